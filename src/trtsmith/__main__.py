@@ -1,0 +1,3 @@
+from trtsmith.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""What every command does around its job: progress, the result, errors and the exit status."""
+
+import contextlib
+import signal
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import typer
+
+from trtsmith.errors import ToleranceError, TrtsmithError
+from trtsmith.records import to_json
+
+T = TypeVar("T")
+
+_INTERRUPTED = 130
+
+
+def perform(job: Callable[[], T], view: str, as_json: bool, debug: bool) -> T:
+    """Run the job, and print its result with the function `view` of `report.text`."""
+    from trtsmith.report import terminal, text
+
+    try:
+        with _terminable(), terminal.showing_progress(debug):
+            result = job()
+    except KeyboardInterrupt:
+        terminal.say(terminal.open_console(stderr=True), "Interrupted.")
+        raise typer.Exit(_INTERRUPTED) from None
+    except Exception as error:
+        if debug:
+            traceback.print_exc()
+        message, status = _describe(error)
+        document: dict[str, Any] = {"error": {"type": type(error).__name__, "message": message}}
+        if isinstance(error, ToleranceError):
+            document["verification"] = error.verification
+            if not as_json:
+                text.show_verification(terminal.open_console(), error.verification)
+        if as_json:
+            typer.echo(to_json(document))
+        terminal.say(terminal.open_console(stderr=True), f"error: {message}", "red")
+        raise typer.Exit(status) from None
+    if as_json:
+        typer.echo(to_json(result))
+    else:
+        getattr(text, view)(terminal.open_console(), result)
+    return result
+
+
+def _describe(error: Exception) -> tuple[str, int]:
+    if isinstance(error, TrtsmithError):
+        return str(error), error.exit_status
+    if isinstance(error, MemoryError):
+        return "This machine ran out of memory. Use a smaller range or fewer samples.", 3
+    return (
+        f"trtsmith failed unexpectedly ({type(error).__name__}: {error}). "
+        "Run it again with --debug, and report the traceback."
+    ), 2
+
+
+@contextlib.contextmanager
+def _terminable() -> Iterator[None]:
+    """Treat SIGTERM like Ctrl-C, so that temporary files and child processes are cleaned up."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)

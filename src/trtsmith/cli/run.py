@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import trtsmith
+from trtsmith.cli import options as o
+from trtsmith.cli.outcome import perform
+
+
+def run(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An engine or an ONNX file.")],
+    data: Annotated[
+        Path, o.option(value="PATH", help="An .npz keyed by input name, an .npy, or a folder.")
+    ],
+    output: Annotated[Path, o.option("-o", "--output", value="OUT.npz", help="The results.")],
+    device: o.Device = None,
+    independent: Annotated[
+        bool | None, o.option("--independent", help="Vouch that a long batch may be run in pieces.")
+    ] = None,
+    as_json: o.Json = False,
+    debug: o.Debug = False,
+) -> None:
+    """Run an engine or an ONNX file, and save its outputs."""
+    given = dict(locals())
+    perform(lambda: trtsmith.run(**o.keywords(given)), "show_run", as_json, debug)

@@ -1,0 +1,1 @@
+"""All knowledge of TensorRT's flavours: building, plan files and manifests."""

@@ -1,0 +1,64 @@
+"""`X.engine.json`: what a plan was built from and for, and what verification found."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from trtsmith.errors import InputError
+
+FORMAT_VERSION = 1
+
+# The fields that trtsmith reads back, by their path in the document. All others only inform.
+_READ_BACK = {
+    "source.sha256": str,
+    "source.path": str,
+    "plan.sha256": str,
+    "tensorrt.flavour": str,
+    "tensorrt.version": str,
+    "targets": list,
+    "recipe.wide": dict,
+    "recipe.unquantised": dict,
+    "recipe.ranges": dict,
+    "rewrites": dict,
+    "precision": str,
+    "independent_samples": bool,
+    "verification.engine_executed": bool,
+    "verification.tolerance": int | float,
+}
+
+
+def manifest_path(plan: Path) -> Path:
+    return plan.with_name(f"{plan.name}.json")
+
+
+def read_manifest(plan: Path, plan_sha256: str) -> dict[str, Any] | None:
+    """The manifest beside a plan, if there is one. It must belong to that plan."""
+    path = manifest_path(plan)
+    advice = f"Build the engine again, or delete '{path.name}' to load the plan unchecked."
+    try:
+        manifest = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"The manifest '{path}' cannot be read: {error}. {advice}") from error
+    version = _field(manifest, "format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"The manifest '{path}' has format {version}, and this trtsmith reads up to "
+            f"{FORMAT_VERSION}. Upgrade trtsmith."
+        )
+    for key, kind in {"format_version": int, **_READ_BACK}.items():
+        if not isinstance(_field(manifest, key), kind):
+            raise InputError(f"The manifest '{path}' has no valid {key}. {advice}")
+    if manifest["plan"]["sha256"] != plan_sha256:
+        raise InputError(
+            f"'{plan}' is not the plan that its manifest describes: one of them was replaced, or "
+            f"the plan is damaged. {advice}"
+        )
+    return manifest
+
+
+def _field(document: Any, path: str) -> Any:
+    for key in path.split("."):
+        document = document.get(key) if isinstance(document, dict) else None
+    return document

@@ -1,0 +1,170 @@
+"""The calls into TensorRT's parser and builder. They run in the builder's child process."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from trtsmith.cache import CacheEntry
+from trtsmith.cuda import Gpu
+from trtsmith.engine import flavour
+from trtsmith.engine.settings import Plan, Settings, Toolchain
+from trtsmith.errors import BuildError, UnavailableError
+from trtsmith.files import writing
+from trtsmith.progress import DETAIL
+from trtsmith.shapes import Profile
+from trtsmith.tensors import TensorSpec
+
+log = logging.getLogger(__name__)
+
+
+def prepare(flavours: Sequence[str], settings: Settings, gpu: Gpu | None) -> Toolchain:
+    trt = flavour.first_usable(flavours)
+    _configure(trt, _create_builder(trt), settings)
+    default = flavour.PORTABLE
+    # Portable plans leave out Turing, which has to be named.
+    if gpu and (not trt.builds_without_gpu or gpu.target == "sm75"):
+        default = gpu.target
+    covered = settings.targets
+    if covered == (flavour.PORTABLE,):
+        covered = tuple(target for target in trt.known_targets() if target != "sm75")
+    runs_here = gpu is not None and (not covered or gpu.target in covered)
+    return Toolchain(trt.flavour, trt.version, settings.targets or (default,), runs_here)
+
+
+def _create_builder(trt: flavour.TensorRT) -> Any:
+    try:
+        return trt.api.Builder(trt.logger)
+    except (TypeError, RuntimeError) as error:
+        raise UnavailableError(
+            f"{trt.title} cannot start on this machine: {trt.take_errors() or error} "
+            "Check that the driver is new enough for it, and that it supports this GPU."
+        ) from error
+
+
+def _configure(trt: flavour.TensorRT, builder: Any, settings: Settings) -> Any:
+    config = builder.create_builder_config()
+    config.profiling_verbosity = trt.api.ProfilingVerbosity.DETAILED  # Keeps the node names.
+    trt.allow_graph_capture(config)
+    if settings.workspace is not None:
+        config.set_memory_pool_limit(trt.api.MemoryPoolType.WORKSPACE, settings.workspace)
+    if settings.optimization_level is not None:
+        config.builder_optimization_level = settings.optimization_level
+    if settings.aux_streams is not None:
+        config.max_aux_streams = settings.aux_streams
+    if settings.targets and settings.targets != (flavour.PORTABLE,):
+        trt.set_targets(config, settings.targets)
+    return config
+
+
+def build(
+    toolchain: Toolchain,
+    settings: Settings,
+    gpu: Gpu | None,
+    graph: Path,
+    profiles: tuple[Profile, ...],
+    destination: Path,
+) -> Plan:
+    trt = flavour.load_tensorrt(toolchain.flavour)
+    builder = _create_builder(trt)
+    network = trt.create_network(builder)
+    parser = trt.api.OnnxParser(network, trt.logger)  # It owns the weights, so it must live on.
+    if not parser.parse_from_file(str(graph)):
+        raise _parse_failure(trt, parser)
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    outputs = [network.get_output(index) for index in range(network.num_outputs)]
+    if trt.builds_without_gpu:
+        settings = dataclasses.replace(settings, targets=toolchain.targets)
+    config = _configure(trt, builder, settings)
+    config.progress_monitor = monitor = _make_monitor(trt.api)
+    _add_profiles(trt, builder, config, inputs, profiles)
+    with _timing_cache(trt, config, gpu):
+        plan = builder.build_serialized_network(network, config)
+    del monitor
+    if plan is None:
+        raise _build_failure(trt, settings)
+    with writing(destination):
+        destination.write_bytes(plan)
+    return Plan(destination, plan.nbytes, _describe(trt, inputs), _describe(trt, outputs), profiles)
+
+
+def _describe(trt: flavour.TensorRT, tensors: Sequence[Any]) -> tuple[TensorSpec, ...]:
+    return tuple(trt.describe(tensor.name, tensor.dtype, tensor.shape) for tensor in tensors)
+
+
+def _add_profiles(
+    trt: flavour.TensorRT, builder: Any, config: Any, inputs: list[Any], profiles: Sequence[Profile]
+) -> None:
+    for tensor in inputs:
+        if tensor.is_shape_tensor:
+            raise BuildError(
+                f"The values of input {tensor.name!r} are used as a shape, which trtsmith cannot "
+                "bind. Export the model with that input as a constant."
+            )
+    dynamic = [tensor.name for tensor in inputs if -1 in tuple(tensor.shape)]
+    for ranges in profiles if dynamic else ():
+        profile = builder.create_optimization_profile()
+        for name in dynamic:
+            profile.set_shape(name, *zip(*ranges[name], strict=True))
+        if config.add_optimization_profile(profile) < 0:
+            raise BuildError(f"{trt.title} refused a range: {trt.take_errors()} Check --shape.")
+
+
+@contextlib.contextmanager
+def _timing_cache(trt: flavour.TensorRT, config: Any, gpu: Gpu | None) -> Iterator[None]:
+    """Reuse the layer timings of earlier builds. RTX times nothing, and so has none."""
+    if trt.builds_without_gpu or gpu is None:
+        yield
+        return
+    entry = CacheEntry("timings", trt.version, gpu.name)
+    for content in (entry.read() or b"", b""):
+        cache = config.create_timing_cache(content)
+        if cache is not None and config.set_timing_cache(cache, False):
+            break
+        log.debug("The timing cache was not accepted: %s", trt.take_errors())
+    yield
+    if (cache := config.get_timing_cache()) is not None and (blob := cache.serialize()):
+        entry.write(bytes(blob))
+
+
+def _make_monitor(api: Any) -> Any:
+    totals: dict[str, int] = {}
+
+    class Monitor(api.IProgressMonitor):
+        def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
+            totals[phase] = steps
+
+        def step_complete(self, phase: str, step: int) -> bool:
+            if phase in list(totals)[:2]:  # Deeper phases pass too quickly to be read.
+                log.log(DETAIL, "%s: %d of %d", phase, step + 1, totals[phase])
+            return True
+
+        def phase_finish(self, phase: str) -> None:
+            totals.pop(phase, None)
+
+    return Monitor()
+
+
+def _parse_failure(trt: flavour.TensorRT, parser: Any) -> BuildError:
+    errors = [parser.get_error(index) for index in range(parser.num_errors)]
+    faults = {
+        f"  node {error.node_name()!r} ({error.node_operator()}): {error.desc().strip()}": None
+        for error in errors
+    }
+    detail = "\n".join(faults) or trt.take_errors()
+    return BuildError(
+        f"{trt.title} cannot read the model:\n{detail}\n"
+        "Replace these operators in the model, or export it without them."
+    )
+
+
+def _build_failure(trt: flavour.TensorRT, settings: Settings) -> BuildError:
+    advice = "Try another precision or range; --debug shows the builder's log."
+    if settings.workspace is not None:
+        advice = (
+            f"The workspace is limited to {settings.workspace / 2**20:.4g} MiB: "
+            "raise --workspace, or leave it out."
+        )
+    return BuildError(f"{trt.title} could not build the engine: {trt.take_errors()}\n{advice}")

@@ -1,0 +1,1 @@
+"""ONNX graphs: reading, tidying, describing and rewriting."""

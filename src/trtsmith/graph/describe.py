@@ -1,0 +1,80 @@
+"""Facts about a graph."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.errors import InputError
+from trtsmith.graph.io import weights
+from trtsmith.tensors import TensorSpec
+
+# Operators that only move or pick values, and so never round them.
+MOVERS = frozenset(
+    {
+        "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "GatherElements",
+        "GatherND", "Identity", "Pad", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze",
+        "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
+    }
+)  # fmt: skip
+
+
+def input_specs(model: ir.Model) -> tuple[TensorSpec, ...]:
+    inputs = [value for value in model.graph.inputs if not value.is_initializer()]
+    for value in inputs:
+        if value.shape is None:
+            raise InputError(
+                f"Input {value.name!r} does not state its number of axes. "
+                "Export the model with input shapes."
+            )
+    return _specs(inputs)
+
+
+def output_specs(model: ir.Model) -> tuple[TensorSpec, ...]:
+    return _specs(model.graph.outputs)
+
+
+def _specs(values: Iterable[ir.Value]) -> tuple[TensorSpec, ...]:
+    specs = []
+    for value in values:
+        if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
+            raise InputError(
+                f"{value.name!r} is not a tensor of numbers, and TensorRT binds nothing else. "
+                "Export the model with tensor inputs and outputs."
+            )
+        shape = tuple(_axis(size) for size in value.shape or ())
+        specs.append(TensorSpec(str(value.name), value.type.dtype.numpy().name, shape))
+    return tuple(specs)
+
+
+def _axis(size: int | ir.SymbolicDim) -> int | str | None:
+    """Exporters write -1, `?` or `None` for "unknown"; such axes are not tied to each other."""
+    if isinstance(size, int):
+        return size if size >= 0 else None
+    return None if re.fullmatch(r"None|[-?*\d]*", str(size.value)) else str(size.value)
+
+
+def constant(value: ir.Value | None) -> np.ndarray | None:
+    """The value's array, if it is an initializer."""
+    return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def weights_and_casts(model: ir.Model) -> set[int | None]:
+    """The types that the graph stores, or casts to."""
+    nodes = [*model.graph.all_nodes(), *(n for f in model.functions.values() for n in f)]
+    casts = [node.attributes["to"] for node in nodes if node.op_type == "Cast"]
+    return {tensor.dtype for tensor in weights(model)} | {cast.value for cast in casts}
+
+
+def precision_of(model: ir.Model) -> str:
+    """The narrowest precision that the graph uses."""
+    operators = {node.op_type for node in model.graph.all_nodes()}
+    types = weights_and_casts(model) | {value.dtype for value in model.graph.inputs}
+    if "QuantizeLinear" in operators:
+        return "fp8" if ir.DataType.FLOAT8E4M3FN in types else "int8"
+    if "DequantizeLinear" in operators:
+        return "int8-weights"
+    if ir.DataType.BFLOAT16 in types:
+        return "bf16"
+    return "fp16" if ir.DataType.FLOAT16 in types else "fp32"

@@ -1,0 +1,87 @@
+"""Adding nodes and constants to a graph, under names that nothing else has."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+_MARK = "~"  # Between the name of the node that is served and the added operator.
+
+
+def served_node(name: str) -> str:
+    """The source's node that an added node stands for."""
+    return name.partition(_MARK)[0]
+
+
+class Editor:
+    """Inserts into one model. New nodes are named after the node that they serve."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self._names: dict[str | None, int] = {}
+        for graph in model.graphs():
+            values = [*graph.inputs, *graph.initializers.values()]
+            values += [value for node in graph for value in node.outputs]
+            self._names.update({item.name: 0 for item in (*values, *graph)})
+
+    def name(self, wish: str) -> str:
+        name = wish
+        while name in self._names:
+            self._names[wish] += 1
+            name = f"{wish}_{self._names[wish]}"
+        self._names[name] = 0
+        return name
+
+    def constant(self, user: ir.Node, array: Any, name: str | None = None) -> ir.Value:
+        """A new initializer in the graph of `user`. Python integers become INT64."""
+        assert user.graph is not None
+        array = array if isinstance(array, np.ndarray | np.generic) else np.array(array, np.int64)
+        tensor = ir.tensor(np.asarray(array, order="C"))
+        tensor.name = self.name(name or f"{user.name}/constant")
+        value = ir.val(tensor.name, tensor.dtype, array.shape, const_value=tensor)
+        user.graph.register_initializer(value)
+        return value
+
+    def before(self, user: ir.Node, op: str, *inputs: Any, **attributes: Any) -> ir.Value:
+        """Insert a node with one output ahead of `user`. Arrays become initializers."""
+        assert user.graph is not None
+        values = [
+            item if item is None or isinstance(item, ir.Value) else self.constant(user, item)
+            for item in inputs
+        ]
+        node = self._node(f"{user.name}{_MARK}{op}", op, values, attributes)
+        user.graph.insert_before(user, node)
+        return node.outputs[0]
+
+    def cast_before(self, user: ir.Node, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        assert user.graph is not None
+        user.graph.insert_before(user, node := self._cast(value, dtype))
+        return node.outputs[0]
+
+    def cast_last(self, graph: ir.Graph, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        graph.append(node := self._cast(value, dtype))
+        return node.outputs[0]
+
+    def _cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Node:
+        owner = value.producer() or value
+        node = self._node(f"{owner.name}{_MARK}Cast", "Cast", [value], {"to": int(dtype)})
+        node.outputs[0].dtype, node.outputs[0].shape = dtype, value.shape
+        return node
+
+    def _node(self, name: str, op: str, inputs: list, attributes: dict[str, Any]) -> ir.Node:
+        node = ir.node(op, inputs, attributes, name=self.name(name))
+        node.outputs[0].name = self.name(f"{node.name}_output")
+        return node
+
+    def produce_as(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        """Retype a node's output, and give its readers a cast back that takes over its name."""
+        node = value.producer()
+        assert node is not None and node.graph is not None and value.dtype is not None
+        original = value.dtype
+        restored = ir.val(value.name, original, value.shape)
+        value.replace_all_uses_with(restored, replace_graph_outputs=True)
+        value.name = self.name(f"{value.name}/{dtype.name.lower()}")
+        value.type = ir.TensorType(dtype)
+        name = self.name(f"{node.name}{_MARK}Cast")
+        cast = ir.node("Cast", [value], {"to": int(original)}, outputs=[restored], name=name)
+        node.graph.insert_after(node, cast)
+        return restored

@@ -1,0 +1,47 @@
+"""What the rules need to know of a 2-D convolution."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.graph.describe import constant
+
+
+@dataclass(frozen=True)
+class Convolution:
+    data: ir.Value
+    weight: np.ndarray
+    bias: np.ndarray | None
+    strides: tuple[int, ...]
+    pads: tuple[int, ...]  # Top, left, bottom, right.
+
+
+def plain_convolution(node: ir.Node, op: str = "Conv") -> Convolution | None:
+    """None unless it has constant weights, explicit padding, one group and no dilation."""
+    if node.op_type != op or node.domain:
+        return None
+    data, weight, bias = (*node.inputs, None)[:3]
+    weights, attributes = constant(weight), node.attributes
+    if (
+        data is None
+        or weights is None
+        or weights.ndim != 4
+        or (bias is not None and constant(bias) is None)
+        or attributes.get_int("group", 1) != 1
+        or attributes.get_string("auto_pad", "NOTSET") not in ("NOTSET", "VALID")
+        or set(attributes.get_ints("dilations", [1])) != {1}
+        or any(attributes.get_ints("output_padding", []))
+        or "output_shape" in attributes
+    ):
+        return None
+    strides, pads = attributes.get_ints("strides", [1, 1]), attributes.get_ints("pads", [0] * 4)
+    return Convolution(data, weights, constant(bias), tuple(strides), tuple(pads))
+
+
+def fixed_sizes(value: ir.Value | None) -> tuple[int, ...] | None:
+    """The sizes after the batch axis, if all are known."""
+    if value is None or value.shape is None:
+        return None
+    sizes = tuple(size for size in value.shape[1:] if isinstance(size, int))
+    return sizes if len(sizes) == len(value.shape) - 1 else None

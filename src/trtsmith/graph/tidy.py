@@ -1,0 +1,110 @@
+"""Bring a graph into the one form that all later steps expect, without changing its function.
+
+Afterwards functions are inlined, constants are initializers, names are unique, inputs state the
+axes that the profiles fix, and types and shapes come from inference, not from the exporter's notes.
+"""
+
+import logging
+from collections.abc import Sequence
+
+import onnx_ir as ir
+from onnx_ir.passes import common
+from onnxscript import optimizer, version_converter
+
+from trtsmith.errors import InputError
+from trtsmith.graph.describe import input_specs
+from trtsmith.shapes import Profile
+
+
+def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
+    model = source.clone()
+    try:
+        common.InlinePass()(model)
+        common.RemoveInitializersFromInputsPass()(model)
+        common.TopologicalSortPass()(model)
+        for node in model.graph.all_nodes():
+            node.name = node.name or node.outputs[0].name
+        common.NameFixPass()(model)
+        if profiles:
+            _state_input_shapes(model, profiles)
+        _lift_constants(model)
+        infer_types(model)
+        optimizer.fold_constants(model)
+        _lift_constants(model)
+        common.OutputFixPass()(model)
+        drop_unused(model)
+        common.NameFixPass()(model)
+    except (ir.passes.PassError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"The graph is malformed: {error.__cause__ or error}. Export the model again."
+        ) from error
+    infer_types(model)
+    return model
+
+
+def _lift_constants(model: ir.Model) -> None:
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    model.ir_version = max(model.ir_version, 4)  # Before 4, initializers had to be inputs.
+
+
+def drop_unused(model: ir.Model) -> None:
+    common.RemoveUnusedNodesPass()(model)
+    for graph in model.graphs():
+        for name, value in list(graph.initializers.items()):
+            if not value.uses() and not value.is_graph_output():
+                del graph.initializers[name]
+
+
+def _state_input_shapes(model: ir.Model, profiles: Sequence[Profile]) -> None:
+    """TensorRT takes axes of one name to be equal, so a name is kept only where ranges agree."""
+    first_ranges: dict[str, list] = {}
+    for value, spec in zip(model.graph.inputs, input_specs(model), strict=True):
+        shape: list[int | str] = []
+        for index, symbol in enumerate(spec.shape):
+            ranges = [profile[spec.name][index] for profile in profiles]
+            if len({size for axis in ranges for size in axis}) == 1:
+                shape.append(ranges[0].min)
+            elif isinstance(symbol, str) and first_ranges.setdefault(symbol, ranges) == ranges:
+                shape.append(symbol)
+            else:
+                shape.append(f"axis{index}_of_input{model.graph.inputs.index(value)}")
+        value.shape = ir.Shape(shape)
+
+
+def infer_types(model: ir.Model) -> None:
+    """Work out types and shapes afresh. Outputs keep their types, and at least their ranks."""
+    ranks = {value: len(value.shape) for value in model.graph.outputs if value.shape is not None}
+    for node in model.graph.all_nodes():
+        for value in node.outputs:
+            value.shape = None
+            if not value.is_graph_output() and node.domain == "":
+                value.type = None
+    common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    for value, rank in ranks.items():
+        if value.shape is None:
+            value.shape = ir.Shape([None] * rank)
+
+
+def raise_opset(model: ir.Model, opset: int, purpose: str) -> None:
+    """Convert the model to at least this opset."""
+    current = model.opset_imports.get("", opset)
+    if current >= opset:
+        return
+    refusal = InputError(
+        f"{purpose} needs opset {opset}, and this model cannot be converted from {current}. "
+        f"Export it with opset {opset} or later."
+    )
+    chatter = logging.getLogger(version_converter.__name__)  # It warns of its own fallback.
+    was_disabled, chatter.disabled = chatter.disabled, True
+    try:
+        version_converter.convert_version(model, opset, fallback=True)
+    except (ir.passes.PassError, RuntimeError) as error:
+        raise refusal from error
+    finally:
+        chatter.disabled = was_disabled
+    if model.opset_imports[""] < opset:
+        raise refusal
+    model.ir_version = max(model.ir_version, 10)
+    _lift_constants(model)
+    common.NameFixPass()(model)
+    infer_types(model)

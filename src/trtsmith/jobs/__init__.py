@@ -1,0 +1,1 @@
+"""One file for each public function that the command line mirrors."""

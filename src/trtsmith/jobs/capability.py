@@ -1,0 +1,54 @@
+"""Telling a precision that TensorRT cannot build from a model that it cannot build."""
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.engine.builder import Builder
+from trtsmith.errors import BuildError, TrtsmithError, UnavailableError
+from trtsmith.graph.describe import precision_of
+from trtsmith.graph.tidy import tidy
+from trtsmith.precision.kinds import TOLERANCES
+from trtsmith.precision.recipe import Recipe
+
+_PROBES = {
+    "Conv": ("convolutions", (1, 32, 8, 8), (32, 32, 3, 3)),
+    "MatMul": ("matrix products", (32, 32), (32, 32)),
+}
+
+
+def can_build(builder: Builder, precision: str, op: str) -> bool:
+    """Try one such layer."""
+    _, data_shape, weight_shape = _PROBES[op]
+    data = ir.val("x", ir.DataType.FLOAT, data_shape)
+    weight = ir.val("w", const_value=ir.tensor(np.full(weight_shape, 0.5, np.float32), name="w"))
+    node = ir.node(op, [data, weight], outputs=[ir.val("y", ir.DataType.FLOAT)])
+    graph = ir.Graph(
+        [data], node.outputs, nodes=[node], initializers=[weight], opset_imports={"": 22}, name="g"
+    )
+    model = Recipe(precision, ranges={"x": 1.0}).apply(tidy(ir.Model(graph, ir_version=10)))
+    try:
+        builder.build(model, ())
+    except BuildError:
+        return False
+    return True
+
+
+def explain_refusal(builder: Builder, graph: ir.Model, error: BuildError) -> TrtsmithError:
+    precision = precision_of(graph)
+    operators = {node.op_type for node in graph.graph}
+    kinds = {"Conv": {"Conv", "ConvTranspose"}, "MatMul": {"MatMul", "Gemm"}}
+    used = [op for op, members in kinds.items() if members & operators]
+    if precision in ("fp32", "fp16") or builder.settings.workspace is not None:
+        return error
+    for op in used:
+        if not can_build(builder, precision, op):
+            others = (p for p in TOLERANCES if p not in ("auto", precision))
+            able = [p for p in others if all(can_build(builder, p, other) for other in used)]
+            toolchain = builder.toolchain
+            return UnavailableError(
+                f"{toolchain.title} cannot build {_PROBES[op][0]} in {precision} for the target "
+                f"{', '.join(toolchain.targets)}. It can build this model's layers in "
+                f"{', '.join(able)}. Choose one of those, leave these layers float with "
+                f"--keep-wide {op}, or try a newer TensorRT or another --target."
+            )
+    return error

@@ -1,0 +1,97 @@
+"""`build` and `export`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from typing_extensions import Unpack
+
+from trtsmith import pipeline
+from trtsmith.engine.settings import Settings, parse_bytes
+from trtsmith.files import PathLike
+from trtsmith.jobs.forge import EXACT_BUDGET
+from trtsmith.jobs.results import BuildResult, ExportResult
+from trtsmith.jobs.task import Request
+from trtsmith.jobs.tuning import TUNE_SECONDS
+from trtsmith.shapes import ShapesOption
+from trtsmith.sources import Source
+
+
+class SharedOptions(TypedDict, total=False):
+    shapes: ShapesOption
+    batch: Any
+    batches: str | Sequence[int] | None
+    data: Any
+    max_samples: int
+    tolerance: float | None
+    metrics: Mapping[str, str] | None
+    keep_wide: str | Sequence[str]
+    calibrator: str | None
+    calibration: PathLike | None
+    save_calibration: PathLike | None
+    calibrate_on_noise: bool
+
+
+def build(
+    source: Any,
+    output: PathLike,
+    *,
+    precision: str = "fp16",
+    save_onnx: PathLike | None = None,
+    tune: bool = False,
+    tune_seconds: float = TUNE_SECONDS,
+    exact_budget: int | str = EXACT_BUDGET,
+    workspace: int | str | None = None,
+    optimization_level: int | None = None,
+    targets: Sequence[str] = (),
+    tensorrt: str | None = None,
+    **options: Unpack[SharedOptions],
+) -> BuildResult:
+    """Build a TensorRT engine, verify it, and write it with its manifest.
+
+    Nothing is written unless all succeeds. A result that misses its tolerance raises
+    `ToleranceError`.
+
+    Args:
+        source: The path of an ONNX model.
+        precision: fp32, fp16, bf16, int8, int8-weights, fp8 or auto.
+        save_onnx: Where to write the exact graph that TensorRT was given.
+        tune: Time equivalent engines on this GPU, for at most about `tune_seconds`.
+        exact_budget: How much exact profiles may add to the plan, in bytes or like "64M".
+        workspace: A limit on the builder's scratch memory, written likewise.
+        optimization_level: TensorRT's, from 0 to 5.
+        targets: On TensorRT-RTX, the GPUs to build for, such as ["sm86", "sm89"].
+        tensorrt: "tensorrt" or "rtx", where both are installed.
+        options: See `export`.
+    """
+    return pipeline.make_engine(
+        Source(source),
+        Path(output),
+        Request(precision, **options),
+        Settings.parse(workspace, optimization_level, targets, tensorrt),
+        parse_bytes(exact_budget),
+        tune_seconds if tune else None,
+        save_onnx,
+    )
+
+
+def export(
+    source: Any, output: PathLike, *, precision: str = "fp32", **options: Unpack[SharedOptions]
+) -> ExportResult:
+    """Like `build`, but stop at the verified ONNX graph. It needs no TensorRT.
+
+    Keyword Args:
+        shapes: Each input's axes, like {"x": "1:8:32,3,224,224"}. A list gives several profiles.
+        batch: The range of axis 0 of every input, like "1:8:32".
+        batches: Further batch sizes that matter. Each is verified, and gets an exact profile.
+        data: Real samples: a path, an array, a dict of arrays, or an iterable of those.
+        max_samples: How many of the samples verify. All others calibrate.
+        tolerance: The largest relative L2 error allowed on any output.
+        metrics: By output name, "top1" or "dice", to report agreement in those terms too.
+        keep_wide: Nodes that must stay FP32, by name, pattern or operator.
+        calibrator: "minmax", "percentile" or "entropy". By default, the one that does best.
+        calibration: A file written by `save_calibration`, to use in place of `data`.
+        save_calibration: Where to write the calibration.
+        calibrate_on_noise: Allow int8 and fp8 with no data.
+    """
+    return pipeline.make_graph(Source(source), Path(output), Request(precision, **options))

@@ -1,0 +1,106 @@
+"""Writing down what was made: the result object, its notes, and the manifest."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from trtsmith import __version__
+from trtsmith.engine.manifest import FORMAT_VERSION, manifest_path
+from trtsmith.engine.settings import Toolchain
+from trtsmith.files import sha256
+from trtsmith.graph.describe import input_specs, output_specs, precision_of
+from trtsmith.jobs.candidate import Candidate
+from trtsmith.jobs.forge import Forged
+from trtsmith.jobs.results import BuildResult, ExportResult, Trial
+from trtsmith.jobs.task import Task
+from trtsmith.precision.calibration import LEAST_FOR_HOLDING_OUT
+from trtsmith.precision.kinds import CALIBRATED
+
+
+def export_result(task: Task, chosen: Candidate, path: Path, size: int) -> ExportResult:
+    graph = chosen.result.graph
+    return ExportResult(
+        path=path,
+        size_bytes=size,
+        precision=chosen.lowering.recipe.precision,
+        inputs=input_specs(graph),
+        outputs=output_specs(graph),
+        profiles=task.profiles,
+        mix=chosen.lowering.mix(),
+        verification=chosen.result.verification,
+        notes=tuple(_notes(task, chosen)),
+    )
+
+
+def _notes(task: Task, chosen: Candidate) -> Iterator[str]:
+    precision, calibration = chosen.lowering.recipe.precision, task.calibration
+    if (own := precision_of(task.model)) not in ("fp32", precision):
+        yield f"The source already has parts in {own}, and they are kept."
+    if precision != "fp32" and chosen.lowering.mix().narrow_share == 0:
+        yield f"None of the arithmetic could be in {precision}: this is an FP32 graph."
+    if calibration and precision in CALIBRATED:
+        if calibration.on_noise:
+            yield "Calibrated on noise, so the ranges may be far from those of real inputs."
+        elif calibration.held_out:
+            yield f"Calibrated on {calibration.count} samples, and judged on others."
+        else:
+            yield (
+                f"Calibrated and judged on the same {calibration.count} samples, which flatters "
+                f"the error. With {LEAST_FOR_HOLDING_OUT} or more, some are held out."
+            )
+
+
+def build_result(
+    task: Task, chosen: Candidate[Forged], path: Path, toolchain: Toolchain, trials: list[Trial]
+) -> BuildResult:
+    forged = chosen.result
+    shared = export_result(task, chosen, path, forged.plan.size)
+    bound = {spec.name: spec for spec in forged.plan.inputs + forged.plan.outputs}
+    narrowed = [
+        f"TensorRT binds {spec.name!r} as {bound[spec.name].dtype}, not {spec.dtype}."
+        for spec in shared.inputs + shared.outputs
+        if bound[spec.name].dtype != spec.dtype
+    ]
+    shared = dataclasses.replace(
+        shared,
+        inputs=forged.plan.inputs,
+        outputs=forged.plan.outputs,
+        notes=(*shared.notes, *forged.notes, *narrowed),
+    )
+    return BuildResult(
+        **vars(shared),
+        manifest_path=manifest_path(path),
+        tensorrt=toolchain.title,
+        targets=toolchain.targets,
+        exact_profiles=forged.plan.profiles[len(task.profiles) :],
+        exact_profile_bytes=forged.exact_bytes,
+        rewrites=forged.rewrites,
+        trials=tuple(trials),
+    )
+
+
+def manifest(
+    task: Task, chosen: Candidate[Forged], toolchain: Toolchain, result: BuildResult
+) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "trtsmith": __version__,
+        "source": {"path": task.source.path.absolute(), "sha256": task.source.sha256},
+        "plan": {"bytes": result.size_bytes, "sha256": sha256([chosen.result.plan.path])},
+        "tensorrt": {"flavour": toolchain.flavour, "version": toolchain.version},
+        "targets": result.targets,
+        "inputs": result.inputs,
+        "outputs": result.outputs,
+        "profiles": result.profiles,
+        "exact_profiles": result.exact_profiles,
+        "independent_samples": task.independent_samples,
+        "precision": result.precision,
+        "narrow_share": result.mix.narrow_share,
+        "recipe": chosen.lowering.recipe,
+        "repairs": [],
+        "rewrites": result.rewrites,
+        "trials": result.trials,
+        "notes": result.notes,
+        "verification": result.verification,
+    }

@@ -1,0 +1,43 @@
+"""What `build` and `export` return."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtsmith.measure.verification import Verification
+from trtsmith.precision.lowering import Mix
+from trtsmith.shapes import Profile
+from trtsmith.tensors import TensorSpec
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One option that was weighed, and why it was or was not kept."""
+
+    option: str
+    kept: bool
+    reason: str
+    device_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    path: Path
+    size_bytes: int
+    precision: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    profiles: tuple[Profile, ...]
+    mix: Mix
+    verification: Verification
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class BuildResult(ExportResult):
+    manifest_path: Path
+    tensorrt: str
+    targets: tuple[str, ...]
+    exact_profiles: tuple[Profile, ...]
+    exact_profile_bytes: int  # What they add to the plan.
+    rewrites: dict[str, list[str]]  # The nodes that each rule replaced.
+    trials: tuple[Trial, ...]

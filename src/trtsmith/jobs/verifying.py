@@ -1,0 +1,121 @@
+"""`verify`."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trtsmith.engine.manifest import manifest_path
+from trtsmith.engine.planfile import is_plan
+from trtsmith.errors import InputError
+from trtsmith.files import PathLike, model_paths, write_atomically
+from trtsmith.graph.io import read_model
+from trtsmith.jobs.locating import first_divergence
+from trtsmith.jobs.ranges import shared_profiles
+from trtsmith.measure.locate import Divergence
+from trtsmith.measure.suite import Suite
+from trtsmith.measure.verification import Verification
+from trtsmith.precision.kinds import TOLERANCES, tolerance_for
+from trtsmith.records import to_json
+from trtsmith.runtime.isolated import IsolatedEngine
+from trtsmith.runtime.onnx_runner import OnnxRunner
+from trtsmith.runtime.runner import Runner
+from trtsmith.samples import real
+from trtsmith.shapes import ShapesOption, parse_batches
+from trtsmith.sources import Source
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CandidateResult:
+    path: Path
+    precision: str
+    verification: Verification
+    first_divergence: Divergence | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    passed: bool
+    first_divergence: Divergence | None  # That of the first candidate to miss.
+    candidates: tuple[CandidateResult, ...]
+
+
+def verify(
+    source: Any,
+    *candidates: PathLike | Sequence[PathLike],
+    shapes: ShapesOption = None,
+    batch: Any = None,
+    batches: str | Sequence[int] | None = None,
+    data: Any = None,
+    max_samples: int = real.MAX_SAMPLES,
+    tolerance: float | None = None,
+    metrics: Mapping[str, str] | None = None,
+    locate: bool = True,
+) -> VerifyResult:
+    """Compare engines or ONNX files with a source, all on the same inputs.
+
+    A miss is reported in the result, not raised; with `locate`, so is the node where it starts.
+    An engine brings its own ranges and tolerance. One that was built with no GPU has a pass
+    recorded in its manifest. The other options are those of `export`.
+    """
+    origin = Source(source)
+    paths = model_paths(candidates, "candidate")
+    with contextlib.ExitStack() as stack:
+        reference = stack.enter_context(origin.runner())
+        runners = [stack.enter_context(_open(path)) for path in paths]
+        limits = [_tolerance(runner, tolerance) for runner in runners]
+        profiles, data = shared_profiles([reference, *runners], shapes, batch, data)
+        samples = real.samples_or_noise(data, origin.inputs, origin.model, profiles, max_samples)
+        suite = Suite(reference, profiles, samples, parse_batches(batches), metrics)
+        results = []
+        for path, runner, limit in zip(paths, runners, limits, strict=True):
+            log.info("Checking %s", path.name)
+            verification = suite.check(runner, limit)
+            divergence = None
+            if locate and not verification.passed:
+                divergence = first_divergence(origin, path, runner, suite, verification)
+            whole_range = profiles == runner.profiles
+            notes = tuple(_update_manifest(origin, path, runner, verification, whole_range))
+            results.append(CandidateResult(path, runner.precision, verification, divergence, notes))
+    missed = [result for result in results if not result.verification.passed]
+    return VerifyResult(not missed, missed[0].first_divergence if missed else None, tuple(results))
+
+
+def _open(path: Path) -> Runner:
+    return (
+        IsolatedEngine(path) if is_plan(path) else OnnxRunner(read_model(path), path, literal=True)
+    )
+
+
+def _tolerance(runner: Runner, given: float | None) -> float:
+    if given is None and runner.manifest:
+        given = runner.manifest["verification"]["tolerance"]
+    return tolerance_for(runner.precision if runner.precision in TOLERANCES else "fp16", given)
+
+
+def _update_manifest(
+    source: Source, path: Path, runner: Runner, verification: Verification, whole_range: bool
+) -> Iterator[str]:
+    """Finish the verification that a build without a GPU left open. Yields notes."""
+    if (manifest := runner.manifest) is None:
+        return
+    earlier = manifest["verification"]
+    if manifest["source"]["sha256"] != source.sha256:
+        yield "The engine was built from another file than this source."
+    elif (
+        verification.passed
+        and whole_range
+        and verification.tolerance <= earlier["tolerance"]
+        and not earlier["engine_executed"]
+    ):
+        try:
+            content = to_json(manifest | {"verification": verification}).encode()
+            write_atomically(manifest_path(path), content)
+            yield "The manifest now records that the engine was executed and passed."
+        except InputError as error:
+            yield f"The pass was not recorded in the manifest. {error}"

@@ -1,0 +1,1 @@
+"""Comparing and timing, written against runners alone."""

@@ -1,0 +1,133 @@
+"""The first node at which a result departs from its source."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from trtsmith.measure.compare import Difference, compare
+from trtsmith.measure.probe import cut_at, inner_tensors, stream_tensors, tensor_shapes
+from trtsmith.runtime.onnx_runner import OnnxRunner
+from trtsmith.tensors import Arrays
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """`node` is a node of the source, or None if none was found. `method` says how or why."""
+
+    node: str | None
+    method: str
+    operator: str | None = None
+    tensor: str | None = None
+    error: float | None = None
+    fault: str | None = None
+
+
+def _found(value: ir.Value, difference: Difference, method: str) -> Divergence:
+    node = value.producer()
+    assert node is not None
+    return Divergence(
+        node.name, method, node.op_type, value.name, difference.error, difference.fault
+    )
+
+
+def _counterparts(source: ir.Model, candidate: ir.Model) -> dict[str, str]:
+    """The candidate's name for each tensor of the source that it has too.
+
+    Tensors are matched by their own name, or else by that of their node.
+    """
+    theirs = inner_tensors(candidate)
+    ours = inner_tensors(source)
+    by_node = {_origin(value): name for name, value in theirs.items() if name not in ours}
+    matches = {
+        name: name if name in theirs else by_node.get(_origin(value))
+        for name, value in ours.items()
+    }
+    return {name: match for name, match in matches.items() if match}
+
+
+def _origin(value: ir.Value) -> tuple:
+    node = value.producer()
+    assert node is not None
+    return node.name, node.op_type, value.index()
+
+
+def _ancestry(value: ir.Value) -> set[ir.Value]:
+    """The value, and all that it is computed from."""
+    found, pending = {value}, [value]
+    while pending:
+        if node := pending.pop().producer():
+            bodies = [a.value for a in node.attributes.values() if isinstance(a.value, ir.Graph)]
+            readers = [node, *(inner for body in bodies for inner in body.all_nodes())]
+            fresh = {v for reader in readers for v in reader.inputs if v is not None} - found
+            found |= fresh
+            pending += fresh
+    return found
+
+
+def scan(
+    source: ir.Model, candidate: ir.Model, inputs: Arrays, outputs: list[str], tolerance: float
+) -> Divergence:
+    """Compare two graphs tensor by tensor, on the way to the outputs that miss."""
+    tensors, matches = inner_tensors(source), _counterparts(source, candidate)
+    upstream = {v for output in outputs if output in tensors for v in _ancestry(tensors[output])}
+    names = [name for name in matches if tensors[name] in upstream]
+    shapes = tensor_shapes(source, inputs)
+    their_shapes = {matches[name]: shapes[name] for name in names}
+    method = f"compared {len(names)} tensors that both graphs name"
+    for (name, reference), (_, result) in zip(
+        stream_tensors(source, names, inputs, shapes),
+        stream_tensors(candidate, list(their_shapes), inputs, their_shapes),
+        strict=False,
+    ):
+        difference = compare(name, result, reference, tolerance)
+        if not difference.passed:
+            return _found(tensors[name], difference, method)
+    return Divergence(None, f"{method}, and none differs")
+
+
+def bisect(
+    source: ir.Model,
+    candidate: ir.Model,
+    run: Callable[[ir.Model], Arrays],
+    inputs: Arrays,
+    output: str,
+    tolerance: float,
+) -> Divergence:
+    """Find a node whose inputs agree and whose output does not, exposing one tensor at a time.
+
+    `run` builds and runs a part of `candidate`. Exposing all tensors at once would undo the
+    fusions in which the fault may lie.
+    """
+    tensors, matches = inner_tensors(source), _counterparts(source, candidate)
+    builds = 0
+
+    def measure(name: str) -> Difference:
+        nonlocal builds
+        builds += 1
+        log.info("Locating the divergence: engine %d", builds)
+        reference = OnnxRunner(cut_at(source, [name]), literal=True)(inputs)[name]
+        return compare(
+            name, run(cut_at(candidate, [matches[name]]))[matches[name]], reference, tolerance
+        )
+
+    if output not in matches or (worst := measure(output)).passed:
+        return Divergence(None, "an engine built again in the same way does not show the fault")
+    suspects = [name for name in matches if name != output and _is_float(tensors[name])]
+    upstream = _ancestry(tensors[output])
+    while suspects := [name for name in suspects if tensors[name] in upstream]:
+        middle = suspects.pop(len(suspects) // 2)
+        difference = measure(middle)
+        if difference.passed:
+            upstream -= _ancestry(tensors[middle])
+        else:
+            worst = difference
+            upstream &= _ancestry(tensors[middle])
+    return _found(tensors[worst.name], worst, f"bisected with {builds} engines")
+
+
+def _is_float(value: ir.Value) -> bool:
+    return value.dtype is not None and value.dtype.is_floating_point()

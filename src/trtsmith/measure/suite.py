@@ -1,0 +1,174 @@
+"""One set of inputs, with the source's answers, that every later result is held to."""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtsmith.errors import ExecutionError, InputError
+from trtsmith.measure.agreement import METRICS
+from trtsmith.measure.compare import compare
+from trtsmith.measure.verification import CaseResult, Verification
+from trtsmith.progress import advance
+from trtsmith.runtime.runner import Runner
+from trtsmith.samples import real
+from trtsmith.samples.noise import SEED, Noise
+from trtsmith.samples.points import Point, check_points
+from trtsmith.shapes import LARGEST_SIZE, Profile, Shapes, batch_size, batched_inputs
+from trtsmith.tensors import Arrays, quoted
+
+log = logging.getLogger(__name__)
+
+MAX_INPUT_BYTES = 8 << 30
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    label: str
+    inputs: Arrays
+    reference: Arrays
+
+    @property
+    def shapes(self) -> Shapes:
+        return {name: array.shape for name, array in self.inputs.items()}
+
+    @property
+    def size(self) -> int:
+        return sum(array.size for array in self.inputs.values())
+
+
+class Suite:
+    def __init__(
+        self,
+        source: Runner,
+        profiles: Sequence[Profile],
+        samples: Sequence[Arrays] | Noise,
+        batches: Sequence[int] = (),
+        metrics: Mapping[str, str] | None = None,
+    ) -> None:
+        self.profiles, self._samples = profiles, samples
+        self._batched = batched_inputs(profiles)
+        self._metrics = _checked_metrics(metrics or {}, source)
+        self._next_sample = 0
+        self._seen_whole: set[int] = set()
+        self._resized = False
+        self.notes: list[str] = []
+        self.cases: list[Case] = []
+        log.info("Running the source for reference")
+        for point in check_points(source.inputs, profiles, batches):
+            self._add_point(source, point)
+        if not isinstance(samples, Noise):
+            self.cases += [Case("samples", x, source(x)) for x in self._remaining(samples)]
+        for name in self.cases[0].reference:
+            if all(_only_nan(case.reference[name]) for case in self.cases):
+                raise InputError(
+                    f"The source itself gives only NaN for output {name!r}, so nothing can be "
+                    "verified. Give samples that suit the model with --data."
+                )
+
+    def _add_point(self, source: Runner, point: Point) -> None:
+        refusal = None
+        for shapes in point.choices:
+            _check_size(source, shapes)
+            try:
+                self.cases.append(self._case(source, point.label, shapes))
+                break
+            except ExecutionError as error:
+                if point.required:
+                    raise InputError(
+                        f"The source fails at the range's {point.label} shape. {error} "
+                        "Change the range, or give real samples with --data."
+                    ) from error
+                refusal = refusal or error
+        if refusal:
+            self.notes.append(f"The range holds sizes that the source cannot take. {refusal}")
+
+    def _case(self, source: Runner, label: str, shapes: Shapes) -> Case:
+        if isinstance(self._samples, Noise):
+            for positive in (False, True):
+                reference = source(inputs := self._samples.draw(shapes, positive))
+                if not any((array != array).any() for array in reference.values()):
+                    break
+            return Case(label, inputs, reference)
+        start, count = self._next_sample, self._rows(shapes)
+        inputs = real.stack(self._samples, start, shapes, self._batched)
+        case = Case(label, inputs, source(inputs))
+        self._next_sample += count
+        for index in (row % len(self._samples) for row in range(start, start + count)):
+            if real.is_own_size(self._samples[index], shapes, self._batched):
+                self._seen_whole.add(index)
+            else:
+                self._resized = True
+        return case
+
+    def _rows(self, shapes: Shapes) -> int:
+        return shapes[self._batched[0]][0] if self._batched else 1
+
+    def _remaining(self, samples: Sequence[Arrays]) -> Iterator[Arrays]:
+        """Batches of the samples that have not yet been run at their own size."""
+        groups: dict[tuple, list[Arrays]] = {}
+        for index, sample in enumerate(samples):
+            if index not in self._seen_whole:
+                shapes = real.nearest_shapes(sample, self.profiles, LARGEST_SIZE)
+                groups.setdefault(tuple(shapes.items()), []).append(sample)
+        for key, group in groups.items():
+            for start in range(0, len(group), self._rows(dict(key))):
+                yield real.stack(group, start, dict(key), self._batched)
+
+    def judge(self, runner: Runner, case: Case, tolerance: float) -> CaseResult:
+        outputs = runner(case.inputs)
+        differences = tuple(
+            compare(name, outputs.get(name), reference, tolerance, self._metrics.get(name))
+            for name, reference in case.reference.items()
+        )
+        shapes = case.shapes
+        return CaseResult(case.label, shapes, batch_size(self.profiles, shapes), differences)
+
+    def check(self, runner: Runner, tolerance: float) -> Verification:
+        results: list[CaseResult] = []
+        for case in self.cases:
+            advance(log, len(results), len(self.cases))
+            results.append(self.judge(runner, case, tolerance))
+        count = 0 if isinstance(self._samples, Noise) else len(self._samples)
+        data = f"seeded random inputs (seed {SEED}); real samples (--data) are a stronger check"
+        if count:
+            data = f"{count} real sample{'s' * (count > 1)}"
+            data += ", also cropped or repeated to reach the range's shapes" * self._resized
+        return Verification(
+            passed=all(result.passed for result in results),
+            engine_executed=runner.is_engine,
+            ran_on=runner.device,
+            tolerance=tolerance,
+            error=max(output.error for result in results for output in result.outputs),
+            real_samples=count,
+            data=data,
+            batch_sizes=tuple(sorted({result.batch for result in results})),
+            cases=tuple(results),
+            notes=tuple(self.notes),
+        )
+
+
+def _checked_metrics(metrics: Mapping[str, str], source: Runner) -> Mapping[str, str]:
+    names = [spec.name for spec in source.outputs]
+    for name, metric in metrics.items():
+        if name not in names or metric not in METRICS:
+            raise InputError(
+                f"Cannot measure {metric!r} on {name!r}. Pair one of the outputs {quoted(names)} "
+                f"with one of {quoted(METRICS)}."
+            )
+    return metrics
+
+
+def _check_size(source: Runner, shapes: Shapes) -> None:
+    size = sum(math.prod(shapes[s.name]) * np.dtype(s.dtype).itemsize for s in source.inputs)
+    if size > MAX_INPUT_BYTES:
+        raise InputError(
+            f"The inputs at {shapes} take {size / 2**30:.3g} GiB, and at most "
+            f"{MAX_INPUT_BYTES >> 30} GiB are checked in one call. Lower the range's maximum."
+        )
+
+
+def _only_nan(array: np.ndarray) -> bool:
+    return bool(array.size and (array != array).all())

@@ -1,0 +1,39 @@
+"""Timing a runner."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+MIN_RUNS, MAX_RUNS = 10, 10_000
+WARM_UP_RUNS = 3  # The first compiles, and the second captures the CUDA graph.
+
+
+@dataclass(frozen=True)
+class Latency:
+    median_ms: float
+    p90_ms: float
+    p99_ms: float
+    runs: int
+
+    @classmethod
+    def of(cls, seconds: Sequence[float]) -> "Latency":
+        median, p90, p99 = (float(q) * 1e3 for q in np.percentile(seconds, [50, 90, 99]))
+        return cls(median, p90, p99, len(seconds))
+
+
+def time_calls(call: Callable[[], object], seconds: float) -> Latency:
+    """Warm up, then time a blocking call for about this long."""
+    for _ in range(WARM_UP_RUNS):
+        call()
+    warm_until = time.perf_counter() + seconds / 10  # An idle GPU has lowered its clocks.
+    while time.perf_counter() < warm_until:
+        call()
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < MIN_RUNS or (len(times) < MAX_RUNS and time.perf_counter() < deadline):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return Latency.of(times)

@@ -1,0 +1,1 @@
+"""Precision lives in the graph: casts, Q/DQ nodes, and the search for what stays wide."""

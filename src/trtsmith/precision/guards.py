@@ -1,0 +1,108 @@
+"""Nodes that stay wide whatever the samples show, because other inputs would break them."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.graph.describe import MOVERS, constant
+
+_CARRIERS = MOVERS | {"Add", "Sub", "Sum", "Neg", "Max", "Min", "Cast"}
+_SUMS = {"ReduceMean", "ReduceSum", "GlobalAveragePool", "AveragePool"}
+_DENOMINATOR = _CARRIERS | _SUMS | {"Sqrt", "Pow", "Reciprocal", "Clip"}
+
+
+def guarded(model: ir.Model, dtype: ir.DataType) -> dict[str, str]:
+    """The reason for each guarded node, by name."""
+    nodes = list(model.graph.all_nodes())
+    groups = {
+        "computes sizes or positions from a shape": _shape_arithmetic(nodes),
+        f"carries a constant too large for {dtype.name.lower()}, such as a mask": _downstream(
+            (node for node in nodes if any(_overflows(c, dtype) for c in _constants(node))),
+            lambda node: node.op_type in _CARRIERS | {"Mul", "ConstantOfShape"},
+        ),
+        "is part of an angle, whose absolute error matters": _angles(nodes),
+    }
+    if dtype == ir.DataType.FLOAT16:  # BF16 has the range of FP32.
+        groups["is part of a sum of squares, which overflows easily"] = _downstream(
+            filter(_sums_squares, nodes), _builds_denominator
+        )
+        groups["carries a constant too small for float16, such as an epsilon"] = _downstream(
+            (node for node in nodes if any(map(_underflows, _constants(node)))), _builds_denominator
+        )
+    return {str(n.name): reason for reason, group in reversed(groups.items()) for n in group}
+
+
+def _constants(node: ir.Node) -> Iterator[np.ndarray]:
+    arrays = [constant(value) for value in node.inputs]
+    if node.op_type == "ConstantOfShape" and (fill := node.attributes.get_tensor("value")):
+        arrays.append(fill.numpy())
+    return (array for array in arrays if array is not None and array.dtype == np.float32)
+
+
+def _overflows(array: np.ndarray, dtype: ir.DataType) -> bool:
+    """Half the largest value counts: two such masks added together already overflow."""
+    limit = float(ml_dtypes.finfo(dtype.numpy()).max) / 2
+    return bool(np.abs(array).max(initial=0, where=np.isfinite(array)) > limit)
+
+
+def _underflows(array: np.ndarray) -> bool:
+    return array.size == 1 and 0 < abs(array.item()) < 2e-6  # FP16's steps there are 6e-8.
+
+
+def _is_square(node: ir.Node) -> bool:
+    if node.op_type == "Pow":
+        exponent = constant(node.inputs[1])
+        return exponent is not None and bool((exponent >= 2).all())
+    return node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
+
+
+def _sums_squares(node: ir.Node) -> bool:
+    if not _is_square(node):
+        return node.op_type in ("ReduceL2", "ReduceSumSquare")
+    readers = _downstream([node], lambda other: other is node or other.op_type in MOVERS)
+    return any(reader.op_type in _SUMS for reader in readers)
+
+
+def _builds_denominator(node: ir.Node) -> bool:
+    """False at the node that finally divides by the value, or multiplies with its inverse."""
+    scales = node.op_type in ("Mul", "Div") and any(constant(v) is not None for v in node.inputs)
+    return scales or node.op_type in _DENOMINATOR or _sums_squares(node)
+
+
+def _downstream(seeds: Iterable[ir.Node], passes_on: Callable[[ir.Node], bool]) -> set[ir.Node]:
+    return _spread(seeds, lambda node: node.successors() if passes_on(node) else ())
+
+
+def _angles(nodes: list[ir.Node]) -> set[ir.Node]:
+    """A time step of 999 times a frequency is off by a quarter of a radian in FP16."""
+    linear = _CARRIERS | {"Mul", "Div"}
+    return _spread(
+        (node for node in nodes if node.op_type in ("Sin", "Cos", "Tan")),
+        lambda node: (other for other in node.predecessors() if other.op_type in linear),
+    )
+
+
+def _spread(
+    seeds: Iterable[ir.Node], neighbours: Callable[[ir.Node], Iterable[ir.Node]]
+) -> set[ir.Node]:
+    found = set(seeds)
+    pending = list(found)
+    while pending:
+        fresh = set(neighbours(pending.pop())) - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
+def _shape_arithmetic(nodes: list[ir.Node]) -> set[ir.Node]:
+    """The nodes that depend on shapes and on no input's values. FP16 counts only to 2048."""
+    derived: set[ir.Node] = set()
+    for node in nodes:
+        sources = [v.producer() for v in node.inputs if v is not None and v.const_value is None]
+        if node.op_type in ("Shape", "Size") or (sources and derived.issuperset(sources)):
+            derived.add(node)
+    return {node for node in derived if node.op_type not in MOVERS | {"ConstantOfShape"}} | {
+        node for node in derived if any(other in derived for other in node.successors())
+    }

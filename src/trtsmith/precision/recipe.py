@@ -1,0 +1,43 @@
+"""All that decides a graph's types. The manifest keeps it, so the graph can be made again."""
+
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from trtsmith.graph.tidy import raise_opset
+from trtsmith.precision import quantise
+from trtsmith.precision.cast import narrow
+from trtsmith.precision.kinds import QUANTISED
+
+_BF16_OPSET = 22  # The first with BF16 convolutions and pooling.
+
+
+@dataclass(frozen=True)
+class Recipe:
+    precision: str
+    wide: dict[str, str] = field(default_factory=dict)  # Nodes left in FP32, with the reasons.
+    unquantised: dict[str, str] = field(default_factory=dict)  # Layers left float, likewise.
+    ranges: dict[str, float] = field(default_factory=dict)  # Of the quantised activations.
+
+    @property
+    def dtype(self) -> ir.DataType:
+        return ir.DataType.BFLOAT16 if self.precision == "bf16" else ir.DataType.FLOAT16
+
+    def prepare(self, source: ir.Model) -> ir.Model:
+        """A tidy model, at an opset that can express this precision."""
+        opset = _BF16_OPSET if self.precision == "bf16" else 0
+        has_qdq = any(node.op_type == "DequantizeLinear" for node in source.graph.all_nodes())
+        if self.precision in QUANTISED or (has_qdq and self.precision == "fp16"):
+            opset = quantise.OPSET
+        if source.opset_imports.get("", opset) >= opset:
+            return source
+        raise_opset(model := source.clone(), opset, self.precision.upper())
+        return model
+
+    def apply(self, prepared: ir.Model) -> ir.Model:
+        if self.precision == "fp32":
+            return prepared
+        if self.precision in QUANTISED:
+            skip = self.unquantised | self.wide
+            prepared = quantise.quantise(prepared, self.precision, self.ranges, skip)
+        return narrow(prepared, self.dtype, self.wide)

@@ -1,0 +1,182 @@
+"""Each command's result, for a person to read."""
+
+import itertools
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from trtsmith.report.terminal import say, table
+from trtsmith.shapes import spell
+
+if TYPE_CHECKING:
+    from trtsmith.jobs.benchmarking import BenchResult, Row
+    from trtsmith.jobs.results import BuildResult, ExportResult
+    from trtsmith.jobs.running import RunResult
+    from trtsmith.jobs.verifying import VerifyResult
+    from trtsmith.measure.verification import Verification
+
+_MOST_LINES = 12
+
+
+def _megabytes(size: int) -> str:
+    return f"{size / 1e6:.1f} MB" if abs(size) >= 1e5 else f"{size / 1e3:.1f} kB"
+
+
+def _notes(console: Console, notes: Iterable[str]) -> None:
+    for note in notes:
+        say(console, f"Note: {note}", "yellow")
+
+
+def show_verification(console: Console, verification: "Verification") -> None:
+    v = verification
+    verdict, style = ("PASSED", "bold green") if v.passed else ("FAILED", "bold red")
+    say(console, f"{verdict}: error {v.error:.2e}, tolerance {v.tolerance:g}", style)
+    say(console, f"  {'Engine executed' if v.engine_executed else 'Graph checked'} on {v.ran_on}")
+    say(console, f"  Batch sizes run: {', '.join(map(str, v.batch_sizes))}")
+    say(console, f"  Data: {v.data}")
+    rows, agreements = [], []
+    for outputs in zip(*(case.outputs for case in v.cases), strict=True):
+        worst = [
+            max(getattr(o, key) for o in outputs)
+            for key in ("error", "max_absolute", "max_relative")
+        ]
+        cosine = min(output.cosine for output in outputs)
+        counts = sum(output.nan for output in outputs), sum(output.inf for output in outputs)
+        rows.append([outputs[0].name, *(f"{x:.1e}" for x in worst), f"{cosine:.6f}", *counts])
+        scored = [
+            (o, c.batch) for o, c in zip(outputs, v.cases, strict=True) if o.agreement is not None
+        ]
+        if scored:
+            mean = sum((o.agreement or 0) * n for o, n in scored) / sum(n for _, n in scored)
+            agreements.append(
+                f"  {scored[0][0].metric} agreement of {outputs[0].name!r}: {mean:.2%}"
+            )
+    table(
+        console,
+        ["  output", ">rel L2", ">max abs", ">max rel", ">cosine", ">NaN", ">Inf"],
+        [[f"  {row[0]}", *row[1:]] for row in rows],
+    )
+    for line in agreements:
+        say(console, line)
+    _notes(console, v.notes)
+
+
+def _show_model(console: Console, result: "ExportResult") -> None:
+    for spec in result.inputs:
+        ranges = " or ".join(spell(profile[spec.name]) or "scalar" for profile in result.profiles)
+        say(console, f"  Input {spec.name!r}: {spec.dtype} {ranges}")
+    mix = result.mix
+    if result.precision == "fp32":
+        return
+    method = f", calibrated by {mix.calibrator}" if mix.calibrator else ""
+    say(console, f"  {mix.narrow_share:.1%} of the arithmetic is in {result.precision}{method}")
+    by_reason = sorted(mix.kept_wide, key=lambda kept: (kept.precision, kept.reason))
+    groups = itertools.groupby(by_reason, lambda kept: (kept.precision, kept.reason))
+    lines = []
+    for (precision, reason), group in groups:
+        names = [repr(kept.node) for kept in group]
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        lines.append(f"  Kept in {precision}: {', '.join(names[:3])}{more}\n    {reason}")
+    for line in lines[:_MOST_LINES]:
+        say(console, line)
+    if len(lines) > _MOST_LINES:
+        say(console, f"  --json lists all {len(mix.kept_wide)} nodes that are kept wide")
+
+
+def show_export(console: Console, result: "ExportResult") -> None:
+    say(
+        console,
+        f"Wrote {result.path} ({result.precision}, {_megabytes(result.size_bytes)})",
+        "bold",
+    )
+    _show_model(console, result)
+    show_verification(console, result.verification)
+    _notes(console, result.notes)
+
+
+def show_build(console: Console, result: "BuildResult") -> None:
+    say(
+        console,
+        f"Wrote {result.path} ({result.precision}, {_megabytes(result.size_bytes)})",
+        "bold",
+    )
+    say(console, f"  Built with {result.tensorrt} for {', '.join(result.targets)}")
+    _show_model(console, result)
+    if count := len(result.exact_profiles):
+        say(console, f"  Exact profiles: {count}, adding {_megabytes(result.exact_profile_bytes)}")
+    if result.rewrites:
+        rules = (f"{rule} ({len(nodes)})" for rule, nodes in result.rewrites.items())
+        say(console, f"  Rewritten for speed: {', '.join(rules)}")
+    for trial in result.trials:
+        time = f" ({trial.device_ms:.3f} ms)" if trial.device_ms else ""
+        say(
+            console,
+            f"  {'Kept' if trial.kept else 'Not kept'}: {trial.option}{time}: {trial.reason}",
+        )
+    show_verification(console, result.verification)
+    _notes(console, result.notes)
+    if not result.verification.engine_executed:
+        say(
+            console,
+            "The engine was not executed: this machine has no GPU that it is built for.\n"
+            f"On the target machine, finish with: trtsmith verify SOURCE {result.path}",
+            "yellow",
+        )
+
+
+def show_verify(console: Console, result: "VerifyResult") -> None:
+    for candidate in result.candidates:
+        say(console, f"{candidate.path} ({candidate.precision})", "bold")
+        show_verification(console, candidate.verification)
+        if not candidate.verification.passed:
+            say(console, candidate.verification.first_miss())
+        if (found := candidate.first_divergence) and found.node is not None:
+            where = f"node {found.node!r} ({found.operator}), tensor {found.tensor!r}"
+            say(console, f"First divergence: {where}: {found.fault}\n  ({found.method})")
+        elif found:
+            say(console, f"The first divergence was not found: {found.method}")
+        _notes(console, candidate.notes)
+
+
+def show_run(console: Console, result: "RunResult") -> None:
+    say(console, f"Wrote {result.path}", "bold")
+    say(console, f"  Ran in {result.precision} on {result.ran_on}")
+    for spec in result.outputs:
+        say(console, f"  Output {spec.name!r}: {spec.dtype} {spec.shape}")
+
+
+def show_bench(console: Console, result: "BenchResult") -> None:
+    say(console, f"Times are in ms, on {result.data}. Median, p90 and p99 are host to host.")
+    say(console, "Speed-up and error are against the first model.")
+    for model in dict.fromkeys(row.model for row in result.rows):
+        rows = [row for row in result.rows if row.model == model]
+        say(console, f"\n{model} ({rows[0].precision}) on {rows[0].ran_on}", "bold")
+        headers = ["batch", "median", "p90", "p99", "device", "samples/s", "speed-up", "error"]
+        table(console, [f">{header}" for header in headers], map(_bench_cells, rows))
+        for row in rows:
+            _show_layers(console, row)
+
+
+def _bench_cells(row: "Row") -> list[object]:
+    times = row.host.median_ms, row.host.p90_ms, row.host.p99_ms
+    return [
+        row.batch,
+        *(f"{time:.3f}" for time in times),
+        f"{row.device.median_ms:.3f}" if row.device else "-",
+        f"{row.samples_per_second:.0f}",
+        f"{row.speedup:.2f}x",
+        f"{row.error:.1e}",
+    ]
+
+
+def _show_layers(console: Console, row: "Row") -> None:
+    if not (total := sum(layer.ms for layer in row.layers)):
+        return
+    slowest = sorted(row.layers, key=lambda layer: -layer.ms)[:_MOST_LINES]
+    say(console, f"The slowest of {len(row.layers)} layers at batch {row.batch}:")
+    cells = (
+        [f"{layer.ms:.3f}", f"{layer.ms / total:.1%}", ", ".join(layer.nodes) or layer.layer]
+        for layer in slowest
+    )
+    table(console, [">ms", ">share", "nodes"], cells)

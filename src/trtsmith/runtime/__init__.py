@@ -1,0 +1,1 @@
+"""Runners, which map named arrays to named arrays: TensorRT and ONNX Runtime."""

@@ -1,0 +1,204 @@
+"""A TensorRT engine, called like a function."""
+
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtsmith.cuda import Context, check, create_event, driver, primary_context, require_gpu
+from trtsmith.engine.planfile import PlanFile
+from trtsmith.errors import InputError
+from trtsmith.runtime import gpu_arrays, memory
+from trtsmith.runtime.lane import Lane
+from trtsmith.runtime.layers import time_layers
+from trtsmith.runtime.program import Program
+from trtsmith.runtime.runner import Pending, Runner
+from trtsmith.tensors import Arrays, by_name, conform
+
+CACHED_SHAPES = 16
+_LANES = 3  # One can upload while one computes and one downloads.
+_WORTH_LENDING = 256 << 10  # Smaller results are copied, and so hold no pinned memory.
+
+
+class Engine(Runner):
+    is_engine = True
+    _in_flight = _LANES + 1
+
+    def __init__(self, path: Path, gpu: int = 0, cached_shapes: int = CACHED_SHAPES) -> None:
+        plan = PlanFile.read(path)
+        self._gpu = require_gpu(gpu)
+        self._context = primary_context(gpu)
+        with self._context:
+            self._program = program = Program(plan, self._gpu)
+            self._lanes = [Lane(program, cached_shapes) for _ in range(_LANES)]
+        self._pinned = memory.PinnedPool(self._context)
+        self._release = weakref.finalize(
+            self, _release, self._context, self._lanes, self._pinned, program
+        )
+        self.inputs, self.outputs, self.profiles = program.inputs, program.outputs, program.profiles
+        self.manifest = plan.manifest
+        self.precision = plan.manifest["precision"] if plan.manifest else "unknown"
+        self.device = f"{program.trt.title}, {self._gpu.name}"
+
+    def __call__(self, inputs: Any) -> dict[str, Any]:
+        return self._start(by_name(inputs, self.inputs), 0).result()
+
+    def pinned(self, shape: Sequence[int], dtype: Any = None) -> np.ndarray:
+        """An uninitialised array that reaches the GPU with no staging copy. Fill it and pass it.
+
+        Its type defaults to that of the first input.
+        """
+        with self._context:
+            return self._pinned.take(tuple(shape), np.dtype(dtype or self.inputs[0].dtype))[0]
+
+    def _start(self, inputs: dict[str, Any], turn: int) -> Pending:
+        for array in inputs.values():
+            if library := gpu_arrays.library_of(array):
+                return Pending(self._run_on_gpu(inputs, library, array))
+        arrays = [conform(spec, inputs[spec.name]) for spec in self.inputs]
+        lane = self._lanes[turn % _LANES]
+        with lane.lock, self._context:
+            self._check_open()
+            held: list[np.ndarray] = []
+            try:
+                return self._start_from_host(lane, arrays, held)
+            except BaseException:
+                lane.drain()  # Copies may still be using the pinned memory in `held`.
+                raise
+
+    def _start_from_host(
+        self, lane: Lane, arrays: list[np.ndarray], held: list[np.ndarray]
+    ) -> Pending:
+        slot = lane.slot(tuple(array.shape for array in arrays))
+        addresses, stream = lane.buffers(slot), lane.stream
+        lane.begin(stream)
+        read_in_place = False
+        for array, target in zip(arrays, addresses, strict=False):
+            if array.size and memory.is_pinned(array):
+                check(driver.cuMemcpyHtoDAsync(target, array.ctypes.data, array.nbytes, stream))
+                read_in_place = True
+            elif array.size:
+                staged, address = self._pinned.take(array.shape, array.dtype)
+                held.append(staged)
+                memory.upload(array, staged, address, target, stream)
+        uploaded = _mark(stream) if read_in_place else None
+        lane.launch(slot, addresses, stream)
+        results = {}
+        sources = addresses[len(arrays) :]
+        for spec, shape, source in zip(self.outputs, slot.output_shapes, sources, strict=True):
+            result, address = self._pinned.take(shape, np.dtype(spec.dtype))
+            held.append(result)
+            results[spec.name] = result
+            check(driver.cuMemcpyDtoHAsync(address, source, result.nbytes, stream))
+        lane.end(stream)
+        if uploaded is not None:  # The caller is free to refill its arrays once we return.
+            _await(uploaded)
+        return _Download(results, held, _mark(stream), self._context, self._pinned)
+
+    def _run_on_gpu(
+        self, inputs: dict[str, Any], kind: type[gpu_arrays.Library], example: Any
+    ) -> dict[str, Any]:
+        """Queue the work on the caller's stream, as an operation of its own library would."""
+        lane, gpu = self._lanes[0], self._gpu.index
+        with lane.lock, self._context:
+            self._check_open()
+            library = kind(example, gpu, lane.stream)
+            stream = library.stream
+            views, others = [], False
+            for spec in self.inputs:
+                array = inputs[spec.name]
+                owner = kind if array is example else gpu_arrays.library_of(array)
+                if owner is kind:
+                    views.append(library.view(spec, array))
+                elif owner is None:
+                    views.append(library.upload(spec, conform(spec, array)))
+                else:
+                    views.append(gpu_arrays.foreign_view(spec, array, gpu, stream))
+                    others = True
+            slot = lane.slot(tuple(tuple(view.shape) for view, _ in views))
+            results = list(map(library.empty, self.outputs, slot.output_shapes))
+            lane.begin(stream)
+            try:
+                lane.run_in_place(slot, tuple(address for _, address in views + results), stream)
+            finally:
+                lane.end(stream)
+            if others:  # Their library could otherwise reuse their memory too early.
+                lane.drain()
+            arrays = library.hand_over([array for array, _ in results])
+        return {spec.name: array for spec, array in zip(self.outputs, arrays, strict=True)}
+
+    def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
+        self(inputs)  # Leaves the inputs in the first lane's buffers.
+        lane, times = self._lanes[0], []
+        with lane.lock, self._context:
+            slot = lane.slot(tuple(inputs[spec.name].shape for spec in self.inputs))
+            start, stop = create_event(timed=True), create_event(timed=True)
+            addresses = lane.buffers(slot)
+            for _ in range(runs):
+                check(driver.cuEventRecord(start, lane.stream))
+                lane.launch(slot, addresses, lane.stream)
+                check(driver.cuEventRecord(stop, lane.stream))
+                check(driver.cuEventSynchronize(stop))
+                times.append(check(driver.cuEventElapsedTime(start, stop)) / 1e3)
+            _await(start)
+            _await(stop)
+        return times
+
+    def _layer_seconds(self, inputs: Arrays, runs: int) -> list[tuple[list[str], str, float]]:
+        self(inputs)
+        lane = self._lanes[0]
+        with lane.lock, self._context:
+            return time_layers(
+                self._program, lane, {s.name: inputs[s.name].shape for s in self.inputs}, runs
+            )
+
+    def _check_open(self) -> None:
+        if not self._release.alive:
+            raise InputError("The engine is closed. Load it again.")
+
+    def close(self) -> None:
+        self._release()
+
+
+class _Download(Pending):
+    """Results on their way to pinned memory, which the caller then gets without a second copy."""
+
+    def __init__(
+        self, results: Arrays, held: list, event: Any, context: Context, pool: memory.PinnedPool
+    ) -> None:
+        super().__init__(results)
+        self._held, self._event, self._context, self._pool = held, event, context, pool
+
+    def result(self) -> Arrays:
+        with self._context:
+            _await(self._event)
+        self._held.clear()
+        lend = self._pool.lent <= memory.LENT_LIMIT
+        return {
+            name: array if lend and array.nbytes >= _WORTH_LENDING else array.copy()
+            for name, array in self._outputs.items()
+        }
+
+
+def _mark(stream: Any) -> Any:
+    event = create_event()
+    check(driver.cuEventRecord(event, stream))
+    return event
+
+
+def _await(event: Any) -> None:
+    check(driver.cuEventSynchronize(event))
+    check(driver.cuEventDestroy(event))
+
+
+def _release(
+    context: Context, lanes: list[Lane], pinned: memory.PinnedPool, program: Program
+) -> None:
+    with context:
+        for lane in lanes:
+            with lane.lock:
+                lane.close()
+        pinned.close()
+        program.close()

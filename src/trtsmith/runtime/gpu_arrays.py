@@ -1,0 +1,154 @@
+"""Other libraries' GPU arrays: where they are, which stream they belong to, and making more.
+
+No library is imported here. Whoever passes its arrays has imported it already.
+"""
+
+import abc
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from trtsmith.cuda import check, driver
+from trtsmith.errors import InputError
+from trtsmith.runtime.memory import OwnedBuffer
+from trtsmith.tensors import Shape, TensorSpec, is_float, lossy_conversion
+
+_DLPACK_GPU = (2, 13)  # Device memory and managed memory.
+
+
+class Library(abc.ABC):
+    """One call's dealings with the library that owns its arrays."""
+
+    stream: Any
+
+    def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
+        self._example, self._gpu = example, gpu
+        self.stream = own_stream
+
+    @abc.abstractmethod
+    def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
+        """A contiguous array of the input's type, and its address."""
+
+    @abc.abstractmethod
+    def empty(self, spec: TensorSpec, shape: Shape) -> tuple[Any, int]:
+        """A new array, and its address."""
+
+    def upload(self, spec: TensorSpec, array: np.ndarray) -> tuple[Any, int]:
+        """A host array that came beside GPU arrays, such as a time step."""
+        copy, address = self.empty(spec, array.shape)
+        pageable = array.copy()  # The driver has read pageable memory by the time it returns.
+        check(driver.cuMemcpyHtoDAsync(address, pageable.ctypes.data, array.nbytes, self.stream))
+        return copy, address
+
+    def hand_over(self, arrays: list[Any]) -> list[Any]:
+        return arrays
+
+    def _check_gpu(self, spec: TensorSpec, index: int) -> None:
+        if index != self._gpu:
+            raise InputError(
+                f"Input {spec.name!r} is on GPU {index}, and the engine on GPU {self._gpu}. "
+                f"Move it, or load the engine with device={index}."
+            )
+
+
+class _Torch(Library):
+    def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
+        self._torch = torch = sys.modules["torch"]
+        raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # Ten times quicker.
+        stream = raw_stream(gpu) if raw_stream else torch.cuda.current_stream(gpu).cuda_stream
+        super().__init__(example, gpu, stream)
+
+    def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
+        self._check_gpu(spec, array.get_device())
+        dtype = getattr(self._torch, spec.dtype)
+        if array.dtype != dtype:
+            array = _checked(self._torch, spec, array, array.to(dtype))
+        array = array.contiguous()
+        return array, array.data_ptr()
+
+    def empty(self, spec: TensorSpec, shape: Shape) -> tuple[Any, int]:
+        array = self._example.new_empty(shape, dtype=getattr(self._torch, spec.dtype))
+        return array, array.data_ptr()
+
+
+class _Cupy(Library):
+    def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
+        self._cupy = sys.modules["cupy"]
+        super().__init__(example, gpu, self._cupy.cuda.get_current_stream(gpu).ptr)
+
+    def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
+        self._check_gpu(spec, array.device.id)
+        if array.dtype != spec.dtype:
+            array = _checked(self._cupy, spec, array, array.astype(spec.dtype))
+        array = array if array.flags.c_contiguous else array.copy(order="C")
+        return array, array.data.ptr
+
+    def empty(self, spec: TensorSpec, shape: Shape) -> tuple[Any, int]:
+        array = self._cupy.empty(shape, spec.dtype)
+        return array, array.data.ptr
+
+
+class _DLPack(Library):
+    """The protocol orders inputs before our stream, but names no stream for the results.
+
+    So the call waits for the GPU before it returns.
+    """
+
+    def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
+        from cuda.core.utils import StridedMemoryView
+
+        view = StridedMemoryView.from_dlpack(array, int(self.stream))
+        self._check_gpu(spec, view.device_id)
+        expected = 1
+        for size, stride in reversed(list(zip(view.shape, view.strides or (), strict=False))):
+            if size > 1 and stride != expected and view.size:
+                raise InputError(f"Input {spec.name!r} is not contiguous. Pass a C-ordered copy.")
+            expected *= size
+        if view.dtype != spec.dtype:
+            raise InputError(f"Input {spec.name!r} holds {view.dtype}. Convert it to {spec.dtype}.")
+        return view, view.ptr
+
+    def empty(self, spec: TensorSpec, shape: Shape) -> tuple[Any, int]:
+        from cuda.core import Buffer
+        from cuda.core.utils import StridedMemoryView
+
+        dtype = np.dtype(spec.dtype)
+        memory = OwnedBuffer(self._gpu, max(math.prod(shape) * dtype.itemsize, 1))
+        buffer = Buffer.from_handle(memory.address, memory.size, owner=memory)
+        return StridedMemoryView.from_buffer(buffer, shape, dtype=dtype), memory.address
+
+    def hand_over(self, arrays: list[Any]) -> list[Any]:
+        check(driver.cuStreamSynchronize(self.stream))
+        if not hasattr(self._example, "__array_namespace__"):
+            return arrays
+        return [self._example.__array_namespace__().from_dlpack(array) for array in arrays]
+
+
+def _checked(library: Any, spec: TensorSpec, array: Any, converted: Any) -> Any:
+    """The rule of `tensors.conform`, worked out on the GPU."""
+    if is_float(np.dtype(spec.dtype)):
+        lost = library.isfinite(array) != library.isfinite(converted)
+    else:
+        lost = converted != array
+    if lost.any():
+        raise lossy_conversion(spec, array[lost][0].item())
+    return converted
+
+
+def library_of(array: Any) -> type[Library] | None:
+    """None for anything that is not on a GPU."""
+    if type(array) is np.ndarray:
+        return None
+    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
+        return _Torch if array.is_cuda else None
+    if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
+        return _Cupy
+    on_gpu = hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_GPU
+    return _DLPack if on_gpu else None
+
+
+def foreign_view(spec: TensorSpec, array: Any, gpu: int, stream: Any) -> tuple[Any, int]:
+    """An array of a second library in the same call, ordered before `stream` through DLPack."""
+    return _DLPack(array, gpu, int(stream) or 1).view(spec, array)  # DLPack calls stream 0 "1".

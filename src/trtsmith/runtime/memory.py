@@ -1,0 +1,151 @@
+"""Device buffers, and pinned host arrays that go back to a pool when they are dropped."""
+
+import collections
+import concurrent.futures
+import functools
+import math
+import os
+import sys
+import threading
+import weakref
+from typing import Any
+
+import numpy as np
+
+from trtsmith.cuda import Context, check, driver, primary_context
+from trtsmith.tensors import Shape
+
+IDLE_LIMIT = 1 << 30  # Pinned memory kept for reuse.
+LENT_LIMIT = 2 << 30  # Pinned memory in use, beyond which results are copied out of it.
+_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 20, 8 << 20
+
+
+def bucket(size: int) -> int:
+    """Round up by at most a quarter, so that nearby sizes share their buffers."""
+    step = max(4096, 1 << max(size.bit_length() - 3, 0))
+    return max(1, -(-size // step)) * step
+
+
+class DeviceBuffer:
+    def __init__(self) -> None:
+        self.address = self.size = 0
+
+    def resize(self, size: int) -> None:
+        """The contents are lost, so no work may be using them."""
+        self.free()
+        self.address, self.size = int(check(driver.cuMemAlloc(size))), size
+
+    def free(self) -> None:
+        address, self.address, self.size = self.address, 0, 0
+        if address:
+            check(driver.cuMemFree(address))
+
+
+class OwnedBuffer(DeviceBuffer):
+    """Device memory that is freed when the last reference to it goes."""
+
+    def __init__(self, gpu: int, size: int) -> None:
+        super().__init__()
+        self.resize(size)
+        weakref.finalize(self, _free, primary_context(gpu), self.address).atexit = False
+
+
+def _free(context: Context, address: int) -> None:
+    with context:
+        check(driver.cuMemFree(address))
+
+
+class _Loan:
+    """The owner of a pinned block's NumPy views. When the last is gone, the block returns."""
+
+    def __init__(self, pool: "PinnedPool", address: int, size: int) -> None:
+        self._pool, self._block = pool, (address, size)
+        self.__array_interface__ = {"data": (address, False), "shape": (size,), "typestr": "|u1"}
+
+    def __del__(self) -> None:
+        self._pool.give_back(self._block)
+
+
+class PinnedPool:
+    _exiting = staticmethod(sys.is_finalizing)  # Module globals may be gone by then.
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lock = threading.Lock()
+        self._returned: collections.deque[tuple[int, int]] = collections.deque()
+        self._idle: list[tuple[int, int]] = []
+        self._closed = False
+        self.lent = 0
+
+    def take(self, shape: Shape, dtype: np.dtype) -> tuple[np.ndarray, int]:
+        """An uninitialised pinned array, and its address. The context must be current."""
+        needed = math.prod(shape) * dtype.itemsize
+        size = bucket(needed)
+        with self._lock:
+            self._collect()
+            block = next((block for block in self._idle if size <= block[1] <= 2 * size), None)
+            if block:
+                self._idle.remove(block)
+            else:
+                self._release(keep=IDLE_LIMIT)
+                block = int(check(driver.cuMemHostAlloc(size, 0))), size
+            self.lent += block[1]
+        return np.ndarray(shape, dtype, np.asarray(_Loan(self, *block))), block[0]
+
+    def give_back(self, block: tuple[int, int]) -> None:
+        # The garbage collector can call this at any point, so it takes no lock.
+        if not self._closed:
+            self._returned.append(block)
+        elif not self._exiting():
+            with self._context:
+                check(driver.cuMemFreeHost(block[0]))
+
+    def _collect(self) -> None:
+        while self._returned:
+            self._idle.append(self._returned.popleft())
+            self.lent -= self._idle[-1][1]
+
+    def _release(self, keep: int) -> None:
+        while sum(size for _, size in self._idle) > keep:
+            check(driver.cuMemFreeHost(self._idle.pop(0)[0]))
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._collect()
+            self._release(keep=0)
+
+
+def is_pinned(array: np.ndarray) -> bool:
+    """The driver's status is the answer here: it knows only memory that is pinned."""
+    return array.flags.c_contiguous and not driver.cuMemHostGetFlags(array.ctypes.data)[0]
+
+
+@functools.cache
+def _copiers() -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1), "trtsmith-copy")
+
+
+def upload(array: np.ndarray, staged: np.ndarray, address: int, target: int, stream: Any) -> None:
+    """Copy through the pinned array `staged`, which lies at `address`.
+
+    One thread copies more slowly than the link transfers, so a large array is staged in chunks on
+    several threads, and each chunk is sent as soon as it is ready.
+    """
+    if array.nbytes < 2 * _SMALLEST_CHUNK or not array.flags.c_contiguous:
+        np.copyto(staged, array)
+        check(driver.cuMemcpyHtoDAsync(target, address, array.nbytes, stream))
+        return
+    source, pinned = array.reshape(-1).view(np.uint8), staged.reshape(-1).view(np.uint8)
+    step = min(max(bucket(array.nbytes // 16), _SMALLEST_CHUNK), _LARGEST_CHUNK)
+    starts = range(0, array.nbytes, step)
+    copies = [
+        _copiers().submit(np.copyto, pinned[start : start + step], source[start : start + step])
+        for start in starts[1:]
+    ]
+    np.copyto(pinned[:step], source[:step])
+    for start, copy in zip(starts, [None, *copies], strict=True):
+        if copy:
+            copy.result()
+        size = min(step, array.nbytes - start)
+        check(driver.cuMemcpyHtoDAsync(target + start, address + start, size, stream))

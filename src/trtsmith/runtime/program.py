@@ -1,0 +1,124 @@
+"""A plan loaded on a GPU: what it binds, and the contexts that run it."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from trtsmith.cache import CacheEntry
+from trtsmith.cuda import Gpu, out_of_memory
+from trtsmith.engine.flavour import install_command, load_tensorrt
+from trtsmith.engine.planfile import PlanFile
+from trtsmith.errors import ExecutionError, InputError, TrtsmithError, UnavailableError
+from trtsmith.shapes import Profile, Range
+
+log = logging.getLogger(__name__)
+
+_COMPILE_SECONDS = 0.25  # A first run that takes longer than this has compiled kernels.
+
+
+class Program:
+    """The GPU's context must be current for every method."""
+
+    def __init__(self, plan: PlanFile, gpu: Gpu) -> None:
+        self.trt = trt = load_tensorrt(plan.flavour)
+        self._runtime = trt.api.Runtime(trt.logger)
+        self.engine = engine = self._runtime.deserialize_cuda_engine(plan.content)
+        if engine is None:
+            raise self._refusal(plan, gpu)
+        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
+        for name in names:
+            self._check_bindable(name)
+        specs = [
+            trt.describe(name, engine.get_tensor_dtype(name), engine.get_tensor_shape(name))
+            for name in names
+        ]
+        is_input = trt.api.TensorIOMode.INPUT
+        self.inputs = tuple(s for s in specs if engine.get_tensor_mode(s.name) == is_input)
+        self.outputs = tuple(spec for spec in specs if spec not in self.inputs)
+        self.profiles = tuple(map(self._profile, range(engine.num_optimization_profiles)))
+        self._settings, self._kernels = trt.context_settings(engine)
+        self._stored = CacheEntry("kernels", plan.sha256, trt.version, gpu.name)
+        self._stored_size = 0
+        if self._kernels is not None:
+            if (blob := self._stored.read()) and not self._kernels.deserialize(blob):
+                log.debug("The kernel cache was not accepted: %s", trt.take_errors())
+            self._stored_size = len(blob or b"")
+            self.require(self._settings.set_runtime_cache(self._kernels), "use its kernel cache")
+
+    def _refusal(self, plan: PlanFile, gpu: Gpu) -> TrtsmithError:
+        reason = self.trt.take_errors()
+        if _means_out_of_memory(reason):
+            return out_of_memory()
+        advice = "Build it again on this machine with `trtsmith build`."
+        if self.trt.builds_without_gpu and gpu.target not in self.trt.known_targets():
+            advice = (
+                f"TensorRT-RTX does not support this GPU: run {install_command('tensorrt')}, and "
+                "build again. To build for other machines only, name them with --target."
+            )
+        return UnavailableError(
+            f"The engine was built with {plan.built_with}, and {self.trt.title} on {gpu.name} "
+            f"({gpu.target}) cannot load it: {reason}\n{advice}"
+        )
+
+    def _check_bindable(self, name: str) -> None:
+        api, engine = self.trt.api, self.engine
+        if (
+            engine.get_tensor_location(name) != api.TensorLocation.DEVICE
+            or engine.get_tensor_format(name) != api.TensorFormat.LINEAR
+        ):
+            raise InputError(
+                f"Tensor {name!r} is a shape or has a packed layout, which trtsmith cannot bind. "
+                "Build the engine with plain tensors for inputs and outputs."
+            )
+
+    def _profile(self, index: int) -> Profile:
+        def ranges(name: str, shape: tuple[Any, ...]) -> tuple[Range, ...]:
+            if None not in shape:
+                return tuple(map(Range.fixed, shape))
+            return tuple(map(Range, *self.engine.get_tensor_profile_shape(name, index)))
+
+        return {spec.name: ranges(spec.name, spec.shape) for spec in self.inputs}
+
+    def require(self, succeeded: Any, action: str) -> None:
+        """TensorRT reports failure by returning False or None, and logs the reason."""
+        if not succeeded:
+            reason = self.trt.take_errors()
+            if _means_out_of_memory(reason):
+                raise out_of_memory()
+            raise ExecutionError(
+                f"{self.trt.title} could not {action}: {reason}\n"
+                "Check the inputs against the model; --debug shows TensorRT's log."
+            )
+
+    def create_context(self, profile: int, stream: int) -> Any:
+        context = self.engine.create_execution_context(self._settings)
+        self.require(context is not None, "create a context")
+        if profile:
+            self.require(context.set_optimization_profile_async(profile, stream), "set a profile")
+        return context
+
+    @contextlib.contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Around work that may compile kernels, so that they outlive even a killed process."""
+        start = time.perf_counter()
+        yield
+        if time.perf_counter() - start > _COMPILE_SECONDS:
+            self._store_kernels()
+
+    def _store_kernels(self) -> None:
+        blob = None if self._kernels is None else self._kernels.serialize()
+        if blob is not None and blob.nbytes != self._stored_size:
+            self._stored_size = blob.nbytes
+            self._stored.write(bytes(blob))
+
+    def close(self) -> None:
+        self._store_kernels()
+        self._settings = self._kernels = None
+        self.engine = None
+        self._runtime = None
+
+
+def _means_out_of_memory(reason: str) -> bool:
+    return "outofmemory" in reason.lower().replace(" ", "").replace("_", "")

@@ -1,0 +1,109 @@
+"""The interface that every model shares, whatever runs it."""
+
+import abc
+import collections
+import contextlib
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+from trtsmith.runtime import batching
+from trtsmith.shapes import Profile
+from trtsmith.tensors import Arrays, TensorSpec, by_name
+
+RunnerT = TypeVar("RunnerT", bound="Runner")
+
+
+class Pending:
+    """A call that has been started. This kind has already finished."""
+
+    def __init__(self, outputs: dict[str, Any]) -> None:
+        self._outputs = outputs
+
+    def result(self) -> dict[str, Any]:
+        return self._outputs
+
+
+class Runner(abc.ABC):
+    """Maps named arrays to named arrays. Use it as a context manager, or call `close`."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    profiles: tuple[Profile, ...]  # The shapes that it takes.
+    precision: str
+    device: str  # What really runs it, in words.
+    manifest: dict[str, Any] | None = None
+    is_engine = False
+    _in_flight = 1  # How many calls `map` keeps going at once.
+
+    @abc.abstractmethod
+    def __call__(self, inputs: Any) -> dict[str, Any]:
+        """Run once, on a dict by input name or on a bare array for a single input."""
+
+    def map(self, batches: Any, *, independent: bool | None = None) -> Iterator[dict[str, Any]]:
+        """Yield the outputs of each batch, in order and in bounded memory.
+
+        A batch beyond the range is run in pieces, which is right only if samples do not affect
+        each other. The manifest knows; `independent` overrules it. One long array (or a dict of
+        them) in place of `batches` yields the outputs piece by piece.
+        """
+        if independent is None:
+            independent = bool(self.manifest and self.manifest["independent_samples"])
+        rank = len(self.inputs[0].shape) if self.inputs else None
+        single = isinstance(batches, Mapping) or getattr(batches, "ndim", -1) == rank
+        pieces = (
+            piece
+            for batch in ([batches] if single else batches)
+            for piece in batching.split(by_name(batch, self.inputs), self.profiles, independent)
+        )
+        parts = []
+        with contextlib.closing(self._pipeline(pieces)) as finished:
+            for piece, outputs in finished:
+                parts.append(piece.own_rows(outputs))
+                if single or piece.last:
+                    yield batching.join(parts)
+                    parts = []
+
+    def _pipeline(
+        self, pieces: Iterable[batching.Piece]
+    ) -> Generator[tuple[batching.Piece, dict[str, Any]], None, None]:
+        calls = ((piece, self._start(piece.inputs, turn)) for turn, piece in enumerate(pieces))
+        started: collections.deque[tuple[batching.Piece, Pending]] = collections.deque()
+        failure = None
+        try:
+            while True:
+                try:
+                    started.extend(itertools.islice(calls, self._in_flight - len(started)))
+                except Exception as error:  # The batches before a bad one are still delivered.
+                    failure = error
+                if not started:
+                    break
+                piece, pending = started.popleft()
+                yield piece, pending.result()
+        finally:
+            for _, pending in started:
+                pending.result()
+        if failure:
+            raise failure
+
+    def _start(self, inputs: dict[str, Any], turn: int) -> Pending:
+        """Start the `turn`th call of a pipeline. The caller may reuse `inputs` afterwards."""
+        return Pending(self(inputs))
+
+    def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
+        """The GPU's own time for each of some runs, where that can be measured."""
+        return []
+
+    def _layer_seconds(self, inputs: Arrays, runs: int) -> list[tuple[list[str], str, float]]:
+        """For each layer: the nodes that went into it, its own name, and its median time."""
+        return []
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Free what the runner holds. Earlier results stay valid."""
+
+    def __enter__(self: RunnerT) -> RunnerT:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,77 @@
+from pathlib import Path
+
+import models
+import numpy as np
+import onnx
+import pytest
+
+import trtsmith
+from trtsmith import InputError
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "empty"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (b"<!DOCTYPE html><html>", "HTML page"),
+        (b"PK\x03\x04....", "zip archive"),
+        (b"\x08\x0a\x3a\xff\xff\x01abc", "cut off"),
+        (b"vtrt....", "is an engine"),
+    ],
+)
+def test_a_file_that_is_no_model_is_called_what_it_is(content, words):
+    Path("m.onnx").write_bytes(content)
+    with pytest.raises(InputError, match=words):
+        trtsmith.export("m.onnx", "out.onnx")
+
+
+def test_external_weights_are_carried_over_or_missed_by_name():
+    Path("in").mkdir()
+    onnx.save(onnx.load(models.mlp()), "in/m.onnx", save_as_external_data=True, location="w.bin")
+    trtsmith.build(
+        "in/m.onnx", "m.engine", batch=2, precision="fp32", save_onnx="out.onnx", targets=["sm75"]
+    )
+    Path("in/w.bin").unlink()
+    x = models.random(2, 16)
+    assert (
+        models.error(
+            models.reference("out.onnx", x=x)["y"], models.reference("model.onnx", x=x)["y"]
+        )
+        == 0
+    )
+    with pytest.raises(InputError, match=r"w\.bin' is missing"):
+        trtsmith.export("in/m.onnx", "again.onnx", batch=2)
+
+
+def test_unrelated_axes_that_share_a_name_are_independent():
+    source = models.save('(float["?",3,"?"] x) => (float["?",3,"?"] y) { y = Relu(x) }')
+    result = trtsmith.build(source, "m.engine", shapes={"x": "1:2:4,3,8:16:32"}, targets=["sm75"])
+    assert {case.shapes["x"] for case in result.verification.cases} >= {(1, 3, 8), (4, 3, 32)}
+
+
+HALVING = """(float[1,1,H,W] x) => (float[1,1,H,W] y) {
+    small = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)  big = Resize(small, , twice)
+    y = Add(big, x)
+}"""
+
+
+def test_sizes_that_the_network_cannot_take_are_reported_with_their_node():
+    source = models.save(HALVING, twice=np.float32([1, 1, 2, 2]))
+    found = trtsmith.export(source, "out.onnx", shapes={"x": "1,1,8:16:32,8:16:32"}).verification
+    assert "y_node" in found.notes[0]
+    assert [case.label for case in found.cases] == ["opt", "min", "max", "between"]
+    with pytest.raises(InputError, match=r"min shape.*\(1, 1, 7, 8\).*y_node"):
+        trtsmith.export(source, "out.onnx", shapes={"x": "1,1,7:16:32,8"})
+
+
+def test_old_opsets_and_initializers_listed_as_inputs():
+    model = models.proto(
+        "(float[2,4] x, float[4,4] w) => (float[2,4] y) { y = MatMul(x, w) }", 8, w=np.eye(4)
+    )
+    model.ir_version = 3
+    onnx.save(model, "old.onnx")
+    for precision in ("fp16", "bf16", "int8-weights"):
+        result = trtsmith.export("old.onnx", "out.onnx", precision=precision)
+        assert [spec.name for spec in result.inputs] == ["x"]
+        onnx.checker.check_model("out.onnx", full_check=True)
