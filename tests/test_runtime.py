@@ -274,7 +274,7 @@ def test_tuning_records_every_decision():
     result = trtsmith.build(models.residual_cnn(), "m.engine", batch=4, tune=True)
     trials = {trial.option: trial for trial in result.trials}
     assert all(trial.device_ms for trial in result.trials)
-    assert ("space-to-depth" in result.rewrites) != trials["without space-to-depth"].kept
+    assert ("channel-padding" in result.rewrites) != trials["without channel-padding"].kept
     assert result.verification.engine_executed
 
 

@@ -5,6 +5,7 @@ import the user's main script again in the child, so it is not used.
 """
 
 import contextlib
+import faulthandler
 import json
 import logging
 import os
@@ -20,6 +21,8 @@ from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
 from trtsmith.errors import TrtsmithError
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -76,11 +79,11 @@ class Child:
         status = self._process.wait()
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         self._stderr.seek(0)
-        last_words = self._stderr.read()[-600:].decode(errors="replace").strip()
+        log.debug("%s", self._stderr.read().decode(errors="replace"))
         return (
             f"{self._task} crashed ({how}). Check that memory did not run out, or try another "
-            f"precision or TensorRT version; --debug shows its log.\n{last_words}"
-        ).strip()
+            "precision or TensorRT version; --debug shows its last words."
+        )
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -120,6 +123,7 @@ def serve() -> None:
     """The child's main loop."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What native code prints must not land among the replies.
+    faulthandler.enable()
     sending, busy = threading.Lock(), threading.Event()
 
     def reply(kind: str, content: Any) -> None:

@@ -40,7 +40,7 @@ def make_engine(
             )
 
         task = _prepare(source, request, staging)
-        forge = Forge(task, builder, exact_budget)
+        forge = Forge.with_defaults(task, builder, exact_budget)
         chosen, trials = tuning.choose_precision(forge)
         if tune_seconds is not None:
             chosen, tuned = tuning.tune(forge, chosen, tune_seconds)

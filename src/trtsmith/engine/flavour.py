@@ -143,12 +143,8 @@ class TensorRT:
             if not config.set_compute_capability(capability, index):
                 raise InputError(f"{self.title} refused the target {target}. Build it separately.")
 
-    def allow_graph_capture(self, config: Any) -> None:
-        """RTX may otherwise allocate memory while it runs, which a CUDA graph cannot hold."""
-        if flag := getattr(self.api.BuilderFlag, "REQUIRE_USER_ALLOCATION", None):
-            config.set_flag(flag)
-
     def can_capture(self, context: Any, stream: int) -> bool:
+        """RTX knows. Its REQUIRE_USER_ALLOCATION flag would promise more, but crashes 1.6.1."""
         return not hasattr(context, "is_stream_capturable") or context.is_stream_capturable(stream)
 
     def scratch_size(self, engine: Any) -> int:

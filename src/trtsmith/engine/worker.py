@@ -47,7 +47,6 @@ def _create_builder(trt: flavour.TensorRT) -> Any:
 def _configure(trt: flavour.TensorRT, builder: Any, settings: Settings) -> Any:
     config = builder.create_builder_config()
     config.profiling_verbosity = trt.api.ProfilingVerbosity.DETAILED  # Keeps the node names.
-    trt.allow_graph_capture(config)
     if settings.workspace is not None:
         config.set_memory_pool_limit(trt.api.MemoryPoolType.WORKSPACE, settings.workspace)
     if settings.optimization_level is not None:

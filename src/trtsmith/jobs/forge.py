@@ -26,7 +26,7 @@ EXACT_BUDGET = 64 << 20
 class Variant:
     """The choices that change an engine's speed and not its function."""
 
-    rewrites: tuple[str, ...] = rewrites.DEFAULT
+    rewrites: tuple[str, ...]
     exact: bool = True
     settings: dict[str, int] = field(default_factory=dict)  # Changes to the builder's.
 
@@ -55,8 +55,13 @@ def check_graph(task: Task, graph: ir.Model) -> Checked:
 class Forge:
     task: Task
     builder: Builder
-    exact_budget: int = EXACT_BUDGET
-    variant: Variant = field(default_factory=Variant)
+    exact_budget: int
+    variant: Variant
+
+    @classmethod
+    def with_defaults(cls, task: Task, builder: Builder, exact_budget: int) -> "Forge":
+        target = builder.gpu.target if builder.gpu and builder.toolchain.runs_here else None
+        return cls(task, builder, exact_budget, Variant(rewrites.default_rewrites(target)))
 
     def __call__(self, lowered: ir.Model) -> Forged:
         graph, rewritten = rewrites.apply_rewrites(lowered, self.variant.rewrites)

@@ -116,6 +116,21 @@ def quantise(
     return model
 
 
+def scaled_in_fp32(model: ir.Model) -> set[str]:
+    """The quantised matrix products, with their Q/DQ nodes.
+
+    With FP16 scales, TensorRT-RTX 1.6.1 rounds their sums to FP16 before it scales them down,
+    and they overflow.
+    """
+    names: set[str] = set()
+    for node in model.graph:
+        if node.op_type in ("MatMul", "Gemm"):
+            scalers = [n for n in node.predecessors() if n.op_type == "DequantizeLinear"]
+            if quantisers := [n for scaler in scalers for n in scaler.predecessors()]:
+                names.update(str(n.name) for n in (node, *scalers, *quantisers))
+    return names
+
+
 def _scale(largest: np.ndarray | np.floating, top: int) -> np.ndarray:
     """Rounded up to a value that FP16 holds, so that narrowing the graph leaves it as it is."""
     exact = np.where(largest > 0, largest / top, 1).astype(np.float32)

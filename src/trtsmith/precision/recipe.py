@@ -37,7 +37,8 @@ class Recipe:
     def apply(self, prepared: ir.Model) -> ir.Model:
         if self.precision == "fp32":
             return prepared
-        if self.precision in QUANTISED:
-            skip = self.unquantised | self.wide
-            prepared = quantise.quantise(prepared, self.precision, self.ranges, skip)
-        return narrow(prepared, self.dtype, self.wide)
+        if self.precision not in QUANTISED:
+            return narrow(prepared, self.dtype, self.wide)
+        skip = self.unquantised | self.wide
+        model = quantise.quantise(prepared, self.precision, self.ranges, skip)
+        return narrow(model, self.dtype, quantise.scaled_in_fp32(model).union(self.wide))

@@ -1,8 +1,11 @@
 """An engine's time by layer, under the names of the nodes that each layer was fused from."""
 
 import json
+import math
 import re
 import statistics
+import time
+from collections.abc import Callable
 from typing import Any
 
 from trtsmith.runtime.lane import Lane
@@ -26,9 +29,29 @@ def time_layers(
     profile = choose_profile(program.profiles, shapes)
     slot = Slot(program, lane.create_context(profile), profile, shapes)
     slot.context.profiler = profiler = Profiler()
-    for _ in range(runs):
-        slot.enqueue(lane.buffers(slot), lane.stream)
+    addresses, graphed = lane.buffers(slot), lane.slot(tuple(shapes.values()))
+
+    def seconds(work: Callable[[], None]) -> float:
+        start = time.perf_counter()
+        work()
         lane.drain()
+        return time.perf_counter() - start
+
+    def profiled() -> None:
+        slot.enqueue(addresses, lane.stream)
+
+    def plain() -> None:
+        lane.launch(graphed, addresses, lane.stream)
+
+    # Plain runs are queued first. An idle GPU would count the wait for each launch as layer time.
+    backlog = math.ceil(
+        min(seconds(profiled), seconds(profiled)) / min(seconds(plain), seconds(plain))
+    )
+    times.clear()
+    for _ in range(runs):
+        for _ in range(backlog):
+            plain()
+        seconds(profiled)
     del profiler
     nodes = _nodes_by_layer(program, slot.context)
     return [(nodes.get(layer, []), layer, statistics.median(t)) for layer, t in times.items()]

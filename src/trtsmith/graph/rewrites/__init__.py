@@ -9,16 +9,34 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from trtsmith.graph.edit import Editor
-from trtsmith.graph.rewrites import space_to_depth
+from trtsmith.graph.rewrites import (
+    channel_padding,
+    group_norm,
+    paired_columns,
+    space_to_depth,
+    transposed_convolution,
+    upsampled_convolution,
+    weighted_sum,
+)
 from trtsmith.graph.tidy import drop_unused
 
 Rule = Callable[[ir.Node, Editor], ir.Value | None]
 
 RULES: dict[str, Rule] = {
     "space-to-depth": space_to_depth.rewrite,
+    "channel-padding": channel_padding.rewrite,
+    "group-norm": group_norm.rewrite,
+    "transposed-convolution": transposed_convolution.rewrite,
+    "upsampled-convolution": upsampled_convolution.rewrite,
+    "paired-columns": paired_columns.rewrite,
+    "weighted-sum": weighted_sum.rewrite,
 }
-DEFAULT = ("space-to-depth",)  # The others win on some models only, so `--tune` tries them.
 _OLDEST_OPSET = 13
+
+
+def default_rewrites(target: str | None) -> tuple[str, ...]:
+    """For a GPU such as "sm90". A rule that adds arithmetic is used only where it was measured."""
+    return tuple(name for name in RULES if name != "paired-columns" or target == "sm90")
 
 
 def apply_rewrites(source: ir.Model, names: Iterable[str]) -> tuple[ir.Model, dict[str, list[str]]]:

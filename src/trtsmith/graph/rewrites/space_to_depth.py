@@ -11,6 +11,7 @@ from trtsmith.graph.edit import Editor
 from trtsmith.graph.rewrites.convolution import fixed_sizes, plain_convolution
 
 _FEW_CHANNELS = 6
+_LEAST_KERNEL = 4  # A 3x3 stem gains less than the shuffle costs.
 
 
 def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
@@ -21,7 +22,7 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
     block = conv.strides[0]
     if channels > _FEW_CHANNELS or block < 2 or conv.strides[1] != block or min(kernel) < block:
         return None
-    if any(size % block for size in sizes[1:]):
+    if max(kernel) < _LEAST_KERNEL or any(size % block for size in sizes[1:]):
         return None
     zeros, before, after = [(0, 0), (0, 0)], [], []
     for size, taps, lead, trail in zip(

@@ -1,0 +1,25 @@
+"""A convolution on a few channels gets zero channels, up to a multiple of four.
+
+TensorRT pads 3 channels itself, but with a constant of the full input's size that it stores in the
+plan, once for each exact profile. It does not pad 5 to 7, and runs those on a slow kernel.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.graph.edit import Editor
+from trtsmith.graph.rewrites.convolution import plain_convolution
+
+_AWKWARD = (3, 5, 6, 7)
+
+
+def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
+    conv = plain_convolution(node)
+    if conv is None or conv.weight.shape[1] not in _AWKWARD:
+        return None
+    spare = -conv.weight.shape[1] % 4
+    data = editor.before(node, "Pad", conv.data, [0, 0, 0, 0, 0, spare, 0, 0])
+    weight = np.pad(conv.weight, [(0, 0), (0, spare), (0, 0), (0, 0)])
+    return editor.before(
+        node, "Conv", data, weight, *node.inputs[2:], pads=conv.pads, strides=conv.strides
+    )
