@@ -159,8 +159,13 @@ def yolo11n() -> nn.Module:
 
     model = DetectionModel("yolo11n.yaml", verbose=False).eval().fuse(verbose=False)
     for module in model.modules():
+        if isinstance(module, nn.Conv2d) and module.bias is not None:
+            # With the default weights the signal dies out, and any result would pass for right.
+            nn.init.normal_(module.weight, std=1.5 / math.sqrt(module.weight[0].numel()))
         if hasattr(module, "forward_split"):
             module.forward = module.forward_split
     head = model.model[-1]
     head.export, head.format, head.dynamic = True, "onnx", False
+    with torch.no_grad():
+        model(torch.zeros(1, 3, 640, 640))  # Fixes the anchors.
     return model

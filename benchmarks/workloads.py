@@ -14,9 +14,11 @@ class Workload:
     title: str
     network: Callable[[], torch.nn.Module]
     inputs: dict[str, tuple[int, ...]]  # Without the batch axis.
+    output: tuple[int, ...]
     batch_range: tuple[int, int, int]
     batches: tuple[int, ...]
     compiles: bool = True  # Whether torch.compile is among its baselines.
+    same_engine: bool = False  # Whether Polygraphy also runs our engine.
 
     def model(self) -> torch.nn.Module:
         torch.manual_seed(0)
@@ -33,28 +35,19 @@ class Workload:
 
 WORKLOADS = {
     "resnet50": Workload(
-        "ResNet-50",
-        lambda: networks.resnet([3, 4, 6, 3], bottleneck=True),
-        {"images": (3, 224, 224)},
-        (1, 8, 32),
-        (1, 32),
+        "ResNet-50", lambda: networks.resnet([3, 4, 6, 3], bottleneck=True),
+        {"images": (3, 224, 224)}, (1000,), (1, 8, 32), (1, 32), same_engine=True,
     ),
     "unet": Workload(
-        "Residual UNet", networks.ResidualUNet, {"slices": (4, 240, 240)}, (1, 4, 8), (4,)
+        "Residual UNet", networks.ResidualUNet,
+        {"slices": (4, 240, 240)}, (3, 240, 240), (1, 4, 8), (4,),
     ),
     "diffusion": Workload(
-        "Diffusion UNet",
-        networks.DiffusionUNet,
-        {"image": (6, 256, 256), "step": ()},
-        (1, 1, 1),
-        (1,),
+        "Diffusion UNet", networks.DiffusionUNet,
+        {"image": (6, 256, 256), "step": ()}, (3, 256, 256), (1, 1, 1), (1,),
     ),
     "yolo11n": Workload(
-        "YOLO11n",
-        networks.yolo11n,
-        {"images": (3, 640, 640)},
-        (1, 8, 32),
-        (1, 8, 32),
-        compiles=False,
+        "YOLO11n", networks.yolo11n,
+        {"images": (3, 640, 640)}, (84, 8400), (1, 8, 32), (1, 8, 32), compiles=False,
     ),
-}
+}  # fmt: skip

@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 from trtsmith.cuda import find_gpu
 from trtsmith.engine.builder import Builder
@@ -22,7 +23,7 @@ from trtsmith.sources import Source
 
 
 def make_engine(
-    source: Source,
+    model: Any,
     output: Path,
     request: Request,
     settings: Settings,
@@ -30,6 +31,7 @@ def make_engine(
     tune_seconds: float | None,
     save_onnx: PathLike | None,
 ) -> BuildResult:
+    source = request.open(model)
     with _staging(source, request) as staging, Builder(settings, find_gpu()) as builder:
         plan_file, manifest_file = staging.path(output), staging.path(manifest_path(output))
         graph_file = staging.path(save_onnx) if save_onnx else None
@@ -56,9 +58,10 @@ def make_engine(
     return result
 
 
-def make_graph(source: Source, output: Path, request: Request) -> ExportResult:
+def make_graph(model: Any, output: Path, request: Request) -> ExportResult:
     if request.precision == "auto":
         raise InputError("'auto' times engines, so it is for build. Name a precision to export.")
+    source = request.open(model)
     with _staging(source, request) as staging:
         graph_file = staging.path(output)
         task = _prepare(source, request, staging)

@@ -29,6 +29,10 @@ def build(
     calibration: o.Calibration = None,
     save_calibration: o.SaveCalibration = None,
     calibrate_on_noise: o.CalibrateOnNoise = False,
+    uint8_images: o.Uint8Images = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    fp16_io: o.Fp16Io = False,
     save_onnx: Annotated[
         Path | None, o.option(value="PATH", help="Also write the graph that TensorRT was given.")
     ] = None,

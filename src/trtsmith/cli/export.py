@@ -28,6 +28,10 @@ def export(
     calibration: o.Calibration = None,
     save_calibration: o.SaveCalibration = None,
     calibrate_on_noise: o.CalibrateOnNoise = False,
+    uint8_images: o.Uint8Images = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    fp16_io: o.Fp16Io = False,
     as_json: o.Json = False,
     debug: o.Debug = False,
 ) -> None:

@@ -58,6 +58,13 @@ SaveCalibration = Annotated[Path | None, option(value="PATH", help="Save the cal
 CalibrateOnNoise = Annotated[
     bool, option("--calibrate-on-noise", help="Allow int8 and fp8 with no data.")
 ]
+Uint8Images = Annotated[
+    list[str] | None,
+    option("--uint8-image", value="NAME", help="Make this input take UINT8 NHWC pixels."),
+]
+Mean = Annotated[str | None, option(value="R,G,B", help="Subtracted from those pixels / 255.")]
+Std = Annotated[str | None, option(value="R,G,B", help="What they are then divided by.")]
+Fp16Io = Annotated[bool, option("--fp16-io", help="Make FP32 inputs and outputs FP16.")]
 Device = Annotated[str | None, option(value="N|cpu", help="A GPU's index, or cpu for ONNX files.")]
 Json = Annotated[bool, option("--json", help="Print one JSON document and nothing else.")]
 Debug = Annotated[bool, option("--debug", help="Show TensorRT's log, and tracebacks.")]

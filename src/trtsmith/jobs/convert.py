@@ -14,7 +14,6 @@ from trtsmith.jobs.results import BuildResult, ExportResult
 from trtsmith.jobs.task import Request
 from trtsmith.jobs.tuning import TUNE_SECONDS
 from trtsmith.shapes import ShapesOption
-from trtsmith.sources import Source
 
 
 class SharedOptions(TypedDict, total=False):
@@ -30,6 +29,10 @@ class SharedOptions(TypedDict, total=False):
     calibration: PathLike | None
     save_calibration: PathLike | None
     calibrate_on_noise: bool
+    uint8_images: str | Sequence[str]
+    mean: Any
+    std: Any
+    fp16_io: bool
 
 
 def build(
@@ -65,7 +68,7 @@ def build(
         options: See `export`.
     """
     return pipeline.make_engine(
-        Source(source),
+        source,
         Path(output),
         Request(precision, **options),
         Settings.parse(workspace, optimization_level, targets, tensorrt),
@@ -93,5 +96,8 @@ def export(
         calibration: A file written by `save_calibration`, to use in place of `data`.
         save_calibration: Where to write the calibration.
         calibrate_on_noise: Allow int8 and fp8 with no data.
+        uint8_images: NCHW inputs that should take UINT8 NHWC pixels, and compute
+            `(pixel / 255 - mean) / std` themselves. `shapes` and `data` are then in that form.
+        fp16_io: Make FP32 inputs and outputs FP16.
     """
-    return pipeline.make_graph(Source(source), Path(output), Request(precision, **options))
+    return pipeline.make_graph(source, Path(output), Request(precision, **options))

@@ -63,12 +63,12 @@ def _origin(source: Source, manifest: dict[str, Any]) -> Source | None:
     if source.sha256 != manifest["source"]["sha256"]:
         if not Path(manifest["source"]["path"]).is_file():
             return None
-        source = Source(manifest["source"]["path"])
+        source = Source(manifest["source"]["path"], source.images)
     return source if source.sha256 == manifest["source"]["sha256"] else None
 
 
 def _graph_given_to_tensorrt(origin: Source, engine: Runner, manifest: dict[str, Any]) -> ir.Model:
-    stored = manifest["recipe"]
-    recipe = Recipe(manifest["precision"], stored["wide"], stored["unquantised"], stored["ranges"])
+    stored = (manifest["recipe"][key] for key in ("wide", "unquantised", "ranges", "fp16_io"))
+    recipe = Recipe(manifest["precision"], *stored)
     lowered = recipe.apply(recipe.prepare(tidy(origin.model, engine.profiles)))
     return apply_rewrites(lowered, manifest["rewrites"])[0]

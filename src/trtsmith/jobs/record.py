@@ -94,6 +94,7 @@ def manifest(
         "outputs": result.outputs,
         "profiles": result.profiles,
         "exact_profiles": result.exact_profiles,
+        "uint8_images": task.source.images,
         "independent_samples": task.independent_samples,
         "precision": result.precision,
         "narrow_share": result.mix.narrow_share,

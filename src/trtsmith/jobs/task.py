@@ -7,12 +7,13 @@ from typing import Any
 
 from trtsmith.errors import InputError
 from trtsmith.files import PathLike, existing_file
+from trtsmith.graph.images import ImageInputs
 from trtsmith.graph.tidy import tidy
 from trtsmith.measure.independence import samples_are_independent
 from trtsmith.measure.suite import Suite
 from trtsmith.precision import calibration as calibrations
 from trtsmith.precision.histogram import METHODS
-from trtsmith.precision.kinds import CALIBRATED, tolerance_for
+from trtsmith.precision.kinds import CALIBRATED, QUANTISED, tolerance_for
 from trtsmith.precision.lowering import Lowering
 from trtsmith.precision.quantise import activations
 from trtsmith.precision.recipe import Recipe
@@ -44,12 +45,21 @@ class Request:
     calibration: PathLike | None = None
     save_calibration: PathLike | None = None
     calibrate_on_noise: bool = False
+    uint8_images: str | Sequence[str] = ()
+    mean: Any = None
+    std: Any = None
+    fp16_io: bool = False
+
+    def open(self, source: Any) -> Source:
+        return Source(source, ImageInputs.parse(self.uint8_images, self.mean, self.std))
 
 
 class Task:
     def __init__(self, source: Source, request: Request) -> None:
         self.source, self.request = source, request
         self.tolerance = tolerance_for(request.precision, request.tolerance)
+        if request.fp16_io and request.precision not in ("fp16", *QUANTISED):
+            raise InputError("--fp16-io needs a precision that computes in FP16. Use fp16 or int8.")
         self.batches = parse_batches(request.batches)
         self.profiles = resolve_profiles(source.inputs, request.shapes, request.batch)
         log.info("Reading the model")
@@ -102,7 +112,7 @@ class Task:
             )
         return calibrations.calibrate(
             Recipe("int8").prepare(self.model),
-            self.source.sha256,
+            self.source.identity,
             self._samples(data),
             self.profiles,
             request.max_samples,
@@ -114,7 +124,7 @@ class Task:
         needed = set(activations(Recipe("int8").prepare(self.model)))
         names = {spec.name for spec in self.source.inputs}
         if (
-            saved.model_sha256 != self.source.sha256
+            saved.model_sha256 != self.source.identity
             or any(needed - set(ranges) for ranges in saved.ranges.values())
             or any(set(sample) != names for sample in saved.judges)
         ):
@@ -137,8 +147,9 @@ class Task:
         """The narrowest graph of this precision that meets the tolerance on ONNX Runtime."""
         pins = self.request.keep_wide
         pins = [pins] if isinstance(pins, str) else pins
+        start = Recipe(precision, fp16_io=self.request.fp16_io)
         lowering = Lowering(
-            self.model, precision, self.suite, pins, self.calibration, self.request.calibrator
+            self.model, start, self.suite, pins, self.calibration, self.request.calibrator
         )
         lowering.fit(self.tolerance)
         return lowering

@@ -10,7 +10,8 @@ from typing import Any
 from trtsmith.engine.manifest import manifest_path
 from trtsmith.engine.planfile import is_plan
 from trtsmith.errors import InputError
-from trtsmith.files import PathLike, model_paths, write_atomically
+from trtsmith.files import PathLike, existing_file, model_paths, write_atomically
+from trtsmith.graph.images import ImageInputs
 from trtsmith.graph.io import read_model
 from trtsmith.jobs.locating import first_divergence
 from trtsmith.jobs.ranges import shared_profiles
@@ -63,11 +64,12 @@ def verify(
     An engine brings its own ranges and tolerance. One that was built with no GPU has a pass
     recorded in its manifest. The other options are those of `export`.
     """
-    origin = Source(source)
+    existing_file(source, "source")
     paths = model_paths(candidates, "candidate")
     with contextlib.ExitStack() as stack:
-        reference = stack.enter_context(origin.runner())
         runners = [stack.enter_context(_open(path)) for path in paths]
+        origin = Source(source, _image_inputs(runners))
+        reference = stack.enter_context(origin.runner())
         limits = [_tolerance(runner, tolerance) for runner in runners]
         profiles, data = shared_profiles([reference, *runners], shapes, batch, data)
         samples = real.samples_or_noise(data, origin.inputs, origin.model, profiles, max_samples)
@@ -90,6 +92,14 @@ def _open(path: Path) -> Runner:
     return (
         IsolatedEngine(path) if is_plan(path) else OnnxRunner(read_model(path), path, literal=True)
     )
+
+
+def _image_inputs(runners: Sequence[Runner]) -> ImageInputs | None:
+    """An engine that takes pixels is held to the source behind the same preprocessing."""
+    for runner in runners:
+        if runner.manifest and (stored := runner.manifest["uint8_images"])["names"]:
+            return ImageInputs.parse(stored["names"], stored["mean"], stored["std"])
+    return None
 
 
 def _tolerance(runner: Runner, given: float | None) -> float:

@@ -1,4 +1,4 @@
-"""Run nodes in a 16-bit type. The graph's inputs and outputs keep theirs.
+"""Run nodes in a 16-bit type. Unless asked, the graph's inputs and outputs keep theirs.
 
 Each operator's schema says which of its tensors may change type. A tensor is cast at most once to
 each type, weights are converted outright, and values that are only moved between wide nodes stay
@@ -77,13 +77,21 @@ def _schema(op: str, opset: int, dtype: ir.DataType) -> tuple[list[str], list[st
     return [p.type_str for p in schema.inputs], [p.type_str for p in schema.outputs], variables
 
 
-def narrow(source: ir.Model, dtype: ir.DataType, wide: Collection[str] = ()) -> ir.Model:
-    """A copy of the model in `dtype`, but for the nodes named in `wide`."""
+def narrow(
+    source: ir.Model, dtype: ir.DataType, wide: Collection[str] = (), edges: bool = False
+) -> ir.Model:
+    """A copy of the model in `dtype`, but for the nodes named in `wide`.
+
+    With `edges`, its FP32 inputs and outputs take that type too.
+    """
     model = source.clone()
     chosen = {n: slots for n, slots in narrowable(model, dtype).items() if n.name not in wide}
     _leave_idle_movers(chosen)
     editor = Editor(model)
-    narrowed: set[ir.Value] = set()
+    narrowed = {value for value in model.graph.inputs if edges and value.dtype == FLOAT}
+    narrow_outputs = {value for value in model.graph.outputs if edges and value.dtype == FLOAT}
+    for value in narrowed:
+        value.type = ir.TensorType(dtype)
     versions: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}
 
     def other_version(value: ir.Value, user: ir.Node) -> ir.Value:
@@ -101,9 +109,9 @@ def narrow(source: ir.Model, dtype: ir.DataType, wide: Collection[str] = ()) -> 
 
     for node in list(model.graph.all_nodes()):
         slots = chosen.get(node, Slots(frozenset(), frozenset()))
-        for index, value in enumerate(node.inputs if node.op_type not in _ANY_TYPE else ()):
-            if value is not None and (index in slots.inputs) != (value in narrowed):
-                node.replace_input_with(index, other_version(value, node))
+        for index, read in enumerate(node.inputs if node.op_type not in _ANY_TYPE else ()):
+            if read is not None and (index in slots.inputs) != (read in narrowed):
+                node.replace_input_with(index, other_version(read, node))
         for index in slots.outputs:
             node.outputs[index].type = ir.TensorType(dtype)
             narrowed.add(node.outputs[index])
@@ -111,10 +119,11 @@ def narrow(source: ir.Model, dtype: ir.DataType, wide: Collection[str] = ()) -> 
             _retype_attributes(node, dtype)
     for graph in model.graphs():
         for index, value in enumerate(graph.outputs):
-            if value in narrowed:
-                restored = versions.get((value, graph)) or editor.cast_last(graph, value, FLOAT)
-                restored.name, value.name = value.name, restored.name
-                graph.outputs[index] = restored
+            if (value in narrowed) != (value in narrow_outputs):
+                wanted = FLOAT if value in narrowed else dtype
+                result = versions.get((value, graph)) or editor.cast_last(graph, value, wanted)
+                result.name, value.name = value.name, result.name
+                graph.outputs[index] = result
     drop_unused(model)
     return model
 

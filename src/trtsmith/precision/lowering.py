@@ -55,13 +55,13 @@ class Lowering:
     def __init__(
         self,
         model: ir.Model,
-        precision: str,
+        start: Recipe,
         suite: Suite,
         pins: Sequence[str] = (),
         calibration: Calibration | None = None,
         calibrator: str | None = None,
     ) -> None:
-        self.recipe = Recipe(precision)
+        self.recipe, precision = start, start.precision
         self._model, self._suite = self.recipe.prepare(model), suite
         self._calibration, self._calibrator = calibration, calibrator
         self._evaluations = 0

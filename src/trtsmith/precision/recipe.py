@@ -18,6 +18,7 @@ class Recipe:
     wide: dict[str, str] = field(default_factory=dict)  # Nodes left in FP32, with the reasons.
     unquantised: dict[str, str] = field(default_factory=dict)  # Layers left float, likewise.
     ranges: dict[str, float] = field(default_factory=dict)  # Of the quantised activations.
+    fp16_io: bool = False
 
     @property
     def dtype(self) -> ir.DataType:
@@ -38,7 +39,8 @@ class Recipe:
         if self.precision == "fp32":
             return prepared
         if self.precision not in QUANTISED:
-            return narrow(prepared, self.dtype, self.wide)
+            return narrow(prepared, self.dtype, self.wide, self.fp16_io)
         skip = self.unquantised | self.wide
         model = quantise.quantise(prepared, self.precision, self.ranges, skip)
-        return narrow(model, self.dtype, quantise.scaled_in_fp32(model).union(self.wide))
+        wide = quantise.scaled_in_fp32(model).union(self.wide)
+        return narrow(model, self.dtype, wide, self.fp16_io)

@@ -1,0 +1,211 @@
+"""The ways to run a workload. Each prepares itself, and gives the calls to time."""
+
+import io
+import itertools
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import networks
+import torch
+from workloads import Workload
+
+import trtsmith
+from trtsmith.engine import flavour
+
+_MAP_BATCHES = 20
+_LOADED: list[Any] = []  # Engines must outlive their contexts.
+
+
+@dataclass(frozen=True)
+class Call:
+    """`run` blocks until its result, an array, is ready. It processes `count` batches."""
+
+    name: str
+    batch: int
+    run: Callable[[], Any]
+    count: int = 1
+    checked: bool = True
+    times_itself: bool = False  # Then `run` returns seconds.
+
+
+def on_gpu(workload: Workload, batch: int) -> dict[str, torch.Tensor]:
+    return {name: torch.from_numpy(array).cuda() for name, array in workload.arrays(batch).items()}
+
+
+def blocking(call: Callable[[], Any], result: Any = None) -> Callable[[], Any]:
+    stream = torch.cuda.current_stream()
+
+    def run() -> Any:
+        returned = call()
+        stream.synchronize()
+        return returned if result is None else result
+
+    return run
+
+
+def graphed(call: Callable[[], Any]) -> Callable[[], Any]:
+    for _ in range(3):
+        call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
+        result = call()
+    return blocking(graph.replay, result)
+
+
+class Half(torch.nn.Module):
+    """FP16 inside, with FP32 inputs and outputs."""
+
+    def __init__(self, model: torch.nn.Module, layout: torch.memory_format) -> None:
+        super().__init__()
+        self.model, self.layout = model.cuda().half().to(memory_format=layout), layout
+
+    def forward(self, image: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
+        image = image.to(torch.float16, memory_format=self.layout)
+        return self.model(image, *others).float().contiguous()
+
+
+def pytorch(workload: Workload, batch: int, _: Path) -> list[Call]:
+    torch.backends.cudnn.benchmark = True
+    model, inputs = workload.model().cuda(), on_gpu(workload, batch).values()
+    calls = [Call("pytorch", batch, blocking(lambda: model(*inputs)))]
+    if workload.compiles:
+        half = Half(workload.model(), torch.channels_last).eval()
+        compiled = torch.compile(half, options={"freezing": True})
+        calls.append(Call("compile", batch, graphed(lambda: compiled(*inputs))))
+    return calls
+
+
+class _Bare:
+    """TensorRT's own API, on a plan."""
+
+    def __init__(self, plan: Any) -> None:
+        _LOADED.append(self)
+        self._runtime = tensorrt().api.Runtime(tensorrt().logger)
+        self._engine = self._runtime.deserialize_cuda_engine(plan)
+        self._config = None
+        if tensorrt().compiles_at_run_time:  # Its best kernels at once, not after a while.
+            self._config = config = self._engine.create_runtime_config()
+            strategies = tensorrt().api.DynamicShapesKernelSpecializationStrategy
+            config.dynamic_shapes_kernel_specialization_strategy = strategies.EAGER
+            config.set_runtime_cache(cache := config.create_runtime_cache())
+            self._cache = cache
+
+    def _context(self) -> Any:
+        return self._engine.create_execution_context(*filter(None, [self._config]))
+
+    def enqueuer(self, inputs: dict[str, torch.Tensor]) -> Callable[[], torch.Tensor]:
+        context, stream = self._context(), torch.cuda.current_stream().cuda_stream
+        for name, tensor in inputs.items():
+            assert context.set_input_shape(name, tuple(tensor.shape))
+        output = torch.empty(tuple(context.get_tensor_shape("output")), device="cuda")
+        tensors = inputs | {"output": output}
+        for name, tensor in tensors.items():
+            assert context.set_tensor_address(name, tensor.data_ptr())
+        return lambda: context.execute_async_v3(stream) and tensors["output"]
+
+    def polygraphy(self, arrays: dict[str, Any], profile: int | None = None) -> Callable[[], Any]:
+        os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(tensorrt().flavour == "rtx"))
+        from polygraphy.backend.trt import TrtRunner
+
+        runner = TrtRunner(self._context(), optimization_profile=profile)
+        runner.activate()
+        return lambda: runner.infer(arrays)["output"]
+
+
+def tensorrt() -> flavour.TensorRT:
+    return flavour.first_usable(flavour.installed())
+
+
+def plain(workload: Workload, _: int, folder: Path) -> list[Call]:
+    """The usual recipe: export in FP16, and build with one profile over the range."""
+    trt, graph = tensorrt(), io.BytesIO()
+    half = Half(workload.model(), torch.contiguous_format)
+    networks.export(half, on_gpu(workload, 1), graph, dynamic=workload.batch_range[2] > 1)
+    builder = trt.api.Builder(trt.logger)
+    network = trt.create_network(builder)
+    parser = trt.api.OnnxParser(network, trt.logger)
+    assert parser.parse(graph.getvalue()), trt.take_errors()
+    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    for name, shape in workload.inputs.items():
+        profile.set_shape(name, *((batch, *shape) for batch in workload.batch_range))
+    config.add_optimization_profile(profile)
+    bare, calls = _Bare(builder.build_serialized_network(network, config)), []
+    for batch in workload.batches:
+        calls += [
+            Call("plain", batch, blocking(bare.enqueuer(on_gpu(workload, batch)))),
+            Call("plain+graph", batch, graphed(bare.enqueuer(on_gpu(workload, batch)))),
+            Call("polygraphy", batch, bare.polygraphy(workload.arrays(batch))),
+        ]
+    return calls
+
+
+def ours(workload: Workload, _: int, folder: Path) -> list[Call]:
+    """`trtsmith.build` with its defaults."""
+    workload.export(source := folder / "model.onnx")
+    path = trtsmith.build(source, folder / "model.engine", batch=workload.batch_range).path
+    engine = trtsmith.load(path)
+    calls = [call for batch in workload.batches for call in _our_calls(engine, workload, batch)]
+    if workload.same_engine:
+        batch, bare = workload.batches[0], _Bare(path.read_bytes())
+        exact = [next(iter(p.values()))[0] for p in engine.profiles].index((batch,) * 3)
+        calls.append(Call("same engine", batch, bare.polygraphy(workload.arrays(batch), exact)))
+    return calls + _load_calls(path, workload)
+
+
+def _our_calls(engine: Any, workload: Workload, batch: int) -> list[Call]:
+    tensors, arrays = on_gpu(workload, batch), workload.arrays(batch)
+    several = [workload.arrays(batch, seed) for seed in (1, 2, 3)] + [arrays]
+    lane, stream = engine._lanes[0], torch.cuda.current_stream().cuda_stream
+    slot = lane.slot(tuple(array.shape for array in arrays.values()))
+
+    def mapped() -> Any:
+        for outputs in engine.map(itertools.islice(itertools.cycle(several), _MAP_BATCHES)):
+            last = outputs["output"]
+        return last
+
+    for other in workload.batches:  # The buffers reach their final size, and so stay put.
+        engine(workload.arrays(other))
+    addresses = lane.buffers(slot)
+
+    return [
+        Call("gpu", batch, blocking(lambda: engine(tensors)["output"])),
+        Call(
+            "replay", batch, blocking(lambda: lane.launch(slot, addresses, stream)), checked=False
+        ),
+        Call("host", batch, lambda: engine(arrays)["output"]),
+        Call("map", batch, mapped, _MAP_BATCHES),
+    ]
+
+
+_FIRST_RESULT = """
+import sys, time, numpy, trtsmith
+start = time.perf_counter()
+engine = trtsmith.load(sys.argv[1])
+engine({k: numpy.ones([a.min for a in v], "float32") for k, v in engine.profiles[0].items()})
+print(time.perf_counter() - start)
+"""
+
+
+def _load_calls(path: Path, workload: Workload) -> list[Call]:
+    """From `load` to the first result, with the kernel cache warm."""
+    batch, arrays = workload.batches[0], workload.arrays(workload.batch_range[0])
+
+    def here() -> float:
+        start = time.perf_counter()
+        with trtsmith.load(path) as engine:
+            engine(arrays)
+            return time.perf_counter() - start
+
+    def in_new_process() -> float:
+        return float(subprocess.check_output([sys.executable, "-c", _FIRST_RESULT, path]))
+
+    return [
+        Call("load", batch, here, checked=False, times_itself=True),
+        Call("load, new process", batch, in_new_process, checked=False, times_itself=True),
+    ]
