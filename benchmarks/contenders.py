@@ -18,8 +18,8 @@ from workloads import Workload
 import trtsmith
 from trtsmith.engine import flavour
 
-_MAP_BATCHES = 20
-_LOADED: list[Any] = []  # Engines must outlive their contexts.
+_MAP_BATCHES = 16
+_KEPT: list[Any] = []  # Contexts and graphs do not keep alive what they run on.
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ def graphed(call: Callable[[], Any]) -> Callable[[], Any]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
         result = call()
+    _KEPT.append(call)
     return blocking(graph.replay, result)
 
 
@@ -85,7 +86,7 @@ class _Bare:
     """TensorRT's own API, on a plan."""
 
     def __init__(self, plan: Any) -> None:
-        _LOADED.append(self)
+        _KEPT.append(self)
         self._runtime = tensorrt().api.Runtime(tensorrt().logger)
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         self._config = None

@@ -161,7 +161,7 @@ def yolo11n() -> nn.Module:
     for module in model.modules():
         if isinstance(module, nn.Conv2d) and module.bias is not None:
             # With the default weights the signal dies out, and any result would pass for right.
-            nn.init.normal_(module.weight, std=1.5 / math.sqrt(module.weight[0].numel()))
+            nn.init.normal_(module.weight, std=1.4 / math.sqrt(module.weight[0].numel()))
         if hasattr(module, "forward_split"):
             module.forward = module.forward_split
     head = model.model[-1]

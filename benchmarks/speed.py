@@ -6,15 +6,15 @@ Each contender prepares in a process of its own. Once all are ready they are tim
 Every result is checked against PyTorch in true FP32. Needs torch, polygraphy and ultralytics.
 """
 
-import concurrent.futures
 import contextlib
+import faulthandler
 import multiprocessing
 import statistics
 import sys
 import tempfile
 import time
 import traceback
-from collections.abc import Iterator
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 
@@ -26,44 +26,42 @@ from workloads import WORKLOADS
 from trtsmith.measure.compare import compare
 from trtsmith.measure.timing import time_calls
 
-SECONDS = 0.4
+ROUNDS, SECONDS = 3, 0.12
 TOLERANCE = 1e-2
 
 Results = dict[tuple[str, int], dict[str, float]]
 
 
-@torch.no_grad()
-def measure(name: str, contender: str, batch: int, ready: Any, turn: Any) -> Results:
-    results: Results = {}
+_prepared: list[tuple[contenders.Call, float]] = []  # In each contender's process.
+
+
+def prepare(name: str, contender: str, batch: int, folder: Path) -> None:
+    faulthandler.enable()
+    torch.set_grad_enabled(False)
     torch.set_num_threads(2)
     torch.cuda.set_stream(torch.cuda.Stream())
-    with tempfile.TemporaryDirectory() as folder:
-        calls = []
-        with _reported(f"preparing {contender} for {name}"):
-            prepared = getattr(contenders, contender)(WORKLOADS[name], batch, Path(folder))
-            calls = [(call, 0.0 if call.times_itself else _error(name, call)) for call in prepared]
-        ready.wait()
-        with turn, _reported(f"timing {contender} for {name}"):
-            for call, error in calls:
-                row = results.setdefault((name, call.batch), {})
-                if call.times_itself:
-                    row[call.name] = call.run() * 1e3
-                else:
-                    row[call.name] = time_calls(call.run, SECONDS).median_ms / call.count
-                row[f"{call.name} error"] = error
-        ready.wait()  # Nobody tears down while another is being timed.
-    return results
-
-
-@contextlib.contextmanager
-def _reported(step: str) -> Iterator[None]:
-    """A contender that fails leaves its cells empty, and the others go on."""
     start = time.perf_counter()
-    try:
-        yield
-    except Exception:
-        print(f"FAILED {step}:\n{traceback.format_exc()}", file=sys.stderr)
-    print(f"{time.perf_counter() - start:.0f} s {step}", file=sys.stderr)
+    for call in getattr(contenders, contender)(WORKLOADS[name], batch, folder):
+        _prepared.append((call, 0.0 if call.times_itself else _error(name, call)))
+    print(
+        f"{name}: {contender} is ready after {time.perf_counter() - start:.0f} s", file=sys.stderr
+    )
+
+
+def measure(name: str) -> Results:
+    """The calls take turns, so that a drift of the clocks falls on all alike."""
+    times: list[list[float]] = [[] for _ in _prepared]
+    for turn in range(ROUNDS):
+        for (call, _), found in zip(_prepared, times, strict=True):
+            if not call.times_itself:
+                found.append(time_calls(call.run, SECONDS).median_ms / call.count)
+            elif not turn:
+                found.append(call.run() * 1e3)
+    results: Results = {}
+    for (call, error), found in zip(_prepared, times, strict=True):
+        row = results.setdefault((name, call.batch), {})
+        row[call.name], row[f"{call.name} error"] = statistics.median(found), error
+    return results
 
 
 def _error(name: str, call: contenders.Call) -> float:
@@ -84,7 +82,7 @@ def link_rate() -> float:
     return host.nbytes / time_calls(lambda: device.copy_(host), SECONDS).median_ms
 
 
-def table(results: Results, columns: dict[str, Any]) -> None:
+def table(results: Results, columns: dict[str, Any], style: str = ".3f") -> None:
     """A Markdown table. Each column is a key of the rows, or a pair of keys whose ratio it is."""
     print(f"\n| model | batch | {' | '.join(columns)} |\n|---|--:|{'--:|' * len(columns)}")
     ratios: dict[str, list[float]] = {title: [] for title in columns}
@@ -95,10 +93,11 @@ def table(results: Results, columns: dict[str, Any]) -> None:
                 ratios[title].append(row[key[0]] / row[key[1]])
                 cells.append(f"{ratios[title][-1]:.2f}x")
             else:
-                cells.append(f"{row[key]:.3f}" if key in row else "")
+                cells.append(f"{row[key]:{style}}" if key in row else "")
         print(f"| {WORKLOADS[name].title} | {batch} | {' | '.join(cells)} |")
     means = (f"**{statistics.geometric_mean(r):.2f}x**" if r else "" for r in ratios.values())
-    print(f"| geometric mean | | {' | '.join(means)} |")
+    if any(ratios.values()):
+        print(f"| geometric mean | | {' | '.join(means)} |")
 
 
 def report(results: Results) -> None:
@@ -122,6 +121,8 @@ def report(results: Results) -> None:
         "link": "link", "call against Polygraphy": ("polygraphy", "host"),
         "`map` against Polygraphy": ("polygraphy", "map"),
     })  # fmt: skip
+    errors = "compile", "plain", "plain+graph", "polygraphy", "gpu", "host", "map"
+    table(results, {f"{key} error": f"{key} error" for key in errors}, ".1e")
     print()
     for (name, _), row in results.items():
         if "same engine" in row:
@@ -137,21 +138,24 @@ def main(names: list[str]) -> int:
     jobs = [(name, contender, 0) for name in names for contender in ("ours", "plain")]
     jobs += [(name, "pytorch", batch) for name in names for batch in WORKLOADS[name].batches]
     results: Results = {(name, batch): {} for name in names for batch in WORKLOADS[name].batches}
-    spawn = multiprocessing.get_context("spawn")
-    with (
-        spawn.Manager() as shared,
-        concurrent.futures.ProcessPoolExecutor(len(jobs), spawn) as pool,
-    ):
-        ready, turn = shared.Barrier(len(jobs)), shared.Lock()
-        for future in [pool.submit(measure, *job, ready, turn) for job in jobs]:
-            for key, row in future.result().items():
-                results[key] |= row
-    report(results)
-    errors: dict[str, float] = {}
-    for row in results.values():
-        errors |= {k: max(v, errors.get(k, 0)) for k, v in row.items() if k.endswith("error") and v}
-    print("Largest", ", ".join(f"{key} {value:.1e}" for key, value in errors.items()))
-    return int(max(errors.values()) > TOLERANCE)
+    spawn, failed = multiprocessing.get_context("spawn"), False
+    with contextlib.ExitStack() as stack:
+        folders = [Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in jobs]
+        workers = [stack.enter_context(futures.ProcessPoolExecutor(1, spawn)) for _ in jobs]
+        teams = list(zip(jobs, folders, workers, strict=True))
+        ready = [worker.submit(prepare, *job, folder) for job, folder, worker in teams]
+        futures.wait(ready)
+        for (job, _, worker), preparation in zip(teams, ready, strict=True):
+            try:
+                preparation.result()
+                for key, row in worker.submit(measure, job[0]).result().items():
+                    results[key] |= row
+            except Exception:  # Its cells stay empty, and the others go on.
+                failed = True
+                print(f"FAILED {job}:\n{traceback.format_exc()}", file=sys.stderr)
+        report(results)
+    errors = [error for row in results.values() for key, error in row.items() if "error" in key]
+    return int(failed or max(errors) > TOLERANCE)
 
 
 if __name__ == "__main__":

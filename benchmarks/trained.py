@@ -15,7 +15,7 @@ from PIL import Image
 SHAPES = {
     "resnet18": {"images": "1:8:32,3,224,224"},
     "minilm": {"input_ids": "1:8:32,4:32:128"},
-    "ddpm": {"sample": "1:2:4,3,32,32", "timestep": "1:2:4"},
+    "ddpm": {"sample": "1:4:4,3,32,32", "timestep": "1:4:4"},
 }
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "minilm.py"
 

@@ -26,7 +26,9 @@ class Workload:
 
     def arrays(self, batch: int, seed: int = 0) -> dict[str, np.ndarray]:
         random = np.random.default_rng(seed)
-        return {name: random.random((batch, *s), np.float32) for name, s in self.inputs.items()}
+        return {
+            name: random.standard_normal((batch, *s), np.float32) for name, s in self.inputs.items()
+        }
 
     def export(self, path: Path) -> None:
         example = {name: torch.from_numpy(array) for name, array in self.arrays(1).items()}

@@ -62,7 +62,9 @@ def with_image_inputs(source: ir.Model, images: ImageInputs) -> ir.Model:
             )
         new = ir.val(name, ir.DataType.UINT8, ir.Shape([batch, height, width, channels]))
         graph.insert_before(graph[0], anchor := ir.node("Identity", [new], name=name))
-        mean, std = (np.array(each, np.float32).reshape(-1, 1, 1) for each in (images.mean, images.std))
+        mean, std = (
+            np.array(each, np.float32).reshape(-1, 1, 1) for each in (images.mean, images.std)
+        )
         value = editor.before(anchor, "Cast", new, to=int(ir.DataType.FLOAT))  # It must be first.
         value = editor.before(anchor, "Transpose", value, perm=[0, 3, 1, 2])
         value = editor.before(anchor, "Sub", value, 255 * mean)

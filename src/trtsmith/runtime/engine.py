@@ -1,5 +1,7 @@
 """A TensorRT engine, called like a function."""
 
+import concurrent.futures
+import contextlib
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from trtsmith.cuda import Context, check, create_event, driver, primary_context, require_gpu
+from trtsmith.engine.flavour import load_tensorrt
 from trtsmith.engine.planfile import PlanFile
-from trtsmith.errors import InputError
+from trtsmith.errors import InputError, UnavailableError
 from trtsmith.runtime import gpu_arrays, memory
 from trtsmith.runtime.lane import Lane
 from trtsmith.runtime.layers import time_layers
@@ -27,9 +30,12 @@ class Engine(Runner):
     _in_flight = _LANES + 1
 
     def __init__(self, path: Path, gpu: int = 0, cached_shapes: int = CACHED_SHAPES) -> None:
-        plan = PlanFile.read(path)
-        self._gpu = require_gpu(gpu)
-        self._context = primary_context(gpu)
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:  # CUDA takes a while to start.
+            started = thread.submit(lambda: (require_gpu(gpu), primary_context(gpu)))
+            plan = PlanFile.read(path)
+            with contextlib.suppress(UnavailableError):  # A missing GPU is the first thing to say.
+                load_tensorrt(plan.flavour)
+            self._gpu, self._context = started.result()
         with self._context:
             self._program = program = Program(plan, self._gpu)
             self._lanes = [Lane(program, cached_shapes) for _ in range(_LANES)]

@@ -13,6 +13,7 @@ from trtsmith.shapes import choose_profile
 from trtsmith.tensors import Shape
 
 _ALIGNMENT = 256  # What TensorRT asks of every tensor's address.
+_PER_THREAD_STREAM = 2  # A handle that means another stream in each thread.
 
 
 class Lane:
@@ -31,9 +32,12 @@ class Lane:
         self.stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self._capture_on = self.stream if cached_shapes else None
         self._idle = create_event()
+        self._last_stream: int | None = None
 
     def begin(self, stream: Any) -> None:
-        check(driver.cuStreamWaitEvent(stream, self._idle, 0))
+        if (handle := int(stream)) != self._last_stream or handle == _PER_THREAD_STREAM:
+            check(driver.cuStreamWaitEvent(stream, self._idle, 0))
+            self._last_stream = handle
 
     def end(self, stream: Any) -> None:
         check(driver.cuEventRecord(self._idle, stream))

@@ -107,6 +107,7 @@ def _open_session(model: ir.Model, path: Path | None, unfused: bool, gpu: int | 
     options.log_severity_level = _SILENT
     if unfused:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     providers: list[Any] = [CPU]
     if gpu is not None and CUDA in onnxruntime.get_available_providers():
         providers.insert(0, (CUDA, {"device_id": gpu}))

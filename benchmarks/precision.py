@@ -1,0 +1,121 @@
+"""Size, error and share kept wide at each precision, for three trained models.
+
+Usage: python benchmarks/precision.py [--folder FOLDER] [--jobs N] [MODEL...]
+
+Beside trtsmith's precisions stand a blanket FP16 cast and, if installed, ModelOpt's autocast. Each
+graph is judged on ONNX Runtime with true rounding and, where it can run, as an engine.
+"""
+
+import argparse
+import copy
+import importlib.util
+import math
+import tempfile
+from concurrent import futures
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import trained
+
+from trtsmith import TrtsmithError, UnavailableError
+from trtsmith.cuda import find_gpu
+from trtsmith.engine.builder import Builder
+from trtsmith.engine.settings import Settings
+from trtsmith.graph.tidy import tidy
+from trtsmith.jobs.candidate import passing_candidate
+from trtsmith.jobs.forge import Checked, Forge, Forged, check_graph
+from trtsmith.jobs.task import Request, Task
+from trtsmith.measure.probe import tensor_shapes
+from trtsmith.precision.account import operations
+from trtsmith.precision.cast import narrow
+from trtsmith.precision.kinds import TOLERANCES
+from trtsmith.sources import Source
+
+BLANKET, AUTOCAST = "blanket FP16 cast", "ModelOpt autocast"
+ROWS = ["fp32", "fp16", BLANKET, AUTOCAST, "bf16", "int8-weights", "int8", "fp8"]
+
+
+def autocast(task: Task) -> ir.Model:
+    from modelopt.onnx.autocast import convert_to_mixed_precision
+
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(data := f"{folder}/data.npz", **task.suite.cases[0].inputs)
+        converted = convert_to_mixed_precision(
+            str(task.source.path),
+            low_precision_type="fp16",
+            keep_io_types=True,
+            calibration_data=data,
+        )
+    return tidy(ir.from_proto(converted), task.profiles)
+
+
+def fp32_share(task: Task, graph: ir.Model) -> float:
+    shapes = tensor_shapes(graph, task.suite.cases[0].inputs)
+    costs = {node: operations(node, shapes) for node in graph.graph}
+    wide = sum(cost for node, cost in costs.items() if node.outputs[0].dtype == ir.DataType.FLOAT)
+    return wide / sum(costs.values())
+
+
+def measure(shared: Task, row: str) -> tuple[Checked, float, float]:
+    """The result, the share of its arithmetic that is wider than asked, and the emulated error."""
+    task = copy.copy(shared)
+    task.tolerance = TOLERANCES.get(row, TOLERANCES["fp16"])
+    with Builder(Settings(), find_gpu()) as builder:
+        forge = Forge.with_defaults(task, builder, exact_budget=0)
+
+        def finish(graph: ir.Model) -> Checked:
+            try:
+                return forge(graph)
+            except UnavailableError:  # This TensorRT lacks the precision; the row says so.
+                return check_graph(task, graph)
+
+        if row in TOLERANCES:
+            candidate = passing_candidate(task, row, finish)
+            result, wide = candidate.result, 1 - candidate.lowering.mix().narrow_share
+        else:
+            graph = narrow(task.model, ir.DataType.FLOAT16) if row == BLANKET else autocast(task)
+            result, wide = finish(graph), fp32_share(task, graph)
+    executed = result.verification.engine_executed
+    emulated = check_graph(task, result.graph) if executed else result
+    return result, wide, emulated.verification.error
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(trained.SHAPES))
+    parser.add_argument("--folder", type=Path, default=Path("models"))
+    parser.add_argument("--jobs", type=int, default=1, help="rows to work on at once")
+    options = parser.parse_args()
+    rows = [row for row in ROWS if row != AUTOCAST or importlib.util.find_spec("modelopt")]
+    print("| model | precision | MB | of FP32 | kept wide | emulated error | engine's error |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for name in options.models:
+        model, samples = trained.prepare(name, options.folder)
+        task = Task(Source(model), Request("auto", trained.SHAPES[name], data=samples))
+        with futures.ThreadPoolExecutor(options.jobs) as threads:
+            started = {row: threads.submit(measure, task, row) for row in rows}
+            for row, future in started.items():
+                try:
+                    result, wide, emulated = future.result()
+                except TrtsmithError as error:
+                    print(
+                        f"| {name} | {row} | failed: {' '.join(str(error).split())} |", flush=True
+                    )
+                    continue
+                size, engine = ["not built", ""], "not executed"
+                if isinstance(result, Forged):
+                    full = started["fp32"].result()[0].plan.size
+                    size = [f"{result.plan.size / 1e6:.1f}", f"{result.plan.size / full:.2f}"]
+                if result.verification.engine_executed:
+                    engine = spell(result.verification.error)
+                cells = name, row, *size, f"{wide:.1%}", spell(emulated), engine
+                print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def spell(error: float) -> str:
+    return f"{error:.1e}" if math.isfinite(error) else "NaN or Inf"
+
+
+if __name__ == "__main__":
+    main()
