@@ -84,6 +84,7 @@ class TimedBlock(nn.Module):
         self.norm1, self.conv1 = nn.GroupNorm(32, source), nn.Conv2d(source, target, 3, padding=1)
         self.time = nn.Linear(embedding, target)
         self.norm2, self.conv2 = nn.GroupNorm(32, target), nn.Conv2d(target, target, 3, padding=1)
+        self.conv2.weight.data /= 4  # Such blocks start close to their skip branch.
         self.skip = nn.Identity() if source == target else nn.Conv2d(source, target, 1)
 
     def forward(self, x: Tensor, time: Tensor) -> Tensor:

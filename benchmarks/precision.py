@@ -9,6 +9,7 @@ graph is judged on ONNX Runtime with true rounding and, where it can run, as an 
 import argparse
 import copy
 import importlib.util
+import json
 import math
 import tempfile
 from concurrent import futures
@@ -18,7 +19,7 @@ import numpy as np
 import onnx_ir as ir
 import trained
 
-from trtsmith import TrtsmithError, UnavailableError
+from trtsmith import UnavailableError
 from trtsmith.cuda import find_gpu
 from trtsmith.engine.builder import Builder
 from trtsmith.engine.settings import Settings
@@ -30,10 +31,26 @@ from trtsmith.measure.probe import tensor_shapes
 from trtsmith.precision.account import operations
 from trtsmith.precision.cast import narrow
 from trtsmith.precision.kinds import TOLERANCES
+from trtsmith.precision.lowering import Lowering
+from trtsmith.precision.recipe import Recipe
+from trtsmith.records import to_json
 from trtsmith.sources import Source
 
 BLANKET, AUTOCAST = "blanket FP16 cast", "ModelOpt autocast"
 ROWS = ["fp32", "fp16", BLANKET, AUTOCAST, "bf16", "int8-weights", "int8", "fp8"]
+
+
+class RememberingTask(Task):
+    """Keeps each search's result beside the model, so that a GPU machine need only check it."""
+
+    def lower(self, precision: str) -> Lowering:
+        file = self.source.path.with_suffix(f".{precision}.json")
+        lowering = Lowering(self.model, Recipe(precision), self.suite, calibration=self.calibration)
+        if file.exists():
+            lowering.recipe = Recipe(**json.loads(file.read_text()))
+        lowering.fit(self.tolerance)
+        file.write_text(to_json(lowering.recipe))
+        return lowering
 
 
 def autocast(task: Task) -> ir.Model:
@@ -92,13 +109,13 @@ def main() -> None:
     print("|---|---|--:|--:|--:|--:|--:|")
     for name in options.models:
         model, samples = trained.prepare(name, options.folder)
-        task = Task(Source(model), Request("auto", trained.SHAPES[name], data=samples))
+        task = RememberingTask(Source(model), Request("auto", trained.SHAPES[name], data=samples))
         with futures.ThreadPoolExecutor(options.jobs) as threads:
             started = {row: threads.submit(measure, task, row) for row in rows}
             for row, future in started.items():
                 try:
                     result, wide, emulated = future.result()
-                except TrtsmithError as error:
+                except Exception as error:  # ModelOpt's too.
                     print(
                         f"| {name} | {row} | failed: {' '.join(str(error).split())} |", flush=True
                     )

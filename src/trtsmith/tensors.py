@@ -32,7 +32,7 @@ def quoted(names: Any) -> str:
 
 def by_name(inputs: Any, specs: Sequence[TensorSpec]) -> dict[str, Any]:
     """Key a call's arguments by input name, in the model's order."""
-    if not isinstance(inputs, Mapping):
+    if not isinstance(inputs, (dict, Mapping)):  # A dict is told apart much more quickly.
         if len(specs) == 1:
             return {specs[0].name: inputs}
         names = quoted(spec.name for spec in specs)

@@ -18,6 +18,7 @@ from trtsmith.runtime.lane import Lane
 from trtsmith.runtime.layers import time_layers
 from trtsmith.runtime.program import Program
 from trtsmith.runtime.runner import Pending, Runner
+from trtsmith.runtime.slot import Slot
 from trtsmith.tensors import Arrays, by_name, conform
 
 CACHED_SHAPES = 16
@@ -40,6 +41,7 @@ class Engine(Runner):
             self._program = program = Program(plan, self._gpu)
             self._lanes = [Lane(program, cached_shapes) for _ in range(_LANES)]
         self._pinned = memory.PinnedPool(self._context)
+        self._next_results: dict[tuple, list[tuple[Any, int]]] = {}
         self._release = weakref.finalize(
             self, _release, self._context, self._lanes, self._pinned, program
         )
@@ -88,7 +90,7 @@ class Engine(Runner):
             elif array.size:
                 staged, address = self._pinned.take(array.shape, array.dtype)
                 held.append(staged)
-                memory.upload(array, staged, address, target, stream)
+                memory.upload(array, staged, address, target, stream, self._context)
         uploaded = _mark(stream) if read_in_place else None
         lane.launch(slot, addresses, stream)
         results = {}
@@ -111,8 +113,8 @@ class Engine(Runner):
         with lane.lock, self._context:
             self._check_open()
             library = kind(example, gpu, lane.stream)
-            stream = library.stream
-            views, others = [], False
+            stream, foreign = library.stream, False
+            views = []
             for spec in self.inputs:
                 array = inputs[spec.name]
                 owner = kind if array is example else gpu_arrays.library_of(array)
@@ -122,18 +124,27 @@ class Engine(Runner):
                     views.append(library.upload(spec, conform(spec, array)))
                 else:
                     views.append(gpu_arrays.foreign_view(spec, array, gpu, stream))
-                    others = True
-            slot = lane.slot(tuple(tuple(view.shape) for view, _ in views))
-            results = list(map(library.empty, self.outputs, slot.output_shapes))
+                    foreign = True
+            slot = lane.slot(tuple([view.shape for view, _ in views]))
+            occasion = slot, library.occasion
+            results = self._next_results.pop(occasion, None) or self._allocate(library, slot)
             lane.begin(stream)
             try:
-                lane.run_in_place(slot, tuple(address for _, address in views + results), stream)
+                lane.run_in_place(slot, tuple([address for _, address in views + results]), stream)
             finally:
                 lane.end(stream)
-            if others:  # Their library could otherwise reuse their memory too early.
+            self._next_results.clear()
+            if (
+                library.occasion
+            ):  # Allocating while the GPU works takes it off the next call's path.
+                self._next_results[occasion] = self._allocate(library, slot)
+            if foreign:  # Their library could otherwise reuse their memory too early.
                 lane.drain()
             arrays = library.hand_over([array for array, _ in results])
         return {spec.name: array for spec, array in zip(self.outputs, arrays, strict=True)}
+
+    def _allocate(self, library: gpu_arrays.Library, slot: Slot) -> list[tuple[Any, int]]:
+        return list(map(library.empty, self.outputs, slot.output_shapes))
 
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
         self(inputs)  # Leaves the inputs in the first lane's buffers.
@@ -166,6 +177,7 @@ class Engine(Runner):
 
     def close(self) -> None:
         self._release()
+        self._next_results.clear()
 
 
 class _Download(Pending):

@@ -22,6 +22,7 @@ class Library(abc.ABC):
     """One call's dealings with the library that owns its arrays."""
 
     stream: Any
+    occasion: tuple | None = None  # Arrays made on equal occasions can stand in for each other.
 
     def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
         self._example, self._gpu = example, gpu
@@ -58,7 +59,8 @@ class _Torch(Library):
         self._torch = torch = sys.modules["torch"]
         raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # Ten times quicker.
         stream = raw_stream(gpu) if raw_stream else torch.cuda.current_stream(gpu).cuda_stream
-        super().__init__(example, gpu, stream)
+        self._example, self._gpu, self.stream = example, gpu, stream
+        self.occasion = type(example), stream, torch.is_inference_mode_enabled()
 
     def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
         self._check_gpu(spec, array.get_device())
@@ -77,6 +79,7 @@ class _Cupy(Library):
     def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
         self._cupy = sys.modules["cupy"]
         super().__init__(example, gpu, self._cupy.cuda.get_current_stream(gpu).ptr)
+        self.occasion = type(example), self.stream
 
     def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
         self._check_gpu(spec, array.device.id)

@@ -13,6 +13,7 @@ from trtsmith.shapes import choose_profile
 from trtsmith.tensors import Shape
 
 _ALIGNMENT = 256  # What TensorRT asks of every tensor's address.
+_SIGHTINGS = 3  # How often a caller's addresses must come before they get a graph.
 _PER_THREAD_STREAM = 2  # A handle that means another stream in each thread.
 
 
@@ -52,7 +53,7 @@ class Lane:
             self._slots.move_to_end(key)
             return slot
         program = self._program
-        shapes = {spec.name: shape for spec, shape in zip(program.inputs, key, strict=True)}
+        shapes = {spec.name: tuple(shape) for spec, shape in zip(program.inputs, key, strict=True)}
         profile = choose_profile(program.profiles, shapes)
         self.drain()
         context = None
@@ -93,8 +94,10 @@ class Lane:
         Frameworks hand out the same blocks again and again, and those get a graph of their own.
         For others, two copies and the lane's graph cost less than launching kernel by kernel.
         """
-        usable = all(address and not address % _ALIGNMENT for address in addresses)
-        if usable and slot.recurs(addresses, times=3):
+        if slot.has_graph(addresses) or (
+            all(address and not address % _ALIGNMENT for address in addresses)
+            and slot.sight(addresses) >= _SIGHTINGS
+        ):
             self.launch(slot, addresses, stream)
             return
         own, count = self.buffers(slot), len(self._program.inputs)

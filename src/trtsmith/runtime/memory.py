@@ -2,6 +2,8 @@
 
 import collections
 import concurrent.futures
+import contextlib
+import ctypes
 import functools
 import math
 import os
@@ -17,7 +19,8 @@ from trtsmith.tensors import Shape
 
 IDLE_LIMIT = 1 << 30  # Pinned memory kept for reuse.
 LENT_LIMIT = 2 << 30  # Pinned memory in use, beyond which results are copied out of it.
-_SMALLEST_CHUNK, _LARGEST_CHUNK = 1 << 20, 8 << 20
+_CHUNK, _SHARED_CHUNK = 1 << 20, 4 << 20  # Waking a thread costs about as much as copying 1 MiB.
+_HELPERS = min(12, os.cpu_count() or 1) - 1
 
 
 def bucket(size: int) -> int:
@@ -122,30 +125,38 @@ def is_pinned(array: np.ndarray) -> bool:
 
 
 @functools.cache
-def _copiers() -> concurrent.futures.ThreadPoolExecutor:
-    return concurrent.futures.ThreadPoolExecutor(min(8, os.cpu_count() or 1), "trtsmith-copy")
+def _helpers() -> concurrent.futures.ThreadPoolExecutor:
+    return concurrent.futures.ThreadPoolExecutor(_HELPERS, "trtsmith-copy")
 
 
-def upload(array: np.ndarray, staged: np.ndarray, address: int, target: int, stream: Any) -> None:
+def upload(
+    array: np.ndarray, staged: np.ndarray, address: int, target: int, stream: Any, context: Context
+) -> None:
     """Copy through the pinned array `staged`, which lies at `address`.
 
-    One thread copies more slowly than the link transfers, so a large array is staged in chunks on
-    several threads, and each chunk is sent as soon as it is ready.
+    Each chunk is sent as soon as it is staged. One thread stages more slowly than the link
+    transfers, so several share a large array.
     """
-    if array.nbytes < 2 * _SMALLEST_CHUNK or not array.flags.c_contiguous:
+    size = array.nbytes
+    if size <= _CHUNK or not array.flags.c_contiguous:
         np.copyto(staged, array)
-        check(driver.cuMemcpyHtoDAsync(target, address, array.nbytes, stream))
+        check(driver.cuMemcpyHtoDAsync(target, address, size, stream))
         return
-    source, pinned = array.reshape(-1).view(np.uint8), staged.reshape(-1).view(np.uint8)
-    step = min(max(bucket(array.nbytes // 16), _SMALLEST_CHUNK), _LARGEST_CHUNK)
-    starts = range(0, array.nbytes, step)
-    copies = [
-        _copiers().submit(np.copyto, pinned[start : start + step], source[start : start + step])
-        for start in starts[1:]
-    ]
-    np.copyto(pinned[:step], source[:step])
-    for start, copy in zip(starts, [None, *copies], strict=True):
-        if copy:
-            copy.result()
-        size = min(step, array.nbytes - start)
-        check(driver.cuMemcpyHtoDAsync(target + start, address + start, size, stream))
+    shared = size >= 2 * _SHARED_CHUNK
+    step = _SHARED_CHUNK if shared else _CHUNK
+    source, starts = array.ctypes.data, collections.deque(range(0, size, step))
+
+    def send() -> None:
+        with context, contextlib.suppress(IndexError):
+            while True:
+                length = min(step, size - (start := starts.popleft()))
+                ctypes.memmove(address + start, source + start, length)
+                check(driver.cuMemcpyHtoDAsync(target + start, address + start, length, stream))
+
+    helping = [_helpers().submit(send) for _ in range(shared * min(_HELPERS, len(starts) - 1))]
+    try:
+        send()
+    finally:
+        starts.clear()
+        for helper in helping:
+            helper.result()

@@ -60,14 +60,15 @@ class Slot:
                 )
         return outputs
 
-    def recurs(self, addresses: Addresses, times: int) -> bool:
-        """Count a sighting. True once the addresses have a graph, or deserve one."""
-        if addresses in self._graphs:
-            return True
+    def has_graph(self, addresses: Addresses) -> bool:
+        return addresses in self._graphs
+
+    def sight(self, addresses: Addresses) -> int:
+        """How often these addresses have come lately, this time included."""
         self._sightings[addresses] = count = self._sightings.pop(addresses, 0) + 1
         if len(self._sightings) > GRAPHS_PER_SHAPE:
             self._sightings.popitem(last=False)
-        return count >= times
+        return count
 
     def launch(self, addresses: Addresses, stream: Any, capture_on: Any) -> None:
         """Replay the addresses' graph. It is captured on the stream `capture_on`, if one is given.
