@@ -112,6 +112,7 @@ def main() -> None:
         task = RememberingTask(Source(model), Request("auto", trained.SHAPES[name], data=samples))
         with futures.ThreadPoolExecutor(options.jobs) as threads:
             started = {row: threads.submit(measure, task, row) for row in rows}
+            futures.wait(started.values())  # ModelOpt takes over standard output while it works.
             for row, future in started.items():
                 try:
                     result, wide, emulated = future.result()

@@ -13,11 +13,11 @@ from trtsmith.graph.tidy import tidy
 from trtsmith.runtime.onnx_runner import OnnxRunner
 
 
-def rewritten_nodes(rule, body, x, **weights):
+def rewritten_nodes(rule, body, x, batch="N", **weights):
     """Apply the rule to a graph from `x` to `y`, check the result, and say what it changed."""
     sizes = ",".join(map(str, x.shape[1:]))
     model = tidy(
-        models.graph(f"(float[N,{sizes}] x) => (float[A,B,C,D] y) {{ {body} }}", **weights)
+        models.graph(f"(float[{batch},{sizes}] x) => (float[A,B,C,D] y) {{ {body} }}", **weights)
     )
     result, changed = apply_rewrites(model, [rule])
     onnx.checker.check_model(ir.to_proto(result), full_check=True)
@@ -122,17 +122,29 @@ def test_channel_padding(channels, strides, pads):
     assert bool(changed) == (channels in (3, 5, 6, 7))
 
 
-@given(st.integers(1, 4), st.integers(2, 8), pairs(1, 8))
-def test_group_norm(groups, members, size):
-    changed = rewritten_nodes(
-        "group-norm",
+def rewritten_group_norms(rule, groups, members, size, **options):
+    return rewritten_nodes(
+        rule,
         """g = Reshape(x, grouped)  n = InstanceNormalization<epsilon=0.1>(g, ones, zeros)
            s = Shape(x)  r = Reshape(n, s)  m = Mul(r, scale)  y = Add(m, shift)""",
-        random(2, groups * members, *size),
+        3 + random(2, groups * members, *size),
         grouped=[0, groups, -1],
         ones=np.ones(groups),
         zeros=np.zeros(groups),
         scale=random(groups * members, 1, 1, seed=1),
         shift=random(groups * members, 1, 1, seed=2),
+        **options,
     )
+
+
+@given(st.integers(1, 4), st.integers(2, 8), pairs(1, 8))
+def test_group_norm(groups, members, size):
+    changed = rewritten_group_norms("group-norm", groups, members, size)
     assert bool(changed) == (members in (3, 5, 6, 7) and size[0] % (4 if members == 3 else 2) == 0)
+
+
+@given(st.integers(1, 4), st.integers(1, 8), pairs(1, 4), st.sampled_from([17, 18]))
+def test_small_group_norm(groups, members, halves, opset):
+    size = [2 * half for half in halves]
+    changed = rewritten_group_norms("small-group-norm", groups, members, size, batch=2, opset=opset)
+    assert bool(changed) == (members * size[0] * size[1] % 16 == 0)

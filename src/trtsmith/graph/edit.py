@@ -72,6 +72,13 @@ class Editor:
         node.outputs[0].name = self.name(f"{node.name}_output")
         return node
 
+    def replace(self, node: ir.Node, result: ir.Value) -> None:
+        """Let `result` take over the readers, name and type of the node's first output."""
+        old = node.outputs[0]
+        result.type, result.shape = old.type, old.shape
+        old.replace_all_uses_with(result, replace_graph_outputs=True)
+        old.name, result.name = result.name, old.name
+
     def produce_as(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         """Retype a node's output, and give its readers a cast back that takes over its name."""
         node = value.producer()

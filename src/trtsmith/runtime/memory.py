@@ -19,7 +19,7 @@ from trtsmith.tensors import Shape
 
 IDLE_LIMIT = 1 << 30  # Pinned memory kept for reuse.
 LENT_LIMIT = 2 << 30  # Pinned memory in use, beyond which results are copied out of it.
-_CHUNK, _SHARED_CHUNK = 1 << 20, 4 << 20  # Waking a thread costs about as much as copying 1 MiB.
+_LEAST_CHUNK, _MOST_CHUNK = 1 << 20, 4 << 20  # Waking a thread costs about one small chunk.
 _HELPERS = min(12, os.cpu_count() or 1) - 1
 
 
@@ -138,12 +138,11 @@ def upload(
     transfers, so several share a large array.
     """
     size = array.nbytes
-    if size <= _CHUNK or not array.flags.c_contiguous:
+    if size < 2 * _LEAST_CHUNK or not array.flags.c_contiguous:
         np.copyto(staged, array)
         check(driver.cuMemcpyHtoDAsync(target, address, size, stream))
         return
-    shared = size >= 2 * _SHARED_CHUNK
-    step = _SHARED_CHUNK if shared else _CHUNK
+    step = min(max(bucket(size // 6), _LEAST_CHUNK), _MOST_CHUNK)
     source, starts = array.ctypes.data, collections.deque(range(0, size, step))
 
     def send() -> None:
@@ -153,7 +152,7 @@ def upload(
                 ctypes.memmove(address + start, source + start, length)
                 check(driver.cuMemcpyHtoDAsync(target + start, address + start, length, stream))
 
-    helping = [_helpers().submit(send) for _ in range(shared * min(_HELPERS, len(starts) - 1))]
+    helping = [_helpers().submit(send) for _ in range(min(_HELPERS, len(starts) - 1))]
     try:
         send()
     finally:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -38,14 +39,9 @@ class Program:
         self.inputs = tuple(s for s in specs if engine.get_tensor_mode(s.name) == is_input)
         self.outputs = tuple(spec for spec in specs if spec not in self.inputs)
         self.profiles = tuple(map(self._profile, range(engine.num_optimization_profiles)))
-        self._settings, self._kernels = trt.context_settings(engine)
-        self._stored = CacheEntry("kernels", plan.sha256, trt.version, gpu.name)
-        self._stored_size = 0
-        if self._kernels is not None:
-            if (blob := self._stored.read()) and not self._kernels.deserialize(blob):
-                log.debug("The kernel cache was not accepted: %s", trt.take_errors())
-            self._stored_size = len(blob or b"")
-            self.require(self._settings.set_runtime_cache(self._kernels), "use its kernel cache")
+        self._cache_key = plan.sha256, trt.version, gpu.name
+        self._lock = threading.Lock()
+        self._kernels: dict[int, _Kernels] = {}
 
     def _refusal(self, plan: PlanFile, gpu: Gpu) -> TrtsmithError:
         reason = self.trt.take_errors()
@@ -93,7 +89,11 @@ class Program:
             )
 
     def create_context(self, profile: int, stream: int) -> Any:
-        context = self.engine.create_execution_context(self._settings)
+        with self._lock:
+            if profile not in self._kernels:
+                stored = CacheEntry("kernels", *self._cache_key, profile)
+                self._kernels[profile] = _Kernels(self, stored)
+            context = self.engine.create_execution_context(self._kernels[profile].settings)
         self.require(context is not None, "create a context")
         if profile:
             self.require(context.set_optimization_profile_async(profile, stream), "set a profile")
@@ -108,16 +108,37 @@ class Program:
             self._store_kernels()
 
     def _store_kernels(self) -> None:
-        blob = None if self._kernels is None else self._kernels.serialize()
-        if blob is not None and blob.nbytes != self._stored_size:
-            self._stored_size = blob.nbytes
-            self._stored.write(bytes(blob))
+        with self._lock:
+            for kernels in self._kernels.values():
+                kernels.store()
 
     def close(self) -> None:
         self._store_kernels()
-        self._settings = self._kernels = None
+        self._kernels.clear()
         self.engine = None
         self._runtime = None
+
+
+class _Kernels:
+    """The settings for one profile's contexts and, on RTX, the kernels compiled for them.
+
+    Reading a cache loads every kernel in it, so each profile has its own, read when first needed.
+    """
+
+    def __init__(self, program: Program, stored: CacheEntry) -> None:
+        self.settings, self._cache = program.trt.context_settings(program.engine)
+        self._stored, self._stored_size = stored, 0
+        if self._cache is not None:
+            if (blob := stored.read()) and not self._cache.deserialize(blob):
+                log.debug("The kernel cache was not accepted: %s", program.trt.take_errors())
+            self._stored_size = len(blob or b"")
+            program.require(self.settings.set_runtime_cache(self._cache), "use its kernel cache")
+
+    def store(self) -> None:
+        blob = None if self._cache is None else self._cache.serialize()
+        if blob is not None and blob.nbytes != self._stored_size:
+            self._stored_size = blob.nbytes
+            self._stored.write(bytes(blob))
 
 
 def _means_out_of_memory(reason: str) -> bool:

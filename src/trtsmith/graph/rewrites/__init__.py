@@ -13,6 +13,7 @@ from trtsmith.graph.rewrites import (
     channel_padding,
     group_norm,
     paired_columns,
+    small_group_norm,
     space_to_depth,
     transposed_convolution,
     upsampled_convolution,
@@ -25,6 +26,7 @@ Rule = Callable[[ir.Node, Editor], ir.Value | None]
 RULES: dict[str, Rule] = {
     "space-to-depth": space_to_depth.rewrite,
     "channel-padding": channel_padding.rewrite,
+    "small-group-norm": small_group_norm.rewrite,
     "group-norm": group_norm.rewrite,
     "transposed-convolution": transposed_convolution.rewrite,
     "upsampled-convolution": upsampled_convolution.rewrite,
@@ -49,10 +51,7 @@ def apply_rewrites(source: ir.Model, names: Iterable[str]) -> tuple[ir.Model, di
     for name in filter(set(names).__contains__, RULES):
         for node in list(model.graph):
             if not node.domain and (result := RULES[name](node, editor)) is not None:
-                old = node.outputs[0]
-                result.type, result.shape = old.type, old.shape
-                old.replace_all_uses_with(result, replace_graph_outputs=True)
-                old.name, result.name = result.name, old.name
+                editor.replace(node, result)
                 changed.setdefault(name, []).append(str(node.name))
         drop_unused(model)
     return model, changed
