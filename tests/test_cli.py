@@ -11,6 +11,7 @@ import pytest
 import trtsmith
 
 
+@pytest.mark.alone
 def test_help_is_quick_and_loads_nothing_heavy():
     def seconds():
         start = time.perf_counter()

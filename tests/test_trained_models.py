@@ -19,6 +19,8 @@ def folder(tmp_path):
 
 
 def test_resnet18_in_fp16_agrees_on_photos_at_every_batch(folder):
+    pytest.importorskip("torch")
+    pytest.importorskip("skimage")
     source, data = trained.prepare("resnet18", folder)
     result = trtsmith.build(source, "m.engine", batch="1:8:32", data=data)
     assert result.verification.engine_executed
