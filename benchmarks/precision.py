@@ -7,13 +7,15 @@ graph is judged on ONNX Runtime with true rounding and, where it can run, as an 
 """
 
 import argparse
-import copy
 import importlib.util
 import json
 import math
+import multiprocessing
+import sys
 import tempfile
 from concurrent import futures
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -74,10 +76,19 @@ def fp32_share(task: Task, graph: ir.Model) -> float:
     return wide / sum(costs.values())
 
 
-def measure(shared: Task, row: str) -> tuple[Checked, float, float]:
-    """The result, the share of its arithmetic that is wider than asked, and the emulated error."""
-    task = copy.copy(shared)
-    task.tolerance = TOLERANCES.get(row, TOLERANCES["fp16"])
+class Row(NamedTuple):
+    size: int | None  # None if this TensorRT cannot build it.
+    wide: float  # The share of the arithmetic that is wider than asked.
+    emulated_error: float
+    engine_error: float | None
+
+
+def measure(name: str, folder: Path, row: str) -> Row:
+    model, samples = trained.prepare(name, folder)
+    tolerance = TOLERANCES.get(row, TOLERANCES["fp16"])
+    # With "auto", every row is judged on the same held-out samples.
+    request = Request("auto", trained.SHAPES[name], data=samples, tolerance=tolerance)
+    task = RememberingTask(Source(model), request)
     with Builder(Settings(), find_gpu()) as builder:
         forge = Forge.with_defaults(task, builder, exact_budget=0)
 
@@ -95,7 +106,12 @@ def measure(shared: Task, row: str) -> tuple[Checked, float, float]:
             result, wide = finish(graph), fp32_share(task, graph)
     executed = result.verification.engine_executed
     emulated = check_graph(task, result.graph) if executed else result
-    return result, wide, emulated.verification.error
+    size = result.plan.size if isinstance(result, Forged) else None
+    found = Row(
+        size, wide, emulated.verification.error, result.verification.error if executed else None
+    )
+    print(name, row, found, file=sys.stderr, flush=True)
+    return found
 
 
 def main() -> None:
@@ -105,33 +121,29 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1, help="rows to work on at once")
     options = parser.parse_args()
     rows = [row for row in ROWS if row != AUTOCAST or importlib.util.find_spec("modelopt")]
+    for name in options.models:
+        trained.prepare(name, options.folder)
+    with futures.ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        started = {
+            (name, row): pool.submit(measure, name, options.folder, row)
+            for name in options.models
+            for row in rows
+        }
     print("| model | precision | MB | of FP32 | kept wide | emulated error | engine's error |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for name in options.models:
-        model, samples = trained.prepare(name, options.folder)
-        task = RememberingTask(Source(model), Request("auto", trained.SHAPES[name], data=samples))
-        with futures.ThreadPoolExecutor(options.jobs) as threads:
-            started = {row: threads.submit(measure, task, row) for row in rows}
-            futures.wait(started.values())  # ModelOpt takes over standard output while it works.
-            for row, future in started.items():
-                try:
-                    result, wide, emulated = future.result()
-                except Exception as error:  # ModelOpt's too.
-                    print(
-                        f"| {name} | {row} | failed: {' '.join(str(error).split())} |", flush=True
-                    )
-                    continue
-                size, engine = ["not built", ""], "not executed"
-                if isinstance(result, Forged):
-                    full = started["fp32"].result()[0].plan.size
-                    size = [f"{result.plan.size / 1e6:.1f}", f"{result.plan.size / full:.2f}"]
-                if result.verification.engine_executed:
-                    engine = spell(result.verification.error)
-                cells = name, row, *size, f"{wide:.1%}", spell(emulated), engine
-                print(f"| {' | '.join(cells)} |", flush=True)
+    for (name, row), future in started.items():
+        if error := future.exception():
+            print(f"| {name} | {row} | failed: {' '.join(str(error).split())} |")
+            continue
+        found, full = future.result(), started[name, "fp32"].result().size
+        size = f"{found.size / 1e6:.1f} | {found.size / full:.2f}" if found.size else "not built |"
+        errors = f"{spell(found.emulated_error)} | {spell(found.engine_error)}"
+        print(f"| {name} | {row} | {size} | {found.wide:.1%} | {errors} |")
 
 
-def spell(error: float) -> str:
+def spell(error: float | None) -> str:
+    if error is None:
+        return "not executed"
     return f"{error:.1e}" if math.isfinite(error) else "NaN or Inf"
 
 

@@ -69,3 +69,20 @@ def test_task_agreement():
     assert compare("y", *masks, 9, "dice").agreement == pytest.approx(2 / 3)
     classes = [np.concatenate([1 - mask, mask], 1) for mask in masks]
     assert compare("y", *classes, 9, "dice").agreement == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("fill", [-1e4, -1e9])
+def test_mask_fills_do_not_hide_the_values_between_them(fill):
+    logits, mask = random(4, 16), fill * (random(4, 16, seed=1) > 0)
+    assert not compare("y", mask - logits, mask + logits, 1e-2).passed
+    assert compare("y", (mask + logits) * 1.001, mask + logits, 1e-2).passed
+
+
+def test_ids_are_equal_or_wrong_and_pixels_may_round():
+    ids = np.arange(30_000, 30_200)
+    assert compare("y", ids + 1, ids, 1).error == 1
+    assert compare("y", np.append(ids[:-1], 0), ids, 1).error == 1 / 200
+    rare = np.arange(1000) == 7
+    assert not compare("y", np.zeros_like(rare), rare, 1e-2).passed
+    pixels = np.arange(100, 200, dtype=np.uint8)
+    assert compare("y", pixels + 1, pixels, 1e-2).passed

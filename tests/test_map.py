@@ -53,3 +53,9 @@ def test_a_build_finds_out_whether_samples_are_independent(body, independent):
         source, "m.engine", batch="1:2:4", precision="fp32", targets=["sm75"], exact_budget=0
     )
     assert json.loads(Path("m.engine.json").read_text())["independent_samples"] is independent
+
+
+def test_run_does_not_join_along_an_axis_that_is_not_the_batch():
+    source = models.save("(float[N,5] x) => (float[5,N] y) { y = Transpose(x) }")
+    with pytest.raises(trtsmith.InputError, match="Axis 0 of output 'y' is not the batch"):
+        trtsmith.run(source, [models.random(3, 5)] * 2)

@@ -75,3 +75,30 @@ def test_old_opsets_and_initializers_listed_as_inputs():
         result = trtsmith.export("old.onnx", "out.onnx", precision=precision)
         assert [spec.name for spec in result.inputs] == ["x"]
         onnx.checker.check_model("out.onnx", full_check=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("(float[4] x) => (float[4] y, float[4] x) { y = Relu(x) }", "'x' is bound twice"),
+        ("(float[4] x) => (bfloat16[4] y) { y = Cast<to=16>(x) }", "'y' is bfloat16"),
+    ],
+)
+def test_bindings_that_cannot_be_checked_are_refused_by_name(text, words):
+    with pytest.raises(InputError, match=words):
+        trtsmith.export(models.save(text), "out.onnx")
+
+
+def test_a_split_sequence_survives_tidying_before_opset_18():
+    text = """(float[2,16] x) => (float[2,8] y) {
+        s = SplitToSequence<axis=1>(x, n)  y = SequenceAt(s, i)
+    }"""
+    assert trtsmith.export(models.save(text, n=8, i=1), "out.onnx").verification.error == 0
+
+
+def test_a_state_with_the_batch_on_its_second_axis_takes_real_data():
+    source = models.save("(float[N,4] x, float[1,N,4] h) => (float[1,N,4] y) { y = Add(x, h) }")
+    data = {"x": models.random(6, 4), "h": models.random(1, 6, 4)}
+    assert trtsmith.export(
+        source, "out.onnx", shapes={"x": "1:2:8,4"}, data=data
+    ).verification.passed

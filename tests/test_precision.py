@@ -246,3 +246,19 @@ def test_auto_keeps_the_fastest_precision_that_passes():
     assert {"fp16", "bf16", "fp32"} <= set(times)
     assert [trial.option for trial in result.trials if trial.kept] == [result.precision]
     assert times[result.precision] <= times["fp16"]
+
+
+def test_integer_inputs_keep_their_values_though_noise_is_small():
+    source = models.save(
+        """(float[2,4] x, int64[2,1] k) => (float[2,5] y) {
+            a = Relu(x)  f = Cast<to=1>(k)  y = Concat<axis=1>(a, f)
+        }"""
+    )
+    export(source)
+    inputs = {"x": random(2, 4), "k": np.array([[3001], [70_000]])}
+    assert trtsmith.load("out.onnx")(inputs)["y"][:, 4].tolist() == [3001, 70_000]
+
+
+def test_a_source_in_fp16_counts_as_narrow():
+    _, result = export(models.save("(float16[2,8] x) => (float16[2,8] y) { y = Relu(x) }"))
+    assert (result.mix.narrow_share, result.notes) == (1, ())

@@ -220,11 +220,16 @@ def test_a_damaged_kernel_cache_costs_only_time(plan):
 
 def test_the_runtime_needs_no_framework_and_exits_cleanly_unclosed(plan):
     code = f"""
-import sys, numpy, trtsmith
+import sys, threading, numpy, trtsmith
 x = numpy.ones((8, 200000), "float32")
 engine = trtsmith.load({str(plan)!r})
 kept = engine(dict(a=x, b=x))
-print(kept["sum"].mean(), {{"torch", "pycuda", "onnx"}} & set(sys.modules))
+
+def after_the_main_thread():
+    threading.main_thread().join()
+    print(engine(dict(a=x, b=x))["sum"].mean(), {{"torch", "pycuda", "onnx"}} & set(sys.modules))
+
+threading.Thread(target=after_the_main_thread).start()
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "2.0 set()\n", "")

@@ -92,8 +92,8 @@ def test_noise_is_seeded_and_suits_ids_and_masks():
 
 def test_noise_turns_positive_for_a_model_that_needs_it():
     source = models.save("(float[2,8] x) => (float[2,8] y) { y = Log(x) }")
-    (case,) = trtsmith.export(source, "out.onnx").verification.cases
-    assert case.outputs[0].nan == 0
+    cases = trtsmith.export(source, "out.onnx").verification.cases
+    assert {case.outputs[0].nan for case in cases} == {0}
 
 
 def test_calibration_memory_is_flat_in_the_number_of_samples():

@@ -98,3 +98,21 @@ def test_an_engine_is_bisected_to_the_node_that_overflows():
 def test_an_engine_of_another_model_is_bisected_to_the_changed_node():
     trtsmith.build(models.mlp("other.onnx", b1=np.ones(32)), "m.engine", batch=4)
     assert trtsmith.verify(models.mlp(), "m.engine").first_divergence.node == "b_node"
+
+
+@pytest.mark.parametrize("data", [None, random(20, 16)])
+def test_ruined_scores_are_found_though_each_call_has_one_row(data):
+    text, weights = "(float[1,16] x) => (float[1,6] y) { y = MatMul(x, w) }", random(16, 6)
+    source = models.save(text, w=weights * ([300] * 4 + [0.1] * 2))
+    ruined = models.save(text, "ruined.onnx", w=weights * ([300] * 4 + [0] * 2))
+    assert not trtsmith.verify(source, ruined, data=data).passed
+
+
+def test_a_candidate_that_cannot_run_a_shape_is_a_miss():
+    source = models.save("(float[N,4] x) => (float[N,4] y) { y = Identity(x) }")
+    fixed = models.save(
+        "(float[N,4] x) => (float[N,4] y) { y = Reshape(x, s) }", "f.onnx", s=[2, 4]
+    )
+    first, second = trtsmith.verify(source, fixed, source, batch="1:2:4").candidates
+    assert "y_node" in first.verification.first_miss()
+    assert second.verification.passed

@@ -5,6 +5,7 @@ axes that the profiles fix, and types and shapes come from inference, not from t
 """
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -17,6 +18,12 @@ from trtsmith.shapes import Profile
 
 
 def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
+    names = [value.name for value in (*source.graph.inputs, *source.graph.outputs)]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"{twice[0]!r} is bound twice among the inputs and outputs, and TensorRT binds each "
+            "name once. Export the model without that output, or with a copy under another name."
+        )
     model = source.clone()
     try:
         common.InlinePass()(model)
@@ -29,7 +36,7 @@ def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
             _state_input_shapes(model, profiles)
         _lift_constants(model)
         infer_types(model)
-        optimizer.fold_constants(model)
+        _fold_constants(model)
         _lift_constants(model)
         common.OutputFixPass()(model)
         drop_unused(model)
@@ -40,6 +47,14 @@ def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
         ) from error
     infer_types(model)
     return model
+
+
+def _fold_constants(model: ir.Model) -> None:
+    optimizer.fold_constants(model)
+    if model.opset_imports.get("", 0) < 18:  # The folder writes Split as opset 18 spells it.
+        for node in model.graph.all_nodes():
+            if node.op_type == "Split":
+                node.attributes.pop("num_outputs", None)
 
 
 def _lift_constants(model: ir.Model) -> None:

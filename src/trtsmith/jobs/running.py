@@ -11,6 +11,7 @@ import numpy as np
 from trtsmith.errors import InputError
 from trtsmith.files import PathLike, Staging, existing_file, writing
 from trtsmith.progress import advance
+from trtsmith.runtime.batching import Piece, join
 from trtsmith.runtime.loading import load
 from trtsmith.runtime.runner import Runner
 from trtsmith.samples.arrays import data_files, read_batches, write_npz
@@ -48,9 +49,9 @@ def run(
     ):
         staged = None if output is None else staging.path(output)
         log.info("Running on %s", runner.device)
-        arrays = _join(
-            list(runner.map(_batches(runner, data, len(files)), independent=independent))
-        )
+        sizes: list[int] = []
+        batches = _batches(runner, data, len(files), sizes)
+        arrays = _join(list(runner.map(batches, independent=independent)), sizes)
         if staged:
             with writing(staged):
                 write_npz(staged, arrays)
@@ -76,25 +77,31 @@ class _Watched:
         return self[0 : self.shape[0]]
 
 
-def _batches(runner: Runner, data: Any, files: int) -> Iterator[dict[str, Any]]:
+def _batches(runner: Runner, data: Any, files: int, sizes: list[int]) -> Iterator[dict[str, Any]]:
+    """The size of each batch is added to `sizes`."""
     for index, batch in enumerate(read_batches(data, runner.inputs)):
         for spec in runner.inputs:
             if batch[spec.name].ndim == len(spec.shape) - 1:  # One sample, without a batch axis.
                 batch[spec.name] = np.asarray(batch[spec.name])[None]
-        if ranked := [name for name, array in batch.items() if array.ndim]:
+        ranked = [name for name, array in batch.items() if array.ndim]
+        sizes.append(len(batch[ranked[0]]) if ranked else 1)
+        if ranked:
             batch[ranked[0]] = _Watched(batch[ranked[0]], index if files else 0, files)
         yield batch
 
 
-def _join(parts: list[Arrays]) -> Arrays:
+def _join(parts: list[Arrays], sizes: list[int]) -> Arrays:
     if len(parts) == 1:
         return parts[0]
     if not parts:
         raise InputError("The data holds no batches. Give at least one.")
+    parts = [
+        Piece({}, True, size, size).own_rows(part) for part, size in zip(parts, sizes, strict=True)
+    ]
     for name in parts[0]:
         if len(shapes := {part[name].shape[1:] for part in parts}) > 1:
             raise InputError(
                 f"Output {name!r} has different shapes from batch to batch ({sorted(shapes)}), so "
                 "it cannot be saved as one array. Run each size on its own."
             )
-    return {name: np.concatenate([np.atleast_1d(p[name]) for p in parts]) for name in parts[0]}
+    return join(parts)

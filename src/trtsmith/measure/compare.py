@@ -1,14 +1,13 @@
 """How far one output is from its reference."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from trtsmith.measure import agreement
-
-_WEAKER = 20  # A channel this many times smaller than the whole is on a scale of its own.
-_LEAST_VALUES = 8
+from trtsmith.measure import agreement, scales
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,9 @@ def compare(
     reference: np.ndarray,
     tolerance: float,
     metric: str | None = None,
+    channels: Sequence[scales.SmallChannels] | None = None,
 ) -> Difference:
+    """`channels` are by default those that this reference alone shows."""
     if output is None:
         return Difference(name, False, fault="the output is missing")
     if output.shape != reference.shape:
@@ -54,11 +55,15 @@ def compare(
             return Difference(name, False, nan=nan, inf=inf, fault=words)
         out[special] = ref[special] = 0
         gap = np.abs(out - ref)
-        error = _ratio(_norm(gap), _norm(ref))
+        error = _error(gap, ref, reference.dtype)
+        largest = float(gap.max(initial=0))
         relative = np.divide(gap, np.abs(ref), out=np.zeros_like(gap), where=ref != 0)
         norms = _norm(out) * _norm(ref)
         cosine = float(np.vdot(out, ref)) / norms if norms else float(error == 0)
-        channel_error = _small_channel_error(gap, ref)
+        if (fills := scales.fill_values(ref)) is not None:
+            gap = np.where(fills, 0, gap)
+        channels = scales.small_channels([reference]) if channels is None else channels
+        channel_error = max((group.error(gap) for group in channels), default=0.0)
     fault = None
     if not error <= tolerance:
         fault = f"its error is {error:.2e}"
@@ -71,7 +76,7 @@ def compare(
         name,
         passed=fault is None,
         error=error,
-        max_absolute=float(gap.max(initial=0)),
+        max_absolute=largest,
         max_relative=float(relative.max(initial=0)),
         cosine=cosine,
         nan=nan,
@@ -87,35 +92,16 @@ def _norm(array: np.ndarray) -> float:
     return float(np.linalg.norm(array.ravel()))
 
 
-def _ratio(gap: float, size: float) -> float:
-    return gap / size if size else math.inf if gap else 0.0
+def _ratio(gap: Any, size: Any) -> float:
+    return float(gap / size) if size else math.inf if gap else 0.0
 
 
-def _small_channel_error(gap: np.ndarray, ref: np.ndarray) -> float:
-    """Scores beside pixel coordinates can be ruined without moving the overall error."""
-    if ref.ndim < 2 or not ref.size:
-        return 0.0
-    axes = {1, ref.ndim - 1}
-    if ref.ndim > 3:  # One of the two is a side of an image.
-        axes = {min(axes, key=lambda axis: ref.shape[axis])}
-    return max(_error_by_scale(gap, ref, axis) for axis in axes)
-
-
-def _error_by_scale(gap: np.ndarray, ref: np.ndarray, axis: int) -> float:
-    """The worst error among ever smaller groups of channels.
-
-    A channel counts as small only if its spread is small too. That tells a channel on another
-    scale from one that happens to be near zero on these samples.
-    """
-    others = tuple(other for other in range(ref.ndim) if other != axis)
-    power, spread, noise = (ref**2).mean(others), ref.var(others), (gap**2).mean(others)
-    if len(np.unique(ref.take(int(spread.argmax()), axis))) < _LEAST_VALUES:
-        return 0.0
-    floor = 1e-6 * min(1.0, power.mean())  # Dead channels are not held to their own scale.
-    worst = 0.0
-    while True:
-        small = (power < power.mean() / _WEAKER**2) & (spread < spread.mean() / _WEAKER**2)
-        if not small.any():
-            return worst
-        power, spread, noise = power[small], spread[small], noise[small]
-        worst = max(worst, math.sqrt(noise.mean() / max(power.mean(), floor)))
+def _error(gap: np.ndarray, ref: np.ndarray, dtype: np.dtype) -> float:
+    """The relative L2 error, but for two kinds of output in which it would hide a wrong result."""
+    error = _ratio(_norm(gap), _norm(ref))
+    if dtype.kind in "biu":  # Labels and ids are equal or wrong. 8-bit values may also be pixels.
+        unequal = _ratio(np.count_nonzero(gap), np.count_nonzero(gap + np.abs(ref)))
+        return min(error, unequal) if dtype.itemsize == 1 and dtype.kind != "b" else unequal
+    if (fills := scales.fill_values(ref)) is not None:
+        return max(error, _ratio(_norm(gap[~fills]), _norm(ref[~fills])))
+    return error

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtsmith.errors import ExecutionError, InputError
+from trtsmith.measure import scales
 from trtsmith.measure.agreement import METRICS
-from trtsmith.measure.compare import compare
+from trtsmith.measure.compare import Difference, compare
 from trtsmith.measure.verification import CaseResult, Verification
 from trtsmith.progress import advance
 from trtsmith.runtime.runner import Runner
@@ -59,14 +60,28 @@ class Suite:
         log.info("Running the source for reference")
         for point in check_points(source.inputs, profiles, batches):
             self._add_point(source, point)
-        if not isinstance(samples, Noise):
+        if isinstance(samples, Noise):
+            while self._too_few_rows():
+                self.cases.append(self._case(source, "samples", self.cases[0].shapes))
+        else:
             self.cases += [Case("samples", x, source(x)) for x in self._remaining(samples)]
+        self._channels = {}
         for name in self.cases[0].reference:
+            self._channels[name] = scales.small_channels([c.reference[name] for c in self.cases])
             if all(_only_nan(case.reference[name]) for case in self.cases):
                 raise InputError(
                     f"The source itself gives only NaN for output {name!r}, so nothing can be "
                     "verified. Give samples that suit the model with --data."
                 )
+
+    def _too_few_rows(self) -> bool:
+        """Whether some output's channels have too few values yet to show their scales."""
+        return len(self.cases) < scales.LEAST_VALUES and any(
+            sum(case.reference[name].size for case in self.cases)
+            < scales.LEAST_VALUES * ref.shape[axis]
+            for name, ref in self.cases[0].reference.items()
+            for axis in scales.channel_axes(ref)
+        )
 
     def _add_point(self, source: Runner, point: Point) -> None:
         refusal = None
@@ -118,11 +133,25 @@ class Suite:
                 yield real.stack(group, start, dict(key), self._batched)
 
     def judge(self, runner: Runner, case: Case, tolerance: float) -> CaseResult:
-        outputs = runner(case.inputs)
-        differences = tuple(
-            compare(name, outputs.get(name), reference, tolerance, self._metrics.get(name))
-            for name, reference in case.reference.items()
-        )
+        try:
+            outputs = runner(case.inputs)
+        except ExecutionError as error:
+            if runner.is_engine:
+                raise
+            fault = f"it cannot be computed. {error}".rstrip(".")
+            differences = tuple(Difference(name, False, fault=fault) for name in case.reference)
+        else:
+            differences = tuple(
+                compare(
+                    name,
+                    outputs.get(name),
+                    ref,
+                    tolerance,
+                    self._metrics.get(name),
+                    self._channels[name],
+                )
+                for name, ref in case.reference.items()
+            )
         shapes = case.shapes
         return CaseResult(case.label, shapes, batch_size(self.profiles, shapes), differences)
 

@@ -22,6 +22,9 @@ def guarded(model: ir.Model, dtype: ir.DataType) -> dict[str, str]:
             (node for node in nodes if any(_overflows(c, dtype) for c in _constants(node))),
             lambda node: node.op_type in _CARRIERS | {"Mul", "ConstantOfShape"},
         ),
+        "carries an integer input, which may be too large to round": _downstream(
+            _casts_of_integers(model), lambda node: node.op_type in _CARRIERS or _scales(node)
+        ),
         "is part of an angle, whose absolute error matters": _angles(nodes),
     }
     if dtype == ir.DataType.FLOAT16:  # BF16 has the range of FP32.
@@ -67,8 +70,24 @@ def _sums_squares(node: ir.Node) -> bool:
 
 def _builds_denominator(node: ir.Node) -> bool:
     """False at the node that finally divides by the value, or multiplies with its inverse."""
-    scales = node.op_type in ("Mul", "Div") and any(constant(v) is not None for v in node.inputs)
-    return scales or node.op_type in _DENOMINATOR or _sums_squares(node)
+    return _scales(node) or node.op_type in _DENOMINATOR or _sums_squares(node)
+
+
+def _scales(node: ir.Node) -> bool:
+    return node.op_type in ("Mul", "Div") and any(constant(v) is not None for v in node.inputs)
+
+
+def _casts_of_integers(model: ir.Model) -> Iterator[ir.Node]:
+    """Where ids, counts or time steps become floats. Masks hold only 0 and 1."""
+    integers = (ir.DataType.INT32, ir.DataType.INT64)
+    inputs = (
+        v for v in model.graph.inputs if v.dtype in integers and "mask" not in str(v.name).lower()
+    )
+    readers = _downstream(
+        (node for value in inputs for node in value.consumers()),
+        lambda node: node.outputs[0].dtype in integers and node.op_type not in ("Shape", "Size"),
+    )
+    return (n for n in readers if n.op_type == "Cast" and n.outputs[0].dtype == ir.DataType.FLOAT)
 
 
 def _downstream(seeds: Iterable[ir.Node], passes_on: Callable[[ir.Node], bool]) -> set[ir.Node]:

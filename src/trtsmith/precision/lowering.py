@@ -3,7 +3,8 @@
 import dataclasses
 import fnmatch
 import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +28,7 @@ from trtsmith.runtime.onnx_runner import OnnxRunner
 log = logging.getLogger(__name__)
 
 EMULATED_TRIALS, REAL_TRIALS = 200, 16
+_MOST_MEASURED = 48
 _AIM = 0.9  # A search leaves this margin, as a GPU rounds in other places than the emulation.
 _HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN", "Attention"}
 
@@ -65,7 +67,7 @@ class Lowering:
         self._model, self._suite = self.recipe.prepare(model), suite
         self._calibration, self._calibrator = calibration, calibrator
         self._evaluations = 0
-        self._harm: dict[str, float] = {}
+        self._harm: dict[str, tuple[float, str]] = {}
         self._nodes = {str(node.name): node for node in self._model.graph.all_nodes()}
         pinned = dict.fromkeys(self._match(pins), "pinned by the user")
         self._layers: list[str] = []
@@ -123,8 +125,13 @@ class Lowering:
         runner = self._emulate(recipe)
         return next((c for c in cases if not self._suite.judge(runner, c, tolerance).passed), None)
 
-    def _error(self, recipe: Recipe, case: Case) -> float:
-        outputs = self._suite.judge(self._emulate(recipe), case, 0).outputs
+    def _harm_of(self, layers: Collection[str], ranges: dict[str, float], case: Case) -> float:
+        """The error from quantising these layers alone. The rest stays FP32, which is quicker."""
+        self._evaluations += 1
+        log.log(DETAIL, "evaluation %d", self._evaluations)
+        others = set(self._layers).difference(layers)
+        model = quantise.quantise(self._model, self.recipe.precision, ranges, others)
+        outputs = self._suite.judge(OnnxRunner(model, literal=True), case, 0).outputs
         return max(max(output.error, output.channel_error / 5) for output in outputs)
 
     def fit(self, tolerance: float) -> None:
@@ -176,26 +183,29 @@ class Lowering:
         return [name for name in self._layers if name not in floating]
 
     def _layer_order(self, case: Case) -> list[str]:
-        """The layers still quantised, the most harmful first, each measured on its own."""
+        """The layers still quantised, the most harmful first.
+
+        Each is measured on its own or, in a large model, with a few neighbours.
+        """
         names = self._quantised()
-        for name in names:
-            if name not in self._harm:
-                others = {other: "" for other in names if other != name}
-                self._harm[name] = self._error(self._with(unquantised=others), case)
+        fresh = [name for name in names if name not in self._harm]
+        size = 1 if len(fresh) <= _MOST_MEASURED else math.ceil(2 * len(fresh) / _MOST_MEASURED)
+        company = f"with {size - 1} neighbours" if size > 1 else "alone"
+        for start in range(0, len(fresh), size):
+            harm = self._harm_of(group := fresh[start : start + size], self.recipe.ranges, case)
+            reason = f"sensitive: quantised {company}, it causes an error of {harm:.2g}"
+            self._harm |= dict.fromkeys(group, (harm, reason))
         return sorted(names, key=self._harm.__getitem__, reverse=True)
 
     def _layer_reasons(self, names: list[str], _: Case) -> dict[str, str]:
-        return {
-            n: f"sensitive: quantised alone, it causes an error of {self._harm[n]:.2g}"
-            for n in names
-        }
+        return {name: self._harm[name][1] for name in names}
 
     def _choose_ranges(self) -> None:
         """By the method that was named, or else by the one that does best."""
         assert self._calibration is not None
-        ranges = self._calibration.ranges
+        ranges, case = self._calibration.ranges, self._suite.cases[0]
         self._calibrator = self._calibrator or min(
-            ranges, key=lambda m: self._error(self._with(ranges=ranges[m]), self._suite.cases[0])
+            ranges, key=lambda method: self._harm_of(self._quantised(), ranges[method], case)
         )
         self._widen(ranges=ranges[self._calibrator])
 
@@ -225,7 +235,10 @@ class Lowering:
         recipe = self.recipe
         if recipe.precision == "fp32":
             return Mix(0.0, (), 0, None)
-        narrow = self._quantised() if self._layers else self._float_order()
+        already = [
+            name for name, node in self._nodes.items() if node.outputs[0].dtype == recipe.dtype
+        ]
+        narrow = self._quantised() if self._layers else {*self._float_order(), *already}
         total = sum(self._costs.values())
         kept = {name: ("fp16", reason) for name, reason in recipe.unquantised.items()}
         kept |= {name: ("fp32", reason) for name, reason in recipe.wide.items()}

@@ -28,8 +28,8 @@ class Piece(NamedTuple):
                 rows[name] = array[None]
             else:
                 raise InputError(
-                    f"Output {name!r} has no batch axis, so the results of a split batch cannot "
-                    f"be joined. Pass batches of {self.size}."
+                    f"Axis 0 of output {name!r} is not the batch, so the results of several calls "
+                    "cannot be joined. Run each batch on its own."
                 )
         return rows
 

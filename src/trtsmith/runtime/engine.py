@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from trtsmith import threads
 from trtsmith.cuda import Context, check, create_event, driver, primary_context, require_gpu
 from trtsmith.engine.flavour import load_tensorrt
 from trtsmith.engine.planfile import PlanFile
@@ -32,7 +33,7 @@ class Engine(Runner):
 
     def __init__(self, path: Path, gpu: int = 0, cached_shapes: int = CACHED_SHAPES) -> None:
         with concurrent.futures.ThreadPoolExecutor(1) as thread:  # CUDA takes a while to start.
-            started = thread.submit(lambda: (require_gpu(gpu), primary_context(gpu)))
+            started = threads.start(thread, lambda: (require_gpu(gpu), primary_context(gpu)))
             plan = PlanFile.read(path)
             with contextlib.suppress(UnavailableError):  # A missing GPU is the first thing to say.
                 load_tensorrt(plan.flavour)

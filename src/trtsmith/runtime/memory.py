@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from trtsmith import threads
 from trtsmith.cuda import Context, check, driver, primary_context
 from trtsmith.tensors import Shape
 
@@ -152,7 +153,7 @@ def upload(
                 ctypes.memmove(address + start, source + start, length)
                 check(driver.cuMemcpyHtoDAsync(target + start, address + start, length, stream))
 
-    helping = [_helpers().submit(send) for _ in range(min(_HELPERS, len(starts) - 1))]
+    helping = [threads.start(_helpers(), send) for _ in range(min(_HELPERS, len(starts) - 1))]
     try:
         send()
     finally:

@@ -7,9 +7,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 import onnxruntime
 
+from trtsmith import threads
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
 from trtsmith.graph import io
 from trtsmith.graph.describe import input_specs, output_specs, precision_of
@@ -34,6 +36,13 @@ class OnnxRunner(Runner):
         Ctrl-C stops it in mid-run.
         """
         self.inputs, self.outputs = input_specs(model), output_specs(model)
+        if odd := [
+            s for s in self.inputs + self.outputs if np.dtype(s.dtype).type.__module__ != "numpy"
+        ]:
+            raise InputError(
+                f"{odd[0].name!r} is {odd[0].dtype}, which ONNX Runtime cannot pass to NumPy. "
+                "Export the model with FP32 or FP16 inputs and outputs."
+            )
         self.precision = precision_of(model)
         anything = Range(0, 1, LARGEST_SIZE)
         self.profiles = (
@@ -74,7 +83,9 @@ class OnnxRunner(Runner):
                 return dict(zip(names, session.run(names, feeds, options), strict=True))
             with concurrent.futures.ThreadPoolExecutor(1) as thread:
                 try:
-                    arrays = thread.submit(session.run, names, feeds, options).result()
+                    arrays = threads.start(
+                        thread, lambda: session.run(names, feeds, options)
+                    ).result()
                 finally:
                     options.terminate = True
             return dict(zip(names, arrays, strict=True))

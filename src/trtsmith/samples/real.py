@@ -85,6 +85,10 @@ def _fixed_size(ranges: Sequence[Range]) -> int | None:
 
 def room_for(sample: Arrays, limit: int) -> int:
     """How many samples of this size may be kept in memory."""
+    if limit < 1:
+        raise InputError(
+            f"--max-samples is {limit}, and nothing would be verified. Give 1 or more."
+        )
     return max(1, min(limit, MAX_BYTES // max(1, sum(array.nbytes for array in sample.values()))))
 
 
@@ -133,10 +137,11 @@ def nearest_shapes(sample: Arrays, profiles: Sequence[Profile], largest_batch: i
     batched = batched_inputs(profiles)
 
     def within(profile: Profile) -> Shapes:
+        lead = profile[batched[0]][0] if batched else None
         return {
             name: tuple(
                 max(axis.min, min(axis.opt, largest_batch), 1)
-                if name in batched and index == 0
+                if axis == lead and (index == 0 or name not in batched)  # A state, say.
                 else max(axis.min, min(size, axis.max))
                 for index, (axis, size) in enumerate(zip(axes, sample[name].shape, strict=True))
             )

@@ -1,0 +1,17 @@
+"""Work on helper threads."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def start(pool: Executor, work: Callable[[], T]) -> "Future[T]":
+    """Pools refuse work once the main thread has returned, so then it is done on the spot."""
+    try:
+        return pool.submit(work)
+    except RuntimeError:
+        done: Future[T] = Future()
+    done.set_result(work())
+    return done
