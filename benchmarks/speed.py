@@ -131,7 +131,8 @@ def report(results: Results) -> None:
         if "load" in row:
             here, anew = row["load"], row["load, new process"]
             print(f"{name}: load to first result {here:.0f}, or {anew:.0f} in a new process")
-    print(f"Most added to a graph's replay: {max(row['overhead'] for row in results.values()):.3f}")
+    added = ", ".join(f"{row['overhead'] * 1e3:.0f}" for row in results.values())
+    print(f"Microseconds that a call adds to its graph's replay, by row: {added}")
 
 
 def main(names: list[str]) -> int:

@@ -127,6 +127,26 @@ def test_torch_tensors_stay_on_the_gpu_and_follow_their_stream(engine):
             assert_right(outputs, inputs)
 
 
+def test_repeated_torch_calls_keep_their_results_and_their_checks(engine):
+    torch = pytest.importorskip("torch")
+    inputs, kept = {name: torch.empty(4, 64, device="cuda") for name in "ab"}, []
+    for turn in range(40):
+        for tensor in inputs.values():
+            tensor.normal_()
+        outputs = engine(inputs)
+        assert_right(outputs, inputs)
+        if turn % 10 == 9:
+            kept.append((outputs, {name: tensor.clone() for name, tensor in inputs.items()}))
+    for outputs, snapshot in kept:
+        assert_right(outputs, snapshot)
+    with pytest.raises(InputError, match="unknown 'c'"):
+        engine({"a": inputs["a"], "c": inputs["b"]})
+    assert_right(engine(pair()), pair())
+    engine.close()
+    with pytest.raises(InputError, match="closed"):
+        engine(inputs)
+
+
 def test_untidy_and_mixed_gpu_arrays(engine):
     torch, cupy = pytest.importorskip("torch"), pytest.importorskip("cupy")
     inputs = pair()

@@ -13,13 +13,13 @@ from trtsmith import threads
 from trtsmith.cuda import Context, check, create_event, driver, primary_context, require_gpu
 from trtsmith.engine.flavour import load_tensorrt
 from trtsmith.engine.planfile import PlanFile
-from trtsmith.errors import InputError, UnavailableError
+from trtsmith.errors import UnavailableError
 from trtsmith.runtime import gpu_arrays, memory
+from trtsmith.runtime.gpu_calls import GpuCalls
 from trtsmith.runtime.lane import Lane
 from trtsmith.runtime.layers import time_layers
 from trtsmith.runtime.program import Program
 from trtsmith.runtime.runner import Pending, Runner
-from trtsmith.runtime.slot import Slot
 from trtsmith.tensors import Arrays, by_name, conform
 
 CACHED_SHAPES = 16
@@ -42,7 +42,7 @@ class Engine(Runner):
             self._program = program = Program(plan, self._gpu)
             self._lanes = [Lane(program, cached_shapes) for _ in range(_LANES)]
         self._pinned = memory.PinnedPool(self._context)
-        self._next_results: dict[tuple, list[tuple[Any, int]]] = {}
+        self._gpu_calls = GpuCalls(program, self._lanes[0], gpu, self._context)
         self._release = weakref.finalize(
             self, _release, self._context, self._lanes, self._pinned, program
         )
@@ -52,6 +52,8 @@ class Engine(Runner):
         self.device = f"{program.trt.title}, {self._gpu.name}"
 
     def __call__(self, inputs: Any) -> dict[str, Any]:
+        if self._gpu_calls.expected and (outputs := self._gpu_calls.repeat(inputs)):
+            return outputs
         return self._start(by_name(inputs, self.inputs), 0).result()
 
     def pinned(self, shape: Sequence[int], dtype: Any = None) -> np.ndarray:
@@ -65,11 +67,11 @@ class Engine(Runner):
     def _start(self, inputs: dict[str, Any], turn: int) -> Pending:
         for array in inputs.values():
             if library := gpu_arrays.library_of(array):
-                return Pending(self._run_on_gpu(inputs, library, array))
+                return Pending(self._gpu_calls.run(inputs, library, array))
         arrays = [conform(spec, inputs[spec.name]) for spec in self.inputs]
         lane = self._lanes[turn % _LANES]
         with lane.lock, self._context:
-            self._check_open()
+            lane.check_open()
             held: list[np.ndarray] = []
             try:
                 return self._start_from_host(lane, arrays, held)
@@ -106,47 +108,6 @@ class Engine(Runner):
             _await(uploaded)
         return _Download(results, held, _mark(stream), self._context, self._pinned)
 
-    def _run_on_gpu(
-        self, inputs: dict[str, Any], kind: type[gpu_arrays.Library], example: Any
-    ) -> dict[str, Any]:
-        """Queue the work on the caller's stream, as an operation of its own library would."""
-        lane, gpu = self._lanes[0], self._gpu.index
-        with lane.lock, self._context:
-            self._check_open()
-            library = kind(example, gpu, lane.stream)
-            stream, foreign = library.stream, False
-            views = []
-            for spec in self.inputs:
-                array = inputs[spec.name]
-                owner = kind if array is example else gpu_arrays.library_of(array)
-                if owner is kind:
-                    views.append(library.view(spec, array))
-                elif owner is None:
-                    views.append(library.upload(spec, conform(spec, array)))
-                else:
-                    views.append(gpu_arrays.foreign_view(spec, array, gpu, stream))
-                    foreign = True
-            slot = lane.slot(tuple([view.shape for view, _ in views]))
-            occasion = slot, library.occasion
-            results = self._next_results.pop(occasion, None) or self._allocate(library, slot)
-            lane.begin(stream)
-            try:
-                lane.run_in_place(slot, tuple([address for _, address in views + results]), stream)
-            finally:
-                lane.end(stream)
-            self._next_results.clear()
-            if (
-                library.occasion
-            ):  # Allocating while the GPU works takes it off the next call's path.
-                self._next_results[occasion] = self._allocate(library, slot)
-            if foreign:  # Their library could otherwise reuse their memory too early.
-                lane.drain()
-            arrays = library.hand_over([array for array, _ in results])
-        return {spec.name: array for spec, array in zip(self.outputs, arrays, strict=True)}
-
-    def _allocate(self, library: gpu_arrays.Library, slot: Slot) -> list[tuple[Any, int]]:
-        return list(map(library.empty, self.outputs, slot.output_shapes))
-
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
         self(inputs)  # Leaves the inputs in the first lane's buffers.
         lane, times = self._lanes[0], []
@@ -172,13 +133,9 @@ class Engine(Runner):
                 self._program, lane, {s.name: inputs[s.name].shape for s in self.inputs}, runs
             )
 
-    def _check_open(self) -> None:
-        if not self._release.alive:
-            raise InputError("The engine is closed. Load it again.")
-
     def close(self) -> None:
         self._release()
-        self._next_results.clear()
+        self._gpu_calls.expected = None
 
 
 class _Download(Pending):

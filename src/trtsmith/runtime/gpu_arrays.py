@@ -6,6 +6,7 @@ No library is imported here. Whoever passes its arrays has imported it already.
 import abc
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,16 @@ class Library(abc.ABC):
     """One call's dealings with the library that owns its arrays."""
 
     stream: Any
-    occasion: tuple | None = None  # Arrays made on equal occasions can stand in for each other.
+    repeats = False  # Whether it offers `addresses_if_alike`.
 
     def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
-        self._example, self._gpu = example, gpu
-        self.stream = own_stream
+        self._example, self._gpu, self.stream = example, gpu, own_stream
+
+    def addresses_if_alike(
+        self, specs: Sequence[TensorSpec], arrays: Sequence[Any], shapes: Sequence[Shape]
+    ) -> tuple[int, ...] | None:
+        """The addresses of a later call's arrays, if they are just like this call's."""
+        return None
 
     @abc.abstractmethod
     def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
@@ -55,12 +61,34 @@ class Library(abc.ABC):
 
 
 class _Torch(Library):
+    repeats = True
+
     def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
         self._torch = torch = sys.modules["torch"]
-        raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)  # Ten times quicker.
-        stream = raw_stream(gpu) if raw_stream else torch.cuda.current_stream(gpu).cuda_stream
-        self._example, self._gpu, self.stream = example, gpu, stream
-        self.occasion = type(example), stream, torch.is_inference_mode_enabled()
+        self._current_stream = getattr(  # The private one is ten times quicker.
+            torch._C,
+            "_cuda_getCurrentRawStream",
+            lambda i: torch.cuda.current_stream(i).cuda_stream,
+        )
+        self._device, self._inference = torch.device("cuda", gpu), torch.is_inference_mode_enabled()
+        super().__init__(None, gpu, self._current_stream(gpu))
+
+    def addresses_if_alike(
+        self, specs: Sequence[TensorSpec], arrays: Sequence[Any], shapes: Sequence[Shape]
+    ) -> tuple[int, ...] | None:
+        torch, addresses = self._torch, []
+        for spec, array, shape in zip(specs, arrays, shapes, strict=True):
+            if not (
+                type(array) is torch.Tensor
+                and array.shape == shape
+                and array.dtype is getattr(torch, spec.dtype)
+                and array.get_device() == self._gpu
+                and array.is_contiguous()
+            ):
+                return None
+            addresses.append(array.data_ptr())
+        now = self._current_stream(self._gpu), torch.is_inference_mode_enabled()
+        return tuple(addresses) if now == (self.stream, self._inference) else None
 
     def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
         self._check_gpu(spec, array.get_device())
@@ -71,7 +99,9 @@ class _Torch(Library):
         return array, array.data_ptr()
 
     def empty(self, spec: TensorSpec, shape: Shape) -> tuple[Any, int]:
-        array = self._example.new_empty(shape, dtype=getattr(self._torch, spec.dtype))
+        array = self._torch.empty(
+            shape, dtype=getattr(self._torch, spec.dtype), device=self._device
+        )
         return array, array.data_ptr()
 
 
@@ -79,7 +109,6 @@ class _Cupy(Library):
     def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
         self._cupy = sys.modules["cupy"]
         super().__init__(example, gpu, self._cupy.cuda.get_current_stream(gpu).ptr)
-        self.occasion = type(example), self.stream
 
     def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
         self._check_gpu(spec, array.device.id)

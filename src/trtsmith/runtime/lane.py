@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trtsmith.cuda import check, create_event, driver
+from trtsmith.errors import InputError
 from trtsmith.runtime.memory import DeviceBuffer, bucket
 from trtsmith.runtime.program import Program
 from trtsmith.runtime.slot import Addresses, Slot
@@ -32,8 +33,12 @@ class Lane:
         self._buffers = [DeviceBuffer() for _ in program.inputs + program.outputs]
         self.stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self._capture_on = self.stream if cached_shapes else None
-        self._idle = create_event()
+        self._idle, self._closed = create_event(), False
         self._last_stream: int | None = None
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise InputError("The engine is closed. Load it again.")
 
     def begin(self, stream: Any) -> None:
         if (handle := int(stream)) != self._last_stream or handle == _PER_THREAD_STREAM:
@@ -52,8 +57,9 @@ class Lane:
         if slot := self._slots.get(key):
             self._slots.move_to_end(key)
             return slot
+        self.check_open()
         program = self._program
-        shapes = {spec.name: tuple(shape) for spec, shape in zip(program.inputs, key, strict=True)}
+        shapes = {spec.name: shape for spec, shape in zip(program.inputs, key, strict=True)}
         profile = choose_profile(program.profiles, shapes)
         self.drain()
         context = None
@@ -106,6 +112,7 @@ class Lane:
         _copy(addresses[count:], own[count:], slot.sizes[count:], stream)
 
     def close(self) -> None:
+        self._closed = True
         self.drain()
         for slot in self._slots.values():
             slot.drop_graphs()
