@@ -135,8 +135,10 @@ def main() -> None:
         if error := future.exception():
             print(f"| {name} | {row} | failed: {' '.join(str(error).split())} |")
             continue
-        found, full = future.result(), started[name, "fp32"].result().size
-        size = f"{found.size / 1e6:.1f} | {found.size / full:.2f}" if found.size else "not built |"
+        found, fp32 = future.result(), started[name, "fp32"]
+        size = f"{found.size / 1e6:.1f} |" if found.size else "not built |"
+        if found.size and not fp32.exception():
+            size += f" {found.size / fp32.result().size:.2f}"
         errors = f"{spell(found.emulated_error)} | {spell(found.engine_error)}"
         print(f"| {name} | {row} | {size} | {found.wide:.1%} | {errors} |")
 

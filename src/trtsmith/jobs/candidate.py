@@ -34,6 +34,8 @@ def passing_candidate(task: Task, precision: str, finish: Callable[[ir.Model], T
         result = _widen_further(task, lowering, first, finish)
     if not result.verification.passed:
         advice = "Raise --tolerance if that error is acceptable."
+        if first.verification.engine_executed:
+            advice = f"TensorRT computes FP32 in TF32, which keeps about three digits. {advice}"
         if precision != "fp32":
             advice = f"It also misses with every node in FP32. {advice}"
         raise ToleranceError(f"{first.verification.first_miss()} {advice}", first.verification)
