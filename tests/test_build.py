@@ -60,7 +60,7 @@ def test_several_inputs_profiles_targets_and_settings(cli):
 
 
 def test_exact_profiles_keep_to_their_budget():
-    source, options = models.residual_cnn(), {"batch": "1:4:8", "batches": [2], "targets": ["sm75"]}
+    source, options = models.residual_cnn(), {"batch": "1:4:8", "batches": [2], "targets": ["sm86"]}
     full = trtsmith.build(source, "full.engine", **options)
     assert [p["x"][0].min for p in full.exact_profiles] == [2, 4, 1, 8]
     budget = full.exact_profile_bytes * 2 // 3
@@ -83,7 +83,7 @@ def test_a_miss_exits_1_and_leaves_earlier_files_alone(cli):
 
 def test_a_mismatched_pair_is_detected_on_load():
     for name, batch in (("a", 1), ("b", 2)):
-        trtsmith.build(models.mlp(), f"{name}.engine", batch=batch, targets=["sm75"])
+        trtsmith.build(models.mlp(), f"{name}.engine", batch=batch, targets=["sm86"])
     shutil.copy("b.engine", "a.engine")
     with pytest.raises(InputError, match="not the plan that its manifest describes"):
         trtsmith.load("a.engine")

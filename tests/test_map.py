@@ -50,7 +50,7 @@ def test_a_batch_is_split_only_if_its_samples_are_independent():
 def test_a_build_finds_out_whether_samples_are_independent(body, independent):
     source = models.save(f"(float[N,4] x) => (float[N,4] y) {{ {body} }}", zero=0)
     trtsmith.build(
-        source, "m.engine", batch="1:2:4", precision="fp32", targets=["sm75"], exact_budget=0
+        source, "m.engine", batch="1:2:4", precision="fp32", targets=["sm86"], exact_budget=0
     )
     assert json.loads(Path("m.engine.json").read_text())["independent_samples"] is independent
 

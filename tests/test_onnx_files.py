@@ -30,7 +30,7 @@ def test_external_weights_are_carried_over_or_missed_by_name():
     Path("in").mkdir()
     onnx.save(onnx.load(models.mlp()), "in/m.onnx", save_as_external_data=True, location="w.bin")
     trtsmith.build(
-        "in/m.onnx", "m.engine", batch=2, precision="fp32", save_onnx="out.onnx", targets=["sm75"]
+        "in/m.onnx", "m.engine", batch=2, precision="fp32", save_onnx="out.onnx", targets=["sm86"]
     )
     Path("in/w.bin").unlink()
     x = models.random(2, 16)
@@ -45,8 +45,11 @@ def test_external_weights_are_carried_over_or_missed_by_name():
 
 
 def test_unrelated_axes_that_share_a_name_are_independent():
-    source = models.save('(float["?",3,"?"] x) => (float["?",3,"?"] y) { y = Relu(x) }')
-    result = trtsmith.build(source, "m.engine", shapes={"x": "1:2:4,3,8:16:32"}, targets=["sm75"])
+    model = models.proto("(float[N,3,T] x) => (float[N,3,T] y) { y = Relu(x) }")
+    for axis in model.graph.input[0].type.tensor_type.shape.dim[::2]:
+        axis.dim_param = "?"
+    onnx.save(model, source := "model.onnx")
+    result = trtsmith.build(source, "m.engine", shapes={"x": "1:2:4,3,8:16:32"}, targets=["sm86"])
     assert {case.shapes["x"] for case in result.verification.cases} >= {(1, 3, 8), (4, 3, 32)}
 
 

@@ -150,7 +150,7 @@ def test_shared_constants_resize_scales_stale_notes_and_subgraphs_stay_well_type
     )
     model.graph.value_info.append(onnx.helper.make_tensor_value_info("b", 1, [1, 2, 4, 4]))
     onnx.save(model, "model.onnx")
-    options = {"keep_wide": ["b_node"], "save_onnx": "out.onnx", "targets": ["sm75"]}
+    options = {"keep_wide": ["b_node"], "save_onnx": "out.onnx", "targets": ["sm86"]}
     trtsmith.build("model.onnx", "m.engine", **options)
     onnx.checker.check_model("out.onnx", full_check=True)
     for branch in (True, False):

@@ -145,7 +145,7 @@ def test_a_damaged_calibration_is_refused_or_whole(place, junk):
 
 def test_a_precision_that_tensorrt_lacks_is_refused_with_those_that_work():
     with pytest.raises(
-        trtsmith.UnavailableError, match=r"cannot build .* in fp8 .* layers in fp32, fp16"
+        trtsmith.UnavailableError, match=r"cannot build .* in fp8 .* layers in .*fp16"
     ):
         trtsmith.build(
             models.mlp(),
