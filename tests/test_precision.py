@@ -9,7 +9,11 @@ from hypothesis import strategies as st
 from models import error, random, reference
 
 import trtsmith
+from trtsmith.jobs.candidate import passing_candidate
+from trtsmith.jobs.forge import check_graph
+from trtsmith.jobs.task import Request, Task
 from trtsmith.precision.search import needed_items
+from trtsmith.sources import Source
 
 
 def export(source, precision="fp16", **options):
@@ -262,3 +266,18 @@ def test_integer_inputs_keep_their_values_though_noise_is_small():
 def test_a_source_in_fp16_counts_as_narrow():
     _, result = export(models.save("(float16[2,8] x) => (float16[2,8] y) { y = Relu(x) }"))
     assert (result.mix.narrow_share, result.notes) == (1, ())
+
+
+def test_the_finished_result_has_the_last_word():
+    """The finishing step here spoils one node if it is narrow, which no emulation could foresee."""
+    task = Task(Source(models.mlp()), Request("fp16", batch=8))
+
+    def finish(graph):
+        (relu,) = (node for node in graph.graph if node.name == "c_node")
+        if relu.outputs[0].dtype.name == "FLOAT16":
+            relu.op_type = "Abs"
+        return check_graph(task, graph)
+
+    candidate = passing_candidate(task, "fp16", finish)
+    assert candidate.result.verification.passed
+    assert [kept.node for kept in candidate.lowering.mix().kept_wide] == ["c_node"]
