@@ -26,6 +26,11 @@ def is_float(dtype: np.dtype) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
 
+def is_mask(name: str) -> bool:
+    """Whether an input is taken to hold only 0 and 1. ONNX has no better clue than its name."""
+    return "mask" in name.lower()
+
+
 def quoted(names: Any) -> str:
     return ", ".join(repr(name) for name in names)
 

@@ -11,7 +11,7 @@ import numpy as np
 from trtsmith.errors import InputError
 from trtsmith.files import PathLike, Staging, existing_file, writing
 from trtsmith.progress import advance
-from trtsmith.runtime.batching import Piece, join
+from trtsmith.runtime.batching import join, sample_rows
 from trtsmith.runtime.loading import load
 from trtsmith.runtime.runner import Runner
 from trtsmith.samples.arrays import data_files, read_batches, write_npz
@@ -95,9 +95,7 @@ def _join(parts: list[Arrays], sizes: list[int]) -> Arrays:
         return parts[0]
     if not parts:
         raise InputError("The data holds no batches. Give at least one.")
-    parts = [
-        Piece({}, True, size, size).own_rows(part) for part, size in zip(parts, sizes, strict=True)
-    ]
+    parts = [sample_rows(part, size, size) for part, size in zip(parts, sizes, strict=True)]
     for name in parts[0]:
         if len(shapes := {part[name].shape[1:] for part in parts}) > 1:
             raise InputError(

@@ -55,12 +55,13 @@ def compare(
             return Difference(name, False, nan=nan, inf=inf, fault=words)
         out[special] = ref[special] = 0
         gap = np.abs(out - ref)
-        error = _error(gap, ref, reference.dtype)
+        fills = scales.fill_values(ref)
+        error = _error(gap, ref, reference.dtype, fills)
         largest = float(gap.max(initial=0))
         relative = np.divide(gap, np.abs(ref), out=np.zeros_like(gap), where=ref != 0)
         norms = _norm(out) * _norm(ref)
         cosine = float(np.vdot(out, ref)) / norms if norms else float(error == 0)
-        if (fills := scales.fill_values(ref)) is not None:
+        if fills is not None:
             gap = np.where(fills, 0, gap)
         channels = scales.small_channels([reference]) if channels is None else channels
         channel_error = max((group.error(gap) for group in channels), default=0.0)
@@ -96,12 +97,12 @@ def _ratio(gap: Any, size: Any) -> float:
     return float(gap / size) if size else math.inf if gap else 0.0
 
 
-def _error(gap: np.ndarray, ref: np.ndarray, dtype: np.dtype) -> float:
+def _error(gap: np.ndarray, ref: np.ndarray, dtype: np.dtype, fills: np.ndarray | None) -> float:
     """The relative L2 error, but for two kinds of output in which it would hide a wrong result."""
     error = _ratio(_norm(gap), _norm(ref))
     if dtype.kind in "biu":  # Labels and ids are equal or wrong. 8-bit values may also be pixels.
         unequal = _ratio(np.count_nonzero(gap), np.count_nonzero(gap + np.abs(ref)))
         return min(error, unequal) if dtype.itemsize == 1 and dtype.kind != "b" else unequal
-    if (fills := scales.fill_values(ref)) is not None:
+    if fills is not None:
         return max(error, _ratio(_norm(gap[~fills]), _norm(ref[~fills])))
     return error

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import MOVERS, constant
+from trtsmith.tensors import is_mask
 
 _CARRIERS = MOVERS | {"Add", "Sub", "Sum", "Neg", "Max", "Min", "Cast"}
 _SUMS = {"ReduceMean", "ReduceSum", "GlobalAveragePool", "AveragePool"}
@@ -80,9 +81,7 @@ def _scales(node: ir.Node) -> bool:
 def _casts_of_integers(model: ir.Model) -> Iterator[ir.Node]:
     """Where ids, counts or time steps become floats. Masks hold only 0 and 1."""
     integers = (ir.DataType.INT32, ir.DataType.INT64)
-    inputs = (
-        v for v in model.graph.inputs if v.dtype in integers and "mask" not in str(v.name).lower()
-    )
+    inputs = (v for v in model.graph.inputs if v.dtype in integers and not is_mask(str(v.name)))
     readers = _downstream(
         (node for value in inputs for node in value.consumers()),
         lambda node: node.outputs[0].dtype in integers and node.op_type not in ("Shape", "Size"),

@@ -116,22 +116,20 @@ class Lowering:
     def graph(self) -> ir.Model:
         return self.recipe.apply(self._model)
 
-    def _emulate(self, recipe: Recipe) -> OnnxRunner:
+    def _emulate(self, graph: ir.Model) -> OnnxRunner:
         self._evaluations += 1
         log.log(DETAIL, "evaluation %d", self._evaluations)
-        return OnnxRunner(recipe.apply(self._model), literal=True)
+        return OnnxRunner(graph, literal=True)
 
     def _first_miss(self, recipe: Recipe, cases: Sequence[Case], tolerance: float) -> Case | None:
-        runner = self._emulate(recipe)
+        runner = self._emulate(recipe.apply(self._model))
         return next((c for c in cases if not self._suite.judge(runner, c, tolerance).passed), None)
 
     def _harm_of(self, layers: Collection[str], ranges: dict[str, float], case: Case) -> float:
         """The error from quantising these layers alone. The rest stays FP32, which is quicker."""
-        self._evaluations += 1
-        log.log(DETAIL, "evaluation %d", self._evaluations)
         others = set(self._layers).difference(layers)
         model = quantise.quantise(self._model, self.recipe.precision, ranges, others)
-        outputs = self._suite.judge(OnnxRunner(model, literal=True), case, 0).outputs
+        outputs = self._suite.judge(self._emulate(model), case, 0).outputs
         return max(max(output.error, output.channel_error / 5) for output in outputs)
 
     def fit(self, tolerance: float) -> None:
@@ -229,7 +227,7 @@ class Lowering:
     def narrowest_verification(self, tolerance: float) -> Verification:
         """What the graph gives before any search, to show how far off that is."""
         recipe = dataclasses.replace(self._start, ranges=self.recipe.ranges)
-        return self._suite.check(self._emulate(recipe), tolerance)
+        return self._suite.check(self._emulate(recipe.apply(self._model)), tolerance)
 
     def mix(self) -> Mix:
         recipe = self.recipe

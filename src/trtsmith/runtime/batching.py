@@ -17,21 +17,23 @@ class Piece(NamedTuple):
     rows: int = 0  # How many of those samples are the caller's.
 
     def own_rows(self, outputs: dict[str, Any]) -> dict[str, Any]:
-        """The outputs without their padding, and with samples along axis 0."""
-        if self.size is None:
-            return outputs
-        rows = {}
-        for name, array in outputs.items():
-            if tuple(array.shape[:1]) == (self.size,):
-                rows[name] = array[: self.rows]
-            elif self.size == 1:
-                rows[name] = array[None]
-            else:
-                raise InputError(
-                    f"Axis 0 of output {name!r} is not the batch, so the results of several calls "
-                    "cannot be joined. Run each batch on its own."
-                )
-        return rows
+        return outputs if self.size is None else sample_rows(outputs, self.size, self.rows)
+
+
+def sample_rows(outputs: dict[str, Any], size: int, rows: int) -> dict[str, Any]:
+    """The results of the first `rows` samples in a batch of `size`, along axis 0."""
+    kept = {}
+    for name, array in outputs.items():
+        if tuple(array.shape[:1]) == (size,):
+            kept[name] = array[:rows]
+        elif size == 1:
+            kept[name] = array[None]
+        else:
+            raise InputError(
+                f"Axis 0 of output {name!r} is not the batch, so the results of several calls "
+                "cannot be joined. Run each batch on its own."
+            )
+    return kept
 
 
 def split(

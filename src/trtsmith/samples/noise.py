@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import MOVERS
 from trtsmith.shapes import Shapes
-from trtsmith.tensors import Arrays, Shape, TensorSpec, is_float
+from trtsmith.tensors import Arrays, Shape, TensorSpec, is_float, is_mask
 
 SEED = 0
 
@@ -28,13 +28,13 @@ class Noise:
 
     def _draw(self, spec: TensorSpec, shape: Shape, positive: bool) -> np.ndarray:
         dtype, random = np.dtype(spec.dtype), self._random
-        if "mask" in spec.name.lower() and len(shape) == 2:  # Padded rows of several lengths.
+        if is_mask(spec.name) and len(shape) == 2:  # Padded rows of several lengths.
             return np.arange(shape[1]) <= random.integers(0, max(shape[1], 1), (shape[0], 1))
         if is_float(dtype):
             if positive:
                 return 0.1 + 0.9 * random.random(shape, np.float32)
             return random.standard_normal(shape, np.float32)
-        if dtype.kind == "b" or "mask" in spec.name.lower():
+        if dtype.kind == "b" or is_mask(spec.name):
             return random.integers(0, 2, shape)
         limits = np.iinfo(dtype)
         if size := self._table_sizes.get(spec.name):

@@ -4,11 +4,10 @@ TensorRT pads 3 channels itself, but with a constant of the full input's size th
 plan, once for each exact profile. It does not pad 5 to 7, and runs those on a slow kernel.
 """
 
-import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.edit import Editor
-from trtsmith.graph.rewrites.convolution import plain_convolution
+from trtsmith.graph.rewrites.convolution import pad_channels, plain_convolution
 
 _AWKWARD = (3, 5, 6, 7)
 
@@ -17,9 +16,7 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
     conv = plain_convolution(node)
     if conv is None or conv.weight.shape[1] not in _AWKWARD:
         return None
-    spare = -conv.weight.shape[1] % 4
-    data = editor.before(node, "Pad", conv.data, [0, 0, 0, 0, 0, spare, 0, 0])
-    weight = np.pad(conv.weight, [(0, 0), (0, spare), (0, 0), (0, 0)])
+    data, weight = pad_channels(node, editor, conv.data, conv.weight, 4)
     return editor.before(
         node, "Conv", data, weight, *node.inputs[2:], pads=conv.pads, strides=conv.strides
     )

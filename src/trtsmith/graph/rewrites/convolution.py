@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
+from trtsmith.graph.edit import Editor
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,10 @@ class Convolution:
     bias: np.ndarray | None
     strides: tuple[int, ...]
     pads: tuple[int, ...]  # Top, left, bottom, right.
+
+    def tiled_bias(self, times: int) -> list[np.ndarray]:
+        """The bias input, if any, of a convolution with this many sets of the filters."""
+        return [] if self.bias is None else [np.tile(self.bias, times)]
 
 
 def plain_convolution(node: ir.Node, op: str = "Conv") -> Convolution | None:
@@ -37,6 +42,16 @@ def plain_convolution(node: ir.Node, op: str = "Conv") -> Convolution | None:
         return None
     strides, pads = attributes.get_ints("strides", [1, 1]), attributes.get_ints("pads", [0] * 4)
     return Convolution(data, weights, constant(bias), tuple(strides), tuple(pads))
+
+
+def pad_channels(
+    node: ir.Node, editor: Editor, data: ir.Value, weight: np.ndarray, multiple: int
+) -> tuple[ir.Value, np.ndarray]:
+    """A convolution's input and weights, with zero channels up to this multiple."""
+    if spare := -weight.shape[1] % multiple:
+        data = editor.before(node, "Pad", data, [0, 0, 0, 0, 0, spare, 0, 0])
+        weight = np.pad(weight, [(0, 0), (0, spare), (0, 0), (0, 0)])
+    return data, weight
 
 
 def fixed_sizes(value: ir.Value | None) -> tuple[int, ...] | None:

@@ -23,7 +23,7 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
     if channels < _FILTERS or width % 2 or height * width < _LEAST_PIXELS:
         return None
     shifted = [np.pad(conv.weight, [(0, 0)] * 3 + [sides]) for sides in ((0, 1), (1, 0))]
-    bias = [] if conv.bias is None else [np.tile(conv.bias, 2)]
+    bias = conv.tiled_bias(2)
     pairs = editor.before(
         node, "Conv", conv.data, np.concatenate(shifted), *bias, pads=[1] * 4, strides=[1, 2]
     )

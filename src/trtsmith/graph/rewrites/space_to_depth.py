@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.edit import Editor
-from trtsmith.graph.rewrites.convolution import fixed_sizes, plain_convolution
+from trtsmith.graph.rewrites.convolution import fixed_sizes, pad_channels, plain_convolution
 
 _FEW_CHANNELS = 6
 _LEAST_KERNEL = 4  # A 3x3 stem gains less than the shuffle costs.
@@ -41,7 +41,5 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
     weight = weight.reshape(filters, channels, height, block, width, block)
     weight = weight.transpose(0, 3, 5, 1, 2, 4).reshape(filters, -1, height, width)
     data = editor.before(node, "SpaceToDepth", conv.data, blocksize=block)
-    if spare := -weight.shape[1] % 8:
-        weight = np.pad(weight, [(0, 0), (0, spare), (0, 0), (0, 0)])
-        data = editor.before(node, "Pad", data, [0, 0, 0, 0, 0, spare, 0, 0])
+    data, weight = pad_channels(node, editor, data, weight, 8)
     return editor.before(node, "Conv", data, weight, *node.inputs[2:], pads=before + after)

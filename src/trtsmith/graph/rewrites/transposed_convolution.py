@@ -4,7 +4,6 @@ Its windows do not overlap, so it is one matrix product for each pixel. TensorRT
 backward convolution, which is several times slower.
 """
 
-import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.edit import Editor
@@ -19,6 +18,6 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
     if block < 2 or (width, *conv.strides) != (block, block, block):
         return None
     weight = conv.weight.transpose(2, 3, 1, 0).reshape(-1, channels, 1, 1)
-    bias = [] if conv.bias is None else [np.tile(conv.bias, block * block)]
+    bias = conv.tiled_bias(block * block)
     packed = editor.before(node, "Conv", conv.data, weight, *bias)
     return editor.before(node, "DepthToSpace", packed, blocksize=block, mode="DCR")

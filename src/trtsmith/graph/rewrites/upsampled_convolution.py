@@ -31,7 +31,7 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
         "aiy,bjx,fcyx->abfcij", _MERGE, _MERGE, conv.weight.astype(np.float64), optimize=True
     )
     weight = merged.reshape(-1, conv.weight.shape[1], 2, 2).astype(conv.weight.dtype)
-    bias = [] if conv.bias is None else [np.tile(conv.bias, 4)]
+    bias = conv.tiled_bias(4)
     phases = editor.before(node, "Conv", resize.inputs[0], weight, *bias, pads=[1] * 4)
     framed = editor.before(node, "DepthToSpace", phases, blocksize=2, mode="DCR")
     return editor.before(node, "Slice", framed, [1, 1], [-1, -1], [2, 3])
