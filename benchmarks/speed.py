@@ -8,6 +8,7 @@ Every result is checked against PyTorch in true FP32. Needs torch, polygraphy an
 
 import contextlib
 import faulthandler
+import functools
 import multiprocessing
 import statistics
 import sys
@@ -69,10 +70,14 @@ def _error(name: str, call: contenders.Call) -> float:
     if not call.checked:
         return 0.0
     output = output.cpu().numpy() if torch.is_tensor(output) else output
+    return compare("output", output, _expected(name, call.batch), TOLERANCE).error
+
+
+@functools.cache
+def _expected(name: str, batch: int) -> np.ndarray:
     workload = WORKLOADS[name]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        expected = workload.model().cuda()(*contenders.on_gpu(workload, call.batch).values())
-    return compare("output", output, expected.cpu().numpy(), TOLERANCE).error
+        return workload.model().cuda()(*contenders.on_gpu(workload, batch).values()).cpu().numpy()
 
 
 def link_rate() -> float:

@@ -37,9 +37,9 @@ class Engine(Runner):
             plan = PlanFile.read(path)
             with contextlib.suppress(UnavailableError):  # A missing GPU is the first thing to say.
                 load_tensorrt(plan.flavour)
-            self._gpu, self._context = started.result()
+            card, self._context = started.result()
         with self._context:
-            self._program = program = Program(plan, self._gpu)
+            self._program = program = Program(plan, card)
             self._lanes = [Lane(program, cached_shapes) for _ in range(_LANES)]
         self._pinned = memory.PinnedPool(self._context)
         self._gpu_calls = GpuCalls(program, self._lanes[0], gpu, self._context)
@@ -49,7 +49,7 @@ class Engine(Runner):
         self.inputs, self.outputs, self.profiles = program.inputs, program.outputs, program.profiles
         self.manifest = plan.manifest
         self.precision = plan.manifest["precision"] if plan.manifest else "unknown"
-        self.device = f"{program.trt.title}, {self._gpu.name}"
+        self.device = f"{program.trt.title}, {card.name}"
 
     def __call__(self, inputs: Any) -> dict[str, Any]:
         if self._gpu_calls.expected and (outputs := self._gpu_calls.repeat(inputs)):

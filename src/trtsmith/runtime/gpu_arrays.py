@@ -4,6 +4,7 @@ No library is imported here. Whoever passes its arrays has imported it already.
 """
 
 import abc
+import itertools
 import math
 import sys
 from collections.abc import Sequence
@@ -28,9 +29,7 @@ class Library(abc.ABC):
     def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
         self._example, self._gpu, self.stream = example, gpu, own_stream
 
-    def addresses_if_alike(
-        self, specs: Sequence[TensorSpec], arrays: Sequence[Any], shapes: Sequence[Shape]
-    ) -> tuple[int, ...] | None:
+    def addresses_if_alike(self, arrays: Sequence[Any]) -> tuple[int, ...] | None:
         """The addresses of a later call's arrays, if they are just like this call's."""
         return None
 
@@ -71,18 +70,15 @@ class _Torch(Library):
             lambda i: torch.cuda.current_stream(i).cuda_stream,
         )
         self._device, self._inference = torch.device("cuda", gpu), torch.is_inference_mode_enabled()
+        self._seen: list[tuple[Any, Any, int]] = []  # The shape, type and GPU of each input.
         super().__init__(None, gpu, self._current_stream(gpu))
 
-    def addresses_if_alike(
-        self, specs: Sequence[TensorSpec], arrays: Sequence[Any], shapes: Sequence[Shape]
-    ) -> tuple[int, ...] | None:
+    def addresses_if_alike(self, arrays: Sequence[Any]) -> tuple[int, ...] | None:
         torch, addresses = self._torch, []
-        for spec, array, shape in zip(specs, arrays, shapes, strict=True):
+        for array, seen in itertools.zip_longest(arrays, self._seen):
             if not (
                 type(array) is torch.Tensor
-                and array.shape == shape
-                and array.dtype is getattr(torch, spec.dtype)
-                and array.get_device() == self._gpu
+                and (array.shape, array.dtype, array.get_device()) == seen
                 and array.is_contiguous()
             ):
                 return None
@@ -96,6 +92,7 @@ class _Torch(Library):
         if array.dtype != dtype:
             array = _checked(self._torch, spec, array, array.to(dtype))
         array = array.contiguous()
+        self._seen.append((array.shape, dtype, self._gpu))
         return array, array.data_ptr()
 
     def empty(self, spec: TensorSpec, shape: Shape) -> tuple[Any, int]:

@@ -44,7 +44,7 @@ class GpuCalls:
             if self.expected is None:
                 return None
             library, shapes, results = self.expected
-            if (addresses := library.addresses_if_alike(self._inputs, arrays, shapes)) is None:
+            if (addresses := library.addresses_if_alike(arrays)) is None:
                 return None
             with self._context:
                 return self._launch(library, shapes, addresses, results)
@@ -66,17 +66,21 @@ class GpuCalls:
                     views.append(gpu_arrays.foreign_view(spec, array, self._gpu, library.stream))
                     foreign = True
             shapes = tuple(tuple(view.shape) for view, _ in views)
-            results = self._allocate(library, lane.slot(shapes))
-            outputs = self._launch(library, shapes, tuple(a for _, a in views), results)
+            outputs = self._launch(library, shapes, tuple(address for _, address in views))
             if foreign:  # Their library could otherwise reuse their memory too early.
                 lane.drain()
             return outputs
 
     def _launch(
-        self, library: Library, shapes: tuple[Shape, ...], inputs: Addresses, results: _Results
+        self,
+        library: Library,
+        shapes: tuple[Shape, ...],
+        inputs: Addresses,
+        results: _Results | None = None,
     ) -> dict[str, Any]:
         lane, stream = self._lane, library.stream
         slot = lane.slot(shapes)
+        results = results or self._allocate(library, slot)
         self.expected = None
         lane.begin(stream)
         try:
