@@ -25,7 +25,7 @@ import torch
 from workloads import WORKLOADS
 
 from trtsmith.measure.compare import compare
-from trtsmith.measure.timing import time_calls
+from trtsmith.timing import time_calls
 
 ROUNDS, SECONDS = 3, 0.12
 TOLERANCE = 1e-2

@@ -13,7 +13,7 @@ from trtsmith.jobs.candidate import passing_candidate
 from trtsmith.jobs.forge import check_graph
 from trtsmith.jobs.task import Request, Task
 from trtsmith.precision.search import needed_items
-from trtsmith.sources import Source
+from trtsmith.sources.onnx_file import OnnxFile
 
 
 def export(source, precision="fp16", **options):
@@ -270,7 +270,7 @@ def test_a_source_in_fp16_counts_as_narrow():
 
 def test_the_finished_result_has_the_last_word():
     """The finishing step here spoils one node if it is narrow, which no emulation could foresee."""
-    task = Task(Source(models.mlp()), Request("fp16", batch=8))
+    task = Task(OnnxFile(models.mlp()), Request(precision="fp16", batch=8))
 
     def finish(graph):
         (relu,) = (node for node in graph.graph if node.name == "c_node")

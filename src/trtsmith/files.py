@@ -35,11 +35,11 @@ def existing_file(path: PathLike, role: str) -> Path:
     return file
 
 
-def model_paths(arguments: Iterable[Any], role: str) -> list[Path]:
-    """The files in a function's arguments, each of which is a path or a list of them."""
+def listed_models(arguments: Iterable[Any], role: str) -> list[Any]:
+    """The models in a function's arguments, each of which is one model or a list of them."""
     lists = (item if isinstance(item, list | tuple) else [item] for item in arguments)
-    if paths := [existing_file(path, role) for listed in lists for path in listed]:
-        return paths
+    if models := [model for listed in lists for model in listed]:
+        return models
     raise InputError(f"No {role} was given. Name at least one engine or ONNX file.")
 
 

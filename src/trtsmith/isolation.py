@@ -11,44 +11,71 @@ import logging
 import os
 import pickle
 import queue
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import IO, Any, TypeVar
 
+import trtsmith
 from trtsmith.errors import TrtsmithError
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_START = (
-    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from trtsmith.isolation import serve; serve()"
-)
+# Another interpreter gets this package alone, and none of the others that are installed beside it.
+_START = """
+import importlib.util, json, sys
+if sys.version_info < (3, 10):
+    sys.exit("This is Python %d.%d, and trtsmith needs 3.10 or later." % sys.version_info[:2])
+home, paths = json.loads(sys.argv.pop())
+sys.path[:] = paths or [path for path in sys.path if path]
+spec = importlib.util.spec_from_file_location("trtsmith", home)
+sys.modules["trtsmith"] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules["trtsmith"])
+from trtsmith.isolation import serve
+serve()
+"""
+_NATIVE_ADVICE = "Check that memory did not run out, or try another precision or TensorRT version."
+_TELLING = re.compile(r"error|fail|cannot|support|needs", re.IGNORECASE)
+_NOISE = re.compile(r"File |Error Message Summary|FatalError")
 
 
 class Child:
     """A Python process that calls module-level functions for us. Its log joins ours."""
 
-    def __init__(self, task: str, crash: type[TrtsmithError]) -> None:
-        """If the child dies, `crash` is raised with a message that starts with `task`."""
-        self._task, self._crash = task, crash
+    def __init__(
+        self,
+        task: str,
+        crash: type[TrtsmithError],
+        advice: str = _NATIVE_ADVICE,
+        python: str | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        """If the child dies, `crash` is raised, with `task` and `advice` in its message."""
+        self.task, self.crash, self.advice = task, crash, advice
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
+        paths = None if python else [str(entry) for entry in sys.path]
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, json.dumps([str(entry) for entry in sys.path])],
+            [python or sys.executable, "-c", _START, json.dumps([trtsmith.__file__, paths])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._stderr,
+            env={**os.environ, **(environment or {})},
             start_new_session=True,
         )
         assert self._process.stdin and self._process.stdout
         self._requests = self._process.stdin
         self._replies = _listen(self._process.stdout)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         try:
@@ -69,7 +96,7 @@ class Child:
             except queue.Empty:
                 continue
             if reply is None:
-                raise self._crash(self._describe_death())
+                raise self.crash(self._describe_death())
             if reply[0] != "log":
                 return reply
             name, level, message = reply[1]
@@ -78,12 +105,17 @@ class Child:
     def _describe_death(self) -> str:
         status = self._process.wait()
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        return f"{self.task} crashed ({how}). {self.last_words()}{self.advice}"
+
+    def last_words(self) -> str:
+        """The complaints among what the child printed. All of it goes to the debug log."""
         self._stderr.seek(0)
-        log.debug("%s", self._stderr.read().decode(errors="replace"))
-        return (
-            f"{self._task} crashed ({how}). Check that memory did not run out, or try another "
-            "precision or TensorRT version; --debug shows its last words."
-        )
+        printed = self._stderr.read().decode(errors="replace")
+        log.debug("%s", printed)
+        lines = (" ".join(line.split())[:300] for line in printed.splitlines())
+        telling = [line for line in lines if _TELLING.search(line) and not _NOISE.search(line)]
+        said = " / ".join(list(dict.fromkeys(telling))[-3:])
+        return f"It said: {said.rstrip('.')}. " if said else ""
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -97,8 +129,25 @@ class Child:
             self._stderr.close()
 
 
+class _Pickler(pickle.Pickler):
+    """NumPy's own pickles do not load in its older versions, which the child may have."""
+
+    def reducer_override(self, value: Any) -> Any:
+        numpy = sys.modules.get("numpy")
+        if numpy and type(value) is numpy.ndarray and value.dtype.kind in "biuf":
+            content = numpy.ascontiguousarray(value).reshape(-1).view("u1")
+            return _array, (pickle.PickleBuffer(content), value.dtype.str, value.shape)
+        return NotImplemented
+
+
+def _array(content: bytes, dtype: str, shape: tuple[int, ...]) -> Any:
+    import numpy
+
+    return numpy.frombuffer(content, dtype).reshape(shape)
+
+
 def _send(pipe: IO[bytes], message: Any) -> None:
-    pickle.dump(message, pipe, protocol=5)
+    _Pickler(pipe, protocol=5).dump(message)
     pipe.flush()
 
 
@@ -142,6 +191,7 @@ def serve() -> None:
     logger.addHandler(Forward())
     logger.setLevel(logging.DEBUG)
     requests = _listen(os.fdopen(os.dup(0), "rb"), stop_if_orphaned)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # Nor may a user's code read the requests.
     while request := requests.get():
         busy.set()
         try:

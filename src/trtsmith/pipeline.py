@@ -19,7 +19,7 @@ from trtsmith.jobs.task import Request, Task
 from trtsmith.precision.calibration import save_calibration
 from trtsmith.records import to_json
 from trtsmith.samples.arrays import data_files
-from trtsmith.sources import Source
+from trtsmith.sources.source import Source
 
 
 def make_engine(
@@ -31,8 +31,11 @@ def make_engine(
     tune_seconds: float | None,
     save_onnx: PathLike | None,
 ) -> BuildResult:
-    source = request.open(model)
-    with _staging(source, request) as staging, Builder(settings, find_gpu()) as builder:
+    with (
+        request.open(model, request.images) as source,
+        _staging(source, request) as staging,
+        Builder(settings, find_gpu()) as builder,
+    ):
         plan_file, manifest_file = staging.path(output), staging.path(manifest_path(output))
         graph_file = staging.path(save_onnx) if save_onnx else None
         if tune_seconds is not None and not builder.toolchain.runs_here:
@@ -61,8 +64,7 @@ def make_engine(
 def make_graph(model: Any, output: Path, request: Request) -> ExportResult:
     if request.precision == "auto":
         raise InputError("'auto' times engines, so it is for build. Name a precision to export.")
-    source = request.open(model)
-    with _staging(source, request) as staging:
+    with request.open(model, request.images) as source, _staging(source, request) as staging:
         graph_file = staging.path(output)
         task = _prepare(source, request, staging)
         chosen = passing_candidate(task, request.precision, lambda graph: check_graph(task, graph))

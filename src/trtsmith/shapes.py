@@ -99,15 +99,18 @@ def _parse_trtexec_shapes(text: str) -> dict[str, list[str]]:
     return shapes
 
 
+def described_profiles(shapes: ShapesOption) -> Sequence[Mapping[str, Any]]:
+    described: Any = [shapes or {}] if not shapes or isinstance(shapes, Mapping) else shapes
+    if not all(isinstance(profile, Mapping) for profile in described):
+        raise InputError("shapes takes a dict such as {'x': '1:8:32,3'}, or a list of such dicts.")
+    return described
+
+
 def resolve_profiles(
     inputs: Sequence[TensorSpec], shapes: ShapesOption, batch: Any, fallback: Profile | None = None
 ) -> tuple[Profile, ...]:
     """Give every axis of every input a range, in each profile that the user described."""
-    described: Sequence[Any] = (
-        [shapes or {}] if not shapes or isinstance(shapes, Mapping) else shapes
-    )
-    if not all(isinstance(profile, Mapping) for profile in described):
-        raise InputError("shapes takes a dict such as {'x': '1:8:32,3'}, or a list of such dicts.")
+    described = described_profiles(shapes)
     batch_range = None if batch is None else parse_range(batch)
     return tuple(_resolve(inputs, given, batch_range, fallback or {}) for given in described)
 
@@ -172,6 +175,15 @@ def _check_fixed(spec: TensorSpec, index: int, axis: Range) -> None:
             f"Axis {index} of input {spec.name!r} is fixed at {size} in the model, so it cannot be "
             f"{axis}. Give {size} there, or export the model with that axis dynamic."
         )
+
+
+def any_size(inputs: Sequence[TensorSpec]) -> Profile:
+    """The profile of a model that has no ranges of its own."""
+    anything = Range(0, 1, LARGEST_SIZE)
+    return {
+        spec.name: tuple(Range.fixed(n) if isinstance(n, int) else anything for n in spec.shape)
+        for spec in inputs
+    }
 
 
 def corner(profile: Profile, which: str) -> Shapes:

@@ -85,6 +85,15 @@ def conform(spec: TensorSpec, value: Any) -> np.ndarray:
     return converted
 
 
+def conform_all(specs: Sequence[TensorSpec], inputs: Any) -> Arrays:
+    named = by_name(inputs, specs)
+    return {spec.name: conform(spec, named[spec.name]) for spec in specs}
+
+
+def describe_arrays(arrays: Arrays) -> str:
+    return ", ".join(f"{name!r} {array.dtype} {array.shape}" for name, array in arrays.items())
+
+
 def lossy_conversion(spec: TensorSpec, value: Any) -> InputError:
     return InputError(
         f"Input {spec.name!r} takes {spec.dtype}, which cannot hold the value {value}. "

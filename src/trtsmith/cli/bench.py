@@ -1,25 +1,17 @@
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-import trtsmith
 from trtsmith.cli import options as o
+from trtsmith.cli.groups import taking
 from trtsmith.cli.outcome import perform
 
 
+@taking(o.inputs, o.printing)
 def bench(
     models: Annotated[
-        list[Path], typer.Argument(metavar="MODEL...", help="Engines or ONNX files.")
+        list[str], typer.Argument(metavar="MODEL...", help="Engines, or any sources.")
     ],
-    shape: o.Shape = None,
-    profile: o.Profile = None,
-    batch: o.Batch = None,
-    batches: o.Batches = None,
-    min_shapes: o.MinShapes = None,
-    opt_shapes: o.OptShapes = None,
-    max_shapes: o.MaxShapes = None,
-    data: o.Data = None,
     seconds: Annotated[
         float | None, o.option(value="S", help="How long to time each row (default 1).")
     ] = None,
@@ -27,10 +19,7 @@ def bench(
         bool, o.option("--layers", help="Also time each layer of each engine.")
     ] = False,
     device: o.Device = None,
-    as_json: o.Json = False,
-    debug: o.Debug = False,
+    **shared: Any,
 ) -> None:
-    """Time engines and ONNX files side by side."""
-    given = dict(locals())
-    del given["models"]
-    perform(lambda: trtsmith.bench(models, **o.keywords(given)), "show_bench", as_json, debug)
+    """Time engines, ONNX files and frameworks' models side by side."""
+    perform("bench", locals(), "models")

@@ -1,11 +1,12 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import trtsmith
 from trtsmith.cli import options as o
+from trtsmith.cli.groups import taking
 from trtsmith.cli.outcome import perform
 
 
+@taking(o.inputs, o.judging, o.converting, o.printing)
 def build(
     source: o.SourceArgument,
     output: Annotated[Path, o.option("-o", "--output", value="X.engine", help="The engine.")],
@@ -13,26 +14,6 @@ def build(
         str,
         o.option(value="NAME", help="fp32, fp16 (default), bf16, int8, int8-weights, fp8 or auto."),
     ] = "fp16",
-    shape: o.Shape = None,
-    profile: o.Profile = None,
-    batch: o.Batch = None,
-    batches: o.Batches = None,
-    min_shapes: o.MinShapes = None,
-    opt_shapes: o.OptShapes = None,
-    max_shapes: o.MaxShapes = None,
-    data: o.Data = None,
-    max_samples: o.MaxSamples = None,
-    tolerance: o.Tolerance = None,
-    metric: o.Metric = None,
-    keep_wide: o.KeepWide = None,
-    calibrator: o.Calibrator = None,
-    calibration: o.Calibration = None,
-    save_calibration: o.SaveCalibration = None,
-    calibrate_on_noise: o.CalibrateOnNoise = False,
-    uint8_images: o.Uint8Images = None,
-    mean: o.Mean = None,
-    std: o.Std = None,
-    fp16_io: o.Fp16Io = False,
     save_onnx: Annotated[
         Path | None, o.option(value="PATH", help="Also write the graph that TensorRT was given.")
     ] = None,
@@ -58,9 +39,7 @@ def build(
     tensorrt: Annotated[
         str | None, o.option(value="tensorrt|rtx", help="The flavour, where both are installed.")
     ] = None,
-    as_json: o.Json = False,
-    debug: o.Debug = False,
+    **shared: Any,
 ) -> None:
     """Build a TensorRT engine, and verify it against its source."""
-    given = dict(locals())
-    perform(lambda: trtsmith.build(**o.keywords(given)), "show_build", as_json, debug)
+    perform("build", locals())

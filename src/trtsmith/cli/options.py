@@ -1,4 +1,4 @@
-"""The options that several commands share."""
+"""The options that several commands share, in groups for `taking`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,62 +12,101 @@ def option(*names: str, value: str | None = None, help: str) -> Any:
     return Option(*names, metavar=value, help=help, show_default=False)
 
 
-SourceArgument = Annotated[Path, Argument(metavar="SOURCE", help="An ONNX model.")]
-Shape = Annotated[
-    list[str] | None,
-    option(
-        "--shape",
-        value="NAME=AXES",
-        help="Once for each input. An axis is N or MIN:OPT:MAX: images=1:8:32,3,640,640.",
+SourceArgument = Annotated[
+    str,
+    Argument(
+        metavar="SOURCE",
+        help="An ONNX, PyTorch, Paddle or TensorFlow model, or a factory such as models.py:make.",
     ),
 ]
-Profile = Annotated[
-    list[str] | None,
-    option("--profile", value="'A=AXES;B=AXES'", help="A further set of ranges. May be repeated."),
-]
-Batch = Annotated[str | None, option(value="MIN:OPT:MAX", help="Axis 0 of every input.")]
-Batches = Annotated[str | None, option(value="1,2,4", help="Batch sizes that matter to you.")]
-MinShapes = Annotated[
-    str | None, option("--minShapes", value="SHAPES", help="As for trtexec: images:1x3x640x640.")
-]
-OptShapes = Annotated[str | None, option("--optShapes", value="SHAPES", help="Likewise.")]
-MaxShapes = Annotated[str | None, option("--maxShapes", value="SHAPES", help="Likewise.")]
-Data = Annotated[
-    Path | None,
-    option(value="PATH", help="Real samples: an .npz keyed by input name, an .npy, or a folder."),
-]
-MaxSamples = Annotated[
-    int | None, option(value="N", help="How many of the samples verify (default 64).")
-]
-Tolerance = Annotated[
-    float | None, option(value="X", help="The largest relative L2 error allowed on any output.")
-]
-Metric = Annotated[
-    list[str] | None,
-    option(value="OUTPUT=top1|dice", help="Also report an output's agreement in these terms."),
-]
-KeepWide = Annotated[
-    list[str] | None,
-    option(value="NODE", help="Keep nodes in FP32, by name, pattern or operator. May be repeated."),
-]
-Calibrator = Annotated[
-    str | None, option(value="METHOD", help="minmax, percentile or entropy (default: the best).")
-]
-Calibration = Annotated[Path | None, option(value="PATH", help="Use a saved calibration.")]
-SaveCalibration = Annotated[Path | None, option(value="PATH", help="Save the calibration.")]
-CalibrateOnNoise = Annotated[
-    bool, option("--calibrate-on-noise", help="Allow int8 and fp8 with no data.")
-]
-Uint8Images = Annotated[
-    list[str] | None,
-    option("--uint8-image", value="NAME", help="Make this input take UINT8 NHWC pixels."),
-]
-Mean = Annotated[str | None, option(value="R,G,B", help="Subtracted from those pixels / 255.")]
-Std = Annotated[str | None, option(value="R,G,B", help="What they are then divided by.")]
-Fp16Io = Annotated[bool, option("--fp16-io", help="Make FP32 inputs and outputs FP16.")]
-Device = Annotated[str | None, option(value="N|cpu", help="A GPU's index, or cpu for ONNX files.")]
-Json = Annotated[bool, option("--json", help="Print one JSON document and nothing else.")]
-Debug = Annotated[bool, option("--debug", help="Show TensorRT's log, and tracebacks.")]
+Device = Annotated[str | None, option(value="N|cpu", help="A GPU's index, or cpu.")]
+Text = str | None
+Texts = list[str] | None
+File = Path | None
+
+
+def inputs(
+    shape: Annotated[
+        Texts,
+        option(
+            "--shape",
+            value="NAME=AXES",
+            help="Once for each input. An axis is N or MIN:OPT:MAX: images=1:8:32,3,640,640.",
+        ),
+    ] = None,
+    profile: Annotated[
+        Texts, option(value="'A=AXES;B=AXES'", help="A further set of ranges. May be repeated.")
+    ] = None,
+    batch: Annotated[Text, option(value="MIN:OPT:MAX", help="Axis 0 of every input.")] = None,
+    batches: Annotated[Text, option(value="1,2,4", help="Batch sizes that matter to you.")] = None,
+    min_shapes: Annotated[
+        Text, option("--minShapes", value="SHAPES", help="As for trtexec: images:1x3x640x640.")
+    ] = None,
+    opt_shapes: Annotated[Text, option("--optShapes", value="SHAPES", help="Likewise.")] = None,
+    max_shapes: Annotated[Text, option("--maxShapes", value="SHAPES", help="Likewise.")] = None,
+    data: Annotated[
+        File,
+        option(
+            value="PATH", help="Real samples: an .npz keyed by input name, an .npy, or a folder."
+        ),
+    ] = None,
+    weights: Annotated[Text, option(value="FILE[:KEY]", help="The weights for a factory.")] = None,
+    dtype: Annotated[
+        Texts, option(value="NAME=TYPE", help="An input's type, if nothing else gives it.")
+    ] = None,
+    python: Annotated[
+        Text, option(value="PATH", help="Another interpreter, which has the framework.")
+    ] = None,
+    allow_pickle: Annotated[
+        bool, option("--allow-pickle", help="Load a pickled model. It can run any code.")
+    ] = False,
+) -> None: ...
+
+
+def judging(
+    max_samples: Annotated[
+        int | None, option(value="N", help="How many of the samples verify (default 64).")
+    ] = None,
+    tolerance: Annotated[
+        float | None, option(value="X", help="The largest relative L2 error allowed on any output.")
+    ] = None,
+    metric: Annotated[
+        Texts,
+        option(value="OUTPUT=top1|dice", help="Also report an output's agreement in these terms."),
+    ] = None,
+) -> None: ...
+
+
+def converting(
+    opset: Annotated[int | None, option(value="N", help="The opset to export a model at.")] = None,
+    keep_wide: Annotated[
+        Texts, option(value="NODE", help="Keep nodes in FP32, by name, pattern or operator.")
+    ] = None,
+    calibrator: Annotated[
+        Text, option(value="METHOD", help="minmax, percentile or entropy (default: the best).")
+    ] = None,
+    calibration: Annotated[File, option(value="PATH", help="Use a saved calibration.")] = None,
+    save_calibration: Annotated[File, option(value="PATH", help="Save the calibration.")] = None,
+    calibrate_on_noise: Annotated[
+        bool, option("--calibrate-on-noise", help="Allow int8 and fp8 with no data.")
+    ] = False,
+    uint8_images: Annotated[
+        Texts, option("--uint8-image", value="NAME", help="Make this input take UINT8 NHWC pixels.")
+    ] = None,
+    mean: Annotated[Text, option(value="R,G,B", help="Subtracted from those pixels / 255.")] = None,
+    std: Annotated[Text, option(value="R,G,B", help="What they are then divided by.")] = None,
+    fp16_io: Annotated[
+        bool, option("--fp16-io", help="Make FP32 inputs and outputs FP16.")
+    ] = False,
+) -> None: ...
+
+
+def printing(
+    as_json: Annotated[
+        bool, option("--json", help="Print one JSON document and nothing else.")
+    ] = False,
+    debug: Annotated[bool, option("--debug", help="Show TensorRT's log, and tracebacks.")] = False,
+) -> None: ...
 
 
 def keywords(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +114,6 @@ def keywords(arguments: dict[str, Any]) -> dict[str, Any]:
     from trtsmith.shapes import parse_assignments, parse_trtexec
 
     given = {name: value for name, value in arguments.items() if value not in (None, [], ())}
-    del given["as_json"], given["debug"]
     profiles: list[dict[str, Any]] = []
     trtexec = [given.pop(f"{which}_shapes", None) for which in ("min", "opt", "max")]
     if any(trtexec) and "shape" in given:
@@ -88,6 +126,6 @@ def keywords(arguments: dict[str, Any]) -> dict[str, Any]:
         profiles.append(parse_assignments([part.strip() for part in profile.split(";") if part]))
     if profiles:
         given["shapes"] = profiles
-    if "metric" in given:
-        given["metrics"] = dict(text.rpartition("=")[::2] for text in given.pop("metric"))
+    for name in given.keys() & {"metric", "dtype"}:
+        given[f"{name}s"] = dict(text.rpartition("=")[::2] for text in given.pop(name))
     return given

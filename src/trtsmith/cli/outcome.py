@@ -4,26 +4,29 @@ import contextlib
 import signal
 import threading
 import traceback
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import typer
 
+import trtsmith
+from trtsmith.cli.options import keywords
 from trtsmith.errors import ToleranceError, TrtsmithError
 from trtsmith.records import to_json
-
-T = TypeVar("T")
 
 _INTERRUPTED = 130
 
 
-def perform(job: Callable[[], T], view: str, as_json: bool, debug: bool) -> T:
-    """Run the job, and print its result with the function `view` of `report.text`."""
+def perform(command: str, arguments: dict[str, Any], *leading: str) -> Any:
+    """Call the command's function, and print its result. `leading` arguments go by position."""
     from trtsmith.report import terminal, text
 
+    given = dict(arguments)
+    given |= given.pop("shared")
+    as_json, debug = given.pop("as_json"), given.pop("debug")
     try:
         with _terminable(), terminal.showing_progress(debug):
-            result = job()
+            result = getattr(trtsmith, command)(*[given.pop(n) for n in leading], **keywords(given))
     except KeyboardInterrupt:
         terminal.say(terminal.open_console(stderr=True), "Interrupted.")
         raise typer.Exit(_INTERRUPTED) from None
@@ -43,7 +46,7 @@ def perform(job: Callable[[], T], view: str, as_json: bool, debug: bool) -> T:
     if as_json:
         typer.echo(to_json(result))
     else:
-        getattr(text, view)(terminal.open_console(), result)
+        getattr(text, f"show_{command}")(terminal.open_console(), result)
     return result
 
 

@@ -1,13 +1,14 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-import trtsmith
 from trtsmith.cli import options as o
+from trtsmith.cli.groups import taking
 from trtsmith.cli.outcome import perform
 
 
+@taking(o.printing)
 def run(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An engine or an ONNX file.")],
     data: Annotated[
@@ -18,9 +19,7 @@ def run(
     independent: Annotated[
         bool | None, o.option("--independent", help="Vouch that a long batch may be run in pieces.")
     ] = None,
-    as_json: o.Json = False,
-    debug: o.Debug = False,
+    **shared: Any,
 ) -> None:
     """Run an engine or an ONNX file, and save its outputs."""
-    given = dict(locals())
-    perform(lambda: trtsmith.run(**o.keywords(given)), "show_run", as_json, debug)
+    perform("run", locals())

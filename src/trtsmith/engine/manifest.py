@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith.errors import InputError
+from trtsmith.trees import is_tree
 
 FORMAT_VERSION = 1
 
@@ -54,12 +55,23 @@ def read_manifest(plan: Path, plan_sha256: str) -> dict[str, Any] | None:
     for key, kind in {"format_version": int, **_READ_BACK}.items():
         if not isinstance(_field(manifest, key), kind):
             raise InputError(f"The manifest '{path}' has no valid {key}. {advice}")
+    if not _is_structure(manifest.get("structure")):
+        raise InputError(f"The manifest '{path}' has no valid structure. {advice}")
     if manifest["plan"]["sha256"] != plan_sha256:
         raise InputError(
             f"'{plan}' is not the plan that its manifest describes: one of them was replaced, or "
             f"the plan is damaged. {advice}"
         )
     return manifest
+
+
+def _is_structure(stored: Any) -> bool:
+    return stored is None or (
+        isinstance(names := _field(stored, "positional"), list)
+        and all(isinstance(name, str) for name in names)
+        and _field(stored, "arguments.kind") == "dict"
+        and all(is_tree(stored.get(part)) for part in ("arguments", "result"))
+    )
 
 
 def _field(document: Any, path: str) -> Any:

@@ -30,6 +30,13 @@ class ImageInputs:
             raise InputError("--std cannot be zero. Give each channel's deviation, from 0 to 1.")
         return parsed
 
+    @classmethod
+    def of(cls, manifest: dict[str, Any] | None) -> "ImageInputs":
+        stored = manifest["uint8_images"] if manifest else {"names": ()}
+        return (
+            cls.parse(stored["names"], stored["mean"], stored["std"]) if stored["names"] else cls()
+        )
+
 
 def _numbers(value: Any, default: float) -> tuple[float, ...]:
     items = [default] if value is None else value.split(",") if isinstance(value, str) else value
@@ -46,20 +53,8 @@ def with_image_inputs(source: ir.Model, images: ImageInputs) -> ir.Model:
     model = source.clone()
     graph, editor = model.graph, Editor(model)
     for name in images.names:
-        old = next((value for value in graph.inputs if value.name == name), None)
-        if (
-            old is None
-            or old.dtype != ir.DataType.FLOAT
-            or old.shape is None
-            or len(old.shape) != 4
-        ):
-            raise InputError(f"--uint8-image {name!r} must name a float32 NCHW input of the model.")
-        batch, channels, height, width = old.shape
-        if not {len(images.mean), len(images.std)} <= {1, channels}:
-            raise InputError(
-                f"Input {name!r} has {channels} channels. Give --mean and --std one number each, "
-                "or one for each channel."
-            )
+        old = next(value for value in graph.inputs if value.name == name)
+        batch, channels, height, width = list(old.shape or ())
         new = ir.val(name, ir.DataType.UINT8, ir.Shape([batch, height, width, channels]))
         graph.insert_before(graph[0], anchor := ir.node("Identity", [new], name=name))
         mean, std = (

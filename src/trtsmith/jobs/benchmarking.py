@@ -3,33 +3,39 @@
 import contextlib
 import dataclasses
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import Unpack
+
 from trtsmith.engine.planfile import is_plan
-from trtsmith.files import PathLike, model_paths
+from trtsmith.files import listed_models
 from trtsmith.graph.edit import served_node
+from trtsmith.graph.images import ImageInputs
 from trtsmith.graph.io import read_model
+from trtsmith.jobs.inputs import InputOptions, Inputs
 from trtsmith.jobs.ranges import shared_profiles
 from trtsmith.measure.compare import compare
-from trtsmith.measure.timing import Latency, time_calls
-from trtsmith.runtime.loading import load
+from trtsmith.runtime.loading import load, parse_device
 from trtsmith.runtime.runner import Runner
 from trtsmith.samples import real
 from trtsmith.samples.noise import Noise
 from trtsmith.shapes import (
     Profile,
     Shapes,
-    ShapesOption,
     at_batch,
     batch_size,
     batched_inputs,
     corner,
     parse_batches,
 )
+from trtsmith.sources.framework import live_name
+from trtsmith.sources.opening import check_weights_are_used, open_framework, recognise
 from trtsmith.tensors import Arrays
+from trtsmith.timing import Latency
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +53,7 @@ class LayerTime:
 class Row:
     """One model at one batch size. `speedup` and `error` are against the first model."""
 
-    model: Path
+    model: str
     precision: str
     ran_on: str
     batch: int
@@ -67,34 +73,32 @@ class BenchResult:
 
 
 def bench(
-    *models: PathLike | Sequence[PathLike],
-    shapes: ShapesOption = None,
-    batch: Any = None,
-    batches: str | Sequence[int] | None = None,
-    data: Any = None,
+    *models: Any,
     seconds: float = 1.0,
     layers: bool = False,
     device: int | str | None = None,
+    **options: Unpack[InputOptions],
 ) -> BenchResult:
-    """Time engines and ONNX files side by side, on the same inputs.
+    """Time engines, ONNX files and frameworks' models side by side, on the same inputs.
 
     Args:
-        batches: The batch sizes to time. By default, the range's minimum, optimum and maximum.
         seconds: How long to time each row for, after warming up.
         layers: Also time each layer of each engine.
         device: As for `load`. With "cpu", engines still run on the first GPU.
+        options: See `export`. `batches` are the sizes to time: by default, the range's minimum,
+            optimum and maximum.
     """
-    paths = model_paths(models, "model")
+    given, listed = Inputs(**options), listed_models(models, "model")
+    found = [recognise(model, given) for model in listed]
+    names = [os.fspath(m) if isinstance(m, str | os.PathLike) else live_name(m) for m in listed]
     with contextlib.ExitStack() as stack:
-        runners = [
-            stack.enter_context(load(p, device=None if device == "cpu" and is_plan(p) else device))
-            for p in paths
-        ]
-        profiles, data = shared_profiles(runners, shapes, batch, data)
-        graph = next((read_model(path) for path in paths if not is_plan(path)), None)
-        samples = real.samples_or_noise(data, runners[0].inputs, graph, profiles, real.MAX_SAMPLES)
+        runners = _open(found, given, parse_device(device), stack)
+        profiles = shared_profiles(runners, given.shapes, given.batch, given.data)
+        graph = next((read_model(m) for m in found if isinstance(m, Path) and not is_plan(m)), None)
+        specs = runners[0].inputs
+        samples = real.samples_or_noise(given.data, specs, graph, profiles, real.MAX_SAMPLES)
         rows = []
-        for size in parse_batches(batches) or _corner_batches(profiles):
+        for size in parse_batches(given.batches) or _corner_batches(profiles):
             sizes = at_batch(profiles, size)
             if isinstance(samples, Noise):
                 inputs = samples.draw(sizes)
@@ -102,12 +106,35 @@ def bench(
                 inputs = real.stack(samples, 0, sizes, batched_inputs(profiles))
             reference = runners[0](inputs)
             timed = [
-                _time(path, runner, inputs, reference, size, seconds, layers)
-                for path, runner in zip(paths, runners, strict=True)
+                _time(name, runner, inputs, reference, size, seconds, layers)
+                for name, runner in zip(names, runners, strict=True)
             ]
             baseline = timed[0].host.median_ms
             rows += [dataclasses.replace(r, speedup=baseline / r.host.median_ms) for r in timed]
-    return BenchResult("seeded random inputs" if data is None else "real samples", tuple(rows))
+    data = "seeded random inputs" if given.data is None else "real samples"
+    return BenchResult(data, tuple(rows))
+
+
+def _open(
+    models: Sequence[Any], given: Inputs, device: int | str | None, stack: contextlib.ExitStack
+) -> list[Runner]:
+    """Files come first, as they can tell a framework's model what its inputs are."""
+    check_weights_are_used(models, given)
+    runners = {
+        index: stack.enter_context(
+            load(m, device=None if device == "cpu" and is_plan(m) else device)
+        )
+        for index, m in enumerate(models)
+        if isinstance(m, Path)
+    }
+    peer = next(iter(runners.values()), None)
+    for index, model in enumerate(models):
+        if index not in runners:
+            source = open_framework(model, given, given.clues(peer, ImageInputs()))
+            stack.callback(source.close)
+            source.use_device(device)
+            runners[index] = source.runner()
+    return [runners[index] for index in range(len(models))]
 
 
 def _corner_batches(profiles: Sequence[Profile]) -> list[int]:
@@ -116,7 +143,7 @@ def _corner_batches(profiles: Sequence[Profile]) -> list[int]:
 
 
 def _time(
-    path: Path,
+    model: str,
     runner: Runner,
     inputs: Arrays,
     reference: Arrays,
@@ -124,13 +151,13 @@ def _time(
     seconds: float,
     layers: bool,
 ) -> Row:
-    log.info("Timing %s at batch %d", path.name, batch)
-    host = time_calls(lambda: runner(inputs), seconds)
+    log.info("Timing %s at batch %d", Path(model).name, batch)
     outputs = runner(inputs)
+    host = runner._latency(inputs, seconds)
     on_device = runner._device_seconds(inputs, host.runs)
     by_layer = runner._layer_seconds(inputs, _LAYER_RUNS) if layers else []
     return Row(
-        model=path,
+        model=model,
         precision=runner.precision,
         ran_on=runner.device,
         batch=batch,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from typing_extensions import Unpack
 
@@ -10,17 +10,14 @@ from trtsmith import pipeline
 from trtsmith.engine.settings import Settings, parse_bytes
 from trtsmith.files import PathLike
 from trtsmith.jobs.forge import EXACT_BUDGET
+from trtsmith.jobs.inputs import InputOptions
 from trtsmith.jobs.results import BuildResult, ExportResult
 from trtsmith.jobs.task import Request
 from trtsmith.jobs.tuning import TUNE_SECONDS
-from trtsmith.shapes import ShapesOption
 
 
-class SharedOptions(TypedDict, total=False):
-    shapes: ShapesOption
-    batch: Any
-    batches: str | Sequence[int] | None
-    data: Any
+class SharedOptions(InputOptions, total=False):
+    opset: int | None
     max_samples: int
     tolerance: float | None
     metrics: Mapping[str, str] | None
@@ -56,7 +53,8 @@ def build(
     `ToleranceError`.
 
     Args:
-        source: The path of an ONNX model.
+        source: A model's file or folder, a factory such as "models.py:make_unet", or a live
+            PyTorch, Paddle or Keras model, which is left unchanged.
         precision: fp32, fp16, bf16, int8, int8-weights, fp8 or auto.
         save_onnx: Where to write the exact graph that TensorRT was given.
         tune: Time equivalent engines on this GPU, for at most about `tune_seconds`.
@@ -70,7 +68,7 @@ def build(
     return pipeline.make_engine(
         source,
         Path(output),
-        Request(precision, **options),
+        Request(precision=precision, **options),
         Settings.parse(workspace, optimization_level, targets, tensorrt),
         parse_bytes(exact_budget),
         tune_seconds if tune else None,
@@ -88,6 +86,13 @@ def export(
         batch: The range of axis 0 of every input, like "1:8:32".
         batches: Further batch sizes that matter. Each is verified, and gets an exact profile.
         data: Real samples: a path, an array, a dict of arrays, or an iterable of those.
+        weights: The checkpoint for a factory. "FILE:KEY" chooses among several sets in it.
+        example_inputs: A call's arguments, as a tensor, a tuple or a dict of keywords. They give
+            the names, types, nesting and constants, and the shapes that `shapes` does not.
+        dtypes: By input name, a type such as "int64", where nothing else gives it.
+        opset: The opset to export a framework's model at.
+        python: Another interpreter, in which the framework and its exporter run.
+        allow_pickle: Load a pickled model or checkpoint, which can run any code.
         max_samples: How many of the samples verify. All others calibrate.
         tolerance: The largest relative L2 error allowed on any output.
         metrics: By output name, "top1" or "dice", to report agreement in those terms too.
@@ -100,4 +105,4 @@ def export(
             `(pixel / 255 - mean) / std` themselves. `shapes` and `data` are then in that form.
         fp16_io: Make FP32 inputs and outputs FP16.
     """
-    return pipeline.make_graph(source, Path(output), Request(precision, **options))
+    return pipeline.make_graph(source, Path(output), Request(precision=precision, **options))

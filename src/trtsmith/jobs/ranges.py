@@ -1,7 +1,7 @@
 """The shapes on which several models can be compared."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from trtsmith.errors import InputError
@@ -13,25 +13,18 @@ from trtsmith.tensors import TensorSpec
 
 def shared_profiles(
     runners: Sequence[Runner], shapes: ShapesOption, batch: Any, data: Any
-) -> tuple[tuple[Profile, ...], Any]:
-    """What the user gave; or else the first engine's ranges; or else the shape of the data.
-
-    Also returns the data, to be used in place of an iterator that had to be looked into.
-    """
+) -> tuple[Profile, ...]:
+    """What the user gave; or else the first engine's ranges; or else the shape of the data."""
     specs = _shared_inputs(runners)
     if engine := next((runner for runner in runners if runner.is_engine), None):
         if not shapes and batch is None:
-            return engine.profiles, data
-        return resolve_profiles(specs, shapes, batch, engine.profiles[0]), data
+            return engine.profiles
+        return resolve_profiles(specs, shapes, batch, engine.profiles[0])
     fallback = None
     if data is not None:
-        if isinstance(data, Iterator):
-            data = itertools.chain(looked_at := list(itertools.islice(data, 1)), data)
-        else:
-            looked_at = data
-        for arrays in itertools.islice(read_batches(looked_at, specs), 1):
+        for arrays in itertools.islice(read_batches(data, specs), 1):
             fallback = {spec.name: _ranges_of(spec, arrays[spec.name].shape) for spec in specs}
-    return resolve_profiles(specs, shapes, batch, fallback), data
+    return resolve_profiles(specs, shapes, batch, fallback)
 
 
 def _ranges_of(spec: TensorSpec, shape: tuple[int, ...]) -> tuple[Range, ...]:

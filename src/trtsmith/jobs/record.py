@@ -24,6 +24,8 @@ def export_result(task: Task, chosen: Candidate, path: Path, size: int) -> Expor
         path=path,
         size_bytes=size,
         precision=chosen.lowering.recipe.precision,
+        reference=task.suite.reference,
+        exporter=task.exported.exporter,
         inputs=input_specs(graph),
         outputs=output_specs(graph),
         profiles=task.profiles,
@@ -35,6 +37,7 @@ def export_result(task: Task, chosen: Candidate, path: Path, size: int) -> Expor
 
 def _notes(task: Task, chosen: Candidate) -> Iterator[str]:
     precision, calibration = chosen.lowering.recipe.precision, task.calibration
+    yield from (*task.source.notes, *task.exported.notes)
     if (own := precision_of(task.model)) not in ("fp32", precision):
         yield f"The source already has parts in {own}, and they are kept."
     if precision != "fp32" and chosen.lowering.mix().narrow_share == 0:
@@ -86,7 +89,12 @@ def manifest(
     return {
         "format_version": FORMAT_VERSION,
         "trtsmith": __version__,
-        "source": {"path": task.source.path.absolute(), "sha256": task.source.sha256},
+        "source": {
+            "path": task.source.name,
+            "sha256": task.source.sha256,
+            "framework": task.source.framework,
+            "exporter": result.exporter,
+        },
         "plan": {"bytes": result.size_bytes, "sha256": sha256([chosen.result.plan.path])},
         "tensorrt": {"flavour": toolchain.flavour, "version": toolchain.version},
         "targets": result.targets,
@@ -94,7 +102,8 @@ def manifest(
         "outputs": result.outputs,
         "profiles": result.profiles,
         "exact_profiles": result.exact_profiles,
-        "uint8_images": task.source.images,
+        "uint8_images": task.request.images,
+        "structure": task.source.structure(),
         "independent_samples": task.independent_samples,
         "precision": result.precision,
         "narrow_share": result.mix.narrow_share,

@@ -24,6 +24,8 @@ class ExportResult:
     path: Path
     size_bytes: int
     precision: str
+    reference: str  # What ran the source.
+    exporter: str | None
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     profiles: tuple[Profile, ...]

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import onnx_ir as ir
+
 from trtsmith.errors import InputError
 from trtsmith.files import PathLike, existing_file
 from trtsmith.graph.images import ImageInputs
-from trtsmith.graph.tidy import tidy
+from trtsmith.jobs.exporting import faithful_graph
+from trtsmith.jobs.inputs import Inputs
 from trtsmith.measure.independence import samples_are_independent
 from trtsmith.measure.suite import Suite
 from trtsmith.precision import calibration as calibrations
@@ -19,8 +22,8 @@ from trtsmith.precision.quantise import activations
 from trtsmith.precision.recipe import Recipe
 from trtsmith.samples import real
 from trtsmith.samples.noise import Noise
-from trtsmith.shapes import ShapesOption, corner, parse_batches, resolve_profiles
-from trtsmith.sources import Source
+from trtsmith.shapes import corner, parse_batches, resolve_profiles
+from trtsmith.sources.source import Source
 from trtsmith.tensors import Arrays
 
 log = logging.getLogger(__name__)
@@ -28,15 +31,11 @@ log = logging.getLogger(__name__)
 _NOISE_BATCHES = 32
 
 
-@dataclass(frozen=True)
-class Request:
+@dataclass(frozen=True, kw_only=True)
+class Request(Inputs):
     """The options that `build` and `export` share. They are described at `export`."""
 
     precision: str
-    shapes: ShapesOption = None
-    batch: Any = None
-    batches: str | Sequence[int] | None = None
-    data: Any = None
     max_samples: int = real.MAX_SAMPLES
     tolerance: float | None = None
     metrics: Mapping[str, str] | None = None
@@ -50,8 +49,9 @@ class Request:
     std: Any = None
     fp16_io: bool = False
 
-    def open(self, source: Any) -> Source:
-        return Source(source, ImageInputs.parse(self.uint8_images, self.mean, self.std))
+    @property
+    def images(self) -> ImageInputs:
+        return ImageInputs.parse(self.uint8_images, self.mean, self.std)
 
 
 class Task:
@@ -64,11 +64,16 @@ class Task:
         self.profiles = resolve_profiles(source.inputs, request.shapes, request.batch)
         log.info("Reading the model")
         with source.runner() as reference:
-            self.model = tidy(source.model, self.profiles)
-            self.calibration = self._calibration()
-            self.suite = Suite(
-                reference, self.profiles, self._judges(), self.batches, request.metrics
-            )
+
+            def make_suite(model: ir.Model) -> Suite:
+                self.model = model
+                self.calibration = self._calibration()
+                return Suite(
+                    reference, self.profiles, self._judges(), self.batches, request.metrics
+                )
+
+            self.exported = faithful_graph(source, self.profiles, make_suite, request.tolerance)
+            self.model, self.suite = self.exported.model, self.exported.suite
             self.independent_samples = samples_are_independent(reference, self.suite)
 
     def _samples(self, data: Any) -> Iterator[Arrays]:

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import Unpack
+
 from trtsmith.engine.manifest import manifest_path
 from trtsmith.engine.planfile import is_plan
 from trtsmith.errors import InputError
-from trtsmith.files import PathLike, existing_file, model_paths, write_atomically
+from trtsmith.files import PathLike, existing_file, listed_models, write_atomically
 from trtsmith.graph.images import ImageInputs
 from trtsmith.graph.io import read_model
+from trtsmith.jobs.inputs import InputOptions, Inputs
 from trtsmith.jobs.locating import first_divergence
 from trtsmith.jobs.ranges import shared_profiles
 from trtsmith.measure.locate import Divergence
@@ -24,8 +27,8 @@ from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.onnx_runner import OnnxRunner
 from trtsmith.runtime.runner import Runner
 from trtsmith.samples import real
-from trtsmith.shapes import ShapesOption, parse_batches
-from trtsmith.sources import Source
+from trtsmith.shapes import parse_batches
+from trtsmith.sources.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -49,14 +52,11 @@ class VerifyResult:
 def verify(
     source: Any,
     *candidates: PathLike | Sequence[PathLike],
-    shapes: ShapesOption = None,
-    batch: Any = None,
-    batches: str | Sequence[int] | None = None,
-    data: Any = None,
     max_samples: int = real.MAX_SAMPLES,
     tolerance: float | None = None,
     metrics: Mapping[str, str] | None = None,
     locate: bool = True,
+    **options: Unpack[InputOptions],
 ) -> VerifyResult:
     """Compare engines or ONNX files with a source, all on the same inputs.
 
@@ -64,16 +64,17 @@ def verify(
     An engine brings its own ranges and tolerance. One that was built with no GPU has a pass
     recorded in its manifest. The other options are those of `export`.
     """
-    existing_file(source, "source")
-    paths = model_paths(candidates, "candidate")
+    inputs = Inputs(**options)
+    paths = [existing_file(path, "candidate") for path in listed_models(candidates, "candidate")]
     with contextlib.ExitStack() as stack:
         runners = [stack.enter_context(_open(path)) for path in paths]
-        origin = Source(source, _image_inputs(runners))
+        origin = stack.enter_context(inputs.open(source, _image_inputs(runners), runners[0]))
         reference = stack.enter_context(origin.runner())
         limits = [_tolerance(runner, tolerance) for runner in runners]
-        profiles, data = shared_profiles([reference, *runners], shapes, batch, data)
-        samples = real.samples_or_noise(data, origin.inputs, origin.model, profiles, max_samples)
-        suite = Suite(reference, profiles, samples, parse_batches(batches), metrics)
+        profiles = shared_profiles([reference, *runners], inputs.shapes, inputs.batch, inputs.data)
+        graph = origin.model or next((read_model(p) for p in paths if not is_plan(p)), None)
+        samples = real.samples_or_noise(inputs.data, origin.inputs, graph, profiles, max_samples)
+        suite = Suite(reference, profiles, samples, parse_batches(inputs.batches), metrics)
         results = []
         for path, runner, limit in zip(paths, runners, limits, strict=True):
             log.info("Checking %s", path.name)
@@ -94,12 +95,10 @@ def _open(path: Path) -> Runner:
     )
 
 
-def _image_inputs(runners: Sequence[Runner]) -> ImageInputs | None:
+def _image_inputs(runners: Sequence[Runner]) -> ImageInputs:
     """An engine that takes pixels is held to the source behind the same preprocessing."""
-    for runner in runners:
-        if runner.manifest and (stored := runner.manifest["uint8_images"])["names"]:
-            return ImageInputs.parse(stored["names"], stored["mean"], stored["std"])
-    return None
+    stored = (ImageInputs.of(runner.manifest) for runner in runners)
+    return max(stored, key=lambda images: len(images.names))
 
 
 def _tolerance(runner: Runner, given: float | None) -> float:
@@ -116,7 +115,7 @@ def _update_manifest(
         return
     earlier = manifest["verification"]
     if manifest["source"]["sha256"] != source.sha256:
-        yield "The engine was built from another file than this source."
+        yield "The engine was built from another model than this source."
     elif (
         verification.passed
         and whole_range

@@ -25,6 +25,12 @@ class Divergence:
     error: float | None = None
     fault: str | None = None
 
+    def in_words(self) -> str:
+        if self.node is None:
+            return f"The first divergence was not found: {self.method}."
+        tensor = f", tensor {self.tensor!r}" if self.tensor else ""
+        return f"First divergence: {self.node!r} ({self.operator}){tensor}: {self.fault}."
+
 
 def _found(value: ir.Value, difference: Difference, method: str) -> Divergence:
     node = value.producer()

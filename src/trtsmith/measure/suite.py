@@ -51,7 +51,6 @@ class Suite:
     ) -> None:
         self.profiles, self._samples = profiles, samples
         self._batched = batched_inputs(profiles)
-        self._metrics = _checked_metrics(metrics or {}, source)
         self._next_sample = 0
         self._seen_whole: set[int] = set()
         self._resized = False
@@ -65,6 +64,8 @@ class Suite:
                 self.cases.append(self._case(source, "samples", self.cases[0].shapes))
         else:
             self.cases += [Case("samples", x, source(x)) for x in self._remaining(samples)]
+        self._metrics = _checked_metrics(metrics or {}, list(self.cases[0].reference))
+        self.reference = source.device
         self._channels = {}
         for name in self.cases[0].reference:
             self._channels[name] = scales.small_channels([c.reference[name] for c in self.cases])
@@ -178,9 +179,14 @@ class Suite:
             notes=tuple(self.notes),
         )
 
+    def smallest_miss(self, verification: Verification) -> tuple[Case, list[Difference]]:
+        """The cheapest case in which to look for a fault, and the outputs that miss in it."""
+        pairs = zip(self.cases, verification.cases, strict=True)
+        case, result = min((pair for pair in pairs if not pair[1].passed), key=lambda p: p[0].size)
+        return case, [output for output in result.outputs if not output.passed]
 
-def _checked_metrics(metrics: Mapping[str, str], source: Runner) -> Mapping[str, str]:
-    names = [spec.name for spec in source.outputs]
+
+def _checked_metrics(metrics: Mapping[str, str], names: list[str]) -> Mapping[str, str]:
     for name, metric in metrics.items():
         if name not in names or metric not in METRICS:
             raise InputError(

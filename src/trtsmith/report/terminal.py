@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from trtsmith.progress import DETAIL
+from trtsmith.progress import DETAIL, GRAPH_LIBRARIES, logging_at
 
 
 def plain(text: object) -> str:
@@ -78,13 +78,10 @@ def showing_progress(debug: bool) -> Iterator[None]:
                 live.update(task, total=total, completed=done, detail=f"({message})")
 
     logger, handler = logging.getLogger("trtsmith"), Show()
-    libraries = [logging.getLogger(name) for name in ("onnx_ir", "onnxscript") if not debug]
     with contextlib.ExitStack() as stack:
-        for each, level in [(logger, logging.DEBUG if debug else DETAIL)] + [
-            (library, logging.CRITICAL) for library in libraries
-        ]:
-            stack.callback(each.setLevel, each.level)
-            each.setLevel(level)
+        stack.enter_context(logging_at(logging.DEBUG if debug else DETAIL, "trtsmith"))
+        if not debug:
+            stack.enter_context(logging_at(logging.CRITICAL, *GRAPH_LIBRARIES))
         logger.addHandler(handler)
         stack.callback(logger.removeHandler, handler)
         if not live.disable:

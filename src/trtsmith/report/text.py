@@ -63,6 +63,8 @@ def show_verification(console: Console, verification: "Verification") -> None:
 
 
 def _show_model(console: Console, result: "ExportResult") -> None:
+    if result.exporter:
+        say(console, f"  Exported by {result.exporter}, and held to {result.reference}")
     for spec in result.inputs:
         ranges = " or ".join(spell(profile[spec.name]) or "scalar" for profile in result.profiles)
         say(console, f"  Input {spec.name!r}: {spec.dtype} {ranges}")
@@ -131,11 +133,8 @@ def show_verify(console: Console, result: "VerifyResult") -> None:
         show_verification(console, candidate.verification)
         if not candidate.verification.passed:
             say(console, candidate.verification.first_miss())
-        if (found := candidate.first_divergence) and found.node is not None:
-            where = f"node {found.node!r} ({found.operator}), tensor {found.tensor!r}"
-            say(console, f"First divergence: {where}: {found.fault}\n  ({found.method})")
-        elif found:
-            say(console, f"The first divergence was not found: {found.method}")
+        if found := candidate.first_divergence:
+            say(console, found.in_words() + f"\n  ({found.method})" * (found.node is not None))
         _notes(console, candidate.notes)
 
 

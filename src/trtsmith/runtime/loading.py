@@ -18,10 +18,7 @@ def load(
         cuda_graphs: How many input shapes keep a CUDA graph. 0 turns graphs off.
     """
     file = existing_file(path, "model")
-    if isinstance(device, str) and device.isdecimal():
-        device = int(device)
-    if not (device is None or device == "cpu" or isinstance(device, int)):
-        raise InputError(f"{device!r} is not a device. Give a GPU's index, or 'cpu'.")
+    device = parse_device(device)
     if not is_plan(file):
         from trtsmith.runtime.onnx_runner import open_onnx  # Engines load sooner without onnx.
 
@@ -29,3 +26,11 @@ def load(
     if isinstance(device, str):
         raise InputError("An engine runs only on a GPU. For the CPU, load the ONNX model.")
     return Engine(file, device or 0, max(cuda_graphs, 0))
+
+
+def parse_device(device: int | str | None) -> int | str | None:
+    if isinstance(device, str) and device.isdecimal():
+        return int(device)
+    if not (device is None or device == "cpu" or isinstance(device, int)):
+        raise InputError(f"{device!r} is not a device. Give a GPU's index, or 'cpu'.")
+    return device

@@ -17,8 +17,8 @@ from trtsmith.graph import io
 from trtsmith.graph.describe import input_specs, output_specs, precision_of
 from trtsmith.graph.rounding import has_narrow_floats, with_true_rounding
 from trtsmith.runtime.runner import Runner
-from trtsmith.shapes import LARGEST_SIZE, Range, choose_profile
-from trtsmith.tensors import Arrays, by_name, conform
+from trtsmith.shapes import any_size, choose_profile
+from trtsmith.tensors import Arrays, conform_all
 
 log = logging.getLogger(__name__)
 
@@ -44,15 +44,7 @@ class OnnxRunner(Runner):
                 "Export the model with FP32 or FP16 inputs and outputs."
             )
         self.precision = precision_of(model)
-        anything = Range(0, 1, LARGEST_SIZE)
-        self.profiles = (
-            {
-                spec.name: tuple(
-                    Range.fixed(n) if isinstance(n, int) else anything for n in spec.shape
-                )
-                for spec in self.inputs
-            },
-        )
+        self.profiles = (any_size(self.inputs),)
         self._literal = literal
         rounded = gpu is None and has_narrow_floats(model)
         if rounded:
@@ -72,8 +64,7 @@ class OnnxRunner(Runner):
         session = self._session
         if session is None:
             raise InputError("The model is closed. Load it again.")
-        named = by_name(inputs, self.inputs)
-        feeds = {spec.name: conform(spec, named[spec.name]) for spec in self.inputs}
+        feeds = conform_all(self.inputs, inputs)
         choose_profile(self.profiles, {name: array.shape for name, array in feeds.items()})
         names = [spec.name for spec in self.outputs]
         options = onnxruntime.RunOptions()

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from trtsmith.runtime import batching
 from trtsmith.shapes import Profile
 from trtsmith.tensors import Arrays, TensorSpec, by_name
+from trtsmith.timing import Latency, time_calls
 
 RunnerT = TypeVar("RunnerT", bound="Runner")
 
@@ -90,6 +91,10 @@ class Runner(abc.ABC):
         """Start the `turn`th call of a pipeline. The caller may reuse `inputs` afterwards."""
         return Pending(self(inputs))
 
+    def _latency(self, inputs: Arrays, seconds: float) -> Latency:
+        """From NumPy arrays to NumPy arrays, as a program that owns the model would see it."""
+        return time_calls(lambda: self(inputs), seconds)
+
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
         """The GPU's own time for each of some runs, where that can be measured."""
         return []
@@ -97,6 +102,15 @@ class Runner(abc.ABC):
     def _layer_seconds(self, inputs: Arrays, runs: int) -> list[tuple[list[str], str, float]]:
         """For each layer: the nodes that went into it, its own name, and its median time."""
         return []
+
+    def as_module(self) -> Any:
+        """A `torch.nn.Module` to use in place of the one that the model was built from.
+
+        It takes the same arguments, and gives tensors in the same structure on the same device.
+        """
+        from trtsmith.runtime.torch_module import EngineModule
+
+        return EngineModule(self)
 
     @abc.abstractmethod
     def close(self) -> None:

@@ -1,11 +1,13 @@
 """`--data` as named arrays: .npy and .npz files, folders of them, or arrays from Python."""
 
 import contextlib
+import functools
+import itertools
 import math
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -92,30 +94,65 @@ def read_batches(data: Any, specs: Sequence[TensorSpec]) -> Iterator[dict[str, A
             yield {name: as_array(name, array) for name, array in by_name(batch, specs).items()}
 
 
-def _open(file: Path, specs: Sequence[TensorSpec], stack: contextlib.ExitStack) -> dict[str, Any]:
-    names = [spec.name for spec in specs]
+def replayable(data: Any) -> Any:
+    """The data, in a form whose first batch can be read without being used up."""
+    return _Replayed(data) if isinstance(data, Iterator) else data
+
+
+class _Replayed:
+    def __init__(self, batches: Iterator[Any]) -> None:
+        self._first, self._rest = list(itertools.islice(batches, 1)), batches
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.chain(self._first, self._rest)
+
+
+def first_arrays(data: Any) -> list[TensorSpec]:
+    """What the first batch holds, for a model that states no inputs. A bare array has no name."""
+    if files := data_files(data):
+        with contextlib.ExitStack() as stack:
+            streams = _streams(files[0], stack)
+            data = {name: StoredArray(stream(), files[0]) for name, stream in streams.items()}
+    if isinstance(data, Mapping) or hasattr(data, "shape"):
+        named = data if isinstance(data, Mapping) else {"": data}
+        arrays = {n: a if isinstance(a, StoredArray) else as_array(n, a) for n, a in named.items()}
+        return [TensorSpec(name, a.dtype.name, a.shape) for name, a in arrays.items()]
+    return first_arrays(next(iter(data), None)) if isinstance(data, Iterable) else []
+
+
+def _streams(file: Path, stack: contextlib.ExitStack) -> dict[str, Callable[[], IO[bytes]]]:
+    """A way to open each array in the file. One that was saved without a name has none."""
     if head(file, 2) != b"PK":
-        array = StoredArray(stack.enter_context(file.open("rb")), file)
+        return {"": lambda: stack.enter_context(file.open("rb"))}
+
+    def enter(opener: Callable[[Any], Any], what: Any) -> Any:
+        try:
+            return stack.enter_context(opener(what))
+        except (*_DAMAGE, RuntimeError) as error:
+            raise InputError(f"'{file}' is cut off or damaged. Save or copy it again.") from error
+
+    archive = enter(zipfile.ZipFile, file)
+    members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+    if list(members) == ["arr_0"]:
+        members = {"": members["arr_0"]}
+    return {name: functools.partial(enter, archive.open, m) for name, m in members.items()}
+
+
+def _open(file: Path, specs: Sequence[TensorSpec], stack: contextlib.ExitStack) -> dict[str, Any]:
+    names, streams = [spec.name for spec in specs], _streams(file, stack)
+    if list(streams) == [""]:
         if len(names) != 1:
             raise InputError(
                 f"'{file}' holds one array, but the model has the inputs {quoted(names)}. "
                 "Save an .npz with those keys."
             )
-        return {names[0]: array}
-    try:
-        archive = stack.enter_context(zipfile.ZipFile(file))
-        members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-        if len(names) == 1 and list(members) == ["arr_0"]:  # Saved without a name.
-            members = {names[0]: members["arr_0"]}
-        streams = {n: stack.enter_context(archive.open(members[n])) for n in names if n in members}
-    except (*_DAMAGE, RuntimeError) as error:
-        raise InputError(f"'{file}' is cut off or damaged. Save or copy it again.") from error
+        streams = {names[0]: streams[""]}
     if missing := [name for name in names if name not in streams]:
         raise InputError(
-            f"'{file}' has no array {quoted(missing)}; it holds {quoted(members) or 'nothing'}. "
+            f"'{file}' has no array {quoted(missing)}; it holds {quoted(streams) or 'nothing'}. "
             "Key its arrays by the model's input names."
         )
-    return {name: StoredArray(stream, file) for name, stream in streams.items()}
+    return {name: StoredArray(streams[name](), file) for name in names}
 
 
 def write_npz(path: Path, arrays: Arrays) -> None:

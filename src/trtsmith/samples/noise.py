@@ -14,7 +14,8 @@ SEED = 0
 
 class Noise:
     def __init__(self, specs: Sequence[TensorSpec], model: ir.Model | None = None) -> None:
-        self._specs = specs
+        """With no `model` to show what integers index, they are 0 or 1."""
+        self._specs, self._blind = specs, model is None
         self._random = np.random.default_rng(SEED)
         inputs = model.graph.inputs if model else ()
         self._table_sizes = {value.name: _table_size(value) for value in inputs}
@@ -41,7 +42,7 @@ class Noise:
             return random.integers(0, min(size, limits.max), shape)
         if dtype.itemsize == 1:
             return random.integers(limits.min, limits.max + 1, shape)
-        return random.integers(1, 10, shape)
+        return random.integers(0, 2, shape) if self._blind else random.integers(1, 10, shape)
 
 
 def _table_size(start: ir.Value) -> int | None:

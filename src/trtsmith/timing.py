@@ -1,4 +1,4 @@
-"""Timing a runner."""
+"""Timing a call."""
 
 import time
 from collections.abc import Callable, Sequence

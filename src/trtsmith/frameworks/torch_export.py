@@ -1,0 +1,89 @@
+"""PyTorch's two ONNX exporters."""
+
+import ast
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from trtsmith.frameworks.adapter import require
+from trtsmith.progress import GRAPH_LIBRARIES, logging_at
+
+DYNAMO, LEGACY = "torch.onnx (torch.export)", "torch.onnx (TorchScript)"
+OPSET = 18  # The default, and the oldest that the newer exporter writes.
+
+Shapes = Sequence[tuple[int | None, ...]]
+
+
+def dynamo(
+    module: torch.nn.Module, tensors: tuple[Any, ...], shapes: Shapes, opset: int | None, path: str
+) -> tuple[str, ...]:
+    """An axis that the model's code pins comes out fixed, which the caller has to notice."""
+    automatic = torch.export.Dim.AUTO
+    dynamic = tuple({i: automatic for i, n in enumerate(shape) if n is None} for shape in shapes)
+    with _quiet():
+        exported = torch.export.export(module, tensors, dynamic_shapes=(dynamic,), strict=False)
+    return program(exported, opset, path, scope="model")
+
+
+def program(exported: Any, opset: int | None, path: str, scope: str = "") -> tuple[str, ...]:
+    require("onnxscript")
+    with _quiet():
+        result = torch.onnx.export(exported, opset_version=opset or OPSET, verbose=False)
+    assert result is not None
+    for node in result.model.graph.all_nodes():  # After their layers, and not `node_conv2d_17`.
+        layers = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
+        if len(layers) > 1 and (layer := layers[-2].removeprefix(scope).strip(".")):
+            node.name = f"/{layer}/{node.op_type}"
+        node.metadata_props.clear()
+    inputs = result.model.graph.inputs
+    traced = {node.name: node.meta.get("val") for node in exported.graph.nodes}
+    for value, name in zip(inputs, exported.graph_signature.user_inputs, strict=False):
+        for axis, size in enumerate(getattr(traced.get(name), "shape", ())):
+            if str(size).isdecimal():  # The graph may still call it dynamic.
+                value.shape = value.shape.copy()
+                value.shape[axis] = int(str(size))
+    result.save(path, external_data=True)
+    return tuple(value.name for value in inputs)
+
+
+def legacy(
+    module: torch.nn.Module, tensors: tuple[Any, ...], shapes: Shapes, opset: int | None, path: str
+) -> tuple[str, ...]:
+    require("onnx")
+    names = tuple(f"trtsmith_input_{index}" for index in range(len(tensors)))
+    dynamic = {
+        name: {i: f"{name}_{i}" for i, size in enumerate(shape) if size is None}
+        for name, shape in zip(names, shapes, strict=True)
+    }
+    with _quiet():
+        if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+            module = torch.jit.trace(module, tensors, check_trace=False)
+        torch.onnx.export(
+            module,
+            tensors,
+            path,
+            input_names=list(names),
+            dynamic_axes=dynamic,
+            opset_version=opset or OPSET,
+            dynamo=False,
+        )
+    return names
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters warn of what might be wrong, and the result is checked in any case."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+        stack.enter_context(logging_at(logging.CRITICAL, "torch", "torch.onnx", *GRAPH_LIBRARIES))
+        fast_path = torch.backends.mha  # Its fused attention has no ONNX form.
+        stack.callback(fast_path.set_fastpath_enabled, fast_path.get_fastpath_enabled())
+        fast_path.set_fastpath_enabled(False)
+        yield

@@ -1,0 +1,241 @@
+"""PyTorch modules, TorchScript and exported programs."""
+
+import contextlib
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import _pytree
+
+from trtsmith import trees
+from trtsmith.errors import UnavailableError
+from trtsmith.frameworks import torch_export
+from trtsmith.frameworks.adapter import Adapter, Arrays, Axes, Declared, Export, digest_of
+from trtsmith.frameworks.calling import Calling
+from trtsmith.frameworks.fingerprints import Fingerprint, Step, fingerprints
+
+
+class TorchModel(Adapter):
+    """It owns `module`, and changes it freely."""
+
+    framework = f"PyTorch {torch.__version__}"
+
+    def __init__(self, module: torch.nn.Module, example: Any) -> None:
+        self._module = module.eval()
+        if odd := {p.dtype for p in module.parameters() if p.is_floating_point()} - {torch.float32}:
+            module.float()
+            self.notes = (f"The weights were {odd.pop()}. The reference uses them in float32.",)
+        if isinstance(module, torch.jit.ScriptModule):
+            self._calling = Calling(_script_parameters(module), example)
+        else:
+            self._calling = Calling.of(module.forward, example)
+        self.inputs, self.takes_any_name = self._calling.inputs, self._calling.takes_any_name
+        self._settle()
+
+    def _settle(self) -> None:
+        tensors = [*self._module.parameters(), *self._module.buffers()]
+        self._device = tensors[0].device if tensors else torch.device("cpu")
+        self._exact = True
+        self._input_names: list[str] = []
+
+    def use_gpu(self, index: int | None) -> None:
+        if (index or 0) < torch.cuda.device_count():
+            self._move(torch.device("cuda", index or 0))
+        elif index is not None:
+            raise UnavailableError(f"PyTorch cannot use GPU {index}. Choose --device cpu.")
+
+    def use_cpu(self) -> None:
+        self._move(torch.device("cpu"))
+
+    def _move(self, device: torch.device) -> None:
+        self._module.to(device)
+        self._device, self._exact = device, False
+
+    def _tensors(self, inputs: Arrays) -> dict[str, torch.Tensor]:
+        """A model may write into its inputs, so on the CPU it gets copies."""
+        on_gpu = self._device.type != "cpu"
+        return {
+            name: torch.from_numpy(a if on_gpu and a.flags.carray else a.copy()).to(self._device)
+            for name, a in inputs.items()
+        }
+
+    def _call(self, module: Any, tensors: dict[str, torch.Tensor]) -> Any:
+        return self._calling.call(module, tensors)
+
+    def _forward(self, inputs: Arrays) -> Any:
+        self._input_names = list(inputs)
+        on_gpu = self._device.type == "cuda"
+        self.device = torch.cuda.get_device_name(self._device) if on_gpu else "CPU"
+        with torch.no_grad(), _true_fp32() if on_gpu and self._exact else contextlib.nullcontext():
+            return self._call(self._module, self._tensors(inputs))
+
+    def _to_numpy(self, tensor: Any) -> np.ndarray:
+        if not isinstance(tensor, torch.Tensor):
+            return np.asarray(tensor)
+        tensor = tensor.detach().to("cpu", copy=self._exact)  # It may be the model's own buffer.
+        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+    def structure(self) -> dict[str, Any]:
+        return {
+            "positional": self._calling.positional,
+            "arguments": self._calling.tree(self._input_names),
+            "result": self._output_tree,
+        }
+
+    def digest(self) -> str:
+        tensors = (t for t in self._module.state_dict().values() if isinstance(t, torch.Tensor))
+        return digest_of(self._to_numpy(t.dequantize() if t.is_quantized else t) for t in tensors)
+
+    def exporters(self, opset: int | None) -> list[str]:
+        scripted = any(isinstance(m, torch.jit.ScriptModule) for m in self._module.modules())
+        if scripted or (opset or torch_export.OPSET) < torch_export.OPSET:
+            return [torch_export.LEGACY]
+        return [torch_export.DYNAMO, torch_export.LEGACY]
+
+    def export(
+        self, exporter: str, example: Arrays, axes: Axes, opset: int | None, path: str
+    ) -> Export:
+        names, call = list(example), self._call
+
+        class Flat(torch.nn.Module):
+            def __init__(self, model: torch.nn.Module) -> None:
+                super().__init__()
+                self.model = model
+
+            def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+                result = call(self.model, dict(zip(names, tensors, strict=True)))
+                return tuple(trees.flatten(result, trees.dotted)[1].values())
+
+        tensors = tuple(self._tensors(example).values())
+        write = torch_export.legacy if exporter == torch_export.LEGACY else torch_export.dynamo
+        return Export(write(Flat(self._module).eval(), tensors, list(axes.values()), opset, path))
+
+    def _prints(self, value: Any) -> list[Fingerprint]:
+        tensors = (t for t in _pytree.tree_leaves(value) if isinstance(t, torch.Tensor))
+        return fingerprints(map(self._to_numpy, tensors))
+
+    def steps(self, inputs: Arrays) -> list[Step]:
+        steps: list[Step] = []
+        taken: list[list[Fingerprint]] = []  # Noted beforehand, as a layer may work in place.
+        names = {
+            layer: name or "the model"
+            for name, layer in self._module.named_modules()
+            if not isinstance(layer, torch.jit.ScriptModule)
+        }
+
+        def after(layer: torch.nn.Module, _: Any, result: Any) -> None:
+            takes = taken.pop()
+            steps.append(Step(names[layer], type(layer).__name__, takes, self._prints(result)))
+
+        with contextlib.ExitStack() as hooks:
+            for layer in names:
+                before = layer.register_forward_pre_hook(lambda _, x: taken.append(self._prints(x)))
+                hooks.enter_context(before)
+                hooks.enter_context(layer.register_forward_hook(after))
+            self._forward(inputs)
+        return steps
+
+
+class TorchProgram(TorchModel):
+    """A program of `torch.export`. Its dynamic axes were settled when it was made."""
+
+    def __init__(self, program: torch.export.ExportedProgram) -> None:
+        self._program, self._module = program, program.module()
+        specs = program.graph_signature.input_specs
+        self._arguments = [spec.arg for spec in specs if spec.kind.name == "USER_INPUT"]
+        values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+        self.inputs = tuple(
+            Declared(
+                argument.name,
+                str(value.dtype).removeprefix("torch."),
+                tuple(size if isinstance(size, int) else None for size in value.shape),
+            )
+            for argument in self._arguments
+            if isinstance(value := values[argument.name], torch.Tensor)
+        )
+        if any(node.meta.get("val") is not None and _trains(node) for node in program.graph.nodes):
+            raise ValueError("it was exported in training mode. Call eval() before the export")
+        self._settle()
+
+    def _unflatten(self, tensors: dict[str, Any]) -> Any:
+        flat = [tensors.get(a.name, getattr(a, "value", None)) for a in self._arguments]
+        return _pytree.tree_unflatten(flat, self._program.call_spec.in_spec)
+
+    def _call(self, module: Any, tensors: dict[str, torch.Tensor]) -> Any:
+        leading, keywords = self._unflatten(tensors)
+        return module(*leading, **keywords)
+
+    def _move(self, device: torch.device) -> None:
+        from torch.export.passes import move_to_device_pass
+
+        self._module = move_to_device_pass(self._program, device).module()
+        self._device, self._exact = device, False
+
+    def structure(self) -> dict[str, Any]:
+        leading, keywords = self._unflatten({each.name: each for each in self.inputs})
+        names = list(inspect.signature(self._module.forward).parameters)[: len(leading)]
+        arguments = dict(zip(names, leading, strict=True)) | keywords
+        tree, _ = trees.flatten(arguments, lambda _, declared: declared.name)
+        return {"positional": [*names, *keywords], "arguments": tree, "result": self._output_tree}
+
+    def exporters(self, opset: int | None) -> list[str]:
+        return [torch_export.DYNAMO]
+
+    def export(
+        self, exporter: str, example: Arrays, axes: Axes, opset: int | None, path: str
+    ) -> Export:
+        return Export(torch_export.program(self._program, opset, path))
+
+    def steps(self, inputs: Arrays) -> list[Step]:
+        steps, prints = [], self._prints
+
+        class Watcher(torch.fx.Interpreter):
+            def run_node(self, node: torch.fx.Node) -> Any:
+                if node.op != "call_function":
+                    return super().run_node(node)
+                computed = [other for other in node.all_input_nodes if other.op != "get_attr"]
+                takes = prints([self.env[other] for other in computed])
+                result = super().run_node(node)
+                steps.append(Step(node.name, str(node.target), takes, prints(result)))
+                return result
+
+        with torch.no_grad():
+            leading, keywords = self._unflatten(self._tensors(inputs))
+            Watcher(self._module).run(*leading, *keywords.values())
+        return steps
+
+
+def _trains(node: torch.fx.Node) -> bool:
+    """Whether it is a dropout or a batch norm that was traced in training mode."""
+    schema = getattr(node.target, "_schema", None)
+    if schema is None or not any(part in schema.name for part in ("dropout", "batch_norm")):
+        return False
+    given = dict(zip((a.name for a in schema.arguments), node.args, strict=False))
+    has_effect = given.get("p") or given.get("running_mean") is not None
+    return bool(has_effect and (given.get("train") or given.get("training")))
+
+
+def _script_parameters(module: Any) -> Iterator[inspect.Parameter]:
+    for argument in module.forward.schema.arguments[1:]:
+        yield inspect.Parameter(
+            argument.name.partition(".")[0],
+            inspect.Parameter.POSITIONAL_OR_KEYWORD,
+            default=None if argument.has_default_value() else inspect.Parameter.empty,
+        )
+
+
+@contextlib.contextmanager
+def _true_fp32() -> Iterator[None]:
+    """On a GPU, PyTorch may compute in TF32, which is too coarse for a reference."""
+    backends: Any = torch.backends
+    settings: list[Any] = [(p, "allow_tf32", False) for p in (backends.cudnn, backends.cuda.matmul)]
+    if hasattr(backends.cudnn, "conv"):  # The old flags raise once a program has used the new.
+        parts = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul
+        settings = [(part, "fp32_precision", "ieee") for part in parts]
+    with contextlib.ExitStack() as stack:
+        for owner, name, value in settings:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield

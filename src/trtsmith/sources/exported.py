@@ -1,0 +1,82 @@
+"""An exporter's graph, given the source's names and checked against what was asked for."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from trtsmith.errors import BuildError
+from trtsmith.graph.edit import Editor
+from trtsmith.tensors import TensorSpec
+
+
+def adopt(
+    model: ir.Model,
+    exporter: str,
+    aliases: Sequence[str],
+    inputs: Sequence[TensorSpec],
+    axes: Mapping[str, Sequence[int | None]],
+    outputs: Sequence[str],
+    opset: int | None,
+) -> None:
+    """`aliases` are the graph's names for `inputs`, and `axes` has None where one is dynamic."""
+    graph = model.graph
+    if opset not in (None, written := model.opset_imports.get("", opset)):
+        raise BuildError(
+            f"{exporter} wrote opset {written}, as it cannot write opset {opset} here."
+        )
+    _refuse_invalid_operators(model, exporter)
+    common.RemoveInitializersFromInputsPass()(model)
+    found = {value.name: value for value in graph.inputs}
+    if found.keys() - set(aliases) or len(graph.outputs) != len(outputs):
+        raise BuildError(
+            f"{exporter} wrote {len(found)} inputs and {len(graph.outputs)} outputs, and the model "
+            f"has {len(inputs)} and {len(outputs)}."
+        )
+    editor, wanted = Editor(model), {*outputs, *(spec.name for spec in inputs)}
+    for scope in model.graphs():
+        made = (value for node in scope for value in node.outputs)
+        for value in [*scope.initializers.values(), *scope.inputs, *made]:
+            if value.name in wanted:
+                value.name = editor.name(f"{value.name}_inner")
+    graph.inputs.clear()
+    for alias, spec in zip(aliases, inputs, strict=True):  # An exporter drops an unused input.
+        value = found.get(alias) or ir.val(alias, ir.DataType.from_numpy(np.dtype(spec.dtype)))
+        value.name, value.shape = spec.name, _shape(value, spec, axes[spec.name], exporter)
+        graph.inputs.append(value)
+    for index, name in enumerate(outputs):
+        value = graph.outputs[index]
+        if value.producer() is None or value in graph.outputs[:index]:
+            copy = ir.val(name, value.dtype, value.shape)
+            graph.append(ir.node("Identity", [value], outputs=[copy], name=editor.name(name)))
+            graph.outputs[index] = value = copy
+        value.name = name
+    model.ir_version = max(model.ir_version, 4)
+
+
+def _shape(
+    value: ir.Value, spec: TensorSpec, axes: Sequence[int | None], exporter: str
+) -> ir.Shape:
+    for index, (asked, written) in enumerate(zip(axes, value.shape or axes, strict=True)):
+        if asked is None and isinstance(written, int) and written >= 0:
+            raise BuildError(
+                f"{exporter} fixed axis {index} of input {spec.name!r} at {written}, as the "
+                "model's code depends on that size. Keep `int()`, `len()` and `if` away from it, "
+                "or give the axis one size."
+            )
+    symbols = (symbol if isinstance(symbol, str) else None for symbol in spec.shape)
+    return ir.Shape([symbol if n is None else n for n, symbol in zip(axes, symbols, strict=True)])
+
+
+def _refuse_invalid_operators(model: ir.Model, exporter: str) -> None:
+    """tf2onnx, for one, copies an operator that it cannot convert, and reports success."""
+    invalid = {
+        node.op_type: node.name
+        for node in model.graph.all_nodes()
+        if not node.domain and not onnx.defs.has(node.op_type)
+    }
+    if invalid:
+        listed = ", ".join(f"{operator} (node {name!r})" for operator, name in invalid.items())
+        raise BuildError(f"{exporter} has no ONNX form for {listed}.")

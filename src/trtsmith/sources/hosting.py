@@ -1,0 +1,91 @@
+"""Where a framework's model lives: in the caller's process if it is live, else in a child."""
+
+from typing import Any
+
+from trtsmith import trees
+from trtsmith.errors import InputError
+from trtsmith.frameworks import host, opening
+from trtsmith.frameworks.adapter import Declared, Export
+from trtsmith.isolation import Child
+
+_ENVIRONMENT = {
+    "TF_CPP_MIN_LOG_LEVEL": "2",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # It would take all of the GPU's memory.
+    "KERAS_BACKEND": "tensorflow",
+    "YOLO_AUTOINSTALL": "false",
+    "YOLO_OFFLINE": "true",
+}
+
+
+def _start(task: str, python: str | None) -> Child:
+    advice = "Run again with --debug to see all that it printed."
+    try:
+        return Child(task, host.Failure, advice, python, _ENVIRONMENT)
+    except OSError as error:
+        raise InputError(
+            f"The interpreter '{python}' cannot be started: {error.strerror}. Give --python the "
+            "path of one, such as .venv/bin/python."
+        ) from error
+
+
+class Host:
+    """Calls the methods of one `Adapter`. The framework's own errors are `host.Failure`."""
+
+    def __init__(self, model: Any, example: Any, python: str | None) -> None:
+        """`model` is an `Origin` or a live object."""
+        self._python = python
+        self._child: Child | None = None
+        example = _portable(example)
+        if not isinstance(model, opening.Origin):
+            self._adapter = host.attempt(opening.adapt, model, example)
+            return
+        self._opening = model, example
+        self._open()
+
+    def _open(self) -> None:
+        self._child = _start("The framework", self._python)
+        try:
+            self._child.call(host.load, *self._opening)
+        except BaseException:
+            self.close()
+            raise
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        if self._child is None:
+            return host.attempt(getattr(self._adapter, method), *arguments)
+        if not self._child.alive:  # One exporter has crashed, and another may do better.
+            self.close()
+            self._open()
+        return self._child.call(host.call, method, *arguments)
+
+    def convert(self, export: Export, path: str) -> None:
+        """Converters may exit or abort, so even a live model's runs in a child."""
+        if export.convert is None:
+            return
+        child = self._child or _start("The converter", self._python)
+        try:
+            child.call(host.attempt, export.convert, *export.arguments, path)
+        except host.Failure as failure:
+            said = child.last_words() if child.alive else ""
+            raise host.Failure(f"{failure} {said}".strip()) from failure
+        finally:
+            if child is not self._child:
+                child.close()
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+
+
+def _portable(example: Any) -> Any:
+    """Example inputs with each tensor reduced to its type and shape, which any process can read."""
+    if example is None:
+        return None
+    tree, tensors = trees.flatten(example, trees.dotted)
+    return trees.rebuild(tree, {name: _describe(tensor) for name, tensor in tensors.items()})
+
+
+def _describe(tensor: Any) -> Declared:
+    if type(tensor).__name__ in ("InputSpec", "TensorSpec"):
+        return Declared.of_spec(tensor)
+    return Declared("", Declared.dtype_name(tensor.dtype), usual=tuple(map(int, tensor.shape)))

@@ -1,0 +1,237 @@
+"""PyTorch's modules and files as sources."""
+
+import collections
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import models
+import numpy as np
+import onnx
+import pytest
+
+import trtsmith
+from trtsmith import BuildError, InputError, ToleranceError
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+pytestmark = pytest.mark.frameworks
+
+FACTORY = """
+from torch import nn
+
+def make():
+    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Dropout(0.5), nn.ReLU())
+"""
+RANGE = {"input": "1:2:4,3,8:12:16,8:12:16"}
+
+
+def trained():
+    Path("nets.py").write_text(FACTORY)
+    exec(FACTORY, found := {})
+    torch.manual_seed(5)
+    module = found["make"]()
+    module(torch.randn(8, 3, 8, 8) * 3)  # Moves the running statistics.
+    return module
+
+
+def assert_computes(path, module, name="input"):
+    x = models.random(3, 3, 9, 15)
+    expected = module.eval()(torch.from_numpy(x)).detach().numpy()
+    assert models.error(models.reference(path, **{name: x})["output"], expected) < 1e-5
+
+
+def test_a_live_module_in_training_mode_is_built_in_eval_mode_and_left_as_it_was():
+    module = trained()
+    before = {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    options = {"precision": "fp32", "save_onnx": "m.onnx", "targets": ["sm86"]}
+    result = trtsmith.build(
+        module, "m.engine", shapes=RANGE | {"input": "1:1:4,3,8:9:16,8:9:16"}, **options
+    )
+    assert result.reference.startswith("PyTorch")
+    assert all(layer.training for layer in module.modules())
+    assert all(torch.equal(before[name], tensor) for name, tensor in module.state_dict().items())
+    assert_computes("m.onnx", module)
+
+
+Pair = collections.namedtuple("Pair", "low high")
+
+
+class Nested(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(30, 4)
+
+    def forward(self, ids, unused, *, extra, scale=1.0, bias=None):
+        y = self.table(ids) * extra["gain"][..., None] * scale
+        return {"sum": y.sum(1), "ends": Pair(y.amin(1), y.amax(1)), "same": ids, "none": None}
+
+
+def nested_call(batch, length):
+    keywords = {"extra": {"gain": torch.rand(batch, length)}, "scale": 3.0}
+    return {"ids": torch.randint(30, (batch, length)), "unused": torch.ones(7), **keywords}
+
+
+@pytest.mark.parametrize("device", ["onnx", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_nested_arguments_and_results_survive_and_the_engine_stands_in_for_the_module(device):
+    module = Nested()
+    result = trtsmith.build(
+        module, "m.engine", example_inputs=nested_call(1, 5), shapes={"ids": "1:2:4,2:5:9"},
+        save_onnx="m.onnx", targets=["sm86"] * (device == "onnx"),
+    )  # fmt: skip
+    assert [(s.name, s.dtype, s.shape) for s in result.inputs] == [
+        ("ids", "int64", (None, None)),
+        ("unused", "float32", (7,)),
+        ("extra.gain", "float32", (None, None)),
+    ]
+    assert [spec.name for spec in result.outputs] == ["sum", "ends.low", "ends.high", "same"]
+    runner = trtsmith.load("m.onnx" if device == "onnx" else "m.engine")
+    runner.manifest = json.loads(Path("m.engine.json").read_text())
+    stand_in, tree = runner.as_module(), torch.utils._pytree
+    for place in {"cpu", device} - {"onnx"}:
+        call = tree.tree_map_only(torch.Tensor, lambda t: t.to(place), nested_call(3, 7))  # noqa: B023
+        ours, theirs = stand_in(**call), module.to(place)(**call)
+        assert type(ours["ends"]) is Pair
+        torch.testing.assert_close(ours, theirs, rtol=2e-2, atol=2e-2)
+    for change, words in [({"scale": 2.0}, "scale=3.0"), ({"bias": 1}, "without the argument")]:
+        with pytest.raises(InputError, match=words):
+            stand_in(**call | change)
+
+
+def test_data_gives_names_types_and_shapes():
+    class Masked(nn.Embedding):
+        def forward(self, ids=None, other=None, mask=None):
+            return super().forward(ids) * mask[..., None]
+
+    data = {"mask": np.ones((6, 5)), "ids": np.arange(30).reshape(6, 5), "labels": np.ones(6)}
+    np.savez("data.npz", **data)
+    result = trtsmith.export(Masked(30, 4), "m.onnx", data="data.npz", batch="1:2:4", opset=15)
+    assert [(s.name, s.dtype, s.shape) for s in result.inputs] == [
+        ("ids", "int64", ("batch", 5)),
+        ("mask", "float32", ("batch", 5)),
+    ]
+    assert onnx.load("m.onnx").opset_import[0].version == 15
+    with pytest.raises(InputError, match=r"\(ids, other, mask\) are inputs"):
+        trtsmith.export(Masked(30, 4), "m.onnx")
+    with pytest.raises(InputError, match="--dtype"):
+        trtsmith.export(Masked(30, 4), "m.onnx", shapes={"ids": "1,5", "mask": "1,5"})
+
+
+def test_torchscript_and_pt2_files():
+    module, x = trained().eval(), torch.randn(2, 3, 9, 9)
+    torch.jit.script(module).save("script.pt")
+    auto = torch.export.Dim.AUTO
+    dynamic = torch.export.export(module, (x,), dynamic_shapes=({0: auto, 2: auto, 3: auto},))
+    torch.export.save(dynamic, "dynamic.pt2")
+    for file in ("script.pt", "dynamic.pt2"):
+        trtsmith.export(file, "m.onnx", shapes=RANGE)
+        assert_computes("m.onnx", module)
+    with pytest.raises(InputError, match="Axis 2 of input 'input' is fixed at 9"):
+        trtsmith.export(
+            torch.export.export(module, (x,)), "m.onnx", shapes={"input": "2,3,8:9:16,9"}
+        )
+
+
+def test_a_factory_with_a_nested_and_prefixed_checkpoint_serves_every_command(cli):
+    module = trained()
+    state = {f"module.{name}": tensor for name, tensor in module.state_dict().items()}
+    torch.save({"epoch": 3, "state_dict": state}, "last.pth")
+    source, shape = ("nets.py:make", "--weights", "last.pth"), f"--shape=input={RANGE['input']}"
+    cli("export", *source, shape, "-o", "m.onnx")
+    assert_computes("m.onnx", module)
+    assert cli("verify", *source, "m.onnx", shape, "--json").json["passed"]
+    rows = cli("bench", *source, "m.onnx", shape, "--seconds=0.02", "--json").json["rows"]
+    assert [row["ran_on"].split()[0] for row in rows[:2]] == ["PyTorch", "ONNX"]
+    assert rows[1]["error"] < 1e-5
+
+
+def test_safetensors_and_pixels():
+    safetensors = pytest.importorskip("safetensors.torch")
+    safetensors.save_file((module := trained()).state_dict(), "w.safetensors")
+    pixels = np.random.default_rng(0).integers(0, 256, (2, 9, 12, 3), np.uint8)
+    options = {"weights": "w.safetensors", "data": pixels, "uint8_images": "input", "mean": 0.5}
+    trtsmith.export("nets.py:make", "m.onnx", batch=2, **options)
+    expected = module.eval()(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255 - 0.5)
+    assert models.error(trtsmith.load("m.onnx")(pixels)["output"], expected.detach().numpy()) < 1e-5
+    torch.save(module.state_dict(), "w.pth")
+    for file in ("w.safetensors", "w.pth"):
+        with pytest.raises(InputError, match=rf"models\.py:make_model --weights {file}"):
+            trtsmith.export(file, "m.onnx")
+
+
+class Bomb:
+    def __reduce__(self):
+        return Path.touch, (Path("exploded"),)
+
+
+def test_pickles_run_only_with_the_flag():
+    torch.save(module := trained(), "whole.pt")
+    torch.save({"state_dict": module.state_dict(), "more": Bomb()}, "bomb.pth")
+    for source, weights in (("whole.pt", None), ("nets.py:make", "bomb.pth")):
+        with pytest.raises(InputError, match="--allow-pickle"):
+            trtsmith.export(source, "m.onnx", shapes=RANGE, weights=weights)
+    assert not Path("exploded").exists()
+    trtsmith.export("whole.pt", "m.onnx", shapes=RANGE, allow_pickle=True)
+    assert_computes("m.onnx", module)
+
+
+def test_a_wrong_export_is_the_exporters_fault_and_its_layer_is_named():
+    class TwoFaced(nn.Module):
+        def forward(self, x):
+            exporting = torch.compiler.is_exporting() or torch.onnx.is_in_onnx_export()
+            return x.tanh() if exporting else x.sin()
+
+    module = nn.Sequential(nn.Linear(4, 4), TwoFaced(), nn.Linear(4, 4))
+    with pytest.raises(ToleranceError, match=r"(?s)'1' \(TwoFaced\).*at fault, not TensorRT"):
+        trtsmith.export(module, "m.onnx", shapes={"input": "1:2:4,4"})
+    assert not Path("m.onnx").exists()
+
+
+def test_a_size_that_is_traced_in_never_passes_for_dynamic():
+    class Counts(nn.Module):
+        def forward(self, x):
+            return sum(x[row] * row for row in range(int(x.shape[0]))) + x
+
+    with pytest.raises((BuildError, ToleranceError), match="fixed axis 0 of input 'x' at 2"):
+        trtsmith.export(Counts(), "m.onnx", shapes={"x": "1:2:4,4"})
+
+
+def test_anothers_export_is_matched_by_position_and_its_fault_is_located():
+    module = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 16))
+    w1, b1, w2, _ = (p.detach().numpy() for p in module.parameters())
+    nn.init.zeros_(module[2].bias)
+    right, wrong = (models.mlp(f"{k}.onnx", w1=w1.T, b1=b1, w2=w2.T * k) for k in (1, 2))
+    result = trtsmith.verify(module, right, wrong, batch=3)
+    assert [candidate.verification.passed for candidate in result.candidates] == [True, False]
+    assert result.first_divergence.node == "2"
+
+
+def test_another_interpreter_is_used_and_its_missing_framework_exits_3(cli):
+    torch.jit.script(trained()).save("script.pt")
+    Path("hide").mkdir()
+    Path("hide/torch.py").write_text("raise ImportError('no torch here')")
+    Path("python").write_text(f'#!/bin/sh\nPYTHONPATH=hide:$PYTHONPATH exec {sys.executable} "$@"')
+    shutil.copymode(sys.executable, "python")
+    done = cli("export", "script.pt", "-o", "m.onnx", "--python", "./python", status=3)
+    assert "pip install torch" in done.stderr
+    done = cli("export", "script.pt", "-o", "m.onnx", "--python", "./absent", status=2)
+    assert "cannot be started" in done.stderr
+
+
+def test_a_factory_that_kills_its_process_is_an_error():
+    Path("nets.py").write_text("import os\ndef make(): os.abort()")
+    with pytest.raises(InputError, match=r"crashed \(Aborted\)"):
+        trtsmith.export("nets.py:make", "m.onnx")
+
+
+def test_an_ultralytics_checkpoint():
+    ultralytics = pytest.importorskip("ultralytics")
+    (yolo := ultralytics.YOLO("yolo11n.yaml")).save("yolo.pt")
+    options = {"shapes": {"images": "1:2:2,3,64:96:96,64:96:96"}}
+    with pytest.raises(InputError, match=r"Ultralytics.*--allow-pickle"):
+        trtsmith.export("yolo.pt", "m.onnx", **options)
+    trtsmith.export("yolo.pt", "m.onnx", allow_pickle=True, **options)
+    x = models.random(2, 3, 64, 96)
+    expected = yolo.model.eval()(torch.from_numpy(x))[0].detach().numpy()
+    assert models.error(models.reference("m.onnx", images=x)["output0"], expected) < 1e-3
