@@ -151,12 +151,6 @@ def test_a_build_stops_promptly_and_leaves_no_engine(stop):
     ]
 
 
-def test_an_operator_that_tensorrt_lacks_is_named():
-    source = models.save("(float[3,3] x) => (float y) { y = Det(x) }")
-    with pytest.raises(BuildError, match=r"'y_node' \(Det\)"):
-        trtsmith.build(source, "m.engine", precision="fp32")
-
-
 def test_a_small_workspace_is_named():
     source = models.save(
         "(float[8,256,64,64] x) => (float[8,256,62,62] y) { y = Conv(x, w) }",

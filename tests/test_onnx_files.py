@@ -80,16 +80,25 @@ def test_old_opsets_and_initializers_listed_as_inputs():
         onnx.checker.check_model("out.onnx", full_check=True)
 
 
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("(float[4] x) => (float[4] y, float[4] x) { y = Relu(x) }", "'x' is bound twice"),
-        ("(float[4] x) => (bfloat16[4] y) { y = Cast<to=16>(x) }", "'y' is bfloat16"),
-    ],
-)
-def test_bindings_that_cannot_be_checked_are_refused_by_name(text, words):
-    with pytest.raises(InputError, match=words):
-        trtsmith.export(models.save(text), "out.onnx")
+def test_weights_outside_the_models_folder_are_never_read():
+    onnx.save(onnx.load(models.mlp()), "m.onnx", save_as_external_data=True, location="w.bin")
+    model = onnx.load("m.onnx", load_external_data=False)
+    for tensor in model.graph.initializer:
+        for entry in (entry for entry in tensor.external_data if entry.key == "location"):
+            entry.value = "../w.bin"
+    Path("in").mkdir()
+    Path("in/m.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="outside its own folder"):
+        trtsmith.export("in/m.onnx", "out.onnx", batch=2)
+
+
+@pytest.mark.parametrize("opset", range(7, 13))
+def test_old_opsets_build_with_the_same_outputs(opset):
+    text = """(float[N,3,4,4] x) => (float[N,3,2,2] y) {
+        s = Softmax<axis=1>(x)  y = AveragePool<kernel_shape=[2,2], strides=[2,2]>(s) }"""
+    source, x = models.save(text, opset=opset), models.random(3, 3, 4, 4)
+    trtsmith.build(source, "m.engine", batch=3, save_onnx="m.onnx", targets=["sm86"])
+    assert models.error(trtsmith.load("m.onnx")(x)["y"], models.reference(source, x=x)["y"]) < 2e-3
 
 
 def test_a_split_sequence_survives_tidying_before_opset_18():

@@ -18,7 +18,7 @@ def test_verify_names_the_first_node_that_diverges(cli):
     result = cli(*command, "--json", status=1).json
     assert (result["passed"], result["first_divergence"]["node"]) == (False, "b_node")
     assert [c["verification"]["passed"] for c in result["candidates"]] == [True, False]
-    assert "First divergence: node 'b_node' (Add)" in cli(*command, status=1).stdout
+    assert "First divergence: 'b_node' (Add)" in cli(*command, status=1).stdout
 
 
 def test_locating_works_window_by_window(monkeypatch):

@@ -148,3 +148,11 @@ def writing(target: PathLike) -> Iterator[None]:
 def write_atomically(target: Path, content: bytes) -> None:
     with Staging() as staging, writing(target):
         staging.path(target).write_bytes(content)
+
+
+@contextlib.contextmanager
+def scratch_folder(within: Path | None = None) -> Iterator[Path]:
+    with writing(within or "a temporary folder (see TMPDIR)"):
+        folder = tempfile.TemporaryDirectory("-trtsmith", dir=within, ignore_cleanup_errors=True)
+    with folder:
+        yield Path(folder.name)

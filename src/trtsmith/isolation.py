@@ -43,6 +43,9 @@ serve()
 """
 _NATIVE_ADVICE = "Check that memory did not run out, or try another precision or TensorRT version."
 _TELLING = re.compile(r"error|fail|cannot|support|needs", re.IGNORECASE)
+_PLAIN_TYPES = {"bool", "float16", "float32", "float64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
 _NOISE = re.compile(r"File |Error Message Summary|FatalError")
 
 
@@ -134,7 +137,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         numpy = sys.modules.get("numpy")
-        if numpy and type(value) is numpy.ndarray and value.dtype.kind in "biuf":
+        if numpy and type(value) is numpy.ndarray and value.dtype.name in _PLAIN_TYPES:
             content = numpy.ascontiguousarray(value).reshape(-1).view("u1")
             return _array, (pickle.PickleBuffer(content), value.dtype.str, value.shape)
         return NotImplemented

@@ -1,5 +1,6 @@
 """The main job, from top to bottom."""
 
+import functools
 import shutil
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,11 @@ from trtsmith.errors import InputError, UnavailableError
 from trtsmith.files import PathLike, Staging, writing
 from trtsmith.graph.io import write_model
 from trtsmith.jobs import record, tuning
+from trtsmith.jobs.blockers import require_buildable
 from trtsmith.jobs.candidate import passing_candidate
 from trtsmith.jobs.forge import Forge, check_graph
 from trtsmith.jobs.results import BuildResult, ExportResult
-from trtsmith.jobs.task import Request, Task
+from trtsmith.jobs.task import Request, Task, Vet
 from trtsmith.precision.calibration import save_calibration
 from trtsmith.records import to_json
 from trtsmith.samples.arrays import data_files
@@ -44,7 +46,7 @@ def make_engine(
                 "Leave it out, or build on the target machine."
             )
 
-        task = _prepare(source, request, staging)
+        task = _prepare(source, request, staging, functools.partial(require_buildable, builder))
         forge = Forge.with_defaults(task, builder, exact_budget)
         chosen, trials = tuning.choose_precision(forge)
         if tune_seconds is not None:
@@ -74,12 +76,14 @@ def make_graph(model: Any, output: Path, request: Request) -> ExportResult:
 
 def _staging(source: Source, request: Request) -> Staging:
     saved = [Path(request.calibration)] if request.calibration else []
-    return Staging(protect=[*source.files, *data_files(request.data), *saved])
+    return Staging(
+        protect=[*source.files, *data_files(request.data), *data_files(request.reference), *saved]
+    )
 
 
-def _prepare(source: Source, request: Request, staging: Staging) -> Task:
+def _prepare(source: Source, request: Request, staging: Staging, vet: Vet | None = None) -> Task:
     calibration_file = staging.path(request.save_calibration) if request.save_calibration else None
-    task = Task(source, request)
+    task = Task(source, request, vet)
     if calibration_file and task.calibration:
         save_calibration(task.calibration, calibration_file)
     return task

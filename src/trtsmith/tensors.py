@@ -1,6 +1,7 @@
 """Named tensors: their descriptions, and bringing a caller's arrays into line with them."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,7 @@ class TensorSpec:
 
 
 def is_float(dtype: np.dtype) -> bool:
-    return dtype.kind == "f" or dtype.name == "bfloat16"
+    return "float" in dtype.name
 
 
 def is_mask(name: str) -> bool:
@@ -33,6 +34,15 @@ def is_mask(name: str) -> bool:
 
 def quoted(names: Any) -> str:
     return ", ".join(repr(name) for name in names)
+
+
+def as_names(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def some_names(names: Iterable[str | None]) -> str:
+    listed = list(dict.fromkeys(names))
+    return quoted(listed[:3]) + f" and {len(listed) - 3} more" * (len(listed) > 3)
 
 
 def by_name(inputs: Any, specs: Sequence[TensorSpec]) -> dict[str, Any]:
@@ -73,7 +83,7 @@ def conform(spec: TensorSpec, value: Any) -> np.ndarray:
     dtype = np.dtype(spec.dtype)
     if array.dtype == dtype:
         return array
-    if array.dtype.kind not in "biu" and not is_float(array.dtype):
+    if array.dtype.kind not in "biu" and not re.search("float|int", array.dtype.name):
         raise InputError(f"Input {spec.name!r} holds {array.dtype}. Pass {spec.dtype} numbers.")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)

@@ -1,5 +1,7 @@
 """The command line. Nothing heavy is imported until a command runs."""
 
+import json
+import sys
 from typing import Annotated
 
 import typer
@@ -34,4 +36,10 @@ def _root(
 
 
 def main() -> None:
-    app(prog_name="trtsmith")
+    try:
+        app(prog_name="trtsmith")
+    except SystemExit as stop:  # Even a usage error owes `--json` its one document.
+        explain = getattr(stop.__context__, "format_message", None)
+        if explain and "--json" in sys.argv:
+            typer.echo(json.dumps({"error": {"type": "InputError", "message": explain()}}))
+        raise

@@ -23,6 +23,10 @@ Device = Annotated[str | None, option(value="N|cpu", help="A GPU's index, or cpu
 Text = str | None
 Texts = list[str] | None
 File = Path | None
+Plugins = Annotated[
+    list[Path] | None,
+    option("--plugin", value="LIBRARY", help="A TensorRT plugin library to load."),
+]
 
 
 def inputs(
@@ -57,6 +61,13 @@ def inputs(
     python: Annotated[
         Text, option(value="PATH", help="Another interpreter, which has the framework.")
     ] = None,
+    values: Annotated[
+        Texts,
+        option(
+            value="NAME=VALUES", help="Freeze an input, or give a shape input's ranges: 3,8:16:32."
+        ),
+    ] = None,
+    plugins: Plugins = None,
     allow_pickle: Annotated[
         bool, option("--allow-pickle", help="Load a pickled model. It can run any code.")
     ] = False,
@@ -64,6 +75,15 @@ def inputs(
 
 
 def judging(
+    cut_at: Annotated[
+        Texts, option(value="TENSOR", help="End the graph here. May be repeated.")
+    ] = None,
+    reference: Annotated[
+        File, option(value="PATH", help="Saved outputs for --data, in place of the source's.")
+    ] = None,
+    allow_random: Annotated[
+        bool, option("--allow-random", help="Check only the shapes of random outputs.")
+    ] = False,
     max_samples: Annotated[
         int | None, option(value="N", help="How many of the samples verify (default 64).")
     ] = None,
@@ -126,6 +146,7 @@ def keywords(arguments: dict[str, Any]) -> dict[str, Any]:
         profiles.append(parse_assignments([part.strip() for part in profile.split(";") if part]))
     if profiles:
         given["shapes"] = profiles
-    for name in given.keys() & {"metric", "dtype"}:
-        given[f"{name}s"] = dict(text.rpartition("=")[::2] for text in given.pop(name))
+    for name, keyword in (("metric", "metrics"), ("dtype", "dtypes"), ("values", "values")):
+        if name in given:
+            given[keyword] = dict(text.rpartition("=")[::2] for text in given.pop(name))
     return given

@@ -16,6 +16,7 @@ def run(
     ],
     output: Annotated[Path, o.option("-o", "--output", value="OUT.npz", help="The results.")],
     device: o.Device = None,
+    plugins: o.Plugins = None,
     independent: Annotated[
         bool | None, o.option("--independent", help="Vouch that a long batch may be run in pieces.")
     ] = None,

@@ -2,20 +2,22 @@
 
 import contextlib
 import dataclasses
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
 from trtsmith.cuda import Gpu
 from trtsmith.engine import flavour, worker
+from trtsmith.engine.messages import Fault
 from trtsmith.engine.settings import Plan, Settings
 from trtsmith.errors import BuildError
+from trtsmith.files import scratch_folder
 from trtsmith.graph.io import write_model
 from trtsmith.isolation import Child
 from trtsmith.shapes import Profile
+
+T = TypeVar("T")
 
 
 class Builder:
@@ -30,7 +32,7 @@ class Builder:
 
     def __enter__(self) -> "Builder":
         with contextlib.ExitStack() as stack:
-            self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory("-trtsmith")))
+            self._folder = stack.enter_context(scratch_folder())
             self._child = Child("TensorRT's builder", BuildError)
             stack.callback(lambda: self._child.close())
             self.toolchain = self._child.call(
@@ -47,12 +49,17 @@ class Builder:
         settings = dataclasses.replace(self.settings, **changes)
         self._count += 1
         plan = self._folder / f"{self._count}.engine"
-        with tempfile.TemporaryDirectory(dir=self._folder) as folder:
-            graph = Path(folder, "graph.onnx")
-            write_model(model, graph)
-            job = self.toolchain, settings, self.gpu, graph, tuple(profiles), plan
+        return self._call(worker.build, model, settings, self.gpu, tuple(profiles), plan)
+
+    def parse(self, model: ir.Model) -> tuple[Fault, ...]:
+        """What the parser refuses."""
+        return self._call(worker.faults, model, self.settings)
+
+    def _call(self, function: Callable[..., T], model: ir.Model, *arguments: Any) -> T:
+        with scratch_folder(self._folder) as folder:
+            write_model(model, graph := folder / "graph.onnx")
             try:
-                return self._child.call(worker.build, *job)
+                return self._child.call(function, self.toolchain, graph, *arguments)
             except BuildError:  # The next build starts from a clean process.
                 self._child.close()
                 self._child = Child("TensorRT's builder", BuildError)

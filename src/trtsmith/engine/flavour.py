@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trtsmith.cuda import Gpu
+from trtsmith.engine.messages import WRONG_ENGINE
 from trtsmith.errors import InputError, UnavailableError
 from trtsmith.tensors import TensorSpec
 
@@ -23,7 +24,14 @@ MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 TITLES = {"tensorrt": "TensorRT", "rtx": "TensorRT-RTX"}
 PORTABLE = "portable"
 
-_DTYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
+_DTYPES = {
+    "FLOAT": "float32",
+    "HALF": "float16",
+    "BF16": "bfloat16",
+    "FP8": "float8_e4m3fn",
+    "FP4": "float4_e2m1fn",
+    "E8M0": "float8_e8m0fnu",
+}
 
 
 def install_command(flavour: str) -> str:
@@ -100,7 +108,8 @@ class TensorRT:
                 "Run `pip install --upgrade tensorrt`."
             )
         self._errors: collections.deque[str] = collections.deque(maxlen=8)
-        self.logger = _make_logger(api, self._errors)
+        self.alarms: collections.deque[str] = collections.deque(maxlen=8)  # See WRONG_ENGINE.
+        self.logger = _make_logger(api, self._errors, self.alarms)
         self.builds_without_gpu = hasattr(api, "ComputeCapability")
         self.compiles_at_run_time = hasattr(api, "IRuntimeCache")
         # Used while it exists: 10.0 has no other, and its successor is reported to crash 10.7.
@@ -169,7 +178,7 @@ class TensorRT:
         return config, config.create_runtime_cache()
 
 
-def _make_logger(api: Any, errors: collections.deque[str]) -> Any:
+def _make_logger(api: Any, errors: collections.deque[str], alarms: collections.deque[str]) -> Any:
     worst_kept = int(api.ILogger.Severity.ERROR)
     verbose = int(api.ILogger.Severity.VERBOSE)
 
@@ -177,6 +186,8 @@ def _make_logger(api: Any, errors: collections.deque[str]) -> Any:
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= worst_kept:
                 errors.append(message.strip())
+            elif int(severity) == worst_kept + 1 and WRONG_ENGINE.search(message):
+                alarms.append(message.strip())
             if int(severity) < verbose:
                 log.debug("TensorRT %s: %s", severity.name, message)
 

@@ -1,6 +1,7 @@
 """`X.engine.json`: what a plan was built from and for, and what verification found."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +56,9 @@ def read_manifest(plan: Path, plan_sha256: str) -> dict[str, Any] | None:
     for key, kind in {"format_version": int, **_READ_BACK}.items():
         if not isinstance(_field(manifest, key), kind):
             raise InputError(f"The manifest '{path}' has no valid {key}. {advice}")
-    if not _is_structure(manifest.get("structure")):
-        raise InputError(f"The manifest '{path}' has no valid structure. {advice}")
+    for key, is_valid in _OPTIONAL.items():
+        if key in manifest and not is_valid(manifest[key]):
+            raise InputError(f"The manifest '{path}' has no valid {key}. {advice}")
     if manifest["plan"]["sha256"] != plan_sha256:
         raise InputError(
             f"'{plan}' is not the plan that its manifest describes: one of them was replaced, or "
@@ -67,11 +69,29 @@ def read_manifest(plan: Path, plan_sha256: str) -> dict[str, Any] | None:
 
 def _is_structure(stored: Any) -> bool:
     return stored is None or (
-        isinstance(names := _field(stored, "positional"), list)
-        and all(isinstance(name, str) for name in names)
+        _are_texts(_field(stored, "positional"))
         and _field(stored, "arguments.kind") == "dict"
         and all(is_tree(stored.get(part)) for part in ("arguments", "result"))
     )
+
+
+def _are_texts(stored: Any) -> bool:
+    return isinstance(stored, list) and all(isinstance(item, str) for item in stored)
+
+
+def _are_plugins(stored: Any) -> bool:
+    return isinstance(stored, list) and all(
+        _are_texts([_field(entry, "path"), _field(entry, "sha256")]) for entry in stored
+    )
+
+
+_OPTIONAL: dict[str, Callable[[Any], bool]] = {
+    "structure": _is_structure,
+    "command": _are_texts,
+    "cut_at": _are_texts,
+    "values": lambda stored: isinstance(stored, dict),
+    "plugins": _are_plugins,
+}
 
 
 def _field(document: Any, path: str) -> Any:

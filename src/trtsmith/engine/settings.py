@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from trtsmith.engine import flavour
 from trtsmith.errors import InputError
 from trtsmith.shapes import Profile
 from trtsmith.tensors import TensorSpec
+from trtsmith.values import ValueRanges
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Settings:
     targets: tuple[str, ...] = ()
     flavour: str | None = None
     aux_streams: int | None = None
+    plugins: tuple[Path, ...] = ()
+    values: ValueRanges = field(default_factory=dict)  # For the inputs that prove to be shapes.
 
     @classmethod
     def parse(
@@ -68,3 +71,4 @@ class Plan:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     profiles: tuple[Profile, ...]
+    values: ValueRanges  # Of its shape inputs.

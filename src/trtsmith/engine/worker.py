@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,15 @@ from typing import Any
 from trtsmith.cache import CacheEntry
 from trtsmith.cuda import Gpu
 from trtsmith.engine import flavour
+from trtsmith.engine.messages import Fault, ParseError, advice_for, cleaned
+from trtsmith.engine.plugins import load_plugin
 from trtsmith.engine.settings import Plan, Settings, Toolchain
 from trtsmith.errors import BuildError, UnavailableError
 from trtsmith.files import writing
 from trtsmith.progress import DETAIL
 from trtsmith.shapes import Profile
 from trtsmith.tensors import TensorSpec
+from trtsmith.values import ValueRanges
 
 log = logging.getLogger(__name__)
 
@@ -58,55 +62,94 @@ def _configure(trt: flavour.TensorRT, builder: Any, settings: Settings) -> Any:
     return config
 
 
+def _parse(trt: flavour.TensorRT, graph: Path, settings: Settings) -> tuple[Any, Any, Any]:
+    """The parser owns the weights, so it must live as long as the network."""
+    for path in settings.plugins:
+        load_plugin(trt, path)
+    builder = _create_builder(trt)
+    network = trt.create_network(builder)
+    parser = trt.api.OnnxParser(network, trt.logger)
+    trt.take_errors()
+    if not parser.parse_from_file(str(graph)):
+        errors = map(parser.get_error, range(parser.num_errors))
+        found = [Fault(e.node_name(), e.node_operator(), cleaned(e.desc())) for e in errors]
+        raise ParseError.of(trt.title, found or [Fault("", "", cleaned(trt.take_errors()))])
+    return builder, network, parser
+
+
+def faults(toolchain: Toolchain, graph: Path, settings: Settings) -> tuple[Fault, ...]:
+    try:
+        _parse(flavour.load_tensorrt(toolchain.flavour), graph, settings)
+    except ParseError as error:
+        return error.faults
+    return ()
+
+
 def build(
     toolchain: Toolchain,
+    graph: Path,
     settings: Settings,
     gpu: Gpu | None,
-    graph: Path,
     profiles: tuple[Profile, ...],
     destination: Path,
 ) -> Plan:
     trt = flavour.load_tensorrt(toolchain.flavour)
-    builder = _create_builder(trt)
-    network = trt.create_network(builder)
-    parser = trt.api.OnnxParser(network, trt.logger)  # It owns the weights, so it must live on.
-    if not parser.parse_from_file(str(graph)):
-        raise _parse_failure(trt, parser)
+    trt.alarms.clear()
+    builder, network, _parser = _parse(trt, graph, settings)
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     outputs = [network.get_output(index) for index in range(network.num_outputs)]
     if trt.builds_without_gpu:
         settings = dataclasses.replace(settings, targets=toolchain.targets)
     config = _configure(trt, builder, settings)
     config.progress_monitor = monitor = _make_monitor(trt.api)
-    _add_profiles(trt, builder, config, inputs, profiles)
+    values = _value_ranges(inputs, settings.values)
+    _add_profiles(trt, builder, config, inputs, profiles, values)
     with _timing_cache(trt, config, gpu):
         plan = builder.build_serialized_network(network, config)
     del monitor
     if plan is None:
         raise _build_failure(trt, settings)
+    if trt.alarms:
+        raise BuildError(
+            f"{trt.title} warned that its engine differs from the graph: {cleaned(trt.alarms[0])}\n"
+            "Change that in the model."
+        )
     with writing(destination):
         destination.write_bytes(plan)
-    return Plan(destination, plan.nbytes, _describe(trt, inputs), _describe(trt, outputs), profiles)
+    return Plan(
+        destination, plan.nbytes, _describe(trt, inputs), _describe(trt, outputs), profiles, values
+    )
 
 
 def _describe(trt: flavour.TensorRT, tensors: Sequence[Any]) -> tuple[TensorSpec, ...]:
     return tuple(trt.describe(tensor.name, tensor.dtype, tensor.shape) for tensor in tensors)
 
 
+def _value_ranges(inputs: list[Any], known: ValueRanges) -> ValueRanges:
+    names = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
+    for name in (name for name in names if name not in known):
+        raise BuildError(
+            f"The values of input {name!r} are used as a shape. Give their range, as in --values "
+            f"{shlex.quote(f'{name}=1,3,64:128:256')}; or one number for each, to freeze them."
+        )
+    return {name: known[name] for name in names}
+
+
 def _add_profiles(
-    trt: flavour.TensorRT, builder: Any, config: Any, inputs: list[Any], profiles: Sequence[Profile]
+    trt: flavour.TensorRT,
+    builder: Any,
+    config: Any,
+    inputs: list[Any],
+    profiles: Sequence[Profile],
+    values: ValueRanges,
 ) -> None:
-    for tensor in inputs:
-        if tensor.is_shape_tensor:
-            raise BuildError(
-                f"The values of input {tensor.name!r} are used as a shape, which trtsmith cannot "
-                "bind. Export the model with that input as a constant."
-            )
     dynamic = [tensor.name for tensor in inputs if -1 in tuple(tensor.shape)]
-    for ranges in profiles if dynamic else ():
+    for ranges in profiles if dynamic or values else ():
         profile = builder.create_optimization_profile()
         for name in dynamic:
             profile.set_shape(name, *zip(*ranges[name], strict=True))
+        for name, elements in values.items():
+            profile.set_shape_input(name, *([axis[i] for axis in elements] for i in range(3)))
         if config.add_optimization_profile(profile) < 0:
             raise BuildError(f"{trt.title} refused a range: {trt.take_errors()} Check --shape.")
 
@@ -146,24 +189,14 @@ def _make_monitor(api: Any) -> Any:
     return Monitor()
 
 
-def _parse_failure(trt: flavour.TensorRT, parser: Any) -> BuildError:
-    errors = [parser.get_error(index) for index in range(parser.num_errors)]
-    faults = {
-        f"  node {error.node_name()!r} ({error.node_operator()}): {error.desc().strip()}": None
-        for error in errors
-    }
-    detail = "\n".join(faults) or trt.take_errors()
-    return BuildError(
-        f"{trt.title} cannot read the model:\n{detail}\n"
-        "Replace these operators in the model, or export it without them."
-    )
-
-
 def _build_failure(trt: flavour.TensorRT, settings: Settings) -> BuildError:
-    advice = "Try another precision or range; --debug shows the builder's log."
+    said = cleaned(trt.take_errors())
+    advice = advice_for(said) or "Try another precision or range."
     if settings.workspace is not None:
         advice = (
             f"The workspace is limited to {settings.workspace / 2**20:.4g} MiB: "
             "raise --workspace, or leave it out."
         )
-    return BuildError(f"{trt.title} could not build the engine: {trt.take_errors()}\n{advice}")
+    return BuildError(
+        f"{trt.title} could not build the engine: {said}\n{advice} --debug shows its log."
+    )

@@ -18,6 +18,12 @@ MOVERS = frozenset(
         "Tile", "Transpose", "Trilu", "Unsqueeze", "Where",
     }
 )  # fmt: skip
+QUANTISING = frozenset(
+    {
+        "ConvInteger", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv",
+        "QLinearMatMul", "QuantizeLinear",
+    }
+)  # fmt: skip
 
 
 def input_specs(model: ir.Model) -> tuple[TensorSpec, ...]:
@@ -78,3 +84,33 @@ def precision_of(model: ir.Model) -> str:
     if ir.DataType.BFLOAT16 in types:
         return "bf16"
     return "fp16" if ir.DataType.FLOAT16 in types else "fp32"
+
+
+def bodies(node: ir.Node) -> list[ir.Graph]:
+    return [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+
+
+def values_read(node: ir.Node) -> list[ir.Value]:
+    """Its inputs, and what its subgraphs take from outside."""
+    read = [value for value in node.inputs if value is not None]
+    for body in bodies(node):
+        inner = (value for each in body for value in values_read(each))
+        read += [value for value in (*inner, *body.outputs) if value.graph is not body]
+    return list(dict.fromkeys(read))
+
+
+def random_outputs(model: ir.Model) -> dict[str, ir.Node]:
+    """The outputs that depend on random numbers, each with a node that draws them."""
+    drawn: dict[ir.Value, ir.Node] = {}
+    for node in model.graph:
+        nested = (inner for body in bodies(node) for inner in body.all_nodes())
+        causes = [each for each in (node, *nested) if _draws(each)]
+        if causes := causes or [drawn[value] for value in values_read(node) if value in drawn]:
+            drawn.update(dict.fromkeys(node.outputs, causes[0]))
+    return {str(value.name): drawn[value] for value in model.graph.outputs if value in drawn}
+
+
+def _draws(node: ir.Node) -> bool:
+    if node.op_type == "Dropout" and len(node.inputs) > 2 and node.inputs[2] is not None:
+        return all((array := constant(value)) is None or array.any() for value in node.inputs[1:])
+    return node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))

@@ -1,5 +1,6 @@
 """Adding nodes and constants to a graph, under names that nothing else has."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,19 @@ class Editor:
     def cast_last(self, graph: ir.Graph, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         graph.append(node := self._cast(value, dtype))
         return node.outputs[0]
+
+    def bind_as(self, graph: ir.Graph, names: Collection[str | None], dtype: ir.DataType) -> None:
+        """Give these inputs and outputs another type, with a cast to or from the one inside."""
+        for value in graph.inputs:
+            if value.name in names and value.dtype is not None:
+                readers, inside, value.type = value.uses(), value.dtype, ir.TensorType(dtype)
+                cast = self.cast_before(graph[0], value, inside)
+                for node, index in readers:
+                    node.replace_input_with(index, cast)
+        for index, value in enumerate(graph.outputs):
+            if value.name in names:
+                graph.outputs[index] = cast = self.cast_last(graph, value, dtype)
+                value.name, cast.name = cast.name, value.name
 
     def _cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Node:
         owner = value.producer() or value

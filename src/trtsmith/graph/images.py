@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from trtsmith.errors import InputError
 from trtsmith.graph.edit import Editor
+from trtsmith.tensors import as_names
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class ImageInputs:
 
     @classmethod
     def parse(cls, names: str | Sequence[str], mean: Any, std: Any) -> "ImageInputs":
-        listed = (names,) if isinstance(names, str) else tuple(names)
+        listed = as_names(names)
         if not listed and (mean is not None or std is not None):
             raise InputError("--mean and --std apply to --uint8-image. Name that input too.")
         parsed = cls(listed, _numbers(mean, 0.0), _numbers(std, 1.0))

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from trtsmith.errors import InputError
 from trtsmith.files import unreadable, writing
+from trtsmith.graph import limits
 
 # Protobuf stops at 2 GiB. Models near that keep their weights in a second file.
 INLINE_LIMIT = 1536 << 20
@@ -16,12 +17,14 @@ INLINE_LIMIT = 1536 << 20
 
 def read_model(path: Path) -> ir.Model:
     """Read the graph. External weights are checked for, and stay on disk until they are used."""
+    limits.check_file(path)
     try:
         proto = onnx.load_model(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
         raise unreadable(path, "an ONNX model") from error
     if not proto.graph.output or not proto.opset_import:
         raise unreadable(path, "an ONNX model")
+    limits.check_structure(proto, path)
     try:
         model = ir.serde.deserialize_model(proto)
     except ir.serde.SerdeError as error:
@@ -29,6 +32,13 @@ def read_model(path: Path) -> ir.Model:
         while cause.__cause__:
             cause = cause.__cause__
         raise InputError(f"'{path}' is not valid ONNX: {cause} Export it again.") from error
+    limits.check_weights(weight_bytes(model), path)
+    for raw in (each for each in proto.graph.initializer if each.HasField("raw_data")):
+        declared = model.graph.initializers[raw.name].const_value
+        if declared is not None and len(raw.raw_data) < declared.nbytes:
+            raise InputError(
+                f"In '{path}', the weight {raw.name!r} is cut off. Export it again."
+            )
     folder = path.parent.absolute()
     for tensor in _external_tensors(model):
         tensor.base_dir = folder

@@ -5,7 +5,7 @@ axes that the profiles fix, and types and shapes come from inference, not from t
 """
 
 import logging
-from collections import Counter
+import math
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -14,16 +14,12 @@ from onnxscript import optimizer, version_converter
 
 from trtsmith.errors import InputError
 from trtsmith.graph.describe import input_specs
-from trtsmith.shapes import Profile
+from trtsmith.shapes import Profile, Shapes
+
+_LARGEST_FOLDED = 16384  # Elements.
 
 
 def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
-    names = [value.name for value in (*source.graph.inputs, *source.graph.outputs)]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(
-            f"{twice[0]!r} is bound twice among the inputs and outputs, and TensorRT binds each "
-            "name once. Export the model without that output, or with a copy under another name."
-        )
     model = source.clone()
     try:
         common.InlinePass()(model)
@@ -50,11 +46,36 @@ def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
 
 
 def _fold_constants(model: ir.Model) -> None:
-    optimizer.fold_constants(model)
+    optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_may_fold)
     if model.opset_imports.get("", 0) < 18:  # The folder writes Split as opset 18 spells it.
         for node in model.graph.all_nodes():
             if node.op_type == "Split":
                 node.attributes.pop("num_outputs", None)
+
+
+def _may_fold(node: ir.Node) -> bool | None:
+    """False if a small constant would become a large one. None leaves it to the folder."""
+    shapes = [value.shape for value in node.outputs]
+    if not all(shape is not None and shape.is_static() for shape in shapes):
+        return False if node.op_type in ("Expand", "Tile", "Range", "Pad", "OneHot") else None
+    taken = sum(v.const_value.size for v in node.inputs if v and v.const_value is not None)
+    given = sum(math.prod(shape.numpy()) for shape in shapes if shape is not None)
+    return False if given > max(taken, _LARGEST_FOLDED) else None
+
+
+def inferred_shapes(source: ir.Model, inputs: Shapes) -> Shapes:
+    """The shapes in a tidy model that follow from those of its inputs, with nothing run."""
+    model = source.clone()
+    for value in model.graph.inputs:
+        value.shape = ir.Shape(inputs[str(value.name)])
+    infer_types(model)
+    nodes = model.graph.all_nodes()
+    values = (v for node in nodes for v in (*node.inputs, *node.outputs) if v is not None)
+    return {
+        str(value.name): tuple(value.shape.numpy())
+        for value in values
+        if value.shape is not None and value.shape.is_static()
+    }
 
 
 def _lift_constants(model: ir.Model) -> None:

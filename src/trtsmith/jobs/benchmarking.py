@@ -36,6 +36,7 @@ from trtsmith.sources.framework import live_name
 from trtsmith.sources.opening import check_weights_are_used, open_framework, recognise
 from trtsmith.tensors import Arrays
 from trtsmith.timing import Latency
+from trtsmith.values import values_at
 
 log = logging.getLogger(__name__)
 
@@ -93,10 +94,14 @@ def bench(
     names = [os.fspath(m) if isinstance(m, str | os.PathLike) else live_name(m) for m in listed]
     with contextlib.ExitStack() as stack:
         runners = _open(found, given, parse_device(device), stack)
-        profiles = shared_profiles(runners, given.shapes, given.batch, given.data)
+        profiles = shared_profiles(
+            runners[0].inputs, runners, given.shapes, given.batch, given.data
+        )
         graph = next((read_model(m) for m in found if isinstance(m, Path) and not is_plan(m)), None)
         specs = runners[0].inputs
         samples = real.samples_or_noise(given.data, specs, graph, profiles, real.MAX_SAMPLES)
+        stored = next((runner.manifest for runner in runners if runner.manifest), None)
+        values = given.as_built(stored).value_ranges(specs)
         rows = []
         for size in parse_batches(given.batches) or _corner_batches(profiles):
             sizes = at_batch(profiles, size)
@@ -104,6 +109,7 @@ def bench(
                 inputs = samples.draw(sizes)
             else:
                 inputs = real.stack(samples, 0, sizes, batched_inputs(profiles))
+            inputs |= values_at(values, "opt", inputs)
             reference = runners[0](inputs)
             timed = [
                 _time(name, runner, inputs, reference, size, seconds, layers)
@@ -122,7 +128,9 @@ def _open(
     check_weights_are_used(models, given)
     runners = {
         index: stack.enter_context(
-            load(m, device=None if device == "cpu" and is_plan(m) else device)
+            load(
+                m, device=None if device == "cpu" and is_plan(m) else device, plugins=given.plugins
+            )
         )
         for index, m in enumerate(models)
         if isinstance(m, Path)

@@ -14,6 +14,10 @@ _PROBES = {
     "Conv": ("convolutions", (1, 32, 8, 8), (32, 32, 3, 3)),
     "MatMul": ("matrix products", (32, 32), (32, 32)),
 }
+_SUPPRESSION = """<ir_version: 10, opset_import: ["" : 17]>
+g (float[1,8,4] boxes, float[1,1,8] scores) => (int64[K,3] kept) <int64[1] most = {4}> {
+    kept = NonMaxSuppression(boxes, scores, most)
+}"""
 
 
 def can_build(builder: Builder, precision: str, op: str) -> bool:
@@ -26,6 +30,15 @@ def can_build(builder: Builder, precision: str, op: str) -> bool:
         [data], node.outputs, nodes=[node], initializers=[weight], opset_imports={"": 22}, name="g"
     )
     model = Recipe(precision, ranges={"x": 1.0}).apply(tidy(ir.Model(graph, ir_version=10)))
+    return _builds(builder, model)
+
+
+def can_suppress(builder: Builder) -> bool:
+    """Whether NonMaxSuppression builds."""
+    return _builds(builder, ir.from_onnx_text(_SUPPRESSION))
+
+
+def _builds(builder: Builder, model: ir.Model) -> bool:
     try:
         builder.build(model, ())
     except BuildError:

@@ -1,5 +1,6 @@
 """`build` and `export`."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,16 +8,17 @@ from typing import Any
 from typing_extensions import Unpack
 
 from trtsmith import pipeline
+from trtsmith.engine.plugins import plugin_files
 from trtsmith.engine.settings import Settings, parse_bytes
 from trtsmith.files import PathLike
 from trtsmith.jobs.forge import EXACT_BUDGET
-from trtsmith.jobs.inputs import InputOptions
+from trtsmith.jobs.inputs import CheckOptions
 from trtsmith.jobs.results import BuildResult, ExportResult
 from trtsmith.jobs.task import Request
 from trtsmith.jobs.tuning import TUNE_SECONDS
 
 
-class SharedOptions(InputOptions, total=False):
+class SharedOptions(CheckOptions, total=False):
     opset: int | None
     max_samples: int
     tolerance: float | None
@@ -65,11 +67,13 @@ def build(
         tensorrt: "tensorrt" or "rtx", where both are installed.
         options: See `export`.
     """
+    request = Request(precision=precision, **options)
+    settings = Settings.parse(workspace, optimization_level, targets, tensorrt)
     return pipeline.make_engine(
         source,
         Path(output),
-        Request(precision=precision, **options),
-        Settings.parse(workspace, optimization_level, targets, tensorrt),
+        request,
+        dataclasses.replace(settings, plugins=plugin_files(request.plugins)),
         parse_bytes(exact_budget),
         tune_seconds if tune else None,
         save_onnx,
@@ -93,6 +97,12 @@ def export(
         opset: The opset to export a framework's model at.
         python: Another interpreter, in which the framework and its exporter run.
         allow_pickle: Load a pickled model or checkpoint, which can run any code.
+        values: By input name, values to freeze it at; or, for an input that is a shape, ranges
+            such as "1,3,64:128:256,64:128:256".
+        cut_at: Tensors of an ONNX file to end the graph at. They become its outputs.
+        reference: Saved outputs for `data`, in the same forms, to use in place of the source's.
+        plugins: TensorRT plugin libraries to load: shared objects or Python files.
+        allow_random: Accept outputs that depend on random numbers, with their shapes checked.
         max_samples: How many of the samples verify. All others calibrate.
         tolerance: The largest relative L2 error allowed on any output.
         metrics: By output name, "top1" or "dice", to report agreement in those terms too.

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from trtsmith.engine.builder import Builder
 from trtsmith.engine.settings import Plan
-from trtsmith.errors import BuildError
+from trtsmith.errors import BuildError, UnavailableError
 from trtsmith.graph import rewrites
 from trtsmith.jobs.capability import explain_refusal
 from trtsmith.jobs.task import Task
@@ -47,6 +47,11 @@ class Forged(Checked):
 
 
 def check_graph(task: Task, graph: ir.Model) -> Checked:
+    if not task.runnable:
+        raise UnavailableError(
+            "Only an engine can run this graph, so nothing can be verified without one. "
+            "Use `trtsmith build` on a machine with the target GPU."
+        )
     log.info("Checking the graph on ONNX Runtime")
     return Checked(graph, task.suite.check(OnnxRunner(graph, literal=True), task.tolerance))
 
@@ -73,7 +78,7 @@ class Forge:
         plan, notes = self._add_exact_profiles(graph, general)
         if self.builder.toolchain.runs_here:
             log.info("Running the engine")
-            with IsolatedEngine(plan.path) as engine:
+            with IsolatedEngine(plan.path, self.builder.settings.plugins) as engine:
                 verification = self.task.suite.check(engine, self.task.tolerance)
         else:
             verification = check_graph(self.task, graph).verification
@@ -82,7 +87,7 @@ class Forge:
 
     def _build(self, graph: ir.Model, exact: Sequence[Profile]) -> Plan:
         profiles = (*self.task.profiles, *exact)  # Other programs use the first by default.
-        return self.builder.build(graph, profiles, **self.variant.settings)
+        return self.builder.build(graph, profiles, values=self.task.values, **self.variant.settings)
 
     def _add_exact_profiles(self, graph: ir.Model, general: Plan) -> tuple[Plan, tuple[str, ...]]:
         """The last, which matter least, are dropped until the rest fit."""

@@ -1,19 +1,28 @@
 """The options that say which model is meant, and what it is fed."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
+import onnx_ir as ir
+
+from trtsmith.engine.plugins import Plugins
+from trtsmith.errors import InputError
 from trtsmith.files import PathLike
+from trtsmith.graph.describe import random_outputs
 from trtsmith.graph.images import ImageInputs
 from trtsmith.runtime.runner import Runner
 from trtsmith.samples.arrays import first_arrays, replayable
-from trtsmith.shapes import ShapesOption
+from trtsmith.samples.saved import Saved, read_saved
+from trtsmith.shapes import Profile, ShapesOption, parse_range
 from trtsmith.sources.opening import Reading, open_source, recognise
 from trtsmith.sources.signature import Clues
 from trtsmith.sources.source import Source
+from trtsmith.tensors import TensorSpec
+from trtsmith.values import ValueRanges, parse_values
 
 
 class InputOptions(TypedDict, total=False):
@@ -26,6 +35,14 @@ class InputOptions(TypedDict, total=False):
     dtypes: Mapping[str, str] | None
     python: PathLike | None
     allow_pickle: bool
+    values: Mapping[str, Any] | None
+    plugins: Plugins
+
+
+class CheckOptions(InputOptions, total=False):
+    cut_at: str | Sequence[str]
+    reference: Any
+    allow_random: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +53,9 @@ class Inputs(Reading):
     batch: Any = None
     batches: str | Sequence[int] | None = None
     data: Any = None
+    reference: Any = None
+    plugins: Plugins = ()
+    allow_random: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "data", replayable(self.data))
@@ -57,4 +77,38 @@ class Inputs(Reading):
         """`peer` is a model that it is to be compared with."""
         model = recognise(model, self)
         clues = Clues() if isinstance(model, Path) else self.clues(peer, images)
-        return open_source(model, self, clues, images)
+        batch = None if self.batch is None else parse_range(self.batch)
+        if batch is None and peer and peer.is_engine:
+            batch = next((axes[0] for axes in peer.profiles[0].values() if axes), None)
+        return open_source(model, self, clues, images, batch)
+
+    def as_built(self, manifest: dict[str, Any] | None) -> "Inputs":
+        """With the cut and the values that an engine was built with, unless others are given."""
+        stored = manifest or {}
+        values = stored.get("values", {}) | dict(self.values or {})
+        return dataclasses.replace(
+            self, cut_at=self.cut_at or stored.get("cut_at", ()), values=values
+        )
+
+    def value_ranges(self, specs: Sequence[TensorSpec]) -> ValueRanges:
+        names = {spec.name for spec in specs}
+        free = {name: text for name, text in (self.values or {}).items() if name in names}
+        return parse_values(free, specs)[1]
+
+    def saved(
+        self, source: Source, outputs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: int
+    ) -> Saved | None:
+        if self.reference is None:
+            return None
+        return read_saved(self.data, self.reference, (source.inputs, outputs), profiles, limit)
+
+    def unjudged(self, graph: ir.Model | None) -> list[str]:
+        """The outputs that nothing can be compared with."""
+        random = random_outputs(graph) if graph else {}
+        for name, node in random.items() if not self.allow_random else ():
+            raise InputError(
+                f"Output {name!r} depends on random numbers from node {node.name!r} "
+                f"({node.op_type}), so it cannot be verified. Make them an input of the model, "
+                "or accept a check of its shape alone with --allow-random."
+            )
+        return list(random)

@@ -13,6 +13,7 @@ from trtsmith.engine.settings import Settings
 from trtsmith.errors import TrtsmithError
 from trtsmith.graph.images import ImageInputs
 from trtsmith.graph.io import read_model
+from trtsmith.graph.repairs import repaired
 from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.graph.tidy import tidy
 from trtsmith.jobs.inputs import Inputs
@@ -27,6 +28,7 @@ from trtsmith.runtime.runner import Runner
 from trtsmith.shapes import choose_profile
 from trtsmith.sources.source import Source
 from trtsmith.tensors import Arrays
+from trtsmith.values import ranges_seen
 
 log = logging.getLogger(__name__)
 
@@ -62,11 +64,14 @@ def _in_engine(
                 "it was built from",
             )
         exporter = manifest["source"].get("exporter")
-        given = tidy(origin.graph(runner.profiles, exporter), runner.profiles)
+        exported = tidy(origin.graph(runner.profiles, exporter), runner.profiles)
+        given = repaired(exported, runner.profiles)[0]
         reference = given if source.framework else tidy(source.graph(runner.profiles, None))
         shapes = {name: array.shape for name, array in inputs.items()}
         profile = runner.profiles[choose_profile(runner.profiles, shapes)]
-        settings = Settings(flavour=manifest["tensorrt"]["flavour"])
+        settings = Settings(
+            flavour=manifest["tensorrt"]["flavour"], values=ranges_seen(runner.inputs, [inputs])
+        )
         builder = stack.enter_context(Builder(settings, find_gpu()))
 
         def run(part: ir.Model) -> Arrays:
@@ -85,7 +90,8 @@ def _origin(source: Source, manifest: dict[str, Any], stack: contextlib.ExitStac
     if source.sha256 != stored["sha256"]:
         if Path(stored["path"]).suffix.lower() != ".onnx" or not Path(stored["path"]).is_file():
             return None
-        source = stack.enter_context(Inputs().open(stored["path"], ImageInputs.of(manifest)))
+        opened = Inputs().as_built(manifest).open(stored["path"], ImageInputs.of(manifest))
+        source = stack.enter_context(opened)
     return source if source.sha256 == stored["sha256"] else None
 
 

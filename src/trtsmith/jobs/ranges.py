@@ -12,10 +12,14 @@ from trtsmith.tensors import TensorSpec
 
 
 def shared_profiles(
-    runners: Sequence[Runner], shapes: ShapesOption, batch: Any, data: Any
+    inputs: Sequence[TensorSpec],
+    runners: Sequence[Runner],
+    shapes: ShapesOption,
+    batch: Any,
+    data: Any,
 ) -> tuple[Profile, ...]:
     """What the user gave; or else the first engine's ranges; or else the shape of the data."""
-    specs = _shared_inputs(runners)
+    specs = _shared_inputs(inputs, runners)
     if engine := next((runner for runner in runners if runner.is_engine), None):
         if not shapes and batch is None:
             return engine.profiles
@@ -33,15 +37,15 @@ def _ranges_of(spec: TensorSpec, shape: tuple[int, ...]) -> tuple[Range, ...]:
     return (batch, *map(Range.fixed, sizes[1:])) if batch else ()
 
 
-def _shared_inputs(runners: Sequence[Runner]) -> list[TensorSpec]:
-    """The first runner's inputs, with every axis fixed that any runner fixes."""
-    specs = {spec.name: spec for spec in runners[0].inputs}
-    for runner in runners[1:]:
+def _shared_inputs(inputs: Sequence[TensorSpec], runners: Sequence[Runner]) -> list[TensorSpec]:
+    """The inputs, with every axis fixed that any runner fixes."""
+    specs = {spec.name: spec for spec in inputs}
+    for runner in runners:
         if {(s.name, len(s.shape)) for s in runner.inputs} != {
-            (s.name, len(s.shape)) for s in specs.values()
+            (s.name, len(s.shape)) for s in inputs
         }:
             theirs, ours = (
-                [f"{s.name!r} {s.shape}" for s in r.inputs] for r in (runner, runners[0])
+                [f"{s.name!r} {s.shape}" for s in each] for each in (runner.inputs, inputs)
             )
             raise InputError(
                 f"The models take different inputs: {', '.join(ours)} against {', '.join(theirs)}. "

@@ -5,17 +5,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trtsmith import __version__
 from trtsmith.engine.manifest import FORMAT_VERSION, manifest_path
-from trtsmith.engine.settings import Toolchain
+from trtsmith.engine.plugins import plugin_files
+from trtsmith.engine.settings import Plan, Toolchain
 from trtsmith.files import sha256
 from trtsmith.graph.describe import input_specs, output_specs, precision_of
 from trtsmith.jobs.candidate import Candidate
+from trtsmith.jobs.command import command_line
 from trtsmith.jobs.forge import Forged
 from trtsmith.jobs.results import BuildResult, ExportResult, Trial
 from trtsmith.jobs.task import Task
 from trtsmith.precision.calibration import LEAST_FOR_HOLDING_OUT
 from trtsmith.precision.kinds import CALIBRATED
+from trtsmith.shapes import spell
+from trtsmith.tensors import as_names
 
 
 def export_result(task: Task, chosen: Candidate, path: Path, size: int) -> ExportResult:
@@ -29,6 +35,7 @@ def export_result(task: Task, chosen: Candidate, path: Path, size: int) -> Expor
         inputs=input_specs(graph),
         outputs=output_specs(graph),
         profiles=task.profiles,
+        repairs=task.repairs,
         mix=chosen.lowering.mix(),
         verification=chosen.result.verification,
         notes=tuple(_notes(task, chosen)),
@@ -65,11 +72,15 @@ def build_result(
         for spec in shared.inputs + shared.outputs
         if bound[spec.name].dtype != spec.dtype
     ]
+    ranged = [
+        f"The values of {name!r} are a shape, and must lie in {spell(elements)}. See --values."
+        for name, elements in forged.plan.values.items()
+    ]
     shared = dataclasses.replace(
         shared,
         inputs=forged.plan.inputs,
         outputs=forged.plan.outputs,
-        notes=(*shared.notes, *forged.notes, *narrowed),
+        notes=(*shared.notes, *forged.notes, *narrowed, *ranged),
     )
     return BuildResult(
         **vars(shared),
@@ -81,6 +92,15 @@ def build_result(
         rewrites=forged.rewrites,
         trials=tuple(trials),
     )
+
+
+def _values(task: Task, plan: Plan) -> dict[str, Any]:
+    """As `--values` takes them: what was frozen, and the ranges that the engine has."""
+    given = (task.request.values or {}).items()
+    return {name: v if isinstance(v, str) else np.asarray(v).tolist() for name, v in given} | {
+        name: ",".join(":".join(map(str, axis)) for axis in elements)
+        for name, elements in plan.values.items()
+    }
 
 
 def manifest(
@@ -95,6 +115,7 @@ def manifest(
             "framework": task.source.framework,
             "exporter": result.exporter,
         },
+        "command": command_line(task.source.name, task.request, result),
         "plan": {"bytes": result.size_bytes, "sha256": sha256([chosen.result.plan.path])},
         "tensorrt": {"flavour": toolchain.flavour, "version": toolchain.version},
         "targets": result.targets,
@@ -108,7 +129,10 @@ def manifest(
         "precision": result.precision,
         "narrow_share": result.mix.narrow_share,
         "recipe": chosen.lowering.recipe,
-        "repairs": [],
+        "repairs": result.repairs,
+        "cut_at": as_names(task.request.cut_at),
+        "values": _values(task, chosen.result.plan),
+        "plugins": [{"path": p, "sha256": sha256([p])} for p in plugin_files(task.request.plugins)],
         "rewrites": result.rewrites,
         "trials": result.trials,
         "notes": result.notes,

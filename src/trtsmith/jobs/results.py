@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from trtsmith.graph.repairs import Repair
 from trtsmith.measure.verification import Verification
 from trtsmith.precision.lowering import Mix
 from trtsmith.shapes import Profile
@@ -29,6 +30,7 @@ class ExportResult:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     profiles: tuple[Profile, ...]
+    repairs: tuple[Repair, ...]
     mix: Mix
     verification: Verification
     notes: tuple[str, ...]

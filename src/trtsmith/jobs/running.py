@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from trtsmith.engine.plugins import Plugins
 from trtsmith.errors import InputError
 from trtsmith.files import PathLike, Staging, existing_file, writing
 from trtsmith.progress import advance
@@ -36,16 +37,17 @@ def run(
     *,
     device: int | str | None = None,
     independent: bool | None = None,
+    plugins: Plugins = (),
 ) -> RunResult:
     """Run an engine or an ONNX file on all of `data`, and join the results along axis 0.
 
     They are returned, and saved under the outputs' names if `output` names an .npz file.
-    `device` is that of `load`, and `independent` that of `map`.
+    `device` and `plugins` are those of `load`, and `independent` that of `map`.
     """
     files = data_files(data)
     with (
         Staging(protect=[existing_file(model, "model"), *files]) as staging,
-        load(model, device=device) as runner,
+        load(model, device=device, plugins=plugins) as runner,
     ):
         staged = None if output is None else staging.path(output)
         log.info("Running on %s", runner.device)

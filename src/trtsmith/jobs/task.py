@@ -1,7 +1,8 @@
 """A source made ready for converting: its ranges, its tidy graph, and what results are held to."""
 
+import contextlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +10,14 @@ import onnx_ir as ir
 
 from trtsmith.errors import InputError
 from trtsmith.files import PathLike, existing_file
+from trtsmith.graph.describe import output_specs
 from trtsmith.graph.images import ImageInputs
+from trtsmith.graph.limits import check_tensors
+from trtsmith.graph.repairs import repaired
+from trtsmith.graph.tidy import inferred_shapes
 from trtsmith.jobs.exporting import faithful_graph
 from trtsmith.jobs.inputs import Inputs
+from trtsmith.jobs.repairing import check_reflections, repair_checked
 from trtsmith.measure.independence import samples_are_independent
 from trtsmith.measure.suite import Suite
 from trtsmith.precision import calibration as calibrations
@@ -20,15 +26,20 @@ from trtsmith.precision.kinds import CALIBRATED, QUANTISED, tolerance_for
 from trtsmith.precision.lowering import Lowering
 from trtsmith.precision.quantise import activations
 from trtsmith.precision.recipe import Recipe
+from trtsmith.runtime.onnx_runner import can_run
+from trtsmith.runtime.sessions import Unrunnable
 from trtsmith.samples import real
 from trtsmith.samples.noise import Noise
 from trtsmith.shapes import corner, parse_batches, resolve_profiles
+from trtsmith.sources.rebatched import untraced
 from trtsmith.sources.source import Source
-from trtsmith.tensors import Arrays
+from trtsmith.tensors import Arrays, as_names
+from trtsmith.values import ranges_seen
 
 log = logging.getLogger(__name__)
 
 _NOISE_BATCHES = 32
+Vet = Callable[[ir.Model], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,26 +66,48 @@ class Request(Inputs):
 
 
 class Task:
-    def __init__(self, source: Source, request: Request) -> None:
-        self.source, self.request = source, request
+    def __init__(self, source: Source, request: Request, vet: Vet | None = None) -> None:
+        """`vet` sees the repaired graph, and raises if it cannot be built."""
+        self.request, self._vet = request, vet or (lambda _: None)
         self.tolerance = tolerance_for(request.precision, request.tolerance)
         if request.fp16_io and request.precision not in ("fp16", *QUANTISED):
             raise InputError("--fp16-io needs a precision that computes in FP16. Use fp16 or int8.")
         self.batches = parse_batches(request.batches)
         self.profiles = resolve_profiles(source.inputs, request.shapes, request.batch)
+        self.values = request.value_ranges(source.inputs)
         log.info("Reading the model")
-        with source.runner() as reference:
+        self.source = source = untraced(source, self.profiles)
+        self.exported = faithful_graph(source, self.profiles, self._make_suite, request.tolerance)
+        self.suite = self.exported.suite
+        self.runnable = request.reference is None or can_run(self.exported.model)
+        self.model, repairs = repair_checked(self.exported.model, self.suite, self.runnable)
+        self.repairs = (*source.repairs, *repairs)
+        if self.runnable:
+            check_reflections(self.model, self.suite)
+        if request.data is not None:
+            calls = (case.inputs for case in self.suite.cases)
+            self.values = ranges_seen(source.inputs, calls) | self.values
+        self._vet(self.model)
 
-            def make_suite(model: ir.Model) -> Suite:
-                self.model = model
+    def _make_suite(self, exported: ir.Model) -> Suite:
+        request, source, profiles = self.request, self.source, self.profiles
+        for profile in profiles:
+            check_tensors(inferred_shapes(exported, corner(profile, "max")))
+        self.model, unjudged = repaired(exported, profiles)[0], request.unjudged(exported)
+        saved = request.saved(source, output_specs(exported), profiles, request.max_samples)
+        with contextlib.ExitStack() as stack:
+            try:
+                reference = None if saved else stack.enter_context(source.runner())
                 self.calibration = self._calibration()
-                return Suite(
-                    reference, self.profiles, self._judges(), self.batches, request.metrics
-                )
-
-            self.exported = faithful_graph(source, self.profiles, make_suite, request.tolerance)
-            self.model, self.suite = self.exported.model, self.exported.suite
-            self.independent_samples = samples_are_independent(reference, self.suite)
+            except Unrunnable:
+                self._vet(self.model)  # What TensorRT lacks is the more useful thing to hear.
+                raise
+            suite = Suite(
+                reference, profiles, saved or self._judges(), self.batches, request.metrics,
+                self.values, unjudged,
+            )  # fmt: skip
+            self.independent_samples = bool(reference and samples_are_independent(reference, suite))
+        return suite
 
     def _samples(self, data: Any) -> Iterator[Arrays]:
         return real.read_samples(data, self.source.inputs, self.profiles)
@@ -150,11 +183,10 @@ class Task:
 
     def lower(self, precision: str) -> Lowering:
         """The narrowest graph of this precision that meets the tolerance on ONNX Runtime."""
-        pins = self.request.keep_wide
-        pins = [pins] if isinstance(pins, str) else pins
-        start = Recipe(precision, fp16_io=self.request.fp16_io)
+        request = self.request
+        start, pins = Recipe(precision, fp16_io=request.fp16_io), as_names(request.keep_wide)
         lowering = Lowering(
-            self.model, start, self.suite, pins, self.calibration, self.request.calibrator
+            self.model, start, self.suite, pins, self.calibration, request.calibrator, self.runnable
         )
         lowering.fit(self.tolerance)
         return lowering

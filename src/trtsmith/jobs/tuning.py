@@ -39,7 +39,7 @@ class Timing(NamedTuple):
 
 def _time(forge: Forge, forged: Forged) -> Timing:
     cases = [case for case in forge.task.suite.cases if case.label not in ("between", "samples")]
-    with IsolatedEngine(forged.plan.path) as engine:
+    with IsolatedEngine(forged.plan.path, forge.builder.settings.plugins) as engine:
         by_case = [engine._device_seconds(case.inputs, (1 + _ROUNDS) * _RUNS) for case in cases]
     rounds = [
         statistics.geometric_mean(statistics.median(t[start : start + _RUNS]) for t in by_case)

@@ -11,11 +11,12 @@ from typing_extensions import Unpack
 
 from trtsmith.engine.manifest import manifest_path
 from trtsmith.engine.planfile import is_plan
+from trtsmith.engine.plugins import Plugins, plugin_files
 from trtsmith.errors import InputError
 from trtsmith.files import PathLike, existing_file, listed_models, write_atomically
 from trtsmith.graph.images import ImageInputs
 from trtsmith.graph.io import read_model
-from trtsmith.jobs.inputs import InputOptions, Inputs
+from trtsmith.jobs.inputs import CheckOptions, Inputs
 from trtsmith.jobs.locating import first_divergence
 from trtsmith.jobs.ranges import shared_profiles
 from trtsmith.measure.locate import Divergence
@@ -28,6 +29,7 @@ from trtsmith.runtime.onnx_runner import OnnxRunner
 from trtsmith.runtime.runner import Runner
 from trtsmith.samples import real
 from trtsmith.shapes import parse_batches
+from trtsmith.sources.rebatched import untraced
 from trtsmith.sources.source import Source
 
 log = logging.getLogger(__name__)
@@ -56,7 +58,7 @@ def verify(
     tolerance: float | None = None,
     metrics: Mapping[str, str] | None = None,
     locate: bool = True,
-    **options: Unpack[InputOptions],
+    **options: Unpack[CheckOptions],
 ) -> VerifyResult:
     """Compare engines or ONNX files with a source, all on the same inputs.
 
@@ -67,14 +69,25 @@ def verify(
     inputs = Inputs(**options)
     paths = [existing_file(path, "candidate") for path in listed_models(candidates, "candidate")]
     with contextlib.ExitStack() as stack:
-        runners = [stack.enter_context(_open(path)) for path in paths]
-        origin = stack.enter_context(inputs.open(source, _image_inputs(runners), runners[0]))
-        reference = stack.enter_context(origin.runner())
+        runners = [stack.enter_context(_open(path, inputs.plugins)) for path in paths]
+        peer = next((runner for runner in runners if runner.is_engine), runners[0])
+        inputs = inputs.as_built(peer.manifest)
+        origin = stack.enter_context(inputs.open(source, _image_inputs(runners), peer))
         limits = [_tolerance(runner, tolerance) for runner in runners]
-        profiles = shared_profiles([reference, *runners], inputs.shapes, inputs.batch, inputs.data)
+        profiles = shared_profiles(origin.inputs, runners, inputs.shapes, inputs.batch, inputs.data)
+        origin = untraced(origin, profiles)
         graph = origin.model or next((read_model(p) for p in paths if not is_plan(p)), None)
-        samples = real.samples_or_noise(inputs.data, origin.inputs, graph, profiles, max_samples)
-        suite = Suite(reference, profiles, samples, parse_batches(inputs.batches), metrics)
+        saved = inputs.saved(origin, peer.outputs, profiles, max_samples)
+        suite = Suite(
+            None if saved else stack.enter_context(origin.runner()),
+            profiles,
+            saved
+            or real.samples_or_noise(inputs.data, origin.inputs, graph, profiles, max_samples),
+            parse_batches(inputs.batches),
+            metrics,
+            inputs.value_ranges(origin.inputs),
+            inputs.unjudged(graph),
+        )
         results = []
         for path, runner, limit in zip(paths, runners, limits, strict=True):
             log.info("Checking %s", path.name)
@@ -82,17 +95,17 @@ def verify(
             divergence = None
             if locate and not verification.passed:
                 divergence = first_divergence(origin, path, runner, suite, verification)
-            whole_range = profiles == runner.profiles
+            whole_range = suite.spans_range and profiles == runner.profiles
             notes = tuple(_update_manifest(origin, path, runner, verification, whole_range))
             results.append(CandidateResult(path, runner.precision, verification, divergence, notes))
     missed = [result for result in results if not result.verification.passed]
     return VerifyResult(not missed, missed[0].first_divergence if missed else None, tuple(results))
 
 
-def _open(path: Path) -> Runner:
-    return (
-        IsolatedEngine(path) if is_plan(path) else OnnxRunner(read_model(path), path, literal=True)
-    )
+def _open(path: Path, plugins: Plugins) -> Runner:
+    if is_plan(path):
+        return IsolatedEngine(path, plugin_files(plugins))
+    return OnnxRunner(read_model(path), path, literal=True)
 
 
 def _image_inputs(runners: Sequence[Runner]) -> ImageInputs:

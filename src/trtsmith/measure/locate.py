@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from trtsmith.graph.describe import values_read
 from trtsmith.measure.compare import Difference, compare
 from trtsmith.measure.probe import cut_at, inner_tensors, stream_tensors, tensor_shapes
 from trtsmith.runtime.onnx_runner import OnnxRunner
@@ -66,9 +67,7 @@ def _ancestry(value: ir.Value) -> set[ir.Value]:
     found, pending = {value}, [value]
     while pending:
         if node := pending.pop().producer():
-            bodies = [a.value for a in node.attributes.values() if isinstance(a.value, ir.Graph)]
-            readers = [node, *(inner for body in bodies for inner in body.all_nodes())]
-            fresh = {v for reader in readers for v in reader.inputs if v is not None} - found
+            fresh = set(values_read(node)) - found
             found |= fresh
             pending += fresh
     return found

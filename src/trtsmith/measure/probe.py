@@ -61,7 +61,9 @@ def tensor_shapes(source: ir.Model, inputs: Arrays) -> Shapes:
         model.graph.append(ir.node("Shape", [value], outputs=[probes[name]]))
     shapes = {name: array.shape for name, array in inputs.items()}
     for name, weight in source.graph.initializers.items():
-        shapes[name] = weight.const_value.shape.numpy() if weight.const_value is not None else ()
+        shapes[name] = (
+            tuple(weight.const_value.shape.numpy()) if weight.const_value is not None else ()
+        )
     if probes:
         found = OnnxRunner(_with_outputs(model, list(probes.values())), literal=True)(inputs)
         shapes |= {name: tuple(found[str(p.name)].tolist()) for name, p in probes.items()}

@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from trtsmith.runtime.runner import Runner
 from trtsmith.samples import real
 from trtsmith.samples.noise import SEED, Noise
 from trtsmith.samples.points import Point, check_points
-from trtsmith.shapes import LARGEST_SIZE, Profile, Shapes, batch_size, batched_inputs
+from trtsmith.samples.saved import Saved
+from trtsmith.shapes import LARGEST_SIZE, Profile, Shapes, batch_size, batched_inputs, corner
 from trtsmith.tensors import Arrays, quoted
+from trtsmith.values import ValueRanges, may_be_shape, values_at
 
 log = logging.getLogger(__name__)
 
@@ -43,37 +46,55 @@ class Case:
 class Suite:
     def __init__(
         self,
-        source: Runner,
+        source: Runner | None,
         profiles: Sequence[Profile],
-        samples: Sequence[Arrays] | Noise,
+        samples: Sequence[Arrays] | Noise | Saved,
         batches: Sequence[int] = (),
         metrics: Mapping[str, str] | None = None,
+        values: ValueRanges | None = None,
+        unjudged: Collection[str] = (),
     ) -> None:
-        self.profiles, self._samples = profiles, samples
+        """`Saved` samples bring their answers, and need no `source`."""
+        self.profiles, self._values, self._unjudged = profiles, values or {}, unjudged
         self._batched = batched_inputs(profiles)
         self._next_sample = 0
         self._seen_whole: set[int] = set()
         self._resized = False
-        self.notes: list[str] = []
+        self.notes = [f"Output {name!r} is random: only its shape is checked." for name in unjudged]
         self.cases: list[Case] = []
-        log.info("Running the source for reference")
-        for point in check_points(source.inputs, profiles, batches):
-            self._add_point(source, point)
-        if isinstance(samples, Noise):
-            while self._too_few_rows():
-                self.cases.append(self._case(source, "samples", self.cases[0].shapes))
+        self.spans_range = not isinstance(samples, Saved)
+        if isinstance(samples, Saved):
+            self.cases = [Case("saved", *call) for call in samples.calls]
+            self.reference, self._count = "saved outputs", samples.samples
+            if any(corner(profile, "min") != corner(profile, "max") for profile in profiles):
+                self.notes.append("Only the shapes of the saved outputs were checked.")
         else:
-            self.cases += [Case("samples", x, source(x)) for x in self._remaining(samples)]
+            assert source is not None
+            self._samples, self._count = samples, 0 if isinstance(samples, Noise) else len(samples)
+            self._run_source(source, batches)
+            self.reference = source.device
         self._metrics = _checked_metrics(metrics or {}, list(self.cases[0].reference))
-        self.reference = source.device
         self._channels = {}
         for name in self.cases[0].reference:
             self._channels[name] = scales.small_channels([c.reference[name] for c in self.cases])
-            if all(_only_nan(case.reference[name]) for case in self.cases):
+            if self.spans_range and all(_only_nan(case.reference[name]) for case in self.cases):
                 raise InputError(
                     f"The source itself gives only NaN for output {name!r}, so nothing can be "
                     "verified. Give samples that suit the model with --data."
                 )
+
+    def _run_source(self, source: Runner, batches: Sequence[int]) -> None:
+        log.info("Running the source for reference")
+        points = check_points(source.inputs, self.profiles, batches, repeat=bool(self._values))
+        for point in points:
+            _check_size(source, point.choices[0])
+        for point in points:
+            self._add_point(source, point)
+        if isinstance(self._samples, Noise):
+            while self._too_few_rows():
+                self.cases.append(self._case(source, "samples", self.cases[0].shapes))
+        else:
+            self.cases += [Case("samples", x, source(x)) for x in self._remaining(self._samples)]
 
     def _too_few_rows(self) -> bool:
         """Whether some output's channels have too few values yet to show their scales."""
@@ -87,7 +108,6 @@ class Suite:
     def _add_point(self, source: Runner, point: Point) -> None:
         refusal = None
         for shapes in point.choices:
-            _check_size(source, shapes)
             try:
                 self.cases.append(self._case(source, point.label, shapes))
                 break
@@ -96,6 +116,8 @@ class Suite:
                     raise InputError(
                         f"The source fails at the range's {point.label} shape. {error} "
                         "Change the range, or give real samples with --data."
+                        + " If an input holds a shape, give its --values."
+                        * any(map(may_be_shape, source.inputs))
                     ) from error
                 refusal = refusal or error
         if refusal:
@@ -104,16 +126,18 @@ class Suite:
     def _case(self, source: Runner, label: str, shapes: Shapes) -> Case:
         if isinstance(self._samples, Noise):
             for positive in (False, True):
-                reference = source(inputs := self._samples.draw(shapes, positive))
+                inputs = self._samples.draw(shapes, positive)
+                reference = source(inputs := inputs | values_at(self._values, label, inputs))
                 if not any((array != array).any() for array in reference.values()):
                     break
             return Case(label, inputs, reference)
         start, count = self._next_sample, self._rows(shapes)
         inputs = real.stack(self._samples, start, shapes, self._batched)
+        inputs |= values_at(self._values, label, inputs)
         case = Case(label, inputs, source(inputs))
         self._next_sample += count
         for index in (row % len(self._samples) for row in range(start, start + count)):
-            if real.is_own_size(self._samples[index], shapes, self._batched):
+            if not self._values and real.is_own_size(self._samples[index], shapes, self._batched):
                 self._seen_whole.add(index)
             else:
                 self._resized = True
@@ -145,7 +169,7 @@ class Suite:
             differences = tuple(
                 compare(
                     name,
-                    outputs.get(name),
+                    self._judged(name, outputs.get(name), ref),
                     ref,
                     tolerance,
                     self._metrics.get(name),
@@ -156,12 +180,16 @@ class Suite:
         shapes = case.shapes
         return CaseResult(case.label, shapes, batch_size(self.profiles, shapes), differences)
 
+    def _judged(self, name: str, output: Any, reference: np.ndarray) -> Any:
+        random = name in self._unjudged and output is not None
+        return reference if random and output.shape == reference.shape else output
+
     def check(self, runner: Runner, tolerance: float) -> Verification:
         results: list[CaseResult] = []
         for case in self.cases:
             advance(log, len(results), len(self.cases))
             results.append(self.judge(runner, case, tolerance))
-        count = 0 if isinstance(self._samples, Noise) else len(self._samples)
+        count = self._count
         data = f"seeded random inputs (seed {SEED}); real samples (--data) are a stronger check"
         if count:
             data = f"{count} real sample{'s' * (count > 1)}"

@@ -11,6 +11,7 @@ from typing import Any
 import onnx_ir as ir
 
 from trtsmith.errors import InputError
+from trtsmith.graph.tidy import inferred_shapes
 from trtsmith.measure.probe import tensor_shapes
 from trtsmith.measure.suite import Case, Suite
 from trtsmith.measure.verification import Verification
@@ -62,7 +63,10 @@ class Lowering:
         pins: Sequence[str] = (),
         calibration: Calibration | None = None,
         calibrator: str | None = None,
+        runnable: bool = True,
     ) -> None:
+        """A model that is not `runnable` here cannot be emulated, so only its engine judges it."""
+        self._runnable = runnable
         self.recipe, precision = start, start.precision
         self._model, self._suite = self.recipe.prepare(model), suite
         self._calibration, self._calibrator = calibration, calibrator
@@ -74,7 +78,12 @@ class Lowering:
         self._units: list[str] = []
         if precision == "fp32":
             return
-        shapes = tensor_shapes(self._model, suite.cases[0].inputs)
+        first = suite.cases[0]
+        shapes = (
+            tensor_shapes(self._model, first.inputs)
+            if runnable or precision in QUANTISED
+            else inferred_shapes(self._model, first.shapes)
+        )
         self._costs = {name: operations(node, shapes) for name, node in self._nodes.items()}
         self._units = [str(node.name) for node in narrowable(self._model, self.recipe.dtype)]
         # The search gives up early items first, so the costly ones come last.
@@ -135,7 +144,7 @@ class Lowering:
     def fit(self, tolerance: float) -> None:
         """Widen until the graph meets the tolerance on ONNX Runtime, with true rounding."""
         precision = self.recipe.precision
-        if precision == "fp32":
+        if precision == "fp32" or not self._runnable:
             return
         log.info("Fitting %s to a tolerance of %.3g", precision, tolerance)
         if not self._layers:

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from trtsmith.report.terminal import say, table
 from trtsmith.shapes import spell
+from trtsmith.tensors import some_names
 
 if TYPE_CHECKING:
     from trtsmith.jobs.benchmarking import BenchResult, Row
@@ -68,6 +69,8 @@ def _show_model(console: Console, result: "ExportResult") -> None:
     for spec in result.inputs:
         ranges = " or ".join(spell(profile[spec.name]) or "scalar" for profile in result.profiles)
         say(console, f"  Input {spec.name!r}: {spec.dtype} {ranges}")
+    for repair in result.repairs:
+        say(console, f"  Repaired: {repair.description}")
     mix = result.mix
     if result.precision == "fp32":
         return
@@ -77,9 +80,8 @@ def _show_model(console: Console, result: "ExportResult") -> None:
     groups = itertools.groupby(by_reason, lambda kept: (kept.precision, kept.reason))
     lines = []
     for (precision, reason), group in groups:
-        names = [repr(kept.node) for kept in group]
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        lines.append(f"  Kept in {precision}: {', '.join(names[:3])}{more}\n    {reason}")
+        names = some_names(kept.node for kept in group)
+        lines.append(f"  Kept in {precision}: {names}\n    {reason}")
     for line in lines[:_MOST_LINES]:
         say(console, line)
     if len(lines) > _MOST_LINES:

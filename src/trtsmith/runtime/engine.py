@@ -18,7 +18,7 @@ from trtsmith.runtime import gpu_arrays, memory
 from trtsmith.runtime.gpu_calls import GpuCalls
 from trtsmith.runtime.lane import Lane
 from trtsmith.runtime.layers import time_layers
-from trtsmith.runtime.program import Program
+from trtsmith.runtime.program import Key, Program
 from trtsmith.runtime.runner import Pending, Runner
 from trtsmith.tensors import Arrays, by_name, conform
 
@@ -31,7 +31,13 @@ class Engine(Runner):
     is_engine = True
     _in_flight = _LANES + 1
 
-    def __init__(self, path: Path, gpu: int = 0, cached_shapes: int = CACHED_SHAPES) -> None:
+    def __init__(
+        self,
+        path: Path,
+        gpu: int = 0,
+        cached_shapes: int = CACHED_SHAPES,
+        plugins: Sequence[Path] = (),
+    ) -> None:
         with concurrent.futures.ThreadPoolExecutor(1) as thread:  # CUDA takes a while to start.
             started = threads.start(thread, lambda: (require_gpu(gpu), primary_context(gpu)))
             plan = PlanFile.read(path)
@@ -39,7 +45,7 @@ class Engine(Runner):
                 load_tensorrt(plan.flavour)
             card, self._context = started.result()
         with self._context:
-            self._program = program = Program(plan, card)
+            self._program = program = Program(plan, card, plugins)
             self._lanes = [Lane(program, cached_shapes) for _ in range(_LANES)]
         self._pinned = memory.PinnedPool(self._context)
         self._gpu_calls = GpuCalls(program, self._lanes[0], gpu, self._context)
@@ -47,7 +53,7 @@ class Engine(Runner):
             self, _release, self._context, self._lanes, self._pinned, program
         )
         self.inputs, self.outputs, self.profiles = program.inputs, program.outputs, program.profiles
-        self.manifest = plan.manifest
+        self.manifest, self.metadata = plan.manifest, plan.metadata
         self.precision = plan.manifest["precision"] if plan.manifest else "unknown"
         self.device = f"{program.trt.title}, {card.name}"
 
@@ -82,7 +88,7 @@ class Engine(Runner):
     def _start_from_host(
         self, lane: Lane, arrays: list[np.ndarray], held: list[np.ndarray]
     ) -> Pending:
-        slot = lane.slot(tuple(array.shape for array in arrays))
+        slot = lane.slot(self._program.key(arrays))
         addresses, stream = lane.buffers(slot), lane.stream
         lane.begin(stream)
         read_in_place = False
@@ -97,8 +103,7 @@ class Engine(Runner):
         uploaded = _mark(stream) if read_in_place else None
         lane.launch(slot, addresses, stream)
         results = {}
-        sources = addresses[len(arrays) :]
-        for spec, shape, source in zip(self.outputs, slot.output_shapes, sources, strict=True):
+        for spec, (shape, source) in zip(self.outputs, slot.results(addresses), strict=True):
             result, address = self._pinned.take(shape, np.dtype(spec.dtype))
             held.append(result)
             results[spec.name] = result
@@ -108,11 +113,14 @@ class Engine(Runner):
             _await(uploaded)
         return _Download(results, held, _mark(stream), self._context, self._pinned)
 
+    def _key(self, inputs: Arrays) -> Key:
+        return self._program.key([inputs[spec.name] for spec in self.inputs])
+
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
         self(inputs)  # Leaves the inputs in the first lane's buffers.
         lane, times = self._lanes[0], []
         with lane.lock, self._context:
-            slot = lane.slot(tuple(inputs[spec.name].shape for spec in self.inputs))
+            slot = lane.slot(self._key(inputs))
             start, stop = create_event(timed=True), create_event(timed=True)
             addresses = lane.buffers(slot)
             for _ in range(runs):
@@ -129,9 +137,7 @@ class Engine(Runner):
         self(inputs)
         lane = self._lanes[0]
         with lane.lock, self._context:
-            return time_layers(
-                self._program, lane, {s.name: inputs[s.name].shape for s in self.inputs}, runs
-            )
+            return time_layers(self._program, lane, self._key(inputs), runs)
 
     def close(self) -> None:
         self._release()

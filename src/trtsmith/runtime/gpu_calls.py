@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from trtsmith.cuda import Context
 from trtsmith.runtime import gpu_arrays
 from trtsmith.runtime.gpu_arrays import Library
@@ -26,6 +28,7 @@ class _Expected(NamedTuple):
 
 class GpuCalls:
     def __init__(self, program: Program, lane: Lane, gpu: int, context: Context) -> None:
+        self._program = program
         self._inputs, self._outputs = program.inputs, program.outputs
         self._names = [spec.name for spec in program.inputs]
         self._lane, self._gpu, self._context = lane, gpu, context
@@ -65,8 +68,14 @@ class GpuCalls:
                 else:
                     views.append(gpu_arrays.foreign_view(spec, array, self._gpu, library.stream))
                     foreign = True
-            shapes = tuple(tuple(view.shape) for view, _ in views)
-            outputs = self._launch(library, shapes, tuple(address for _, address in views))
+            on_host = self._program.shape_inputs
+            key = self._program.key(
+                [
+                    _as_shape(inputs[on_host[i]]) if i in on_host else view
+                    for i, (view, _) in enumerate(views)
+                ]
+            )
+            outputs = self._launch(library, key, tuple(address for _, address in views))
             if foreign:  # Their library could otherwise reuse their memory too early.
                 lane.drain()
             return outputs
@@ -80,17 +89,26 @@ class GpuCalls:
     ) -> dict[str, Any]:
         lane, stream = self._lane, library.stream
         slot = lane.slot(shapes)
-        results = results or self._allocate(library, slot)
         self.expected = None
         lane.begin(stream)
         try:
-            lane.run_in_place(slot, inputs + results.addresses, stream)
+            if slot.unsized:
+                arrays = lane.run_unsized(slot, inputs, stream, library.empty)
+            else:
+                results = results or self._allocate(library, slot)
+                lane.run_in_place(slot, inputs + results.addresses, stream)
+                arrays = list(results.arrays)
         finally:
             lane.end(stream)
-        if library.repeats:
+        if library.repeats and not slot.unsized and not self._program.shape_inputs:
             self.expected = _Expected(library, shapes, self._allocate(library, slot))
-        arrays = library.hand_over(list(results.arrays))
+        arrays = library.hand_over(arrays)
         return {spec.name: array for spec, array in zip(self._outputs, arrays, strict=True)}
 
     def _allocate(self, library: Library, slot: Slot) -> _Results:
         return _Results(*zip(*map(library.empty, self._outputs, slot.output_shapes), strict=True))
+
+
+def _as_shape(array: Any) -> np.ndarray:
+    """TensorRT reads a shape on the host, so one that is on the GPU is fetched."""
+    return np.array(array.tolist() if hasattr(array, "tolist") else array, np.int64)

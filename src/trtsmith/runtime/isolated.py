@@ -4,7 +4,6 @@ RTX compiles its kernels when a plan is first used. That takes seconds, cannot b
 has been seen to end the process.
 """
 
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -20,36 +19,36 @@ _SHARED = ("inputs", "outputs", "profiles", "precision", "device", "manifest")
 class IsolatedEngine(Runner):
     is_engine = True
 
-    def __init__(self, path: Path) -> None:
-        self._path = path.absolute()
+    def __init__(self, path: Path, plugins: tuple[Path, ...] = ()) -> None:
         self._child = Child("TensorRT, running the engine,", ExecutionError)
         try:
-            vars(self).update(self._child.call(_describe, self._path))
+            vars(self).update(self._child.call(_open, path.absolute(), plugins))
         except BaseException:
             self.close()
             raise
 
     def __call__(self, inputs: Any) -> Arrays:
-        return self._child.call(_run, self._path, inputs)
+        return self._child.call(_run, inputs)
 
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
-        return self._child.call(_time, self._path, inputs, runs)
+        return self._child.call(_time, inputs, runs)
 
     def close(self) -> None:
         self._child.close()
 
 
-_open = functools.cache(Engine)
+_held: list[Engine] = []  # The child's one engine.
 
 
-def _describe(path: Path) -> dict[str, Any]:
-    return {name: getattr(_open(path), name) for name in _SHARED}
+def _open(path: Path, plugins: tuple[Path, ...]) -> dict[str, Any]:
+    _held.append(Engine(path, plugins=plugins))
+    return {name: getattr(_held[0], name) for name in _SHARED}
 
 
-def _run(path: Path, inputs: Any) -> Arrays:
-    _open(path)(inputs)
-    return _open(path)(inputs)  # The second call replays a CUDA graph, as later ones will.
+def _run(inputs: Any) -> Arrays:
+    _held[0](inputs)
+    return _held[0](inputs)  # The second call replays a CUDA graph, as later ones will.
 
 
-def _time(path: Path, inputs: Arrays, runs: int) -> list[float]:
-    return _open(path)._device_seconds(inputs, runs)
+def _time(inputs: Arrays, runs: int) -> list[float]:
+    return _held[0]._device_seconds(inputs, runs)

@@ -1,17 +1,18 @@
 """A stream with its own device memory, which runs one call after another."""
 
+import math
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from trtsmith.cuda import check, create_event, driver
 from trtsmith.errors import InputError
 from trtsmith.runtime.memory import DeviceBuffer, bucket
-from trtsmith.runtime.program import Program
+from trtsmith.runtime.program import Key, Program
 from trtsmith.runtime.slot import Addresses, Slot
-from trtsmith.shapes import choose_profile
-from trtsmith.tensors import Shape
 
 _ALIGNMENT = 256  # What TensorRT asks of every tensor's address.
 _SIGHTINGS = 3  # How often a caller's addresses must come before they get a graph.
@@ -28,7 +29,7 @@ class Lane:
     def __init__(self, program: Program, cached_shapes: int) -> None:
         self.lock = threading.Lock()
         self._program, self._cached_shapes = program, cached_shapes
-        self._slots: OrderedDict[tuple[Shape, ...], Slot] = OrderedDict()
+        self._slots: OrderedDict[Key, Slot] = OrderedDict()
         self._scratch = DeviceBuffer()
         self._buffers = [DeviceBuffer() for _ in program.inputs + program.outputs]
         self.stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
@@ -52,24 +53,23 @@ class Lane:
         check(driver.cuEventSynchronize(self._idle))
         check(driver.cuStreamSynchronize(self.stream))
 
-    def slot(self, key: tuple[Shape, ...]) -> Slot:
+    def slot(self, key: Key) -> Slot:
         """The slot for these input shapes. The least recently used one makes room."""
         if slot := self._slots.get(key):
             self._slots.move_to_end(key)
             return slot
         self.check_open()
         program = self._program
-        shapes = {spec.name: shape for spec, shape in zip(program.inputs, key, strict=True)}
-        profile = choose_profile(program.profiles, shapes)
+        profile = program.profile_for(key)
         self.drain()
         context = None
         if len(self._slots) >= max(self._cached_shapes, len(program.profiles)):
             alike = (old for old, slot in self._slots.items() if slot.profile == profile)
             evicted = self._slots.pop(next(alike, next(iter(self._slots))))
-            evicted.drop_graphs()
+            evicted.release()
             context = evicted.context if evicted.profile == profile else None
         with program.compiling():
-            slot = Slot(program, context or self.create_context(profile), profile, shapes)
+            slot = Slot(program, context or self.create_context(profile), profile, key)
         self._slots[key] = slot
         return slot
 
@@ -111,11 +111,24 @@ class Lane:
         self.launch(slot, own, stream)
         _copy(addresses[count:], own[count:], slot.sizes[count:], stream)
 
+    def run_unsized(
+        self, slot: Slot, inputs: Addresses, stream: Any, empty: Callable[..., tuple[Any, int]]
+    ) -> list[Any]:
+        """Run on the caller's inputs, and copy the results to arrays made once they have a size."""
+        own, arrays = self.buffers(slot), []
+        _copy(own[: len(inputs)], inputs, slot.sizes[: len(inputs)], stream)
+        self.launch(slot, own, stream)
+        for spec, (shape, source) in zip(self._program.outputs, slot.results(own), strict=True):
+            array, target = empty(spec, shape)
+            _copy((target,), (source,), [math.prod(shape) * np.dtype(spec.dtype).itemsize], stream)
+            arrays.append(array)
+        return arrays
+
     def close(self) -> None:
         self._closed = True
         self.drain()
         for slot in self._slots.values():
-            slot.drop_graphs()
+            slot.release()
             slot.context = None
         self._slots.clear()
         for buffer in (self._scratch, *self._buffers):

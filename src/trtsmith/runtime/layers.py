@@ -9,13 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from trtsmith.runtime.lane import Lane
-from trtsmith.runtime.program import Program
+from trtsmith.runtime.program import Key, Program
 from trtsmith.runtime.slot import Slot
-from trtsmith.shapes import Shapes, choose_profile
 
 
 def time_layers(
-    program: Program, lane: Lane, shapes: Shapes, runs: int
+    program: Program, lane: Lane, key: Key, runs: int
 ) -> list[tuple[list[str], str, float]]:
     """Profile on the inputs in the lane's buffers. A profiler cannot be taken off a context again,
     so this uses one of its own.
@@ -26,10 +25,10 @@ def time_layers(
         def report_layer_time(self, layer: str, milliseconds: float) -> None:
             times.setdefault(layer, []).append(milliseconds / 1e3)
 
-    profile = choose_profile(program.profiles, shapes)
-    slot = Slot(program, lane.create_context(profile), profile, shapes)
+    profile = program.profile_for(key)
+    slot = Slot(program, lane.create_context(profile), profile, key)
     slot.context.profiler = profiler = Profiler()
-    addresses, graphed = lane.buffers(slot), lane.slot(tuple(shapes.values()))
+    addresses, graphed = lane.buffers(slot), lane.slot(key)
 
     def seconds(work: Callable[[], None]) -> float:
         start = time.perf_counter()

@@ -1,6 +1,7 @@
 """Opening a model file with whatever runs it."""
 
 from trtsmith.engine.planfile import is_plan
+from trtsmith.engine.plugins import Plugins, plugin_files
 from trtsmith.errors import InputError
 from trtsmith.files import PathLike, existing_file
 from trtsmith.runtime.engine import CACHED_SHAPES, Engine
@@ -8,7 +9,11 @@ from trtsmith.runtime.runner import Runner
 
 
 def load(
-    path: PathLike, *, device: int | str | None = None, cuda_graphs: int = CACHED_SHAPES
+    path: PathLike,
+    *,
+    device: int | str | None = None,
+    cuda_graphs: int = CACHED_SHAPES,
+    plugins: Plugins = (),
 ) -> Runner:
     """Load an engine on a GPU, or an ONNX file on ONNX Runtime. Call the result to run it.
 
@@ -16,6 +21,7 @@ def load(
         device: A GPU's index, or `"cpu"` for an ONNX file. The default is the first GPU; an ONNX
             file runs on the CPU if ONNX Runtime cannot use one. The result's `device` says which.
         cuda_graphs: How many input shapes keep a CUDA graph. 0 turns graphs off.
+        plugins: Plugin libraries to load, in place of those that the manifest records.
     """
     file = existing_file(path, "model")
     device = parse_device(device)
@@ -25,7 +31,7 @@ def load(
         return open_onnx(file, device)
     if isinstance(device, str):
         raise InputError("An engine runs only on a GPU. For the CPU, load the ONNX model.")
-    return Engine(file, device or 0, max(cuda_graphs, 0))
+    return Engine(file, device or 0, max(cuda_graphs, 0), plugin_files(plugins))
 
 
 def parse_device(device: int | str | None) -> int | str | None:

@@ -2,8 +2,6 @@
 
 import concurrent.futures
 import logging
-import re
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +13,13 @@ from trtsmith import threads
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
 from trtsmith.graph import io
 from trtsmith.graph.describe import input_specs, output_specs, precision_of
-from trtsmith.graph.rounding import has_narrow_floats, with_true_rounding
+from trtsmith.graph.rounding import has_narrow_floats, with_plain_edges, with_true_rounding
 from trtsmith.runtime.runner import Runner
+from trtsmith.runtime.sessions import CUDA, SILENT, Unrunnable, open_session, reason
 from trtsmith.shapes import any_size, choose_profile
 from trtsmith.tensors import Arrays, conform_all
 
 log = logging.getLogger(__name__)
-
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-_SILENT = 4  # Failures arrive as exceptions; ONNX Runtime would also print them.
 
 
 class OnnxRunner(Runner):
@@ -36,29 +32,23 @@ class OnnxRunner(Runner):
         Ctrl-C stops it in mid-run.
         """
         self.inputs, self.outputs = input_specs(model), output_specs(model)
-        if odd := [
-            s for s in self.inputs + self.outputs if np.dtype(s.dtype).type.__module__ != "numpy"
-        ]:
-            raise InputError(
-                f"{odd[0].name!r} is {odd[0].dtype}, which ONNX Runtime cannot pass to NumPy. "
-                "Export the model with FP32 or FP16 inputs and outputs."
-            )
+        edges = self.inputs + self.outputs
+        self._odd = {s.name: s.dtype for s in edges if np.dtype(s.dtype).type.__module__ != "numpy"}
         self.precision = precision_of(model)
         self.profiles = (any_size(self.inputs),)
         self._literal = literal
         rounded = gpu is None and has_narrow_floats(model)
         if rounded:
             model, path = with_true_rounding(model), None
-        self._session = _open_session(model, path, literal or rounded, gpu)
-        provider = self._session.get_providers()[0]
-        if gpu is not None and provider != CUDA:
+        if self._odd:
+            model, path = with_plain_edges(model, self._odd), None
+        self._session, ran_on = open_session(model, path, literal or rounded, gpu, literal)
+        if gpu is not None and CUDA not in ran_on:
             raise UnavailableError(
                 "ONNX Runtime's CUDA provider did not load. Install onnxruntime-gpu in place of "
                 "onnxruntime, with the CUDA and cuDNN that it needs, or choose the CPU."
             )
-        self.device = f"ONNX Runtime {onnxruntime.__version__}, {provider}" + (
-            ", 16-bit rounding emulated" if rounded else ""
-        )
+        self.device = ran_on + ", 16-bit rounding emulated" * rounded
 
     def __call__(self, inputs: Any) -> Arrays:
         session = self._session
@@ -66,29 +56,39 @@ class OnnxRunner(Runner):
             raise InputError("The model is closed. Load it again.")
         feeds = conform_all(self.inputs, inputs)
         choose_profile(self.profiles, {name: array.shape for name, array in feeds.items()})
+        feeds |= {name: feeds[name].astype(np.float32) for name in self._odd if name in feeds}
         names = [spec.name for spec in self.outputs]
-        options = onnxruntime.RunOptions()
-        options.log_severity_level = _SILENT
         try:
-            if not self._literal:
-                return dict(zip(names, session.run(names, feeds, options), strict=True))
-            with concurrent.futures.ThreadPoolExecutor(1) as thread:
-                try:
-                    arrays = threads.start(
-                        thread, lambda: session.run(names, feeds, options)
-                    ).result()
-                finally:
-                    options.terminate = True
-            return dict(zip(names, arrays, strict=True))
+            outputs = dict(zip(names, self._run(session, names, feeds), strict=True))
         except Exception as error:  # ONNX Runtime's errors share no base class.
             shapes = ", ".join(f"{name!r} {array.shape}" for name, array in feeds.items())
             raise ExecutionError(
-                f"ONNX Runtime cannot run the model on {shapes}: {_reason(error)} "
+                f"ONNX Runtime cannot run the model on {shapes}: {reason(error)} "
                 "Check that the model takes this size and these values."
             ) from error
+        return outputs | {n: outputs[n].astype(t) for n, t in self._odd.items() if n in outputs}
+
+    def _run(self, session: Any, names: list[str], feeds: Arrays) -> list[np.ndarray]:
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = SILENT
+        if not self._literal:
+            return session.run(names, feeds, options)
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            try:
+                return threads.start(thread, lambda: session.run(names, feeds, options)).result()
+            finally:
+                options.terminate = True
 
     def close(self) -> None:
         self._session = None
+
+
+def can_run(model: ir.Model) -> bool:
+    try:
+        OnnxRunner(model, literal=True)
+    except Unrunnable:
+        return False
+    return True
 
 
 def open_onnx(path: Path, device: int | str | None) -> OnnxRunner:
@@ -102,32 +102,3 @@ def open_onnx(path: Path, device: int | str | None) -> OnnxRunner:
         except UnavailableError:
             log.warning("ONNX Runtime's CUDA provider did not load, so '%s' runs on the CPU.", path)
     return OnnxRunner(model, path, literal=False)
-
-
-def _open_session(model: ir.Model, path: Path | None, unfused: bool, gpu: int | None) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _SILENT
-    if unfused:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    providers: list[Any] = [CPU]
-    if gpu is not None and CUDA in onnxruntime.get_available_providers():
-        providers.insert(0, (CUDA, {"device_id": gpu}))
-    with tempfile.TemporaryDirectory("-trtsmith", ignore_cleanup_errors=True) as folder:
-        if path is None and io.weight_bytes(model) > io.INLINE_LIMIT:
-            io.write_model(model, path := Path(folder, "graph.onnx"))
-        source = str(path) if path else io.serialise(model)
-        try:
-            return onnxruntime.InferenceSession(source, options, providers, enable_fallback=False)
-        except Exception as error:
-            raise InputError(
-                f"ONNX Runtime {onnxruntime.__version__} cannot load the model: {_reason(error)} "
-                "Export it again with standard operators, or upgrade onnxruntime."
-            ) from error
-
-
-def _reason(error: Exception) -> str:
-    """ONNX Runtime's message, without its status code and C++ source location."""
-    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
-    text = re.sub(r"/onnxruntime_src/\S+ .*?\)(?: const)?(?: \[with .*?\])? ", "", text)
-    return " ".join(text.split()).rstrip(".") + "."

@@ -4,26 +4,38 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from trtsmith.cache import CacheEntry
 from trtsmith.cuda import Gpu, out_of_memory
 from trtsmith.engine.flavour import install_command, load_tensorrt
+from trtsmith.engine.messages import cleaned
 from trtsmith.engine.planfile import PlanFile
+from trtsmith.engine.plugins import load_plugin, recorded_plugins
 from trtsmith.errors import ExecutionError, InputError, TrtsmithError, UnavailableError
-from trtsmith.shapes import Profile, Range
+from trtsmith.shapes import Profile, Range, choose_profile
+from trtsmith.tensors import Shape
 
 log = logging.getLogger(__name__)
 
+Key = tuple[Shape, ...]  # The inputs' shapes, and then the values of those that are shapes.
 _COMPILE_SECONDS = 0.25  # A first run that takes longer than this has compiled kernels.
 
 
 class Program:
     """The GPU's context must be current for every method."""
 
-    def __init__(self, plan: PlanFile, gpu: Gpu) -> None:
-        self.trt = trt = load_tensorrt(plan.flavour)
+    def __init__(self, plan: PlanFile, gpu: Gpu, plugins: Sequence[Path]) -> None:
+        try:
+            self.trt = trt = load_tensorrt(plan.flavour)
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"The engine was built with {plan.built_with}. {error} Or: {plan.rebuild_command}"
+            ) from error
+        for path in plugins or recorded_plugins(plan.manifest, plan.path):
+            load_plugin(trt, path)
         self._runtime = trt.api.Runtime(trt.logger)
         self.engine = engine = self._runtime.deserialize_cuda_engine(plan.content)
         if engine is None:
@@ -39,15 +51,40 @@ class Program:
         self.inputs = tuple(s for s in specs if engine.get_tensor_mode(s.name) == is_input)
         self.outputs = tuple(spec for spec in specs if spec not in self.inputs)
         self.profiles = tuple(map(self._profile, range(engine.num_optimization_profiles)))
+        on_host = trt.api.TensorLocation.HOST
+        self.shape_inputs = {
+            index: spec.name
+            for index, spec in enumerate(self.inputs)
+            if engine.get_tensor_location(spec.name) == on_host
+        }
         self._cache_key = plan.sha256, trt.version, gpu.name
         self._lock = threading.Lock()
         self._kernels: dict[int, _Kernels] = {}
+
+    def key(self, arrays: Sequence[Any]) -> Key:
+        """What a context has to be bound to, for a call on these inputs."""
+        shapes = tuple(tuple(array.shape) for array in arrays)
+        if not self.shape_inputs:
+            return shapes
+        return shapes + tuple(tuple(arrays[i].reshape(-1).tolist()) for i in self.shape_inputs)
+
+    def profile_for(self, key: Key) -> int:
+        shapes = {spec.name: shape for spec, shape in zip(self.inputs, key, strict=False)}
+        profile = choose_profile(self.profiles, shapes)
+        for name, values in zip(self.shape_inputs.values(), key[len(shapes) :], strict=True):
+            low, _, high = self.engine.get_tensor_profile_values(profile_index=profile, name=name)
+            if not all(a <= n <= b for a, n, b in zip(low, values, high, strict=False)):
+                raise InputError(
+                    f"Input {name!r} is {list(values)}, but must lie from {list(low)} to "
+                    f"{list(high)}. Build again with --values that include it."
+                )
+        return profile
 
     def _refusal(self, plan: PlanFile, gpu: Gpu) -> TrtsmithError:
         reason = self.trt.take_errors()
         if _means_out_of_memory(reason):
             return out_of_memory()
-        advice = "Build it again on this machine with `trtsmith build`."
+        advice = f"Build it again on this machine: {plan.rebuild_command}"
         if self.trt.builds_without_gpu and gpu.target not in self.trt.known_targets():
             advice = (
                 f"TensorRT-RTX does not support this GPU: run {install_command('tensorrt')}, and "
@@ -55,18 +92,18 @@ class Program:
             )
         return UnavailableError(
             f"The engine was built with {plan.built_with}, and {self.trt.title} on {gpu.name} "
-            f"({gpu.target}) cannot load it: {reason}\n{advice}"
+            f"({gpu.target}) cannot load it: {cleaned(reason)}\n{advice}"
         )
 
     def _check_bindable(self, name: str) -> None:
         api, engine = self.trt.api, self.engine
+        is_output = engine.get_tensor_mode(name) == api.TensorIOMode.OUTPUT
         if (
-            engine.get_tensor_location(name) != api.TensorLocation.DEVICE
-            or engine.get_tensor_format(name) != api.TensorFormat.LINEAR
-        ):
+            is_output and engine.get_tensor_location(name) != api.TensorLocation.DEVICE
+        ) or engine.get_tensor_format(name) != api.TensorFormat.LINEAR:
             raise InputError(
-                f"Tensor {name!r} is a shape or has a packed layout, which trtsmith cannot bind. "
-                "Build the engine with plain tensors for inputs and outputs."
+                f"Tensor {name!r} is a host output or has a packed layout, which trtsmith cannot "
+                "bind. Build the engine with plain tensors for inputs and outputs."
             )
 
     def _profile(self, index: int) -> Profile:

@@ -34,6 +34,7 @@ class Runner(abc.ABC):
     precision: str
     device: str  # What really runs it, in words.
     manifest: dict[str, Any] | None = None
+    metadata: dict[str, Any] | None = None  # What Ultralytics stores ahead of a plan.
     is_engine = False
     _in_flight = 1  # How many calls `map` keeps going at once.
 

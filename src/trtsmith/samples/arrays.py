@@ -150,7 +150,7 @@ def _open(file: Path, specs: Sequence[TensorSpec], stack: contextlib.ExitStack) 
     if missing := [name for name in names if name not in streams]:
         raise InputError(
             f"'{file}' has no array {quoted(missing)}; it holds {quoted(streams) or 'nothing'}. "
-            "Key its arrays by the model's input names."
+            "Key its arrays by the model's names."
         )
     return {name: StoredArray(streams[name](), file) for name in names}
 

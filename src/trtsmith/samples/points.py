@@ -15,9 +15,15 @@ class Point(NamedTuple):
 
 
 def check_points(
-    specs: Sequence[TensorSpec], profiles: Sequence[Profile], batches: Sequence[int] = ()
+    specs: Sequence[TensorSpec],
+    profiles: Sequence[Profile],
+    batches: Sequence[int],
+    repeat: bool = False,
 ) -> list[Point]:
-    """Each profile's optimum, minimum, maximum and a shape between, and the listed batches."""
+    """Each profile's optimum, minimum, maximum and a shape between, and the listed batches.
+
+    With `repeat`, equal shapes are kept, as the inputs' values differ from point to point.
+    """
     points = [
         Point(which, [corner(profile, which)])
         for profile in profiles
@@ -28,9 +34,9 @@ def check_points(
         points.append(Point("between", list(_between(specs, profile)), required=False))
     unique, seen = [], []
     for point in points:
-        choices = []
+        choices: list[Shapes] = []
         for shapes in point.choices:
-            if shapes not in seen:
+            if shapes not in seen or (repeat and not choices):
                 seen.append(shapes)
                 choices.append(shapes)
         if choices:

@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.errors import BuildError, ExecutionError, InputError
-from trtsmith.files import sha256
+from trtsmith.files import scratch_folder, sha256
 from trtsmith.frameworks.fingerprints import Step
 from trtsmith.frameworks.host import Failure
 from trtsmith.frameworks.opening import Origin
@@ -55,8 +55,7 @@ class FrameworkSource(Source):
             except Failure as failure:
                 raise InputError(f"'{self.name}' cannot be loaded. {failure}") from failure
             stack.callback(self._host.close)
-            scratch = tempfile.TemporaryDirectory("-trtsmith", ignore_cleanup_errors=True)
-            self._folder, self._opset = stack.enter_context(scratch), opset
+            self._folder, self._opset = stack.enter_context(scratch_folder()), opset
             description, self._own_names = under_peer_names(self._host.call("describe"), clues)
             self._peer_outputs = clues.peer_outputs
             self.framework, self.notes = description.framework, description.notes

@@ -6,21 +6,33 @@ from pathlib import Path
 import onnx_ir as ir
 
 from trtsmith.graph.describe import input_specs
+from trtsmith.graph.interface import end_at, with_distinct_outputs
 from trtsmith.graph.io import read_model, weight_files
+from trtsmith.graph.repairs import Repair
 from trtsmith.runtime.onnx_runner import OnnxRunner
 from trtsmith.runtime.runner import Runner
 from trtsmith.shapes import Profile
-from trtsmith.sources.source import Source
+from trtsmith.sources.source import Source, hash_with
+from trtsmith.tensors import quoted
 
 
 class OnnxFile(Source):
     model: ir.Model
 
-    def __init__(self, path: Path) -> None:
-        self._path, self.name = path, str(path.absolute())
-        self.model = read_model(path)
+    def __init__(self, path: Path, cut_at: Sequence[str] = ()) -> None:
+        self.name, self._cut_at = str(path.absolute()), cut_at
+        whole = read_model(path)
+        self.files = [path, *weight_files(whole)]
+        self.model, renamed = with_distinct_outputs(end_at(whole, cut_at) if cut_at else whole)
+        self._path = path if self.model is whole else None
         self.inputs = input_specs(self.model)
-        self.files = [path, *weight_files(self.model)]
+        if renamed:
+            words = f"TensorRT binds each name once, so a repeated one became {quoted(renamed)}."
+            self.repairs = [Repair("distinct-outputs", words)]
+
+    @property
+    def identity(self) -> str:
+        return hash_with(self.sha256, self._cut_at) if self._cut_at else self.sha256
 
     def graph(self, profiles: Sequence[Profile], exporter: str | None) -> ir.Model:
         return self.model

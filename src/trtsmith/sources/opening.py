@@ -14,17 +14,22 @@ from trtsmith.files import PathLike
 from trtsmith.frameworks.opening import Origin, framework_of
 from trtsmith.graph.images import ImageInputs
 from trtsmith.progress import GRAPH_LIBRARIES, logging_at
+from trtsmith.shapes import Range
 from trtsmith.sources.detect import detect
 from trtsmith.sources.framework import FrameworkSource
+from trtsmith.sources.frozen import Frozen
 from trtsmith.sources.onnx_file import OnnxFile
 from trtsmith.sources.pixels import Pixels
+from trtsmith.sources.rebatched import Rebatched, fixed_batch
 from trtsmith.sources.signature import Clues
 from trtsmith.sources.source import Source
+from trtsmith.tensors import as_names
+from trtsmith.values import parse_values
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """The options that say how a framework's model is opened. They are described at `export`."""
+    """The options that say how a model is opened. They are described at `export`."""
 
     weights: PathLike | None = None
     example_inputs: Any = None
@@ -32,6 +37,8 @@ class Reading:
     opset: int | None = None
     python: PathLike | None = None
     allow_pickle: bool = False
+    cut_at: str | Sequence[str] = ()
+    values: Mapping[str, Any] | None = None
 
 
 def recognise(model: Any, reading: Reading) -> Any:
@@ -63,12 +70,16 @@ def open_framework(model: Any, reading: Reading, clues: Clues) -> FrameworkSourc
 
 @contextlib.contextmanager
 def open_source(
-    model: Any, reading: Reading, clues: Clues, images: ImageInputs
+    model: Any, reading: Reading, clues: Clues, images: ImageInputs, batch: Range | None
 ) -> Iterator[Source]:
     """`model` has been through `recognise`."""
     source: Source
     check_weights_are_used([model], reading)
     if not isinstance(model, Path):
+        if reading.cut_at:
+            raise InputError(
+                "--cut-at names tensors of an ONNX file. Export the model, and cut that."
+            )
         source = open_framework(model, reading, clues)
     elif is_plan(model):
         raise InputError(f"'{model}' is an engine. Give the model that it was built from.")
@@ -77,7 +88,11 @@ def open_source(
             f"'{model}' is an ONNX file, which has its own opset and types. Drop those options."
         )
     else:
-        source = OnnxFile(model)
+        source = OnnxFile(model, as_names(reading.cut_at))
     # Importing Paddle sets the root logger to INFO, at which these log a line for each node.
     with contextlib.closing(source), logging_at(logging.ERROR, *GRAPH_LIBRARIES):
+        if frozen := parse_values(reading.values, source.inputs)[0]:
+            source = Frozen(source, frozen)
+        if batch and (fixed := fixed_batch(source)) and batch != Range.fixed(fixed[0]):
+            source = Rebatched(source, *fixed)
         yield Pixels(source, images) if images.names else source

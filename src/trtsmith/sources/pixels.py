@@ -38,7 +38,7 @@ class Pixels(View):
         inner = [
             p | {name: channels_first(p[name]) for name in self._images.names} for p in profiles
         ]
-        return with_image_inputs(self.inner.graph(inner, exporter), self._images)
+        return with_image_inputs(self.inner_graph(inner, exporter), self._images)
 
 
 def _as_pixels(name: str, specs: Mapping[str, TensorSpec], images: ImageInputs) -> TensorSpec:

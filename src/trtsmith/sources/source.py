@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from trtsmith.files import sha256
 from trtsmith.frameworks.fingerprints import Step
+from trtsmith.graph.repairs import Repair
 from trtsmith.records import to_json
 from trtsmith.runtime.runner import Runner
 from trtsmith.shapes import Profile, any_size
@@ -26,6 +27,7 @@ class Source(abc.ABC):
     framework: str | None = None  # With its version. None for ONNX.
     exporters: Sequence[str | None] = (None,)  # The ways to a graph, best first.
     notes: Sequence[str] = ()
+    repairs: Sequence[Repair] = ()  # Those in the last graph that it gave.
     model: ir.Model | None = None  # The graph, if it is at hand with no export.
 
     @abc.abstractmethod
@@ -56,6 +58,10 @@ class Source(abc.ABC):
         pass
 
 
+def hash_with(digest: str, settings: Any) -> str:
+    return hashlib.sha256(f"{digest} {to_json(settings)}".encode()).hexdigest()
+
+
 class View(Source):
     """Another source behind other inputs. `settings` is all that decides how."""
 
@@ -70,8 +76,12 @@ class View(Source):
 
     @property
     def identity(self) -> str:
-        described = f"{self.inner.identity} {to_json(self._settings)}"
-        return hashlib.sha256(described.encode()).hexdigest()
+        return hash_with(self.inner.identity, self._settings)
+
+    def inner_graph(self, profiles: Sequence[Profile], exporter: str | None) -> ir.Model:
+        graph = self.inner.graph(profiles, exporter)
+        self.repairs = self.inner.repairs
+        return graph
 
     def inner_inputs(self, inputs: Arrays) -> Arrays:
         return inputs

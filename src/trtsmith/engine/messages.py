@@ -1,0 +1,65 @@
+"""TensorRT's messages, without their C++ locations and with what to do about them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trtsmith.errors import BuildError
+
+_CLUTTER = re.compile(
+    r"\[?\w+\.cpp(::?\w+)+\]?|In \S+ at /_src/\S+?(?=[ )]|$)|\w+::\w+: |Error Code \d+: [\w ]+? \("
+    r"|Invalid Node - \S+|Assertion failed:|\(cudaError 35.*"
+)
+# Warnings that mean the engine would compute something else than the graph does.
+WRONG_ENGINE = re.compile(r"Defaulting to INT8|was clamped|Clamping to")
+_ADVICE = {
+    r"be an initializer|a (build-time )?constant|isInFlight|Int64. Type is Float": (
+        "TensorRT needs a constant here. Freeze the input that feeds it with --values NAME=..."
+    ),
+    r"out ?of ?memory|insufficient memory": "Free GPU memory, or lower the range's maximum.",
+    r"exceeds the limit of|volume exceeds|too large": "Lower the range's maximum.",
+    r"profile|k(MIN|OPT|MAX) |reshape changes volume|dimensions not compatible": (
+        "The network cannot take every size in the range. Narrow --shape."
+    ),
+    r"must have type|requires inputs with type|[Uu]nsupported.* type|ONNX dat[ae] type": (
+        "Cast its operands to float32 or int32 in the model."
+    ),
+    r"not find any implementation|no runners|dedicated kernel": (
+        "It has no kernel for that node. Try another precision or --target, or a newer TensorRT."
+    ),
+    r"not found in the plugin registry": "Load the plugin's library with --plugin.",
+}
+
+
+@dataclass(frozen=True)
+class Fault:
+    node: str  # Empty if TensorRT named none.
+    operator: str
+    message: str
+
+
+class ParseError(BuildError):
+    faults: tuple[Fault, ...] = ()
+
+    @classmethod
+    def of(cls, title: str, faults: Sequence[Fault]) -> "ParseError":
+        lines = (f"  node {each.node!r} ({each.operator}): {each.message}" for each in faults)
+        advice = advice_for(faults[0].message) or "Keep these nodes wide with --keep-wide."
+        error = cls("\n".join([f"{title} cannot read the model:", *dict.fromkeys(lines), advice]))
+        error.faults = tuple(faults)
+        return error
+
+
+def cleaned(message: str) -> str:
+    if worded := re.search(r'&& "(.*)"', message):  # An assertion that explains itself.
+        message = worded[1].replace('" "', "")
+    message = re.sub(
+        r"^(Assertion failed: )?[^:]*([=!]=|\w\(\w*\))[^A-Z]*?.*?: (?=[A-Z]\w+ )", "", message
+    )
+    text = " ".join(_CLUTTER.sub(" ", message).split())
+    text = re.sub(r"Cuda Runtime \( ?\)?|\s\)(?=\s|$)", "", text)
+    return text[:500].strip(" .:()!") + "."
+
+
+def advice_for(message: str) -> str | None:
+    return next((words for key, words in _ADVICE.items() if re.search(key, message, re.I)), None)
