@@ -14,6 +14,7 @@ import re
 import signal
 import sys
 import tempfile
+import time
 import traceback
 import warnings
 from pathlib import Path
@@ -81,6 +82,7 @@ def _expire(*_):
 
 
 def attempt(case: tuple) -> dict:
+    start = time.monotonic()
     name, model, inputs, outputs = case
     inputs, expected = _named(model.graph.input, inputs), _named(model.graph.output, outputs)
     with tempfile.TemporaryDirectory() as folder:
@@ -99,7 +101,7 @@ def attempt(case: tuple) -> dict:
         finally:
             signal.signal(signal.SIGALRM, previous[0])
             signal.alarm(previous[1])
-        return {"case": name, "ours": outcome, "bare": _bare(path, inputs), "said": said}
+        return {"case": name, "seconds": time.monotonic() - start, "ours": outcome, "bare": _bare(path, inputs), "said": said}
 
 
 def main() -> int:
@@ -114,9 +116,11 @@ def main() -> int:
         cases = random.Random(0).sample(cases, options.sample)
     spawn = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(options.jobs, spawn) as pool:
-        results = list(pool.map(attempt, cases))
-    if options.log:
-        options.log.write_text(json.dumps(results, indent=1))
+        results = []
+        for done in concurrent.futures.as_completed(pool.submit(attempt, case) for case in cases):
+            results.append(done.result())
+            if options.log:
+                options.log.write_text(json.dumps(results, indent=1))
     print(f"onnx {onnx.__version__}: {len(results)} cases")
     print(f"bare parser and builder: {sum(result['bare'] for result in results)} built")
     print(f"trtsmith: {dict(collections.Counter(result['ours'] for result in results))}")

@@ -116,7 +116,7 @@ def test_an_ultralytics_engine_loads_and_one_of_another_version_says_how_to_rebu
     with trtsmith.load("yolo.engine") as engine:
         assert engine.metadata == {"task": "detect"}
         assert engine(models.random(2, 16))["y"].shape == (2, 16)
-    plan[25] -= 1
+    plan[24] += 1
     Path("old.engine").write_bytes(plan)
     with pytest.raises(trtsmith.UnavailableError, match=r"(?s)built with TensorRT.*cannot load it"):
         trtsmith.load("old.engine")

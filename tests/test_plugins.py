@@ -1,4 +1,4 @@
-"""Plugin libraries. Their kernels have never been executed by these tests."""
+"""Plugin libraries. None of these has a kernel: TensorRT-RTX aborts on one made in Python."""
 
 import shutil
 import subprocess
@@ -17,32 +17,18 @@ from trtsmith.engine.plugins import recorded_plugins
 CREATOR = """
 import pathlib, tensorrt_rtx as trt
 
-class Triple(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
-    def __init__(self):
-        for base in type(self).__bases__:
-            base.__init__(self)
-        self.num_outputs, self.plugin_name, self.plugin_version = 1, "Triple", "1"
-        self.plugin_namespace = ""
-    def get_capability_interface(self, kind): return self
-    def clone(self): return Triple()
-    def get_output_data_types(self, types): return [types[0]]
-    def get_output_shapes(self, inputs, shapes, builder): return [trt.DimsExprs(inputs[0])]
-    def supports_format_combination(self, at, tensors, count): return True
-    def configure_plugin(self, inputs, outputs): pass
-    def get_fields_to_serialize(self): return trt.PluginFieldCollection([])
-
 class Creator(trt.IPluginCreatorV3One):
     def __init__(self):
         super().__init__()
         self.name, self.plugin_namespace, self.plugin_version = "Triple", "", "1"
         self.field_names = trt.PluginFieldCollection([])
-    def create_plugin(self, name, fields, phase): return Triple()
+    def create_plugin(self, name, fields, phase): pathlib.Path("asked").touch()
 
 trt.get_plugin_registry().register_creator(creator := Creator(), "")
 """
 
 
-def test_a_plugin_provides_an_operator_which_only_a_gpu_can_verify(cli):
+def test_the_parser_asks_a_python_plugin_for_its_operator(cli):
     if pytest.importorskip("tensorrt_rtx").__version__.startswith(("1.5", "1.6")):
         pytest.skip("this parser takes no plugins")
     Path("triple.py").write_text(CREATOR)
@@ -53,7 +39,8 @@ def test_a_plugin_provides_an_operator_which_only_a_gpu_can_verify(cli):
     np.save("y.npy", -3 * x)
     command = "build", "model.onnx", "-o", "m.engine", "--data", "x.npy", "--reference", "y.npy"
     assert "no plugin provides it" in cli(*command, status=2).stderr
-    assert "Only an engine can run" in cli(*command, "--plugin", "triple.py", status=3).stderr
+    assert "Could not create the plugin" in cli(*command, "--plugin=triple.py", status=2).stderr
+    assert Path("asked").exists()
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

@@ -109,3 +109,21 @@ def test_a_warning_that_means_a_wrong_engine_is_an_error():
 
 def test_a_usage_error_is_also_json(cli):
     assert "--bogus" in cli("run", "--bogus", "--json", status=2).json["error"]["message"]
+
+
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_a_graph_that_only_tensorrt_can_run_is_judged_by_its_engine_or_not_at_all(cli, on_gpu):
+    """TensorRT goes by an operator's name alone, whatever its domain."""
+    text = "(float[N,16] x) => (float[N,16] y) { m = MatMul(x, w)  y = acme.Relu(m) }"
+    model = models.proto(text, w=(w := random(16, 16)))
+    model.opset_import.add(domain="acme", version=1)
+    onnx.save(model, "model.onnx")
+    np.save("x.npy", x := random(6, 16))
+    np.save("y.npy", np.maximum(x @ w, 0))
+    options = "--batch=1:2:4", "--data=x.npy", "--reference=y.npy"
+    done = cli(
+        "build", "model.onnx", "-o", "m.engine", *options, gpu=on_gpu, status=0 if on_gpu else 3
+    )
+    assert (
+        ("Engine executed" in done.stdout) if on_gpu else ("Only an engine can run" in done.stderr)
+    )

@@ -161,7 +161,9 @@ def quantised_for_another_runtime(zero):
         w = DequantizeLinear(stored, s, middle)  b = DequantizeLinear(bias, t)  y = Gemm(d, w, b) }"""
     stored = np.random.default_rng(0).integers(0, 256, (32, 32), np.uint8)
     bias = np.arange(32, dtype=np.int32) * 100
-    return models.save(text, s=0.02, t=0.0004, z=zero, middle=np.uint8(128), stored=stored, bias=bias)
+    return models.save(
+        text, s=0.02, t=0.0004, z=zero, middle=np.uint8(128), stored=stored, bias=bias
+    )
 
 
 def test_foreign_quantisation_is_converted_where_that_is_exact(built):
@@ -238,3 +240,22 @@ def test_empty_tensors(built):
 def test_a_minimum_that_is_not_above_a_reflection_is_refused():
     with pytest.raises(InputError, match=r"min.*p_node"):
         trtsmith.export(models.reflecting(), "m.onnx", shapes={"x": "1,3,2:8:16,8"})
+
+
+@pytest.mark.gpu
+def test_an_output_whose_size_depends_on_the_data():
+    text = """(float[8] x) => (float[K] y) {
+        m = ReduceMax<keepdims=0>(x)  c = Greater(m, one)
+        y = If(c) <then_branch = a() => (float[8] p) { p = Neg(x) },
+                   else_branch = b() => (float[16] q) { q = Concat<axis=0>(x, x) }> }"""
+    high, low = np.full(8, 2, np.float32), np.full(8, 0.5, np.float32)
+    try:
+        trtsmith.build(models.save(text, one=1.0), "m.engine", precision="fp32", data=[high, low])
+    except trtsmith.ExecutionError as error:
+        assert "Use TensorRT proper" in str(error)
+        pytest.skip("TensorRT-RTX cannot run it")
+    torch = pytest.importorskip("torch")
+    with trtsmith.load("m.engine") as engine:
+        for place in (np.asarray, lambda array: torch.from_numpy(array).cuda()):
+            results = [engine(place(x))["y"] for x in (high, low) * 3]
+            assert [result.tolist() for result in results] == [[-2] * 8, [0.5] * 16] * 3

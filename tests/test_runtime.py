@@ -225,7 +225,7 @@ def test_an_engine_without_a_manifest_loads_and_a_cut_one_is_refused(plan):
         assert engine.precision == "unknown"
         assert_right(engine(pair()), pair())
     Path("cut.plan").write_bytes(plan.read_bytes()[:2000])
-    with pytest.raises(trtsmith.TrtsmithError, match="cannot load it"):
+    with pytest.raises(trtsmith.InputError, match="cut off: it has 2000 of"):
         trtsmith.load("cut.plan")
 
 

@@ -13,7 +13,7 @@ from trtsmith.engine.messages import Fault
 from trtsmith.engine.settings import Plan, Settings
 from trtsmith.errors import BuildError
 from trtsmith.files import scratch_folder
-from trtsmith.graph.io import write_model
+from trtsmith.graph.io import SCRATCH_INLINE_LIMIT, write_model
 from trtsmith.isolation import Child
 from trtsmith.shapes import Profile
 
@@ -57,7 +57,7 @@ class Builder:
 
     def _call(self, function: Callable[..., T], model: ir.Model, *arguments: Any) -> T:
         with scratch_folder(self._folder) as folder:
-            write_model(model, graph := folder / "graph.onnx")
+            write_model(model, graph := folder / "graph.onnx", SCRATCH_INLINE_LIMIT)
             try:
                 return self._child.call(function, self.toolchain, graph, *arguments)
             except BuildError:  # The next build starts from a clean process.

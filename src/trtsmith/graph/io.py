@@ -13,6 +13,8 @@ from trtsmith.graph import limits
 
 # Protobuf stops at 2 GiB. Models near that keep their weights in a second file.
 INLINE_LIMIT = 1536 << 20
+# Protobuf also copies them several times, so temporary files do that much sooner.
+SCRATCH_INLINE_LIMIT = 128 << 20
 
 
 def read_model(path: Path) -> ir.Model:
@@ -36,9 +38,7 @@ def read_model(path: Path) -> ir.Model:
     for raw in (each for each in proto.graph.initializer if each.HasField("raw_data")):
         declared = model.graph.initializers[raw.name].const_value
         if declared is not None and len(raw.raw_data) < declared.nbytes:
-            raise InputError(
-                f"In '{path}', the weight {raw.name!r} is cut off. Export it again."
-            )
+            raise InputError(f"In '{path}', the weight {raw.name!r} is cut off. Export it again.")
     folder = path.parent.absolute()
     for tensor in _external_tensors(model):
         tensor.base_dir = folder
@@ -77,10 +77,10 @@ def weight_bytes(model: ir.Model) -> int:
     return sum(tensor.nbytes for tensor in weights(model))
 
 
-def write_model(model: ir.Model, path: Path) -> int:
+def write_model(model: ir.Model, path: Path, inline_limit: int = INLINE_LIMIT) -> int:
     """Write one file, with the weights in `PATH.data` only if need be. Returns the size."""
     with writing(path):
-        if weight_bytes(model) <= INLINE_LIMIT:
+        if weight_bytes(model) <= inline_limit:
             return path.write_bytes(serialise(model))
         data = path.with_name(f"{path.name}.data")
         ir.save(model, path, format="protobuf", external_data=data.name)

@@ -109,7 +109,7 @@ def _explain(fault: Fault, node: ir.Node | None, model: ir.Model) -> Blocker:
     if node.op_type in _SIZED_BY_DATA:
         why = "The size of its result depends on the data, which this TensorRT cannot do here."
         advice = f"Run it outside the engine. {_cut(node, model)}"
-    elif node.domain:
+    elif node.domain and "create the plugin" not in why:
         why = f"It is no standard operator (domain {node.domain!r}), and no plugin provides it."
         advice = f"Load its library with --plugin. {_cut(node, model)}"
     elif why == "false." or re.search("is not supported in|No importer|failed to load", why):

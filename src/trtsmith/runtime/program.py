@@ -11,7 +11,7 @@ from typing import Any
 from trtsmith.cache import CacheEntry
 from trtsmith.cuda import Gpu, out_of_memory
 from trtsmith.engine.flavour import install_command, load_tensorrt
-from trtsmith.engine.messages import cleaned
+from trtsmith.engine.messages import advice_for, cleaned
 from trtsmith.engine.planfile import PlanFile
 from trtsmith.engine.plugins import load_plugin, recorded_plugins
 from trtsmith.errors import ExecutionError, InputError, TrtsmithError, UnavailableError
@@ -72,7 +72,7 @@ class Program:
         shapes = {spec.name: shape for spec, shape in zip(self.inputs, key, strict=False)}
         profile = choose_profile(self.profiles, shapes)
         for name, values in zip(self.shape_inputs.values(), key[len(shapes) :], strict=True):
-            low, _, high = self.engine.get_tensor_profile_values(profile_index=profile, name=name)
+            low, _, high = self.engine.get_tensor_profile_values(profile, name)
             if not all(a <= n <= b for a, n, b in zip(low, values, high, strict=False)):
                 raise InputError(
                     f"Input {name!r} is {list(values)}, but must lie from {list(low)} to "
@@ -120,9 +120,10 @@ class Program:
             reason = self.trt.take_errors()
             if _means_out_of_memory(reason):
                 raise out_of_memory()
+            advice = advice_for(reason) or "Check the inputs against the model."
             raise ExecutionError(
-                f"{self.trt.title} could not {action}: {reason}\n"
-                "Check the inputs against the model; --debug shows TensorRT's log."
+                f"{self.trt.title} could not {action}: {cleaned(reason)}\n"
+                f"{advice} --debug shows TensorRT's log."
             )
 
     def create_context(self, profile: int, stream: int) -> Any:

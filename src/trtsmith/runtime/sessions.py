@@ -28,6 +28,8 @@ def literal_options() -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = SILENT
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # In the graph's own order, each weight is cast when it is needed, and not all at the start.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.disable_prepacking", "1")  # It copies the weights.
     return options
@@ -65,8 +67,8 @@ def open_session(
 
 def _load(model: ir.Model, path: Path | None, options: Any, providers: list[Any]) -> Any:
     with scratch_folder() as folder:
-        if path is None and io.weight_bytes(model) > io.INLINE_LIMIT:
-            io.write_model(model, path := Path(folder, "graph.onnx"))
+        if path is None and io.weight_bytes(model) > io.SCRATCH_INLINE_LIMIT:
+            io.write_model(model, path := Path(folder, "graph.onnx"), io.SCRATCH_INLINE_LIMIT)
         source = str(path) if path else io.serialise(model)
         return onnxruntime.InferenceSession(source, options, providers, enable_fallback=False)
 
