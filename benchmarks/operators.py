@@ -1,6 +1,6 @@
 """ONNX's own operator cases through `build`, beside the bare parser and builder.
 
-Each case is held to the outputs that it brings. With a GPU the engines are executed.
+Each is built in its own precision, and held to its own outputs. A GPU executes the engines.
 Usage: python benchmarks/operators.py [--sample N] [--only PATTERN] [--jobs N] [--log FILE]
 """
 
@@ -49,7 +49,9 @@ def _named(values, arrays) -> dict:
 
 def _ours(path: Path, inputs: dict, expected: dict) -> tuple[str, str]:
     engine = path.with_suffix(".engine")
-    options = {"precision": "fp32", "allow_random": True, "exact_budget": 0}
+    types = {str(getattr(array, "dtype", "")) for array in (*inputs.values(), *expected.values())}
+    precision = "bf16" if "bfloat16" in types else "fp16" if "float16" in types else "fp32"
+    options = {"precision": precision, "allow_random": True, "exact_budget": 0}
     shapes = {name: np.shape(a) for name, a in inputs.items() if isinstance(a, np.ndarray)}
     result = trtsmith.build(path, engine, shapes=shapes, data=inputs, reference=expected, **options)
     if result.verification.engine_executed and "random" not in str(result.verification.notes):
@@ -101,7 +103,13 @@ def attempt(case: tuple) -> dict:
         finally:
             signal.signal(signal.SIGALRM, previous[0])
             signal.alarm(previous[1])
-        return {"case": name, "seconds": time.monotonic() - start, "ours": outcome, "bare": _bare(path, inputs), "said": said}
+        return {
+            "case": name,
+            "seconds": time.monotonic() - start,
+            "ours": outcome,
+            "bare": _bare(path, inputs),
+            "said": said,
+        }
 
 
 def main() -> int:

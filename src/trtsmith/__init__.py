@@ -18,8 +18,10 @@ from trtsmith.errors import (
 if TYPE_CHECKING:
     from trtsmith.jobs.benchmarking import bench
     from trtsmith.jobs.convert import build, export
+    from trtsmith.jobs.inspecting import inspect
     from trtsmith.jobs.running import run
     from trtsmith.jobs.verifying import verify
+    from trtsmith.machine.diagnosis import doctor
     from trtsmith.runtime.loading import load
 
 __version__ = "0.1.0"
@@ -33,7 +35,9 @@ __all__ = [
     "UnavailableError",
     "bench",
     "build",
+    "doctor",
     "export",
+    "inspect",
     "load",
     "run",
     "verify",
@@ -44,6 +48,8 @@ _HOMES = {
     "bench": "jobs.benchmarking",
     "build": "jobs.convert",
     "export": "jobs.convert",
+    "doctor": "machine.diagnosis",
+    "inspect": "jobs.inspecting",
     "load": "runtime.loading",
     "run": "jobs.running",
     "verify": "jobs.verifying",

@@ -8,18 +8,21 @@ from typing import Any
 from trtsmith.cuda import find_gpu
 from trtsmith.engine.builder import Builder
 from trtsmith.engine.manifest import manifest_path
+from trtsmith.engine.planfile import weights_path
 from trtsmith.engine.settings import Settings
 from trtsmith.errors import InputError, UnavailableError
 from trtsmith.files import PathLike, Staging, writing
 from trtsmith.graph.io import write_model
-from trtsmith.jobs import record, tuning
+from trtsmith.jobs import record, reporting, tuning
 from trtsmith.jobs.blockers import require_buildable
 from trtsmith.jobs.candidate import passing_candidate
+from trtsmith.jobs.capability import require_refit
 from trtsmith.jobs.forge import Forge, check_graph
 from trtsmith.jobs.results import BuildResult, ExportResult
 from trtsmith.jobs.task import Request, Task, Vet
 from trtsmith.precision.calibration import save_calibration
 from trtsmith.records import to_json
+from trtsmith.report.page import write_page
 from trtsmith.samples.arrays import data_files
 from trtsmith.sources.source import Source
 
@@ -32,6 +35,7 @@ def make_engine(
     exact_budget: int,
     tune_seconds: float | None,
     save_onnx: PathLike | None,
+    report: PathLike | None,
 ) -> BuildResult:
     with (
         request.open(model, request.images) as source,
@@ -40,6 +44,9 @@ def make_engine(
     ):
         plan_file, manifest_file = staging.path(output), staging.path(manifest_path(output))
         graph_file = staging.path(save_onnx) if save_onnx else None
+        weights_file = staging.path(weights_path(output)) if settings.strip_weights else None
+        page_file = staging.path(report) if report else None
+        require_refit(builder)
         if tune_seconds is not None and not builder.toolchain.runs_here:
             raise UnavailableError(
                 "--tune times engines, so it needs a GPU that they are built for. "
@@ -53,13 +60,17 @@ def make_engine(
             chosen, tuned = tuning.tune(forge, chosen, tune_seconds)
             trials += tuned
 
-        result = record.build_result(task, chosen, output, builder.toolchain, trials)
-        manifest = record.manifest(task, chosen, builder.toolchain, result)
+        result = record.build_result(task, chosen, output, builder, trials)
+        for path in filter(None, (graph_file, weights_file)):
+            write_model(chosen.result.graph, path)
+        manifest = record.manifest(task, chosen, builder.toolchain, result, weights_file)
         with writing(output):
             shutil.copyfile(chosen.result.plan.path, plan_file)
             manifest_file.write_text(to_json(manifest))
-        if graph_file:
-            write_model(chosen.result.graph, graph_file)
+        if page_file:
+            write_page(
+                page_file, reporting.build_page(task, chosen.result.graph, result, plan_file)
+            )
     return result
 
 

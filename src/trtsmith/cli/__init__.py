@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from trtsmith import __version__
-from trtsmith.cli import bench, build, export, run, verify
+from trtsmith.cli import bench, build, doctor, export, inspect, run, verify
 
 app = typer.Typer(
     add_completion=False,
@@ -16,7 +16,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (build.build, export.export, run.run, verify.verify, bench.bench):
+for command in (
+    build.build,
+    export.export,
+    run.run,
+    verify.verify,
+    bench.bench,
+    inspect.inspect,
+    doctor.doctor,
+):
     app.command()(command)
 
 

@@ -6,7 +6,7 @@ from trtsmith.cli.groups import taking
 from trtsmith.cli.outcome import perform
 
 
-@taking(o.inputs, o.judging, o.converting, o.printing)
+@taking(o.inputs, o.judging, o.converting, o.reporting, o.printing)
 def build(
     source: o.SourceArgument,
     output: Annotated[Path, o.option("-o", "--output", value="X.engine", help="The engine.")],
@@ -39,6 +39,10 @@ def build(
     tensorrt: Annotated[
         str | None, o.option(value="tensorrt|rtx", help="The flavour, where both are installed.")
     ] = None,
+    refit: Annotated[bool, o.option("--refit", help="Let its weights be replaced later.")] = False,
+    strip_weights: Annotated[
+        bool, o.option("--strip-weights", help="Keep the weights in X.engine.onnx.")
+    ] = False,
     **shared: Any,
 ) -> None:
     """Build a TensorRT engine, and verify it against its source."""

@@ -121,6 +121,13 @@ def converting(
 ) -> None: ...
 
 
+def reporting(
+    report: Annotated[
+        File, option(value="X.html", help="Also write a self-contained page.")
+    ] = None,
+) -> None: ...
+
+
 def printing(
     as_json: Annotated[
         bool, option("--json", help="Print one JSON document and nothing else.")

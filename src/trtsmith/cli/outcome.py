@@ -1,6 +1,7 @@
 """What every command does around its job: progress, the result, errors and the exit status."""
 
 import contextlib
+import importlib
 import signal
 import threading
 import traceback
@@ -19,14 +20,16 @@ _INTERRUPTED = 130
 
 def perform(command: str, arguments: dict[str, Any], *leading: str) -> Any:
     """Call the command's function, and print its result. `leading` arguments go by position."""
-    from trtsmith.report import terminal, text
+    from trtsmith.report import terminal
 
     given = dict(arguments)
     given |= given.pop("shared")
     as_json, debug = given.pop("as_json"), given.pop("debug")
     try:
         with _terminable(), terminal.showing_progress(debug):
-            result = getattr(trtsmith, command)(*[given.pop(n) for n in leading], **keywords(given))
+            result = getattr(trtsmith, command)(
+                *[given.pop(n) for n in leading], **(given and keywords(given))
+            )
     except KeyboardInterrupt:
         terminal.say(terminal.open_console(stderr=True), "Interrupted.")
         raise typer.Exit(_INTERRUPTED) from None
@@ -38,7 +41,7 @@ def perform(command: str, arguments: dict[str, Any], *leading: str) -> Any:
         if isinstance(error, ToleranceError):
             document["verification"] = error.verification
             if not as_json:
-                text.show_verification(terminal.open_console(), error.verification)
+                _view("verification")(terminal.open_console(), error.verification)
         if as_json:
             typer.echo(to_json(document))
         terminal.say(terminal.open_console(stderr=True), f"error: {message}", "red")
@@ -46,13 +49,21 @@ def perform(command: str, arguments: dict[str, Any], *leading: str) -> Any:
     if as_json:
         typer.echo(to_json(result))
     else:
-        getattr(text, f"show_{command}")(terminal.open_console(), result)
+        _view(command)(terminal.open_console(), result)
     return result
+
+
+def _view(name: str) -> Any:
+    """Imported late, so that `doctor` needs no NumPy."""
+    module = {"doctor": "terminal", "inspect": "facts"}.get(name, "text")
+    return getattr(importlib.import_module(f"trtsmith.report.{module}"), f"show_{name}")
 
 
 def _describe(error: Exception) -> tuple[str, int]:
     if isinstance(error, TrtsmithError):
         return str(error), error.exit_status
+    if isinstance(error, ImportError):
+        return f"A package is missing or broken ({error}). Run `trtsmith doctor`.", 3
     if isinstance(error, MemoryError):
         return "This machine ran out of memory. Use a smaller range or fewer samples.", 3
     return (

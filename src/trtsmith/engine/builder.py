@@ -10,6 +10,7 @@ import onnx_ir as ir
 from trtsmith.cuda import Gpu
 from trtsmith.engine import flavour, worker
 from trtsmith.engine.messages import Fault
+from trtsmith.engine.planfile import weights_path
 from trtsmith.engine.settings import Plan, Settings
 from trtsmith.errors import BuildError
 from trtsmith.files import scratch_folder
@@ -49,7 +50,10 @@ class Builder:
         settings = dataclasses.replace(self.settings, **changes)
         self._count += 1
         plan = self._folder / f"{self._count}.engine"
-        return self._call(worker.build, model, settings, self.gpu, tuple(profiles), plan)
+        built = self._call(worker.build, model, settings, self.gpu, tuple(profiles), plan)
+        if settings.strip_weights:
+            write_model(model, weights_path(plan))
+        return built
 
     def parse(self, model: ir.Model) -> tuple[Fault, ...]:
         """What the parser refuses."""

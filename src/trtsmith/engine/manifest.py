@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith.errors import InputError
+from trtsmith.shapes import Profile, parse_axes
+from trtsmith.tensors import TensorSpec
 from trtsmith.trees import is_tree
 
 FORMAT_VERSION = 1
@@ -56,6 +58,10 @@ def read_manifest(plan: Path, plan_sha256: str) -> dict[str, Any] | None:
     for key, kind in {"format_version": int, **_READ_BACK}.items():
         if not isinstance(_field(manifest, key), kind):
             raise InputError(f"The manifest '{path}' has no valid {key}. {advice}")
+    if not _has_bindings(manifest):
+        raise InputError(
+            f"The manifest '{path}' has no valid inputs, outputs or profiles. {advice}"
+        )
     for key, is_valid in _OPTIONAL.items():
         if key in manifest and not is_valid(manifest[key]):
             raise InputError(f"The manifest '{path}' has no valid {key}. {advice}")
@@ -65,6 +71,31 @@ def read_manifest(plan: Path, plan_sha256: str) -> dict[str, Any] | None:
             f"the plan is damaged. {advice}"
         )
     return manifest
+
+
+def stored_specs(manifest: dict[str, Any], side: str) -> tuple[TensorSpec, ...]:
+    return tuple(TensorSpec(s["name"], s["dtype"], tuple(s["shape"])) for s in manifest[side])
+
+
+def stored_profiles(manifest: dict[str, Any]) -> tuple[Profile, ...]:
+    """In the plan's order: the ranges, and then the exact ones."""
+    listed = manifest["profiles"] + manifest["exact_profiles"]
+    return tuple({name: parse_axes(axes) for name, axes in each.items()} for each in listed)
+
+
+def _has_bindings(manifest: dict[str, Any]) -> bool:
+    try:
+        inputs, outputs = (stored_specs(manifest, side) for side in ("inputs", "outputs"))
+        profiles = stored_profiles(manifest)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return False
+    ranks = {str(spec.name): len(spec.shape) for spec in inputs}
+    return (
+        all(_are_texts([spec.name, spec.dtype]) for spec in inputs + outputs)
+        and all(isinstance(n, int | None) for spec in inputs + outputs for n in spec.shape)
+        and bool(profiles)
+        and all({name: len(axes) for name, axes in each.items()} == ranks for each in profiles)
+    )
 
 
 def _is_structure(stored: Any) -> bool:

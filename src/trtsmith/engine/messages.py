@@ -27,7 +27,7 @@ _ADVICE = {
     r"not find any implementation|no runners|dedicated kernel": (
         "It has no kernel for that node. Try another precision or --target, or a newer TensorRT."
     ),
-    r"call to stub": "This flavour leaves that step out. Use TensorRT proper, or --cut-at before it.",
+    r"call to stub": "This flavour lacks that step. Use TensorRT proper, or --cut-at before it.",
     r"not found in the plugin registry": "Load the plugin's library with --plugin.",
 }
 

@@ -28,6 +28,11 @@ def is_plan(path: Path) -> bool:
     )
 
 
+def weights_path(plan: Path) -> Path:
+    """Where a plan without weights finds them."""
+    return plan.with_name(f"{plan.name}.onnx")
+
+
 def split_metadata(content: bytes) -> tuple[dict[str, Any] | None, bytes]:
     """Ultralytics puts a length and that much JSON ahead of the plan."""
     end = 4 + int.from_bytes(content[:4], "little")

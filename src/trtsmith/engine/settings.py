@@ -21,6 +21,9 @@ class Settings:
     targets: tuple[str, ...] = ()
     flavour: str | None = None
     aux_streams: int | None = None
+    edge_masks: bool = True
+    refit: bool = False
+    strip_weights: bool = False
     plugins: tuple[Path, ...] = ()
     values: ValueRanges = field(default_factory=dict)  # For the inputs that prove to be shapes.
 

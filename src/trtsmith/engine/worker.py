@@ -57,6 +57,13 @@ def _configure(trt: flavour.TensorRT, builder: Any, settings: Settings) -> Any:
         config.builder_optimization_level = settings.optimization_level
     if settings.aux_streams is not None:
         config.max_aux_streams = settings.aux_streams
+    if not settings.edge_masks:
+        masks = 1 << int(trt.api.TacticSource.EDGE_MASK_CONVOLUTIONS)
+        config.set_tactic_sources(config.get_tactic_sources() & ~masks)
+    if settings.refit:
+        config.set_flag(trt.api.BuilderFlag.REFIT)
+    if settings.strip_weights:
+        config.set_flag(trt.api.BuilderFlag.STRIP_PLAN)
     if settings.targets and settings.targets != (flavour.PORTABLE,):
         trt.set_targets(config, settings.targets)
     return config

@@ -41,6 +41,16 @@ def output_specs(model: ir.Model) -> tuple[TensorSpec, ...]:
     return _specs(model.graph.outputs)
 
 
+def loose_specs(values: Iterable[ir.Value]) -> tuple[TensorSpec, ...]:
+    """For describing a graph, even one that takes sequences or text."""
+
+    def spec(value: ir.Value) -> TensorSpec:
+        plain = isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
+        return _specs([value])[0] if plain else TensorSpec(str(value.name), str(value.type), ())
+
+    return tuple(map(spec, values))
+
+
 def _specs(values: Iterable[ir.Value]) -> tuple[TensorSpec, ...]:
     specs = []
     for value in values:

@@ -6,12 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-_MARK = "~"  # Between the name of the node that is served and the added operator.
-
-
-def served_node(name: str) -> str:
-    """The source's node that an added node stands for."""
-    return name.partition(_MARK)[0]
+from trtsmith.graph.names import MARK
 
 
 class Editor:
@@ -49,7 +44,7 @@ class Editor:
             item if item is None or isinstance(item, ir.Value) else self.constant(user, item)
             for item in inputs
         ]
-        node = self._node(f"{user.name}{_MARK}{op}", op, values, attributes)
+        node = self._node(f"{user.name}{MARK}{op}", op, values, attributes)
         user.graph.insert_before(user, node)
         return node.outputs[0]
 
@@ -77,7 +72,7 @@ class Editor:
 
     def _cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Node:
         owner = value.producer() or value
-        node = self._node(f"{owner.name}{_MARK}Cast", "Cast", [value], {"to": int(dtype)})
+        node = self._node(f"{owner.name}{MARK}Cast", "Cast", [value], {"to": int(dtype)})
         node.outputs[0].dtype, node.outputs[0].shape = dtype, value.shape
         return node
 
@@ -102,7 +97,7 @@ class Editor:
         value.replace_all_uses_with(restored, replace_graph_outputs=True)
         value.name = self.name(f"{value.name}/{dtype.name.lower()}")
         value.type = ir.TensorType(dtype)
-        name = self.name(f"{node.name}{_MARK}Cast")
+        name = self.name(f"{node.name}{MARK}Cast")
         cast = ir.node("Cast", [value], {"to": int(original)}, outputs=[restored], name=name)
         node.graph.insert_after(node, cast)
         return restored

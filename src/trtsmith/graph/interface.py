@@ -9,7 +9,9 @@ from onnx_ir.passes import common
 
 from trtsmith.errors import InputError
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.repairs import Repair
 from trtsmith.graph.tidy import drop_unused, infer_types, tidy
+from trtsmith.tensors import quoted
 
 
 def end_at(source: ir.Model, names: Sequence[str]) -> ir.Model:
@@ -35,7 +37,7 @@ def end_at(source: ir.Model, names: Sequence[str]) -> ir.Model:
     return tidy(model)
 
 
-def with_distinct_outputs(source: ir.Model) -> tuple[ir.Model, list[str]]:
+def with_distinct_outputs(source: ir.Model) -> tuple[ir.Model, list[Repair]]:
     """TensorRT binds each name once, so an output that repeats one gets the suffix `_output`."""
     names = [value.name for value in (*source.graph.inputs, *source.graph.outputs)]
     if len(set(names)) == len(names):
@@ -48,7 +50,8 @@ def with_distinct_outputs(source: ir.Model) -> tuple[ir.Model, list[str]]:
             graph.append(ir.node("Identity", [value], outputs=[copy], name=editor.name(name)))
             graph.outputs[index] = copy
             renamed.append(name)
-    return model, renamed
+    words = f"TensorRT binds each name once, so a repeated one became {quoted(renamed)}."
+    return model, [Repair("distinct-outputs", words)]
 
 
 def with_frozen_inputs(source: ir.Model, values: Mapping[str, np.ndarray]) -> ir.Model:

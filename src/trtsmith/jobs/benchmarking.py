@@ -12,16 +12,17 @@ from typing import Any
 from typing_extensions import Unpack
 
 from trtsmith.engine.planfile import is_plan
-from trtsmith.files import listed_models
-from trtsmith.graph.edit import served_node
+from trtsmith.files import PathLike, Staging, listed_models
 from trtsmith.graph.images import ImageInputs
 from trtsmith.graph.io import read_model
 from trtsmith.jobs.inputs import InputOptions, Inputs
 from trtsmith.jobs.ranges import shared_profiles
 from trtsmith.measure.compare import compare
+from trtsmith.report.page import Page, write_page
 from trtsmith.runtime.loading import load, parse_device
 from trtsmith.runtime.runner import Runner
 from trtsmith.samples import real
+from trtsmith.samples.arrays import data_files
 from trtsmith.samples.noise import Noise
 from trtsmith.shapes import (
     Profile,
@@ -78,6 +79,7 @@ def bench(
     seconds: float = 1.0,
     layers: bool = False,
     device: int | str | None = None,
+    report: PathLike | None = None,
     **options: Unpack[InputOptions],
 ) -> BenchResult:
     """Time engines, ONNX files and frameworks' models side by side, on the same inputs.
@@ -86,6 +88,7 @@ def bench(
         seconds: How long to time each row for, after warming up.
         layers: Also time each layer of each engine.
         device: As for `load`. With "cpu", engines still run on the first GPU.
+        report: Where to write an HTML page, which also has the time by layer.
         options: See `export`. `batches` are the sizes to time: by default, the range's minimum,
             optimum and maximum.
     """
@@ -93,6 +96,8 @@ def bench(
     found = [recognise(model, given) for model in listed]
     names = [os.fspath(m) if isinstance(m, str | os.PathLike) else live_name(m) for m in listed]
     with contextlib.ExitStack() as stack:
+        read = [*(m for m in found if isinstance(m, Path)), *data_files(given.data)]
+        page = stack.enter_context(Staging(protect=read)).path(report) if report else None
         runners = _open(found, given, parse_device(device), stack)
         profiles = shared_profiles(
             runners[0].inputs, runners, given.shapes, given.batch, given.data
@@ -112,13 +117,16 @@ def bench(
             inputs |= values_at(values, "opt", inputs)
             reference = runners[0](inputs)
             timed = [
-                _time(name, runner, inputs, reference, size, seconds, layers)
+                _time(name, runner, inputs, reference, size, seconds, layers or bool(page))
                 for name, runner in zip(names, runners, strict=True)
             ]
             baseline = timed[0].host.median_ms
             rows += [dataclasses.replace(r, speedup=baseline / r.host.median_ms) for r in timed]
-    data = "seeded random inputs" if given.data is None else "real samples"
-    return BenchResult(data, tuple(rows))
+        data = "seeded random inputs" if given.data is None else "real samples"
+        result = BenchResult(data, tuple(rows))
+        if page:
+            write_page(page, Page("bench", timed=result))
+    return result
 
 
 def _open(
@@ -177,8 +185,5 @@ def _time(
         error=max(
             compare(name, outputs.get(name), ref, 0).error for name, ref in reference.items()
         ),
-        layers=tuple(
-            LayerTime(tuple(dict.fromkeys(map(served_node, nodes))), layer, time * 1e3)
-            for nodes, layer, time in by_layer
-        ),
+        layers=tuple(LayerTime(tuple(nodes), layer, time * 1e3) for nodes, layer, time in by_layer),
     )

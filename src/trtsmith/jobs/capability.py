@@ -1,5 +1,7 @@
 """Telling a precision that TensorRT cannot build from a model that it cannot build."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -20,7 +22,7 @@ g (float[1,8,4] boxes, float[1,1,8] scores) => (int64[K,3] kept) <int64[1] most 
 }"""
 
 
-def can_build(builder: Builder, precision: str, op: str) -> bool:
+def can_build(builder: Builder, precision: str, op: str, **settings: Any) -> bool:
     """Try one such layer."""
     _, data_shape, weight_shape = _PROBES[op]
     data = ir.val("x", ir.DataType.FLOAT, data_shape)
@@ -30,7 +32,20 @@ def can_build(builder: Builder, precision: str, op: str) -> bool:
         [data], node.outputs, nodes=[node], initializers=[weight], opset_imports={"": 22}, name="g"
     )
     model = Recipe(precision, ranges={"x": 1.0}).apply(tidy(ir.Model(graph, ir_version=10)))
-    return _builds(builder, model)
+    return _builds(builder, model, **settings)
+
+
+def can_refit(builder: Builder) -> bool:
+    return can_build(builder, "fp16", "Conv", strip_weights=True)
+
+
+def require_refit(builder: Builder) -> None:
+    settings = builder.settings
+    if (settings.refit or settings.strip_weights) and not can_refit(builder):
+        raise UnavailableError(
+            f"{builder.toolchain.title} cannot strip or refit weights on this machine. "
+            "Leave those options out, or build with TensorRT proper."
+        )
 
 
 def can_suppress(builder: Builder) -> bool:
@@ -38,9 +53,9 @@ def can_suppress(builder: Builder) -> bool:
     return _builds(builder, ir.from_onnx_text(_SUPPRESSION))
 
 
-def _builds(builder: Builder, model: ir.Model) -> bool:
+def _builds(builder: Builder, model: ir.Model, **settings: Any) -> bool:
     try:
-        builder.build(model, ())
+        builder.build(model, (), **settings)
     except BuildError:
         return False
     return True

@@ -47,6 +47,9 @@ def build(
     optimization_level: int | None = None,
     targets: Sequence[str] = (),
     tensorrt: str | None = None,
+    refit: bool = False,
+    strip_weights: bool = False,
+    report: PathLike | None = None,
     **options: Unpack[SharedOptions],
 ) -> BuildResult:
     """Build a TensorRT engine, verify it, and write it with its manifest.
@@ -65,6 +68,9 @@ def build(
         optimization_level: TensorRT's, from 0 to 5.
         targets: On TensorRT-RTX, the GPUs to build for, such as ["sm86", "sm89"].
         tensorrt: "tensorrt" or "rtx", where both are installed.
+        refit: Let TensorRT's refitter replace the engine's weights later.
+        strip_weights: Keep the weights in `OUTPUT.onnx`, from which `load` restores them.
+        report: Where to write an HTML page.
         options: See `export`.
     """
     request = Request(precision=precision, **options)
@@ -73,10 +79,16 @@ def build(
         source,
         Path(output),
         request,
-        dataclasses.replace(settings, plugins=plugin_files(request.plugins)),
+        dataclasses.replace(
+            settings,
+            plugins=plugin_files(request.plugins),
+            refit=refit,
+            strip_weights=strip_weights,
+        ),
         parse_bytes(exact_budget),
         tune_seconds if tune else None,
         save_onnx,
+        report,
     )
 
 

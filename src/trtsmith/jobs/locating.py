@@ -3,7 +3,6 @@
 import contextlib
 import logging
 from pathlib import Path
-from typing import Any
 
 import onnx_ir as ir
 
@@ -11,18 +10,14 @@ from trtsmith.cuda import find_gpu
 from trtsmith.engine.builder import Builder
 from trtsmith.engine.settings import Settings
 from trtsmith.errors import TrtsmithError
-from trtsmith.graph.images import ImageInputs
 from trtsmith.graph.io import read_model
-from trtsmith.graph.repairs import repaired
-from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.graph.tidy import tidy
-from trtsmith.jobs.inputs import Inputs
+from trtsmith.jobs.rebuilding import as_built, float_graph, recorded_source
 from trtsmith.measure import locate
 from trtsmith.measure.blame import blame
 from trtsmith.measure.locate import Divergence
 from trtsmith.measure.suite import Suite
 from trtsmith.measure.verification import Verification
-from trtsmith.precision.recipe import Recipe
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.runner import Runner
 from trtsmith.shapes import choose_profile
@@ -57,15 +52,16 @@ def _in_engine(
 ) -> Divergence:
     with contextlib.ExitStack() as stack:
         manifest = runner.manifest
-        if manifest is None or not (origin := _origin(source, manifest, stack)):
+        origin: Source | None = source
+        if manifest and source.sha256 != manifest["source"]["sha256"]:
+            origin = recorded_source(manifest, runner.profiles, stack)
+        if manifest is None or origin is None:
             return Divergence(
                 None,
                 "a plan cannot be looked into, so locating needs its manifest and the model that "
                 "it was built from",
             )
-        exporter = manifest["source"].get("exporter")
-        exported = tidy(origin.graph(runner.profiles, exporter), runner.profiles)
-        given = repaired(exported, runner.profiles)[0]
+        given = float_graph(origin, manifest, runner.profiles)
         reference = given if source.framework else tidy(source.graph(runner.profiles, None))
         shapes = {name: array.shape for name, array in inputs.items()}
         profile = runner.profiles[choose_profile(runner.profiles, shapes)]
@@ -78,24 +74,4 @@ def _in_engine(
             with IsolatedEngine(builder.build(part, [profile]).path) as engine:
                 return engine({spec.name: inputs[spec.name] for spec in engine.inputs})
 
-        return locate.bisect(reference, _as_built(given, manifest), run, inputs, output, tolerance)
-
-
-def _origin(source: Source, manifest: dict[str, Any], stack: contextlib.ExitStack) -> Source | None:
-    """The model that the engine was built from, which may not be the one that it is held to.
-
-    A manifest may name a factory, and no code is run on its word. So only ONNX files are opened.
-    """
-    stored = manifest["source"]
-    if source.sha256 != stored["sha256"]:
-        if Path(stored["path"]).suffix.lower() != ".onnx" or not Path(stored["path"]).is_file():
-            return None
-        opened = Inputs().as_built(manifest).open(stored["path"], ImageInputs.of(manifest))
-        source = stack.enter_context(opened)
-    return source if source.sha256 == stored["sha256"] else None
-
-
-def _as_built(model: ir.Model, manifest: dict[str, Any]) -> ir.Model:
-    stored = (manifest["recipe"][key] for key in ("wide", "unquantised", "ranges", "fp16_io"))
-    recipe = Recipe(manifest["precision"], *stored)
-    return apply_rewrites(recipe.apply(recipe.prepare(model)), manifest["rewrites"])[0]
+        return locate.bisect(reference, as_built(given, manifest), run, inputs, output, tolerance)

@@ -1,5 +1,6 @@
 """Writing down what was made: the result object, its notes, and the manifest."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,20 +9,29 @@ from typing import Any
 import numpy as np
 
 from trtsmith import __version__
+from trtsmith.engine.builder import Builder
 from trtsmith.engine.manifest import FORMAT_VERSION, manifest_path
 from trtsmith.engine.plugins import plugin_files
 from trtsmith.engine.settings import Plan, Toolchain
 from trtsmith.files import sha256
 from trtsmith.graph.describe import input_specs, output_specs, precision_of
+from trtsmith.graph.io import weight_bytes
 from trtsmith.jobs.candidate import Candidate
+from trtsmith.jobs.capability import can_refit
 from trtsmith.jobs.command import command_line
 from trtsmith.jobs.forge import Forged
 from trtsmith.jobs.results import BuildResult, ExportResult, Trial
 from trtsmith.jobs.task import Task
 from trtsmith.precision.calibration import LEAST_FOR_HOLDING_OUT
 from trtsmith.precision.kinds import CALIBRATED
+from trtsmith.report.units import size_in_words
+from trtsmith.runtime.refit import weights_hash
 from trtsmith.shapes import spell
+from trtsmith.size.accounting import Size, account
+from trtsmith.size.anatomy import dissect
 from trtsmith.tensors import as_names
+
+_KERNEL_ALLOWANCE = 8 << 20  # What any engine may have beyond its weights without a remark.
 
 
 def export_result(task: Task, chosen: Candidate, path: Path, size: int) -> ExportResult:
@@ -62,9 +72,11 @@ def _notes(task: Task, chosen: Candidate) -> Iterator[str]:
 
 
 def build_result(
-    task: Task, chosen: Candidate[Forged], path: Path, toolchain: Toolchain, trials: list[Trial]
+    task: Task, chosen: Candidate[Forged], path: Path, builder: Builder, trials: list[Trial]
 ) -> BuildResult:
-    forged = chosen.result
+    forged, toolchain = chosen.result, builder.toolchain
+    anatomy = dissect(forged.plan.path.read_bytes())
+    size = account(forged.plan.size, anatomy, task.model, chosen.lowering.recipe.precision)
     shared = export_result(task, chosen, path, forged.plan.size)
     bound = {spec.name: spec for spec in forged.plan.inputs + forged.plan.outputs}
     narrowed = [
@@ -80,11 +92,12 @@ def build_result(
         shared,
         inputs=forged.plan.inputs,
         outputs=forged.plan.outputs,
-        notes=(*shared.notes, *forged.notes, *narrowed, *ranged),
+        notes=(*shared.notes, *forged.notes, *narrowed, *ranged, *_bloat(size, chosen, builder)),
     )
     return BuildResult(
         **vars(shared),
         manifest_path=manifest_path(path),
+        size=size,
         tensorrt=toolchain.title,
         targets=toolchain.targets,
         exact_profiles=forged.plan.profiles[len(task.profiles) :],
@@ -92,6 +105,23 @@ def build_result(
         rewrites=forged.rewrites,
         trials=tuple(trials),
     )
+
+
+def _bloat(size: Size, chosen: Candidate[Forged], builder: Builder) -> Iterator[str]:
+    weights = weight_bytes(chosen.result.graph)
+    if size.total_bytes > max(1.5 * weights, weights + _KERNEL_ALLOWANCE):
+        causes: collections.Counter[str] = collections.Counter()
+        for part in (part for part in size.parts if part.cause != "weights"):
+            causes[part.cause.partition(" of profile")[0]] += part.bytes
+        ((cause, most),) = causes.most_common(1)
+        stripping = "--strip-weights keeps the weights outside it"
+        if not can_refit(builder):
+            stripping = f"{builder.toolchain.title} cannot strip weights here"
+        yield (
+            f"The engine ({size_in_words(size.total_bytes)}) is much larger than its weights "
+            f"({size_in_words(weights)}), above all for {cause} ({size_in_words(most)}). "
+            f"`trtsmith inspect` shows the remedies; {stripping}."
+        )
 
 
 def _values(task: Task, plan: Plan) -> dict[str, Any]:
@@ -104,7 +134,11 @@ def _values(task: Task, plan: Plan) -> dict[str, Any]:
 
 
 def manifest(
-    task: Task, chosen: Candidate[Forged], toolchain: Toolchain, result: BuildResult
+    task: Task,
+    chosen: Candidate[Forged],
+    toolchain: Toolchain,
+    result: BuildResult,
+    weights: Path | None,
 ) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
@@ -117,6 +151,7 @@ def manifest(
         },
         "command": command_line(task.source.name, task.request, result),
         "plan": {"bytes": result.size_bytes, "sha256": sha256([chosen.result.plan.path])},
+        "stripped_weights": weights and weights_hash(weights),
         "tensorrt": {"flavour": toolchain.flavour, "version": toolchain.version},
         "targets": result.targets,
         "inputs": result.inputs,

@@ -7,6 +7,7 @@ from trtsmith.graph.repairs import Repair
 from trtsmith.measure.verification import Verification
 from trtsmith.precision.lowering import Mix
 from trtsmith.shapes import Profile
+from trtsmith.size.accounting import Size
 from trtsmith.tensors import TensorSpec
 
 
@@ -39,6 +40,7 @@ class ExportResult:
 @dataclass(frozen=True)
 class BuildResult(ExportResult):
     manifest_path: Path
+    size: Size
     tensorrt: str
     targets: tuple[str, ...]
     exact_profiles: tuple[Profile, ...]

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,21 +14,26 @@ from trtsmith.engine.manifest import manifest_path
 from trtsmith.engine.planfile import is_plan
 from trtsmith.engine.plugins import Plugins, plugin_files
 from trtsmith.errors import InputError
-from trtsmith.files import PathLike, existing_file, listed_models, write_atomically
+from trtsmith.files import PathLike, Staging, existing_file, listed_models, write_atomically
 from trtsmith.graph.images import ImageInputs
 from trtsmith.graph.io import read_model
+from trtsmith.graph.tidy import tidy
 from trtsmith.jobs.inputs import CheckOptions, Inputs
 from trtsmith.jobs.locating import first_divergence
 from trtsmith.jobs.ranges import shared_profiles
+from trtsmith.jobs.rebuilding import as_built, float_graph
+from trtsmith.jobs.reporting import along_layers, time_files
 from trtsmith.measure.locate import Divergence
 from trtsmith.measure.suite import Suite
 from trtsmith.measure.verification import Verification
 from trtsmith.precision.kinds import TOLERANCES, tolerance_for
 from trtsmith.records import to_json
+from trtsmith.report.page import Checked, Page, write_page
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.onnx_runner import OnnxRunner
 from trtsmith.runtime.runner import Runner
 from trtsmith.samples import real
+from trtsmith.samples.arrays import data_files
 from trtsmith.shapes import parse_batches
 from trtsmith.sources.rebatched import untraced
 from trtsmith.sources.source import Source
@@ -58,13 +64,15 @@ def verify(
     tolerance: float | None = None,
     metrics: Mapping[str, str] | None = None,
     locate: bool = True,
+    report: PathLike | None = None,
     **options: Unpack[CheckOptions],
 ) -> VerifyResult:
     """Compare engines or ONNX files with a source, all on the same inputs.
 
     A miss is reported in the result, not raised; with `locate`, so is the node where it starts.
     An engine brings its own ranges and tolerance. One that was built with no GPU has a pass
-    recorded in its manifest. The other options are those of `export`.
+    recorded in its manifest. `report` names an HTML page to write.
+    The other options are those of `export`.
     """
     inputs = Inputs(**options)
     paths = [existing_file(path, "candidate") for path in listed_models(candidates, "candidate")]
@@ -73,6 +81,8 @@ def verify(
         peer = next((runner for runner in runners if runner.is_engine), runners[0])
         inputs = inputs.as_built(peer.manifest)
         origin = stack.enter_context(inputs.open(source, _image_inputs(runners), peer))
+        read = [*paths, *origin.files, *data_files(inputs.data)]
+        page = stack.enter_context(Staging(protect=read)).path(report) if report else None
         limits = [_tolerance(runner, tolerance) for runner in runners]
         profiles = shared_profiles(origin.inputs, runners, inputs.shapes, inputs.batch, inputs.data)
         origin = untraced(origin, profiles)
@@ -98,8 +108,33 @@ def verify(
             whole_range = suite.spans_range and profiles == runner.profiles
             notes = tuple(_update_manifest(origin, path, runner, verification, whole_range))
             results.append(CandidateResult(path, runner.precision, verification, divergence, notes))
+        if page:
+            write_page(page, _page(origin, suite, runners, results, inputs))
     missed = [result for result in results if not result.verification.passed]
     return VerifyResult(not missed, missed[0].first_divergence if missed else None, tuple(results))
+
+
+def _page(
+    source: Source,
+    suite: Suite,
+    runners: Sequence[Runner],
+    results: Sequence[CandidateResult],
+    inputs: Inputs,
+) -> Page:
+    checked, profiles = [], suite.profiles
+    for runner, result in zip(runners, results, strict=True):
+        errors = []
+        if (manifest := runner.manifest) and manifest["source"]["sha256"] == source.sha256:
+            graph = float_graph(source, manifest, runner.profiles)
+            errors = along_layers(graph, as_built(graph, manifest), suite)
+        elif not runner.is_engine and not source.framework:
+            graph = tidy(source.graph(profiles, None))
+            errors = along_layers(graph, tidy(read_model(result.path)), suite)
+        found = result.verification, errors, result.first_divergence, result.notes
+        checked.append(Checked(str(result.path), *found))
+    paths = [result.path for result in results if result.verification.error < math.inf]
+    timed = time_files(paths, paths, suite, inputs.plugins) if paths else None
+    return Page(f"verify {Path(source.name).name}", checked, timed=timed)
 
 
 def _open(path: Path, plugins: Plugins) -> Runner:

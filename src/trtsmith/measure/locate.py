@@ -1,7 +1,8 @@
 """The first node at which a result departs from its source."""
 
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -80,18 +81,34 @@ def scan(
     tensors, matches = inner_tensors(source), _counterparts(source, candidate)
     upstream = {v for output in outputs if output in tensors for v in _ancestry(tensors[output])}
     names = [name for name in matches if tensors[name] in upstream]
-    shapes = tensor_shapes(source, inputs)
-    their_shapes = {matches[name]: shapes[name] for name in names}
     method = f"compared {len(names)} tensors that both graphs name"
+    for difference in _differences(
+        source, candidate, {n: matches[n] for n in names}, inputs, tolerance
+    ):
+        if not difference.passed:
+            return _found(tensors[difference.name], difference, method)
+    return Divergence(None, f"{method}, and none differs")
+
+
+def errors_along(source: ir.Model, candidate: ir.Model, inputs: Arrays) -> list[tuple[str, float]]:
+    """Each node's error, for the float tensors that both graphs have."""
+    tensors = inner_tensors(source)
+    matches = {a: b for a, b in _counterparts(source, candidate).items() if _is_float(tensors[a])}
+    found = _differences(source, candidate, matches, inputs, math.inf)
+    return [(str(_origin(tensors[each.name])[0]), each.error) for each in found if each.passed]
+
+
+def _differences(
+    source: ir.Model, candidate: ir.Model, matches: dict[str, str], inputs: Arrays, tolerance: float
+) -> Iterator[Difference]:
+    shapes = tensor_shapes(source, inputs)
+    their_shapes = {theirs: shapes[name] for name, theirs in matches.items()}
     for (name, reference), (_, result) in zip(
-        stream_tensors(source, names, inputs, shapes),
+        stream_tensors(source, list(matches), inputs, shapes),
         stream_tensors(candidate, list(their_shapes), inputs, their_shapes),
         strict=False,
     ):
-        difference = compare(name, result, reference, tolerance)
-        if not difference.passed:
-            return _found(tensors[name], difference, method)
-    return Divergence(None, f"{method}, and none differs")
+        yield compare(name, result, reference, tolerance)
 
 
 def bisect(

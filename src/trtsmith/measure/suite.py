@@ -62,6 +62,7 @@ class Suite:
         self._resized = False
         self.notes = [f"Output {name!r} is random: only its shape is checked." for name in unjudged]
         self.cases: list[Case] = []
+        self._example: dict[str, tuple[Any, Any]] | None = {}  # None while one is wanted.
         self.spans_range = not isinstance(samples, Saved)
         if isinstance(samples, Saved):
             self.cases = [Case("saved", *call) for call in samples.calls]
@@ -166,6 +167,8 @@ class Suite:
             fault = f"it cannot be computed. {error}".rstrip(".")
             differences = tuple(Difference(name, False, fault=fault) for name in case.reference)
         else:
+            if case is self.cases[0] and self._example is None:
+                self._example = _liveliest(case.reference, outputs)
             differences = tuple(
                 compare(
                     name,
@@ -186,6 +189,7 @@ class Suite:
 
     def check(self, runner: Runner, tolerance: float) -> Verification:
         results: list[CaseResult] = []
+        self._example = None
         for case in self.cases:
             advance(log, len(results), len(self.cases))
             results.append(self.judge(runner, case, tolerance))
@@ -205,6 +209,7 @@ class Suite:
             batch_sizes=tuple(sorted({result.batch for result in results})),
             cases=tuple(results),
             notes=tuple(self.notes),
+            example=self._example or {},
         )
 
     def smallest_miss(self, verification: Verification) -> tuple[Case, list[Difference]]:
@@ -212,6 +217,17 @@ class Suite:
         pairs = zip(self.cases, verification.cases, strict=True)
         case, result = min((pair for pair in pairs if not pair[1].passed), key=lambda p: p[0].size)
         return case, [output for output in result.outputs if not output.passed]
+
+
+def _liveliest(reference: Arrays, outputs: Arrays) -> dict[str, tuple[Any, Any]]:
+    """For each output, the sample that varies most: a volume's first slices are empty."""
+    example = {}
+    for name, array in reference.items():
+        if array.ndim > 2 and array.size and np.shape(outputs.get(name, ())) == array.shape:
+            spread = [np.ptp(np.nan_to_num(row.astype(np.float64))) for row in array[:8]]
+            row = int(np.argmax(spread))
+            example[name] = array[row].copy(), outputs[name][row].copy()
+    return example
 
 
 def _checked_metrics(metrics: Mapping[str, str], names: list[str]) -> Mapping[str, str]:

@@ -1,6 +1,7 @@
 """What a check found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from trtsmith.measure.compare import Difference
 from trtsmith.shapes import Shapes
@@ -30,6 +31,37 @@ class Verification:
     batch_sizes: tuple[int, ...]
     cases: tuple[CaseResult, ...]
     notes: tuple[str, ...]
+    # By output: the reference and the result for one sample.
+    example: dict[str, tuple[Any, Any]] = field(repr=False, compare=False, metadata={"json": False})
+
+    def by_output(self) -> list[Difference]:
+        """Each output's worst figures over all cases, and its mean agreement."""
+        worst = []
+        for found in zip(*(case.outputs for case in self.cases), strict=True):
+            pairs = zip(found, self.cases, strict=True)
+            scores = [
+                o.agreement
+                for o, case in pairs
+                if o.agreement is not None
+                for _ in range(case.batch)
+            ]
+            largest = {
+                k: max(getattr(o, k) for o in found)
+                for k in ("error", "max_absolute", "max_relative")
+            }
+            worst.append(
+                Difference(
+                    found[0].name,
+                    all(each.passed for each in found),
+                    **largest,
+                    cosine=min(each.cosine for each in found),
+                    nan=sum(each.nan for each in found),
+                    inf=sum(each.inf for each in found),
+                    metric=found[0].metric,
+                    agreement=sum(scores) / len(scores) if scores else None,
+                )
+            )
+        return worst
 
     def first_miss(self) -> str:
         """The first failure, in words."""

@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from rich import progress
 from rich.console import Console
@@ -26,8 +28,29 @@ def open_console(stderr: bool = False) -> Console:
 
 
 def say(console: Console, text: object, style: str = "") -> None:
-    """Lines are left whole, so that paths and commands in them can be copied."""
-    console.print(Text(plain(text), style), soft_wrap=True)
+    """A terminal gets lines wrapped at spaces. A pipe gets them whole, for searching."""
+    for line in plain(text).split("\n"):
+        if console.is_terminal:
+            indent = " " * (len(line) - len(line.lstrip()) + 2)
+            line = textwrap.fill(
+                line,
+                console.width,
+                subsequent_indent=indent,
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        console.print(Text(line, style), soft_wrap=True)
+
+
+def notes(console: Console, remarks: Iterable[str]) -> None:
+    for remark in remarks:
+        say(console, f"Note: {remark}", "yellow")
+
+
+def show_doctor(console: Console, diagnosis: Any) -> None:
+    """Nothing is wrapped, so that the commands can be copied."""
+    for line in diagnosis.lines():
+        console.print(Text(plain(line)), soft_wrap=True)
 
 
 def table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

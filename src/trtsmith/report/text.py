@@ -1,12 +1,12 @@
 """Each command's result, for a person to read."""
 
 import itertools
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from trtsmith.report.terminal import say, table
+from trtsmith.report.terminal import notes, say, table
+from trtsmith.report.units import size_in_words
 from trtsmith.shapes import spell
 from trtsmith.tensors import some_names
 
@@ -20,15 +20,6 @@ if TYPE_CHECKING:
 _MOST_LINES = 12
 
 
-def _megabytes(size: int) -> str:
-    return f"{size / 1e6:.1f} MB" if abs(size) >= 1e5 else f"{size / 1e3:.1f} kB"
-
-
-def _notes(console: Console, notes: Iterable[str]) -> None:
-    for note in notes:
-        say(console, f"Note: {note}", "yellow")
-
-
 def show_verification(console: Console, verification: "Verification") -> None:
     v = verification
     verdict, style = ("PASSED", "bold green") if v.passed else ("FAILED", "bold red")
@@ -36,31 +27,21 @@ def show_verification(console: Console, verification: "Verification") -> None:
     say(console, f"  {'Engine executed' if v.engine_executed else 'Graph checked'} on {v.ran_on}")
     say(console, f"  Batch sizes run: {', '.join(map(str, v.batch_sizes))}")
     say(console, f"  Data: {v.data}")
-    rows, agreements = [], []
-    for outputs in zip(*(case.outputs for case in v.cases), strict=True):
-        worst = [
-            max(getattr(o, key) for o in outputs)
-            for key in ("error", "max_absolute", "max_relative")
+    outputs = v.by_output()
+    rows = (
+        [
+            f"  {o.name}",
+            *(f"{figure:.1e}" for figure in (o.error, o.max_absolute, o.max_relative)),
+            f"{o.cosine:.6f}",
+            o.nan,
+            o.inf,
         ]
-        cosine = min(output.cosine for output in outputs)
-        counts = sum(output.nan for output in outputs), sum(output.inf for output in outputs)
-        rows.append([outputs[0].name, *(f"{x:.1e}" for x in worst), f"{cosine:.6f}", *counts])
-        scored = [
-            (o, c.batch) for o, c in zip(outputs, v.cases, strict=True) if o.agreement is not None
-        ]
-        if scored:
-            mean = sum((o.agreement or 0) * n for o, n in scored) / sum(n for _, n in scored)
-            agreements.append(
-                f"  {scored[0][0].metric} agreement of {outputs[0].name!r}: {mean:.2%}"
-            )
-    table(
-        console,
-        ["  output", ">rel L2", ">max abs", ">max rel", ">cosine", ">NaN", ">Inf"],
-        [[f"  {row[0]}", *row[1:]] for row in rows],
+        for o in outputs
     )
-    for line in agreements:
-        say(console, line)
-    _notes(console, v.notes)
+    table(console, ["  output", ">rel L2", ">max abs", ">max rel", ">cosine", ">NaN", ">Inf"], rows)
+    for output in (output for output in outputs if output.agreement is not None):
+        say(console, f"  {output.metric} agreement of {output.name!r}: {output.agreement:.2%}")
+    notes(console, v.notes)
 
 
 def _show_model(console: Console, result: "ExportResult") -> None:
@@ -91,24 +72,27 @@ def _show_model(console: Console, result: "ExportResult") -> None:
 def show_export(console: Console, result: "ExportResult") -> None:
     say(
         console,
-        f"Wrote {result.path} ({result.precision}, {_megabytes(result.size_bytes)})",
+        f"Wrote {result.path} ({result.precision}, {size_in_words(result.size_bytes)})",
         "bold",
     )
     _show_model(console, result)
     show_verification(console, result.verification)
-    _notes(console, result.notes)
+    notes(console, result.notes)
 
 
 def show_build(console: Console, result: "BuildResult") -> None:
     say(
         console,
-        f"Wrote {result.path} ({result.precision}, {_megabytes(result.size_bytes)})",
+        f"Wrote {result.path} ({result.precision}, {size_in_words(result.size_bytes)})",
         "bold",
     )
     say(console, f"  Built with {result.tensorrt} for {', '.join(result.targets)}")
     _show_model(console, result)
     if count := len(result.exact_profiles):
-        say(console, f"  Exact profiles: {count}, adding {_megabytes(result.exact_profile_bytes)}")
+        say(
+            console,
+            f"  Exact profiles: {count}, adding {size_in_words(result.exact_profile_bytes)}",
+        )
     if result.rewrites:
         rules = (f"{rule} ({len(nodes)})" for rule, nodes in result.rewrites.items())
         say(console, f"  Rewritten for speed: {', '.join(rules)}")
@@ -119,7 +103,7 @@ def show_build(console: Console, result: "BuildResult") -> None:
             f"  {'Kept' if trial.kept else 'Not kept'}: {trial.option}{time}: {trial.reason}",
         )
     show_verification(console, result.verification)
-    _notes(console, result.notes)
+    notes(console, result.notes)
     if not result.verification.engine_executed:
         say(
             console,
@@ -137,7 +121,7 @@ def show_verify(console: Console, result: "VerifyResult") -> None:
             say(console, candidate.verification.first_miss())
         if found := candidate.first_divergence:
             say(console, found.in_words() + f"\n  ({found.method})" * (found.node is not None))
-        _notes(console, candidate.notes)
+        notes(console, candidate.notes)
 
 
 def show_run(console: Console, result: "RunResult") -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from trtsmith import threads
 from trtsmith.cuda import Context, check, create_event, driver, primary_context, require_gpu
 from trtsmith.engine.flavour import load_tensorrt
+from trtsmith.engine.layers import Layer
 from trtsmith.engine.planfile import PlanFile
 from trtsmith.errors import UnavailableError
 from trtsmith.runtime import gpu_arrays, memory
@@ -138,6 +139,12 @@ class Engine(Runner):
         lane = self._lanes[0]
         with lane.lock, self._context:
             return time_layers(self._program, lane, self._key(inputs), runs)
+
+    def _describe_layers(self) -> tuple[tuple[Layer, ...], int]:
+        """The layers, and the scratch memory that each stream needs."""
+        program = self._program
+        with self._context:
+            return program.layers(), program.trt.scratch_size(program.engine)
 
     def close(self) -> None:
         self._release()

@@ -7,6 +7,7 @@ has been seen to end the process.
 from pathlib import Path
 from typing import Any
 
+from trtsmith.engine.layers import Layer
 from trtsmith.errors import ExecutionError
 from trtsmith.isolation import Child
 from trtsmith.runtime.engine import Engine
@@ -33,6 +34,9 @@ class IsolatedEngine(Runner):
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
         return self._child.call(_time, inputs, runs)
 
+    def layers(self) -> tuple[tuple[Layer, ...], int]:
+        return self._child.call(_layers)
+
     def close(self) -> None:
         self._child.close()
 
@@ -52,3 +56,7 @@ def _run(inputs: Any) -> Arrays:
 
 def _time(inputs: Arrays, runs: int) -> list[float]:
     return _held[0]._device_seconds(inputs, runs)
+
+
+def _layers() -> tuple[tuple[Layer, ...], int]:
+    return _held[0]._describe_layers()

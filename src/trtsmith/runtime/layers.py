@@ -1,12 +1,9 @@
 """An engine's time by layer, under the names of the nodes that each layer was fused from."""
 
-import json
 import math
-import re
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
 
 from trtsmith.runtime.lane import Lane
 from trtsmith.runtime.program import Key, Program
@@ -52,20 +49,5 @@ def time_layers(
             plain()
         seconds(profiled)
     del profiler
-    nodes = _nodes_by_layer(program, slot.context)
+    nodes = {layer.name: list(layer.nodes) for layer in program.layers(slot.context)}
     return [(nodes.get(layer, []), layer, statistics.median(t)) for layer, t in times.items()]
-
-
-def _nodes_by_layer(program: Program, context: Any) -> dict[str, list[str]]:
-    """Plans built without detailed verbosity list only their layers' names."""
-    inspector = program.engine.create_engine_inspector()
-    inspector.execution_context = context
-    text = inspector.get_engine_information(program.trt.api.LayerInformationFormat.JSON)
-    program.require(text, "describe the engine")
-    return {
-        layer["Name"]: re.findall(
-            r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX|$)", layer.get("Metadata", "")
-        )
-        for layer in json.loads(text, strict=False)["Layers"]
-        if isinstance(layer, dict)
-    }

@@ -11,10 +11,12 @@ from typing import Any
 from trtsmith.cache import CacheEntry
 from trtsmith.cuda import Gpu, out_of_memory
 from trtsmith.engine.flavour import install_command, load_tensorrt
+from trtsmith.engine.layers import Layer, parse_layers
 from trtsmith.engine.messages import advice_for, cleaned
 from trtsmith.engine.planfile import PlanFile
 from trtsmith.engine.plugins import load_plugin, recorded_plugins
 from trtsmith.errors import ExecutionError, InputError, TrtsmithError, UnavailableError
+from trtsmith.runtime.refit import restore_weights
 from trtsmith.shapes import Profile, Range, choose_profile
 from trtsmith.tensors import Shape
 
@@ -40,6 +42,7 @@ class Program:
         self.engine = engine = self._runtime.deserialize_cuda_engine(plan.content)
         if engine is None:
             raise self._refusal(plan, gpu)
+        restore_weights(trt, engine, plan)
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         for name in names:
             self._check_bindable(name)
@@ -113,6 +116,15 @@ class Program:
             return tuple(map(Range, *self.engine.get_tensor_profile_shape(name, index)))
 
         return {spec.name: ranges(spec.name, spec.shape) for spec in self.inputs}
+
+    def layers(self, context: Any = None) -> tuple[Layer, ...]:
+        """Those of the context's profile, or else of the first."""
+        inspector = self.engine.create_engine_inspector()
+        if context is not None:
+            inspector.execution_context = context
+        text = inspector.get_engine_information(self.trt.api.LayerInformationFormat.JSON)
+        self.require(text, "describe the engine")
+        return parse_layers(text)
 
     def require(self, succeeded: Any, action: str) -> None:
         """TensorRT reports failure by returning False or None, and logs the reason."""

@@ -8,12 +8,10 @@ import onnx_ir as ir
 from trtsmith.graph.describe import input_specs
 from trtsmith.graph.interface import end_at, with_distinct_outputs
 from trtsmith.graph.io import read_model, weight_files
-from trtsmith.graph.repairs import Repair
 from trtsmith.runtime.onnx_runner import OnnxRunner
 from trtsmith.runtime.runner import Runner
 from trtsmith.shapes import Profile
 from trtsmith.sources.source import Source, hash_with
-from trtsmith.tensors import quoted
 
 
 class OnnxFile(Source):
@@ -23,12 +21,9 @@ class OnnxFile(Source):
         self.name, self._cut_at = str(path.absolute()), cut_at
         whole = read_model(path)
         self.files = [path, *weight_files(whole)]
-        self.model, renamed = with_distinct_outputs(end_at(whole, cut_at) if cut_at else whole)
+        self.model, self.repairs = with_distinct_outputs(end_at(whole, cut_at) if cut_at else whole)
         self._path = path if self.model is whole else None
         self.inputs = input_specs(self.model)
-        if renamed:
-            words = f"TensorRT binds each name once, so a repeated one became {quoted(renamed)}."
-            self.repairs = [Repair("distinct-outputs", words)]
 
     @property
     def identity(self) -> str:

@@ -1,0 +1,1 @@
+"""What `doctor` finds. This package needs only the standard library."""

@@ -1,0 +1,132 @@
+"""The known ways in which an installation goes wrong, each with the command that mends it."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from trtsmith.machine.survey import MODULES, Survey
+
+_PIP = f"{shlex.quote(sys.executable)} -m pip"
+_NEEDED = ("numpy", "onnx", "onnxscript", "typer")
+_LEAST_DRIVER = {12: 525, 13: 580}  # By CUDA's major version.
+_RTX_CARDS = ("sm75", "sm86", "sm89", "sm120", "sm121")
+
+
+@dataclass(frozen=True)
+class Problem:
+    fault: str
+    fix: str
+
+
+def problems(machine: Survey) -> list[Problem]:
+    checks = _broken, _two_runtimes, _mixed_cuda, _old_driver, _no_fit_tensorrt, _capped_onnx
+    return [problem for check in checks for problem in check(machine)]
+
+
+def _broken(machine: Survey) -> Iterator[Problem]:
+    for module, (title, packages) in MODULES.items():
+        if error := machine.modules.get(module, {}).get("error"):
+            yield Problem(
+                f"{title} cannot be imported: {error}",
+                f"{_PIP} install --force-reinstall {packages}",
+            )
+        elif module in _NEEDED and module not in machine.modules:
+            yield Problem(f"{title} is not installed.", f"{_PIP} install {packages}")
+    if error := machine.onnxruntime.get("error"):
+        yield Problem(
+            f"ONNX Runtime cannot be imported: {error}",
+            f"{_PIP} install --force-reinstall onnxruntime",
+        )
+    elif "CUDAExecutionProvider" in set(machine.onnxruntime["listed"]) - set(
+        machine.onnxruntime["load"]
+    ) and machine.driver.get("gpus"):
+        yield Problem(
+            "ONNX Runtime lists its CUDA provider, which does not load, so it runs on the CPU.",
+            f"{_PIP} install 'onnxruntime-gpu[cuda,cudnn]'",
+        )
+
+
+def _two_runtimes(machine: Survey) -> Iterator[Problem]:
+    if {"onnxruntime", "onnxruntime-gpu"} <= machine.packages.keys():
+        yield Problem(
+            "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other's files.",
+            f"{_PIP} uninstall -y onnxruntime onnxruntime-gpu && {_PIP} install onnxruntime-gpu",
+        )
+
+
+def _by_cuda(machine: Survey) -> dict[int, list[str]]:
+    """NVIDIA's packages for CUDA 12 carry it in their names. Many for 13 only in their versions."""
+    found: dict[int, list[str]] = {}
+    for name, version in sorted(machine.packages.items()):
+        versioned = name in ("cuda-bindings", "cuda-toolkit", "nvidia-cuda-runtime")
+        if (
+            match := re.match(r"(1[23])\.", version)
+            if versioned
+            else re.search(r"cu(?:da)?(1[23])(x|\b)", name)
+        ):
+            found.setdefault(int(match[1]), []).append(name)
+    return found
+
+
+def _driver_major(machine: Survey) -> int | None:
+    return int(machine.driver["cuda"].partition(".")[0]) if machine.driver.get("gpus") else None
+
+
+def _mixed_cuda(machine: Survey) -> Iterator[Problem]:
+    if len(packages := _by_cuda(machine)) > 1:
+        keep = (
+            12
+            if _driver_major(machine) == 12
+            else max(packages, key=lambda major: len(packages[major]))
+        )
+        others = packages[25 - keep]
+        again = [
+            re.sub(r"(cu(da)?)1[23]", rf"\g<1>{keep}", name)
+            for name in others
+            if "tensorrt" in name or "cupy" in name
+        ]
+        again += [f"'cuda-bindings=={keep}.*'"] * ("cuda-bindings" in others)
+        yield Problem(
+            f"Packages for CUDA 12 ({', '.join(packages[12][:3])}) are mixed with packages for "
+            f"CUDA 13 ({', '.join(packages[13][:3])}).",
+            f"{_PIP} uninstall -y {' '.join(others)}"
+            + f" && {_PIP} install {' '.join(again)}" * bool(again),
+        )
+
+
+def _old_driver(machine: Survey) -> Iterator[Problem]:
+    major, wanted = _driver_major(machine), max(_by_cuda(machine), default=12)
+    if major is not None and major < wanted:
+        yield Problem(
+            f"The driver supports CUDA {machine.driver['cuda']}, and the packages need {wanted}. "
+            f"That takes driver {_LEAST_DRIVER[wanted]} or later.",
+            f"sudo apt install nvidia-driver-{_LEAST_DRIVER[wanted]}  # Or your system's like.",
+        )
+
+
+def _no_fit_tensorrt(machine: Survey) -> Iterator[Problem]:
+    gpu = next(iter(machine.driver.get("gpus", ())), None)
+    unlisted = gpu is not None and gpu["target"] not in _RTX_CARDS
+    if "tensorrt" in machine.modules and gpu:
+        return
+    if "tensorrt_rtx" not in machine.modules:
+        fault = "No TensorRT is installed." if gpu else "With no GPU, only TensorRT-RTX can build."
+        yield Problem(fault, f"{_PIP} install {'tensorrt' if unlisted else 'tensorrt-rtx'}")
+    elif gpu and unlisted:
+        yield Problem(
+            f"NVIDIA does not list the {gpu['name']} ({gpu['target']}) for TensorRT-RTX, and from "
+            "1.7 on it refuses to load engines on such cards.",
+            f"{_PIP} install tensorrt",
+        )
+
+
+def _capped_onnx(machine: Survey) -> Iterator[Problem]:
+    version = tuple(map(int, re.findall(r"\d+", machine.packages.get("onnx", ""))[:2]))
+    if "paddle2onnx" in machine.packages and version > (1, 17):
+        yield Problem(
+            f"paddle2onnx takes onnx up to 1.17, and {machine.packages['onnx']} is installed. "
+            "To keep that, give Paddle an environment of its own, and name it with --python.",
+            f"{_PIP} install 'onnx==1.17.*'",
+        )

@@ -1,0 +1,89 @@
+"""The survey, the conflicts and a trial build, as one result."""
+
+import platform
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtsmith import __version__
+from trtsmith.machine import probes
+from trtsmith.machine.conflicts import Problem, problems
+from trtsmith.machine.survey import MODULES, Survey, run_for_json, survey
+
+
+@dataclass(frozen=True)
+class Trial:
+    built: bool
+    executed: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    healthy: bool
+    found: dict[str, str]
+    problems: tuple[Problem, ...]
+    trial: Trial
+
+    def lines(self) -> Iterator[str]:
+        yield from (f"{name:<14}{words}" for name, words in self.found.items())
+        for problem in self.problems:
+            yield f"\nProblem: {problem.fault}\n  {problem.fix}"
+        yield f"\n{self.trial.detail}"
+
+
+def doctor() -> Diagnosis:
+    """Say what is installed and what conflicts. Then build a tiny engine, and try to run it."""
+    machine = survey()
+    found, trial = tuple(problems(machine)), _trial()
+    return Diagnosis(trial.built and not found, dict(_findings(machine)), found, trial)
+
+
+def _findings(machine: Survey) -> Iterator[tuple[str, str]]:
+    yield "trtsmith", f"{__version__}, Python {platform.python_version()}, {platform.system()}"
+    driver, runtime = machine.driver, machine.onnxruntime
+    gpus = [
+        f"{g['name']}, compute capability {g['target'][2:-1]}.{g['target'][-1]}"
+        for g in driver.get("gpus", ())
+    ]
+    yield "GPU", "; ".join(gpus) or "none"
+    yield "Driver", "none" if "error" in driver else driver["version"] or "of unknown version"
+    bindings = machine.packages.get("cuda-bindings", "not installed")
+    yield "CUDA", f"driver {driver.get('cuda', 'none')}, cuda-bindings {bindings}"
+    wheels = (version for name, version in machine.packages.items() if "nvidia-cudnn-cu" in name)
+    yield "cuDNN", machine.cudnn.get("version") or next(wheels, "not found; TensorRT needs none")
+    yield (
+        "ONNX Runtime",
+        "broken"
+        if "error" in runtime
+        else f"{runtime['version']}, loads {', '.join(runtime['load'])}",
+    )
+    for module, (title, _) in MODULES.items():
+        probed = machine.modules.get(module, {"version": "not installed"})
+        if module != "typer":
+            yield title, probed.get("version", "broken")
+    yield "Keras", machine.packages.get("keras", "not installed")
+
+
+def _trial() -> Trial:
+    try:
+        with tempfile.TemporaryDirectory("-trtsmith") as folder:
+            (model := Path(folder, "tiny.onnx")).write_bytes(probes.TINY_MODEL)
+            result = run_for_json(
+                "-m", "trtsmith", "build", str(model), "-o", f"{folder}/tiny.engine", "--json"
+            )
+    except OSError as failure:
+        result = {"error": str(failure)}
+    if error := result.get("error"):
+        words = error["message"] if isinstance(error, dict) else error
+        return Trial(False, False, f"A tiny engine could not be built and checked: {words}")
+    check = result["verification"]
+    ran = (
+        f"and ran rightly on {check['ran_on']}"
+        if check["engine_executed"]
+        else "but not run: there is no GPU for it"
+    )
+    return Trial(
+        True, check["engine_executed"], f"A tiny engine was built with {result['tensorrt']}, {ran}."
+    )

@@ -1,0 +1,92 @@
+"""`--report`: one HTML file that needs no network, and runs no script."""
+
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from trtsmith import __version__
+from trtsmith.cuda import find_gpu
+from trtsmith.files import writing
+from trtsmith.machine.survey import installed_packages
+from trtsmith.measure.verification import Verification
+from trtsmith.report.charts import line_chart
+from trtsmith.report.pictures import triptychs
+from trtsmith.report.units import axes_in_words, size_in_words
+from trtsmith.shapes import spell
+
+_PACKAGES = (
+    "tensorrt",
+    "tensorrt-rtx",
+    "onnx",
+    "onnxruntime",
+    "onnxruntime-gpu",
+    "torch",
+    "paddlepaddle",
+    "tensorflow",
+)
+
+
+@dataclass(frozen=True)
+class Checked:
+    """One model held to its source."""
+
+    name: str
+    verification: Verification
+    along_layers: Sequence[tuple[str, float]] = ()  # Each node's error, in the graph's order.
+    divergence: Any = None
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Page:
+    """The jobs' results. The page has a section for each that is given."""
+
+    title: str
+    checked: Sequence[Checked] = ()
+    built: Any = None
+    timed: Any = None
+    facts: Any = None
+    size: Any = None
+
+
+def write_page(path: Path, page: Page) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("trtsmith.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(size=size_in_words, axes=axes_in_words, ranges=spell)
+    templates.globals.update(
+        line_chart=line_chart, triptychs=triptychs, series=_series, numbered=_numbered
+    )
+    html = templates.get_template("page.html").render(vars(page), machine=_machine())
+    with writing(path):
+        path.write_text(html, "utf-8", "backslashreplace")
+
+
+def _series(rows: Sequence[Any], throughput: bool) -> dict[str, list[tuple[int, float]]]:
+    series: dict[str, list[tuple[int, float]]] = {}
+    for row in rows:
+        value = row.samples_per_second if throughput else row.host.median_ms
+        series.setdefault(row.model, []).append((row.batch, value))
+    return series
+
+
+def _numbered(errors: Sequence[tuple[str, float]]) -> list[tuple[int, float]]:
+    return [(place, error) for place, (_, error) in enumerate(errors, 1)]
+
+
+def _machine() -> dict[str, str]:
+    gpu, packages = find_gpu(), installed_packages()
+    return {
+        "trtsmith": __version__,
+        "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        "GPU": f"{gpu.name} ({gpu.target})" if gpu else "none",
+        **{name: packages[name] for name in _PACKAGES if name in packages},
+    }

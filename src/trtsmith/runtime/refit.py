@@ -1,0 +1,33 @@
+"""A plan without its weights gets them from the graph that it was built from."""
+
+from pathlib import Path
+from typing import Any
+
+from trtsmith.engine.flavour import TensorRT
+from trtsmith.engine.planfile import PlanFile, weights_path
+from trtsmith.errors import InputError
+from trtsmith.files import sha256
+
+
+def restore_weights(trt: TensorRT, engine: Any, plan: PlanFile) -> None:
+    """A stripped engine would otherwise run, and give nonsense."""
+    recorded = (plan.manifest or {}).get("stripped_weights")
+    if not engine.refittable:
+        return
+    refitter, graph = trt.api.Refitter(engine, trt.logger), weights_path(plan.path)
+    if not (recorded or graph.is_file() or refitter.get_missing_weights()):
+        return
+    if not graph.is_file() or (recorded and recorded != weights_hash(graph)):
+        raise InputError(
+            f"The engine has no weights of its own, and '{graph}' is missing or has changed. "
+            "Copy the graph that it was built with there."
+        )
+    reader = trt.api.OnnxParserRefitter(refitter, trt.logger)
+    if not (reader.refit_from_file(str(graph)) and refitter.refit_cuda_engine()):
+        raise InputError(
+            f"The weights in '{graph}' do not fit the engine: {trt.take_errors()} Build it again."
+        )
+
+
+def weights_hash(graph: Path) -> str:
+    return sha256(path for path in (graph, Path(f"{graph}.data")) if path.is_file())
