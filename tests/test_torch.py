@@ -225,6 +225,7 @@ def test_a_factory_that_kills_its_process_is_an_error():
         trtsmith.export("nets.py:make", "m.onnx")
 
 
+@pytest.mark.ultralytics
 def test_an_ultralytics_checkpoint():
     ultralytics = pytest.importorskip("ultralytics")
     (yolo := ultralytics.YOLO("yolo11n.yaml")).save("yolo.pt")

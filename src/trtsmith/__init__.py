@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from trtsmith.jobs.benchmarking import bench
     from trtsmith.jobs.convert import build, export
     from trtsmith.jobs.inspecting import inspect
+    from trtsmith.jobs.packaging import package
+    from trtsmith.jobs.reading import read_data
     from trtsmith.jobs.running import run
     from trtsmith.jobs.verifying import verify
     from trtsmith.machine.diagnosis import doctor
@@ -39,6 +41,8 @@ __all__ = [
     "export",
     "inspect",
     "load",
+    "package",
+    "read_data",
     "run",
     "verify",
 ]
@@ -51,6 +55,8 @@ _HOMES = {
     "doctor": "machine.diagnosis",
     "inspect": "jobs.inspecting",
     "load": "runtime.loading",
+    "package": "jobs.packaging",
+    "read_data": "jobs.reading",
     "run": "jobs.running",
     "verify": "jobs.verifying",
 }

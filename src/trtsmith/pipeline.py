@@ -23,7 +23,7 @@ from trtsmith.jobs.task import Request, Task, Vet
 from trtsmith.precision.calibration import save_calibration
 from trtsmith.records import to_json
 from trtsmith.report.page import write_page
-from trtsmith.samples.arrays import data_files
+from trtsmith.samples.data import data_files
 from trtsmith.sources.source import Source
 
 

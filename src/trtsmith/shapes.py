@@ -46,7 +46,7 @@ def parse_range(value: Any) -> Range:
 
 def parse_axes(value: Any) -> tuple[Range, ...]:
     """Read `"1:8:32,3,224,224"`, or a sequence with one item an axis."""
-    if not isinstance(value, tuple | list):
+    if not isinstance(value, tuple | list | range):
         value = str(value).split(",") if value != "" else []
     return tuple(parse_range(axis) for axis in value)
 

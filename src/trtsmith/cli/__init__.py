@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from trtsmith import __version__
-from trtsmith.cli import bench, build, doctor, export, inspect, run, verify
+from trtsmith.cli import bench, build, doctor, export, inspect, package, run, verify
 
 app = typer.Typer(
     add_completion=False,
@@ -24,6 +24,7 @@ for command in (
     bench.bench,
     inspect.inspect,
     doctor.doctor,
+    package.package,
 ):
     app.command()(command)
 

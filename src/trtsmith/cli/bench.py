@@ -7,7 +7,7 @@ from trtsmith.cli.groups import taking
 from trtsmith.cli.outcome import perform
 
 
-@taking(o.inputs, o.reporting, o.printing)
+@taking(o.ranges, o.inputs, o.preprocessing, o.reporting, o.printing)
 def bench(
     models: Annotated[
         list[str], typer.Argument(metavar="MODEL...", help="Engines, or any sources.")

@@ -6,7 +6,7 @@ from trtsmith.cli.groups import taking
 from trtsmith.cli.outcome import perform
 
 
-@taking(o.inputs, o.judging, o.converting, o.printing)
+@taking(o.ranges, o.inputs, o.preprocessing, o.judging, o.converting, o.printing)
 def export(
     source: o.SourceArgument,
     output: Annotated[Path, o.option("-o", "--output", value="X.onnx", help="The graph.")],

@@ -8,7 +8,7 @@ from trtsmith.cli.groups import taking
 from trtsmith.cli.outcome import perform
 
 
-@taking(o.inputs, o.reporting, o.printing)
+@taking(o.ranges, o.inputs, o.reporting, o.printing)
 def inspect(
     model: Annotated[Path, typer.Argument(metavar="FILE", help="An ONNX file or an engine.")],
     nodes: Annotated[bool, o.option("--nodes", help="List every node, or every layer.")] = False,

@@ -29,7 +29,7 @@ Plugins = Annotated[
 ]
 
 
-def inputs(
+def ranges(
     shape: Annotated[
         Texts,
         option(
@@ -42,17 +42,41 @@ def inputs(
         Texts, option(value="'A=AXES;B=AXES'", help="A further set of ranges. May be repeated.")
     ] = None,
     batch: Annotated[Text, option(value="MIN:OPT:MAX", help="Axis 0 of every input.")] = None,
-    batches: Annotated[Text, option(value="1,2,4", help="Batch sizes that matter to you.")] = None,
     min_shapes: Annotated[
         Text, option("--minShapes", value="SHAPES", help="As for trtexec: images:1x3x640x640.")
     ] = None,
     opt_shapes: Annotated[Text, option("--optShapes", value="SHAPES", help="Likewise.")] = None,
     max_shapes: Annotated[Text, option("--maxShapes", value="SHAPES", help="Likewise.")] = None,
+) -> None: ...
+
+
+def preprocessing(
+    fit: Annotated[
+        Text, option(value="resize|crop|letterbox", help="How images get their size.")
+    ] = None,
+    bgr: Annotated[bool, option("--bgr", help="Put blue first in images.")] = False,
+    mean: Annotated[Text, option(value="R,G,B", help="Subtracted from pixels / 255.")] = None,
+    std: Annotated[Text, option(value="R,G,B", help="What they are then divided by.")] = None,
+    modalities: Annotated[
+        Text, option(value="flair,t1", help="A case's NIfTI files, as channels.")
+    ] = None,
+    clip: Annotated[
+        Text, option(value="1,99", help="Clip each volume to these percentiles.")
+    ] = None,
+    standardise: Annotated[
+        bool, option("--standardise", help="Standardise each volume's non-zero voxels.")
+    ] = False,
+    background: Annotated[
+        float | None, option(value="X", help="The value for voxels of zero.")
+    ] = None,
+) -> None: ...
+
+
+def inputs(
+    batches: Annotated[Text, option(value="1,2,4", help="Batch sizes that matter to you.")] = None,
     data: Annotated[
         File,
-        option(
-            value="PATH", help="Real samples: an .npz keyed by input name, an .npy, or a folder."
-        ),
+        option(value="PATH", help="Real samples: an .npz, .npy, image or NIfTI file, or a folder."),
     ] = None,
     weights: Annotated[Text, option(value="FILE[:KEY]", help="The weights for a factory.")] = None,
     dtype: Annotated[
@@ -113,8 +137,6 @@ def converting(
     uint8_images: Annotated[
         Texts, option("--uint8-image", value="NAME", help="Make this input take UINT8 NHWC pixels.")
     ] = None,
-    mean: Annotated[Text, option(value="R,G,B", help="Subtracted from those pixels / 255.")] = None,
-    std: Annotated[Text, option(value="R,G,B", help="What they are then divided by.")] = None,
     fp16_io: Annotated[
         bool, option("--fp16-io", help="Make FP32 inputs and outputs FP16.")
     ] = False,

@@ -8,13 +8,15 @@ from trtsmith.cli.groups import taking
 from trtsmith.cli.outcome import perform
 
 
-@taking(o.printing)
+@taking(o.preprocessing, o.printing)
 def run(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="An engine or an ONNX file.")],
     data: Annotated[
-        Path, o.option(value="PATH", help="An .npz keyed by input name, an .npy, or a folder.")
+        Path, o.option(value="PATH", help="An .npz, .npy, image or NIfTI file, or a folder.")
     ],
-    output: Annotated[Path, o.option("-o", "--output", value="OUT.npz", help="The results.")],
+    output: Annotated[
+        Path, o.option("-o", "--output", value="OUT.npz", help="The results; or a .nii.gz.")
+    ],
     device: o.Device = None,
     plugins: o.Plugins = None,
     independent: Annotated[

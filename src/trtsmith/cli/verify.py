@@ -9,7 +9,7 @@ from trtsmith.cli.groups import taking
 from trtsmith.cli.outcome import perform
 
 
-@taking(o.inputs, o.judging, o.reporting, o.printing)
+@taking(o.ranges, o.inputs, o.preprocessing, o.judging, o.reporting, o.printing)
 def verify(
     source: o.SourceArgument,
     candidates: Annotated[

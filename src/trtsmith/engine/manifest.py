@@ -120,6 +120,7 @@ _OPTIONAL: dict[str, Callable[[Any], bool]] = {
     "structure": _is_structure,
     "command": _are_texts,
     "cut_at": _are_texts,
+    "preprocessing": lambda stored: isinstance(stored, dict),
     "values": lambda stored: isinstance(stored, dict),
     "plugins": _are_plugins,
 }

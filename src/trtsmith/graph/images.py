@@ -1,6 +1,5 @@
 """Inputs that take UINT8 NHWC images, with the scaling and normalising inside the graph."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.errors import InputError
 from trtsmith.graph.edit import Editor
+from trtsmith.preprocessing import Preprocessing
 from trtsmith.tensors import as_names
 
 
@@ -22,32 +21,16 @@ class ImageInputs:
     std: tuple[float, ...] = (1.0,)
 
     @classmethod
-    def parse(cls, names: str | Sequence[str], mean: Any, std: Any) -> "ImageInputs":
-        listed = as_names(names)
-        if not listed and (mean is not None or std is not None):
-            raise InputError("--mean and --std apply to --uint8-image. Name that input too.")
-        parsed = cls(listed, _numbers(mean, 0.0), _numbers(std, 1.0))
-        if 0 in parsed.std:
-            raise InputError("--std cannot be zero. Give each channel's deviation, from 0 to 1.")
-        return parsed
+    def of(cls, manifest: dict[str, Any] | None) -> "ImageInputs":
+        if manifest is None:
+            return cls()
+        stored = manifest["uint8_images"]
+        how = Preprocessing.parse({"mean": stored["mean"], "std": stored["std"]})
+        return cls.parse(stored["names"], how)
 
     @classmethod
-    def of(cls, manifest: dict[str, Any] | None) -> "ImageInputs":
-        stored = manifest["uint8_images"] if manifest else {"names": ()}
-        return (
-            cls.parse(stored["names"], stored["mean"], stored["std"]) if stored["names"] else cls()
-        )
-
-
-def _numbers(value: Any, default: float) -> tuple[float, ...]:
-    items = [default] if value is None else value.split(",") if isinstance(value, str) else value
-    try:
-        numbers = tuple(float(item) for item in np.atleast_1d(items))
-    except (TypeError, ValueError):
-        numbers = ()
-    if not numbers or not all(map(math.isfinite, numbers)):
-        raise InputError(f"{value!r} is not a list of numbers. Write it like 0.485,0.456,0.406.")
-    return numbers
+    def parse(cls, names: str | Sequence[str], how: Preprocessing) -> "ImageInputs":
+        return cls(as_names(names), how.mean or cls.mean, how.std or cls.std) if names else cls()
 
 
 def with_image_inputs(source: ir.Model, images: ImageInputs) -> ir.Model:

@@ -22,7 +22,7 @@ from trtsmith.report.page import Page, write_page
 from trtsmith.runtime.loading import load, parse_device
 from trtsmith.runtime.runner import Runner
 from trtsmith.samples import real
-from trtsmith.samples.arrays import data_files
+from trtsmith.samples.data import data_files
 from trtsmith.samples.noise import Noise
 from trtsmith.shapes import (
     Profile,
@@ -92,21 +92,21 @@ def bench(
         options: See `export`. `batches` are the sizes to time: by default, the range's minimum,
             optimum and maximum.
     """
-    given, listed = Inputs(**options), listed_models(models, "model")
+    given, listed = Inputs.parse(options), listed_models(models, "model")
     found = [recognise(model, given) for model in listed]
     names = [os.fspath(m) if isinstance(m, str | os.PathLike) else live_name(m) for m in listed]
     with contextlib.ExitStack() as stack:
         read = [*(m for m in found if isinstance(m, Path)), *data_files(given.data)]
         page = stack.enter_context(Staging(protect=read)).path(report) if report else None
         runners = _open(found, given, parse_device(device), stack)
+        given = given.as_built(next((each.manifest for each in runners if each.manifest), None))
         profiles = shared_profiles(
             runners[0].inputs, runners, given.shapes, given.batch, given.data
         )
         graph = next((read_model(m) for m in found if isinstance(m, Path) and not is_plan(m)), None)
         specs = runners[0].inputs
         samples = real.samples_or_noise(given.data, specs, graph, profiles, real.MAX_SAMPLES)
-        stored = next((runner.manifest for runner in runners if runner.manifest), None)
-        values = given.as_built(stored).value_ranges(specs)
+        values = given.value_ranges(specs)
         rows = []
         for size in parse_batches(given.batches) or _corner_batches(profiles):
             sizes = at_batch(profiles, size)

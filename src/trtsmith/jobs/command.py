@@ -13,7 +13,7 @@ from trtsmith.shapes import parse_batches, spell
 from trtsmith.tensors import as_names
 
 _PATHS = ("weights", "data", "reference", "calibration", "python")
-_VALUES = ("batch", "opset", "tolerance", "calibrator", "mean", "std")
+_VALUES = ("batch", "opset", "tolerance", "calibrator")
 _FLAGS = ("allow_pickle", "allow_random", "calibrate_on_noise", "fp16_io")
 
 
@@ -32,9 +32,11 @@ def _options(request: Request, result: BuildResult) -> Iterator[tuple[str, Any]]
     for name in _PATHS:
         if isinstance(path := getattr(request, name), str | os.PathLike):
             yield name, os.path.abspath(path)
-    for name in _VALUES:
-        if (value := getattr(request, name)) is not None:
-            yield name, (":" if name == "batch" else ",").join(map(str, np.ravel(value)))
+    given = {name: getattr(request, name) for name in _VALUES} | request.preprocessing.given()
+    for name, value in given.items():
+        if value is not None:
+            joint = ":" if name == "batch" else ","
+            yield name, value is True or joint.join(map(str, np.ravel(value)))
     yield from ((name, True) for name in _FLAGS if getattr(request, name))
     if batches := parse_batches(request.batches):
         yield "batches", spell(batches)

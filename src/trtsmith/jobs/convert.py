@@ -29,8 +29,6 @@ class SharedOptions(CheckOptions, total=False):
     save_calibration: PathLike | None
     calibrate_on_noise: bool
     uint8_images: str | Sequence[str]
-    mean: Any
-    std: Any
     fp16_io: bool
 
 
@@ -73,7 +71,7 @@ def build(
         report: Where to write an HTML page.
         options: See `export`.
     """
-    request = Request(precision=precision, **options)
+    request = Request.parse({"precision": precision, **options})
     settings = Settings.parse(workspace, optimization_level, targets, tensorrt)
     return pipeline.make_engine(
         source,
@@ -102,6 +100,7 @@ def export(
         batch: The range of axis 0 of every input, like "1:8:32".
         batches: Further batch sizes that matter. Each is verified, and gets an exact profile.
         data: Real samples: a path, an array, a dict of arrays, or an iterable of those.
+            Images and volumes are prepared by the keywords of `read_data`.
         weights: The checkpoint for a factory. "FILE:KEY" chooses among several sets in it.
         example_inputs: A call's arguments, as a tensor, a tuple or a dict of keywords. They give
             the names, types, nesting and constants, and the shapes that `shapes` does not.
@@ -127,4 +126,6 @@ def export(
             `(pixel / 255 - mean) / std` themselves. `shapes` and `data` are then in that form.
         fp16_io: Make FP32 inputs and outputs FP16.
     """
-    return pipeline.make_graph(source, Path(output), Request(precision=precision, **options))
+    return pipeline.make_graph(
+        source, Path(output), Request.parse({"precision": precision, **options})
+    )

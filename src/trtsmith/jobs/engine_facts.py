@@ -125,7 +125,7 @@ def _unloaded(
         )
     notes.append(
         "Its ranges can be read only where it loads. Inputs and outputs are those that the plan's "
-        "text shows, with a dynamic axis at its largest."
+        "text shows."
     )
     return anatomy.inputs, anatomy.outputs, ()
 

@@ -5,17 +5,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import onnx_ir as ir
+from typing_extensions import Self
 
 from trtsmith.engine.plugins import Plugins
 from trtsmith.errors import InputError
 from trtsmith.files import PathLike
 from trtsmith.graph.describe import random_outputs
 from trtsmith.graph.images import ImageInputs
+from trtsmith.preprocessing import FIELDS, Preprocessing, PreprocessingOptions
 from trtsmith.runtime.runner import Runner
-from trtsmith.samples.arrays import first_arrays, replayable
+from trtsmith.samples.data import first_arrays, opened, refuse_idle_options
 from trtsmith.samples.saved import Saved, read_saved
 from trtsmith.shapes import Profile, ShapesOption, parse_range
 from trtsmith.sources.opening import Reading, open_source, recognise
@@ -25,7 +27,7 @@ from trtsmith.tensors import TensorSpec
 from trtsmith.values import ValueRanges, parse_values
 
 
-class InputOptions(TypedDict, total=False):
+class InputOptions(PreprocessingOptions, total=False):
     shapes: ShapesOption
     batch: Any
     batches: str | Sequence[int] | None
@@ -57,8 +59,17 @@ class Inputs(Reading):
     plugins: Plugins = ()
     allow_random: bool = False
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "data", replayable(self.data))
+    preprocessing: Preprocessing = Preprocessing()  # noqa: RUF009
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> Self:
+        """From a public function's keywords."""
+        how = Preprocessing.parse({name: options.get(name) for name in FIELDS})
+        rest = {name: value for name, value in options.items() if name not in FIELDS}
+        parsed = cls(**rest | {"data": opened(options.get("data"), how)}, preprocessing=how)
+        in_graph = ("mean", "std") if options.get("uint8_images") else ()
+        refuse_idle_options(parsed.data, [name for name in how.given() if name not in in_graph])
+        return parsed
 
     def clues(self, peer: Runner | None, images: ImageInputs) -> Clues:
         return Clues(
@@ -83,11 +94,16 @@ class Inputs(Reading):
         return open_source(model, self, clues, images, batch)
 
     def as_built(self, manifest: dict[str, Any] | None) -> "Inputs":
-        """With the cut and the values that an engine was built with, unless others are given."""
+        """With an engine's cut, values and preprocessing, where no others are given."""
         stored = manifest or {}
         values = stored.get("values", {}) | dict(self.values or {})
+        how = self.preprocessing.over(stored.get("preprocessing"))
         return dataclasses.replace(
-            self, cut_at=self.cut_at or stored.get("cut_at", ()), values=values
+            self,
+            preprocessing=how,
+            data=opened(self.data, how),
+            cut_at=self.cut_at or stored.get("cut_at", ()),
+            values=values,
         )
 
     def value_ranges(self, specs: Sequence[TensorSpec]) -> ValueRanges:

@@ -32,7 +32,7 @@ def inspect(
         report: Where to write an HTML page.
         options: See `export`. The shapes are those at which arithmetic is counted.
     """
-    path, inputs = existing_file(model, "model"), Inputs(**options)
+    path, inputs = existing_file(model, "model"), Inputs.parse(options)
     with Staging(protect=[path]) as staging:
         page = staging.path(report) if report else None
         facts: GraphFacts | EngineFacts = (

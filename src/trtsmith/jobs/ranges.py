@@ -6,7 +6,7 @@ from typing import Any
 
 from trtsmith.errors import InputError
 from trtsmith.runtime.runner import Runner
-from trtsmith.samples.arrays import read_batches
+from trtsmith.samples.data import read_batches
 from trtsmith.shapes import Profile, Range, ShapesOption, resolve_profiles
 from trtsmith.tensors import TensorSpec
 

@@ -159,6 +159,9 @@ def manifest(
         "profiles": result.profiles,
         "exact_profiles": result.exact_profiles,
         "uint8_images": task.request.images,
+        "preprocessing": task.request.preprocessing.over(
+            task.calibration.preprocessing if task.calibration else None
+        ),
         "structure": task.source.structure(),
         "independent_samples": task.independent_samples,
         "precision": result.precision,

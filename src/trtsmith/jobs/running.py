@@ -1,21 +1,30 @@
 """`run`."""
 
+import collections
+import contextlib
+import functools
+import itertools
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from typing_extensions import Unpack
 
 from trtsmith.engine.plugins import Plugins
-from trtsmith.errors import InputError
-from trtsmith.files import PathLike, Staging, existing_file, writing
+from trtsmith.errors import ExecutionError, InputError
+from trtsmith.files import PathLike, Staging, existing_file, scratch_folder, writing
+from trtsmith.preprocessing import Preprocessing, PreprocessingOptions
 from trtsmith.progress import advance
-from trtsmith.runtime.batching import join, sample_rows
+from trtsmith.runtime import batching
 from trtsmith.runtime.loading import load
 from trtsmith.runtime.runner import Runner
-from trtsmith.samples.arrays import data_files, read_batches, write_npz
+from trtsmith.samples.arrays import describe
+from trtsmith.samples.data import Batch, data_files, opened, read_batches, refuse_idle_options
+from trtsmith.samples.spool import Spool
 from trtsmith.tensors import Arrays, TensorSpec
 
 log = logging.getLogger(__name__)
@@ -24,10 +33,25 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class RunResult:
     path: Path | None
+    written: tuple[Path, ...]
     ran_on: str
     precision: str
     outputs: tuple[TensorSpec, ...]
-    arrays: Arrays = field(repr=False, metadata={"json": False})
+    _held: Arrays | None = field(repr=False, metadata={"json": False})
+
+    @functools.cached_property
+    def arrays(self) -> Arrays:
+        """What the .npz holds. If it was saved, it is read only now."""
+        return self._held if self._held is not None else _read(Path(str(self.path)))
+
+
+class _Result(NamedTuple):
+    """That of one piece of one batch."""
+
+    number: int
+    batch: Batch
+    outputs: Arrays
+    rows: int
 
 
 def run(
@@ -38,70 +62,121 @@ def run(
     device: int | str | None = None,
     independent: bool | None = None,
     plugins: Plugins = (),
+    **options: Unpack[PreprocessingOptions],
 ) -> RunResult:
     """Run an engine or an ONNX file on all of `data`, and join the results along axis 0.
 
-    They are returned, and saved under the outputs' names if `output` names an .npz file.
-    `device` and `plugins` are those of `load`, and `independent` that of `map`.
+    `output` names an .npz file, or for volumes a .nii or .nii.gz. `device` and `plugins` are those
+    of `load`, and `independent` that of `map`. The options are those of `read_data`, and default
+    to what the engine was built with.
     """
-    files = data_files(data)
-    with (
-        Staging(protect=[existing_file(model, "model"), *files]) as staging,
-        load(model, device=device, plugins=plugins) as runner,
-    ):
-        staged = None if output is None else staging.path(output)
+    target, how = Path(output) if output else None, Preprocessing.parse(options)
+    with contextlib.ExitStack() as stack:
+        runner = stack.enter_context(load(model, device=device, plugins=plugins))
+        data = opened(data, how.over((runner.manifest or {}).get("preprocessing")))
+        refuse_idle_options(data, how.given())
+        staging = stack.enter_context(Staging([existing_file(model, "model"), *data_files(data)]))
         log.info("Running on %s", runner.device)
-        sizes: list[int] = []
-        batches = _batches(runner, data, len(files), sizes)
-        arrays = _join(list(runner.map(batches, independent=independent)), sizes)
-        if staged:
-            with writing(staged):
-                write_npz(staged, arrays)
-    specs = tuple(TensorSpec(name, a.dtype.name, a.shape) for name, a in arrays.items())
-    return RunResult(
-        Path(output) if output else None, runner.device, runner.precision, specs, arrays
-    )
-
-
-class _Watched:
-    """An array that reports progress as its rows are read."""
-
-    def __init__(self, array: Any, files_done: int, files: int) -> None:
-        self._array, self.shape = array, array.shape
-        self._before, self._total = files_done * len(array), max(files, 1) * len(array)
-
-    def __getitem__(self, rows: Any) -> np.ndarray:
-        last = rows.stop if isinstance(rows, slice) else int(rows.max()) + 1
-        advance(log, self._before + last, self._total)
-        return self._array[rows]
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return self[0 : self.shape[0]]
-
-
-def _batches(runner: Runner, data: Any, files: int, sizes: list[int]) -> Iterator[dict[str, Any]]:
-    """The size of each batch is added to `sizes`."""
-    for index, batch in enumerate(read_batches(data, runner.inputs)):
-        for spec in runner.inputs:
-            if batch[spec.name].ndim == len(spec.shape) - 1:  # One sample, without a batch axis.
-                batch[spec.name] = np.asarray(batch[spec.name])[None]
-        ranked = [name for name, array in batch.items() if array.ndim]
-        sizes.append(len(batch[ranked[0]]) if ranked else 1)
-        if ranked:
-            batch[ranked[0]] = _Watched(batch[ranked[0]], index if files else 0, files)
-        yield batch
-
-
-def _join(parts: list[Arrays], sizes: list[int]) -> Arrays:
-    if len(parts) == 1:
-        return parts[0]
-    if not parts:
-        raise InputError("The data holds no batches. Give at least one.")
-    parts = [sample_rows(part, size, size) for part, size in zip(parts, sizes, strict=True)]
-    for name in parts[0]:
-        if len(shapes := {part[name].shape[1:] for part in parts}) > 1:
-            raise InputError(
-                f"Output {name!r} has different shapes from batch to batch ({sorted(shapes)}), so "
-                "it cannot be saved as one array. Run each size on its own."
+        results = stack.enter_context(contextlib.closing(_results(runner, data, independent)))
+        if target and target.name.lower().endswith((".nii", ".nii.gz")):
+            volumes = dict(_write_volumes(results, target, staging))
+            return RunResult(
+                target, tuple(volumes), runner.device, runner.precision, tuple(volumes.values()), {}
             )
-    return join(parts)
+        file = staging.path(target) if target else stack.enter_context(scratch_folder()) / "out.npz"
+        with scratch_folder(file.parent) as folder, writing(target or file):
+            _gather(results, spool := Spool(folder))
+            spool.write(file, with_origins=getattr(data, "is_folder", False))
+        held, written = (None, (target,)) if target else (_read(file), ())
+        return RunResult(
+            target, written, runner.device, runner.precision, tuple(describe(file)), held
+        )
+
+
+def _read(path: Path) -> Arrays:
+    with np.load(path) as stored:
+        return dict(stored)
+
+
+def _results(runner: Runner, data: Any, independent: bool | None) -> Generator[_Result, None, None]:
+    owners: collections.deque[tuple[int, Batch, int]] = collections.deque()
+    files, seen = len(data_files(data)), 0
+    if independent is None:
+        independent = bool(runner.manifest and runner.manifest["independent_samples"])
+
+    def pieces() -> Iterator[batching.Piece]:
+        nonlocal seen
+        for number, batch in enumerate(read_batches(data, runner.inputs, runner.profiles)):
+            for spec in runner.inputs:
+                if batch[spec.name].ndim == len(spec.shape) - 1:  # One sample, with no batch axis.
+                    batch[spec.name] = np.asarray(batch[spec.name])[None]
+            total = next((len(array) for array in batch.values() if array.ndim), 1)
+            count, done = len(batch.origins) * len(getattr(batch.grid, "files", [0])), 0
+            with _naming(batch):
+                for piece in batching.split(batch, runner.profiles, independent):
+                    owners.append((number, batch, rows := piece.rows or total))
+                    done += rows
+                    advance(log, seen * total + count * done, max(files, 1) * total)
+                    yield piece
+            seen += count
+
+    with contextlib.closing(runner._pipeline(pieces())) as finished:
+        try:
+            for piece, outputs in finished:
+                number, batch, rows = owners.popleft()
+                yield _Result(number, batch, piece.own_rows(outputs), rows)
+        except (InputError, ExecutionError):
+            if not owners:
+                raise
+            with _naming(owners[0][1]):
+                raise
+
+
+@contextlib.contextmanager
+def _naming(batch: Batch) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, ExecutionError) as error:
+        if not batch.origins:
+            raise
+        raise type(error)(f"'{batch.origins[0]}': {error}") from error
+
+
+def _gather(results: Iterator[_Result], spool: Spool) -> None:
+    """A lone result is kept as it is. Several must have a row for each sample."""
+    first = list(itertools.islice(results, 2))
+    if not first:
+        raise InputError("The data holds no batches. Give at least one.")
+    for _, pieces in itertools.groupby(itertools.chain(first, results), lambda each: each.number):
+        done = 0
+        for number, batch, outputs, rows in pieces:
+            if len(first) > 1 or len(batch.origins) > 1:
+                outputs = batching.sample_rows(outputs, rows, rows)
+            if len(batch.origins) > 1:
+                for row, origin in enumerate(batch.origins[done : done + rows]):
+                    spool.add(
+                        {name: array[row : row + 1] for name, array in outputs.items()}, origin
+                    )
+            else:
+                spool.add(outputs, batch.origins[0] if batch.origins else str(number))
+            done += rows
+
+
+def _write_volumes(
+    results: Iterator[_Result], target: Path, staging: Staging
+) -> Iterator[tuple[Path, TensorSpec]]:
+    """With several cases or outputs, each file's name gets theirs: `pred_case1_mask.nii.gz`."""
+    stem, nii, rest = target.name.lower().rpartition(".nii")
+    for _, group in itertools.groupby(results, lambda each: each.number):
+        pieces = list(group)
+        batch, outputs = pieces[0].batch, batching.join([piece.outputs for piece in pieces])
+        if batch.grid is None:
+            raise InputError(f"Only volumes can be written to '{target}'. Name an .npz.")
+        for name, array in outputs.items():
+            case = [batch.origins[0]] * (not batch.grid.alone)
+            words = (
+                re.sub(r"[^\w.-]+", "_", word) for word in (*case, *[name] * (len(outputs) > 1))
+            )
+            path = target.with_name("_".join([target.name[: len(stem)], *words]) + nii + rest)
+            batch.grid.write(staging.path(path), name, array)
+            yield path, TensorSpec(name, array.dtype.name, array.shape)

@@ -1,6 +1,7 @@
 """A source made ready for converting: its ranges, its tidy graph, and what results are held to."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -56,13 +57,11 @@ class Request(Inputs):
     save_calibration: PathLike | None = None
     calibrate_on_noise: bool = False
     uint8_images: str | Sequence[str] = ()
-    mean: Any = None
-    std: Any = None
     fp16_io: bool = False
 
     @property
     def images(self) -> ImageInputs:
-        return ImageInputs.parse(self.uint8_images, self.mean, self.std)
+        return ImageInputs.parse(self.uint8_images, self.preprocessing)
 
 
 class Task:
@@ -148,7 +147,7 @@ class Task:
                 "off. Give --data or --calibration, use int8-weights, which needs no data, "
                 "or insist with --calibrate-on-noise."
             )
-        return calibrations.calibrate(
+        found = calibrations.calibrate(
             Recipe("int8").prepare(self.model),
             self.source.identity,
             self._samples(data),
@@ -156,6 +155,7 @@ class Task:
             request.max_samples,
             on_noise=request.data is None,
         )
+        return dataclasses.replace(found, preprocessing=request.preprocessing.given())
 
     def _saved_calibration(self, path: PathLike) -> calibrations.Calibration:
         saved = calibrations.load_calibration(existing_file(path, "calibration file"))

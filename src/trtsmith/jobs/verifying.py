@@ -33,7 +33,7 @@ from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.onnx_runner import OnnxRunner
 from trtsmith.runtime.runner import Runner
 from trtsmith.samples import real
-from trtsmith.samples.arrays import data_files
+from trtsmith.samples.data import data_files
 from trtsmith.shapes import parse_batches
 from trtsmith.sources.rebatched import untraced
 from trtsmith.sources.source import Source
@@ -74,7 +74,7 @@ def verify(
     recorded in its manifest. `report` names an HTML page to write.
     The other options are those of `export`.
     """
-    inputs = Inputs(**options)
+    inputs = Inputs.parse(options)
     paths = [existing_file(path, "candidate") for path in listed_models(candidates, "candidate")]
     with contextlib.ExitStack() as stack:
         runners = [stack.enter_context(_open(path, inputs.plugins)) for path in paths]

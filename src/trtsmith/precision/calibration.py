@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -23,6 +24,7 @@ from trtsmith.files import writing
 from trtsmith.measure.probe import cut_at
 from trtsmith.precision.histogram import METHODS, Histogram
 from trtsmith.precision.quantise import activations
+from trtsmith.preprocessing import Preprocessing
 from trtsmith.progress import DETAIL
 from trtsmith.runtime.onnx_runner import OnnxRunner
 from trtsmith.samples import real
@@ -46,6 +48,7 @@ class Calibration:
     on_noise: bool
     ranges: dict[str, dict[str, float]] = field(repr=False)  # By method, then by tensor.
     judges: list[Arrays] = field(repr=False)
+    preprocessing: dict[str, Any] = field(default_factory=dict)  # That of the files.
 
 
 class Fingerprint:
@@ -173,5 +176,6 @@ def _assemble(facts: dict, archive: zipfile.ZipFile) -> Calibration:
     ranges = {m: {name: float(size) for name, size in facts["ranges"][m].items()} for m in METHODS}
     if not judges or not all(0 <= size < np.inf for r in ranges.values() for size in r.values()):
         raise ValueError("no samples, or a range that is not a size")
+    Preprocessing().over(facts.get("preprocessing"))
     facts.update(ranges=ranges, judges=list(judges.values()))
     return Calibration(**facts)

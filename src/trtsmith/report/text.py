@@ -12,6 +12,7 @@ from trtsmith.tensors import some_names
 
 if TYPE_CHECKING:
     from trtsmith.jobs.benchmarking import BenchResult, Row
+    from trtsmith.jobs.packaging import PackageResult
     from trtsmith.jobs.results import BuildResult, ExportResult
     from trtsmith.jobs.running import RunResult
     from trtsmith.jobs.verifying import VerifyResult
@@ -125,10 +126,19 @@ def show_verify(console: Console, result: "VerifyResult") -> None:
 
 
 def show_run(console: Console, result: "RunResult") -> None:
-    say(console, f"Wrote {result.path}", "bold")
+    say(console, f"Wrote {some_names(map(str, result.written))}", "bold")
     say(console, f"  Ran in {result.precision} on {result.ran_on}")
-    for spec in result.outputs:
-        say(console, f"  Output {spec.name!r}: {spec.dtype} {spec.shape}")
+    for spec in result.outputs[:_MOST_LINES]:
+        say(console, f"  {spec.name!r}: {spec.dtype} {spec.shape}")
+
+
+def show_package(console: Console, result: "PackageResult") -> None:
+    say(console, f"Wrote version {result.version} of {result.name!r} to {result.path}", "bold")
+    batching = (
+        f"batches of up to {result.max_batch_size}" if result.max_batch_size else "no batching"
+    )
+    say(console, f"  Triton's {result.backend} backend, with {batching}")
+    notes(console, result.notes)
 
 
 def show_bench(console: Console, result: "BenchResult") -> None:

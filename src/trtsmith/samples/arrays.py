@@ -1,13 +1,11 @@
-"""`--data` as named arrays: .npy and .npz files, folders of them, or arrays from Python."""
+"""NumPy's .npy and .npz files."""
 
 import contextlib
 import functools
-import itertools
 import math
-import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,8 +13,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from trtsmith.errors import InputError
-from trtsmith.files import existing_file, head, unreadable
-from trtsmith.tensors import Arrays, TensorSpec, as_array, by_name, quoted
+from trtsmith.files import head, unreadable
+from trtsmith.tensors import Arrays, TensorSpec, quoted
 
 _DAMAGE = (ValueError, EOFError, OSError, SyntaxError, zipfile.BadZipFile, zlib.error)
 
@@ -65,59 +63,10 @@ class StoredArray:
             raise unreadable(self._path, "a whole NumPy file") from error
 
 
-def data_files(data: Any) -> list[Path]:
-    """The files that `data` names, if it is a path."""
-    if not isinstance(data, str | os.PathLike):
-        return []
-    if not Path(data).is_dir():
-        return [existing_file(data, "data file")]
-    visible = (file for file in Path(data).iterdir() if not file.name.startswith("."))
-    if files := sorted(file for file in visible if file.suffix.lower() in (".npy", ".npz")):
-        return files
-    raise InputError(f"The folder '{data}' holds no .npy or .npz files. Check the path.")
-
-
-def read_batches(data: Any, specs: Sequence[TensorSpec]) -> Iterator[dict[str, Any]]:
-    """One dict of arrays for each file or batch. Each is valid until the next is asked for."""
-    if files := data_files(data):
-        for file in files:
-            with contextlib.ExitStack() as stack:
-                yield _open(file, specs, stack)
-        return
-    single = isinstance(data, Mapping) or hasattr(data, "shape")
-    if not single and not isinstance(data, Iterable):
-        raise InputError("data takes a path, an array, a dict of arrays, or an iterable of them.")
-    for batch in [data] if single else data:
-        if isinstance(batch, str | os.PathLike):
-            yield from read_batches(batch, specs)
-        else:
-            yield {name: as_array(name, array) for name, array in by_name(batch, specs).items()}
-
-
-def replayable(data: Any) -> Any:
-    """The data, in a form whose first batch can be read without being used up."""
-    return _Replayed(data) if isinstance(data, Iterator) else data
-
-
-class _Replayed:
-    def __init__(self, batches: Iterator[Any]) -> None:
-        self._first, self._rest = list(itertools.islice(batches, 1)), batches
-
-    def __iter__(self) -> Iterator[Any]:
-        return itertools.chain(self._first, self._rest)
-
-
-def first_arrays(data: Any) -> list[TensorSpec]:
-    """What the first batch holds, for a model that states no inputs. A bare array has no name."""
-    if files := data_files(data):
-        with contextlib.ExitStack() as stack:
-            streams = _streams(files[0], stack)
-            data = {name: StoredArray(stream(), files[0]) for name, stream in streams.items()}
-    if isinstance(data, Mapping) or hasattr(data, "shape"):
-        named = data if isinstance(data, Mapping) else {"": data}
-        arrays = {n: a if isinstance(a, StoredArray) else as_array(n, a) for n, a in named.items()}
-        return [TensorSpec(name, a.dtype.name, a.shape) for name, a in arrays.items()]
-    return first_arrays(next(iter(data), None)) if isinstance(data, Iterable) else []
+def describe(file: Path) -> list[TensorSpec]:
+    with contextlib.ExitStack() as stack:
+        found = ((name, StoredArray(each(), file)) for name, each in _streams(file, stack).items())
+        return [TensorSpec(name, array.dtype.name, array.shape) for name, array in found]
 
 
 def _streams(file: Path, stack: contextlib.ExitStack) -> dict[str, Callable[[], IO[bytes]]]:
@@ -138,7 +87,9 @@ def _streams(file: Path, stack: contextlib.ExitStack) -> dict[str, Callable[[], 
     return {name: functools.partial(enter, archive.open, m) for name, m in members.items()}
 
 
-def _open(file: Path, specs: Sequence[TensorSpec], stack: contextlib.ExitStack) -> dict[str, Any]:
+def open_named(
+    file: Path, specs: Sequence[TensorSpec], stack: contextlib.ExitStack
+) -> dict[str, Any]:
     names, streams = [spec.name for spec in specs], _streams(file, stack)
     if list(streams) == [""]:
         if len(names) != 1:
@@ -155,10 +106,14 @@ def _open(file: Path, specs: Sequence[TensorSpec], stack: contextlib.ExitStack) 
     return {name: StoredArray(streams[name](), file) for name in names}
 
 
+def storable(array: np.ndarray) -> np.ndarray:
+    """NumPy's files know no bfloat16 or float8."""
+    return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
+
+
 def write_npz(path: Path, arrays: Arrays) -> None:
     """Like `numpy.savez`, which cannot take every name: `file`, for one."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
-            storable = array.astype(np.float32) if array.dtype.kind == "V" else array  # bfloat16
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                npy.write_array(member, storable, allow_pickle=False)
+                npy.write_array(member, storable(array), allow_pickle=False)

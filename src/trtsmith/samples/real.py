@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.errors import InputError
-from trtsmith.samples.arrays import read_batches
+from trtsmith.samples.data import read_batches
 from trtsmith.samples.noise import Noise
 from trtsmith.shapes import Profile, Range, Shapes, batched_inputs
 from trtsmith.tensors import Arrays, Shape, TensorSpec, conform
@@ -25,7 +25,7 @@ def read_samples(
 ) -> Iterator[Arrays]:
     """Stream the samples, as copies in the inputs' types."""
     batched, seen = batched_inputs(profiles), False
-    for batch in read_batches(data, specs):
+    for batch in read_batches(data, specs, profiles):
         cuts = {
             spec.name: _Cut(spec, batch[spec.name], profiles, spec.name in batched)
             for spec in specs

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trtsmith.errors import InputError
-from trtsmith.samples.arrays import read_batches
+from trtsmith.samples.data import read_batches
 from trtsmith.shapes import Profile, admits, batched_inputs, choose_profile
 from trtsmith.tensors import Arrays, TensorSpec, conform_all
 
@@ -30,7 +30,9 @@ def read_saved(
             "--reference holds the outputs for certain inputs. Give those with --data."
         )
     calls, samples = [], 0
-    pairs = itertools.zip_longest(read_batches(data, specs[0]), read_batches(reference, specs[1]))
+    pairs = itertools.zip_longest(
+        read_batches(data, specs[0], profiles), read_batches(reference, specs[1])
+    )
     for inputs, outputs in pairs:
         if inputs is None or outputs is None:
             raise InputError(

@@ -19,6 +19,7 @@ _EDGE_MASK = re.compile(
     r"edge_?mask|_indexed_|cudnn\w*_(interior|small|medium|large)_", re.IGNORECASE
 )
 _MOST_LAYERS = 8
+_LEAST_PART = 100  # Bytes.
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,10 @@ class _Ledger:
         self.remedies: list[Remedy] = []
 
     def enter(self, cause: str, size: int, basis: str, evidence: str) -> int:
-        if (size := min(size, self.room)) > 0:
+        if (size := min(size, self.room)) >= _LEAST_PART:
             self.parts.append(Part(cause, size, basis, evidence))
             self.room -= size
-        return max(size, 0)
+        return size
 
     def bytes_of(self, cause: str) -> int:
         return sum(part.bytes for part in self.parts if part.cause == cause)

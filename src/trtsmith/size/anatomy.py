@@ -16,7 +16,7 @@ _SECTION = struct.Struct("<4s4xQQ")
 _PROGRAM = re.compile(rb"header \{\n  version = [^\0]*")
 _TEXT = re.compile(rb"[\t\n\x1e\x1f\x20-\x7e]{200,}")
 _TENSOR = re.compile(
-    r'^  tensor=\{ .*?(?:const_payload_size=(\d+) )?dims=\{([\d ]*)\}[^"\n]* name="([^"\n]*)"'
+    r'^  tensor=\{ .*?(?:const_payload_size=(\d+) )?dims=\{([^}\n]*)\}[^"\n]* name="([^"\n]*)"'
     r".*?(?:stride_order=\{([\d ]*)\}.*)? type=(\w+)",
     re.MULTILINE,
 )
@@ -99,7 +99,7 @@ def _constants(program: str, profile: int) -> Iterator[Constant]:
     for size, dims, name, order, dtype in _TENSOR.findall(program):
         if size:
             made_up = re.fullmatch(r"__mye\d+", name) is not None
-            shape = tuple(map(int, dims.split()))
+            shape = tuple(size or 0 for size in _axes(dims))
             yield Constant(int(size), shape, dtype + order, made_up, readers.get(name, ()), profile)
 
 
@@ -111,4 +111,9 @@ def _edges(programs: list[str], side: str) -> Iterator[tuple[str, TensorSpec]]:
         for name in (name for name in names if name in tensors and "_shapeInput" not in name):
             dims, dtype = tensors[name]
             name = name.removesuffix(".1")
-            yield name, TensorSpec(name, _TYPES.get(dtype, dtype), tuple(map(int, dims.split())))
+            yield name, TensorSpec(name, _TYPES.get(dtype, dtype), _axes(dims))
+
+
+def _axes(dims: str) -> tuple[int | None, ...]:
+    """A dynamic axis is a quoted name."""
+    return tuple(int(size) if size else None for size in re.findall(r'"[^"]*"|(\d{1,18})', dims))

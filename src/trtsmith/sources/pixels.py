@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-import numpy as np
 import onnx_ir as ir
 
 from trtsmith.errors import InputError
 from trtsmith.graph.images import ImageInputs, with_image_inputs
+from trtsmith.samples.images import normalised
 from trtsmith.shapes import Profile
 from trtsmith.sources.source import Source, View
 from trtsmith.tensors import Arrays, TensorSpec
@@ -28,9 +28,9 @@ class Pixels(View):
         self._images = images
 
     def inner_inputs(self, inputs: Arrays) -> Arrays:
-        mean, std = (np.array(each, np.float32) for each in (self._images.mean, self._images.std))
+        mean, std = self._images.mean, self._images.std
         return inputs | {
-            name: ((inputs[name] - 255 * mean) / (255 * std)).transpose(0, 3, 1, 2)
+            name: normalised(inputs[name], mean, std).transpose(0, 3, 1, 2)
             for name in self._images.names
         }
 

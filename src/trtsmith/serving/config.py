@@ -1,0 +1,65 @@
+"""A model's `config.pbtxt`."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from trtsmith.errors import InputError
+from trtsmith.tensors import TensorSpec
+
+_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
+
+
+@dataclass(frozen=True)
+class Served:
+    backend: str  # "tensorrt" or "python".
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    max_batch_size: int  # 0 if requests may not be joined, and then state their whole shape.
+    on_gpu: bool
+    profiles: int = 1
+    shape_inputs: Collection[str] = ()
+
+
+def config_text(name: str, model: Served, instances: int, queue_microseconds: int) -> str:
+    lines = [f"name: {_quoted(name)}", f'backend: "{model.backend}"']
+    lines.append(f"max_batch_size: {model.max_batch_size}")
+    for side, specs in (("input", model.inputs), ("output", model.outputs)):
+        lines += (f"{side} {{ {' '.join(_fields(spec, model))} }}" for spec in specs)
+    if model.max_batch_size:
+        lines.append(f"dynamic_batching {{ max_queue_delay_microseconds: {queue_microseconds} }}")
+    group = f"count: {instances} kind: KIND_{'GPU' if model.on_gpu else 'CPU'}"
+    if model.backend == "tensorrt" and model.profiles > 1:
+        group += f" profile: [{', '.join(_quoted(str(index)) for index in range(model.profiles))}]"
+    return "\n".join([*lines, f"instance_group {{ {group} }}", ""])
+
+
+def _fields(spec: TensorSpec, model: Served) -> Iterator[str]:
+    plain = spec.dtype in ("bool", "int8", "uint8") or spec.dtype[-5:] in (
+        "int16",
+        "int32",
+        "int64",
+    )
+    if not (plain or spec.dtype in _TYPES) or (spec.dtype, model.backend) == ("bfloat16", "python"):
+        raise InputError(
+            f"{spec.name!r} is {spec.dtype}, which Triton's {model.backend} backend cannot pass. "
+            "Build the model with float32 or float16 inputs and outputs."
+        )
+    yield f"name: {_quoted(spec.name)}"
+    yield f"data_type: TYPE_{_TYPES.get(spec.dtype, spec.dtype.upper())}"
+    dims = [
+        size if isinstance(size, int) else -1 for size in spec.shape[bool(model.max_batch_size) :]
+    ]
+    # Triton wants at least one axis, and reshapes to none only within a batch.
+    yield f"dims: {dims or [1]}" + " reshape { }" * bool(model.max_batch_size and not dims)
+    if model.backend == "tensorrt" and spec.name in model.shape_inputs:
+        yield "is_shape_tensor: true"
+
+
+def _quoted(text: str) -> str:
+    """Protobuf's text form, with all but plain ASCII as octal bytes."""
+    content = text.encode()
+    return (
+        '"'
+        + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:03o}" for b in content)
+        + '"'
+    )
