@@ -1,5 +1,4 @@
-# Sourced by the other scripts: makes .venv, and installs trtsmith in it with the given extras and
-# the TensorRT that suits this machine.
+# Sourced by the other scripts: makes an environment, and finds the TensorRT that suits this machine.
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 flavour() {
@@ -12,9 +11,14 @@ flavour() {
   esac
 }
 
+pip_install() {
+  python -m pip install --quiet --disable-pip-version-check "$@"
+}
+
+# The environment's folder, the extras, and further packages.
 set_up() {
-  [ -x .venv/bin/python ] || "${PYTHON:-python3}" -m venv .venv
-  . .venv/bin/activate
-  echo "Installing trtsmith[$1] in .venv"
-  python -m pip install --quiet --disable-pip-version-check --editable ".[$1]"
+  [ -x "$1/bin/python" ] || "${PYTHON:-python3}" -m venv "$1"
+  . "$1/bin/activate"
+  echo "Installing trtsmith[$2] in $1"
+  pip_install --editable ".[$2]" "${@:3}"
 }
