@@ -214,3 +214,21 @@ def test_a_faulty_case_is_refused_by_name(spoil, words):
     spoil()
     with pytest.raises(InputError, match=words):
         read("brats", (1, 3, 20, 18), **MRI)
+
+
+def test_what_run_wrote_for_a_folder_with_links_serves_as_its_reference():
+    Path("all").mkdir()
+    Path("all/linked").symlink_to(Path(photos()).absolute())
+    Path("photos/loop").symlink_to(Path("all").absolute())
+    trtsmith.run(identity("N,3,8,8"), "all", "out.npz")
+    result = trtsmith.export("model.onnx", "m.onnx", batch="1:2:4", data="all", reference="out.npz")
+    assert (result.verification.real_samples, result.verification.error) == (5, 0)
+
+
+def test_options_that_would_do_nothing_are_refused():
+    with pytest.raises(InputError, match="--fit has none to aim for"):
+        trtsmith.run(identity("N,3,H,W"), photos(), fit="crop")
+    source = models.save("(int32[N,3,H,W] x) => (int32[N,3,H,W] y) { y = Neg(x) }")
+    assert trtsmith.run(source, "photos/0.png").arrays["y"].min() == -255
+    with pytest.raises(InputError, match="takes whole pixels"):
+        trtsmith.run(source, "photos", mean=0.5)

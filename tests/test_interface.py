@@ -44,7 +44,7 @@ def test_an_output_that_fp16_cannot_hold_is_a_miss():
         ({"uint8_images": "y"}, "must name a float32 NCHW input"),
         ({"uint8_images": "x", "mean": [1, 2]}, "has 3 channels"),
         ({"uint8_images": "x", "std": "0"}, "cannot be zero"),
-        ({"mean": "a"}, "apply to --uint8-image"),
+        ({"mean": 0.5}, "apply to --uint8-image"),
         ({"fp16_io": True}, "needs a precision"),
     ],
 )

@@ -76,3 +76,8 @@ def test_a_lambda_layer_needs_the_flag():
     keras.Sequential([keras.Input((2,)), keras.layers.Lambda(lambda x: x * 2)]).save("m.h5")
     with pytest.raises(InputError, match=r"Lambda layer.*--allow-pickle"):
         trtsmith.export("m.h5", "m.onnx", batch=2)
+
+
+def test_ids_stay_within_a_small_table():
+    model = keras.Model(ids := keras.Input((6,), dtype="int32"), keras.layers.Embedding(5, 4)(ids))
+    assert trtsmith.export(model, "m.onnx", batch="1:2:4").verification.error == 0

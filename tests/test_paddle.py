@@ -114,3 +114,15 @@ def test_a_layer_that_paddle2onnx_gets_wrong_exits_1_and_is_named(cli):
     message = cli("build", "saved", "-o", "m.engine", f"--shape=image={AXES}", status=1).stderr
     assert "(hardtanh)" in message
     assert "The exporter is at fault, not TensorRT" in message
+
+
+def test_a_saved_model_whose_input_feeds_scalar_operations():
+    class Scales(nn.Layer):
+        def forward(self, x):
+            return x * 2, x + 1
+
+    paddle.jit.save(Scales(), "saved/net", [paddle.static.InputSpec([1, 4], "float32", "x")])
+    trtsmith.export("saved", "m.onnx")
+    outputs = models.reference("m.onnx", x=np.full((1, 4), 3, np.float32))
+    expected = paddle.jit.load("saved/net")(paddle.full((1, 4), 3.0))  # Saving loses the `+ 1`.
+    assert [array.tolist() for array in outputs.values()] == [each.tolist() for each in expected]

@@ -109,14 +109,14 @@ def test_calibration_files(data, in_the_json):
 
 
 @pytest.mark.gpu
-def test_an_ultralytics_engine_loads_and_one_of_another_version_says_how_to_rebuild():
+def test_an_ultralytics_engine_loads_and_one_of_another_flavour_says_how_to_rebuild():
     trtsmith.build(models.mlp(), "m.engine", batch=2)
     plan, text = bytearray(Path("m.engine").read_bytes()), b'{"task": "detect"}'
     Path("yolo.engine").write_bytes(struct.pack("<i", len(text)) + text + plan)
     with trtsmith.load("yolo.engine") as engine:
         assert engine.metadata == {"task": "detect"}
         assert engine(models.random(2, 16))["y"].shape == (2, 16)
-    plan[24] += 1
+    plan[0] ^= ord("v") ^ ord("f")  # The other flavour's magic number.
     Path("old.engine").write_bytes(plan)
-    with pytest.raises(trtsmith.UnavailableError, match=r"(?s)built with TensorRT.*cannot load it"):
+    with pytest.raises(trtsmith.UnavailableError, match=r"(?s)built with TensorRT.*trtsmith build"):
         trtsmith.load("old.engine")

@@ -55,10 +55,10 @@ TRACED = {
     "in a branch": (
         1,
         """(float[1,3,4] x) => (float[1,12] y) {
-            q = Mul(x, x)  m = ReduceMax<keepdims=0>(q)  c = Greater(m, low)
+            q = Mul(x, x)  m = Size(x)  two = Mod(m, five)  c = Less(two, five)
             y = If(c) <then_branch = a() => (float[1,12] p) { p = Reshape(x, s) },
                        else_branch = b() => (float[1,12] r) { r = Reshape(q, s) }> }""",
-        {"s": [1, 12], "low": -1.0},
+        {"s": [1, 12], "five": 5},
     ),
 }  # fmt: skip
 
@@ -67,7 +67,8 @@ TRACED = {
 def test_a_traced_batch_becomes_dynamic_and_equals_its_samples_run_singly(built, kind):
     traced, text, weights = TRACED[kind]
     models.save(text, **weights)
-    result, model = built(batch="1:2:6")
+    # TensorRT-RTX 1.6.1 leaves an If's rows beyond the optimum unwritten, which `build` refuses.
+    result, model = built(batch="1:6:6" if "If" in text else "1:2:6")
     assert names(result) == ["dynamic-batch"]
     x = random(6, 3, 4, seed=3)
     singly = [models.reference("model.onnx", x=part)["y"] for part in np.split(x, 6 // traced)]
@@ -78,7 +79,9 @@ def test_a_traced_batch_becomes_dynamic_and_equals_its_samples_run_singly(built,
     ).passed
 
 
-@pytest.mark.parametrize("step", ["Softmax<axis=0>(a)", "Squeeze(a, zero)", "Gather(a, zero)"])
+@pytest.mark.parametrize(
+    "step", ["Softmax<axis=0>(a)", "Squeeze(a, zero)", "Gather(a, zero)", "ReduceMax(a)"]
+)
 def test_a_node_that_mixes_or_loses_samples_is_named(step):
     text = f"(float[1,4] x) => (float[1,4] y) {{ a = Neg(x)  b = {step}  y = Add(b, x) }}"
     with pytest.raises(InputError, match=r"cannot be made dynamic: node 'b_node'"):
@@ -259,3 +262,9 @@ def test_an_output_whose_size_depends_on_the_data():
         for place in (np.asarray, lambda array: torch.from_numpy(array).cuda()):
             results = [engine(place(x))["y"] for x in (high, low) * 3]
             assert [result.tolist() for result in results] == [[-2] * 8, [0.5] * 16] * 3
+
+
+def test_samples_that_mix_only_at_large_values_are_refused_too():
+    text = "(float[1,4] x) => (float[1,4] y) { m = ReduceMax(x)  c = Max(m, ten)  y = Div(x, c) }"
+    with pytest.raises(InputError, match=r"'m_node' \(ReduceMax\) joins"):
+        trtsmith.export(models.save(text, ten=10.0), "m.onnx", batch="1:2:4")

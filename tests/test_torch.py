@@ -236,3 +236,27 @@ def test_an_ultralytics_checkpoint():
     x = models.random(2, 3, 64, 96)
     expected = yolo.model.eval()(torch.from_numpy(x))[0].detach().numpy()
     assert models.error(models.reference("m.onnx", images=x)["output0"], expected) < 1e-3
+
+
+@pytest.mark.parametrize("opset", [None, 17])
+def test_a_branch_on_the_data_or_on_one_size_is_never_traced_away(opset):
+    class OnData(nn.Module):
+        def forward(self, x):
+            return x / 255 if x.T.max() > 20 else x + 1
+
+    class OnSize(nn.Module):
+        def forward(self, x):
+            return x * 2 if x.shape[1] == 48 else x + 1
+
+    options = {"shapes": {"x": "1,8:32:64"}, "opset": opset}
+    with pytest.raises(BuildError, match=r"test_torch\.py:\d+, Python reads a value"):
+        trtsmith.export(OnData(), "m.onnx", **options)
+    with pytest.raises(ToleranceError, match=r"\(1, 48\)"):
+        trtsmith.export(OnSize(), "m.onnx", **options)
+    assert trtsmith.export(torch.jit.script(OnData()), "m.onnx", **options).verification.passed
+
+
+def test_a_trace_made_in_training_mode_is_refused():
+    traced = torch.jit.trace(trained()[:2], torch.randn(2, 3, 8, 8))
+    with pytest.raises(InputError, match="traced in training mode"):
+        trtsmith.export(traced, "m.onnx", shapes=RANGE)

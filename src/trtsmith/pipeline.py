@@ -82,7 +82,11 @@ def make_graph(model: Any, output: Path, request: Request) -> ExportResult:
         task = _prepare(source, request, staging)
         chosen = passing_candidate(task, request.precision, lambda graph: check_graph(task, graph))
         size = write_model(chosen.result.graph, graph_file)
-    return record.export_result(task, chosen, output, size)
+    unrecorded = (
+        "An ONNX file does not record how its data is prepared. Give `run` those options again."
+    )
+    notes = [unrecorded] * bool(request.preprocessing.given())
+    return record.export_result(task, chosen, output, size, notes)
 
 
 def _staging(source: Source, request: Request) -> Staging:

@@ -174,6 +174,8 @@ def _check_fixed(spec: TensorSpec, index: int, axis: Range) -> None:
         raise InputError(
             f"Axis {index} of input {spec.name!r} is fixed at {size} in the model, so it cannot be "
             f"{axis}. Give {size} there, or export the model with that axis dynamic."
+            + " `trtsmith export --batch` can do that."
+            * (index == 0)
         )
 
 

@@ -46,6 +46,7 @@ def parse_values(
 
 def _corners(name: str, text: str) -> list[list[float]]:
     def number(word: str) -> float:
+        word = {"true": "1", "false": "0"}.get(word.strip().lower(), word)
         return int(word) if word.strip().lstrip("-").isdecimal() else float(word)
 
     try:

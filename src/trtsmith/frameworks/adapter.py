@@ -4,6 +4,7 @@ import abc
 import contextlib
 import hashlib
 import importlib
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -125,6 +126,10 @@ class Adapter(abc.ABC):
         self, exporter: str, example: Arrays, axes: Axes, opset: int | None, path: str
     ) -> Export: ...
 
+    def doubtful_shapes(self, bounds: Any) -> list[list[tuple[int, ...]]]:
+        """Input shapes that the last export may have got wrong, within each axis's `bounds`."""
+        return []
+
     def steps(self, inputs: Arrays) -> list[Step]:
         """What each layer took and gave, in the order of execution, where that can be seen."""
         return []
@@ -173,7 +178,8 @@ def summary(error: BaseException) -> str:
     """Frameworks wrap their errors in pages of advice. The innermost says what happened."""
     while error.__cause__:
         error = error.__cause__
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
     errors = [line for line in lines if "Error: " in line]
     return f"{type(error).__name__}: {' '.join(errors[-1:] or lines[:3])[:500]}".rstrip(". ") + "."
 

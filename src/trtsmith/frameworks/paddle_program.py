@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from trtsmith.frameworks.adapter import Arrays, Declared, require
 from trtsmith.frameworks.fingerprints import Step, fingerprints
 
@@ -82,10 +80,9 @@ def predictor(program: str, weights: str, fast: bool = False, gpu: int | None = 
 
 
 def predict(model: Any, arrays: Arrays) -> Any:
-    for name, array in arrays.items():
-        model.get_input_handle(name).copy_from_cpu(np.array(array, order="C"))
-    model.run()
-    return {name: model.get_output_handle(name).copy_to_cpu() for name in model.get_output_names()}
+    paddle = require("paddle")
+    tensors = [paddle.to_tensor(arrays[name], place="cpu") for name in model.get_input_names()]
+    return dict(zip(model.get_output_names(), (t.numpy() for t in model.run(tensors)), strict=True))
 
 
 def steps(program: str, weights: str, arrays: Arrays) -> list[Step]:

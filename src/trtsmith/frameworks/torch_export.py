@@ -19,15 +19,12 @@ OPSET = 18  # The default, and the oldest that the newer exporter writes.
 Shapes = Sequence[tuple[int | None, ...]]
 
 
-def dynamo(
-    module: torch.nn.Module, tensors: tuple[Any, ...], shapes: Shapes, opset: int | None, path: str
-) -> tuple[str, ...]:
+def capture(module: torch.nn.Module, tensors: tuple[Any, ...], shapes: Shapes) -> Any:
     """An axis that the model's code pins comes out fixed, which the caller has to notice."""
     automatic = torch.export.Dim.AUTO
     dynamic = tuple({i: automatic for i, n in enumerate(shape) if n is None} for shape in shapes)
     with _quiet():
-        exported = torch.export.export(module, tensors, dynamic_shapes=(dynamic,), strict=False)
-    return program(exported, opset, path, scope="model")
+        return torch.export.export(module, tensors, dynamic_shapes=(dynamic,), strict=False)
 
 
 def program(exported: Any, opset: int | None, path: str, scope: str = "") -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from trtsmith.frameworks import torch_export
 from trtsmith.frameworks.adapter import Adapter, Arrays, Axes, Declared, Export, digest_of
 from trtsmith.frameworks.calling import Calling
 from trtsmith.frameworks.fingerprints import Fingerprint, Step, fingerprints
+from trtsmith.frameworks.torch_guards import NoBranchOnData, doubtful_shapes, refuse_training
 
 
 class TorchModel(Adapter):
@@ -22,12 +23,15 @@ class TorchModel(Adapter):
 
     framework = f"PyTorch {torch.__version__}"
 
+    _captured: Any = None  # By `torch.export`.
+
     def __init__(self, module: torch.nn.Module, example: Any) -> None:
         self._module = module.eval()
         if odd := {p.dtype for p in module.parameters() if p.is_floating_point()} - {torch.float32}:
             module.float()
             self.notes = (f"The weights were {odd.pop()}. The reference uses them in float32.",)
         if isinstance(module, torch.jit.ScriptModule):
+            refuse_training(module.inlined_graph)
             self._calling = Calling(_script_parameters(module), example)
         else:
             self._calling = Calling.of(module.forward, example)
@@ -100,17 +104,27 @@ class TorchModel(Adapter):
         names, call = list(example), self._call
 
         class Flat(torch.nn.Module):
-            def __init__(self, model: torch.nn.Module) -> None:
+            def __init__(self, model: torch.nn.Module, traced: bool) -> None:
                 super().__init__()
-                self.model = model
+                self.model, self._traced = model, traced
+                self.eval()
 
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-                result = call(self.model, dict(zip(names, tensors, strict=True)))
+                with NoBranchOnData(tensors) if self._traced else contextlib.nullcontext():
+                    result = call(self.model, dict(zip(names, tensors, strict=True)))
                 return tuple(trees.flatten(result, trees.dotted)[1].values())
 
-        tensors = tuple(self._tensors(example).values())
-        write = torch_export.legacy if exporter == torch_export.LEGACY else torch_export.dynamo
-        return Export(write(Flat(self._module).eval(), tensors, list(axes.values()), opset, path))
+        given = tuple(self._tensors(example).values()), list(axes.values())
+        if exporter == torch_export.DYNAMO:
+            self._captured = torch_export.capture(Flat(self._module, False), *given)
+            return Export(torch_export.program(self._captured, opset, path, scope="model"))
+        if self.exporters(opset) != self.exporters(None):  # Only it can say which sizes to doubt.
+            with contextlib.suppress(Exception):
+                self._captured = torch_export.capture(Flat(self._module, False), *given)
+        return Export(torch_export.legacy(Flat(self._module, True), *given, opset, path))
+
+    def doubtful_shapes(self, bounds: Any) -> list[list[tuple[int, ...]]]:
+        return [] if self._captured is None else doubtful_shapes(self._captured, bounds)
 
     def _prints(self, value: Any) -> list[Fingerprint]:
         tensors = (t for t in _pytree.tree_leaves(value) if isinstance(t, torch.Tensor))

@@ -16,6 +16,7 @@ from trtsmith.precision.lowering import Lowering
 log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Checked)
+_BEYOND_ROUNDING = 0.1
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,12 @@ def passing_candidate(task: Task, precision: str, finish: Callable[[ir.Model], T
         result = _widen_further(task, lowering, first, finish)
     if not result.verification.passed:
         advice = "Raise --tolerance if that error is acceptable."
-        if first.verification.engine_executed:
+        if first.verification.engine_executed and result.verification.error > _BEYOND_ROUNDING:
+            advice = (
+                "That is too much for rounding, so TensorRT probably computes a node wrongly. "
+                "Try another version or range."
+            )
+        elif first.verification.engine_executed:
             advice = f"TensorRT computes FP32 in TF32, which keeps about three digits. {advice}"
         if precision != "fp32":
             advice = f"It also misses with every node in FP32. {advice}"

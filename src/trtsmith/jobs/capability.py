@@ -6,8 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.engine.builder import Builder
-from trtsmith.errors import BuildError, TrtsmithError, UnavailableError
-from trtsmith.graph.describe import precision_of
+from trtsmith.errors import BuildError, UnavailableError
 from trtsmith.graph.tidy import tidy
 from trtsmith.precision.kinds import TOLERANCES
 from trtsmith.precision.recipe import Recipe
@@ -61,13 +60,13 @@ def _builds(builder: Builder, model: ir.Model, **settings: Any) -> bool:
     return True
 
 
-def explain_refusal(builder: Builder, graph: ir.Model, error: BuildError) -> TrtsmithError:
-    precision = precision_of(graph)
+def refusal_of(builder: Builder, graph: ir.Model, precision: str) -> UnavailableError | None:
+    """If the graph has a kind of layer that cannot be built in this precision."""
     operators = {node.op_type for node in graph.graph}
     kinds = {"Conv": {"Conv", "ConvTranspose"}, "MatMul": {"MatMul", "Gemm"}}
     used = [op for op, members in kinds.items() if members & operators]
     if precision in ("fp32", "fp16") or builder.settings.workspace is not None:
-        return error
+        return None
     for op in used:
         if not can_build(builder, precision, op):
             others = (p for p in TOLERANCES if p not in ("auto", precision))
@@ -79,4 +78,4 @@ def explain_refusal(builder: Builder, graph: ir.Model, error: BuildError) -> Trt
                 f"{', '.join(able)}. Choose one of those, leave these layers float with "
                 f"--keep-wide {op}, or try a newer TensorRT or another --target."
             )
-    return error
+    return None

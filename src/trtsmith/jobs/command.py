@@ -33,6 +33,8 @@ def _options(request: Request, result: BuildResult) -> Iterator[tuple[str, Any]]
         if isinstance(path := getattr(request, name), str | os.PathLike):
             yield name, os.path.abspath(path)
     given = {name: getattr(request, name) for name in _VALUES} | request.preprocessing.given()
+    if request.images.names:
+        given |= {"mean": request.images.mean, "std": request.images.std}
     for name, value in given.items():
         if value is not None:
             joint = ":" if name == "batch" else ","

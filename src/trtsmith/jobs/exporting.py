@@ -40,6 +40,7 @@ def faithful_graph(
             model = _tidy_graph(source, profiles, exporter)
             suite = suite or make_suite(model)
             if exporter:
+                suite.add_shapes(source.runner(), source.doubtful)
                 limit = EXPORT_TOLERANCE if tolerance is None else tolerance
                 _check(source, exporter, model, suite, limit)
         except (BuildError, ToleranceError) as failure:

@@ -10,7 +10,8 @@ from trtsmith.engine.builder import Builder
 from trtsmith.engine.settings import Plan
 from trtsmith.errors import BuildError, UnavailableError
 from trtsmith.graph import rewrites
-from trtsmith.jobs.capability import explain_refusal
+from trtsmith.graph.describe import precision_of
+from trtsmith.jobs.capability import refusal_of
 from trtsmith.jobs.task import Task
 from trtsmith.measure.verification import Verification
 from trtsmith.runtime.isolated import IsolatedEngine
@@ -74,7 +75,9 @@ class Forge:
         try:
             general = self._build(graph, ())
         except BuildError as error:
-            raise explain_refusal(self.builder, graph, error) from error
+            if refusal := refusal_of(self.builder, graph, precision_of(graph)):
+                raise refusal from error
+            raise
         plan, notes = self._add_exact_profiles(graph, general)
         if self.builder.toolchain.runs_here:
             log.info("Running the engine")

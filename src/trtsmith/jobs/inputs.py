@@ -23,7 +23,7 @@ from trtsmith.shapes import Profile, ShapesOption, parse_range
 from trtsmith.sources.opening import Reading, open_source, recognise
 from trtsmith.sources.signature import Clues
 from trtsmith.sources.source import Source
-from trtsmith.tensors import TensorSpec
+from trtsmith.tensors import TensorSpec, quoted
 from trtsmith.values import ValueRanges, parse_values
 
 
@@ -66,9 +66,14 @@ class Inputs(Reading):
         """From a public function's keywords."""
         how = Preprocessing.parse({name: options.get(name) for name in FIELDS})
         rest = {name: value for name, value in options.items() if name not in FIELDS}
+        pixels = rest.pop("uint8_images", ())
+        if unknown := rest.keys() - {field.name for field in dataclasses.fields(cls)}:
+            raise TypeError(f"There is no keyword {quoted(unknown)}.")
+        if pixels:  # Then the graph scales them, and their reader does not.
+            rest["images"] = ImageInputs.parse(pixels, how)
+            how = dataclasses.replace(how, mean=None, std=None)
         parsed = cls(**rest | {"data": opened(options.get("data"), how)}, preprocessing=how)
-        in_graph = ("mean", "std") if options.get("uint8_images") else ()
-        refuse_idle_options(parsed.data, [name for name in how.given() if name not in in_graph])
+        refuse_idle_options(parsed.data, how.given())
         return parsed
 
     def clues(self, peer: Runner | None, images: ImageInputs) -> Clues:

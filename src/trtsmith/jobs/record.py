@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,9 @@ from trtsmith.tensors import as_names
 _KERNEL_ALLOWANCE = 8 << 20  # What any engine may have beyond its weights without a remark.
 
 
-def export_result(task: Task, chosen: Candidate, path: Path, size: int) -> ExportResult:
+def export_result(
+    task: Task, chosen: Candidate, path: Path, size: int, notes: Sequence[str] = ()
+) -> ExportResult:
     graph = chosen.result.graph
     return ExportResult(
         path=path,
@@ -48,7 +50,7 @@ def export_result(task: Task, chosen: Candidate, path: Path, size: int) -> Expor
         repairs=task.repairs,
         mix=chosen.lowering.mix(),
         verification=chosen.result.verification,
-        notes=tuple(_notes(task, chosen)),
+        notes=(*_notes(task, chosen), *notes),
     )
 
 

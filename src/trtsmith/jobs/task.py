@@ -56,12 +56,8 @@ class Request(Inputs):
     calibration: PathLike | None = None
     save_calibration: PathLike | None = None
     calibrate_on_noise: bool = False
-    uint8_images: str | Sequence[str] = ()
+    images: ImageInputs = ImageInputs()  # noqa: RUF009
     fp16_io: bool = False
-
-    @property
-    def images(self) -> ImageInputs:
-        return ImageInputs.parse(self.uint8_images, self.preprocessing)
 
 
 class Task:

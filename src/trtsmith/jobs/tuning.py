@@ -12,6 +12,7 @@ import onnx_ir as ir
 from trtsmith.errors import ToleranceError, TrtsmithError
 from trtsmith.graph.rewrites import RULES, apply_rewrites
 from trtsmith.jobs.candidate import Candidate, passing_candidate
+from trtsmith.jobs.capability import refusal_of
 from trtsmith.jobs.forge import Forge, Forged, Variant, exact_profiles
 from trtsmith.jobs.results import Trial
 from trtsmith.precision.kinds import CALIBRATED
@@ -49,10 +50,19 @@ def _time(forge: Forge, forged: Forged) -> Timing:
     return Timing(middle * 1e3, (max(rounds) - min(rounds)) / middle)
 
 
+def _candidate(forge: Forge, precision: str) -> Candidate[Forged]:
+    """The search for a quantised graph takes minutes, so TensorRT is asked first."""
+    task = forge.task
+    quantises_all = precision in CALIBRATED and not task.request.keep_wide
+    if quantises_all and (refusal := refusal_of(forge.builder, task.model, precision)):
+        raise refusal
+    return passing_candidate(task, precision, forge)
+
+
 def choose_precision(forge: Forge) -> tuple[Candidate[Forged], list[Trial]]:
     task = forge.task
     if task.request.precision != "auto":
-        return passing_candidate(task, task.request.precision, forge), []
+        return _candidate(forge, task.request.precision), []
     timed = forge.builder.toolchain.runs_here
     found: list[tuple[Timing, Candidate[Forged]]] = []
     trials, failures = [], []
@@ -61,7 +71,7 @@ def choose_precision(forge: Forge) -> tuple[Candidate[Forged], list[Trial]]:
             trials.append(Trial(precision, False, "not tried: it needs --data"))
             continue
         try:
-            candidate = passing_candidate(task, precision, forge)
+            candidate = _candidate(forge, precision)
         except TrtsmithError as error:
             trials.append(Trial(precision, False, str(error)))
             failures.append(error)

@@ -51,7 +51,8 @@ def compare(
         nan, inf = int(np.isnan(out).sum()), int(np.isinf(out).sum())
         special = ~(np.isfinite(out) & np.isfinite(ref))
         if not np.array_equal(out[special], ref[special], equal_nan=True):
-            words = f"it has {nan} NaN and {inf} Inf, which differ from the source's"
+            theirs = int((~np.isfinite(ref)).sum())
+            words = f"it has {nan} NaN and {inf} Inf, not where the reference has its {theirs}"
             return Difference(name, False, nan=nan, inf=inf, fault=words)
         out[special] = ref[special] = 0
         gap = np.abs(out - ref)

@@ -1,5 +1,6 @@
 """One set of inputs, with the source's answers, that every later result is held to."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -19,7 +20,15 @@ from trtsmith.samples import real
 from trtsmith.samples.noise import SEED, Noise
 from trtsmith.samples.points import Point, check_points
 from trtsmith.samples.saved import Saved
-from trtsmith.shapes import LARGEST_SIZE, Profile, Shapes, batch_size, batched_inputs, corner
+from trtsmith.shapes import (
+    LARGEST_SIZE,
+    Profile,
+    Shapes,
+    admits,
+    batch_size,
+    batched_inputs,
+    corner,
+)
 from trtsmith.tensors import Arrays, quoted
 from trtsmith.values import ValueRanges, may_be_shape, values_at
 
@@ -96,6 +105,14 @@ class Suite:
                 self.cases.append(self._case(source, "samples", self.cases[0].shapes))
         else:
             self.cases += [Case("samples", x, source(x)) for x in self._remaining(self._samples)]
+
+    def add_shapes(self, source: Runner, wanted: Sequence[Shapes]) -> None:
+        """Also check at those of them that are in range, and that the source can take."""
+        for shapes in wanted if self.spans_range else ():
+            fresh = all(case.shapes != shapes for case in self.cases)
+            if fresh and any(admits(profile, shapes) for profile in self.profiles):
+                with contextlib.suppress(ExecutionError):
+                    self.cases.append(self._case(source, "between", shapes))
 
     def _too_few_rows(self) -> bool:
         """Whether some output's channels have too few values yet to show their scales."""

@@ -81,8 +81,11 @@ class Files:
 
 def _walk(folder: Path) -> Iterator[Path]:
     """In order of name, and without what is hidden or what macOS adds to archives."""
-    for place, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
+    seen = set()
+    for place, folders, names in os.walk(folder, followlinks=True):
+        seen.add(os.path.realpath(place))
+        visible = (name for name in folders if not name.startswith((".", "__")))
+        folders[:] = sorted(n for n in visible if os.path.realpath(Path(place, n)) not in seen)
         yield from (Path(place, name) for name in sorted(names) if not name.startswith("."))
 
 

@@ -12,6 +12,7 @@ from trtsmith.errors import InputError
 from trtsmith.files import unreadable
 from trtsmith.preprocessing import Preprocessing
 from trtsmith.samples.layout import Layout
+from trtsmith.tensors import is_float
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _BARS = 114  # The grey that detectors are trained to see beside a letterboxed picture.
@@ -27,11 +28,16 @@ def read_images(
             f"Input {layout.spec.name!r} takes {channels} channels, and images have 1, 3 or 4. "
             "Save its inputs in an .npz."
         )
+    takes_floats = is_float(np.dtype(layout.spec.dtype))
+    if (how.mean or how.std) and not takes_floats:
+        raise InputError(f"Input {layout.spec.name!r} takes whole pixels. Drop --mean and --std.")
+    if how.fit and None in layout.optimal:
+        raise InputError("The model takes any size, so --fit has none to aim for. Leave it out.")
     pictures = ((_pixels(_fitted(_open(f, _MODES[channels]), layout, how), how), f) for f in files)
     for _, alike in itertools.groupby(pictures, lambda pair: pair[0].shape):
         while group := list(itertools.islice(alike, layout.batch)):
             pixels = np.stack([array for array, _ in group])
-            if layout.spec.dtype != "uint8":
+            if takes_floats:
                 pixels = normalised(pixels, how.mean or (0.0,), how.std or (1.0,))
             yield layout.arranged(pixels), [file for _, file in group]
 
@@ -50,6 +56,8 @@ def _open(file: Path, mode: str) -> Image.Image:
     try:
         with warnings.catch_warnings(), Image.open(file) as stored:
             warnings.simplefilter("ignore")  # Of odd metadata, and of transparent palettes.
+            if getattr(stored, "n_frames", 1) > 1 and stored.format != "MPO":  # That is a photo.
+                raise InputError(f"'{file}' holds several pictures. Save each in its own file.")
             image = ImageOps.exif_transpose(stored) or stored
             if image.mode == "F" or image.mode.startswith("I"):
                 image = _eight_bits(np.asarray(image), file)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.describe import MOVERS
+from trtsmith.graph.describe import MOVERS, constant
 from trtsmith.shapes import Shapes
 from trtsmith.tensors import Arrays, Shape, TensorSpec, is_float, is_mask
 
@@ -55,7 +55,16 @@ def _table_size(start: ir.Value) -> int | None:
                 axis = node.attributes.get_int("axis", 0)
                 if table is not None and table.shape and isinstance(table.shape[axis], int):
                     sizes.append(int(table.shape[axis]))  # type: ignore[arg-type]
-            elif index == 0 and (node.op_type in MOVERS or node.op_type == "Cast"):
+            elif _passes_indices(node, index):
                 pending += [value for value in node.outputs if value not in seen]
                 seen.update(node.outputs)
     return min(sizes, default=None)
+
+
+def _passes_indices(node: ir.Node, index: int) -> bool:
+    """Exporters wrap negative indices round with a Where, or with its like in sums and products."""
+    if node.op_type in ("Add", "Mul"):
+        return constant(node.inputs[1 - index]) is None
+    return (
+        index > 0 if node.op_type == "Where" else index == 0 and node.op_type in {"Cast", *MOVERS}
+    )

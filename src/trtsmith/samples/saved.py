@@ -1,13 +1,13 @@
 """`--reference`: outputs that the user saved for `--data`, in place of running the source."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trtsmith.errors import InputError
-from trtsmith.samples.data import read_batches
+from trtsmith.samples.data import data_files, read_batches
 from trtsmith.shapes import Profile, admits, batched_inputs, choose_profile
 from trtsmith.tensors import Arrays, TensorSpec, conform_all
 
@@ -30,14 +30,7 @@ def read_saved(
             "--reference holds the outputs for certain inputs. Give those with --data."
         )
     calls, samples = [], 0
-    pairs = itertools.zip_longest(
-        read_batches(data, specs[0], profiles), read_batches(reference, specs[1])
-    )
-    for inputs, outputs in pairs:
-        if inputs is None or outputs is None:
-            raise InputError(
-                "--data and --reference differ in their number of files. Pair them up."
-            )
+    for inputs, outputs in _pairs(data, reference, specs, profiles):
         arrays = conform_all(specs[0], inputs), {name: np.array(a) for name, a in outputs.items()}
         for rows, call in _calls(*arrays, profiles):
             calls.append(call)
@@ -46,6 +39,29 @@ def read_saved(
     if not calls:
         raise InputError("The data holds no samples. Give at least one.")
     return Saved(calls, samples)
+
+
+def _pairs(
+    data: Any,
+    reference: Any,
+    specs: tuple[Sequence[TensorSpec], Sequence[TensorSpec]],
+    profiles: Sequence[Profile],
+) -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
+    """One file may also hold the rows for a whole folder, as `run` writes it."""
+    batches, answers = read_batches(data, specs[0], profiles), read_batches(reference, specs[1])
+    unpaired = InputError("--data and --reference differ in their number of samples. Pair them up.")
+    if len(data_files(data)) > 1 == len(data_files(reference)):
+        whole, start = next(answers), 0
+        for inputs in batches:
+            rows = slice(start, start := start + len(inputs[specs[0][0].name]))
+            if any(not array.ndim or len(array) < start for array in whole.values()):
+                raise unpaired
+            yield inputs, {name: array[rows] for name, array in whole.items()}
+        return
+    for pair in itertools.zip_longest(batches, answers):
+        if pair[0] is None or pair[1] is None:
+            raise unpaired
+        yield pair
 
 
 def _calls(

@@ -72,7 +72,7 @@ def read_volumes(
                 f"The model takes {layout.channels} channels, and '{case}' gives {len(channels)}. "
                 "Name the files' endings in the channels' order: --modalities flair,t1,t1ce,t2."
             )
-        volume = np.stack([_prepared(channel, how) for channel in channels], -1)
+        volume = np.stack([_prepared(channel, how, case) for channel in channels], -1)
         samples = volume[None] if len(layout.spec.shape) == 5 else np.moveaxis(volume, 2, 0)
         yield layout.arranged(samples), Grid(case, parts, images[0], layout, len(cases) == 1)
 
@@ -80,7 +80,8 @@ def read_volumes(
 def _cases(files: Sequence[Path], modalities: Sequence[str] | None) -> dict[Path, list[Path]]:
     """Every case is checked before any is read. Files with other endings are left alone."""
     if not modalities:
-        return {file.with_name(SUFFIX.sub("", file.name)): [file] for file in files}
+        cases = {file.with_name(SUFFIX.sub("", file.name)): [file] for file in files}
+        return cases if len(cases) == len(files) else {file: [file] for file in files}
     endings = "|".join(map(re.escape, modalities))
     found: dict[Path, dict[str, Path]] = {}
     for file in files:
@@ -121,10 +122,14 @@ def _channels(file: Path, image: Any) -> list[np.ndarray]:
     return [voxels] if voxels.ndim == 3 else list(np.moveaxis(voxels, 3, 0))
 
 
-def _prepared(voxels: np.ndarray, how: Preprocessing) -> np.ndarray:
+def _prepared(voxels: np.ndarray, how: Preprocessing, case: Path) -> np.ndarray:
     inside = voxels != 0
     if how.clip:
         voxels = np.clip(voxels, *np.percentile(voxels, how.clip)).astype(np.float32)
+        if inside.any() and not voxels.any():
+            raise InputError(
+                f"'{case}' has so few non-zero voxels that --clip erases them. Widen it."
+            )
     if how.standardise and inside.any():
         values = voxels[inside].astype(np.float64)
         voxels = ((voxels - values.mean()) / (values.std() or 1)).astype(np.float32)

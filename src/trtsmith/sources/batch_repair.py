@@ -19,6 +19,7 @@ from trtsmith.runtime.stepping import StepError, run_node
 from trtsmith.tensors import Arrays
 
 _TARGETS = {"Reshape": 1, "Expand": 1, "Resize": 3}  # The input that states the result's shape.
+_BLIND = {"Shape", "Size", "CastLike"}  # They read no values of the samples.
 
 
 class _Seen(NamedTuple):
@@ -53,7 +54,10 @@ class BatchRepair:
         shape = self._editor.before(model.graph[0], "Shape", first)
         self._batch = self._editor.before(model.graph[1], "Gather", shape, [0])
         self._done: set[ir.Node] = set()
+        self._lost: ir.Node | None = None
         self._walk(model.graph)
+        if self._lost:  # However little that shows in these values.
+            raise refusal(self._lost, "joins or drops the samples of a batch.")
 
     def _walk(self, graph: ir.Graph) -> None:
         for node in list(graph):
@@ -98,6 +102,9 @@ class BatchRepair:
             if grown and seen.axis is not None:
                 seen = seen._replace(lead=self._lead(node, grown[0], seen))
             self._seen[value] = seen
+            is_tensor = not isinstance(seen.traced, list) and seen.traced.size
+            if grown and is_tensor and seen.axis is None and node.op_type not in _BLIND:
+                self._lost = self._lost or node
             if grown and not self.suspect and not self._keeps_samples(node, seen):
                 self.suspect = node
 
@@ -107,7 +114,7 @@ class BatchRepair:
         return taken.lead if taken.traced.shape[taken.axis] == given.traced.shape[given.axis] else 1
 
     def _keeps_samples(self, node: ir.Node, seen: _Seen) -> bool:
-        if isinstance(seen.traced, list) or node.op_type in ("Shape", "Size"):
+        if isinstance(seen.traced, list) or node.op_type in _BLIND:
             return True
         if (
             seen.axis is None

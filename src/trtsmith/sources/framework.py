@@ -105,9 +105,22 @@ class FrameworkSource(Source):
             export = self._host.call("export", exporter, example, axes, self._opset, str(path))
             self._host.convert(export, str(path))
             model = read_model(path)
-        except (Failure, InputError) as failure:
+        except (Failure, InputError, BuildError) as failure:
             raise BuildError(f"{exporter} cannot export the model. {failure}") from failure
         adopt(model, str(exporter), export.inputs, self.inputs, axes, outputs, self._opset)
+        bounds = [
+            [
+                (min(a.min for a in each), max(a.max for a in each))
+                for each in zip(*(p[name] for p in profiles), strict=True)
+            ]
+            for name in example
+        ]
+        try:
+            doubted = self._host.call("doubtful_shapes", bounds)
+        except Failure as failure:
+            log.warning("The export's assumptions about sizes cannot be read. %s", failure)
+            doubted = []
+        self.doubtful = [dict(zip(example, shapes, strict=True)) for shapes in doubted]
         return model
 
     def _example(self, profiles: Sequence[Profile], axes: Any) -> tuple[Arrays, list[str]]:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from trtsmith.errors import InputError
 from trtsmith.graph.images import ImageInputs, with_image_inputs
 from trtsmith.samples.images import normalised
-from trtsmith.shapes import Profile
+from trtsmith.shapes import Profile, Shapes
 from trtsmith.sources.source import Source, View
 from trtsmith.tensors import Arrays, TensorSpec
 
@@ -32,6 +32,11 @@ class Pixels(View):
         return inputs | {
             name: normalised(inputs[name], mean, std).transpose(0, 3, 1, 2)
             for name in self._images.names
+        }
+
+    def outer_shapes(self, shapes: Shapes) -> Shapes:
+        return shapes | {
+            name: tuple(shapes[name][i] for i in (0, 2, 3, 1)) for name in self._images.names
         }
 
     def graph(self, profiles: Sequence[Profile], exporter: str | None) -> ir.Model:

@@ -14,7 +14,7 @@ from trtsmith.frameworks.fingerprints import Step
 from trtsmith.graph.repairs import Repair
 from trtsmith.records import to_json
 from trtsmith.runtime.runner import Runner
-from trtsmith.shapes import Profile, any_size
+from trtsmith.shapes import Profile, Shapes, any_size
 from trtsmith.tensors import Arrays, TensorSpec, conform_all
 
 
@@ -28,6 +28,7 @@ class Source(abc.ABC):
     exporters: Sequence[str | None] = (None,)  # The ways to a graph, best first.
     notes: Sequence[str] = ()
     repairs: Sequence[Repair] = ()  # Those in the last graph that it gave.
+    doubtful: Sequence[Shapes] = ()  # Where that graph is most likely to be wrong.
     model: ir.Model | None = None  # The graph, if it is at hand with no export.
 
     @abc.abstractmethod
@@ -80,8 +81,14 @@ class View(Source):
 
     def inner_graph(self, profiles: Sequence[Profile], exporter: str | None) -> ir.Model:
         graph = self.inner.graph(profiles, exporter)
-        self.repairs = self.inner.repairs
+        self.repairs, self.doubtful = (
+            self.inner.repairs,
+            list(map(self.outer_shapes, self.inner.doubtful)),
+        )
         return graph
+
+    def outer_shapes(self, shapes: Shapes) -> Shapes:
+        return {spec.name: shapes[spec.name] for spec in self.inputs}
 
     def inner_inputs(self, inputs: Arrays) -> Arrays:
         return inputs
