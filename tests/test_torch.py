@@ -260,3 +260,14 @@ def test_a_trace_made_in_training_mode_is_refused():
     traced = torch.jit.trace(trained()[:2], torch.randn(2, 3, 8, 8))
     with pytest.raises(InputError, match="traced in training mode"):
         trtsmith.export(traced, "m.onnx", shapes=RANGE)
+
+
+@pytest.mark.gpu
+def test_a_module_on_the_gpu_is_built_verified_and_timed_there():
+    module = trained().cuda()
+    trtsmith.build(module, "m.engine", shapes={"input": "2,3,32,32"})
+    assert trtsmith.verify(module, "m.engine").passed
+    rows = trtsmith.bench(module, "m.engine", seconds=0.05).rows
+    assert [row.ran_on.endswith(torch.cuda.get_device_name()) for row in rows] == [True, True]
+    assert rows[1].error < 1e-2
+    assert module.training and next(module.parameters()).is_cuda
