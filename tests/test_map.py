@@ -59,3 +59,9 @@ def test_run_does_not_join_along_an_axis_that_is_not_the_batch():
     source = models.save("(float[N,5] x) => (float[5,N] y) { y = Transpose(x) }")
     with pytest.raises(trtsmith.InputError, match="Axis 0 of output 'y' is not the batch"):
         trtsmith.run(source, [models.random(3, 5)] * 2)
+
+
+def test_samples_that_mix_only_at_large_values_are_not_called_independent():
+    text = "(float[N,4] x) => (float[N,4] y) { m = ReduceMax(x)  c = Max(m, ten)  y = Div(x, c) }"
+    trtsmith.build(models.save(text, ten=10.0), "m.engine", batch="1:2:4", targets=["sm86"])
+    assert json.loads(Path("m.engine.json").read_text())["independent_samples"] is False

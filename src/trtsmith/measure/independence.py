@@ -4,11 +4,12 @@ import numpy as np
 
 from trtsmith.errors import TrtsmithError
 from trtsmith.measure.compare import compare
-from trtsmith.measure.suite import Suite
+from trtsmith.measure.suite import Case, Suite
 from trtsmith.runtime.runner import Runner
 from trtsmith.shapes import batch_size, batched_inputs
 
 _ROUNDING = 1e-4
+_LOUD = np.float32(1000)
 
 
 def samples_are_independent(source: Runner, suite: Suite) -> bool:
@@ -34,5 +35,18 @@ def samples_are_independent(source: Runner, suite: Suite) -> bool:
             for name, reference in case.reference.items():
                 if not compare(name, outputs[name], reference[picked], _ROUNDING).passed:
                     return False
-        return True
+        return _ignores_loud_neighbours(source, case, names)
     return False
+
+
+def _ignores_loud_neighbours(source: Runner, case: Case, names: list[str]) -> bool:
+    """A clamp can hide what a batch shares, until one of its samples is large."""
+    floats = {name: case.inputs[name] for name in names if case.inputs[name].dtype == np.float32}
+    loud = {name: np.concatenate([a[:1], a[1:] * _LOUD]) for name, a in floats.items()}
+    try:
+        outputs = source(case.inputs | loud)
+    except TrtsmithError:  # It takes no such values.
+        return True
+    return all(
+        compare(n, outputs[n][:1], r[:1], _ROUNDING).passed for n, r in case.reference.items()
+    )
