@@ -17,7 +17,7 @@ class Point(NamedTuple):
 def check_points(
     specs: Sequence[TensorSpec],
     profiles: Sequence[Profile],
-    batches: Sequence[int],
+    batches: Sequence[int] = (),
     repeat: bool = False,
 ) -> list[Point]:
     """Each profile's optimum, minimum, maximum and a shape between, and the listed batches.
