@@ -1,5 +1,6 @@
 """What cannot be built is listed at once, and there is a way round it."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -127,3 +128,15 @@ def test_a_graph_that_only_tensorrt_can_run_is_judged_by_its_engine_or_not_at_al
     assert (
         ("Engine executed" in done.stdout) if on_gpu else ("Only an engine can run" in done.stderr)
     )
+
+
+@pytest.mark.parametrize(
+    ("test", "last", "builds"),
+    [("Less(i, last)", 4, True), ("Less(i, last)", 2, False), ("Less(m, nil)", 4, False)],
+)
+def test_a_loop_that_collects_must_run_to_its_limit(test, last, builds):
+    text = f"""(float[3] x) => (float[K,3] y) {{ y = Loop(five, go) <body = b(int64 i, bool c) => (bool on, float[3] o) {{
+        m = ReduceMin<keepdims=0>(x)  on = {test}  f = Cast<to=1>(i)  o = Mul(x, f) }}> }}"""
+    source = models.save(text, five=5, go=True, last=last, nil=9.0)
+    with contextlib.nullcontext() if builds else pytest.raises(BuildError, match="would pad them"):
+        assert trtsmith.build(source, "m.engine", targets=["sm86"]).outputs[0].shape == (5, 3)

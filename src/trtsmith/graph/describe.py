@@ -109,6 +109,17 @@ def values_read(node: ir.Node) -> list[ir.Value]:
     return list(dict.fromkeys(read))
 
 
+def ancestry(value: ir.Value) -> set[ir.Value]:
+    """The value, and all that it is computed from."""
+    found, pending = {value}, [value]
+    while pending:
+        if node := pending.pop().producer():
+            fresh = set(values_read(node)) - found
+            found |= fresh
+            pending += fresh
+    return found
+
+
 def random_outputs(model: ir.Model) -> dict[str, ir.Node]:
     """The outputs that depend on random numbers, each with a node that draws them."""
     drawn: dict[ir.Value, ir.Node] = {}

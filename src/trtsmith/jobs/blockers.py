@@ -12,6 +12,7 @@ import onnx_ir as ir
 from trtsmith.engine.builder import Builder
 from trtsmith.engine.messages import Fault, advice_for
 from trtsmith.errors import BuildError
+from trtsmith.graph import loops
 from trtsmith.graph.describe import QUANTISING, bodies, constant
 from trtsmith.graph.repairs.foreign_quantisation import is_foreign
 from trtsmith.graph.tidy import drop_unused
@@ -86,18 +87,8 @@ def known_blockers(model: ir.Model) -> Iterator[Blocker]:
         elif is_foreign(node):
             why = "TensorRT quantises only to signed types with a zero point of 0."
             yield Blocker(name, operator, why, _FLOAT_MODEL)
-        elif operator == "Loop" and _collects_until_stopped(node):
-            why = "It collects results until a condition stops it, and TensorRT would pad them."
-            yield Blocker(name, operator, why, "Give the loop a fixed count, or run it outside.")
-
-
-def _collects_until_stopped(loop: ir.Node) -> bool:
-    body = loop.attributes["body"].as_graph()
-    going = body.outputs[0]
-    while (node := going.producer()) and node.op_type == "Identity" and node.inputs[0]:
-        going = node.inputs[0]
-    stops = loop.inputs[1] is not None and going.producer() is not None
-    return stops and len(loop.outputs) > len(loop.inputs) - 2
+        elif loops.collected(node) and not loops.only_counts(node, model):
+            yield Blocker(name, operator, loops.FAULT, loops.ADVICE)
 
 
 def _explain(fault: Fault, node: ir.Node | None, model: ir.Model) -> Blocker:

@@ -6,9 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.errors import BuildError, InputError
+from trtsmith.graph import loops
 from trtsmith.graph.describe import constant
+from trtsmith.graph.edit import Editor
 from trtsmith.graph.repairs import Repair, repairs
-from trtsmith.measure.probe import tensor_shapes
+from trtsmith.graph.tidy import infer_types
+from trtsmith.measure.probe import cut_at, tensor_shapes
 from trtsmith.measure.suite import Suite
 from trtsmith.runtime.onnx_runner import OnnxRunner
 
@@ -33,6 +36,20 @@ def repair_checked(model: ir.Model, suite: Suite, runnable: bool) -> tuple[ir.Mo
         model = after
         done.append(repair)
     return model, done
+
+
+def check_loops(model: ir.Model, suite: Suite) -> None:
+    """One that only counts must reach its trip limit in every case."""
+    for node in model.graph:
+        if (results := loops.collected(node)) and loops.only_counts(node, model):
+            probe, editor = model.clone(), Editor(model)
+            loop = next(each for each in probe.graph if each.name == node.name)
+            names = [str(editor.before(loop, "Identity", loop.inputs[0]).name), str(results.name)]
+            infer_types(probe)
+            runner = OnnxRunner(cut_at(probe, names), literal=True)
+            for outputs in (runner(case.inputs) for case in suite.cases):
+                if outputs[names[0]].item() != len(outputs[names[1]]):
+                    raise BuildError(f"Node {node.name!r} (Loop): {loops.FAULT} {loops.ADVICE}")
 
 
 def check_reflections(model: ir.Model, suite: Suite) -> None:

@@ -18,7 +18,7 @@ from trtsmith.graph.repairs import repaired
 from trtsmith.graph.tidy import inferred_shapes
 from trtsmith.jobs.exporting import faithful_graph
 from trtsmith.jobs.inputs import Inputs
-from trtsmith.jobs.repairing import check_reflections, repair_checked
+from trtsmith.jobs.repairing import check_loops, check_reflections, repair_checked
 from trtsmith.measure.independence import samples_are_independent
 from trtsmith.measure.suite import Suite
 from trtsmith.precision import calibration as calibrations
@@ -83,6 +83,8 @@ class Task:
             calls = (case.inputs for case in self.suite.cases)
             self.values = ranges_seen(source.inputs, calls) | self.values
         self._vet(self.model)
+        if vet and self.runnable:
+            check_loops(self.model, self.suite)
 
     def _make_suite(self, exported: ir.Model) -> Suite:
         request, source, profiles = self.request, self.source, self.profiles

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from trtsmith.graph.describe import values_read
+from trtsmith.graph.describe import ancestry
 from trtsmith.measure.compare import Difference, compare
 from trtsmith.measure.probe import cut_at, inner_tensors, stream_tensors, tensor_shapes
 from trtsmith.runtime.onnx_runner import OnnxRunner
@@ -63,23 +63,12 @@ def _origin(value: ir.Value) -> tuple:
     return node.name, node.op_type, value.index()
 
 
-def _ancestry(value: ir.Value) -> set[ir.Value]:
-    """The value, and all that it is computed from."""
-    found, pending = {value}, [value]
-    while pending:
-        if node := pending.pop().producer():
-            fresh = set(values_read(node)) - found
-            found |= fresh
-            pending += fresh
-    return found
-
-
 def scan(
     source: ir.Model, candidate: ir.Model, inputs: Arrays, outputs: list[str], tolerance: float
 ) -> Divergence:
     """Compare two graphs tensor by tensor, on the way to the outputs that miss."""
     tensors, matches = inner_tensors(source), _counterparts(source, candidate)
-    upstream = {v for output in outputs if output in tensors for v in _ancestry(tensors[output])}
+    upstream = {v for output in outputs if output in tensors for v in ancestry(tensors[output])}
     names = [name for name in matches if tensors[name] in upstream]
     method = f"compared {len(names)} tensors that both graphs name"
     for difference in _differences(
@@ -139,15 +128,15 @@ def bisect(
     if output not in matches or (worst := measure(output)).passed:
         return Divergence(None, "an engine built again in the same way does not show the fault")
     suspects = [name for name in matches if name != output and _is_float(tensors[name])]
-    upstream = _ancestry(tensors[output])
+    upstream = ancestry(tensors[output])
     while suspects := [name for name in suspects if tensors[name] in upstream]:
         middle = suspects.pop(len(suspects) // 2)
         difference = measure(middle)
         if difference.passed:
-            upstream -= _ancestry(tensors[middle])
+            upstream -= ancestry(tensors[middle])
         else:
             worst = difference
-            upstream &= _ancestry(tensors[middle])
+            upstream &= ancestry(tensors[middle])
     return _found(tensors[worst.name], worst, f"bisected with {builds} engines")
 
 
