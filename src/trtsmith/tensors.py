@@ -27,6 +27,11 @@ def is_float(dtype: np.dtype) -> bool:
     return "float" in dtype.name
 
 
+def is_numpys_own(dtype: np.dtype) -> bool:
+    """False for bfloat16 and the other types that ml_dtypes adds."""
+    return dtype.type.__module__ == "numpy"
+
+
 def is_mask(name: str) -> bool:
     """Whether an input is taken to hold only 0 and 1. ONNX has no better clue than its name."""
     return "mask" in name.lower()

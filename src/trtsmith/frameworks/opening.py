@@ -41,9 +41,13 @@ class Origin:
     allow_pickle: bool = False
 
 
+def class_names(model: Any) -> set[tuple[str, str]]:
+    """The package and the name of each of its classes, so that none has to be imported."""
+    return {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
+
+
 def framework_of(model: Any) -> str | None:
-    """By the names of its classes, so that no framework has to be imported."""
-    bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
+    bases = class_names(model)
     return next((framework for base, framework in _BASES.items() if base in bases), None)
 
 

@@ -9,7 +9,7 @@ from trtsmith.errors import InputError
 from trtsmith.frameworks import pickles
 from trtsmith.frameworks.adapter import Adapter, Declared, require, summary, weights_alone
 from trtsmith.frameworks.checkpoints import find_state
-from trtsmith.frameworks.opening import Origin
+from trtsmith.frameworks.opening import Origin, class_names
 from trtsmith.frameworks.torch_model import TorchModel, TorchProgram
 
 
@@ -19,7 +19,7 @@ def adapt(model: Any, example: Any, owned: bool) -> Adapter:
     wrappers = torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel
     while isinstance(model, wrappers) or hasattr(model, "_orig_mod"):  # The latter is compiled.
         model = model.module if isinstance(model, wrappers) else model._orig_mod
-    bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
+    bases = class_names(model)
     if ("ultralytics", "Model") in bases:
         return adapt(model.model, example, owned)
     model = model if owned else _copy(model)

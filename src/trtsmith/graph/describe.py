@@ -76,10 +76,14 @@ def constant(value: ir.Value | None) -> np.ndarray | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def every_node(model: ir.Model) -> list[ir.Node]:
+    """Those of the graph, its subgraphs and the model's functions."""
+    return [*model.graph.all_nodes(), *(node for f in model.functions.values() for node in f)]
+
+
 def weights_and_casts(model: ir.Model) -> set[int | None]:
     """The types that the graph stores, or casts to."""
-    nodes = [*model.graph.all_nodes(), *(n for f in model.functions.values() for n in f)]
-    casts = [node.attributes["to"] for node in nodes if node.op_type == "Cast"]
+    casts = [node.attributes["to"] for node in every_node(model) if node.op_type == "Cast"]
     return {tensor.dtype for tensor in weights(model)} | {cast.value for cast in casts}
 
 

@@ -67,7 +67,9 @@ def _tidy_graph(source: Source, profiles: Sequence[Profile], exporter: str | Non
     try:
         return tidy(graph, profiles)
     except InputError as error:
-        raise _invalid(exporter, error) if exporter else error from error.__cause__
+        if not exporter:
+            raise
+        raise _invalid(exporter, error) from error.__cause__
 
 
 def _invalid(exporter: str, error: InputError) -> BuildError:

@@ -16,7 +16,7 @@ from trtsmith.engine.plugins import plugin_files
 from trtsmith.engine.settings import Settings
 from trtsmith.errors import BuildError, InputError, UnavailableError
 from trtsmith.graph import io
-from trtsmith.graph.describe import loose_specs
+from trtsmith.graph.describe import every_node, loose_specs
 from trtsmith.graph.interface import with_distinct_outputs
 from trtsmith.graph.repairs import Repair, repaired
 from trtsmith.graph.tidy import inferred_shapes, tidy
@@ -94,7 +94,7 @@ class GraphFacts:
 
 def graph_facts(path: Path, given: Inputs, list_nodes: bool, list_values: bool) -> GraphFacts:
     model = io.read_model(path)
-    nodes = [*model.graph.all_nodes(), *(node for f in model.functions.values() for node in f)]
+    nodes = every_node(model)
     inputs = loose_specs(value for value in model.graph.inputs if not value.is_initializer())
     weights = sorted(_weights(model), key=lambda tensor: -tensor.nbytes)
     profiles, notes = _profiles(inputs, given)

@@ -101,8 +101,6 @@ def _read(path: Path) -> Arrays:
 def _results(runner: Runner, data: Any, independent: bool | None) -> Generator[_Result, None, None]:
     owners: collections.deque[tuple[int, Batch, int]] = collections.deque()
     files, seen = len(data_files(data)), 0
-    if independent is None:
-        independent = bool(runner.manifest and runner.manifest["independent_samples"])
 
     def pieces() -> Iterator[batching.Piece]:
         nonlocal seen
@@ -113,7 +111,7 @@ def _results(runner: Runner, data: Any, independent: bool | None) -> Generator[_
             total = next((len(array) for array in batch.values() if array.ndim), 1)
             count, done = len(batch.origins) * len(getattr(batch.grid, "files", [0])), 0
             with _naming(batch):
-                for piece in batching.split(batch, runner.profiles, independent):
+                for piece in runner._split(batch, independent):
                     owners.append((number, batch, rows := piece.rows or total))
                     done += rows
                     advance(log, seen * total + count * done, max(files, 1) * total)

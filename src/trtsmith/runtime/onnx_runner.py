@@ -17,7 +17,7 @@ from trtsmith.graph.rounding import has_narrow_floats, with_plain_edges, with_tr
 from trtsmith.runtime.runner import Runner
 from trtsmith.runtime.sessions import CUDA, SILENT, Unrunnable, open_session, reason
 from trtsmith.shapes import any_size, choose_profile
-from trtsmith.tensors import Arrays, conform_all
+from trtsmith.tensors import Arrays, conform_all, is_numpys_own
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class OnnxRunner(Runner):
         """
         self.inputs, self.outputs = input_specs(model), output_specs(model)
         edges = self.inputs + self.outputs
-        self._odd = {s.name: s.dtype for s in edges if np.dtype(s.dtype).type.__module__ != "numpy"}
+        self._odd = {s.name: s.dtype for s in edges if not is_numpys_own(np.dtype(s.dtype))}
         self.precision = precision_of(model)
         self.profiles = (any_size(self.inputs),)
         self._literal = literal

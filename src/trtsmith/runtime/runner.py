@@ -49,14 +49,12 @@ class Runner(abc.ABC):
         each other. The manifest knows; `independent` overrules it. One long array (or a dict of
         them) in place of `batches` yields the outputs piece by piece.
         """
-        if independent is None:
-            independent = bool(self.manifest and self.manifest["independent_samples"])
         rank = len(self.inputs[0].shape) if self.inputs else None
         single = isinstance(batches, Mapping) or getattr(batches, "ndim", -1) == rank
         pieces = (
             piece
             for batch in ([batches] if single else batches)
-            for piece in batching.split(by_name(batch, self.inputs), self.profiles, independent)
+            for piece in self._split(by_name(batch, self.inputs), independent)
         )
         parts = []
         with contextlib.closing(self._pipeline(pieces)) as finished:
@@ -65,6 +63,11 @@ class Runner(abc.ABC):
                 if single or piece.last:
                     yield batching.join(parts)
                     parts = []
+
+    def _split(self, inputs: dict[str, Any], independent: bool | None) -> Iterator[batching.Piece]:
+        if independent is None:
+            independent = bool(self.manifest and self.manifest["independent_samples"])
+        return batching.split(inputs, self.profiles, independent)
 
     def _pipeline(
         self, pieces: Iterable[batching.Piece]

@@ -14,6 +14,7 @@ import onnxruntime
 from trtsmith.errors import InputError
 from trtsmith.files import scratch_folder
 from trtsmith.graph import io
+from trtsmith.graph.describe import every_node
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 SILENT = 4  # Failures arrive as exceptions; ONNX Runtime would also print them.
@@ -86,8 +87,7 @@ def _older(source: ir.Model, refusal: str) -> ir.Model | None:
         return None
     for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
         imports[""] = int(newest[1])
-    nodes = [*model.graph.all_nodes(), *(node for f in model.functions.values() for node in f)]
-    for operator in {node.op_type for node in nodes if not node.domain}:
+    for operator in {node.op_type for node in every_node(model) if not node.domain}:
         if not onnx.defs.has(operator) or not _same(operator, opset, int(newest[1])):
             return None
     return model

@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 
 from trtsmith.errors import InputError
 from trtsmith.files import head, unreadable
-from trtsmith.tensors import Arrays, TensorSpec, quoted
+from trtsmith.tensors import Arrays, TensorSpec, is_numpys_own, quoted
 
 _DAMAGE = (ValueError, EOFError, OSError, SyntaxError, zipfile.BadZipFile, zlib.error)
 
@@ -108,7 +108,7 @@ def open_named(
 
 def storable(array: np.ndarray) -> np.ndarray:
     """NumPy's files know no bfloat16 or float8."""
-    return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)
+    return array if is_numpys_own(array.dtype) else array.astype(np.float32)
 
 
 def write_npz(path: Path, arrays: Arrays) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.errors import ExecutionError, InputError
-from trtsmith.graph.describe import constant
+from trtsmith.graph.describe import constant, every_node
 from trtsmith.graph.repairs import Repair
 from trtsmith.graph.tidy import tidy
 from trtsmith.measure.compare import compare
@@ -136,7 +136,7 @@ def _merged(traced: tuple[int, ...], larger: tuple[int, ...], size: int) -> bool
 
 def _leading_sizes(model: ir.Model) -> list[int]:
     """The batch sizes that might have been traced: 1, and what constant shapes start with."""
-    nodes = [*model.graph.all_nodes(), *(node for f in model.functions.values() for node in f)]
+    nodes = every_node(model)
     shaping = [n for n in nodes if n.op_type in ("Reshape", "Expand", "Tile", "Resize", "Concat")]
     targets = [constant(value) for node in shaping for value in node.inputs[1:]]
     starts = {int(a.flat[0]) for a in targets if a is not None and a.dtype == np.int64 and a.size}
