@@ -1,3 +1,4 @@
+import os
 import sys
 
 
@@ -23,4 +24,5 @@ def _without_the_command_line(error: ImportError) -> int:
 
 
 if __name__ == "__main__":
+    sys.path[:] = [path for path in sys.path if path != os.getcwd()]  # `python -m` put it there.
     main()

@@ -28,13 +28,16 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-# Another interpreter gets this package alone, and none of the others that are installed beside it.
+# Python puts the current folder on the path, so that goes before anything is imported. Another
+# interpreter gets this package alone, and none of the others that are installed beside it.
 _START = """
-import importlib.util, json, sys
+import sys
+sys.path[:] = filter(None, sys.path)
+import importlib.util, json
 if sys.version_info < (3, 10):
     sys.exit("This is Python %d.%d, and trtsmith needs 3.10 or later." % sys.version_info[:2])
 home, paths = json.loads(sys.argv.pop())
-sys.path[:] = paths or [path for path in sys.path if path]
+sys.path[:] = paths or sys.path
 spec = importlib.util.spec_from_file_location("trtsmith", home)
 sys.modules["trtsmith"] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules["trtsmith"])
@@ -63,7 +66,7 @@ class Child:
         """If the child dies, `crash` is raised, with `task` and `advice` in its message."""
         self.task, self.crash, self.advice = task, crash, advice
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
-        paths = None if python else [str(entry) for entry in sys.path]
+        paths = None if python else [str(entry) for entry in sys.path if entry]
         self._process = subprocess.Popen(
             [python or sys.executable, "-c", _START, json.dumps([trtsmith.__file__, paths])],
             stdin=subprocess.PIPE,

@@ -62,7 +62,8 @@ def adapt(model: Any, example: Any) -> Adapter:
 
 
 def load(origin: Origin, example: Any) -> Adapter:
-    sys.path.append(str(Path.cwd()))  # For the classes that a factory or a pickle names.
+    if origin.name or origin.allow_pickle:  # For the classes that a factory or a pickle names.
+        sys.path.append(str(Path.cwd()))
     if origin.framework:
         loader = getattr(_loaders(origin.framework), f"load_{origin.kind}")
         with reading(origin.path):
