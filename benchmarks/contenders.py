@@ -16,7 +16,7 @@ import torch
 from workloads import Workload
 
 import trtsmith
-from trtsmith.engine import flavour
+from trtsmith.tensorrt import flavour
 
 _MAP_BATCHES = 16
 _KEPT: list[Any] = []  # Contexts and graphs do not keep alive what they run on.

@@ -24,7 +24,7 @@ import numpy as np
 import onnx
 
 import trtsmith
-from trtsmith.isolation import Child
+from trtsmith.core.children import Child
 
 SECONDS = 120
 FAULTS = ("traceback", "hang", "wrong")

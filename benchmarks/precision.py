@@ -22,21 +22,21 @@ import onnx_ir as ir
 import trained
 
 from trtsmith import UnavailableError
-from trtsmith.cuda import find_gpu
-from trtsmith.engine.builder import Builder
-from trtsmith.engine.settings import Settings
+from trtsmith.compile.builder import Builder
+from trtsmith.compile.settings import Settings
+from trtsmith.core.cuda import find_gpu
+from trtsmith.core.records import to_json
 from trtsmith.graph.tidy import tidy
-from trtsmith.jobs.candidate import passing_candidate
-from trtsmith.jobs.forge import Checked, Forge, Forged, check_graph
-from trtsmith.jobs.task import Request, Task
-from trtsmith.measure.probe import tensor_shapes
+from trtsmith.onnx_runtime.probe import tensor_shapes
 from trtsmith.precision.account import operations
 from trtsmith.precision.cast import narrow
 from trtsmith.precision.kinds import TOLERANCES
 from trtsmith.precision.lowering import Lowering
 from trtsmith.precision.recipe import Recipe
-from trtsmith.records import to_json
 from trtsmith.sources import Source
+from trtsmith.stages.compiling import Checked, Forge, Forged, check_graph
+from trtsmith.stages.fitting import passing_candidate
+from trtsmith.stages.task import Request, Task
 
 BLANKET, AUTOCAST = "blanket FP16 cast", "ModelOpt autocast"
 ROWS = ["fp32", "fp16", BLANKET, AUTOCAST, "bf16", "int8-weights", "int8", "fp8"]

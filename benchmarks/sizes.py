@@ -12,12 +12,12 @@ from pathlib import Path
 from workloads import WORKLOADS
 
 import trtsmith
-from trtsmith.engine.builder import Builder
-from trtsmith.engine.settings import Settings
+from trtsmith.compile.builder import Builder
+from trtsmith.compile.settings import Settings
+from trtsmith.core.shapes import parse_axes
 from trtsmith.graph.io import read_model, write_model
 from trtsmith.graph.tidy import tidy
 from trtsmith.precision.recipe import Recipe
-from trtsmith.shapes import parse_axes
 
 PLAIN = {
     "one range": ["1:8:32"],

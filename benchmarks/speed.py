@@ -24,8 +24,8 @@ import numpy as np
 import torch
 from workloads import WORKLOADS
 
-from trtsmith.measure.compare import compare
-from trtsmith.timing import time_calls
+from trtsmith.core.timing import time_calls
+from trtsmith.verification.compare import compare
 
 ROUNDS, SECONDS = 3, 0.12
 TOLERANCE = 1e-2

@@ -6,7 +6,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from trtsmith.cuda import find_gpu
+from trtsmith.core.cuda import find_gpu
 
 settings.register_profile(
     "seeded",

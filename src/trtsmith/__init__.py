@@ -16,15 +16,15 @@ from trtsmith.errors import (
 )
 
 if TYPE_CHECKING:
-    from trtsmith.jobs.benchmarking import bench
-    from trtsmith.jobs.convert import build, export
-    from trtsmith.jobs.inspecting import inspect
-    from trtsmith.jobs.packaging import package
-    from trtsmith.jobs.reading import read_data
-    from trtsmith.jobs.running import run
-    from trtsmith.jobs.verifying import verify
-    from trtsmith.machine.diagnosis import doctor
-    from trtsmith.runtime.loading import load
+    from trtsmith.api.bench import bench
+    from trtsmith.api.build import build, export
+    from trtsmith.api.doctor import doctor
+    from trtsmith.api.inspect import inspect
+    from trtsmith.api.load import load
+    from trtsmith.api.package import package
+    from trtsmith.api.read_data import read_data
+    from trtsmith.api.run import run
+    from trtsmith.api.verify import verify
 
 __version__ = "0.1.0"
 
@@ -47,25 +47,12 @@ __all__ = [
     "verify",
 ]
 
-# Imported on first use, so that `trtsmith --help` loads neither NumPy nor ONNX.
-_HOMES = {
-    "bench": "jobs.benchmarking",
-    "build": "jobs.convert",
-    "export": "jobs.convert",
-    "doctor": "machine.diagnosis",
-    "inspect": "jobs.inspecting",
-    "load": "runtime.loading",
-    "package": "jobs.packaging",
-    "read_data": "jobs.reading",
-    "run": "jobs.running",
-    "verify": "jobs.verifying",
-}
-
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Import a function on first use, so that `trtsmith --help` loads neither NumPy nor ONNX."""
+    if name not in __all__:
         raise AttributeError(f"module 'trtsmith' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"trtsmith.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"trtsmith.api.{name}"), name)
 
 
 def __dir__() -> list[str]:

@@ -16,7 +16,7 @@ def _without_the_command_line(error: ImportError) -> int:
         print(f"error: {error}. Run `trtsmith doctor` to see what is broken.", file=sys.stderr)
         return 3
     from trtsmith import doctor
-    from trtsmith.records import to_json
+    from trtsmith.core.records import to_json
 
     found = doctor()
     print(to_json(found) if "--json" in sys.argv else "\n".join(found.lines()))

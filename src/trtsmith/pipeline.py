@@ -5,26 +5,28 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from trtsmith.cuda import find_gpu
-from trtsmith.engine.builder import Builder
-from trtsmith.engine.manifest import manifest_path
-from trtsmith.engine.planfile import weights_path
-from trtsmith.engine.settings import Settings
+from trtsmith.artifact.manifest import manifest_path
+from trtsmith.artifact.planfile import weights_path
+from trtsmith.compile.blockers import require_buildable
+from trtsmith.compile.builder import Builder
+from trtsmith.compile.capability import require_refit
+from trtsmith.compile.settings import Settings
+from trtsmith.core.cuda import find_gpu
+from trtsmith.core.files import PathLike, writing
+from trtsmith.core.records import to_json
+from trtsmith.core.staging import Staging
+from trtsmith.data.dataset import data_files
 from trtsmith.errors import InputError, UnavailableError
-from trtsmith.files import PathLike, Staging, writing
 from trtsmith.graph.io import write_model
-from trtsmith.jobs import record, reporting, tuning
-from trtsmith.jobs.blockers import require_buildable
-from trtsmith.jobs.candidate import passing_candidate
-from trtsmith.jobs.capability import require_refit
-from trtsmith.jobs.forge import Forge, check_graph
-from trtsmith.jobs.results import BuildResult, ExportResult
-from trtsmith.jobs.task import Request, Task, Vet
 from trtsmith.precision.calibration import save_calibration
-from trtsmith.records import to_json
 from trtsmith.report.page import write_page
-from trtsmith.samples.data import data_files
 from trtsmith.sources.source import Source
+from trtsmith.stages import publishing as record
+from trtsmith.stages import reporting, tuning
+from trtsmith.stages.compiling import Forge, check_graph
+from trtsmith.stages.fitting import passing_candidate
+from trtsmith.stages.results import BuildResult, ExportResult
+from trtsmith.stages.task import Request, Task, Vet
 
 
 def make_engine(

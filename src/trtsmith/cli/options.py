@@ -160,7 +160,7 @@ def printing(
 
 def keywords(arguments: dict[str, Any]) -> dict[str, Any]:
     """A command's arguments as its function's. Those not given are left to the function."""
-    from trtsmith.shapes import parse_assignments, parse_trtexec
+    from trtsmith.core.shapes import parse_assignments, parse_trtexec
 
     given = {name: value for name, value in arguments.items() if value not in (None, [], ())}
     profiles: list[dict[str, Any]] = []

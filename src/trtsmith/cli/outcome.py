@@ -12,15 +12,15 @@ import typer
 
 import trtsmith
 from trtsmith.cli.options import keywords
+from trtsmith.core.records import to_json
 from trtsmith.errors import ToleranceError, TrtsmithError
-from trtsmith.records import to_json
 
 _INTERRUPTED = 130
 
 
 def perform(command: str, arguments: dict[str, Any], *leading: str) -> Any:
     """Call the command's function, and print its result. `leading` arguments go by position."""
-    from trtsmith.report import terminal
+    from trtsmith.cli import terminal
 
     given = dict(arguments)
     given |= given.pop("shared")
@@ -55,8 +55,8 @@ def perform(command: str, arguments: dict[str, Any], *leading: str) -> Any:
 
 def _view(name: str) -> Any:
     """Imported late, so that `doctor` needs no NumPy."""
-    module = {"doctor": "terminal", "inspect": "facts"}.get(name, "text")
-    return getattr(importlib.import_module(f"trtsmith.report.{module}"), f"show_{name}")
+    module = {"doctor": "terminal", "inspect": "facts"}.get(name, "views")
+    return getattr(importlib.import_module(f"trtsmith.cli.{module}"), f"show_{name}")
 
 
 def _describe(error: Exception) -> tuple[str, int]:

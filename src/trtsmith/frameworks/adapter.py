@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith import trees
+from trtsmith.core import trees
+from trtsmith.core.timing import Latency, time_calls
 from trtsmith.errors import InputError, TrtsmithError, UnavailableError
 from trtsmith.frameworks.fingerprints import Step
-from trtsmith.timing import Latency, time_calls
 
 Arrays = dict[str, np.ndarray]
 Axes = dict[str, tuple[int | None, ...]]  # By input, with None for an axis that is to be dynamic.

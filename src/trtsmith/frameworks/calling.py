@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from trtsmith import trees
+from trtsmith.core import trees
 from trtsmith.errors import InputError
 from trtsmith.frameworks.adapter import Declared
 

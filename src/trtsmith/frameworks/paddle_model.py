@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import paddle
 
-from trtsmith import trees
+from trtsmith.core import trees
 from trtsmith.errors import UnavailableError
 from trtsmith.frameworks import paddle_program
 from trtsmith.frameworks.adapter import Adapter, Arrays, Axes, Export, digest_of

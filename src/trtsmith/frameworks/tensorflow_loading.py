@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from trtsmith import trees
+from trtsmith.core import trees
 from trtsmith.errors import InputError
 from trtsmith.frameworks import pickles, tensorflow_graph
 from trtsmith.frameworks.adapter import Adapter, require, weights_alone

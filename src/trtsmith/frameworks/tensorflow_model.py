@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from trtsmith import trees
+from trtsmith.core import trees
 from trtsmith.errors import UnavailableError
 from trtsmith.frameworks import tensorflow_graph
 from trtsmith.frameworks.adapter import Adapter, Arrays, Axes, Declared, Export, digest_of

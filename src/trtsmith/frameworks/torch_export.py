@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
+from trtsmith.core.progress import GRAPH_LIBRARIES, logging_at
 from trtsmith.frameworks.adapter import require
-from trtsmith.progress import GRAPH_LIBRARIES, logging_at
 
 DYNAMO, LEGACY = "torch.onnx (torch.export)", "torch.onnx (TorchScript)"
 OPSET = 18  # The default, and the oldest that the newer exporter writes.

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree
 
-from trtsmith import trees
+from trtsmith.core import trees
 from trtsmith.errors import UnavailableError
 from trtsmith.frameworks import torch_export
 from trtsmith.frameworks.adapter import Adapter, Arrays, Axes, Declared, Export, digest_of

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError
 from trtsmith.graph.io import weights
-from trtsmith.tensors import TensorSpec
 
 # Operators that only move or pick values, and so never round them.
 MOVERS = frozenset(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.names import MARK
+from trtsmith.core.node_names import MARK
 
 
 class Editor:

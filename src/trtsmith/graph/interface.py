@@ -7,11 +7,11 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
 from trtsmith.graph.edit import Editor
-from trtsmith.graph.repairs import Repair
 from trtsmith.graph.tidy import drop_unused, infer_types, tidy
-from trtsmith.tensors import quoted
+from trtsmith.repairs import Repair
 
 
 def end_at(source: ir.Model, names: Sequence[str]) -> ir.Model:

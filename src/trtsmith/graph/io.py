@@ -7,8 +7,8 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from trtsmith.core.files import unreadable, writing
 from trtsmith.errors import InputError
-from trtsmith.files import unreadable, writing
 from trtsmith.graph import limits
 
 # Protobuf stops at 2 GiB. Models near that keep their weights in a second file.

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import onnx
 
+from trtsmith.core.shapes import Shapes
 from trtsmith.errors import InputError
-from trtsmith.shapes import Shapes
 
 MAX_FILE_BYTES = 2**31 - 1  # Protobuf's own limit.
 MAX_WEIGHT_BYTES = 64 << 30

@@ -12,9 +12,9 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import optimizer, version_converter
 
+from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.errors import InputError
 from trtsmith.graph.describe import input_specs
-from trtsmith.shapes import Profile, Shapes
 
 _LARGEST_FOLDED = 16384  # Elements.
 

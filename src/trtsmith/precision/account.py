@@ -8,10 +8,10 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.shapes import Shapes
 from trtsmith.graph.describe import MOVERS
-from trtsmith.measure.probe import inner_tensors, stream_tensors, tensor_shapes
-from trtsmith.shapes import Shapes
-from trtsmith.tensors import Arrays
+from trtsmith.onnx_runtime.probe import inner_tensors, stream_tensors, tensor_shapes
 
 _FREE = MOVERS | {"Cast", "Shape", "Size", "ConstantOfShape"}
 _SUMMING = {"Add", "Sub", "Sum", "ReduceSum", "ReduceMean", "MatMul", "Gemm", "Conv"}

@@ -19,18 +19,18 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.files import writing
+from trtsmith.core.progress import DETAIL
+from trtsmith.core.shapes import Profile, batched_inputs
+from trtsmith.data import samples as real
+from trtsmith.data.numpy_files import write_npz
 from trtsmith.errors import InputError
-from trtsmith.files import writing
-from trtsmith.measure.probe import cut_at
+from trtsmith.onnx_runtime.probe import cut_at
+from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.precision.histogram import METHODS, Histogram
 from trtsmith.precision.quantise import activations
-from trtsmith.preprocessing import Preprocessing
-from trtsmith.progress import DETAIL
-from trtsmith.runtime.onnx_runner import OnnxRunner
-from trtsmith.samples import real
-from trtsmith.samples.arrays import write_npz
-from trtsmith.shapes import Profile, batched_inputs
-from trtsmith.tensors import Arrays
+from trtsmith.steps.preprocessing import Preprocessing
 
 log = logging.getLogger(__name__)
 

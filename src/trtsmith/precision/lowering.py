@@ -10,11 +10,11 @@ from typing import Any
 
 import onnx_ir as ir
 
+from trtsmith.core.progress import DETAIL
 from trtsmith.errors import InputError
 from trtsmith.graph.tidy import inferred_shapes
-from trtsmith.measure.probe import tensor_shapes
-from trtsmith.measure.suite import Case, Suite
-from trtsmith.measure.verification import Verification
+from trtsmith.onnx_runtime.probe import tensor_shapes
+from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.precision import quantise
 from trtsmith.precision.account import diagnose, operations
 from trtsmith.precision.calibration import Calibration
@@ -23,8 +23,8 @@ from trtsmith.precision.guards import guarded
 from trtsmith.precision.kinds import CALIBRATED, QUANTISED
 from trtsmith.precision.recipe import Recipe
 from trtsmith.precision.search import needed_items
-from trtsmith.progress import DETAIL
-from trtsmith.runtime.onnx_runner import OnnxRunner
+from trtsmith.verification.reference import Case, Suite
+from trtsmith.verification.results import Verification
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""Results as terminal text and JSON."""
+"""Results as a self-contained HTML page."""

@@ -9,14 +9,14 @@ from typing import Any
 import jinja2
 
 from trtsmith import __version__
-from trtsmith.cuda import find_gpu
-from trtsmith.files import writing
+from trtsmith.core.cuda import find_gpu
+from trtsmith.core.files import writing
+from trtsmith.core.shapes import spell
+from trtsmith.core.units import axes_in_words, size_in_words
 from trtsmith.machine.survey import installed_packages
-from trtsmith.measure.verification import Verification
 from trtsmith.report.charts import line_chart
 from trtsmith.report.pictures import triptychs
-from trtsmith.report.units import axes_in_words, size_in_words
-from trtsmith.shapes import spell
+from trtsmith.verification.results import Verification
 
 _PACKAGES = (
     "tensorrt",

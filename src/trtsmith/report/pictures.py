@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from trtsmith.measure.verification import Verification
+from trtsmith.verification.results import Verification
 
 _LEAST_SIDE, _MOST_SIDE = 8, 384
 _MOST_OUTPUTS = 6

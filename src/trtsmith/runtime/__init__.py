@@ -1,1 +1,1 @@
-"""Runners, which map named arrays to named arrays: TensorRT and ONNX Runtime."""
+"""Runs TensorRT engines. Nothing here imports onnx or ONNX Runtime."""

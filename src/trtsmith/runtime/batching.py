@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trtsmith.core.shapes import Profile, admits, batched_inputs
 from trtsmith.errors import InputError
-from trtsmith.shapes import Profile, admits, batched_inputs
 
 
 class Piece(NamedTuple):

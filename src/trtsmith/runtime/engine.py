@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith import threads
-from trtsmith.cuda import Context, check, create_event, driver, primary_context, require_gpu
-from trtsmith.engine.flavour import load_tensorrt
-from trtsmith.engine.layers import Layer
-from trtsmith.engine.planfile import PlanFile
+from trtsmith.artifact.planfile import PlanFile
+from trtsmith.core import threads
+from trtsmith.core.arrays import Arrays, conform
+from trtsmith.core.cuda import Context, check, create_event, driver, primary_context, require_gpu
+from trtsmith.core.tensors import by_name
 from trtsmith.errors import UnavailableError
 from trtsmith.runtime import gpu_arrays, memory
 from trtsmith.runtime.gpu_calls import GpuCalls
@@ -21,7 +21,8 @@ from trtsmith.runtime.lane import Lane
 from trtsmith.runtime.layers import time_layers
 from trtsmith.runtime.program import Key, Program
 from trtsmith.runtime.runner import Pending, Runner
-from trtsmith.tensors import Arrays, by_name, conform
+from trtsmith.tensorrt.flavour import load_tensorrt
+from trtsmith.tensorrt.layers import Layer
 
 CACHED_SHAPES = 16
 _LANES = 3  # One can upload while one computes and one downloads.

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith.cuda import check, driver
+from trtsmith.core.arrays import is_float, lossy_conversion
+from trtsmith.core.cuda import check, driver
+from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import InputError
 from trtsmith.runtime.memory import OwnedBuffer
-from trtsmith.tensors import Shape, TensorSpec, is_float, lossy_conversion
 
 _DLPACK_GPU = (2, 13)  # Device memory and managed memory.
 

@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trtsmith.cuda import Context
+from trtsmith.core.arrays import conform
+from trtsmith.core.cuda import Context
+from trtsmith.core.tensors import Shape
 from trtsmith.runtime import gpu_arrays
 from trtsmith.runtime.gpu_arrays import Library
 from trtsmith.runtime.lane import Lane
 from trtsmith.runtime.program import Program
 from trtsmith.runtime.slot import Addresses, Slot
-from trtsmith.tensors import Shape, conform
 
 
 class _Results(NamedTuple):

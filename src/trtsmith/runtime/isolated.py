@@ -7,12 +7,12 @@ has been seen to end the process.
 from pathlib import Path
 from typing import Any
 
-from trtsmith.engine.layers import Layer
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.children import Child
 from trtsmith.errors import ExecutionError
-from trtsmith.isolation import Child
 from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.runner import Runner
-from trtsmith.tensors import Arrays
+from trtsmith.tensorrt.layers import Layer
 
 _SHARED = ("inputs", "outputs", "profiles", "precision", "device", "manifest")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith.cuda import check, create_event, driver
+from trtsmith.core.cuda import check, create_event, driver
 from trtsmith.errors import InputError
 from trtsmith.runtime.memory import DeviceBuffer, bucket
 from trtsmith.runtime.program import Key, Program

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith import threads
-from trtsmith.cuda import Context, check, driver, primary_context
-from trtsmith.tensors import Shape
+from trtsmith.core import threads
+from trtsmith.core.cuda import Context, check, driver, primary_context
+from trtsmith.core.tensors import Shape
 
 IDLE_LIMIT = 1 << 30  # Pinned memory kept for reuse.
 LENT_LIMIT = 2 << 30  # Pinned memory in use, beyond which results are copied out of it.

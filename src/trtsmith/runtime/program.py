@@ -8,17 +8,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from trtsmith.cache import CacheEntry
-from trtsmith.cuda import Gpu, out_of_memory
-from trtsmith.engine.flavour import install_command, load_tensorrt
-from trtsmith.engine.layers import Layer, parse_layers
-from trtsmith.engine.messages import advice_for, cleaned
-from trtsmith.engine.planfile import PlanFile
-from trtsmith.engine.plugins import load_plugin, recorded_plugins
+from trtsmith.artifact.planfile import PlanFile
+from trtsmith.core.cache import CacheEntry
+from trtsmith.core.cuda import Gpu, out_of_memory
+from trtsmith.core.shapes import Profile, Range, choose_profile
+from trtsmith.core.tensors import Shape
 from trtsmith.errors import ExecutionError, InputError, TrtsmithError, UnavailableError
 from trtsmith.runtime.refit import restore_weights
-from trtsmith.shapes import Profile, Range, choose_profile
-from trtsmith.tensors import Shape
+from trtsmith.tensorrt.flavour import install_command, load_tensorrt
+from trtsmith.tensorrt.layers import Layer, parse_layers
+from trtsmith.tensorrt.messages import advice_for, cleaned
+from trtsmith.tensorrt.plugins import load_plugin, recorded_plugins
 
 log = logging.getLogger(__name__)
 

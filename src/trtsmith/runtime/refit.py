@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from trtsmith.engine.flavour import TensorRT
-from trtsmith.engine.planfile import PlanFile, weights_path
+from trtsmith.artifact.planfile import PlanFile, weights_path
+from trtsmith.core.files import sha256
 from trtsmith.errors import InputError
-from trtsmith.files import sha256
+from trtsmith.tensorrt.flavour import TensorRT
 
 
 def restore_weights(trt: TensorRT, engine: Any, plan: PlanFile) -> None:

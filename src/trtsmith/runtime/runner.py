@@ -7,10 +7,11 @@ import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.shapes import Profile
+from trtsmith.core.tensors import TensorSpec, by_name
+from trtsmith.core.timing import Latency, time_calls
 from trtsmith.runtime import batching
-from trtsmith.shapes import Profile
-from trtsmith.tensors import Arrays, TensorSpec, by_name
-from trtsmith.timing import Latency, time_calls
 
 RunnerT = TypeVar("RunnerT", bound="Runner")
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith.cuda import check, driver
+from trtsmith.core.cuda import check, driver
+from trtsmith.core.shapes import Shapes
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.runtime.program import Key, Program
 from trtsmith.runtime.unsized import make_allocator
-from trtsmith.shapes import Shapes
 
 log = logging.getLogger(__name__)
 

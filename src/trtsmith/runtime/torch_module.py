@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from trtsmith import trees
+from trtsmith.core import trees
 from trtsmith.errors import InputError
 from trtsmith.runtime.runner import Runner
 

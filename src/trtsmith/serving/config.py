@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError
-from trtsmith.tensors import TensorSpec
 
 _TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
 

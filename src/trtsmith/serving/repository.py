@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trtsmith.files import scratch_folder, write_atomically, writing
+from trtsmith.core.files import scratch_folder, writing
+from trtsmith.core.staging import write_atomically
 
 CONFIG = "config.pbtxt"
 _AS_GENERATED, _REPLACED = "generated.pbtxt", "replaced.pbtxt"

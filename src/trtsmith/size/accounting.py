@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from trtsmith.engine.layers import Layer
 from trtsmith.size.anatomy import Anatomy, Constant
+from trtsmith.tensorrt.layers import Layer
 
 MEASURED, ESTIMATED = "measured", "estimated"
 UNEXPLAINED = "unexplained"

@@ -9,8 +9,8 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from trtsmith.engine.layers import nodes_in
-from trtsmith.tensors import TensorSpec
+from trtsmith.core.tensors import TensorSpec
+from trtsmith.tensorrt.layers import nodes_in
 
 _SECTION = struct.Struct("<4s4xQQ")
 _PROGRAM = re.compile(rb"header \{\n  version = [^\0]*")

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from trtsmith.core.files import PathLike, existing_file, head
 from trtsmith.errors import InputError
-from trtsmith.files import PathLike, existing_file, head
 from trtsmith.frameworks import pickles
 from trtsmith.frameworks.adapter import weights_alone
 from trtsmith.frameworks.opening import Origin

@@ -7,9 +7,9 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 
+from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import BuildError
 from trtsmith.graph.edit import Editor
-from trtsmith.tensors import TensorSpec
 
 
 def adopt(

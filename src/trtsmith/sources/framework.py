@@ -13,22 +13,22 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.core.arrays import Arrays, conform_all, describe_arrays
+from trtsmith.core.files import scratch_folder, sha256
+from trtsmith.core.shapes import Profile, any_size, choose_profile
+from trtsmith.core.timing import Latency
+from trtsmith.data.noise import Noise
 from trtsmith.errors import BuildError, ExecutionError, InputError
-from trtsmith.files import scratch_folder, sha256
 from trtsmith.frameworks.fingerprints import Step
 from trtsmith.frameworks.host import Failure
 from trtsmith.frameworks.opening import Origin
 from trtsmith.graph.io import read_model
 from trtsmith.runtime.runner import Runner
-from trtsmith.samples.noise import Noise
-from trtsmith.shapes import Profile, any_size, choose_profile
 from trtsmith.sources.detect import files_of
 from trtsmith.sources.exported import adopt
 from trtsmith.sources.hosting import Host
 from trtsmith.sources.signature import Clues, infer_inputs, under_peer_names
 from trtsmith.sources.source import Source
-from trtsmith.tensors import Arrays, conform_all, describe_arrays
-from trtsmith.timing import Latency
 
 log = logging.getLogger(__name__)
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.shapes import Profile, exact_profile
+from trtsmith.core.tensors import quoted
 from trtsmith.graph.interface import with_frozen_inputs
-from trtsmith.graph.repairs import Repair
-from trtsmith.shapes import Profile, exact_profile
+from trtsmith.repairs import Repair
 from trtsmith.sources.source import Source, View
-from trtsmith.tensors import Arrays, quoted
 
 
 class Frozen(View):

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from trtsmith import trees
+from trtsmith.core import trees
+from trtsmith.core.children import Child
 from trtsmith.errors import InputError
 from trtsmith.frameworks import host, opening
 from trtsmith.frameworks.adapter import Declared, Export
-from trtsmith.isolation import Child
 
 _ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "2",

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from trtsmith.core.shapes import Profile
 from trtsmith.graph.describe import input_specs
 from trtsmith.graph.interface import end_at, with_distinct_outputs
 from trtsmith.graph.io import read_model, weight_files
-from trtsmith.runtime.onnx_runner import OnnxRunner
+from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.runtime.runner import Runner
-from trtsmith.shapes import Profile
 from trtsmith.sources.source import Source, hash_with
 
 

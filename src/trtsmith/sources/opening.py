@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trtsmith.engine.planfile import is_plan
+from trtsmith.artifact.planfile import is_plan
+from trtsmith.core.files import PathLike
+from trtsmith.core.progress import GRAPH_LIBRARIES, logging_at
+from trtsmith.core.shapes import Range
+from trtsmith.core.tensors import as_names
+from trtsmith.core.values import parse_values
 from trtsmith.errors import InputError
-from trtsmith.files import PathLike
 from trtsmith.frameworks.opening import Origin, framework_of
-from trtsmith.graph.images import ImageInputs
-from trtsmith.progress import GRAPH_LIBRARIES, logging_at
-from trtsmith.shapes import Range
 from trtsmith.sources.detect import detect
 from trtsmith.sources.framework import FrameworkSource
 from trtsmith.sources.frozen import Frozen
@@ -23,8 +24,7 @@ from trtsmith.sources.pixels import Pixels
 from trtsmith.sources.rebatched import Rebatched, fixed_batch
 from trtsmith.sources.signature import Clues
 from trtsmith.sources.source import Source
-from trtsmith.tensors import as_names
-from trtsmith.values import parse_values
+from trtsmith.steps.pixel_inputs import ImageInputs
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,12 +5,13 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.shapes import Profile, Shapes
+from trtsmith.core.tensors import TensorSpec
+from trtsmith.data.images import normalised
 from trtsmith.errors import InputError
-from trtsmith.graph.images import ImageInputs, with_image_inputs
-from trtsmith.samples.images import normalised
-from trtsmith.shapes import Profile, Shapes
 from trtsmith.sources.source import Source, View
-from trtsmith.tensors import Arrays, TensorSpec
+from trtsmith.steps.pixel_inputs import ImageInputs, with_image_inputs
 
 T = TypeVar("T")
 

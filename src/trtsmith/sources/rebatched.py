@@ -12,19 +12,20 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.shapes import Profile, Range, Shapes, batched_inputs, corner
+from trtsmith.core.tensors import some_names
+from trtsmith.data.noise import Noise
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.graph.describe import constant, every_node
-from trtsmith.graph.repairs import Repair
 from trtsmith.graph.tidy import tidy
-from trtsmith.measure.compare import compare
-from trtsmith.runtime.onnx_runner import OnnxRunner
+from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.onnx_runtime.sessions import Unrunnable
+from trtsmith.repairs import Repair
+from trtsmith.repairs.dynamic_batch import BatchRepair, refusal
 from trtsmith.runtime.runner import Runner
-from trtsmith.runtime.sessions import Unrunnable
-from trtsmith.samples.noise import Noise
-from trtsmith.shapes import Profile, Range, Shapes, batched_inputs, corner
-from trtsmith.sources.batch_repair import BatchRepair, refusal
 from trtsmith.sources.source import Source, View
-from trtsmith.tensors import Arrays, some_names
+from trtsmith.verification.compare import compare
 
 log = logging.getLogger(__name__)
 

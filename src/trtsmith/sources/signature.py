@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from trtsmith.core.arrays import is_float
+from trtsmith.core.shapes import ShapesOption, described_profiles, parse_axes
+from trtsmith.core.tensors import Shape, TensorSpec, quoted
 from trtsmith.errors import InputError
 from trtsmith.frameworks.adapter import Declared, Description
-from trtsmith.shapes import ShapesOption, described_profiles, parse_axes
 from trtsmith.sources.pixels import channels_first
-from trtsmith.tensors import Shape, TensorSpec, is_float, quoted
 
 Axes = tuple[int | None, ...]  # None is dynamic.
 

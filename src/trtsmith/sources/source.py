@@ -9,13 +9,14 @@ from typing import Any
 
 import onnx_ir as ir
 
-from trtsmith.files import sha256
+from trtsmith.core.arrays import Arrays, conform_all
+from trtsmith.core.files import sha256
+from trtsmith.core.records import to_json
+from trtsmith.core.shapes import Profile, Shapes, any_size
+from trtsmith.core.tensors import TensorSpec
 from trtsmith.frameworks.fingerprints import Step
-from trtsmith.graph.repairs import Repair
-from trtsmith.records import to_json
+from trtsmith.repairs import Repair
 from trtsmith.runtime.runner import Runner
-from trtsmith.shapes import Profile, Shapes, any_size
-from trtsmith.tensors import Arrays, TensorSpec, conform_all
 
 
 class Source(abc.ABC):

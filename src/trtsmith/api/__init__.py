@@ -1,0 +1,1 @@
+"""The public functions, one a file. `build.py` is the main job."""

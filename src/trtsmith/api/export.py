@@ -1,0 +1,1 @@
+from trtsmith.api.build import export  # noqa

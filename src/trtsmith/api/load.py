@@ -1,0 +1,42 @@
+"""Opening a model file with whatever runs it."""
+
+from trtsmith.artifact.planfile import is_plan
+from trtsmith.core.files import PathLike, existing_file
+from trtsmith.errors import InputError
+from trtsmith.runtime.engine import CACHED_SHAPES, Engine
+from trtsmith.runtime.runner import Runner
+from trtsmith.tensorrt.plugins import Plugins, plugin_files
+
+
+def load(
+    path: PathLike,
+    *,
+    device: int | str | None = None,
+    cuda_graphs: int = CACHED_SHAPES,
+    plugins: Plugins = (),
+) -> Runner:
+    """Load an engine on a GPU, or an ONNX file on ONNX Runtime. Call the result to run it.
+
+    Args:
+        device: A GPU's index, or `"cpu"` for an ONNX file. The default is the first GPU; an ONNX
+            file runs on the CPU if ONNX Runtime cannot use one. The result's `device` says which.
+        cuda_graphs: How many input shapes keep a CUDA graph. 0 turns graphs off.
+        plugins: Plugin libraries to load, in place of those that the manifest records.
+    """
+    file = existing_file(path, "model")
+    device = parse_device(device)
+    if not is_plan(file):
+        from trtsmith.onnx_runtime.runner import open_onnx  # Engines load sooner without onnx.
+
+        return open_onnx(file, device)
+    if isinstance(device, str):
+        raise InputError("An engine runs only on a GPU. For the CPU, load the ONNX model.")
+    return Engine(file, device or 0, max(cuda_graphs, 0), plugin_files(plugins))
+
+
+def parse_device(device: int | str | None) -> int | str | None:
+    if isinstance(device, str) and device.isdecimal():
+        return int(device)
+    if not (device is None or device == "cpu" or isinstance(device, int)):
+        raise InputError(f"{device!r} is not a device. Give a GPU's index, or 'cpu'.")
+    return device

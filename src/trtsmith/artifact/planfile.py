@@ -1,0 +1,80 @@
+"""A plan on disk, with its manifest if it has one."""
+
+import contextlib
+import hashlib
+import json
+import shlex
+import struct
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trtsmith.artifact.manifest import read_manifest
+from trtsmith.core.files import head, unreadable
+from trtsmith.errors import InputError
+from trtsmith.tensorrt.flavour import TITLES
+
+_FLAVOUR_BY_MAGIC = {b"vtrt": "rtx", b"ftrt": "tensorrt", b"ptrt": "tensorrt"}
+_SUFFIXES = {".engine", ".plan", ".trt"}
+_HEADER = struct.Struct("<4s12xQ4B")  # The magic number, the plan's size and TensorRT's version.
+_LONGEST_METADATA = 16 << 20
+
+
+def is_plan(path: Path) -> bool:
+    """Whether the file is meant as a plan, by its first bytes or else by its name."""
+    start = head(path, 6)
+    return (
+        start[:4] in _FLAVOUR_BY_MAGIC or start[3:] == b'\0{"' or path.suffix.lower() in _SUFFIXES
+    )
+
+
+def weights_path(plan: Path) -> Path:
+    """Where a plan without weights finds them."""
+    return plan.with_name(f"{plan.name}.onnx")
+
+
+def split_metadata(content: bytes) -> tuple[dict[str, Any] | None, bytes]:
+    """Ultralytics puts a length and that much JSON ahead of the plan."""
+    end = 4 + int.from_bytes(content[:4], "little")
+    if content[4:5] == b"{" and end <= _LONGEST_METADATA:
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(content[4:end]), content[end:]
+    return None, content
+
+
+@dataclass(frozen=True)
+class PlanFile:
+    path: Path
+    content: bytes = field(repr=False)  # The plan alone.
+    sha256: str
+    flavour: str
+    version: str
+    manifest: dict[str, Any] | None
+    metadata: dict[str, Any] | None
+
+    @classmethod
+    def read(cls, path: Path) -> "PlanFile":
+        metadata, content = split_metadata(path.read_bytes())
+        if content[:4] not in _FLAVOUR_BY_MAGIC or len(content) < _HEADER.size:
+            raise unreadable(path, "a TensorRT plan")
+        digest = hashlib.sha256(content).hexdigest()
+        manifest = read_manifest(path, digest)
+        magic, size, *version = _HEADER.unpack_from(content)
+        if len(content) < size and magic != b"ptrt":  # That of TensorRT 8 has another layout.
+            raise InputError(
+                f"'{path}' is cut off: it has {len(content)} of {size} bytes. Copy it again."
+            )
+        spelled = "8 or older" if magic == b"ptrt" else ".".join(map(str, version))
+        return cls(path, content, digest, _FLAVOUR_BY_MAGIC[magic], spelled, manifest, metadata)
+
+    @property
+    def built_with(self) -> str:
+        if self.manifest is None:
+            return f"{TITLES[self.flavour]} {self.version}"
+        targets = ", ".join(map(str, self.manifest["targets"]))
+        return f"{TITLES[self.flavour]} {self.manifest['tensorrt']['version']} for {targets}"
+
+    @property
+    def rebuild_command(self) -> str:
+        stored = (self.manifest or {}).get("command", ["trtsmith", "build", "SOURCE"])
+        return shlex.join([*stored, "-o", str(self.path)])

@@ -1,0 +1,177 @@
+"""Each command's result, for a person to read."""
+
+import itertools
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from trtsmith.cli.terminal import notes, say, table
+from trtsmith.core.shapes import spell
+from trtsmith.core.tensors import some_names
+from trtsmith.core.units import size_in_words
+
+if TYPE_CHECKING:
+    from trtsmith.api.bench import BenchResult, Row
+    from trtsmith.api.package import PackageResult
+    from trtsmith.api.run import RunResult
+    from trtsmith.api.verify import VerifyResult
+    from trtsmith.stages.results import BuildResult, ExportResult
+    from trtsmith.verification.results import Verification
+
+_MOST_LINES = 12
+
+
+def show_verification(console: Console, verification: "Verification") -> None:
+    v = verification
+    verdict, style = ("PASSED", "bold green") if v.passed else ("FAILED", "bold red")
+    say(console, f"{verdict}: error {v.error:.2e}, tolerance {v.tolerance:g}", style)
+    say(console, f"  {'Engine executed' if v.engine_executed else 'Graph checked'} on {v.ran_on}")
+    say(console, f"  Batch sizes run: {', '.join(map(str, v.batch_sizes))}")
+    say(console, f"  Data: {v.data}")
+    outputs = v.by_output()
+    rows = (
+        [
+            f"  {o.name}",
+            *(f"{figure:.1e}" for figure in (o.error, o.max_absolute, o.max_relative)),
+            f"{o.cosine:.6f}",
+            o.nan,
+            o.inf,
+        ]
+        for o in outputs
+    )
+    table(console, ["  output", ">rel L2", ">max abs", ">max rel", ">cosine", ">NaN", ">Inf"], rows)
+    for output in (output for output in outputs if output.agreement is not None):
+        say(console, f"  {output.metric} agreement of {output.name!r}: {output.agreement:.2%}")
+    notes(console, v.notes)
+
+
+def _show_model(console: Console, result: "ExportResult") -> None:
+    if result.exporter:
+        say(console, f"  Exported by {result.exporter}, and held to {result.reference}")
+    for spec in result.inputs:
+        ranges = " or ".join(spell(profile[spec.name]) or "scalar" for profile in result.profiles)
+        say(console, f"  Input {spec.name!r}: {spec.dtype} {ranges}")
+    for repair in result.repairs:
+        say(console, f"  Repaired: {repair.description}")
+    mix = result.mix
+    if result.precision == "fp32":
+        return
+    method = f", calibrated by {mix.calibrator}" if mix.calibrator else ""
+    say(console, f"  {mix.narrow_share:.1%} of the arithmetic is in {result.precision}{method}")
+    by_reason = sorted(mix.kept_wide, key=lambda kept: (kept.precision, kept.reason))
+    groups = itertools.groupby(by_reason, lambda kept: (kept.precision, kept.reason))
+    lines = []
+    for (precision, reason), group in groups:
+        names = some_names(kept.node for kept in group)
+        lines.append(f"  Kept in {precision}: {names}\n    {reason}")
+    for line in lines[:_MOST_LINES]:
+        say(console, line)
+    if len(lines) > _MOST_LINES:
+        say(console, f"  --json lists all {len(mix.kept_wide)} nodes that are kept wide")
+
+
+def show_export(console: Console, result: "ExportResult") -> None:
+    say(
+        console,
+        f"Wrote {result.path} ({result.precision}, {size_in_words(result.size_bytes)})",
+        "bold",
+    )
+    _show_model(console, result)
+    show_verification(console, result.verification)
+    notes(console, result.notes)
+
+
+def show_build(console: Console, result: "BuildResult") -> None:
+    say(
+        console,
+        f"Wrote {result.path} ({result.precision}, {size_in_words(result.size_bytes)})",
+        "bold",
+    )
+    say(console, f"  Built with {result.tensorrt} for {', '.join(result.targets)}")
+    _show_model(console, result)
+    if count := len(result.exact_profiles):
+        say(
+            console,
+            f"  Exact profiles: {count}, adding {size_in_words(result.exact_profile_bytes)}",
+        )
+    if result.rewrites:
+        rules = (f"{rule} ({len(nodes)})" for rule, nodes in result.rewrites.items())
+        say(console, f"  Rewritten for speed: {', '.join(rules)}")
+    for trial in result.trials:
+        time = f" ({trial.device_ms:.3f} ms)" if trial.device_ms else ""
+        say(
+            console,
+            f"  {'Kept' if trial.kept else 'Not kept'}: {trial.option}{time}: {trial.reason}",
+        )
+    show_verification(console, result.verification)
+    notes(console, result.notes)
+    if not result.verification.engine_executed:
+        say(
+            console,
+            "The engine was not executed: this machine has no GPU that it is built for.\n"
+            f"On the target machine, finish with: trtsmith verify SOURCE {result.path}",
+            "yellow",
+        )
+
+
+def show_verify(console: Console, result: "VerifyResult") -> None:
+    for candidate in result.candidates:
+        say(console, f"{candidate.path} ({candidate.precision})", "bold")
+        show_verification(console, candidate.verification)
+        if not candidate.verification.passed:
+            say(console, candidate.verification.first_miss())
+        if found := candidate.first_divergence:
+            say(console, found.in_words() + f"\n  ({found.method})" * (found.node is not None))
+        notes(console, candidate.notes)
+
+
+def show_run(console: Console, result: "RunResult") -> None:
+    say(console, f"Wrote {some_names(map(str, result.written))}", "bold")
+    say(console, f"  Ran in {result.precision} on {result.ran_on}")
+    for spec in result.outputs[:_MOST_LINES]:
+        say(console, f"  {spec.name!r}: {spec.dtype} {spec.shape}")
+
+
+def show_package(console: Console, result: "PackageResult") -> None:
+    say(console, f"Wrote version {result.version} of {result.name!r} to {result.path}", "bold")
+    batching = (
+        f"batches of up to {result.max_batch_size}" if result.max_batch_size else "no batching"
+    )
+    say(console, f"  Triton's {result.backend} backend, with {batching}")
+    notes(console, result.notes)
+
+
+def show_bench(console: Console, result: "BenchResult") -> None:
+    say(console, f"Times are in ms, on {result.data}. Median, p90 and p99 are host to host.")
+    say(console, "Speed-up and error are against the first model.")
+    for model in dict.fromkeys(row.model for row in result.rows):
+        rows = [row for row in result.rows if row.model == model]
+        say(console, f"\n{model} ({rows[0].precision}) on {rows[0].ran_on}", "bold")
+        headers = ["batch", "median", "p90", "p99", "device", "samples/s", "speed-up", "error"]
+        table(console, [f">{header}" for header in headers], map(_bench_cells, rows))
+        for row in rows:
+            _show_layers(console, row)
+
+
+def _bench_cells(row: "Row") -> list[object]:
+    times = row.host.median_ms, row.host.p90_ms, row.host.p99_ms
+    return [
+        row.batch,
+        *(f"{time:.3f}" for time in times),
+        f"{row.device.median_ms:.3f}" if row.device else "-",
+        f"{row.samples_per_second:.0f}",
+        f"{row.speedup:.2f}x",
+        f"{row.error:.1e}",
+    ]
+
+
+def _show_layers(console: Console, row: "Row") -> None:
+    if not (total := sum(layer.ms for layer in row.layers)):
+        return
+    slowest = sorted(row.layers, key=lambda layer: -layer.ms)[:_MOST_LINES]
+    say(console, f"The slowest of {len(row.layers)} layers at batch {row.batch}:")
+    cells = (
+        [f"{layer.ms:.3f}", f"{layer.ms / total:.1%}", ", ".join(layer.nodes) or layer.layer]
+        for layer in slowest
+    )
+    table(console, [">ms", ">share", "nodes"], cells)

@@ -1,0 +1,1 @@
+"""A graph made into a plan by TensorRT's builder."""

@@ -1,0 +1,71 @@
+"""An ONNX graph in, a TensorRT plan out. TensorRT itself runs in a child process."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import onnx_ir as ir
+
+from trtsmith.artifact.planfile import weights_path
+from trtsmith.compile import worker
+from trtsmith.compile.settings import Plan, Settings
+from trtsmith.core.children import Child
+from trtsmith.core.cuda import Gpu
+from trtsmith.core.files import scratch_folder
+from trtsmith.core.shapes import Profile
+from trtsmith.errors import BuildError
+from trtsmith.graph.io import SCRATCH_INLINE_LIMIT, write_model
+from trtsmith.tensorrt import flavour
+from trtsmith.tensorrt.messages import Fault
+
+T = TypeVar("T")
+
+
+class Builder:
+    """Builds plans into a temporary folder, which lasts as long as the `with` block."""
+
+    def __init__(self, settings: Settings, gpu: Gpu | None) -> None:
+        self.settings, self.gpu = settings, gpu
+        self._flavours = flavour.choose_flavour(
+            flavour.installed(), gpu, settings.flavour, settings.targets
+        )
+        self._count = 0
+
+    def __enter__(self) -> "Builder":
+        with contextlib.ExitStack() as stack:
+            self._folder = stack.enter_context(scratch_folder())
+            self._child = Child("TensorRT's builder", BuildError)
+            stack.callback(lambda: self._child.close())
+            self.toolchain = self._child.call(
+                worker.prepare, self._flavours, self.settings, self.gpu
+            )
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def build(self, model: ir.Model, profiles: Sequence[Profile], **changes: Any) -> Plan:
+        """`changes` replace fields of the settings, for this build alone."""
+        settings = dataclasses.replace(self.settings, **changes)
+        self._count += 1
+        plan = self._folder / f"{self._count}.engine"
+        built = self._call(worker.build, model, settings, self.gpu, tuple(profiles), plan)
+        if settings.strip_weights:
+            write_model(model, weights_path(plan))
+        return built
+
+    def parse(self, model: ir.Model) -> tuple[Fault, ...]:
+        """What the parser refuses."""
+        return self._call(worker.faults, model, self.settings)
+
+    def _call(self, function: Callable[..., T], model: ir.Model, *arguments: Any) -> T:
+        with scratch_folder(self._folder) as folder:
+            write_model(model, graph := folder / "graph.onnx", SCRATCH_INLINE_LIMIT)
+            try:
+                return self._child.call(function, self.toolchain, graph, *arguments)
+            except BuildError:  # The next build starts from a clean process.
+                self._child.close()
+                self._child = Child("TensorRT's builder", BuildError)
+                raise

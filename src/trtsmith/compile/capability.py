@@ -1,0 +1,81 @@
+"""Telling a precision that TensorRT cannot build from a model that it cannot build."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.compile.builder import Builder
+from trtsmith.errors import BuildError, UnavailableError
+from trtsmith.graph.tidy import tidy
+from trtsmith.precision.kinds import TOLERANCES
+from trtsmith.precision.recipe import Recipe
+
+_PROBES = {
+    "Conv": ("convolutions", (1, 32, 8, 8), (32, 32, 3, 3)),
+    "MatMul": ("matrix products", (32, 32), (32, 32)),
+}
+_SUPPRESSION = """<ir_version: 10, opset_import: ["" : 17]>
+g (float[1,8,4] boxes, float[1,1,8] scores) => (int64[K,3] kept) <int64[1] most = {4}> {
+    kept = NonMaxSuppression(boxes, scores, most)
+}"""
+
+
+def can_build(builder: Builder, precision: str, op: str, **settings: Any) -> bool:
+    """Try one such layer."""
+    _, data_shape, weight_shape = _PROBES[op]
+    data = ir.val("x", ir.DataType.FLOAT, data_shape)
+    weight = ir.val("w", const_value=ir.tensor(np.full(weight_shape, 0.5, np.float32), name="w"))
+    node = ir.node(op, [data, weight], outputs=[ir.val("y", ir.DataType.FLOAT)])
+    graph = ir.Graph(
+        [data], node.outputs, nodes=[node], initializers=[weight], opset_imports={"": 22}, name="g"
+    )
+    model = Recipe(precision, ranges={"x": 1.0}).apply(tidy(ir.Model(graph, ir_version=10)))
+    return _builds(builder, model, **settings)
+
+
+def can_refit(builder: Builder) -> bool:
+    return can_build(builder, "fp16", "Conv", strip_weights=True)
+
+
+def require_refit(builder: Builder) -> None:
+    settings = builder.settings
+    if (settings.refit or settings.strip_weights) and not can_refit(builder):
+        raise UnavailableError(
+            f"{builder.toolchain.title} cannot strip or refit weights on this machine. "
+            "Leave those options out, or build with TensorRT proper."
+        )
+
+
+def can_suppress(builder: Builder) -> bool:
+    """Whether NonMaxSuppression builds."""
+    return _builds(builder, ir.from_onnx_text(_SUPPRESSION))
+
+
+def _builds(builder: Builder, model: ir.Model, **settings: Any) -> bool:
+    try:
+        builder.build(model, (), **settings)
+    except BuildError:
+        return False
+    return True
+
+
+def refusal_of(builder: Builder, graph: ir.Model, precision: str) -> UnavailableError | None:
+    """If the graph has a kind of layer that cannot be built in this precision."""
+    operators = {node.op_type for node in graph.graph}
+    kinds = {"Conv": {"Conv", "ConvTranspose"}, "MatMul": {"MatMul", "Gemm"}}
+    used = [op for op, members in kinds.items() if members & operators]
+    if precision in ("fp32", "fp16") or builder.settings.workspace is not None:
+        return None
+    for op in used:
+        if not can_build(builder, precision, op):
+            others = (p for p in TOLERANCES if p not in ("auto", precision))
+            able = [p for p in others if all(can_build(builder, p, other) for other in used)]
+            toolchain = builder.toolchain
+            return UnavailableError(
+                f"{toolchain.title} cannot build {_PROBES[op][0]} in {precision} for the target "
+                f"{', '.join(toolchain.targets)}. It can build this model's layers in "
+                f"{', '.join(able)}. Choose one of those, leave these layers float with "
+                f"--keep-wide {op}, or try a newer TensorRT or another --target."
+            )
+    return None

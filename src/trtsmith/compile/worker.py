@@ -1,0 +1,209 @@
+"""The calls into TensorRT's parser and builder. They run in the builder's child process."""
+
+import contextlib
+import dataclasses
+import logging
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from trtsmith.compile.settings import Plan, Settings, Toolchain
+from trtsmith.core.cache import CacheEntry
+from trtsmith.core.cuda import Gpu
+from trtsmith.core.files import writing
+from trtsmith.core.progress import DETAIL
+from trtsmith.core.shapes import Profile
+from trtsmith.core.tensors import TensorSpec
+from trtsmith.core.values import ValueRanges
+from trtsmith.errors import BuildError, UnavailableError
+from trtsmith.tensorrt import flavour
+from trtsmith.tensorrt.messages import Fault, ParseError, advice_for, cleaned
+from trtsmith.tensorrt.plugins import load_plugin
+
+log = logging.getLogger(__name__)
+
+
+def prepare(flavours: Sequence[str], settings: Settings, gpu: Gpu | None) -> Toolchain:
+    trt = flavour.first_usable(flavours)
+    _configure(trt, _create_builder(trt), settings)
+    default = flavour.PORTABLE
+    # Portable plans leave out Turing, which has to be named.
+    if gpu and (not trt.builds_without_gpu or gpu.target == "sm75"):
+        default = gpu.target
+    covered = settings.targets
+    if covered == (flavour.PORTABLE,):
+        covered = tuple(target for target in trt.known_targets() if target != "sm75")
+    runs_here = gpu is not None and (not covered or gpu.target in covered)
+    return Toolchain(trt.flavour, trt.version, settings.targets or (default,), runs_here)
+
+
+def _create_builder(trt: flavour.TensorRT) -> Any:
+    try:
+        return trt.api.Builder(trt.logger)
+    except (TypeError, RuntimeError) as error:
+        raise UnavailableError(
+            f"{trt.title} cannot start on this machine: {trt.take_errors() or error} "
+            "Check that the driver is new enough for it, and that it supports this GPU."
+        ) from error
+
+
+def _configure(trt: flavour.TensorRT, builder: Any, settings: Settings) -> Any:
+    config = builder.create_builder_config()
+    config.profiling_verbosity = trt.api.ProfilingVerbosity.DETAILED  # Keeps the node names.
+    if settings.workspace is not None:
+        config.set_memory_pool_limit(trt.api.MemoryPoolType.WORKSPACE, settings.workspace)
+    if settings.optimization_level is not None:
+        config.builder_optimization_level = settings.optimization_level
+    if settings.aux_streams is not None:
+        config.max_aux_streams = settings.aux_streams
+    if not settings.edge_masks:
+        masks = 1 << int(trt.api.TacticSource.EDGE_MASK_CONVOLUTIONS)
+        config.set_tactic_sources(config.get_tactic_sources() & ~masks)
+    if settings.refit:
+        config.set_flag(trt.api.BuilderFlag.REFIT)
+    if settings.strip_weights:
+        config.set_flag(trt.api.BuilderFlag.STRIP_PLAN)
+    if settings.targets and settings.targets != (flavour.PORTABLE,):
+        trt.set_targets(config, settings.targets)
+    return config
+
+
+def _parse(trt: flavour.TensorRT, graph: Path, settings: Settings) -> tuple[Any, Any, Any]:
+    """The parser owns the weights, so it must live as long as the network."""
+    for path in settings.plugins:
+        load_plugin(trt, path)
+    builder = _create_builder(trt)
+    network = trt.create_network(builder)
+    parser = trt.api.OnnxParser(network, trt.logger)
+    trt.take_errors()
+    if not parser.parse_from_file(str(graph)):
+        errors = map(parser.get_error, range(parser.num_errors))
+        found = [Fault(e.node_name(), e.node_operator(), cleaned(e.desc())) for e in errors]
+        raise ParseError.of(trt.title, found or [Fault("", "", cleaned(trt.take_errors()))])
+    return builder, network, parser
+
+
+def faults(toolchain: Toolchain, graph: Path, settings: Settings) -> tuple[Fault, ...]:
+    try:
+        _parse(flavour.load_tensorrt(toolchain.flavour), graph, settings)
+    except ParseError as error:
+        return error.faults
+    return ()
+
+
+def build(
+    toolchain: Toolchain,
+    graph: Path,
+    settings: Settings,
+    gpu: Gpu | None,
+    profiles: tuple[Profile, ...],
+    destination: Path,
+) -> Plan:
+    trt = flavour.load_tensorrt(toolchain.flavour)
+    trt.alarms.clear()
+    builder, network, _parser = _parse(trt, graph, settings)
+    inputs = [network.get_input(index) for index in range(network.num_inputs)]
+    outputs = [network.get_output(index) for index in range(network.num_outputs)]
+    if trt.builds_without_gpu:
+        settings = dataclasses.replace(settings, targets=toolchain.targets)
+    config = _configure(trt, builder, settings)
+    config.progress_monitor = monitor = _make_monitor(trt.api)
+    values = _value_ranges(inputs, settings.values)
+    _add_profiles(trt, builder, config, inputs, profiles, values)
+    with _timing_cache(trt, config, gpu):
+        plan = builder.build_serialized_network(network, config)
+    del monitor
+    if plan is None:
+        raise _build_failure(trt, settings)
+    if trt.alarms:
+        raise BuildError(
+            f"{trt.title} warned that its engine differs from the graph: {cleaned(trt.alarms[0])}\n"
+            "Change that in the model."
+        )
+    with writing(destination):
+        destination.write_bytes(plan)
+    return Plan(
+        destination, plan.nbytes, _describe(trt, inputs), _describe(trt, outputs), profiles, values
+    )
+
+
+def _describe(trt: flavour.TensorRT, tensors: Sequence[Any]) -> tuple[TensorSpec, ...]:
+    return tuple(trt.describe(tensor.name, tensor.dtype, tensor.shape) for tensor in tensors)
+
+
+def _value_ranges(inputs: list[Any], known: ValueRanges) -> ValueRanges:
+    names = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
+    for name in (name for name in names if name not in known):
+        raise BuildError(
+            f"The values of input {name!r} are used as a shape. Give their range, as in --values "
+            f"{shlex.quote(f'{name}=1,3,64:128:256')}; or one number for each, to freeze them."
+        )
+    return {name: known[name] for name in names}
+
+
+def _add_profiles(
+    trt: flavour.TensorRT,
+    builder: Any,
+    config: Any,
+    inputs: list[Any],
+    profiles: Sequence[Profile],
+    values: ValueRanges,
+) -> None:
+    dynamic = [tensor.name for tensor in inputs if -1 in tuple(tensor.shape)]
+    for ranges in profiles if dynamic or values else ():
+        profile = builder.create_optimization_profile()
+        for name in dynamic:
+            profile.set_shape(name, *zip(*ranges[name], strict=True))
+        for name, elements in values.items():
+            profile.set_shape_input(name, *([axis[i] for axis in elements] for i in range(3)))
+        if config.add_optimization_profile(profile) < 0:
+            raise BuildError(f"{trt.title} refused a range: {trt.take_errors()} Check --shape.")
+
+
+@contextlib.contextmanager
+def _timing_cache(trt: flavour.TensorRT, config: Any, gpu: Gpu | None) -> Iterator[None]:
+    """Reuse the layer timings of earlier builds. RTX times nothing, and so has none."""
+    if trt.builds_without_gpu or gpu is None:
+        yield
+        return
+    entry = CacheEntry("timings", trt.version, gpu.name)
+    for content in (entry.read() or b"", b""):
+        cache = config.create_timing_cache(content)
+        if cache is not None and config.set_timing_cache(cache, False):
+            break
+        log.debug("The timing cache was not accepted: %s", trt.take_errors())
+    yield
+    if (cache := config.get_timing_cache()) is not None and (blob := cache.serialize()):
+        entry.write(bytes(blob))
+
+
+def _make_monitor(api: Any) -> Any:
+    totals: dict[str, int] = {}
+
+    class Monitor(api.IProgressMonitor):
+        def phase_start(self, phase: str, parent: str | None, steps: int) -> None:
+            totals[phase] = steps
+
+        def step_complete(self, phase: str, step: int) -> bool:
+            if phase in list(totals)[:2]:  # Deeper phases pass too quickly to be read.
+                log.log(DETAIL, "%s: %d of %d", phase, step + 1, totals[phase])
+            return True
+
+        def phase_finish(self, phase: str) -> None:
+            totals.pop(phase, None)
+
+    return Monitor()
+
+
+def _build_failure(trt: flavour.TensorRT, settings: Settings) -> BuildError:
+    said = cleaned(trt.take_errors())
+    advice = advice_for(said) or "Try another precision or range."
+    if settings.workspace is not None:
+        advice = (
+            f"The workspace is limited to {settings.workspace / 2**20:.4g} MiB: "
+            "raise --workspace, or leave it out."
+        )
+    return BuildError(
+        f"{trt.title} could not build the engine: {said}\n{advice} --debug shows its log."
+    )

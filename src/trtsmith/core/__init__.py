@@ -1,0 +1,1 @@
+"""What every part builds on: tensors, shapes, files, child processes and the cache."""

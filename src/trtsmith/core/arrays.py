@@ -1,0 +1,65 @@
+"""Brings a caller's arrays into line with the tensors that a model takes."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
+import numpy as np
+
+from trtsmith.core.tensors import TensorSpec, by_name
+from trtsmith.errors import InputError
+
+Arrays = dict[str, np.ndarray]
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return "float" in dtype.name
+
+
+def is_numpys_own(dtype: np.dtype) -> bool:
+    """False for bfloat16 and the other types that ml_dtypes adds."""
+    return dtype.type.__module__ == "numpy"
+
+
+def as_array(name: str, value: Any) -> np.ndarray:
+    try:
+        return np.asarray(value.detach() if hasattr(value, "detach") else value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Input {name!r} cannot be read as a host array ({error}). Pass a NumPy array."
+        ) from error
+
+
+def conform(spec: TensorSpec, value: Any) -> np.ndarray:
+    """The value as an array of the input's type. Floats may round; nothing else may change."""
+    array = value if type(value) is np.ndarray else as_array(spec.name, value)
+    dtype = np.dtype(spec.dtype)
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind not in "biu" and not re.search("float|int", array.dtype.name):
+        raise InputError(f"Input {spec.name!r} holds {array.dtype}. Pass {spec.dtype} numbers.")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        lost = (
+            np.isfinite(array) != np.isfinite(converted) if is_float(dtype) else converted != array
+        )
+    if lost.any():
+        raise lossy_conversion(spec, array[lost].flat[0])
+    return converted
+
+
+def conform_all(specs: Sequence[TensorSpec], inputs: Any) -> Arrays:
+    named = by_name(inputs, specs)
+    return {spec.name: conform(spec, named[spec.name]) for spec in specs}
+
+
+def describe_arrays(arrays: Arrays) -> str:
+    return ", ".join(f"{name!r} {array.dtype} {array.shape}" for name, array in arrays.items())
+
+
+def lossy_conversion(spec: TensorSpec, value: Any) -> InputError:
+    return InputError(
+        f"Input {spec.name!r} takes {spec.dtype}, which cannot hold the value {value}. "
+        f"Convert the data to {spec.dtype} yourself if that loss is intended."
+    )

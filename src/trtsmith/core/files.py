@@ -1,0 +1,86 @@
+"""Finds, hashes and describes files, with errors that say what is wrong with one."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from trtsmith.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+_SIGNATURES = {
+    b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    b"<!doctype": "an HTML page, probably from a failed download; download the file again",
+    b"<html": "an HTML page, probably from a failed download; download the file again",
+    b"pk\x03\x04": "a zip archive, such as a PyTorch checkpoint; unpack or export it first",
+}
+
+
+def existing_file(path: PathLike, role: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"The {role} must be a file's path, not a {type(path).__name__}.")
+    file = Path(path)
+    if not file.is_file():
+        fault = "is a folder" if file.is_dir() else "does not exist"
+        raise InputError(f"The {role} '{file}' {fault}. Check the path.")
+    if not os.access(file, os.R_OK):
+        raise InputError(f"The {role} '{file}' cannot be read. Check its permissions.")
+    return file
+
+
+def listed_models(arguments: Iterable[Any], role: str) -> list[Any]:
+    """The models in a function's arguments, each of which is one model or a list of them."""
+    lists = (item if isinstance(item, list | tuple) else [item] for item in arguments)
+    if models := [model for listed in lists for model in listed]:
+        return models
+    raise InputError(f"No {role} was given. Name at least one engine or ONNX file.")
+
+
+def head(path: Path, size: int = 64) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)
+
+
+def unreadable(path: Path, expected: str) -> InputError:
+    """The error for a file that is not what it should be, saying what it is instead."""
+    start = head(path).lstrip().lower()
+    known = (kind for signature, kind in _SIGNATURES.items() if start.startswith(signature))
+    kind = next(known, f"{'cut off or damaged' if start else 'empty'}; copy or export it again")
+    return InputError(f"'{path}' is not {expected}. It is {kind}.")
+
+
+def sha256(paths: Iterable[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        with path.open("rb") as file:
+            while block := file.read(1 << 20):
+                digest.update(block)
+    return digest.hexdigest()
+
+
+def cache_folder(name: str) -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
+    return Path(os.environ.get("TRTSMITH_CACHE") or Path(base, "trtsmith")).expanduser() / name
+
+
+@contextlib.contextmanager
+def writing(target: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot write '{target}': {error.strerror or error}. "
+            "Free some space, or choose a folder that you can write to."
+        ) from error
+
+
+@contextlib.contextmanager
+def scratch_folder(within: Path | None = None) -> Iterator[Path]:
+    with writing(within or "a temporary folder (see TMPDIR)"):
+        folder = tempfile.TemporaryDirectory("-trtsmith", dir=within, ignore_cleanup_errors=True)
+    with folder:
+        yield Path(folder.name)

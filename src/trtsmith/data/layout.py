@@ -1,0 +1,55 @@
+"""Where a model's one input has its channels, and how large a picture it takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtsmith.core.shapes import Profile
+from trtsmith.core.tensors import TensorSpec, quoted
+from trtsmith.errors import InputError
+
+
+@dataclass(frozen=True)
+class Layout:
+    spec: TensorSpec
+    channels_last: bool
+    channels: int | None
+    fixed: tuple[int | None, ...]  # The sizes of the other axes, but for the batch.
+    optimal: tuple[int | None, ...]
+    batch: int
+
+    @classmethod
+    def of(
+        cls, specs: Sequence[TensorSpec], profiles: Sequence[Profile], ranks: Sequence[int]
+    ) -> "Layout":
+        if len(specs) != 1 or len(specs[0].shape) not in ranks:
+            described = quoted(f"{spec.name} {spec.shape}" for spec in specs)
+            raise InputError(
+                f"These files suit a model with one input of {' or '.join(map(str, ranks))} axes, "
+                f"and this one takes {described}. Save its inputs in an .npz."
+            )
+        (spec,) = specs
+        axes = [size if isinstance(size, int) else None for size in spec.shape]
+        best = list(axes)
+        for index, axis in enumerate(profiles[0][spec.name] if profiles else ()):
+            if len({size for profile in profiles for size in profile[spec.name][index]}) == 1:
+                axes[index] = axis.min
+            best[index] = axes[index] or (axis.opt if axis.min else None)
+        last = (axes[-1] or np.inf) < (axes[1] or np.inf) and (axes[-1] or 0) <= _MOST_CHANNELS
+        sides = slice(1, -1) if last else slice(2, None)
+        return cls(
+            spec,
+            last,
+            axes[-1 if last else 1],
+            tuple(axes[sides]),
+            tuple(best[sides]),
+            best[0] or 1,
+        )
+
+    def arranged(self, samples: np.ndarray) -> np.ndarray:
+        """From samples whose channels are last."""
+        return samples if self.channels_last else np.moveaxis(samples, -1, 1)
+
+
+_MOST_CHANNELS = 16

@@ -1,0 +1,71 @@
+"""Seeded random inputs that suit each input's type and use."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.core.arrays import Arrays, is_float
+from trtsmith.core.shapes import Shapes
+from trtsmith.core.tensors import Shape, TensorSpec, is_mask
+from trtsmith.graph.describe import MOVERS, constant
+
+SEED = 0
+
+
+class Noise:
+    def __init__(self, specs: Sequence[TensorSpec], model: ir.Model | None = None) -> None:
+        """With no `model` to show what integers index, they are 0 or 1."""
+        self._specs, self._blind = specs, model is None
+        self._random = np.random.default_rng(SEED)
+        inputs = model.graph.inputs if model else ()
+        self._table_sizes = {value.name: _table_size(value) for value in inputs}
+
+    def draw(self, shapes: Shapes, positive: bool = False) -> Arrays:
+        """Floats are standard normal, or between 0.1 and 1 for models that need `positive` ones."""
+        return {
+            spec.name: np.asarray(self._draw(spec, shapes[spec.name], positive)).astype(spec.dtype)
+            for spec in self._specs
+        }
+
+    def _draw(self, spec: TensorSpec, shape: Shape, positive: bool) -> np.ndarray:
+        dtype, random = np.dtype(spec.dtype), self._random
+        if is_mask(spec.name) and len(shape) == 2:  # Padded rows of several lengths.
+            return np.arange(shape[1]) <= random.integers(0, max(shape[1], 1), (shape[0], 1))
+        if is_float(dtype):
+            if positive:
+                return 0.1 + 0.9 * random.random(shape, np.float32)
+            return random.standard_normal(shape, np.float32)
+        if dtype.kind == "b" or is_mask(spec.name):
+            return random.integers(0, 2, shape)
+        limits = np.iinfo(dtype)
+        if size := self._table_sizes.get(spec.name):
+            return random.integers(0, min(size, limits.max), shape)
+        if dtype.itemsize == 1:
+            return random.integers(limits.min, limits.max + 1, shape)
+        return random.integers(0, 2, shape) if self._blind else random.integers(1, 10, shape)
+
+
+def _table_size(start: ir.Value) -> int | None:
+    """The length of the shortest table that the input indexes, as token ids do."""
+    sizes, pending, seen = [], [start], {start}
+    while pending:
+        for node, index in pending.pop().uses():
+            table = node.inputs[0]
+            if node.op_type in ("Gather", "GatherElements") and index == 1:
+                axis = node.attributes.get_int("axis", 0)
+                if table is not None and table.shape and isinstance(table.shape[axis], int):
+                    sizes.append(int(table.shape[axis]))  # type: ignore[arg-type]
+            elif _passes_indices(node, index):
+                pending += [value for value in node.outputs if value not in seen]
+                seen.update(node.outputs)
+    return min(sizes, default=None)
+
+
+def _passes_indices(node: ir.Node, index: int) -> bool:
+    """Exporters wrap negative indices round with a Where, or with its like in sums and products."""
+    if node.op_type in ("Add", "Mul"):
+        return constant(node.inputs[1 - index]) is None
+    return (
+        index > 0 if node.op_type == "Where" else index == 0 and node.op_type in {"Cast", *MOVERS}
+    )

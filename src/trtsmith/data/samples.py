@@ -1,0 +1,159 @@
+"""Users' data cut into samples, and samples stacked again at any shape.
+
+A sample holds one row of each input that carries the batch, and a whole value of each other input.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.core.arrays import Arrays, conform
+from trtsmith.core.shapes import Profile, Range, Shapes, batched_inputs
+from trtsmith.core.tensors import Shape, TensorSpec
+from trtsmith.data.dataset import read_batches
+from trtsmith.data.noise import Noise
+from trtsmith.errors import InputError
+
+MAX_SAMPLES = 64
+MAX_BYTES = 512 << 20
+
+
+def read_samples(
+    data: Any, specs: Sequence[TensorSpec], profiles: Sequence[Profile]
+) -> Iterator[Arrays]:
+    """Stream the samples, as copies in the inputs' types."""
+    batched, seen = batched_inputs(profiles), False
+    for batch in read_batches(data, specs, profiles):
+        cuts = {
+            spec.name: _Cut(spec, batch[spec.name], profiles, spec.name in batched)
+            for spec in specs
+        }
+        counts = {
+            name: cut.count for name, cut in cuts.items() if name in batched or cut.count != 1
+        }
+        if len(set(counts.values())) > 1:
+            listed = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
+            raise InputError(f"The inputs differ in their number of samples: {listed}. Even them.")
+        for index in range(max(counts.values(), default=1)):
+            seen = True
+            yield {name: cut.sample(index) for name, cut in cuts.items()}
+    if not seen:
+        raise InputError("The data holds no samples. Give at least one, or leave --data out.")
+
+
+class _Cut:
+    """One input's array, seen as a number of samples."""
+
+    def __init__(
+        self, spec: TensorSpec, array: Any, profiles: Sequence[Profile], batched: bool
+    ) -> None:
+        rank, given = len(spec.shape), tuple(array.shape)
+        fixed = [_fixed_size([p[spec.name][axis] for p in profiles]) for axis in range(rank)]
+        self._spec, self._stacked = spec, array.ndim == rank + 1 and not batched
+        if array.ndim == rank + 1 and batched:
+            array = np.asarray(array).reshape(-1, *given[2:])
+        elif array.ndim == rank - 1 and (batched or fixed[0] == 1):
+            array = np.asarray(array)[None]
+        shape = array.shape[self._stacked :]
+        if len(shape) != rank or any(
+            size not in (None, found) for size, found in zip(fixed[1:], shape[1:], strict=True)
+        ):
+            wanted = ", ".join(["samples", *(str(size or "any") for size in fixed[1:])][:rank])
+            raise InputError(
+                f"The data for input {spec.name!r} has shape {given}, but the model takes "
+                f"({wanted}). Check its size and the order of its axes."
+            )
+        self._array = array
+        self._rows = 1 if batched or self._stacked else fixed[0] if rank else None
+        self.count = math.ceil(len(array) / self._rows) if self._rows else 1
+
+    def sample(self, index: int) -> np.ndarray:
+        value = self._array
+        if self._rows:
+            start = index % self.count * self._rows
+            value = value[start : start + self._rows]
+            value = value[0] if self._stacked else fit(value, (self._rows, *value.shape[1:]))
+        return np.array(conform(self._spec, value), order="C")
+
+
+def _fixed_size(ranges: Sequence[Range]) -> int | None:
+    sizes = {size for axis in ranges for size in axis}
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+def room_for(sample: Arrays, limit: int) -> int:
+    """How many samples of this size may be kept in memory."""
+    if limit < 1:
+        raise InputError(
+            f"--max-samples is {limit}, and nothing would be verified. Give 1 or more."
+        )
+    return max(1, min(limit, MAX_BYTES // max(1, sum(array.nbytes for array in sample.values()))))
+
+
+def samples_or_noise(
+    data: Any,
+    specs: Sequence[TensorSpec],
+    model: ir.Model | None,
+    profiles: Sequence[Profile],
+    limit: int,
+) -> list[Arrays] | Noise:
+    """The first samples of the data, of which no more is read; or noise if there is none."""
+    if data is None:
+        return Noise(specs, model)
+    kept: list[Arrays] = []
+    for sample in read_samples(data, specs, profiles):
+        kept.append(sample)
+        if len(kept) >= room_for(sample, limit):
+            break
+    return kept
+
+
+def fit(array: np.ndarray, shape: Shape) -> np.ndarray:
+    """Crop each axis that is too long, and repeat each that is too short."""
+    for axis, size in enumerate(shape):
+        if array.shape[axis] != size:
+            if not array.shape[axis]:
+                raise InputError(f"A sample of shape {array.shape} is empty. Remove it.")
+            array = array.take(np.arange(size), axis, mode="wrap")
+    return array
+
+
+def stack(samples: Sequence[Arrays], start: int, shapes: Shapes, batched: Sequence[str]) -> Arrays:
+    """Inputs of the given shapes, from the samples at `start` and after, wrapping around."""
+    inputs = {}
+    for name, shape in shapes.items():
+        if name in batched and shape[0]:
+            rows = (samples[(start + row) % len(samples)][name] for row in range(shape[0]))
+            inputs[name] = np.concatenate([fit(row, (1, *shape[1:])) for row in rows])
+        else:
+            inputs[name] = fit(samples[start % len(samples)][name], shape)
+    return inputs
+
+
+def nearest_shapes(sample: Arrays, profiles: Sequence[Profile], largest_batch: int) -> Shapes:
+    """The shapes in range that change the sample least, at a batch near the optimum."""
+    batched = batched_inputs(profiles)
+
+    def within(profile: Profile) -> Shapes:
+        lead = profile[batched[0]][0] if batched else None
+        return {
+            name: tuple(
+                max(axis.min, min(axis.opt, largest_batch), 1)
+                if axis == lead and (index == 0 or name not in batched)  # A state, say.
+                else max(axis.min, min(size, axis.max))
+                for index, (axis, size) in enumerate(zip(axes, sample[name].shape, strict=True))
+            )
+            for name, axes in profile.items()
+        }
+
+    return min(map(within, profiles), key=lambda shapes: not is_own_size(sample, shapes, batched))
+
+
+def is_own_size(sample: Arrays, shapes: Shapes, batched: Sequence[str]) -> bool:
+    return all(
+        sample[name].shape[name in batched :] == shape[name in batched :]
+        for name, shape in shapes.items()
+    )

@@ -1,0 +1,85 @@
+"""`--reference`: outputs that the user saved for `--data`, in place of running the source."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trtsmith.core.arrays import Arrays, conform_all
+from trtsmith.core.shapes import Profile, admits, batched_inputs, choose_profile
+from trtsmith.core.tensors import TensorSpec
+from trtsmith.data.dataset import data_files, read_batches
+from trtsmith.errors import InputError
+
+
+class Saved(NamedTuple):
+    calls: list[tuple[Arrays, Arrays]]  # Inputs, and their outputs.
+    samples: int
+
+
+def read_saved(
+    data: Any,
+    reference: Any,
+    specs: tuple[Sequence[TensorSpec], Sequence[TensorSpec]],
+    profiles: Sequence[Profile],
+    limit: int,
+) -> Saved:
+    """`specs` are the inputs and the outputs. Files and batches pair up in order."""
+    if data is None:
+        raise InputError(
+            "--reference holds the outputs for certain inputs. Give those with --data."
+        )
+    calls, samples = [], 0
+    for inputs, outputs in _pairs(data, reference, specs, profiles):
+        arrays = conform_all(specs[0], inputs), {name: np.array(a) for name, a in outputs.items()}
+        for rows, call in _calls(*arrays, profiles):
+            calls.append(call)
+            if (samples := samples + rows) >= limit:
+                return Saved(calls, samples)
+    if not calls:
+        raise InputError("The data holds no samples. Give at least one.")
+    return Saved(calls, samples)
+
+
+def _pairs(
+    data: Any,
+    reference: Any,
+    specs: tuple[Sequence[TensorSpec], Sequence[TensorSpec]],
+    profiles: Sequence[Profile],
+) -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
+    """One file may also hold the rows for a whole folder, as `run` writes it."""
+    batches, answers = read_batches(data, specs[0], profiles), read_batches(reference, specs[1])
+    unpaired = InputError("--data and --reference differ in their number of samples. Pair them up.")
+    if len(data_files(data)) > 1 == len(data_files(reference)):
+        whole, start = next(answers), 0
+        for inputs in batches:
+            rows = slice(start, start := start + len(inputs[specs[0][0].name]))
+            if any(not array.ndim or len(array) < start for array in whole.values()):
+                raise unpaired
+            yield inputs, {name: array[rows] for name, array in whole.items()}
+        return
+    for pair in itertools.zip_longest(batches, answers):
+        if pair[0] is None or pair[1] is None:
+            raise unpaired
+        yield pair
+
+
+def _calls(
+    inputs: Arrays, outputs: Arrays, profiles: Sequence[Profile]
+) -> Iterator[tuple[int, tuple[Arrays, Arrays]]]:
+    """A batch beyond the range is cut, if every output has a row for each sample."""
+    shapes = {name: array.shape for name, array in inputs.items()}
+    names = batched_inputs(profiles) or [name for name, shape in shapes.items() if shape]
+    total = len(inputs[names[0]]) if names and shapes[names[0]] else 1
+    if any(admits(profile, shapes) for profile in profiles):
+        yield total if batched_inputs(profiles) else 1, (inputs, outputs)
+        return
+    step = profiles[0][names[0]][0].max if names else 0
+    if not 0 < step < total or any(a.shape[:1] != (total,) for a in outputs.values()):
+        choose_profile(profiles, shapes)
+    for start in range(0, total, step):
+        rows = slice(min(start, total - step), start + step)  # The last overlaps, and so is whole.
+        part = inputs | {name: inputs[name][rows] for name in names}
+        choose_profile(profiles, {name: array.shape for name, array in part.items()})
+        yield min(step, total - start), (part, {name: a[rows] for name, a in outputs.items()})

@@ -1,0 +1,138 @@
+"""NIfTI volumes as samples, and predictions as volumes again."""
+
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+
+from trtsmith.core.files import unreadable, writing
+from trtsmith.data.layout import Layout
+from trtsmith.errors import InputError
+from trtsmith.steps.preprocessing import Preprocessing
+
+SUFFIX = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
+_DAMAGE = (OSError, EOFError, ValueError, zlib.error, nibabel.spatialimages.HeaderDataError)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where a case's voxels lie, and how they were cut into samples."""
+
+    case: Path  # Its files' common stem.
+    files: Sequence[Path]
+    first: Any  # The first modality's image.
+    layout: Layout
+    alone: bool  # Whether it is the only case.
+
+    def write(self, path: Path, name: str, samples: np.ndarray) -> None:
+        """An output's channels become the fourth axis, if there are several."""
+        if samples.ndim == len(self.layout.spec.shape) - 1:  # Labels.
+            samples = samples[..., None]
+        elif not self.layout.channels_last and samples.ndim > 1:
+            samples = np.moveaxis(samples, 1, -1)
+        volume = (
+            samples[0] if samples.ndim == 5 else np.moveaxis(samples, 0, min(2, samples.ndim - 1))
+        )
+        if volume.ndim != 4 or volume.shape[:3] != self.first.shape[:3]:
+            raise InputError(
+                f"Output {name!r} has no value for each voxel of {self.first.shape[:3]}, so it is "
+                "no volume. Save the outputs in an .npz."
+            )
+        dtype = np.float32 if "float" in volume.dtype.name else np.int32
+        volume = volume[..., 0] if volume.shape[3] == 1 else volume
+        image = nibabel.Nifti1Image(volume.astype(dtype), self.first.affine)
+        image.header.set_xyzt_units(self.first.header.get_xyzt_units()[0])
+        with writing(path):
+            image.to_filename(path)
+
+
+def read_volumes(
+    files: Sequence[Path], layout: Layout, how: Preprocessing
+) -> Iterator[tuple[np.ndarray, Grid]]:
+    """A 2-D model gets a case's slices along its third axis, and a 3-D one the whole."""
+    cases = _cases(files, how.modalities)
+    for case, parts in cases.items():
+        images = list(map(_open, parts))
+        for file, image in zip(parts, images, strict=True):
+            if image.shape[:3] != images[0].shape[:3] or not np.allclose(
+                image.affine, images[0].affine, atol=1e-3
+            ):
+                raise InputError(
+                    f"'{file}' {image.shape} is not on the grid of '{parts[0].name}' "
+                    f"{images[0].shape}: their sizes or affines differ. Register them first."
+                )
+        channels = [c for pair in zip(parts, images, strict=True) for c in _channels(*pair)]
+        if layout.channels not in (None, len(channels)):
+            raise InputError(
+                f"The model takes {layout.channels} channels, and '{case}' gives {len(channels)}. "
+                "Name the files' endings in the channels' order: --modalities flair,t1,t1ce,t2."
+            )
+        volume = np.stack([_prepared(channel, how, case) for channel in channels], -1)
+        samples = volume[None] if len(layout.spec.shape) == 5 else np.moveaxis(volume, 2, 0)
+        yield layout.arranged(samples), Grid(case, parts, images[0], layout, len(cases) == 1)
+
+
+def _cases(files: Sequence[Path], modalities: Sequence[str] | None) -> dict[Path, list[Path]]:
+    """Every case is checked before any is read. Files with other endings are left alone."""
+    if not modalities:
+        cases = {file.with_name(SUFFIX.sub("", file.name)): [file] for file in files}
+        return cases if len(cases) == len(files) else {file: [file] for file in files}
+    endings = "|".join(map(re.escape, modalities))
+    found: dict[Path, dict[str, Path]] = {}
+    for file in files:
+        if match := re.fullmatch(
+            rf"(?:(.*)[_.-])?({endings})", SUFFIX.sub("", file.name), re.IGNORECASE
+        ):
+            parts = found.setdefault(file.parent / (match[1] or ""), {})
+            if parts.setdefault(match[2].lower(), file) != file:
+                raise InputError(
+                    f"'{file}' and '{parts[match[2].lower()]}' are the same modality. Remove one."
+                )
+    for case, parts in (found or {files[0].parent: {}}).items():
+        if missing := [name for name in modalities if name not in parts]:
+            raise InputError(
+                f"The case '{case}' has no file for the modality {', '.join(missing)}. "
+                "Add it, or check --modalities."
+            )
+    return {case: [parts[name] for name in modalities] for case, parts in found.items()}
+
+
+def _open(file: Path) -> Any:
+    try:
+        image: Any = nibabel.load(file)
+    except (*_DAMAGE, nibabel.filebasedimages.ImageFileError) as error:
+        raise unreadable(file, "a NIfTI volume") from error
+    if image.ndim not in (3, 4) or image.get_data_dtype().kind not in "iuf":
+        raise InputError(f"'{file}' is not a volume of real numbers with 3 or 4 axes. Convert it.")
+    return image
+
+
+def _channels(file: Path, image: Any) -> list[np.ndarray]:
+    try:
+        voxels = image.get_fdata("unchanged", np.float32)
+    except _DAMAGE as error:
+        raise unreadable(file, "a whole NIfTI volume") from error
+    if not np.isfinite(voxels).all():
+        raise InputError(f"'{file}' holds NaN or Inf. Replace those voxels, such as with 0.")
+    return [voxels] if voxels.ndim == 3 else list(np.moveaxis(voxels, 3, 0))
+
+
+def _prepared(voxels: np.ndarray, how: Preprocessing, case: Path) -> np.ndarray:
+    inside = voxels != 0
+    if how.clip:
+        voxels = np.clip(voxels, *np.percentile(voxels, how.clip)).astype(np.float32)
+        if inside.any() and not voxels.any():
+            raise InputError(
+                f"'{case}' has so few non-zero voxels that --clip erases them. Widen it."
+            )
+    if how.standardise and inside.any():
+        values = voxels[inside].astype(np.float64)
+        voxels = ((voxels - values.mean()) / (values.std() or 1)).astype(np.float32)
+    if how.standardise or how.background is not None:
+        voxels = np.where(inside, voxels, np.float32(how.background or 0))
+    return voxels

@@ -1,1 +1,0 @@
-"""All knowledge of TensorRT's flavours: building, plan files and manifests."""

@@ -1,0 +1,1 @@
+"""What `inspect` finds in an ONNX file or an engine."""

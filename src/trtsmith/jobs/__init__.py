@@ -1,1 +1,0 @@
-"""One file for each public function that the command line mirrors."""

@@ -1,1 +1,0 @@
-"""Comparing and timing, written against runners alone."""

@@ -1,0 +1,82 @@
+"""Looking inside a graph: the values and shapes of its inner tensors."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.shapes import Shapes
+from trtsmith.graph.tidy import drop_unused
+from trtsmith.onnx_runtime.runner import OnnxRunner
+
+WINDOW_ELEMENTS = 64 << 20
+
+
+def inner_tensors(model: ir.Model) -> dict[str, ir.Value]:
+    """The main graph's computed tensors of known type, in the order of their nodes."""
+    return {
+        value.name: value
+        for node in model.graph
+        for value in node.outputs
+        if value.name and isinstance(value.type, ir.TensorType) and value.dtype in _READABLE
+    }
+
+
+_READABLE = {
+    ir.DataType[name]
+    for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL", "INT32", "INT64", "UINT8")
+}
+
+
+def cut_at(source: ir.Model, names: Iterable[str]) -> ir.Model:
+    """The part of the graph that computes these tensors, with them as its outputs."""
+    model = source.clone()
+    tensors = inner_tensors(model) | {str(value.name): value for value in model.graph.inputs}
+    outputs = []
+    for name in names:
+        value = tensors[name]
+        if value.dtype == ir.DataType.BFLOAT16:  # ONNX Runtime cannot hand those to NumPy.
+            value.name = f"{name}/bfloat16"
+            widened = ir.val(name, ir.DataType.FLOAT, value.shape)
+            model.graph.append(ir.node("Cast", [value], {"to": 1}, outputs=[widened]))
+            value = widened
+        outputs.append(value)
+    return _with_outputs(model, outputs)
+
+
+def _with_outputs(model: ir.Model, outputs: Sequence[ir.Value]) -> ir.Model:
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(outputs)
+    drop_unused(model)
+    return model
+
+
+def tensor_shapes(source: ir.Model, inputs: Arrays) -> Shapes:
+    """The real shape of each inner tensor, input and weight, from one run."""
+    model = source.clone()
+    probes = {}
+    for name, value in inner_tensors(model).items():
+        probes[name] = ir.val(f"{name}/probed shape", ir.DataType.INT64, [None])
+        model.graph.append(ir.node("Shape", [value], outputs=[probes[name]]))
+    shapes = {name: array.shape for name, array in inputs.items()}
+    for name, weight in source.graph.initializers.items():
+        shapes[name] = (
+            tuple(weight.const_value.shape.numpy()) if weight.const_value is not None else ()
+        )
+    if probes:
+        found = OnnxRunner(_with_outputs(model, list(probes.values())), literal=True)(inputs)
+        shapes |= {name: tuple(found[str(p.name)].tolist()) for name, p in probes.items()}
+    return shapes
+
+
+def stream_tensors(
+    model: ir.Model, names: Sequence[str], inputs: Arrays, shapes: Shapes
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each tensor in turn. The graph is run once for each window of them, to bound memory."""
+    start = 0
+    while start < len(names):
+        sizes = np.cumsum([np.prod(shapes[name]) for name in names[start:]])
+        stop = start + max(1, int(np.searchsorted(sizes, WINDOW_ELEMENTS)))
+        yield from OnnxRunner(cut_at(model, names[start:stop]), literal=True)(inputs).items()
+        start = stop

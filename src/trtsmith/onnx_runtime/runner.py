@@ -1,0 +1,104 @@
+"""An ONNX model on ONNX Runtime."""
+
+import concurrent.futures
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+
+from trtsmith.core import threads
+from trtsmith.core.arrays import Arrays, conform_all, is_numpys_own
+from trtsmith.core.shapes import any_size, choose_profile
+from trtsmith.errors import ExecutionError, InputError, UnavailableError
+from trtsmith.graph import io
+from trtsmith.graph.describe import input_specs, output_specs, precision_of
+from trtsmith.graph.rounding import has_narrow_floats, with_plain_edges, with_true_rounding
+from trtsmith.onnx_runtime.sessions import CUDA, SILENT, Unrunnable, open_session, reason
+from trtsmith.runtime.runner import Runner
+
+log = logging.getLogger(__name__)
+
+
+class OnnxRunner(Runner):
+    def __init__(
+        self, model: ir.Model, path: Path | None = None, *, literal: bool, gpu: int | None = None
+    ) -> None:
+        """Run `model`, which is read from `path` if that holds it unchanged.
+
+        A literal runner is for judging: it runs each node as written, with no fusions, and
+        Ctrl-C stops it in mid-run.
+        """
+        self.inputs, self.outputs = input_specs(model), output_specs(model)
+        edges = self.inputs + self.outputs
+        self._odd = {s.name: s.dtype for s in edges if not is_numpys_own(np.dtype(s.dtype))}
+        self.precision = precision_of(model)
+        self.profiles = (any_size(self.inputs),)
+        self._literal = literal
+        rounded = gpu is None and has_narrow_floats(model)
+        if rounded:
+            model, path = with_true_rounding(model), None
+        if self._odd:
+            model, path = with_plain_edges(model, self._odd), None
+        self._session, ran_on = open_session(model, path, literal or rounded, gpu, literal)
+        if gpu is not None and CUDA not in ran_on:
+            raise UnavailableError(
+                "ONNX Runtime's CUDA provider did not load. Install onnxruntime-gpu in place of "
+                "onnxruntime, with the CUDA and cuDNN that it needs, or choose the CPU."
+            )
+        self.device = ran_on + ", 16-bit rounding emulated" * rounded
+
+    def __call__(self, inputs: Any) -> Arrays:
+        session = self._session
+        if session is None:
+            raise InputError("The model is closed. Load it again.")
+        feeds = conform_all(self.inputs, inputs)
+        choose_profile(self.profiles, {name: array.shape for name, array in feeds.items()})
+        feeds |= {name: feeds[name].astype(np.float32) for name in self._odd if name in feeds}
+        names = [spec.name for spec in self.outputs]
+        try:
+            outputs = dict(zip(names, self._run(session, names, feeds), strict=True))
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            shapes = ", ".join(f"{name!r} {array.shape}" for name, array in feeds.items())
+            raise ExecutionError(
+                f"ONNX Runtime cannot run the model on {shapes}: {reason(error)} "
+                "Check that the model takes this size and these values."
+            ) from error
+        return outputs | {n: outputs[n].astype(t) for n, t in self._odd.items() if n in outputs}
+
+    def _run(self, session: Any, names: list[str], feeds: Arrays) -> list[np.ndarray]:
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = SILENT
+        if not self._literal:
+            return session.run(names, feeds, options)
+        with concurrent.futures.ThreadPoolExecutor(1) as thread:
+            try:
+                return threads.start(thread, lambda: session.run(names, feeds, options)).result()
+            finally:
+                options.terminate = True
+
+    def close(self) -> None:
+        self._session = None
+
+
+def can_run(model: ir.Model) -> bool:
+    try:
+        OnnxRunner(model, literal=True)
+    except Unrunnable:
+        return False
+    return True
+
+
+def open_onnx(path: Path, device: int | str | None) -> OnnxRunner:
+    """For speed: on the GPU if ONNX Runtime can use one, or on the device that is named."""
+    model = io.read_model(path)
+    if isinstance(device, int):
+        return OnnxRunner(model, path, literal=False, gpu=device)
+    if device is None and CUDA in onnxruntime.get_available_providers():
+        try:
+            return OnnxRunner(model, path, literal=False, gpu=0)
+        except UnavailableError:
+            log.warning("ONNX Runtime's CUDA provider did not load, so '%s' runs on the CPU.", path)
+    return OnnxRunner(model, path, literal=False)

@@ -1,0 +1,122 @@
+"""Getting an ONNX model running: on ONNX Runtime or, failing that, on onnx's own evaluator."""
+
+import contextlib
+import re
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+
+from trtsmith.core.files import scratch_folder
+from trtsmith.errors import InputError
+from trtsmith.graph import io
+from trtsmith.graph.describe import every_node
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+SILENT = 4  # Failures arrive as exceptions; ONNX Runtime would also print them.
+TITLE = f"ONNX Runtime {onnxruntime.__version__}"
+
+
+class Unrunnable(InputError):
+    """Nothing here but TensorRT could run the graph."""
+
+
+def literal_options() -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = SILENT
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # In the graph's own order, each weight is cast when it is needed, and not all at the start.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.disable_prepacking", "1")  # It copies the weights.
+    return options
+
+
+def open_session(
+    model: ir.Model, path: Path | None, unfused: bool, gpu: int | None, judging: bool
+) -> tuple[Any, str]:
+    """A session, and what it runs on in words. Only for `judging` is the evaluator quick enough."""
+    options = literal_options() if unfused else onnxruntime.SessionOptions()
+    options.log_severity_level = SILENT
+    providers: list[Any] = [CPU]
+    if gpu is not None and CUDA in onnxruntime.get_available_providers():
+        providers.insert(0, (CUDA, {"device_id": gpu}))
+    readable: ir.Model | None = model
+    while readable is not None:
+        try:
+            session = _load(readable, path if readable is model else None, options, providers)
+        except InputError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no base class.
+            refusal, readable = error, _older(readable, str(error))
+        else:
+            opset = readable.opset_imports.get("")
+            older = f", as opset {opset}" * (opset != model.opset_imports.get(""))
+            return session, f"{TITLE}, {session.get_providers()[0]}{older}"
+    if judging and re.search(r"NOT_IMPLEMENTED|till opset|not supported|MLDataType", str(refusal)):
+        with contextlib.suppress(Exception):
+            return _Evaluator(model), f"the evaluator of onnx {onnx.__version__}, as {TITLE} cannot"
+    raise Unrunnable(
+        f"{TITLE} cannot load the model: {reason(refusal)} Upgrade onnxruntime; or give outputs "
+        "that you trust with --data and --reference; or leave that part out with --cut-at."
+    ) from refusal
+
+
+def _load(model: ir.Model, path: Path | None, options: Any, providers: list[Any]) -> Any:
+    with scratch_folder() as folder:
+        if path is None and io.weight_bytes(model) > io.SCRATCH_INLINE_LIMIT:
+            io.write_model(model, path := Path(folder, "graph.onnx"), io.SCRATCH_INLINE_LIMIT)
+        source = str(path) if path else io.serialise(model)
+        return onnxruntime.InferenceSession(source, options, providers, enable_fallback=False)
+
+
+def _older(source: ir.Model, refusal: str) -> ir.Model | None:
+    """The model under the newest version that was asked for, if none of its operators changes."""
+    model, opset = source.clone(), source.opset_imports.get("", 0)
+    if (newest := re.search(r"max supported IR version: (\d+)", refusal)) and (
+        int(newest[1]) < model.ir_version
+    ):
+        model.ir_version = int(newest[1])
+        return model
+    newest = re.search(r"domain (?:ai\.onnx)? ?is till opset (\d+)", refusal)
+    if not newest or int(newest[1]) >= opset:
+        return None
+    for imports in (model.opset_imports, *(f.opset_imports for f in model.functions.values())):
+        imports[""] = int(newest[1])
+    for operator in {node.op_type for node in every_node(model) if not node.domain}:
+        if not onnx.defs.has(operator) or not _same(operator, opset, int(newest[1])):
+            return None
+    return model
+
+
+def _same(operator: str, new: int, old: int) -> bool:
+    """Most new versions of an operator only admit more types."""
+    try:
+        schemas = [onnx.defs.get_schema(operator, version) for version in (new, old)]
+    except onnx.defs.SchemaError:
+        return False
+    return len({(s.doc, *sorted(s.attributes), *(i.name for i in s.inputs)) for s in schemas}) == 1
+
+
+class _Evaluator:
+    def __init__(self, model: ir.Model) -> None:
+        from onnx.reference import ReferenceEvaluator
+
+        self._evaluator = ReferenceEvaluator(onnx.load_model_from_string(io.serialise(model)))
+
+    def run(self, names: list[str], feeds: dict[str, Any], _: Any) -> list[np.ndarray]:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            copies = {name: array.copy() for name, array in feeds.items()}
+            return [np.asarray(array) for array in self._evaluator.run(names, copies)]
+
+
+def reason(error: Exception) -> str:
+    """ONNX Runtime's message, without its status code and C++ source location."""
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
+    text = re.sub(r"/onnxruntime_src/\S+ .*?\)(?: const)?(?: \[with .*?\])? ", "", text)
+    return " ".join(text.split())[:600].rstrip(".") + "."

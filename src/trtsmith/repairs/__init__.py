@@ -1,0 +1,45 @@
+"""Changes that let TensorRT take a graph, and keep its function. Each file holds one.
+
+A repair changes a tidy model in place, subgraphs included, and says in words what it did.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from trtsmith.core.shapes import Profile
+from trtsmith.graph.tidy import tidy
+from trtsmith.repairs import doubles, fixed_branches, foreign_quantisation, integers
+
+_ROUNDS = 32  # A folded branch may bring another to light.
+
+
+@dataclass(frozen=True)
+class Repair:
+    name: str
+    description: str
+
+
+def repairs(model: ir.Model, profiles: Sequence[Profile]) -> Iterator[tuple[Repair, ir.Model]]:
+    """Each repair that applies, and the model after it."""
+    rules: dict[str, Callable[[ir.Model], str | None]] = {
+        "fixed-branches": lambda graph: fixed_branches.repair(graph, profiles),
+        "foreign-quantisation": foreign_quantisation.repair,
+        "doubles": doubles.repair,
+        "integers": integers.repair,
+    }
+    copy = model.clone()
+    for name, rule in rules.items():
+        for _ in range(_ROUNDS):
+            if not (description := rule(copy)):
+                break
+            model = tidy(copy)
+            yield Repair(name, description), model
+            copy = model.clone()
+
+
+def repaired(model: ir.Model, profiles: Sequence[Profile]) -> tuple[ir.Model, Sequence[Repair]]:
+    """For looking at a model. A build checks each repair on its way."""
+    found = list(repairs(model, profiles))
+    return found[-1][1] if found else model, [repair for repair, _ in found]

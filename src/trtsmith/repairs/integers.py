@@ -1,0 +1,64 @@
+"""Integer types that TensorRT cannot compute in are carried in wider ones, and still wrap around.
+
+It binds UINT8, but lets only a Cast read or write it. It has no other unsigned type, and no INT16.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.core.tensors import some_names
+from trtsmith.graph.describe import QUANTISING
+from trtsmith.graph.edit import Editor
+from trtsmith.repairs.retyping import bound_names, retype, values_of
+
+_Type = ir.DataType
+_CARRIERS = {
+    _Type.UINT8: _Type.INT32,
+    _Type.INT16: _Type.INT32,
+    _Type.UINT16: _Type.INT32,
+    _Type.UINT32: _Type.INT64,
+    _Type.UINT64: _Type.INT64,
+}
+_OVERFLOWING = {
+    "Abs", "Add", "BitShift", "BitwiseNot", "Cast", "CastLike", "CumSum", "MatMul", "Mul", "Neg",
+    "Pow", "ReduceProd", "ReduceSum", "ScatterElements", "ScatterND", "Sub",
+}  # fmt: skip
+
+
+def repair(model: ir.Model) -> str | None:
+    for old, new in _CARRIERS.items():
+        values = list(values_of(model, old))
+        operators = {
+            node.op_type for v in values for node in (v.producer(), *v.consumers()) if node
+        }
+        quantised = not operators.isdisjoint(QUANTISING)
+        if values and not quantised and (old != _Type.UINT8 or operators - {"Cast"}):
+            return _carry(model, values, old, new)
+    return None
+
+
+def _carry(model: ir.Model, values: list[ir.Value], old: ir.DataType, new: ir.DataType) -> str:
+    editor, bound = Editor(model), bound_names(set(values), model)
+    retype(values, new)
+    words = f"TensorRT cannot compute in {old.numpy()}, so {new.numpy()} is used"
+    if old == _Type.UINT8:
+        editor.bind_as(model.graph, bound, old)
+    elif bound:
+        words += f", also for {some_names(bound)}"
+    if old == _Type.UINT64:
+        return f"{words}. That narrows it: values must stay below 2^63."
+    for value in values:
+        if (node := value.producer()) and node.op_type in _OVERFLOWING:
+            _wrap(node, editor, np.iinfo(old.numpy()), new.numpy().type)
+    return f"{words}."
+
+
+def _wrap(node: ir.Node, editor: Editor, limits: np.iinfo, number: type) -> None:
+    """Spelled with a floored Mod, whose result is never negative."""
+    value = editor.before(node, node.op_type, *node.inputs, **node.attributes)
+    if limits.min:
+        value = editor.before(node, "Sub", value, number(limits.min))
+    value = editor.before(node, "Mod", value, number(limits.max - limits.min + 1))
+    if limits.min:
+        value = editor.before(node, "Add", value, number(limits.min))
+    editor.replace(node, value)

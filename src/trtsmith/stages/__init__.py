@@ -1,0 +1,1 @@
+"""The stages of the public jobs. Each takes values and returns values."""

@@ -1,0 +1,1 @@
+"""Holds a model's outputs to those of its source, and finds where they part."""

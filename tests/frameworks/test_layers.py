@@ -1,0 +1,25 @@
+"""The sweep behind the support table. `outcome` raises if a wrong result is let through."""
+
+import re
+from pathlib import Path
+
+import layers
+import pytest
+
+pytestmark = pytest.mark.frameworks
+
+PAGE = (Path(__file__).parents[2] / "docs/sources.md").read_text()
+ROWS = re.search(r"\| layer \| PyTorch .*\n.*\n((?:\|.*\n)+)", PAGE)[1].splitlines()
+TABLE = {
+    (framework, cells[0]): cell
+    for cells in ([cell.strip() for cell in row.split("|")[1:-1]] for row in ROWS)
+    for framework, cell in zip(layers.TITLES, cells[1:], strict=True)
+    if cell
+}
+
+
+@pytest.mark.parametrize(("framework", "row"), sorted(TABLE))
+def test_each_layer_converts_rightly_or_fails_loudly_as_documented(framework, row, tmp_path):
+    pytest.importorskip(framework)
+    assert set(layers.layers_of(framework)) == {name for each, name in TABLE if each == framework}
+    assert layers.outcome(framework, row, tmp_path) == TABLE[framework, row]

@@ -1,0 +1,150 @@
+"""Each rule leaves the function of the graph as it was."""
+
+import models
+import numpy as np
+import onnx
+import onnx_ir as ir
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from models import random
+
+from trtsmith.graph.rewrites import apply_rewrites
+from trtsmith.graph.tidy import tidy
+from trtsmith.onnx_runtime.runner import OnnxRunner
+
+
+def rewritten_nodes(rule, body, x, batch="N", **weights):
+    """Apply the rule to a graph from `x` to `y`, check the result, and say what it changed."""
+    sizes = ",".join(map(str, x.shape[1:]))
+    model = tidy(
+        models.graph(f"(float[{batch},{sizes}] x) => (float[A,B,C,D] y) {{ {body} }}", **weights)
+    )
+    result, changed = apply_rewrites(model, [rule])
+    onnx.checker.check_model(ir.to_proto(result), full_check=True)
+    before, after = (OnnxRunner(each, literal=True)(x)["y"] for each in (model, result))
+    assert after.shape == before.shape
+    np.testing.assert_allclose(after, before, atol=2e-5 * np.abs(before).max())
+    return changed.get(rule, [])
+
+
+def pairs(low, high):
+    return st.lists(st.integers(low, high), min_size=2, max_size=2)
+
+
+@given(
+    st.integers(1, 6),
+    st.integers(2, 4),
+    pairs(2, 7),
+    pairs(0, 3),
+    pairs(0, 3),
+    pairs(4, 6),
+    st.booleans(),
+)
+def test_space_to_depth(channels, stride, kernel, before, after, blocks, bias):
+    rewritten_nodes(
+        "space-to-depth",
+        f"y = Conv<strides={[stride] * 2}, pads={before + after}>(x, w{', b' * bias})",
+        random(2, channels, *(stride * count for count in blocks)),
+        w=random(5, channels, *kernel),
+        b=random(5),
+    )
+
+
+def test_space_to_depth_takes_stems_and_nothing_else():
+    def applies(channels, size, attributes=""):
+        body = f"y = Conv<strides=[2,2], pads=[3,3,3,3]{attributes}>(x, w)"
+        x, w = random(1, channels, size, size), random(8, channels, 7, 7)
+        return rewritten_nodes("space-to-depth", body, x, w=w) == ["y_node"]
+
+    assert applies(3, 16)
+    assert not (applies(16, 16) or applies(3, 15) or applies(3, 16, ", dilations=[2,2]"))
+
+
+@given(st.integers(2, 3), st.integers(2, 3), st.integers(0, 1), pairs(2, 5), st.booleans())
+def test_transposed_convolution(kernel, stride, pad, size, bias):
+    changed = rewritten_nodes(
+        "transposed-convolution",
+        f"y = ConvTranspose<strides={[stride] * 2}, pads={[pad] * 4}>(x, w{', b' * bias})",
+        random(2, 3, *size),
+        w=random(3, 5, kernel, kernel),
+        b=random(5),
+    )
+    assert bool(changed) == (kernel == stride and not pad)
+
+
+@given(
+    st.sampled_from(["asymmetric", "half_pixel", "align_corners"]),
+    st.sampled_from(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]),
+    st.sampled_from([", scales", ", , sizes"]),
+    pairs(1, 5),
+    st.booleans(),
+)
+def test_upsampled_convolution(transformation, rounding, target, size, bias):
+    changed = rewritten_nodes(
+        "upsampled-convolution",
+        f"""u = Resize<coordinate_transformation_mode="{transformation}", nearest_mode="{rounding}">
+                (x, {target})
+            y = Conv<pads=[1,1,1,1]>(u, w{", b" * bias})""",
+        random(2, 3, *size),
+        scales=np.float32([1, 1, 2, 2]),
+        sizes=[2, 3, 2 * size[0], 2 * size[1]],
+        w=random(4, 3, 3, 3),
+        b=random(4),
+    )
+    assert changed or (transformation, rounding) != ("asymmetric", "floor")
+
+
+@settings(max_examples=8)
+@given(st.sampled_from([32, 40]), pairs(128, 131), st.booleans())
+def test_paired_columns(channels, size, bias):
+    changed = rewritten_nodes(
+        "paired-columns",
+        f"y = Conv<pads=[1,1,1,1]>(x, w{', b' * bias})",
+        random(2, channels, *size),
+        w=random(32, channels, 3, 3),
+        b=random(32),
+    )
+    assert bool(changed) == (size[1] % 2 == 0)
+
+
+@given(st.integers(1, 16), st.integers(1, 2), pairs(1, 5))
+def test_weighted_sum(channels, filters, size):
+    body = "p = Softmax<axis=1>(x)  y = Conv(p, w)"
+    x, w = random(2, channels, *size), random(filters, channels, 1, 1)
+    assert bool(rewritten_nodes("weighted-sum", body, x, w=w)) == (filters == 1)
+
+
+@given(st.integers(1, 9), pairs(1, 2), pairs(0, 2))
+def test_channel_padding(channels, strides, pads):
+    body = f"y = Conv<strides={strides}, pads={pads + pads[::-1]}>(x, w, b)"
+    x, w = random(2, channels, 5, 6), random(4, channels, 3, 3)
+    changed = rewritten_nodes("channel-padding", body, x, w=w, b=random(4))
+    assert bool(changed) == (channels in (3, 5, 6, 7))
+
+
+def rewritten_group_norms(rule, groups, members, size, **options):
+    return rewritten_nodes(
+        rule,
+        """g = Reshape(x, grouped)  n = InstanceNormalization<epsilon=0.1>(g, ones, zeros)
+           s = Shape(x)  r = Reshape(n, s)  m = Mul(r, scale)  y = Add(m, shift)""",
+        3 + random(2, groups * members, *size),
+        grouped=[0, groups, -1],
+        ones=np.ones(groups),
+        zeros=np.zeros(groups),
+        scale=random(groups * members, 1, 1, seed=1),
+        shift=random(groups * members, 1, 1, seed=2),
+        **options,
+    )
+
+
+@given(st.integers(1, 4), st.integers(2, 8), pairs(1, 8))
+def test_group_norm(groups, members, size):
+    changed = rewritten_group_norms("group-norm", groups, members, size)
+    assert bool(changed) == (members in (3, 5, 6, 7) and size[0] % (4 if members == 3 else 2) == 0)
+
+
+@given(st.integers(1, 4), st.integers(1, 8), pairs(1, 4), st.sampled_from([17, 18]))
+def test_small_group_norm(groups, members, halves, opset):
+    size = [2 * half for half in halves]
+    changed = rewritten_group_norms("small-group-norm", groups, members, size, batch=2, opset=opset)
+    assert bool(changed) == (members * size[0] * size[1] % 16 == 0)

@@ -1,0 +1,103 @@
+"""The manual's commands and snippets run, and its links and options exist."""
+
+import re
+import shlex
+from pathlib import Path
+
+import models
+import nibabel
+import numpy as np
+import pytest
+import typer.main
+from PIL import Image
+
+import trtsmith
+from trtsmith.cli import app
+from trtsmith.core.cuda import find_gpu
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+ON_GPU = find_gpu() is not None
+
+
+def blocks(page):
+    return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def what_the_reader_has():
+    text = "(float[N,3,8,8] images) => (float[N,8,8,8] y) { y = Conv(images, w) }"
+    for name in ("model.onnx", "other.onnx"):
+        models.save(text, name, w=models.random(8, 3, 1, 1))
+    trtsmith.build("model.onnx", "model.engine", batch="1:8:32", exact_budget=0)
+    np.savez("samples.npz", images=(batch := models.random(4, 3, 8, 8)))
+    models.save("(float[N,4,8,8] x) => (float[N,4,8,8] y) { y = Relu(x) }", "unet.onnx")
+    Path("models.py").write_text(
+        "import torch\nclass make_unet(torch.nn.Tanh):\n def forward(self, x): return x.tanh()"
+    )
+    for folder in ("photos", "patients"):
+        Path(folder).mkdir()
+    Image.effect_noise((20, 10), 50).save("photos/a.jpg")
+    for ending in ("flair", "t1", "t1ce", "t2"):
+        nibabel.Nifti1Image(models.random(8, 8, 3), np.eye(4)).to_filename(
+            f"patients/a_{ending}.nii"
+        )
+    return {"trtsmith": trtsmith, "batch": batch, "batches": [batch] * 2}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(
+            page, id=page.name, marks=[pytest.mark.frameworks] * (page.name == "sources.md")
+        )
+        for page in PAGES
+        if any(kind == "python" or "trtsmith " in text for kind, text in blocks(page))
+    ],
+)
+def test_the_commands_and_snippets_run(page, cli):
+    """With no GPU, a step that executes an engine must say so, and nothing else may fail."""
+    names = what_the_reader_has()
+    if page.name == "sources.md":
+        torch = pytest.importorskip("torch")
+        torch.save({"scale": torch.ones(1)}, "last.pth")
+        with Path("models.py").open("a") as file:
+            file.write(
+                "\n def __init__(self): super().__init__(); self.register_buffer('scale', torch.ones(1))"
+            )
+        names["x"] = torch.ones(1, 3, 64, 64)
+    for kind, text in blocks(page):
+        if kind == "python":
+            try:
+                exec(text, names)
+            except trtsmith.UnavailableError as error:
+                assert not ON_GPU and "needs an NVIDIA GPU" in str(error)
+        for words in (
+            shlex.split(line)[1:] for line in text.splitlines() if line.startswith("trtsmith ")
+        ):
+            executes = words[0] in ("run", "verify", "bench") and "model.engine" in words
+            status = 3 if executes and not ON_GPU else 0
+            if words == ["doctor"]:
+                status = 0 if trtsmith.doctor().healthy else 3
+            cli(*words, status=status, gpu=True)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_options_exist(page):
+    text = page.read_text()
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / file if file else page).read_text(), re.MULTILINE
+        )
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+        ]
+    commands = typer.main.get_command(app).commands.values()
+    known = {
+        name
+        for command in commands
+        for each in command.params
+        for name in (*each.opts, *each.secondary_opts)
+    }
+    known |= {"--small", "--model", "--brats", "--sample"}  # Those of the examples and benchmarks.
+    ours = re.sub(r"(?m)^\| `--.*?\| ", "| ", text) if page.name == "migrating.md" else text
+    assert set(re.findall(r"`(--[\w-]+)", ours)) <= known
