@@ -8,7 +8,6 @@ graph is judged on ONNX Runtime with true rounding and, where it can run, as an 
 
 import argparse
 import importlib.util
-import json
 import math
 import multiprocessing
 import sys
@@ -20,57 +19,41 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 import trained
+from prepared import prepare
 
 from trtsmith import UnavailableError
 from trtsmith.compile.builder import Builder
-from trtsmith.compile.settings import Settings
 from trtsmith.core.cuda import find_gpu
-from trtsmith.core.records import to_json
 from trtsmith.graph.tidy import tidy
 from trtsmith.onnx_runtime.probe import tensor_shapes
 from trtsmith.precision.account import operations
 from trtsmith.precision.cast import narrow
-from trtsmith.precision.kinds import TOLERANCES
-from trtsmith.precision.lowering import Lowering
-from trtsmith.precision.recipe import Recipe
-from trtsmith.sources import Source
-from trtsmith.stages.compiling import Checked, Forge, Forged, check_graph
-from trtsmith.stages.fitting import passing_candidate
-from trtsmith.stages.task import Request, Task
+from trtsmith.spec.groups import BuilderSettings
+from trtsmith.spec.precisions import TOLERANCES
+from trtsmith.stages.compiling import CompiledEngine, Compiler
+from trtsmith.stages.fitting import CheckedGraph, check_graph, fit_precision
+from trtsmith.stages.repairing import PreparedModel
 
 BLANKET, AUTOCAST = "blanket FP16 cast", "ModelOpt autocast"
 ROWS = ["fp32", "fp16", BLANKET, AUTOCAST, "bf16", "int8-weights", "int8", "fp8"]
 
 
-class RememberingTask(Task):
-    """Keeps each search's result beside the model, so that a GPU machine need only check it."""
-
-    def lower(self, precision: str) -> Lowering:
-        file = self.source.path.with_suffix(f".{precision}.json")
-        lowering = Lowering(self.model, Recipe(precision), self.suite, calibration=self.calibration)
-        if file.exists():
-            lowering.recipe = Recipe(**json.loads(file.read_text()))
-        lowering.fit(self.tolerance)
-        file.write_text(to_json(lowering.recipe))
-        return lowering
-
-
-def autocast(task: Task) -> ir.Model:
+def autocast(model: PreparedModel) -> ir.Model:
     from modelopt.onnx.autocast import convert_to_mixed_precision
 
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(data := f"{folder}/data.npz", **task.suite.cases[0].inputs)
+        np.savez(data := f"{folder}/data.npz", **model.reference.cases[0].inputs)
         converted = convert_to_mixed_precision(
-            str(task.source.path),
+            model.export.source.name,
             low_precision_type="fp16",
             keep_io_types=True,
             calibration_data=data,
         )
-    return tidy(ir.from_proto(converted), task.profiles)
+    return tidy(ir.from_proto(converted), model.reference.profiles)
 
 
-def fp32_share(task: Task, graph: ir.Model) -> float:
-    shapes = tensor_shapes(graph, task.suite.cases[0].inputs)
+def fp32_share(model: PreparedModel, graph: ir.Model) -> float:
+    shapes = tensor_shapes(graph, model.reference.cases[0].inputs)
     costs = {node: operations(node, shapes) for node in graph.graph}
     wide = sum(cost for node, cost in costs.items() if node.outputs[0].dtype == ir.DataType.FLOAT)
     return wide / sum(costs.values())
@@ -84,29 +67,35 @@ class Row(NamedTuple):
 
 
 def measure(name: str, folder: Path, row: str) -> Row:
-    model, samples = trained.prepare(name, folder)
+    path, samples = trained.prepare(name, folder)
     tolerance = TOLERANCES.get(row, TOLERANCES["fp16"])
     # With "auto", every row is judged on the same held-out samples.
-    request = Request("auto", trained.SHAPES[name], data=samples, tolerance=tolerance)
-    task = RememberingTask(Source(model), request)
-    with Builder(Settings(), find_gpu()) as builder:
-        forge = Forge.with_defaults(task, builder, exact_budget=0)
+    model, calibration, spec = prepare(
+        path,
+        precision="auto",
+        shapes=trained.SHAPES[name],
+        data=samples,
+        tolerance=tolerance,
+        exact_budget=0,
+    )
+    with Builder(BuilderSettings(), find_gpu()) as builder:
+        compiler = Compiler(builder, model, spec)
 
-        def finish(graph: ir.Model) -> Checked:
+        def finish(graph: ir.Model) -> CheckedGraph:
             try:
-                return forge(graph)
+                return compiler.compile(graph)
             except UnavailableError:  # This TensorRT lacks the precision; the row says so.
-                return check_graph(task, graph)
+                return check_graph(model, graph, tolerance)
 
         if row in TOLERANCES:
-            candidate = passing_candidate(task, row, finish)
-            result, wide = candidate.result, 1 - candidate.lowering.mix().narrow_share
+            candidate = fit_precision(model, calibration, spec, row, finish)
+            result, wide = candidate.result, 1 - candidate.mix.narrow_share
         else:
-            graph = narrow(task.model, ir.DataType.FLOAT16) if row == BLANKET else autocast(task)
-            result, wide = finish(graph), fp32_share(task, graph)
+            graph = narrow(model.graph, ir.DataType.FLOAT16) if row == BLANKET else autocast(model)
+            result, wide = finish(graph), fp32_share(model, graph)
     executed = result.verification.engine_executed
-    emulated = check_graph(task, result.graph) if executed else result
-    size = result.plan.size if isinstance(result, Forged) else None
+    emulated = check_graph(model, result.graph, tolerance) if executed else result
+    size = result.plan.size if isinstance(result, CompiledEngine) else None
     found = Row(
         size, wide, emulated.verification.error, result.verification.error if executed else None
     )

@@ -13,11 +13,11 @@ from workloads import WORKLOADS
 
 import trtsmith
 from trtsmith.compile.builder import Builder
-from trtsmith.compile.settings import Settings
 from trtsmith.core.shapes import parse_axes
 from trtsmith.graph.io import read_model, write_model
 from trtsmith.graph.tidy import tidy
 from trtsmith.precision.recipe import Recipe
+from trtsmith.spec.groups import BuilderSettings
 
 PLAIN = {
     "one range": ["1:8:32"],
@@ -33,7 +33,7 @@ def yolo11n(source: Path) -> dict:
         shapes = [{"images": f"{batch},3,640,640"} for batch in batches]
         profiles = [{"images": parse_axes(each["images"])} for each in shapes]
         write_model(half := Recipe("fp16").apply(tidy(read_model(source), profiles)), graph)
-        with Builder(Settings(flavour="rtx"), None) as builder:
+        with Builder(BuilderSettings(flavour="rtx"), None) as builder:
             shutil.copy(builder.build(half, profiles).path, engine)
         sizes[title] = trtsmith.inspect(engine, source=graph, shapes=shapes, experiments=True).size
     return sizes

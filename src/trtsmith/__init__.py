@@ -17,8 +17,9 @@ from trtsmith.errors import (
 
 if TYPE_CHECKING:
     from trtsmith.api.bench import bench
-    from trtsmith.api.build import build, export
+    from trtsmith.api.build import build
     from trtsmith.api.doctor import doctor
+    from trtsmith.api.export import export
     from trtsmith.api.inspect import inspect
     from trtsmith.api.load import load
     from trtsmith.api.package import package

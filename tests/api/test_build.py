@@ -18,7 +18,7 @@ import pytest
 
 import trtsmith
 from trtsmith import BuildError, InputError, UnavailableError
-from trtsmith.artifact.manifest import read_manifest
+from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import PlanFile
 from trtsmith.core.cuda import Gpu
 from trtsmith.tensorrt import flavour
@@ -93,21 +93,23 @@ def test_a_mismatched_pair_is_detected_on_load():
 
 def test_the_first_manifest_format_opens():
     stored = json.loads((FIXTURES / "manifest-1.engine.json").read_text())
-    assert read_manifest(FIXTURES / "manifest-1.engine", stored["plan"]["sha256"]) == stored
+    assert (
+        Manifest.read(FIXTURES / "manifest-1.engine", stored["plan"]["sha256"]).document == stored
+    )
 
 
 @pytest.mark.parametrize(
     ("text", "words"),
     [
         ("{", "cannot be read"),
-        ("[]", "no valid format_version"),
+        ("[]", "Expected `object`"),
         ('{"format_version": 9}', "Upgrade"),
     ],
 )
 def test_a_bad_manifest_is_refused(text, words):
     Path("m.engine.json").write_text(text)
     with pytest.raises(InputError, match=words):
-        read_manifest(Path("m.engine"), "")
+        Manifest.read(Path("m.engine"), "")
 
 
 def test_a_crash_in_the_builder_is_an_error(caplog):

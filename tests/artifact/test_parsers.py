@@ -14,13 +14,12 @@ from hypothesis import strategies as st
 
 import trtsmith
 from trtsmith import InputError
-from trtsmith.artifact.manifest import read_manifest
+from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import PlanFile
-from trtsmith.compile.settings import parse_bytes
 from trtsmith.core.tensors import TensorSpec
+from trtsmith.core.units import parse_bytes
 from trtsmith.core.values import parse_values
 from trtsmith.precision.calibration import load_calibration
-from trtsmith.steps.pixel_inputs import ImageInputs
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 JSON = st.recursive(
@@ -68,8 +67,7 @@ def test_manifests(data):
     later = dict.fromkeys(("command", "cut_at", "plugins"), []) | {"values": {}, "structure": None}  # noqa: RUF024
     Path("m.engine.json").write_text(json.dumps(mutated(stored | later, data)))
     with contextlib.suppress(InputError):
-        manifest = read_manifest(Path("m.engine"), stored["plan"]["sha256"])
-        ImageInputs.of(manifest)
+        manifest = Manifest.read(Path("m.engine"), stored["plan"]["sha256"])
         plan = PlanFile(Path("m.engine"), b"", "", "rtx", "1", manifest, None)
         assert plan.built_with.startswith("TensorRT-RTX") and "m.engine" in plan.rebuild_command
 
@@ -105,7 +103,7 @@ def test_calibration_files(data, in_the_json):
     else:
         Path("c.npz").write_bytes(damaged(content, data))
     with contextlib.suppress(InputError):
-        assert load_calibration(Path("c.npz")).judges
+        assert load_calibration(Path("c.npz")).samples
 
 
 @pytest.mark.gpu

@@ -98,11 +98,11 @@ def test_random_outputs_need_consent_and_the_others_are_still_judged():
 def test_a_warning_that_means_a_wrong_engine_is_an_error():
     """The graph goes straight to the builder, as `build` would have refused it earlier."""
     from trtsmith.compile.builder import Builder
-    from trtsmith.compile.settings import Settings
+    from trtsmith.spec.groups import BuilderSettings
 
     text = "(float[2,4] x) => (float[2,4] y) { q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"
     with (
-        Builder(Settings(), None) as builder,
+        Builder(BuilderSettings(), None) as builder,
         pytest.raises(BuildError, match="Defaulting to INT8"),
     ):
         builder.build(models.graph(text, s=0.1, z=np.uint8(0)), ())

@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trtsmith import InputError
-from trtsmith.compile.settings import parse_bytes
 from trtsmith.core.shapes import (
     Range,
     admits,
@@ -15,11 +14,18 @@ from trtsmith.core.shapes import (
     spell,
 )
 from trtsmith.core.tensors import TensorSpec
+from trtsmith.core.units import parse_bytes
 from trtsmith.data.points import check_points
+from trtsmith.spec.groups import Ranges
 
 ranges = st.lists(st.integers(1, 2000), min_size=3, max_size=3).map(lambda s: Range(*sorted(s)))
 IMAGE = [TensorSpec("x", "float32", ("N", 3, None, None))]
 TEXT = [TensorSpec(name, "int64", ("N", "T")) for name in ("ids", "mask")]
+
+
+def resolved(inputs, shapes, batch):
+    given = Ranges(shapes=shapes, batch=batch)
+    return resolve_profiles(inputs, given.shapes, given.batch)
 
 
 @given(st.lists(ranges, max_size=5))
@@ -50,7 +56,7 @@ def test_trtexec_spelling_allows_colons_in_names():
 
 
 def test_a_named_axis_takes_its_range_from_another_input():
-    (profile,) = resolve_profiles(TEXT, {"ids": "1:2:4,8:16:32"}, None)
+    (profile,) = resolved(TEXT, {"ids": "1:2:4,8:16:32"}, None)
     assert profile["mask"] == profile["ids"] == (Range(1, 2, 4), Range(8, 16, 32))
 
 
@@ -67,11 +73,11 @@ def test_a_named_axis_takes_its_range_from_another_input():
 )
 def test_bad_ranges_name_their_fault(shapes, batch, words):
     with pytest.raises(InputError, match=words):
-        resolve_profiles(IMAGE, shapes, batch)
+        resolved(IMAGE, shapes, batch)
 
 
 def test_an_exact_profile_is_chosen_for_its_shape_alone():
-    profiles = resolve_profiles(IMAGE, [{"x": "1:4:8,3,8,8"}, {"x": "4,3,8,8"}], None)
+    profiles = resolved(IMAGE, [{"x": "1:4:8,3,8,8"}, {"x": "4,3,8,8"}], None)
     assert [choose_profile(profiles, {"x": (n, 3, 8, 8)}) for n in (3, 4, 5)] == [0, 1, 0]
     with pytest.raises(InputError, match="axis 0 of input 'x' is 9, but must be 1 to 8"):
         choose_profile(profiles, {"x": (9, 3, 8, 8)})
@@ -79,7 +85,7 @@ def test_an_exact_profile_is_chosen_for_its_shape_alone():
 
 @given(ranges, ranges, ranges)
 def test_checked_shapes_lie_in_range_and_hold_its_corners(batch, height, width):
-    (profile,) = resolve_profiles(IMAGE, {"x": [batch, 3, height, width]}, None)
+    (profile,) = resolved(IMAGE, {"x": [batch, 3, height, width]}, None)
     shapes = [shapes for point in check_points(IMAGE, [profile]) for shapes in point.choices]
     assert all(admits(profile, each) for each in shapes)
     for corner in zip(batch, (3, 3, 3), height, width, strict=True):
@@ -87,7 +93,7 @@ def test_checked_shapes_lie_in_range_and_hold_its_corners(batch, height, width):
 
 
 def test_the_shape_between_is_not_square_and_keeps_shared_axes_equal():
-    profiles = resolve_profiles(IMAGE, {"x": "1:8:32,3,32:64:128,32:64:128"}, None)
+    profiles = resolved(IMAGE, {"x": "1:8:32,3,32:64:128,32:64:128"}, None)
     assert check_points(IMAGE, profiles)[-1].choices[0] == {"x": (5, 3, 49, 97)}
-    between = check_points(TEXT, resolve_profiles(TEXT, {"ids": "1:2:8,4:16:32"}, None))[-1]
+    between = check_points(TEXT, resolved(TEXT, {"ids": "1:2:8,4:16:32"}, None))[-1]
     assert all(shapes["ids"] == shapes["mask"] for shapes in between.choices)

@@ -9,10 +9,10 @@ from models import random
 import trtsmith
 from trtsmith import InputError
 from trtsmith.core.arrays import conform
-from trtsmith.core.shapes import resolve_profiles
+from trtsmith.core.shapes import parse_profiles, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
+from trtsmith.data.dataset import Dataset
 from trtsmith.data.noise import Noise
-from trtsmith.data.samples import read_samples
 from trtsmith.graph.describe import input_specs
 from trtsmith.graph.io import read_model
 
@@ -21,7 +21,9 @@ X = random(5, 4)
 
 def read(data, specs=None):
     specs = specs or [TensorSpec("x", "float32", ("N", 4))]
-    return list(read_samples(data, specs, resolve_profiles(specs, {"x": "1:2:4,4"}, None)))
+    return list(
+        Dataset(data).samples(specs, resolve_profiles(specs, parse_profiles({"x": "1:2:4,4"})))
+    )
 
 
 @pytest.mark.parametrize("array", [X, np.asfortranarray(X), X.astype(np.float64), X.astype(">f4")])

@@ -10,11 +10,11 @@ import pytest
 
 import trtsmith
 from trtsmith.compile.builder import Builder
-from trtsmith.compile.settings import Settings
 from trtsmith.core.shapes import parse_axes
 from trtsmith.graph.io import read_model
 from trtsmith.size.accounting import account
 from trtsmith.size.anatomy import dissect
+from trtsmith.spec.groups import BuilderSettings
 from trtsmith.tensorrt.layers import parse_layers
 
 
@@ -78,7 +78,7 @@ def foreign():
         precision="fp16",
     )
     profiles = [{"x": parse_axes(each["x"])} for each in SHAPES]
-    with Builder(Settings(flavour="rtx"), None) as builder:
+    with Builder(BuilderSettings(tensorrt="rtx"), None) as builder:
         plan = builder.build(read_model(Path("half.onnx")), profiles).path.read_bytes()
     Path("m.engine").write_bytes(struct.pack("<i", 13) + b'{"stride": 2}' + plan)
     return "m.engine"

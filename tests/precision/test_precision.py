@@ -7,13 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from models import error, random, reference
+from prepared import prepare
 
 import trtsmith
 from trtsmith.precision.search import needed_items
-from trtsmith.sources.onnx_file import OnnxFile
-from trtsmith.stages.compiling import check_graph
-from trtsmith.stages.fitting import passing_candidate
-from trtsmith.stages.task import Request, Task
+from trtsmith.stages.fitting import check_graph, fit_precision
 
 
 def export(source, precision="fp16", **options):
@@ -270,14 +268,14 @@ def test_a_source_in_fp16_counts_as_narrow():
 
 def test_the_finished_result_has_the_last_word():
     """The finishing step here spoils one node if it is narrow, which no emulation could foresee."""
-    task = Task(OnnxFile(models.mlp()), Request(precision="fp16", batch=8))
+    model, calibration, spec = prepare(models.mlp(), batch=8)
 
     def finish(graph):
         (relu,) = (node for node in graph.graph if node.name == "c_node")
         if relu.outputs[0].dtype.name == "FLOAT16":
             relu.op_type = "Abs"
-        return check_graph(task, graph)
+        return check_graph(model, graph, spec.allowed_error)
 
-    candidate = passing_candidate(task, "fp16", finish)
+    candidate = fit_precision(model, calibration, spec, "fp16", finish)
     assert candidate.result.verification.passed
-    assert [kept.node for kept in candidate.lowering.mix().kept_wide] == ["c_node"]
+    assert [kept.node for kept in candidate.mix.kept_wide] == ["c_node"]

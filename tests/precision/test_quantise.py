@@ -127,8 +127,8 @@ def test_a_stale_calibration_is_noticed():
 
 def test_the_first_calibration_format_opens():
     saved = load_calibration(FIXTURES / "calibration-1.npz")
-    assert (saved.count, saved.held_out, len(saved.judges)) == (15, True, 5)
-    assert saved.judges[0]["x"].shape == (1, 16)
+    assert (saved.count, saved.held_out, len(saved.samples)) == (15, True, 5)
+    assert saved.samples[0]["x"].shape == (1, 16)
     assert set(saved.ranges["entropy"]) == {"x", "c"}
 
 

@@ -12,7 +12,6 @@ import pytest
 import trtsmith
 from trtsmith import InputError
 from trtsmith.artifact.planfile import PlanFile
-from trtsmith.tensorrt.plugins import recorded_plugins
 
 CREATOR = """
 import pathlib, tensorrt_rtx as trt
@@ -54,8 +53,8 @@ def test_a_shared_library_is_loaded_recorded_and_found_again():
     manifest = PlanFile.read(Path("m.engine")).manifest
     Path("moved").mkdir()
     moved = Path("lib.so").rename("moved/lib.so").absolute()
-    assert list(recorded_plugins(manifest, Path("moved/m.engine"))) == [moved]
+    assert manifest.plugin_files(Path("moved/m.engine")) == [moved]
     with pytest.raises(InputError, match=r"lib\.so', which is missing or has changed"):
-        list(recorded_plugins(manifest, Path("m.engine")))
+        manifest.plugin_files(Path("m.engine"))
     with pytest.raises(InputError, match=r"model\.onnx' cannot be loaded"):
         trtsmith.build("model.onnx", "m.engine", batch=2, plugins="model.onnx")

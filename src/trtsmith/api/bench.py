@@ -9,12 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from typing_extensions import Unpack
-
 from trtsmith.api.load import load, parse_device
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.files import PathLike, listed_models
+from trtsmith.core.files import listed_models
 from trtsmith.core.shapes import (
     Profile,
     Shapes,
@@ -22,27 +20,29 @@ from trtsmith.core.shapes import (
     batch_size,
     batched_inputs,
     corner,
-    parse_batches,
 )
 from trtsmith.core.staging import Staging
 from trtsmith.core.timing import Latency
-from trtsmith.core.values import values_at
+from trtsmith.core.values import value_ranges, values_at
 from trtsmith.data import samples as real
-from trtsmith.data.dataset import data_files
+from trtsmith.data.dataset import Dataset, open_dataset
 from trtsmith.data.noise import Noise
 from trtsmith.graph.io import read_model
 from trtsmith.report.page import Page, write_page
 from trtsmith.runtime.runner import Runner
-from trtsmith.sources.framework import live_name
-from trtsmith.sources.opening import check_weights_are_used, open_framework, recognise
-from trtsmith.stages.inputs import InputOptions, Inputs
+from trtsmith.sources.framework import TimedFrameworkSource, live_name
+from trtsmith.sources.opening import gather_clues, recognise
+from trtsmith.spec.commands import BenchSpec
+from trtsmith.spec.options import takes
 from trtsmith.stages.ranges import shared_profiles
-from trtsmith.steps.pixel_inputs import ImageInputs
+from trtsmith.stages.rebuilding import spec_as_built
 from trtsmith.verification.compare import compare
+from trtsmith.verification.reference import Reference
 
 log = logging.getLogger(__name__)
 
-_LAYER_RUNS = 20
+_LAYER_RUNS, _SAMPLES = 20, 64
+_PAGE_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -75,41 +75,29 @@ class BenchResult:
     rows: tuple[Row, ...]
 
 
-def bench(
-    *models: Any,
-    seconds: float = 1.0,
-    layers: bool = False,
-    device: int | str | None = None,
-    report: PathLike | None = None,
-    **options: Unpack[InputOptions],
-) -> BenchResult:
+@takes(BenchSpec)
+def bench(*models: Any, **options: Any) -> BenchResult:
     """Time engines, ONNX files and frameworks' models side by side, on the same inputs.
 
-    Args:
-        seconds: How long to time each row for, after warming up.
-        layers: Also time each layer of each engine.
-        device: As for `load`. With "cpu", engines still run on the first GPU.
-        report: Where to write an HTML page, which also has the time by layer.
-        options: See `export`. `batches` are the sizes to time: by default, the range's minimum,
-            optimum and maximum.
+    `batches` are the sizes to time: by default, the range's minimum, optimum and maximum.
     """
-    given, listed = Inputs.parse(options), listed_models(models, "model")
-    found = [recognise(model, given) for model in listed]
+    spec, listed = BenchSpec(**options), listed_models(models, "model")
+    found = recognise(listed, spec)
     names = [os.fspath(m) if isinstance(m, str | os.PathLike) else live_name(m) for m in listed]
     with contextlib.ExitStack() as stack:
-        read = [*(m for m in found if isinstance(m, Path)), *data_files(given.data)]
-        page = stack.enter_context(Staging(protect=read)).path(report) if report else None
-        runners = _open(found, given, parse_device(device), stack)
-        given = given.as_built(next((each.manifest for each in runners if each.manifest), None))
-        profiles = shared_profiles(
-            runners[0].inputs, runners, given.shapes, given.batch, given.data
+        runners, data = _open(found, spec, stack)
+        read = [*(m for m in found if isinstance(m, Path)), *(data.files if data else ())]
+        page = stack.enter_context(Staging(read)).path(spec.report) if spec.report else None
+        spec = spec_as_built(spec, next(filter(None, (each._manifest for each in runners)), None))
+        specs = runners[0].inputs
+        profiles, values = (
+            shared_profiles(specs, runners, spec, data),
+            value_ranges(spec.values, specs),
         )
         graph = next((read_model(m) for m in found if isinstance(m, Path) and not is_plan(m)), None)
-        specs = runners[0].inputs
-        samples = real.samples_or_noise(given.data, specs, graph, profiles, real.MAX_SAMPLES)
-        values = given.value_ranges(specs)
+        samples = data.first_samples(specs, profiles, _SAMPLES) if data else Noise(specs, graph)
         rows = []
-        for size in parse_batches(given.batches) or _corner_batches(profiles):
+        for size in spec.batches or _corner_batches(profiles):
             sizes = at_batch(profiles, size)
             if isinstance(samples, Noise):
                 inputs = samples.draw(sizes)
@@ -118,40 +106,51 @@ def bench(
             inputs |= values_at(values, "opt", inputs)
             reference = runners[0](inputs)
             timed = [
-                _time(name, runner, inputs, reference, size, seconds, layers or bool(page))
+                _time(
+                    name, runner, inputs, reference, size, spec.seconds, spec.layers or bool(page)
+                )
                 for name, runner in zip(names, runners, strict=True)
             ]
             baseline = timed[0].host.median_ms
             rows += [dataclasses.replace(r, speedup=baseline / r.host.median_ms) for r in timed]
-        data = "seeded random inputs" if given.data is None else "real samples"
-        result = BenchResult(data, tuple(rows))
+        result = BenchResult("real samples" if data else "seeded random inputs", tuple(rows))
         if page:
             write_page(page, Page("bench", timed=result))
     return result
 
 
+def time_files(
+    paths: Sequence[Path], names: Sequence[Any], reference: Reference, plugins: Sequence[Path]
+) -> BenchResult:
+    """Time them for a page: at each batch size that was verified, and under these names."""
+    chosen = (case for case in reference.cases if case.label in ("min", "opt", "max", "listed"))
+    batches = {batch_size(reference.profiles, case.shapes) for case in chosen} - {0}
+    timed = bench(
+        paths, shapes=reference.profiles, batches=sorted(batches), seconds=_PAGE_SECONDS,
+        layers=True, plugins=plugins, data=reference.cases[0].inputs,
+    )  # fmt: skip
+    known = {str(path): str(name) for path, name in zip(paths, names, strict=True)}
+    rows = tuple(dataclasses.replace(row, model=known[row.model]) for row in timed.rows)
+    return BenchResult("the inputs that verified", rows)
+
+
 def _open(
-    models: Sequence[Any], given: Inputs, device: int | str | None, stack: contextlib.ExitStack
-) -> list[Runner]:
-    """Files come first, as they can tell a framework's model what its inputs are."""
-    check_weights_are_used(models, given)
-    runners = {
-        index: stack.enter_context(
-            load(
-                m, device=None if device == "cpu" and is_plan(m) else device, plugins=given.plugins
-            )
-        )
-        for index, m in enumerate(models)
-        if isinstance(m, Path)
-    }
+    models: Sequence[Any], spec: BenchSpec, stack: contextlib.ExitStack
+) -> tuple[list[Runner], Dataset | None]:
+    """Open the files first: they tell how data is prepared, and what the other models take."""
+    device, runners = parse_device(spec.device), {}
+    for index, model in enumerate(models):
+        if isinstance(model, Path):
+            where = None if device == "cpu" and is_plan(model) else device
+            runners[index] = stack.enter_context(load(model, device=where, plugins=spec.plugins))
     peer = next(iter(runners.values()), None)
+    manifest = next(filter(None, (each._manifest for each in runners.values())), None)
+    data = open_dataset(spec.data, spec, manifest)
     for index, model in enumerate(models):
         if index not in runners:
-            source = open_framework(model, given, given.clues(peer, ImageInputs()))
-            stack.callback(source.close)
-            source.use_device(device)
-            runners[index] = source.runner()
-    return [runners[index] for index in range(len(models))]
+            source = TimedFrameworkSource(model, spec, gather_clues(spec, data, peer), device)
+            runners[index] = stack.enter_context(contextlib.closing(source)).runner()
+    return [runners[index] for index in range(len(models))], data
 
 
 def _corner_batches(profiles: Sequence[Profile]) -> list[int]:

@@ -1,131 +1,73 @@
-"""`build` and `export`."""
+"""`build`: the main job."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from typing_extensions import Unpack
-
-from trtsmith import pipeline
-from trtsmith.compile.settings import Settings, parse_bytes
+from trtsmith.api.bench import time_files
+from trtsmith.compile.builder import Builder
+from trtsmith.compile.capability import require_abilities
+from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import PathLike
-from trtsmith.stages.compiling import EXACT_BUDGET
-from trtsmith.stages.inputs import CheckOptions
-from trtsmith.stages.results import BuildResult, ExportResult
-from trtsmith.stages.task import Request
-from trtsmith.stages.tuning import TUNE_SECONDS
-from trtsmith.tensorrt.plugins import plugin_files
+from trtsmith.core.shapes import resolve_profiles
+from trtsmith.core.staging import Staging
+from trtsmith.report.page import CheckedModel, Page, write_page
+from trtsmith.sources.opening import open_source, untraced
+from trtsmith.spec.commands import BuildSpec
+from trtsmith.spec.groups import BuilderSettings
+from trtsmith.spec.options import takes
+from trtsmith.stages.calibrating import calibrate
+from trtsmith.stages.compiling import CompiledEngine, Compiler
+from trtsmith.stages.exporting import first_faithful_export
+from trtsmith.stages.publishing import publish_engine, reserve_outputs
+from trtsmith.stages.repairing import blockers_first, repair, require_buildable
+from trtsmith.stages.reporting import along_layers
+from trtsmith.stages.results import BuildResult
+from trtsmith.stages.sampling import choose_samples, open_data
+from trtsmith.stages.tuning import Clock, fit_and_compile, tune
+from trtsmith.steps.pixel_inputs import pixel_inputs
 
 
-class SharedOptions(CheckOptions, total=False):
-    opset: int | None
-    max_samples: int
-    tolerance: float | None
-    metrics: Mapping[str, str] | None
-    keep_wide: str | Sequence[str]
-    calibrator: str | None
-    calibration: PathLike | None
-    save_calibration: PathLike | None
-    calibrate_on_noise: bool
-    uint8_images: str | Sequence[str]
-    fp16_io: bool
-
-
-def build(
-    source: Any,
-    output: PathLike,
-    *,
-    precision: str = "fp16",
-    save_onnx: PathLike | None = None,
-    tune: bool = False,
-    tune_seconds: float = TUNE_SECONDS,
-    exact_budget: int | str = EXACT_BUDGET,
-    workspace: int | str | None = None,
-    optimization_level: int | None = None,
-    targets: Sequence[str] = (),
-    tensorrt: str | None = None,
-    refit: bool = False,
-    strip_weights: bool = False,
-    report: PathLike | None = None,
-    **options: Unpack[SharedOptions],
-) -> BuildResult:
+@takes(BuildSpec)
+def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
     """Build a TensorRT engine, verify it, and write it with its manifest.
 
-    Nothing is written unless all succeeds. A result that misses its tolerance raises
-    `ToleranceError`.
-
-    Args:
-        source: A model's file or folder, a factory such as "models.py:make_unet", or a live
-            PyTorch, Paddle or Keras model, which is left unchanged.
-        precision: fp32, fp16, bf16, int8, int8-weights, fp8 or auto.
-        save_onnx: Where to write the exact graph that TensorRT was given.
-        tune: Time equivalent engines on this GPU, for at most about `tune_seconds`.
-        exact_budget: How much exact profiles may add to the plan, in bytes or like "64M".
-        workspace: A limit on the builder's scratch memory, written likewise.
-        optimization_level: TensorRT's, from 0 to 5.
-        targets: On TensorRT-RTX, the GPUs to build for, such as ["sm86", "sm89"].
-        tensorrt: "tensorrt" or "rtx", where both are installed.
-        refit: Let TensorRT's refitter replace the engine's weights later.
-        strip_weights: Keep the weights in `OUTPUT.onnx`, from which `load` restores them.
-        report: Where to write an HTML page.
-        options: See `export`.
+    `source` is a model's file or folder, a factory such as "models.py:make_unet", or a live
+    PyTorch, Paddle or Keras model, which is left unchanged. Nothing is written unless all
+    succeeds. A result that misses its tolerance raises `ToleranceError`.
     """
-    request = Request.parse({"precision": precision, **options})
-    settings = Settings.parse(workspace, optimization_level, targets, tensorrt)
-    return pipeline.make_engine(
-        source,
-        Path(output),
-        request,
-        dataclasses.replace(
-            settings,
-            plugins=plugin_files(request.plugins),
-            refit=refit,
-            strip_weights=strip_weights,
-        ),
-        parse_bytes(exact_budget),
-        tune_seconds if tune else None,
-        save_onnx,
-        report,
-    )
+    spec = BuildSpec(**options)
+    data = open_data(spec, spec.for_files)
+    with (
+        open_source(source, spec, data.inputs, pixel_inputs(spec)) as source,
+        Staging(protect=[*source.files, *data.files, spec.calibration]) as staging,
+        Builder(spec.part(BuilderSettings), find_gpu(), spec.plugins) as builder,
+    ):
+        outputs = reserve_outputs(staging, output, spec)
+        require_abilities(builder, spec.tune)
+        profiles = resolve_profiles(source.inputs, spec.shapes, spec.batch)
+        source = untraced(source, profiles)
+        samples = choose_samples(data, source, profiles, spec)
+        with blockers_first(builder, source, profiles):
+            export = first_faithful_export(source, profiles, samples, spec)
+        model = repair(export, spec)
+        require_buildable(builder, model)
+        calibration = calibrate(model, samples, spec)
+        compiler = Compiler(builder, model, spec)
+        clock = Clock() if builder.toolchain.runs_here else None
+        fitted = fit_and_compile(compiler, calibration, clock)
+        if spec.tune and clock:
+            fitted = tune(compiler, fitted, clock)
+        result = publish_engine(compiler, fitted, calibration, outputs)
+        if outputs.page:
+            write_page(outputs.page, _page(compiler, fitted.result, result, outputs.main))
+    return result
 
 
-def export(
-    source: Any, output: PathLike, *, precision: str = "fp32", **options: Unpack[SharedOptions]
-) -> ExportResult:
-    """Like `build`, but stop at the verified ONNX graph. It needs no TensorRT.
-
-    Keyword Args:
-        shapes: Each input's axes, like {"x": "1:8:32,3,224,224"}. A list gives several profiles.
-        batch: The range of axis 0 of every input, like "1:8:32".
-        batches: Further batch sizes that matter. Each is verified, and gets an exact profile.
-        data: Real samples: a path, an array, a dict of arrays, or an iterable of those.
-            Images and volumes are prepared by the keywords of `read_data`.
-        weights: The checkpoint for a factory. "FILE:KEY" chooses among several sets in it.
-        example_inputs: A call's arguments, as a tensor, a tuple or a dict of keywords. They give
-            the names, types, nesting and constants, and the shapes that `shapes` does not.
-        dtypes: By input name, a type such as "int64", where nothing else gives it.
-        opset: The opset to export a framework's model at.
-        python: Another interpreter, in which the framework and its exporter run.
-        allow_pickle: Load a pickled model or checkpoint, which can run any code.
-        values: By input name, values to freeze it at; or, for an input that is a shape, ranges
-            such as "1,3,64:128:256,64:128:256".
-        cut_at: Tensors of an ONNX file to end the graph at. They become its outputs.
-        reference: Saved outputs for `data`, in the same forms, to use in place of the source's.
-        plugins: TensorRT plugin libraries to load: shared objects or Python files.
-        allow_random: Accept outputs that depend on random numbers, with their shapes checked.
-        max_samples: How many of the samples verify. All others calibrate.
-        tolerance: The largest relative L2 error allowed on any output.
-        metrics: By output name, "top1" or "dice", to report agreement in those terms too.
-        keep_wide: Nodes that must stay FP32, by name, pattern or operator.
-        calibrator: "minmax", "percentile" or "entropy". By default, the one that does best.
-        calibration: A file written by `save_calibration`, to use in place of `data`.
-        save_calibration: Where to write the calibration.
-        calibrate_on_noise: Allow int8 and fp8 with no data.
-        uint8_images: NCHW inputs that should take UINT8 NHWC pixels, and compute
-            `(pixel / 255 - mean) / std` themselves. `shapes` and `data` are then in that form.
-        fp16_io: Make FP32 inputs and outputs FP16.
-    """
-    return pipeline.make_graph(
-        source, Path(output), Request.parse({"precision": precision, **options})
-    )
+def _page(compiler: Compiler, engine: CompiledEngine, result: BuildResult, plan: Path) -> Page:
+    model, timed = compiler.model, None
+    if result.verification.engine_executed:
+        timed = time_files([plan], [result.path], model.reference, compiler.spec.plugins)
+    errors = along_layers(model.graph, engine.graph, model.reference) if model.runnable else []
+    checked = CheckedModel(str(result.path), result.verification, errors, notes=result.notes)
+    title = f"build {Path(model.export.source.name).name}"
+    return Page(title, [checked], result, timed, size=result.size)

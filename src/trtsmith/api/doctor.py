@@ -1,4 +1,4 @@
-"""The survey, the conflicts and a trial build, as one result."""
+"""`doctor`."""
 
 import platform
 import tempfile
@@ -11,9 +11,12 @@ from trtsmith.machine import probes
 from trtsmith.machine.conflicts import Problem, problems
 from trtsmith.machine.survey import MODULES, Survey, run_for_json, survey
 
+# `python -m` would import from the current folder.
+_START = "import sys; sys.path[:] = filter(None, sys.path); import trtsmith.__main__ as m; m.main()"
+
 
 @dataclass(frozen=True)
-class Trial:
+class TrialBuild:
     built: bool
     executed: bool
     detail: str
@@ -24,7 +27,7 @@ class Diagnosis:
     healthy: bool
     found: dict[str, str]
     problems: tuple[Problem, ...]
-    trial: Trial
+    trial: TrialBuild
 
     def lines(self) -> Iterator[str]:
         yield from (f"{name:<14}{words}" for name, words in self.found.items())
@@ -66,24 +69,24 @@ def _findings(machine: Survey) -> Iterator[tuple[str, str]]:
     yield "Keras", machine.packages.get("keras", "not installed")
 
 
-def _trial() -> Trial:
+def _trial() -> TrialBuild:
     try:
         with tempfile.TemporaryDirectory("-trtsmith") as folder:
             (model := Path(folder, "tiny.onnx")).write_bytes(probes.TINY_MODEL)
             result = run_for_json(
-                "-m", "trtsmith", "build", str(model), "-o", f"{folder}/tiny.engine", "--json"
+                "-c", _START, "build", str(model), "-o", f"{folder}/tiny.engine", "--json"
             )
     except OSError as failure:
         result = {"error": str(failure)}
     if error := result.get("error"):
         words = error["message"] if isinstance(error, dict) else error
-        return Trial(False, False, f"A tiny engine could not be built and checked: {words}")
+        return TrialBuild(False, False, f"A tiny engine could not be built and checked: {words}")
     check = result["verification"]
     ran = (
         f"and ran rightly on {check['ran_on']}"
         if check["engine_executed"]
         else "but not run: there is no GPU for it"
     )
-    return Trial(
+    return TrialBuild(
         True, check["engine_executed"], f"A tiny engine was built with {result['tensorrt']}, {ran}."
     )

@@ -1,1 +1,49 @@
-from trtsmith.api.build import export  # noqa
+"""`export`."""
+
+from dataclasses import replace
+from typing import Any
+
+from trtsmith.core.files import PathLike
+from trtsmith.core.shapes import resolve_profiles
+from trtsmith.core.staging import Staging
+from trtsmith.errors import InputError
+from trtsmith.sources.opening import open_source, untraced
+from trtsmith.spec.commands import ExportSpec
+from trtsmith.spec.options import takes
+from trtsmith.stages.calibrating import calibrate
+from trtsmith.stages.exporting import first_faithful_export
+from trtsmith.stages.fitting import check_graph, fit_precision
+from trtsmith.stages.publishing import publish_graph, reserve_outputs
+from trtsmith.stages.repairing import repair
+from trtsmith.stages.results import ExportResult
+from trtsmith.stages.sampling import choose_samples, open_data
+from trtsmith.steps.pixel_inputs import pixel_inputs
+
+_UNRECORDED = (
+    "An ONNX file does not record how its data is prepared. Give `run` those options again."
+)
+
+
+@takes(ExportSpec)
+def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
+    """Do as `build` does, but stop at the verified ONNX graph. It needs no TensorRT."""
+    spec = ExportSpec(**options)
+    if spec.precision == "auto":
+        raise InputError("'auto' times engines, so it is for build. Name a precision to export.")
+    data = open_data(spec, spec.for_files)
+    with (
+        open_source(source, spec, data.inputs, pixel_inputs(spec)) as source,
+        Staging(protect=[*source.files, *data.files, spec.calibration]) as staging,
+    ):
+        outputs = reserve_outputs(staging, output, spec)
+        profiles = resolve_profiles(source.inputs, spec.shapes, spec.batch)
+        source = untraced(source, profiles)
+        samples = choose_samples(data, source, profiles, spec)
+        model = repair(first_faithful_export(source, profiles, samples, spec), spec)
+        calibration = calibrate(model, samples, spec)
+        fitted = fit_precision(
+            model, calibration, spec, spec.precision,
+            lambda graph: check_graph(model, graph, spec.allowed_error),
+        )  # fmt: skip
+        result = publish_graph(model, fitted, calibration, outputs)
+    return replace(result, notes=(*result.notes, _UNRECORDED)) if spec.for_files.given() else result

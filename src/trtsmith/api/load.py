@@ -1,11 +1,12 @@
 """Opening a model file with whatever runs it."""
 
+from collections.abc import Sequence
+
 from trtsmith.artifact.planfile import is_plan
-from trtsmith.core.files import PathLike, existing_file
+from trtsmith.core.files import PathLike, existing_file, plugin_files
 from trtsmith.errors import InputError
 from trtsmith.runtime.engine import CACHED_SHAPES, Engine
 from trtsmith.runtime.runner import Runner
-from trtsmith.tensorrt.plugins import Plugins, plugin_files
 
 
 def load(
@@ -13,7 +14,7 @@ def load(
     *,
     device: int | str | None = None,
     cuda_graphs: int = CACHED_SHAPES,
-    plugins: Plugins = (),
+    plugins: PathLike | Sequence[PathLike] = (),
 ) -> Runner:
     """Load an engine on a GPU, or an ONNX file on ONNX Runtime. Call the result to run it.
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith import serving
-from trtsmith.artifact.manifest import manifest_path, stored_profiles, stored_specs
+from trtsmith.artifact.manifest import manifest_path
 from trtsmith.artifact.planfile import PlanFile, is_plan, weights_path
 from trtsmith.core.files import PathLike, existing_file
-from trtsmith.core.shapes import Profile, ShapesOption, batched_inputs, resolve_profiles
+from trtsmith.core.shapes import Profile, batched_inputs, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.data.noise import Noise
 from trtsmith.errors import InputError
@@ -22,9 +22,10 @@ from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.serving.config import Served, config_text
 from trtsmith.serving.repository import new_version
-from trtsmith.tensorrt.plugins import recorded_plugins
+from trtsmith.spec.commands import PackageSpec
+from trtsmith.spec.options import takes
 from trtsmith.verification.independence import samples_are_independent
-from trtsmith.verification.reference import Suite
+from trtsmith.verification.recorder import Recorder
 
 _UNBATCHED = "Requests are not batched, as the samples are not known to be independent"
 
@@ -39,45 +40,30 @@ class PackageResult:
     notes: tuple[str, ...]
 
 
-def package(
-    model: PathLike,
-    triton: PathLike,
-    *,
-    name: str | None = None,
-    instances: int = 1,
-    queue_microseconds: int = 100,
-    shapes: ShapesOption = None,
-    batch: Any = None,
-    gpu: bool = False,
-) -> PackageResult:
+@takes(PackageSpec)
+def package(model: PathLike, triton: PathLike, **options: Any) -> PackageResult:
     """Add an engine or an ONNX file to a model repository of Triton Inference Server.
 
-    Args:
-        name: The model's name there. By default, the file's.
-        instances: How many copies run at once, on each GPU.
-        queue_microseconds: How long a request may wait for others to share its batch.
-        shapes, batch: An ONNX file's ranges, as for `export`. With them, requests are batched.
-        gpu: Serve an ONNX file on ONNX Runtime's CUDA provider.
+    Requests for an ONNX file are batched only if its ranges are given.
     """
-    path = existing_file(model, "model")
-    name = path.stem if name is None else name
+    path, spec = existing_file(model, "model"), PackageSpec(**options)
+    name = path.stem if spec.name is None else spec.name
     if not re.fullmatch(r"\w[\w .-]*", name):
         raise InputError(f"{name!r} cannot name a folder. Give --name some letters and digits.")
-    if instances < 1 or queue_microseconds < 0:
+    if spec.instances < 1 or spec.queue_microseconds < 0:
         raise InputError("Give at least 1 instance, and a waiting time from 0 up.")
     plan = PlanFile.read(path) if is_plan(path) else None
-    if plan and (shapes or batch is not None):
+    if plan and (spec.shapes or spec.batch):
         raise InputError("An engine has its own ranges. Leave out --shape and --batch.")
-    served, notes = _engine(plan) if plan else _graph(path, shapes, batch, gpu)
-    config = config_text(name, served, instances, queue_microseconds)
+    served, notes = _engine(plan) if plan else _graph(path, spec)
+    config = config_text(name, served, spec.instances, spec.queue_microseconds)
     with new_version(Path(triton, name), config) as version:
         if served.backend == "python":
             shutil.copyfile(
                 Path(serving.__file__).with_name("model.py"), version.folder / "model.py"
             )
-            notes.append(
-                "The server's Python needs trtsmith" + ", and the same TensorRT" * bool(plan) + "."
-            )
+            needs = "trtsmith, and the same TensorRT" if plan else "trtsmith"
+            notes.append(f"The server's Python needs {needs}.")
         if plan:
             _copy_engine(
                 plan,
@@ -90,39 +76,40 @@ def package(
 
 
 def _engine(plan: PlanFile) -> tuple[Served, list[str]]:
-    manifest = plan.manifest
+    manifest, native, largest, notes = plan.manifest, plan.flavour == "tensorrt", 0, []
     if manifest:
-        inputs, outputs = (stored_specs(manifest, side) for side in ("inputs", "outputs"))
-        profiles = stored_profiles(manifest)
+        inputs, outputs, profiles = manifest.inputs, manifest.outputs, manifest.all_profiles
+        native = native and not manifest.stripped_weights
+        largest = _largest_batch(inputs, profiles, native) if manifest.independent_samples else 0
     else:
         with IsolatedEngine(plan.path) as engine:
             inputs, outputs, profiles = engine.inputs, engine.outputs, engine.profiles
-    stored = manifest or {}
-    native = plan.flavour == "tensorrt" and not stored.get("stripped_weights")
-    largest = _largest_batch(inputs, profiles, native) if stored.get("independent_samples") else 0
-    notes = [f"{_UNBATCHED}, or the range of axis 0 does not allow it."] * (not largest)
-    if native and stored.get("plugins"):
+    if not largest:
+        notes.append(f"{_UNBATCHED}, or the range of axis 0 does not allow it.")
+    if native and manifest and manifest.plugins:
         notes.append("Start the server with --backend-config=tensorrt,plugins=LIBRARY.")
-    backend, shapes = "tensorrt" if native else "python", stored.get("values", {})
+    backend, shapes = "tensorrt" if native else "python", manifest.values if manifest else {}
     return Served(backend, inputs, outputs, largest, True, len(profiles), shapes), notes
 
 
-def _graph(path: Path, shapes: ShapesOption, batch: Any, gpu: bool) -> tuple[Served, list[str]]:
+def _graph(path: Path, spec: PackageSpec) -> tuple[Served, list[str]]:
     model = read_model(path)
     inputs, largest = input_specs(model), 0
     runner = OnnxRunner(model, path, literal=False)  # As the server will load it.
-    if shapes or batch is not None:
-        profiles = resolve_profiles(inputs, shapes, batch)
-        if samples_are_independent(runner, Suite(runner, profiles, Noise(inputs, model))):
+    if spec.shapes or spec.batch:
+        profiles = resolve_profiles(inputs, spec.shapes, spec.batch)
+        if samples_are_independent(
+            runner, Recorder(runner, profiles, Noise(inputs, model)).record()
+        ):
             largest = _largest_batch(inputs, profiles, from_one=False)
-    notes = [f"{_UNBATCHED}. With --batch, that is tested."] * (not largest)
-    return Served("python", inputs, output_specs(tidy(model)), largest, gpu), notes
+    notes = [] if largest else [f"{_UNBATCHED}. With --batch, that is tested."]
+    return Served("python", inputs, output_specs(tidy(model)), largest, spec.gpu), notes
 
 
 def _largest_batch(
     inputs: Sequence[TensorSpec], profiles: Sequence[Profile], from_one: bool
 ) -> int:
-    """Triton batches every input or none. Only our runtime pads a batch below the minimum."""
+    """Return 0 unless every input has the batch. Only our runtime pads one that is too short."""
     if len(batched_inputs(profiles)) != len(inputs) or not inputs:
         return 0
     ranges = [profile[inputs[0].name][0] for profile in profiles]
@@ -135,9 +122,9 @@ def _copy_engine(plan: PlanFile, target: Path) -> None:
     target.write_bytes(plan.content)
     if plan.manifest:
         shutil.copyfile(manifest_path(plan.path), manifest_path(target))
-    for library in recorded_plugins(plan.manifest, plan.path):
+    for library in plan.plugin_files():
         shutil.copyfile(library, target.with_name(library.name))
-    if (plan.manifest or {}).get("stripped_weights"):
+    if plan.manifest and plan.manifest.stripped_weights:
         graph = weights_path(plan.path)
         shutil.copyfile(existing_file(graph, "engine's weight file"), weights_path(target))
         if (data := Path(f"{graph}.data")).exists():

@@ -12,22 +12,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from typing_extensions import Unpack
 
 from trtsmith.api.load import load
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.files import PathLike, existing_file, scratch_folder, writing
+from trtsmith.core.files import PathLike, scratch_folder, writing
 from trtsmith.core.progress import advance
 from trtsmith.core.staging import Staging
 from trtsmith.core.tensors import TensorSpec
-from trtsmith.data.dataset import Batch, data_files, opened, read_batches, refuse_idle_options
+from trtsmith.data.dataset import Dataset
+from trtsmith.data.files import Batch
 from trtsmith.data.numpy_files import describe
 from trtsmith.data.spool import Spool
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.runtime import batching
 from trtsmith.runtime.runner import Runner
-from trtsmith.steps.preprocessing import Preprocessing, PreprocessingOptions
-from trtsmith.tensorrt.plugins import Plugins
+from trtsmith.spec.commands import RunSpec
+from trtsmith.spec.options import takes
 
 log = logging.getLogger(__name__)
 
@@ -56,30 +56,20 @@ class _Result(NamedTuple):
     rows: int
 
 
-def run(
-    model: PathLike,
-    data: Any,
-    output: PathLike | None = None,
-    *,
-    device: int | str | None = None,
-    independent: bool | None = None,
-    plugins: Plugins = (),
-    **options: Unpack[PreprocessingOptions],
-) -> RunResult:
+@takes(RunSpec)
+def run(model: PathLike, data: Any, output: PathLike | None = None, **options: Any) -> RunResult:
     """Run an engine or an ONNX file on all of `data`, and join the results along axis 0.
 
-    `output` names an .npz file, or for volumes a .nii or .nii.gz. `device` and `plugins` are those
-    of `load`, and `independent` that of `map`. The options are those of `read_data`, and default
-    to what the engine was built with.
+    `output` names an .npz file, or for volumes a .nii or .nii.gz. Images and volumes are prepared
+    as they were for the engine's build, unless the options say otherwise.
     """
-    target, how = Path(output) if output else None, Preprocessing.parse(options)
+    target, spec = Path(output) if output else None, RunSpec(**options)
     with contextlib.ExitStack() as stack:
-        runner = stack.enter_context(load(model, device=device, plugins=plugins))
-        data = opened(data, how.over((runner.manifest or {}).get("preprocessing")))
-        refuse_idle_options(data, how.given())
-        staging = stack.enter_context(Staging([existing_file(model, "model"), *data_files(data)]))
+        runner = stack.enter_context(load(model, device=spec.device, plugins=spec.plugins))
+        data = Dataset(data, spec, runner._manifest, read_once=True)
+        staging = stack.enter_context(Staging([model, *data.files]))
         log.info("Running on %s", runner.device)
-        results = stack.enter_context(contextlib.closing(_results(runner, data, independent)))
+        results = stack.enter_context(contextlib.closing(_results(runner, data, spec.independent)))
         if target and target.name.lower().endswith((".nii", ".nii.gz")):
             volumes = dict(_write_volumes(results, target, staging))
             return RunResult(
@@ -88,7 +78,7 @@ def run(
         file = staging.path(target) if target else stack.enter_context(scratch_folder()) / "out.npz"
         with scratch_folder(file.parent) as folder, writing(target or file):
             _gather(results, spool := Spool(folder))
-            spool.write(file, with_origins=getattr(data, "is_folder", False))
+            spool.write(file, with_origins=data.is_folder)
         held, written = (None, (target,)) if target else (_read(file), ())
         return RunResult(
             target, written, runner.device, runner.precision, tuple(describe(file)), held
@@ -100,13 +90,15 @@ def _read(path: Path) -> Arrays:
         return dict(stored)
 
 
-def _results(runner: Runner, data: Any, independent: bool | None) -> Generator[_Result, None, None]:
+def _results(
+    runner: Runner, data: Dataset, independent: bool | None
+) -> Generator[_Result, None, None]:
     owners: collections.deque[tuple[int, Batch, int]] = collections.deque()
-    files, seen = len(data_files(data)), 0
+    files, seen = len(data.files), 0
 
     def pieces() -> Iterator[batching.Piece]:
         nonlocal seen
-        for number, batch in enumerate(read_batches(data, runner.inputs, runner.profiles)):
+        for number, batch in enumerate(data.batches(runner.inputs, runner.profiles)):
             for spec in runner.inputs:
                 if batch[spec.name].ndim == len(spec.shape) - 1:  # One sample, with no batch axis.
                     batch[spec.name] = np.asarray(batch[spec.name])[None]

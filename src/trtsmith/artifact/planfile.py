@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trtsmith.artifact.manifest import read_manifest
-from trtsmith.core.files import head, unreadable
+from trtsmith.artifact.manifest import Manifest
+from trtsmith.core.files import head, sha256, unreadable
 from trtsmith.errors import InputError
 from trtsmith.tensorrt.flavour import TITLES
 
@@ -33,6 +33,10 @@ def weights_path(plan: Path) -> Path:
     return plan.with_name(f"{plan.name}.onnx")
 
 
+def weights_hash(graph: Path) -> str:
+    return sha256(path for path in (graph, Path(f"{graph}.data")) if path.is_file())
+
+
 def split_metadata(content: bytes) -> tuple[dict[str, Any] | None, bytes]:
     """Ultralytics puts a length and that much JSON ahead of the plan."""
     end = 4 + int.from_bytes(content[:4], "little")
@@ -49,7 +53,7 @@ class PlanFile:
     sha256: str
     flavour: str
     version: str
-    manifest: dict[str, Any] | None
+    manifest: Manifest | None
     metadata: dict[str, Any] | None
 
     @classmethod
@@ -58,7 +62,7 @@ class PlanFile:
         if content[:4] not in _FLAVOUR_BY_MAGIC or len(content) < _HEADER.size:
             raise unreadable(path, "a TensorRT plan")
         digest = hashlib.sha256(content).hexdigest()
-        manifest = read_manifest(path, digest)
+        manifest = Manifest.read(path, digest)
         magic, size, *version = _HEADER.unpack_from(content)
         if len(content) < size and magic != b"ptrt":  # That of TensorRT 8 has another layout.
             raise InputError(
@@ -71,10 +75,16 @@ class PlanFile:
     def built_with(self) -> str:
         if self.manifest is None:
             return f"{TITLES[self.flavour]} {self.version}"
-        targets = ", ".join(map(str, self.manifest["targets"]))
-        return f"{TITLES[self.flavour]} {self.manifest['tensorrt']['version']} for {targets}"
+        targets = ", ".join(self.manifest.targets)
+        return f"{TITLES[self.flavour]} {self.manifest.tensorrt.version} for {targets}"
 
     @property
     def rebuild_command(self) -> str:
-        stored = (self.manifest or {}).get("command", ["trtsmith", "build", "SOURCE"])
-        return shlex.join([*stored, "-o", str(self.path)])
+        """The recorded command, with this file as its output."""
+        words = list(self.manifest.command) if self.manifest else []
+        options = words[5:] if words[3:4] == ["-o"] else words[3:]  # It was not always recorded.
+        source = words[2] if len(words) > 2 else "SOURCE"
+        return shlex.join(["trtsmith", "build", source, "-o", str(self.path), *options])
+
+    def plugin_files(self) -> list[Path]:
+        return self.manifest.plugin_files(self.path) if self.manifest else []

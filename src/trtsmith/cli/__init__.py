@@ -2,12 +2,15 @@
 
 import json
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from trtsmith import __version__
-from trtsmith.cli import bench, build, doctor, export, inspect, package, run, verify
+from trtsmith.cli.commands import Leading, command
+from trtsmith.spec import commands as specs
+from trtsmith.spec.options import Options
 
 app = typer.Typer(
     add_completion=False,
@@ -16,17 +19,47 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (
-    build.build,
-    export.export,
-    run.run,
-    verify.verify,
-    bench.bench,
-    inspect.inspect,
-    doctor.doctor,
-    package.package,
-):
-    app.command()(command)
+
+_ANY_MODEL = "An ONNX, PyTorch, Paddle or TensorFlow model, or a factory such as models.py:make."
+_SOURCE = Leading("source", str, "SOURCE", _ANY_MODEL)
+_MODEL = Leading("model", Path, "MODEL", "An engine or an ONNX file.")
+_DATA = Leading("data", Path, "PATH", "Arrays, images or NIfTI: a file or a folder.", ("--data",))
+
+
+def _output(placeholder: str, help: str) -> Leading:
+    return Leading("output", Path, placeholder, help, ("-o", "--output"))
+
+
+def _add(name: str, spec: type[Options], help: str, *leading: Leading) -> None:
+    app.command(name, help=help)(command(name, spec, leading))
+
+
+_add(
+    "build", specs.BuildSpec, "Build a TensorRT engine, and verify it against its source.",
+    _SOURCE, _output("X.engine", "The engine."),
+)  # fmt: skip
+_add(
+    "export", specs.ExportSpec, "Write the verified ONNX graph. Needs no TensorRT.",
+    _SOURCE, _output("X.onnx", "The graph."),
+)  # fmt: skip
+_add(
+    "run", specs.RunSpec, "Run an engine or an ONNX file, and save its outputs.",
+    _MODEL, _DATA, _output("OUT.npz", "The results; or a .nii.gz."),
+)  # fmt: skip
+_add(
+    "verify", specs.VerifySpec, "Compare models with their source, and name where they diverge.",
+    _SOURCE, Leading("candidates", list[Path], "CANDIDATE...", "Engines or ONNX files."),
+)  # fmt: skip
+_add(
+    "bench", specs.BenchSpec, "Time engines, ONNX files and frameworks' models side by side.",
+    Leading("models", list[str], "MODEL...", "Engines, or any sources."),
+)  # fmt: skip
+_add("inspect", specs.InspectSpec, "Describe a model's file, and say where its bytes go.", _MODEL)
+_add("doctor", Options, "Say what is installed, what conflicts, and how to mend it.")
+_add(
+    "package", specs.PackageSpec, "Add a model to a repository of Triton Inference Server.",
+    _MODEL, Leading("triton", Path, "DIR", "The model repository.", ("--triton",)),
+)  # fmt: skip
 
 
 def _show_version(asked: bool) -> None:

@@ -5,31 +5,31 @@ import importlib
 import signal
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import typer
 
 import trtsmith
-from trtsmith.cli.options import keywords
 from trtsmith.core.records import to_json
 from trtsmith.errors import ToleranceError, TrtsmithError
 
 _INTERRUPTED = 130
 
 
-def perform(command: str, arguments: dict[str, Any], *leading: str) -> Any:
-    """Call the command's function, and print its result. `leading` arguments go by position."""
+def perform(
+    command: str,
+    leading: Sequence[Any],
+    keywords: Callable[[], dict[str, Any]],
+    as_json: bool,
+    debug: bool,
+) -> None:
+    """Call the command's function, print its result, and exit with the status that it earns."""
     from trtsmith.cli import terminal
 
-    given = dict(arguments)
-    given |= given.pop("shared")
-    as_json, debug = given.pop("as_json"), given.pop("debug")
     try:
         with _terminable(), terminal.showing_progress(debug):
-            result = getattr(trtsmith, command)(
-                *[given.pop(n) for n in leading], **(given and keywords(given))
-            )
+            result = getattr(trtsmith, command)(*leading, **keywords())
     except KeyboardInterrupt:
         terminal.say(terminal.open_console(stderr=True), "Interrupted.")
         raise typer.Exit(_INTERRUPTED) from None
@@ -50,7 +50,11 @@ def perform(command: str, arguments: dict[str, Any], *leading: str) -> Any:
         typer.echo(to_json(result))
     else:
         _view(command)(terminal.open_console(), result)
-    return result
+    if command == "verify" and not result.passed:
+        typer.echo("error: A candidate misses its tolerance. The report says where.", err=True)
+        raise typer.Exit(ToleranceError.exit_status)
+    if command == "doctor" and not result.healthy:
+        raise typer.Exit(trtsmith.UnavailableError.exit_status)
 
 
 def _view(name: str) -> Any:

@@ -60,7 +60,7 @@ def find_blockers(builder: Builder | None, model: ir.Model) -> list[Blocker]:
     return sorted(found.values(), key=lambda blocker: order.get(blocker.node, -1))
 
 
-def require_buildable(builder: Builder, model: ir.Model) -> None:
+def refuse_blockers(builder: Builder, model: ir.Model) -> None:
     if not (blockers := find_blockers(builder, model)):
         return
     alike: dict[tuple[str, str, str], list[str]] = {}

@@ -3,19 +3,22 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import onnx_ir as ir
 
 from trtsmith.artifact.planfile import weights_path
 from trtsmith.compile import worker
-from trtsmith.compile.settings import Plan, Settings
+from trtsmith.compile.plan import Plan
 from trtsmith.core.children import Child
 from trtsmith.core.cuda import Gpu
 from trtsmith.core.files import scratch_folder
 from trtsmith.core.shapes import Profile
+from trtsmith.core.values import ValueRanges
 from trtsmith.errors import BuildError
 from trtsmith.graph.io import SCRATCH_INLINE_LIMIT, write_model
+from trtsmith.spec.groups import BuilderSettings
 from trtsmith.tensorrt import flavour
 from trtsmith.tensorrt.messages import Fault
 
@@ -25,10 +28,12 @@ T = TypeVar("T")
 class Builder:
     """Builds plans into a temporary folder, which lasts as long as the `with` block."""
 
-    def __init__(self, settings: Settings, gpu: Gpu | None) -> None:
-        self.settings, self.gpu = settings, gpu
+    def __init__(
+        self, settings: BuilderSettings, gpu: Gpu | None, plugins: Sequence[Path] = ()
+    ) -> None:
+        self.settings, self.gpu, self._plugins = settings, gpu, tuple(plugins)
         self._flavours = flavour.choose_flavour(
-            flavour.installed(), gpu, settings.flavour, settings.targets
+            flavour.installed(), gpu, settings.tensorrt, settings.targets
         )
         self._count = 0
 
@@ -38,7 +43,7 @@ class Builder:
             self._child = Child("TensorRT's builder", BuildError)
             stack.callback(lambda: self._child.close())
             self.toolchain = self._child.call(
-                worker.prepare, self._flavours, self.settings, self.gpu
+                worker.prepare, self._flavours, self.settings, self.gpu, self._plugins
             )
             self._cleanup = stack.pop_all()
         return self
@@ -46,19 +51,27 @@ class Builder:
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
 
-    def build(self, model: ir.Model, profiles: Sequence[Profile], **changes: Any) -> Plan:
-        """`changes` replace fields of the settings, for this build alone."""
+    def build(
+        self,
+        model: ir.Model,
+        profiles: Sequence[Profile],
+        values: ValueRanges | None = None,
+        **changes: Any,
+    ) -> Plan:
+        """Build a plan. `values` are for inputs that are shapes; `changes` amend the settings."""
         settings = dataclasses.replace(self.settings, **changes)
         self._count += 1
         plan = self._folder / f"{self._count}.engine"
-        built = self._call(worker.build, model, settings, self.gpu, tuple(profiles), plan)
+        built = self._call(
+            worker.build, model, settings, self.gpu, tuple(profiles), values or {}, plan
+        )
         if settings.strip_weights:
             write_model(model, weights_path(plan))
         return built
 
     def parse(self, model: ir.Model) -> tuple[Fault, ...]:
         """What the parser refuses."""
-        return self._call(worker.faults, model, self.settings)
+        return self._call(worker.faults, model)
 
     def _call(self, function: Callable[..., T], model: ir.Model, *arguments: Any) -> T:
         with scratch_folder(self._folder) as folder:

@@ -8,8 +8,8 @@ import onnx_ir as ir
 from trtsmith.compile.builder import Builder
 from trtsmith.errors import BuildError, UnavailableError
 from trtsmith.graph.tidy import tidy
-from trtsmith.precision.kinds import TOLERANCES
 from trtsmith.precision.recipe import Recipe
+from trtsmith.spec.precisions import TOLERANCES
 
 _PROBES = {
     "Conv": ("convolutions", (1, 32, 8, 8), (32, 32, 3, 3)),
@@ -38,12 +38,17 @@ def can_refit(builder: Builder) -> bool:
     return can_build(builder, "fp16", "Conv", strip_weights=True)
 
 
-def require_refit(builder: Builder) -> None:
-    settings = builder.settings
-    if (settings.refit or settings.strip_weights) and not can_refit(builder):
+def require_abilities(builder: Builder, tune: bool) -> None:
+    """Refuse, before any work, the options that this machine cannot honour."""
+    if (builder.settings.refit or builder.settings.strip_weights) and not can_refit(builder):
         raise UnavailableError(
             f"{builder.toolchain.title} cannot strip or refit weights on this machine. "
             "Leave those options out, or build with TensorRT proper."
+        )
+    if tune and not builder.toolchain.runs_here:
+        raise UnavailableError(
+            "--tune times engines, so it needs a GPU that they are built for. "
+            "Leave it out, or build on the target machine."
         )
 
 

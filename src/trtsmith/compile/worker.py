@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from trtsmith.compile.settings import Plan, Settings, Toolchain
+from trtsmith.compile.plan import Plan, Toolchain
 from trtsmith.core.cache import CacheEntry
 from trtsmith.core.cuda import Gpu
 from trtsmith.core.files import writing
@@ -17,6 +17,8 @@ from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.values import ValueRanges
 from trtsmith.errors import BuildError, UnavailableError
+from trtsmith.spec.groups import BuilderSettings
+from trtsmith.spec.kinds import PORTABLE
 from trtsmith.tensorrt import flavour
 from trtsmith.tensorrt.messages import Fault, ParseError, advice_for, cleaned
 from trtsmith.tensorrt.plugins import load_plugin
@@ -24,18 +26,20 @@ from trtsmith.tensorrt.plugins import load_plugin
 log = logging.getLogger(__name__)
 
 
-def prepare(flavours: Sequence[str], settings: Settings, gpu: Gpu | None) -> Toolchain:
+def prepare(
+    flavours: Sequence[str], settings: BuilderSettings, gpu: Gpu | None, plugins: tuple[Path, ...]
+) -> Toolchain:
     trt = flavour.first_usable(flavours)
     _configure(trt, _create_builder(trt), settings)
-    default = flavour.PORTABLE
+    default = PORTABLE
     # Portable plans leave out Turing, which has to be named.
     if gpu and (not trt.builds_without_gpu or gpu.target == "sm75"):
         default = gpu.target
     covered = settings.targets
-    if covered == (flavour.PORTABLE,):
+    if covered == (PORTABLE,):
         covered = tuple(target for target in trt.known_targets() if target != "sm75")
     runs_here = gpu is not None and (not covered or gpu.target in covered)
-    return Toolchain(trt.flavour, trt.version, settings.targets or (default,), runs_here)
+    return Toolchain(trt.flavour, trt.version, settings.targets or (default,), runs_here, plugins)
 
 
 def _create_builder(trt: flavour.TensorRT) -> Any:
@@ -48,7 +52,7 @@ def _create_builder(trt: flavour.TensorRT) -> Any:
         ) from error
 
 
-def _configure(trt: flavour.TensorRT, builder: Any, settings: Settings) -> Any:
+def _configure(trt: flavour.TensorRT, builder: Any, settings: BuilderSettings) -> Any:
     config = builder.create_builder_config()
     config.profiling_verbosity = trt.api.ProfilingVerbosity.DETAILED  # Keeps the node names.
     if settings.workspace is not None:
@@ -64,14 +68,14 @@ def _configure(trt: flavour.TensorRT, builder: Any, settings: Settings) -> Any:
         config.set_flag(trt.api.BuilderFlag.REFIT)
     if settings.strip_weights:
         config.set_flag(trt.api.BuilderFlag.STRIP_PLAN)
-    if settings.targets and settings.targets != (flavour.PORTABLE,):
+    if settings.targets and settings.targets != (PORTABLE,):
         trt.set_targets(config, settings.targets)
     return config
 
 
-def _parse(trt: flavour.TensorRT, graph: Path, settings: Settings) -> tuple[Any, Any, Any]:
+def _parse(trt: flavour.TensorRT, graph: Path, plugins: Sequence[Path]) -> tuple[Any, Any, Any]:
     """The parser owns the weights, so it must live as long as the network."""
-    for path in settings.plugins:
+    for path in plugins:
         load_plugin(trt, path)
     builder = _create_builder(trt)
     network = trt.create_network(builder)
@@ -84,9 +88,9 @@ def _parse(trt: flavour.TensorRT, graph: Path, settings: Settings) -> tuple[Any,
     return builder, network, parser
 
 
-def faults(toolchain: Toolchain, graph: Path, settings: Settings) -> tuple[Fault, ...]:
+def faults(toolchain: Toolchain, graph: Path) -> tuple[Fault, ...]:
     try:
-        _parse(flavour.load_tensorrt(toolchain.flavour), graph, settings)
+        _parse(flavour.load_tensorrt(toolchain.flavour), graph, toolchain.plugins)
     except ParseError as error:
         return error.faults
     return ()
@@ -95,21 +99,22 @@ def faults(toolchain: Toolchain, graph: Path, settings: Settings) -> tuple[Fault
 def build(
     toolchain: Toolchain,
     graph: Path,
-    settings: Settings,
+    settings: BuilderSettings,
     gpu: Gpu | None,
     profiles: tuple[Profile, ...],
+    known_values: ValueRanges,
     destination: Path,
 ) -> Plan:
     trt = flavour.load_tensorrt(toolchain.flavour)
     trt.alarms.clear()
-    builder, network, _parser = _parse(trt, graph, settings)
+    builder, network, _parser = _parse(trt, graph, toolchain.plugins)
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     outputs = [network.get_output(index) for index in range(network.num_outputs)]
     if trt.builds_without_gpu:
         settings = dataclasses.replace(settings, targets=toolchain.targets)
     config = _configure(trt, builder, settings)
     config.progress_monitor = monitor = _make_monitor(trt.api)
-    values = _value_ranges(inputs, settings.values)
+    values = _value_ranges(inputs, known_values)
     _add_profiles(trt, builder, config, inputs, profiles, values)
     with _timing_cache(trt, config, gpu):
         plan = builder.build_serialized_network(network, config)
@@ -134,7 +139,7 @@ def _describe(trt: flavour.TensorRT, tensors: Sequence[Any]) -> tuple[TensorSpec
 
 def _value_ranges(inputs: list[Any], known: ValueRanges) -> ValueRanges:
     names = [tensor.name for tensor in inputs if tensor.is_shape_tensor]
-    for name in (name for name in names if name not in known):
+    if name := next((name for name in names if name not in known), None):
         raise BuildError(
             f"The values of input {name!r} are used as a shape. Give their range, as in --values "
             f"{shlex.quote(f'{name}=1,3,64:128:256')}; or one number for each, to freeze them."
@@ -196,7 +201,7 @@ def _make_monitor(api: Any) -> Any:
     return Monitor()
 
 
-def _build_failure(trt: flavour.TensorRT, settings: Settings) -> BuildError:
+def _build_failure(trt: flavour.TensorRT, settings: BuilderSettings) -> BuildError:
     said = cleaned(trt.take_errors())
     advice = advice_for(said) or "Try another precision or range."
     if settings.workspace is not None:

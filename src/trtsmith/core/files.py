@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,11 @@ def existing_file(path: PathLike, role: str) -> Path:
     if not os.access(file, os.R_OK):
         raise InputError(f"The {role} '{file}' cannot be read. Check its permissions.")
     return file
+
+
+def plugin_files(given: PathLike | Sequence[PathLike]) -> tuple[Path, ...]:
+    listed: Any = given if isinstance(given, list | tuple) else [given]
+    return tuple(existing_file(path, "plugin library").absolute() for path in listed)
 
 
 def listed_models(arguments: Iterable[Any], role: str) -> list[Any]:

@@ -28,7 +28,6 @@ class Range(NamedTuple):
 
 Profile = dict[str, tuple[Range, ...]]
 Shapes = dict[str, Shape]
-ShapesOption = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 
 def parse_range(value: Any) -> Range:
@@ -99,29 +98,30 @@ def _parse_trtexec_shapes(text: str) -> dict[str, list[str]]:
     return shapes
 
 
-def described_profiles(shapes: ShapesOption) -> Sequence[Mapping[str, Any]]:
-    described: Any = [shapes or {}] if not shapes or isinstance(shapes, Mapping) else shapes
+def parse_profiles(shapes: Any) -> tuple[Profile, ...] | None:
+    """Read a dict of axes by input name, or a list of such dicts."""
+    described = [shapes] if isinstance(shapes, Mapping) else shapes
     if not all(isinstance(profile, Mapping) for profile in described):
         raise InputError("shapes takes a dict such as {'x': '1:8:32,3'}, or a list of such dicts.")
-    return described
+    return tuple({n: parse_axes(a) for n, a in p.items()} for p in described) if shapes else None
 
 
 def resolve_profiles(
-    inputs: Sequence[TensorSpec], shapes: ShapesOption, batch: Any, fallback: Profile | None = None
+    inputs: Sequence[TensorSpec],
+    shapes: Sequence[Profile] | None = None,
+    batch: Range | None = None,
+    fallback: Profile | None = None,
 ) -> tuple[Profile, ...]:
     """Give every axis of every input a range, in each profile that the user described."""
-    described = described_profiles(shapes)
-    batch_range = None if batch is None else parse_range(batch)
-    return tuple(_resolve(inputs, given, batch_range, fallback or {}) for given in described)
+    return tuple(_resolve(inputs, given, batch, fallback or {}) for given in shapes or [{}])
 
 
 def _resolve(
-    inputs: Sequence[TensorSpec], given: Mapping[str, Any], batch: Range | None, fallback: Profile
+    inputs: Sequence[TensorSpec], stated: Profile, batch: Range | None, fallback: Profile
 ) -> Profile:
     names = [spec.name for spec in inputs]
-    if unknown := [name for name in given if name not in names]:
+    if unknown := [name for name in stated if name not in names]:
         raise InputError(f"The model has no input {quoted(unknown)}. Use {quoted(names)}.")
-    stated = {name: parse_axes(axes) for name, axes in given.items()}
     symbols: dict[Any, set[Range]] = {}
     for spec in inputs:
         if spec.name in stated:
@@ -174,8 +174,7 @@ def _check_fixed(spec: TensorSpec, index: int, axis: Range) -> None:
         raise InputError(
             f"Axis {index} of input {spec.name!r} is fixed at {size} in the model, so it cannot be "
             f"{axis}. Give {size} there, or export the model with that axis dynamic."
-            + " `trtsmith export --batch` can do that."
-            * (index == 0)
+            + (" `trtsmith export --batch` can do that." if index == 0 else "")
         )
 
 

@@ -20,9 +20,9 @@ class Staging:
     refer to each other stay right, and is then renamed into place.
     """
 
-    def __init__(self, protect: Iterable[Path] = ()) -> None:
+    def __init__(self, protect: Iterable[PathLike | None] = ()) -> None:
         """`protect` holds the job's own inputs, which no output may replace."""
-        self._taken = {path.resolve() for path in protect}
+        self._taken = {Path(path).resolve() for path in protect if path}
         self._folders: dict[Path, Path] = {}
 
     def path(self, target: PathLike) -> Path:

@@ -33,7 +33,7 @@ def as_names(given: str | Sequence[str]) -> tuple[str, ...]:
 
 def some_names(names: Iterable[str | None]) -> str:
     listed = list(dict.fromkeys(names))
-    return quoted(listed[:3]) + f" and {len(listed) - 3} more" * (len(listed) > 3)
+    return quoted(listed[:3]) + (f" and {len(listed) - 3} more" if len(listed) > 3 else "")
 
 
 def by_name(inputs: Any, specs: Sequence[TensorSpec]) -> dict[str, Any]:

@@ -1,4 +1,16 @@
-"""Quantities in words."""
+"""Quantities in words, and read from them."""
+
+import re
+
+from trtsmith.errors import InputError
+
+
+def parse_bytes(size: int | str) -> int:
+    """Read a count of bytes, or a size such as `512M` or `2GiB`. Units are powers of 1024."""
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMG])I?)?B?", str(size).upper())
+    if not match:
+        raise InputError(f"{size!r} is not a size. Write it like 512M or 2G.")
+    return int(float(match[1]) * 1024 ** " KMG".index(match[2] or " "))
 
 
 def size_in_words(size: int | None) -> str:

@@ -45,6 +45,12 @@ def parse_values(
     return frozen, ranges
 
 
+def value_ranges(given: Mapping[str, Any] | None, specs: Sequence[TensorSpec]) -> ValueRanges:
+    """Return the ranges for these inputs. Frozen ones are no longer among them."""
+    names = {spec.name for spec in specs}
+    return parse_values({n: value for n, value in (given or {}).items() if n in names}, specs)[1]
+
+
 def _corners(name: str, text: str) -> list[list[float]]:
     def number(word: str) -> float:
         word = {"true": "1", "false": "0"}.get(word.strip().lower(), word)

@@ -1,162 +1,169 @@
-"""`--data` as batches of named arrays, whatever it holds."""
+"""The user's data, in any of its forms, as batches that can be read again and again."""
 
-import contextlib
+import hashlib
 import itertools
 import os
-import re
+import pickle
+import random
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trtsmith.core.arrays import as_array
-from trtsmith.core.files import PathLike, existing_file
+from trtsmith.artifact.manifest import Manifest
+from trtsmith.core.arrays import Arrays, as_array
+from trtsmith.core.files import writing
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
-from trtsmith.data import numpy_files as arrays
-from trtsmith.data.layout import Layout
+from trtsmith.data import numpy_files
+from trtsmith.data.files import Batch, Files
+from trtsmith.data.samples import cut_samples, room_for
 from trtsmith.errors import InputError
-from trtsmith.steps.preprocessing import FOR_IMAGES, FOR_VOLUMES, Preprocessing
+from trtsmith.spec.groups import Preprocessing
 
-_KINDS = {
-    "arrays": r"\.np[yz]$",
-    "images": r"\.(avif|bmp|gif|jfif|jpe?g|p[bgp]m|png|tiff?|webp)$",
-    "volumes": r"\.nii(\.gz)?$",
-}
-_OPTIONS = {"arrays": (), "images": FOR_IMAGES, "volumes": FOR_VOLUMES}
+LEAST_FOR_HOLDING_OUT = 16
+_FOR_IMAGES = ("fit", "bgr", "mean", "std")
 
 
-class Batch(dict[str, Any]):
-    """Arrays by input name. It is valid until the next batch is asked for."""
+@dataclass(frozen=True)
+class Split:
+    """The samples that judge a calibrated graph, and the places of those that are held out."""
 
-    origins: Sequence[str] = ()  # The file of all of its samples, or of each.
-    grid: Any = None  # A volume's.
+    judging: list[Arrays]
+    held_out: frozenset[int]
+    total: int
+    sha256: str  # Of all samples.
 
 
-class Files:
-    """A file or a folder of one kind, and how its content becomes inputs."""
+class Dataset:
+    def __init__(
+        self,
+        data: Any,
+        given: Preprocessing | None = None,
+        built: Manifest | None = None,
+        *,
+        read_once: bool = False,
+    ) -> None:
+        """Open a path, an array, a dict of arrays, or an iterable of those.
 
-    def __init__(self, path: PathLike, how: Preprocessing) -> None:
-        self.path, self.how = Path(path), how
-        self.is_folder = self.path.is_dir()
-        by_kind: dict[str | None, list[Path]] = {}
-        for file in _walk(self.path) if self.is_folder else [existing_file(path, "data file")]:
-            kind = next((k for k, key in _KINDS.items() if re.search(key, file.name, re.I)), None)
-            by_kind.setdefault(kind or (None if self.is_folder else "arrays"), []).append(file)
-        by_kind.pop(None, None)
-        if how.modalities and "volumes" in by_kind:  # Beside them there may be previews.
-            by_kind = {"volumes": by_kind["volumes"]}
-        if len(by_kind) != 1:
-            found = " and ".join(f"{kind} ({files[0].name})" for kind, files in by_kind.items())
-            raise InputError(
-                f"The folder '{path}' holds {found or 'no arrays, images or volumes'}. "
-                "Give one with a single kind: .npy and .npz, images, or NIfTI."
-            )
-        ((self.kind, self.files),) = by_kind.items()
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    def batches(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Batch]:
-        if self.kind == "images":
-            from trtsmith.data.images import read_images
-
-            for array, files in read_images(self.files, Layout.of(specs, profiles, [4]), self.how):
-                yield self._batch({specs[0].name: array}, files)
-        elif self.kind == "volumes":
-            from trtsmith.data.volumes import read_volumes
-
-            for array, grid in read_volumes(
-                self.files, Layout.of(specs, profiles, [4, 5]), self.how
-            ):
-                yield self._batch({specs[0].name: array}, [grid.case], grid)
+        Files are prepared as `given`, and else as for the engine that was `built`. What an iterable
+        yields is kept on disk as it is read, unless it is to be `read_once`.
+        """
+        given = (given or Preprocessing()).part(Preprocessing)
+        self._how = given.over(built.preprocessing if built else None)
+        if isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "shape"):
+            data = [data]
+        self._parts: Iterable[Any]
+        if isinstance(data, list | tuple):
+            self._parts = list(map(self._opened, data))
+        elif isinstance(data, Iterable):
+            self._parts = data if read_once else _Spool(iter(data))
         else:
-            for file in self.files:
-                with contextlib.ExitStack() as stack:
-                    yield self._batch(arrays.open_named(file, specs, stack), [file])
+            raise InputError("data takes a path, an array, a dict of arrays, or an iterable.")
+        listed = self._parts if isinstance(self._parts, list) else []
+        self._on_disk = [part for part in listed if isinstance(part, Files)]
+        self.files: list[Path] = [file for part in self._on_disk for file in part.files]
+        self.is_folder = len(listed) == len(self._on_disk) == 1 and listed[0].is_folder
+        refuse_idle_options(given, {part.kind for part in self._on_disk})
 
-    def _batch(self, named: dict[str, Any], files: Sequence[Path], grid: Any = None) -> Batch:
-        batch, base = Batch(named), self.path if self.is_folder else self.path.parent
-        batch.origins, batch.grid = [file.relative_to(base).as_posix() for file in files], grid
-        return batch
+    def _opened(self, part: Any) -> Any:
+        return Files(part, self._how) if isinstance(part, str | os.PathLike) else part
+
+    def batches(
+        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile] = ()
+    ) -> Iterator[Batch]:
+        """Yield the data as it was given. `profiles` give images their size."""
+        for part in map(self._opened, self._parts):
+            if isinstance(part, Files):
+                yield from part.batches(specs, profiles)
+            else:
+                yield Batch(_as_arrays(by_name(part, specs)))
+
+    def first_arrays(self) -> list[TensorSpec]:
+        """Describe the first batch, for a model that states no inputs. A bare array has no name."""
+        part = self._opened(next(iter(self._parts), {}))
+        if not isinstance(part, Files):
+            named = _as_arrays(part if isinstance(part, Mapping) else {"": part})
+            return [TensorSpec(name, a.dtype.name, a.shape) for name, a in named.items()]
+        if part.kind == "arrays":
+            return numpy_files.describe(part.files[0])
+        return [TensorSpec("", "float32", (None,))]
+
+    def samples(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Arrays]:
+        return cut_samples(self.batches(specs, profiles), specs, profiles)
+
+    def first_samples(
+        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: int
+    ) -> list[Arrays]:
+        first = next(samples := self.samples(specs, profiles))
+        return [first, *itertools.islice(samples, room_for(first, limit) - 1)]
+
+    def split(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: int) -> Split:
+        """Draw up to `limit` samples evenly. Given enough, at most a quarter are held out."""
+        chance, digest, total = random.Random(0), hashlib.sha256(), 0
+        drawn: list[tuple[int, Arrays]] = []
+        for total, sample in enumerate(self.samples(specs, profiles), 1):
+            for array in sample.values():
+                digest.update(repr(array.shape).encode() + array.tobytes())
+            if len(drawn) < room_for(sample, limit):
+                drawn.append((total - 1, sample))
+            elif (place := chance.randrange(total)) < len(drawn):
+                drawn[place] = total - 1, sample
+        chance.shuffle(drawn)
+        held_out = dict(drawn[: total // 4] if total >= LEAST_FOR_HOLDING_OUT else ())
+        judging = list((held_out or dict(drawn)).values())
+        return Split(judging, frozenset(held_out), total, digest.hexdigest())
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    """In order of name, and without what is hidden or what macOS adds to archives."""
-    seen = set()
-    for place, folders, names in os.walk(folder, followlinks=True):
-        seen.add(os.path.realpath(place))
-        visible = (name for name in folders if not name.startswith((".", "__")))
-        folders[:] = sorted(n for n in visible if os.path.realpath(Path(place, n)) not in seen)
-        yield from (Path(place, name) for name in sorted(names) if not name.startswith("."))
+def open_dataset(data: Any, given: Preprocessing, built: Manifest | None = None) -> Dataset | None:
+    """Open the data of a job that can do without."""
+    if data is not None:
+        return Dataset(data, given, built)
+    refuse_idle_options(given.part(Preprocessing), set())
+    return None
 
 
-def opened(data: Any, how: Preprocessing) -> Any:
-    """Paths get their preprocessing, and an iterator's first batch can be read more than once."""
-    if isinstance(data, str | os.PathLike):
-        return Files(data, how)
-    if isinstance(data, list | tuple) and all(isinstance(each, str | os.PathLike) for each in data):
-        return [Files(each, how) for each in data]
-    return _Replayed(data) if isinstance(data, Iterator) else data
+def refuse_idle_options(given: Preprocessing, kinds: set[str | None]) -> None:
+    """Refuse an option that the data ignores: the user would get other inputs than they meant."""
+    for name in given.given():
+        if (kind := "images" if name in _FOR_IMAGES else "volumes") not in kinds:
+            also = "--uint8-image, or to " if name in ("mean", "std") else ""
+            raise InputError(
+                f"Options such as --{name} apply to {also}{kind} in --data, and there are none. "
+                "Leave it out."
+            )
 
 
-class _Replayed:
-    def __init__(self, batches: Iterator[Any]) -> None:
-        self._first, self._rest = list(itertools.islice(batches, 1)), batches
+def _as_arrays(named: Mapping[str, Any]) -> Arrays:
+    return {name: as_array(name, value) for name, value in named.items()}
+
+
+class _Spool:
+    """Repeats an iterator from a private file. It is read only as far as anyone has asked."""
+
+    def __init__(self, parts: Iterator[Any]) -> None:
+        self._parts, self._starts = parts, list[int]()
+        with writing("a temporary file (see TMPDIR)"):
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.chain(self._first, self._rest)
+        for index in itertools.count():
+            if index == len(self._starts) and not self._store_next():
+                return
+            self._file.seek(self._starts[index])
+            yield pickle.load(self._file)
 
+    def _store_next(self) -> bool:
+        if (part := next(self._parts, self)) is self:
+            return False
+        if not isinstance(part, str | os.PathLike):
+            part = _as_arrays(part) if isinstance(part, Mapping) else as_array("data", part)
+        with writing("a temporary file (see TMPDIR)"):
+            self._starts.append(self._file.seek(0, os.SEEK_END))
+            pickle.dump(part, self._file, protocol=5)
+            self._file.flush()
+        return True
 
-def _files_in(data: Any) -> list[Files]:
-    listed = opened(data, Preprocessing()) if isinstance(data, str | Path) else data
-    return [
-        each
-        for each in (listed if isinstance(listed, list) else [listed])
-        if isinstance(each, Files)
-    ]
-
-
-def data_files(data: Any) -> list[Path]:
-    return [file for each in _files_in(data) for file in each.files]
-
-
-def refuse_idle_options(data: Any, names: Iterable[str]) -> None:
-    """An option that the data's kind ignores would leave the user with other inputs than meant."""
-    used = {name for each in _files_in(data) for name in _OPTIONS[str(each.kind)]}
-    for name in (name for name in names if name not in used):
-        kind = "--uint8-image, or to images" if name in ("mean", "std") else "images"
-        raise InputError(
-            f"Options such as --{name} apply to {'volumes' if name in FOR_VOLUMES else kind} in "
-            "--data, and there are none. Leave it out."
-        )
-
-
-def read_batches(
-    data: Any, specs: Sequence[TensorSpec], profiles: Sequence[Profile] = ()
-) -> Iterator[Batch]:
-    """`profiles` give images their size."""
-    if isinstance(data, str | os.PathLike):
-        yield from _files_in(data if isinstance(data, Files) else Path(data))[0].batches(
-            specs, profiles
-        )
-    elif isinstance(data, Mapping) or hasattr(data, "shape"):
-        yield Batch({name: as_array(name, array) for name, array in by_name(data, specs).items()})
-    elif isinstance(data, Iterable):
-        for batch in data:
-            plain = not isinstance(batch, str | os.PathLike)
-            yield from read_batches(by_name(batch, specs) if plain else batch, specs, profiles)
-    else:
-        raise InputError("data takes a path, an array, a dict of arrays, or an iterable of them.")
-
-
-def first_arrays(data: Any) -> list[TensorSpec]:
-    """What the first batch holds, for a model that states no inputs. A bare array has no name."""
-    if found := _files_in(data):
-        if found[0].kind != "arrays":
-            return [TensorSpec("", "float32", (None,))]
-        return arrays.describe(found[0].files[0])
-    if isinstance(data, Mapping) or hasattr(data, "shape"):
-        named = data if isinstance(data, Mapping) else {"": data}
-        listed = ((name, as_array(name, array)) for name, array in named.items())
-        return [TensorSpec(name, array.dtype.name, array.shape) for name, array in listed]
-    return first_arrays(next(iter(data), None)) if isinstance(data, Iterable) else []
+    def __del__(self) -> None:
+        self._file.close()

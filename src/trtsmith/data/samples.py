@@ -4,29 +4,25 @@ A sample holds one row of each input that carries the batch, and a whole value o
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from trtsmith.core.arrays import Arrays, conform
 from trtsmith.core.shapes import Profile, Range, Shapes, batched_inputs
 from trtsmith.core.tensors import Shape, TensorSpec
-from trtsmith.data.dataset import read_batches
-from trtsmith.data.noise import Noise
 from trtsmith.errors import InputError
 
-MAX_SAMPLES = 64
 MAX_BYTES = 512 << 20
 
 
-def read_samples(
-    data: Any, specs: Sequence[TensorSpec], profiles: Sequence[Profile]
+def cut_samples(
+    batches: Iterable[Mapping[str, Any]], specs: Sequence[TensorSpec], profiles: Sequence[Profile]
 ) -> Iterator[Arrays]:
     """Stream the samples, as copies in the inputs' types."""
     batched, seen = batched_inputs(profiles), False
-    for batch in read_batches(data, specs, profiles):
+    for batch in batches:
         cuts = {
             spec.name: _Cut(spec, batch[spec.name], profiles, spec.name in batched)
             for spec in specs
@@ -86,29 +82,7 @@ def _fixed_size(ranges: Sequence[Range]) -> int | None:
 
 def room_for(sample: Arrays, limit: int) -> int:
     """How many samples of this size may be kept in memory."""
-    if limit < 1:
-        raise InputError(
-            f"--max-samples is {limit}, and nothing would be verified. Give 1 or more."
-        )
     return max(1, min(limit, MAX_BYTES // max(1, sum(array.nbytes for array in sample.values()))))
-
-
-def samples_or_noise(
-    data: Any,
-    specs: Sequence[TensorSpec],
-    model: ir.Model | None,
-    profiles: Sequence[Profile],
-    limit: int,
-) -> list[Arrays] | Noise:
-    """The first samples of the data, of which no more is read; or noise if there is none."""
-    if data is None:
-        return Noise(specs, model)
-    kept: list[Arrays] = []
-    for sample in read_samples(data, specs, profiles):
-        kept.append(sample)
-        if len(kept) >= room_for(sample, limit):
-            break
-    return kept
 
 
 def fit(array: np.ndarray, shape: Shape) -> np.ndarray:

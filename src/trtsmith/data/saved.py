@@ -9,22 +9,22 @@ import numpy as np
 from trtsmith.core.arrays import Arrays, conform_all
 from trtsmith.core.shapes import Profile, admits, batched_inputs, choose_profile
 from trtsmith.core.tensors import TensorSpec
-from trtsmith.data.dataset import data_files, read_batches
+from trtsmith.data.dataset import Dataset
 from trtsmith.errors import InputError
 
 
-class Saved(NamedTuple):
+class SavedOutputs(NamedTuple):
     calls: list[tuple[Arrays, Arrays]]  # Inputs, and their outputs.
     samples: int
 
 
 def read_saved(
-    data: Any,
-    reference: Any,
+    data: Dataset | None,
+    reference: Dataset,
     specs: tuple[Sequence[TensorSpec], Sequence[TensorSpec]],
     profiles: Sequence[Profile],
     limit: int,
-) -> Saved:
+) -> SavedOutputs:
     """`specs` are the inputs and the outputs. Files and batches pair up in order."""
     if data is None:
         raise InputError(
@@ -36,22 +36,22 @@ def read_saved(
         for rows, call in _calls(*arrays, profiles):
             calls.append(call)
             if (samples := samples + rows) >= limit:
-                return Saved(calls, samples)
+                return SavedOutputs(calls, samples)
     if not calls:
         raise InputError("The data holds no samples. Give at least one.")
-    return Saved(calls, samples)
+    return SavedOutputs(calls, samples)
 
 
 def _pairs(
-    data: Any,
-    reference: Any,
+    data: Dataset,
+    reference: Dataset,
     specs: tuple[Sequence[TensorSpec], Sequence[TensorSpec]],
     profiles: Sequence[Profile],
 ) -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
     """One file may also hold the rows for a whole folder, as `run` writes it."""
-    batches, answers = read_batches(data, specs[0], profiles), read_batches(reference, specs[1])
+    batches, answers = data.batches(specs[0], profiles), reference.batches(specs[1])
     unpaired = InputError("--data and --reference differ in their number of samples. Pair them up.")
-    if len(data_files(data)) > 1 == len(data_files(reference)):
+    if len(data.files) > 1 == len(reference.files):
         whole, start = next(answers), 0
         for inputs in batches:
             rows = slice(start, start := start + len(inputs[specs[0][0].name]))

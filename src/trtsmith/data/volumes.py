@@ -13,7 +13,8 @@ import numpy as np
 from trtsmith.core.files import unreadable, writing
 from trtsmith.data.layout import Layout
 from trtsmith.errors import InputError
-from trtsmith.steps.preprocessing import Preprocessing
+from trtsmith.spec.groups import Preprocessing
+from trtsmith.steps.volumes import prepared
 
 SUFFIX = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
 _DAMAGE = (OSError, EOFError, ValueError, zlib.error, nibabel.spatialimages.HeaderDataError)
@@ -72,7 +73,7 @@ def read_volumes(
                 f"The model takes {layout.channels} channels, and '{case}' gives {len(channels)}. "
                 "Name the files' endings in the channels' order: --modalities flair,t1,t1ce,t2."
             )
-        volume = np.stack([_prepared(channel, how, case) for channel in channels], -1)
+        volume = np.stack([prepared(channel, how, case) for channel in channels], -1)
         samples = volume[None] if len(layout.spec.shape) == 5 else np.moveaxis(volume, 2, 0)
         yield layout.arranged(samples), Grid(case, parts, images[0], layout, len(cases) == 1)
 
@@ -120,19 +121,3 @@ def _channels(file: Path, image: Any) -> list[np.ndarray]:
     if not np.isfinite(voxels).all():
         raise InputError(f"'{file}' holds NaN or Inf. Replace those voxels, such as with 0.")
     return [voxels] if voxels.ndim == 3 else list(np.moveaxis(voxels, 3, 0))
-
-
-def _prepared(voxels: np.ndarray, how: Preprocessing, case: Path) -> np.ndarray:
-    inside = voxels != 0
-    if how.clip:
-        voxels = np.clip(voxels, *np.percentile(voxels, how.clip)).astype(np.float32)
-        if inside.any() and not voxels.any():
-            raise InputError(
-                f"'{case}' has so few non-zero voxels that --clip erases them. Widen it."
-            )
-    if how.standardise and inside.any():
-        values = voxels[inside].astype(np.float64)
-        voxels = ((voxels - values.mean()) / (values.std() or 1)).astype(np.float32)
-    if how.standardise or how.background is not None:
-        voxels = np.where(inside, voxels, np.float32(how.background or 0))
-    return voxels

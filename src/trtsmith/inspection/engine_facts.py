@@ -9,14 +9,15 @@ from typing import Any
 
 import onnx_ir as ir
 
-from trtsmith.artifact.manifest import stored_profiles, stored_specs
+from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import PlanFile
 from trtsmith.compile.builder import Builder
-from trtsmith.compile.settings import Settings
 from trtsmith.core.cuda import find_gpu
 from trtsmith.core.shapes import Profile, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.units import size_in_words
+from trtsmith.core.values import value_ranges
+from trtsmith.data.dataset import open_dataset
 from trtsmith.errors import InputError, TrtsmithError
 from trtsmith.graph.describe import input_specs, precision_of
 from trtsmith.graph.tidy import tidy
@@ -24,12 +25,18 @@ from trtsmith.inspection.experiments import measure_remedies
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.size.accounting import MEASURED, Part, Size, account
 from trtsmith.size.anatomy import Anatomy, dissect
-from trtsmith.stages.inputs import Inputs
-from trtsmith.stages.rebuilding import float_graph, open_as_built, recorded_source
-from trtsmith.steps.pixel_inputs import ImageInputs
-from trtsmith.tensorrt.flavour import PORTABLE, TITLES
+from trtsmith.sources.opening import open_source
+from trtsmith.spec.commands import InspectSpec
+from trtsmith.spec.groups import BuilderSettings
+from trtsmith.stages.rebuilding import (
+    float_graph,
+    open_as_built,
+    recorded_source,
+    settings_as_built,
+    spec_as_built,
+)
+from trtsmith.tensorrt.flavour import TITLES
 from trtsmith.tensorrt.layers import Layer
-from trtsmith.tensorrt.plugins import plugin_files
 
 
 @dataclass(frozen=True)
@@ -69,36 +76,34 @@ class EngineFacts:
         ]
 
 
-def engine_facts(
-    path: Path, given: Inputs, source: Any, experiments: bool, list_layers: bool
-) -> EngineFacts:
+def engine_facts(path: Path, given: InspectSpec) -> EngineFacts:
     plan = PlanFile.read(path)
     manifest, anatomy, notes = plan.manifest, dissect(plan.content), list[str]()
     layers, memory, load_error = tuple[Layer, ...](), None, None
     try:
-        with IsolatedEngine(path, plugin_files(given.plugins)) as engine:
+        with IsolatedEngine(path, given.plugins) as engine:
             inputs, outputs, profiles = engine.inputs, engine.outputs, engine.profiles
             layers, memory = engine.layers()
     except TrtsmithError as error:
         load_error = str(error)
         inputs, outputs, profiles = _unloaded(manifest, anatomy, notes)
-    graph, profiles = _source_graph(source, manifest, profiles, given)
-    precision = manifest["precision"] if manifest else precision_of(graph) if graph else "unknown"
+    graph, profiles = _source_graph(given.source, manifest, profiles, given)
+    precision = manifest.precision if manifest else precision_of(graph) if graph else "unknown"
     size = account(len(plan.content), anatomy, graph, precision, layers)
     if ahead := path.stat().st_size - size.total_bytes:
         part = Part("metadata", ahead, MEASURED, "the JSON ahead of the plan")
         size = dataclasses.replace(
             size, total_bytes=size.total_bytes + ahead, parts=(part, *size.parts)
         )
-    if experiments:
+    if given.experiments:
         size = _with_experiments(size, plan, graph, profiles, given, notes)
     elif graph is None:
         notes.append("Give --source to compare the stored weights with the model's.")
     return EngineFacts(
         path=path,
         flavour=plan.flavour,
-        version=manifest["tensorrt"]["version"] if manifest else plan.version,
-        targets=tuple(map(str, manifest["targets"])) if manifest else anatomy.targets,
+        version=manifest.tensorrt.version if manifest else plan.version,
+        targets=manifest.targets if manifest else anatomy.targets,
         precision=precision,
         loads_here=load_error is None,
         load_error=load_error,
@@ -107,7 +112,7 @@ def engine_facts(
         profiles=profiles,
         device_memory_bytes=memory,
         layers=layers,
-        list_layers=list_layers,
+        list_layers=given.nodes,
         size=size,
         metadata=plan.metadata,
         notes=tuple(notes),
@@ -115,14 +120,10 @@ def engine_facts(
 
 
 def _unloaded(
-    manifest: dict[str, Any] | None, anatomy: Anatomy, notes: list[str]
+    manifest: Manifest | None, anatomy: Anatomy, notes: list[str]
 ) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...], tuple[Profile, ...]]:
     if manifest:
-        return (
-            stored_specs(manifest, "inputs"),
-            stored_specs(manifest, "outputs"),
-            stored_profiles(manifest),
-        )
+        return manifest.inputs, manifest.outputs, manifest.all_profiles
     notes.append(
         "Its ranges can be read only where it loads. Inputs and outputs are those that the plan's "
         "text shows."
@@ -131,22 +132,23 @@ def _unloaded(
 
 
 def _source_graph(
-    model: Any, manifest: dict[str, Any] | None, profiles: tuple[Profile, ...], given: Inputs
+    model: Any, manifest: Manifest | None, profiles: tuple[Profile, ...], given: InspectSpec
 ) -> tuple[ir.Model | None, tuple[Profile, ...]]:
-    """Also the profiles, which the user's options give if the engine cannot."""
+    """Return the graph, and the profiles, which the options give if the engine cannot."""
     with contextlib.ExitStack() as stack:
         if manifest:
             if model is None:
-                source = recorded_source(manifest, profiles, stack)
+                source = recorded_source(manifest, stack)
             else:
-                source = open_as_built(model, manifest, profiles, given, stack)
-            return float_graph(source, manifest, profiles) if source else None, profiles
+                source = open_as_built(model, manifest, given, stack)
+            exporter = manifest.source.exporter
+            return float_graph(source, manifest.profiles, exporter) if source else None, profiles
         if model is None:
             return None, profiles
-        source = stack.enter_context(given.open(model, ImageInputs()))
+        source = stack.enter_context(open_source(model, given, open_dataset(given.data, given)))
         if not profiles and (given.shapes or given.batch or source.framework):
             profiles = resolve_profiles(source.inputs, given.shapes, given.batch)
-        return tidy(source.graph(profiles, source.exporters[0]), profiles), profiles
+        return tidy(source.export(profiles, source.exporters[0]).model, profiles), profiles
 
 
 def _with_experiments(
@@ -154,21 +156,16 @@ def _with_experiments(
     plan: PlanFile,
     graph: ir.Model | None,
     profiles: Sequence[Profile],
-    given: Inputs,
+    given: InspectSpec,
     notes: list[str],
 ) -> Size:
     if graph is None:
         raise InputError("--experiments builds the engine again. Name its model with --source.")
-    profiles = profiles or resolve_profiles(input_specs(graph), None, None)
-    stored = plan.manifest["targets"] if plan.manifest and plan.flavour == "rtx" else ()
-    settings = Settings(
-        targets=tuple(target for target in stored if target != PORTABLE),
-        flavour=plan.flavour,
-        plugins=plugin_files(given.plugins),
-        values=given.as_built(plan.manifest).value_ranges(input_specs(graph)),
-    )
-    with Builder(settings, find_gpu()) as builder:
-        base, remedies = measure_remedies(builder, graph, plan.manifest, profiles)
+    profiles, manifest = profiles or resolve_profiles(input_specs(graph)), plan.manifest
+    settings = settings_as_built(manifest) if manifest else BuilderSettings(tensorrt=plan.flavour)
+    values = value_ranges(spec_as_built(given, manifest).values, input_specs(graph))
+    with Builder(settings, find_gpu(), given.plugins) as builder:
+        base, remedies = measure_remedies(builder, graph, manifest, profiles, values)
         notes.append(
             f"Built again unchanged with {builder.toolchain.title}, the plan has {base:,} bytes. "
             "The savings are from that."

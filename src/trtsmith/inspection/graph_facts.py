@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.artifact.records import Repair
 from trtsmith.compile.blockers import Blocker, find_blockers
 from trtsmith.compile.builder import Builder
-from trtsmith.compile.settings import Settings
 from trtsmith.core.cuda import find_gpu
 from trtsmith.core.shapes import Profile, Range, Shapes, corner, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import BuildError, InputError, UnavailableError
 from trtsmith.graph import io
 from trtsmith.graph.describe import every_node, loose_specs
-from trtsmith.graph.interface import with_distinct_outputs
 from trtsmith.graph.tidy import inferred_shapes, tidy
 from trtsmith.precision.account import operations
-from trtsmith.repairs import Repair, repaired
+from trtsmith.repairs import repaired
+from trtsmith.repairs.distinct_outputs import with_distinct_outputs
 from trtsmith.size.accounting import MEASURED, Part, Size
-from trtsmith.stages.inputs import Inputs
-from trtsmith.tensorrt.plugins import plugin_files
+from trtsmith.spec.commands import InspectSpec
+from trtsmith.spec.groups import BuilderSettings
 
 _LARGEST_WEIGHTS = 5
 _NEEDED_BYTES = 64 << 10  # Smaller weights may be shapes or settings, and so are read.
@@ -92,7 +92,8 @@ class GraphFacts:
         return [f"ONNX, IR version {self.ir_version}, opsets {opsets}, from {self.producer}"]
 
 
-def graph_facts(path: Path, given: Inputs, list_nodes: bool, list_values: bool) -> GraphFacts:
+def graph_facts(path: Path, given: InspectSpec) -> GraphFacts:
+    list_values = given.weight_values
     model = io.read_model(path)
     nodes = every_node(model)
     inputs = loose_specs(value for value in model.graph.inputs if not value.is_initializer())
@@ -119,7 +120,7 @@ def graph_facts(path: Path, given: Inputs, list_nodes: bool, list_values: bool) 
         weights=tuple(
             _weight(t, list_values) for t in weights[: None if list_values else _LARGEST_WEIGHTS]
         ),
-        nodes=tuple(map(_node, nodes if list_nodes else ())),
+        nodes=tuple(map(_node, nodes if given.nodes else ())),
         arithmetic=arithmetic,
         repairs=tuple(repairs),
         blockers=tuple(blockers),
@@ -138,11 +139,13 @@ def _weights(model: ir.Model) -> Iterator[ir.TensorProtocol]:
             yield tensor
 
 
-def _profiles(inputs: Sequence[TensorSpec], given: Inputs) -> tuple[Sequence[Profile], list[str]]:
+def _profiles(
+    inputs: Sequence[TensorSpec], given: InspectSpec
+) -> tuple[Sequence[Profile], list[str]]:
     if given.shapes or given.batch is not None:
         return resolve_profiles(inputs, given.shapes, given.batch), []
     if all(isinstance(size, int) for spec in inputs for size in spec.shape):
-        return resolve_profiles(inputs, None, None), []
+        return resolve_profiles(inputs), []
     if any(not isinstance(size, int) for spec in inputs for size in spec.shape[1:]):
         return (), ["Give --shape to count the arithmetic, and to see which branches would fold."]
     batch = Range(1, 1, 2)  # So that nothing is folded as if the batch were fixed.
@@ -171,11 +174,10 @@ def _arithmetic(model: ir.Model, at: Shapes) -> Arithmetic:
     return Arithmetic(at, total, len(model.graph) - len(known))
 
 
-def _blockers(model: ir.Model, given: Inputs, notes: list[str]) -> list[Blocker]:
+def _blockers(model: ir.Model, given: InspectSpec, notes: list[str]) -> list[Blocker]:
     with contextlib.ExitStack() as stack:
         try:
-            settings = Settings(plugins=plugin_files(given.plugins))
-            builder = stack.enter_context(Builder(settings, find_gpu()))
+            builder = stack.enter_context(Builder(BuilderSettings(), find_gpu(), given.plugins))
         except UnavailableError as error:
             notes.append(f"Only the best-known blockers were looked for. {error}")
             return find_blockers(None, model)

@@ -8,7 +8,6 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from trtsmith.machine import probes
@@ -49,7 +48,6 @@ def run_for_json(*arguments: str) -> dict[str, Any]:
             capture_output=True,
             timeout=_SECONDS,
             stdin=subprocess.DEVNULL,
-            cwd=Path(probes.__file__).parents[2],  # `-m` imports from the current folder.
         )
     except subprocess.TimeoutExpired:
         return {"error": f"it did not finish in {_SECONDS} s"}

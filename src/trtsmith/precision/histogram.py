@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from trtsmith.spec.precisions import CALIBRATORS
+
 BINS = 4096
 PERCENTILE = 99.99
-METHODS = ("minmax", "percentile", "entropy")
 _LEVELS = 128
 
 
@@ -36,7 +37,7 @@ class Histogram:
         ends = BINS, percentile, self._least_information_lost(total)
         return {
             method: min(self._largest, end * self._limit / BINS)
-            for method, end in zip(METHODS, ends, strict=True)
+            for method, end in zip(CALIBRATORS, ends, strict=True)
         }
 
     def _least_information_lost(self, total: np.ndarray) -> int:

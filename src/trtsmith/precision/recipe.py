@@ -1,25 +1,20 @@
-"""All that decides a graph's types. The manifest keeps it, so the graph can be made again."""
+"""Gives a graph the types that a recipe names."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from trtsmith.artifact.records import RecipeRecord
 from trtsmith.graph.tidy import raise_opset
 from trtsmith.precision import quantise
 from trtsmith.precision.cast import narrow
-from trtsmith.precision.kinds import QUANTISED
+from trtsmith.spec.precisions import QUANTISED
 
 _BF16_OPSET = 22  # The first with BF16 convolutions and pooling.
 
 
 @dataclass(frozen=True)
-class Recipe:
-    precision: str
-    wide: dict[str, str] = field(default_factory=dict)  # Nodes left in FP32, with the reasons.
-    unquantised: dict[str, str] = field(default_factory=dict)  # Layers left float, likewise.
-    ranges: dict[str, float] = field(default_factory=dict)  # Of the quantised activations.
-    fp16_io: bool = False
-
+class Recipe(RecipeRecord):
     @property
     def dtype(self) -> ir.DataType:
         return ir.DataType.BFLOAT16 if self.precision == "bf16" else ir.DataType.FLOAT16

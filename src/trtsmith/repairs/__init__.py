@@ -1,24 +1,20 @@
 """Changes that let TensorRT take a graph, and keep its function. Each file holds one.
 
-A repair changes a tidy model in place, subgraphs included, and says in words what it did.
+The rules listed here change a tidy model in place, subgraphs included, and say in words what they
+did. `distinct_outputs`, `frozen_inputs` and `dynamic_batch` change the inputs or outputs, so a
+source applies them, and its runner follows.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from trtsmith.artifact.records import Repair
 from trtsmith.core.shapes import Profile
 from trtsmith.graph.tidy import tidy
 from trtsmith.repairs import doubles, fixed_branches, foreign_quantisation, integers
 
 _ROUNDS = 32  # A folded branch may bring another to light.
-
-
-@dataclass(frozen=True)
-class Repair:
-    name: str
-    description: str
 
 
 def repairs(model: ir.Model, profiles: Sequence[Profile]) -> Iterator[tuple[Repair, ir.Model]]:

@@ -31,7 +31,7 @@ _PACKAGES = (
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckedModel:
     """One model held to its source."""
 
     name: str
@@ -46,7 +46,7 @@ class Page:
     """The jobs' results. The page has a section for each that is given."""
 
     title: str
-    checked: Sequence[Checked] = ()
+    checked: Sequence[CheckedModel] = ()
     built: Any = None
     timed: Any = None
     facts: Any = None

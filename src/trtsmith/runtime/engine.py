@@ -55,8 +55,8 @@ class Engine(Runner):
             self, _release, self._context, self._lanes, self._pinned, program
         )
         self.inputs, self.outputs, self.profiles = program.inputs, program.outputs, program.profiles
-        self.manifest, self.metadata = plan.manifest, plan.metadata
-        self.precision = plan.manifest["precision"] if plan.manifest else "unknown"
+        self._manifest, self.metadata = plan.manifest, plan.metadata
+        self.precision = plan.manifest.precision if plan.manifest else "unknown"
         self.device = f"{program.trt.title}, {card.name}"
 
     def __call__(self, inputs: Any) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.runner import Runner
 from trtsmith.tensorrt.layers import Layer
 
-_SHARED = ("inputs", "outputs", "profiles", "precision", "device", "manifest")
+_SHARED = ("inputs", "outputs", "profiles", "precision", "device", "_manifest")
 
 
 class IsolatedEngine(Runner):

@@ -18,7 +18,7 @@ from trtsmith.runtime.refit import restore_weights
 from trtsmith.tensorrt.flavour import install_command, load_tensorrt
 from trtsmith.tensorrt.layers import Layer, parse_layers
 from trtsmith.tensorrt.messages import advice_for, cleaned
-from trtsmith.tensorrt.plugins import load_plugin, recorded_plugins
+from trtsmith.tensorrt.plugins import load_plugin
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Program:
             raise UnavailableError(
                 f"The engine was built with {plan.built_with}. {error} Or: {plan.rebuild_command}"
             ) from error
-        for path in plugins or recorded_plugins(plan.manifest, plan.path):
+        for path in plugins or plan.plugin_files():
             load_plugin(trt, path)
         self._runtime = trt.api.Runtime(trt.logger)
         self.engine = engine = self._runtime.deserialize_cuda_engine(plan.content)

@@ -1,17 +1,15 @@
 """A plan without its weights gets them from the graph that it was built from."""
 
-from pathlib import Path
 from typing import Any
 
-from trtsmith.artifact.planfile import PlanFile, weights_path
-from trtsmith.core.files import sha256
+from trtsmith.artifact.planfile import PlanFile, weights_hash, weights_path
 from trtsmith.errors import InputError
 from trtsmith.tensorrt.flavour import TensorRT
 
 
 def restore_weights(trt: TensorRT, engine: Any, plan: PlanFile) -> None:
     """A stripped engine would otherwise run, and give nonsense."""
-    recorded = (plan.manifest or {}).get("stripped_weights")
+    recorded = plan.manifest and plan.manifest.stripped_weights
     if not engine.refittable:
         return
     refitter, graph = trt.api.Refitter(engine, trt.logger), weights_path(plan.path)
@@ -27,7 +25,3 @@ def restore_weights(trt: TensorRT, engine: Any, plan: PlanFile) -> None:
         raise InputError(
             f"The weights in '{graph}' do not fit the engine: {trt.take_errors()} Build it again."
         )
-
-
-def weights_hash(graph: Path) -> str:
-    return sha256(path for path in (graph, Path(f"{graph}.data")) if path.is_file())

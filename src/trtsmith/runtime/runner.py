@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from trtsmith.artifact.manifest import Manifest
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
@@ -34,10 +35,15 @@ class Runner(abc.ABC):
     profiles: tuple[Profile, ...]  # The shapes that it takes.
     precision: str
     device: str  # What really runs it, in words.
-    manifest: dict[str, Any] | None = None
+    _manifest: Manifest | None = None
     metadata: dict[str, Any] | None = None  # What Ultralytics stores ahead of a plan.
     is_engine = False
     _in_flight = 1  # How many calls `map` keeps going at once.
+
+    @property
+    def manifest(self) -> dict[str, Any] | None:
+        """The JSON of an engine's manifest, if it has one."""
+        return self._manifest.document if self._manifest else None
 
     @abc.abstractmethod
     def __call__(self, inputs: Any) -> dict[str, Any]:
@@ -67,7 +73,7 @@ class Runner(abc.ABC):
 
     def _split(self, inputs: dict[str, Any], independent: bool | None) -> Iterator[batching.Piece]:
         if independent is None:
-            independent = bool(self.manifest and self.manifest["independent_samples"])
+            independent = bool(self._manifest and self._manifest.independent_samples)
         return batching.split(inputs, self.profiles, independent)
 
     def _pipeline(

@@ -19,7 +19,7 @@ class EngineModule(torch.nn.Module):
     def __init__(self, runner: Runner) -> None:
         super().__init__()
         self.runner = runner
-        structure = (runner.manifest or {}).get("structure") or _plain_structure(runner)
+        structure = (runner._manifest and runner._manifest.structure) or _plain_structure(runner)
         self._positional, self._result = structure["positional"], structure["result"]
         self._parameters_taken = {key for key, _ in structure["arguments"]["items"]}
         self._leaves = list(trees.leaves(structure["arguments"]))

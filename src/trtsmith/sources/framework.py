@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays
 from trtsmith.core.files import scratch_folder, sha256
@@ -28,7 +27,8 @@ from trtsmith.sources.detect import files_of
 from trtsmith.sources.exported import adopt
 from trtsmith.sources.hosting import Host
 from trtsmith.sources.signature import Clues, infer_inputs, under_peer_names
-from trtsmith.sources.source import Source
+from trtsmith.sources.source import Source, SourceGraph
+from trtsmith.spec.groups import ModelOptions
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +38,8 @@ def live_name(model: Any) -> str:
 
 
 class FrameworkSource(Source):
-    def __init__(
-        self, model: Any, clues: Clues, example: Any, opset: int | None, python: str | None
-    ) -> None:
-        """`model` is an `Origin` or a live object."""
+    def __init__(self, model: Any, spec: ModelOptions, clues: Clues) -> None:
+        """Load an `Origin`, or take a live object."""
         if isinstance(model, Origin):
             self.files = files_of(model)
             path = os.path.abspath(model.path) if os.path.exists(model.path) else model.path
@@ -51,16 +49,16 @@ class FrameworkSource(Source):
         log.info("Loading the model")
         with contextlib.ExitStack() as stack:
             try:
-                self._host = Host(model, example, python)
+                self._host = Host(model, spec.example_inputs, spec.python)
             except Failure as failure:
                 raise InputError(f"'{self.name}' cannot be loaded. {failure}") from failure
             stack.callback(self._host.close)
-            self._folder, self._opset = stack.enter_context(scratch_folder()), opset
+            self._folder, self._opset = stack.enter_context(scratch_folder()), spec.opset
             description, self._own_names = under_peer_names(self._host.call("describe"), clues)
             self._peer_outputs = clues.peer_outputs
             self.framework, self.notes = description.framework, description.notes
             self.inputs = infer_inputs(description, clues)
-            self.exporters = self._host.call("exporters", opset)
+            self.exporters = self._host.call("exporters", spec.opset)
             self._files_suffice = isinstance(model, Origin) and model.name is None
             self._cleanup = stack.pop_all()
 
@@ -80,17 +78,13 @@ class FrameworkSource(Source):
         return self._host.call(method, own, *more)
 
     def run(self, inputs: Arrays) -> tuple[Arrays, str]:
-        """The outputs, and where they were computed."""
+        """Return the outputs, and where they were computed."""
         outputs, theirs = self.call("run", inputs), self._peer_outputs
         if len(theirs) == len(outputs) and outputs.keys().isdisjoint(theirs):
             outputs = dict(zip(theirs, outputs.values(), strict=True))
         return outputs, self._host.call("ran_on")
 
-    def use_device(self, device: int | str | None) -> None:
-        """For timing: run as users would, and no longer as exactly as possible."""
-        self._host.call(*(("use_cpu",) if device == "cpu" else ("use_gpu", device)))
-
-    def graph(self, profiles: Sequence[Profile], exporter: str | None) -> ir.Model:
+    def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
         axes = {
             name: tuple(
                 axis.min if all({*p[name][i]} == {axis.min} for p in profiles) else None
@@ -120,11 +114,11 @@ class FrameworkSource(Source):
         except Failure as failure:
             log.warning("The export's assumptions about sizes cannot be read. %s", failure)
             doubted = []
-        self.doubtful = [dict(zip(example, shapes, strict=True)) for shapes in doubted]
-        return model
+        doubtful = [dict(zip(example, shapes, strict=True)) for shapes in doubted]
+        return SourceGraph(model, (), doubtful, self._host.call("structure"))
 
     def _example(self, profiles: Sequence[Profile], axes: Any) -> tuple[Arrays, list[str]]:
-        """Inputs to trace, and the outputs' names. Exporters fix an axis whose size is 0 or 1."""
+        """Return inputs to trace, and the outputs' names. Exporters fix an axis of size 0 or 1."""
         shapes = {
             name: tuple(
                 axis.opt if size is not None else max(axis.opt, 2)
@@ -154,11 +148,21 @@ class FrameworkSource(Source):
             log.debug("The layers could not be watched: %s", failure)
             return []
 
-    def structure(self) -> dict[str, Any] | None:
-        return self._host.call("structure")
-
     def close(self) -> None:
         self._cleanup.close()
+
+
+class TimedFrameworkSource(FrameworkSource):
+    """Runs the model as users would, and not as exactly as possible. So it is no reference."""
+
+    def __init__(
+        self, model: Any, spec: ModelOptions, clues: Clues, device: int | str | None
+    ) -> None:
+        super().__init__(model, spec, clues)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self._host.call(*(("use_cpu",) if device == "cpu" else ("use_gpu", device)))
+            on_failure.pop_all()
 
 
 class FrameworkRunner(Runner):

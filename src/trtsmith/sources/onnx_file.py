@@ -6,12 +6,13 @@ from pathlib import Path
 import onnx_ir as ir
 
 from trtsmith.core.shapes import Profile
+from trtsmith.graph.cutting import end_at
 from trtsmith.graph.describe import input_specs
-from trtsmith.graph.interface import end_at, with_distinct_outputs
 from trtsmith.graph.io import read_model, weight_files
 from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.repairs.distinct_outputs import with_distinct_outputs
 from trtsmith.runtime.runner import Runner
-from trtsmith.sources.source import Source, hash_with
+from trtsmith.sources.source import Source, SourceGraph, hash_with
 
 
 class OnnxFile(Source):
@@ -21,7 +22,9 @@ class OnnxFile(Source):
         self.name, self._cut_at = str(path.absolute()), cut_at
         whole = read_model(path)
         self.files = [path, *weight_files(whole)]
-        self.model, self.repairs = with_distinct_outputs(end_at(whole, cut_at) if cut_at else whole)
+        self.model, self._repairs = with_distinct_outputs(
+            end_at(whole, cut_at) if cut_at else whole
+        )
         self._path = path if self.model is whole else None
         self.inputs = input_specs(self.model)
 
@@ -29,8 +32,8 @@ class OnnxFile(Source):
     def identity(self) -> str:
         return hash_with(self.sha256, self._cut_at) if self._cut_at else self.sha256
 
-    def graph(self, profiles: Sequence[Profile], exporter: str | None) -> ir.Model:
-        return self.model
+    def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
+        return SourceGraph(self.model, tuple(self._repairs))
 
     def runner(self) -> Runner:
         return OnnxRunner(self.model, self._path, literal=True)

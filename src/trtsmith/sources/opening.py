@@ -1,98 +1,113 @@
-"""Whatever the user gave as a model, opened as a source."""
+"""Opens whatever the user gave as a model."""
 
 import contextlib
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from trtsmith.artifact.planfile import is_plan
-from trtsmith.core.files import PathLike
+from trtsmith.artifact.records import PixelInputs
 from trtsmith.core.progress import GRAPH_LIBRARIES, logging_at
-from trtsmith.core.shapes import Range
-from trtsmith.core.tensors import as_names
+from trtsmith.core.shapes import Profile, Range, batched_inputs
 from trtsmith.core.values import parse_values
+from trtsmith.data.dataset import Dataset
 from trtsmith.errors import InputError
 from trtsmith.frameworks.opening import Origin, framework_of
+from trtsmith.onnx_runtime.sessions import Unrunnable
+from trtsmith.repairs.dynamic_batch import declared_batch, hidden_batch, leading_sizes
+from trtsmith.runtime.runner import Runner
 from trtsmith.sources.detect import detect
 from trtsmith.sources.framework import FrameworkSource
-from trtsmith.sources.frozen import Frozen
 from trtsmith.sources.onnx_file import OnnxFile
-from trtsmith.sources.pixels import Pixels
-from trtsmith.sources.rebatched import Rebatched, fixed_batch
 from trtsmith.sources.signature import Clues
 from trtsmith.sources.source import Source
-from trtsmith.steps.pixel_inputs import ImageInputs
+from trtsmith.sources.views import WithDynamicBatch, WithFrozenInputs, WithPixelInputs
+from trtsmith.spec.groups import ModelOptions
+
+NO_PIXELS = PixelInputs()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reading:
-    """The options that say how a model is opened. They are described at `export`."""
-
-    weights: PathLike | None = None
-    example_inputs: Any = None
-    dtypes: Mapping[str, str] | None = None
-    opset: int | None = None
-    python: PathLike | None = None
-    allow_pickle: bool = False
-    cut_at: str | Sequence[str] = ()
-    values: Mapping[str, Any] | None = None
-
-
-def recognise(model: Any, reading: Reading) -> Any:
-    """The Path of an ONNX file or an engine, or else an `Origin` or a live model."""
-    if isinstance(model, str | os.PathLike):
-        return detect(model, reading.weights, reading.allow_pickle) or Path(model)
-    if not framework_of(model):
-        raise InputError(
-            f"A {type(model).__name__} is not a model. Give a path, a PyTorch module, a Paddle "
-            "layer or a Keras model."
-        )
-    return model
-
-
-def check_weights_are_used(models: Sequence[Any], reading: Reading) -> None:
-    if reading.weights and not any(isinstance(m, Origin) and m.weights for m in models):
+def recognise(models: Sequence[Any], spec: ModelOptions) -> list[Any]:
+    """Return for each the Path of an ONNX file or an engine, an `Origin`, or the live model."""
+    found = []
+    for model in models:
+        if isinstance(model, str | os.PathLike):
+            model = detect(model, spec.weights, spec.allow_pickle) or Path(model)
+        elif not framework_of(model):
+            raise InputError(
+                f"A {type(model).__name__} is not a model. Give a path, a PyTorch module, a Paddle "
+                "layer or a Keras model."
+            )
+        found.append(model)
+    if spec.weights and not any(isinstance(each, Origin) and each.weights for each in found):
         raise InputError(
             "--weights goes with a factory, such as models.py:make_model, and this model has its "
             "own. Leave it out."
         )
+    return found
 
 
-def open_framework(model: Any, reading: Reading, clues: Clues) -> FrameworkSource:
-    if reading.opset is not None and reading.opset not in range(7, 100):
-        raise InputError(f"There is no opset {reading.opset!r}. Try 17 or 18.")
-    python = None if reading.python is None else os.fspath(reading.python)
-    return FrameworkSource(model, clues, reading.example_inputs, reading.opset, python)
+def gather_clues(
+    spec: ModelOptions, dataset: Dataset | None, peer: Runner | None, pixels: Sequence[str] = ()
+) -> Clues:
+    return Clues(
+        spec.shapes or (),
+        spec.batch is not None,
+        spec.dtypes or {},
+        dataset.first_arrays() if dataset else (),
+        peer.inputs if peer else (),
+        [output.name for output in peer.outputs] if peer else (),
+        pixels,
+    )
 
 
 @contextlib.contextmanager
 def open_source(
-    model: Any, reading: Reading, clues: Clues, images: ImageInputs, batch: Range | None
+    model: Any,
+    spec: ModelOptions,
+    dataset: Dataset | None = None,
+    pixels: PixelInputs = NO_PIXELS,
+    peer: Runner | None = None,
 ) -> Iterator[Source]:
-    """`model` has been through `recognise`."""
+    """Open a model behind the inputs that the options ask for. It is compared with `peer`."""
     source: Source
-    check_weights_are_used([model], reading)
+    (model,), batch = recognise([model], spec), spec.batch
+    if batch is None and peer and peer.is_engine:
+        batch = next((axes[0] for axes in peer.profiles[0].values() if axes), None)
     if not isinstance(model, Path):
-        if reading.cut_at:
+        if spec.cut_at:
             raise InputError(
                 "--cut-at names tensors of an ONNX file. Export the model, and cut that."
             )
-        source = open_framework(model, reading, clues)
+        source = FrameworkSource(model, spec, gather_clues(spec, dataset, peer, pixels.names))
     elif is_plan(model):
         raise InputError(f"'{model}' is an engine. Give the model that it was built from.")
-    elif reading.opset or reading.dtypes or reading.example_inputs is not None:
+    elif spec.opset or spec.dtypes or spec.example_inputs is not None:
         raise InputError(
             f"'{model}' is an ONNX file, which has its own opset and types. Drop those options."
         )
     else:
-        source = OnnxFile(model, as_names(reading.cut_at))
+        source = OnnxFile(model, spec.cut_at)
     # Importing Paddle sets the root logger to INFO, at which these log a line for each node.
     with contextlib.closing(source), logging_at(logging.ERROR, *GRAPH_LIBRARIES):
-        if frozen := parse_values(reading.values, source.inputs)[0]:
-            source = Frozen(source, frozen)
-        if batch and (fixed := fixed_batch(source)) and batch != Range.fixed(fixed[0]):
-            source = Rebatched(source, *fixed)
-        yield Pixels(source, images) if images.names else source
+        if frozen := parse_values(spec.values, source.inputs)[0]:
+            source = WithFrozenInputs(source, frozen)
+        if (
+            batch
+            and (traced := declared_batch(source.inputs))
+            and batch != Range.fixed(traced.size)
+        ):
+            source = WithDynamicBatch(source, traced)
+        yield WithPixelInputs(source, pixels) if pixels.names else source
+
+
+def untraced(source: Source, profiles: Sequence[Profile]) -> Source:
+    """Free a batch that an ONNX file calls dynamic, though one size is traced into its nodes."""
+    model, freed = source.model, isinstance(source, WithDynamicBatch)
+    if model and not freed and batched_inputs(profiles) and leading_sizes(model):
+        with contextlib.suppress(Unrunnable), source.runner() as runner:
+            if traced := hidden_batch(model, runner, profiles):
+                return WithDynamicBatch(source, traced)
+    return source

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trtsmith.core.arrays import is_float
-from trtsmith.core.shapes import ShapesOption, described_profiles, parse_axes
+from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import Shape, TensorSpec, quoted
 from trtsmith.errors import InputError
 from trtsmith.frameworks.adapter import Declared, Description
-from trtsmith.sources.pixels import channels_first
+from trtsmith.steps.pixel_inputs import channels_first
 
 Axes = tuple[int | None, ...]  # None is dynamic.
 
@@ -21,7 +21,7 @@ Axes = tuple[int | None, ...]  # None is dynamic.
 class Clues:
     """The user's options, which may say more about the inputs than the model does."""
 
-    shapes: ShapesOption = None
+    shapes: Sequence[Profile] = ()
     batched: bool = False  # Whether --batch was given.
     dtypes: Mapping[str, str] = field(default_factory=dict)
     data: Sequence[TensorSpec] = ()  # The arrays of the first batch. A bare one has no name.
@@ -80,11 +80,10 @@ def infer_inputs(model: Description, clues: Clues) -> tuple[TensorSpec, ...]:
     return tuple(_spec(each, evidence, clues.batched) for each in evidence)
 
 
-def _stated_axes(shapes: ShapesOption) -> dict[str, Axes]:
+def _stated_axes(shapes: Sequence[Profile]) -> dict[str, Axes]:
     sizes: dict[str, list[set[int]]] = {}
-    for profile in described_profiles(shapes):
-        for name, text in profile.items():
-            axes = parse_axes(text)
+    for profile in shapes:
+        for name, axes in profile.items():
             found = sizes.setdefault(name, [set() for _ in axes])
             for each, axis in zip(found, axes, strict=False):
                 each.update(axis)

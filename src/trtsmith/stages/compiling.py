@@ -1,26 +1,25 @@
-"""A lowered graph made into a checked engine, with the exact profiles that the budget allows."""
+"""Compiles a graph into a checked engine, with the exact profiles that the budget allows."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from trtsmith.compile.builder import Builder
 from trtsmith.compile.capability import refusal_of
-from trtsmith.compile.settings import Plan
+from trtsmith.compile.plan import Plan
 from trtsmith.core.shapes import Profile, at_batch, corner, exact_profile
-from trtsmith.errors import BuildError, UnavailableError
+from trtsmith.errors import BuildError
 from trtsmith.graph import rewrites
 from trtsmith.graph.describe import precision_of
-from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.runtime.isolated import IsolatedEngine
-from trtsmith.stages.task import Task
-from trtsmith.verification.results import Verification
+from trtsmith.spec.commands import BuildSpec
+from trtsmith.spec.groups import BuilderSettings
+from trtsmith.stages.fitting import CheckedGraph, check_graph
+from trtsmith.stages.repairing import PreparedModel
 
 log = logging.getLogger(__name__)
-
-EXACT_BUDGET = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -28,18 +27,13 @@ class Variant:
     """The choices that change an engine's speed and not its function."""
 
     rewrites: tuple[str, ...]
+    settings: BuilderSettings
     exact: bool = True
-    settings: dict[str, int] = field(default_factory=dict)  # Changes to the builder's.
 
 
 @dataclass(frozen=True)
-class Checked:
-    graph: ir.Model
-    verification: Verification
-
-
-@dataclass(frozen=True)
-class Forged(Checked):
+class CompiledEngine(CheckedGraph):
+    typed: ir.Model  # The graph before its rewrites.
     plan: Plan
     variant: Variant
     rewrites: dict[str, list[str]]
@@ -47,62 +41,71 @@ class Forged(Checked):
     notes: tuple[str, ...]
 
 
-def check_graph(task: Task, graph: ir.Model) -> Checked:
-    if not task.runnable:
-        raise UnavailableError(
-            "Only an engine can run this graph, so nothing can be verified without one. "
-            "Use `trtsmith build` on a machine with the target GPU."
-        )
-    log.info("Checking the graph on ONNX Runtime")
-    return Checked(graph, task.suite.check(OnnxRunner(graph, literal=True), task.tolerance))
-
-
 @dataclass(frozen=True)
-class Forge:
-    task: Task
+class Compiler:
     builder: Builder
-    exact_budget: int
-    variant: Variant
+    model: PreparedModel
+    spec: BuildSpec
 
-    @classmethod
-    def with_defaults(cls, task: Task, builder: Builder, exact_budget: int) -> "Forge":
-        target = builder.gpu.target if builder.gpu and builder.toolchain.runs_here else None
-        return cls(task, builder, exact_budget, Variant(rewrites.default_rewrites(target)))
+    @property
+    def default_variant(self) -> Variant:
+        gpu = self.builder.gpu if self.builder.toolchain.runs_here else None
+        return Variant(
+            rewrites.default_rewrites(gpu.target if gpu else None), self.builder.settings
+        )
 
-    def __call__(self, lowered: ir.Model) -> Forged:
-        graph, rewritten = rewrites.apply_rewrites(lowered, self.variant.rewrites)
+    @property
+    def exact_profiles(self) -> list[Profile]:
+        """The profiles with min = opt = max that are wanted, in the order in which they matter.
+
+        They run as fast as a fixed-shape engine, and share its weights.
+        """
+        ranges, exact = self.model.reference.profiles, list[Profile]()
+        shapes = [at_batch(ranges, batch) for batch in self.spec.batches]
+        shapes += [corner(profile, which) for which in ("opt", "min", "max") for profile in ranges]
+        for profile in map(exact_profile, shapes if self.spec.exact_budget else ()):
+            if profile not in (*ranges, *exact):
+                exact.append(profile)
+        return exact
+
+    def compile(self, typed: ir.Model, variant: Variant | None = None) -> CompiledEngine:
+        """Rewrite a graph that has its final types, build it, and check the result."""
+        variant, tolerance = variant or self.default_variant, self.spec.allowed_error
+        graph, rewritten = rewrites.apply_rewrites(typed, variant.rewrites)
         log.info("Building with %s", self.builder.toolchain.title)
         try:
-            general = self._build(graph, ())
+            general = self._build(graph, variant, ())
         except BuildError as error:
             if refusal := refusal_of(self.builder, graph, precision_of(graph)):
                 raise refusal from error
             raise
-        plan, notes = self._add_exact_profiles(graph, general)
+        plan, notes = self._add_exact_profiles(graph, variant, general)
         if self.builder.toolchain.runs_here:
             log.info("Running the engine")
-            with IsolatedEngine(plan.path, self.builder.settings.plugins) as engine:
-                verification = self.task.suite.check(engine, self.task.tolerance)
+            with IsolatedEngine(plan.path, self.spec.plugins) as engine:
+                verification = self.model.reference.check(engine, tolerance)
         else:
-            verification = check_graph(self.task, graph).verification
+            verification = check_graph(self.model, graph, tolerance).verification
         added = plan.size - general.size
-        return Forged(graph, verification, plan, self.variant, rewritten, added, notes)
+        return CompiledEngine(graph, verification, typed, plan, variant, rewritten, added, notes)
 
-    def _build(self, graph: ir.Model, exact: Sequence[Profile]) -> Plan:
-        profiles = (*self.task.profiles, *exact)  # Other programs use the first by default.
-        return self.builder.build(graph, profiles, values=self.task.values, **self.variant.settings)
+    def _build(self, graph: ir.Model, variant: Variant, exact: Sequence[Profile]) -> Plan:
+        profiles = (*self.model.reference.profiles, *exact)  # Other programs default to the first.
+        return self.builder.build(graph, profiles, self.model.values, **vars(variant.settings))
 
-    def _add_exact_profiles(self, graph: ir.Model, general: Plan) -> tuple[Plan, tuple[str, ...]]:
-        """The last, which matter least, are dropped until the rest fit."""
-        wanted = exact_profiles(self.task.profiles, self.task.batches)
+    def _add_exact_profiles(
+        self, graph: ir.Model, variant: Variant, general: Plan
+    ) -> tuple[Plan, tuple[str, ...]]:
+        """Build with them, and drop the last until the rest fit the budget."""
+        wanted = self.exact_profiles if variant.exact else []
         notes: tuple[str, ...] = ()
-        for count in range(len(wanted) if self.exact_budget and self.variant.exact else 0, 0, -1):
+        for count in range(len(wanted), 0, -1):
             log.info("Building with %d exact profiles", count)
             try:
-                plan = self._build(graph, wanted[:count])
+                plan = self._build(graph, variant, wanted[:count])
             except BuildError as error:
                 return general, (f"The engine has no exact profiles, because {error}",)
-            if plan.size - general.size <= self.exact_budget:
+            if plan.size - general.size <= self.spec.exact_budget:
                 return plan, notes
             notes = (
                 f"Only {count - 1} of {len(wanted)} exact profiles fit: one more would make them "
@@ -110,17 +113,3 @@ class Forge:
             )
             plan.path.unlink()
         return general, notes
-
-
-def exact_profiles(profiles: Sequence[Profile], batches: Sequence[int]) -> list[Profile]:
-    """Profiles with min = opt = max run as fast as a fixed-shape engine, and share its weights.
-
-    These are for the listed batches and each range's corners, in the order in which they matter.
-    """
-    shapes = [at_batch(profiles, batch) for batch in batches]
-    shapes += [corner(profile, which) for which in ("opt", "min", "max") for profile in profiles]
-    exact: list[Profile] = []
-    for profile in map(exact_profile, shapes):
-        if profile not in (*profiles, *exact):
-            exact.append(profile)
-    return exact

@@ -1,18 +1,23 @@
-"""A source's graph, proven to compute what the source does."""
+"""Exports a source's graph, and proves that it computes what the source does."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from trtsmith.core.shapes import Profile
+from trtsmith.core.shapes import Profile, corner
 from trtsmith.errors import BuildError, InputError, ToleranceError, TrtsmithError
-from trtsmith.graph.tidy import tidy
+from trtsmith.graph.describe import output_specs
+from trtsmith.graph.limits import check_tensors
+from trtsmith.graph.tidy import inferred_shapes, tidy
 from trtsmith.onnx_runtime.runner import OnnxRunner
-from trtsmith.sources.source import Source
+from trtsmith.sources.source import Source, SourceGraph
+from trtsmith.spec.commands import ExportSpec
+from trtsmith.stages.recording import record_reference
+from trtsmith.stages.sampling import Samples
 from trtsmith.verification.blame import blame
-from trtsmith.verification.reference import Suite
+from trtsmith.verification.reference import Reference
 
 log = logging.getLogger(__name__)
 
@@ -20,36 +25,44 @@ EXPORT_TOLERANCE = 1e-3  # Both sides compute in FP32, so this is far above thei
 
 
 @dataclass(frozen=True)
-class Exported:
-    model: ir.Model  # Tidy.
-    suite: Suite
+class Export:
+    source: Source
+    graph: SourceGraph  # Its model is tidy.
     exporter: str | None
+    reference: Reference
     notes: tuple[str, ...]
 
 
-def faithful_graph(
-    source: Source,
-    profiles: Sequence[Profile],
-    make_suite: Callable[[ir.Model], Suite],
-    tolerance: float | None,
-) -> Exported:
-    """From the first exporter whose graph is right. `make_suite` is called once."""
-    suite, failures = None, list[TrtsmithError]()
+def first_faithful_export(
+    source: Source, profiles: Sequence[Profile], samples: Samples, spec: ExportSpec
+) -> Export:
+    """Try each exporter until a graph computes what the source does.
+
+    The reference is recorded once, when the first graph is at hand.
+    """
+    reference, failures = None, list[TrtsmithError]()
+    tolerance = EXPORT_TOLERANCE if spec.tolerance is None else spec.tolerance
     for exporter in source.exporters:
         try:
-            model = _tidy_graph(source, profiles, exporter)
-            suite = suite or make_suite(model)
+            graph = _tidy_export(source, profiles, exporter)
+            reference = reference or record_reference(
+                source,
+                profiles,
+                samples,
+                spec,
+                graph.model,
+                output_specs(graph.model),
+                graph.doubtful,
+            )
             if exporter:
-                suite.add_shapes(source.runner(), source.doubtful)
-                limit = EXPORT_TOLERANCE if tolerance is None else tolerance
-                _check(source, exporter, model, suite, limit)
+                _check(source, exporter, graph.model, reference, tolerance)
         except (BuildError, ToleranceError) as failure:
             if not exporter:
                 raise
             failures.append(failure)
         else:
-            notes = tuple(f"{exporter} was used, because {failure}" for failure in failures)
-            return Exported(model, suite, exporter, notes)
+            notes = (f"{exporter} was used, because {failure}" for failure in failures)
+            return Export(source, graph, exporter, reference, (*source.notes, *notes))
     told = "\n".join(map(str, failures))
     if wrong := next((f for f in failures if isinstance(f, ToleranceError)), None):
         raise ToleranceError(
@@ -62,33 +75,38 @@ def faithful_graph(
     ) from failures[0]
 
 
-def _tidy_graph(source: Source, profiles: Sequence[Profile], exporter: str | None) -> ir.Model:
-    graph = source.graph(profiles, exporter)
+def _tidy_export(source: Source, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
+    graph = source.export(profiles, exporter)
     try:
-        return tidy(graph, profiles)
+        model = tidy(graph.model, profiles)
     except InputError as error:
         if not exporter:
             raise
         raise _invalid(exporter, error) from error.__cause__
+    for profile in profiles:
+        check_tensors(inferred_shapes(model, corner(profile, "max")))
+    return graph.after(model)
 
 
 def _invalid(exporter: str, error: InputError) -> BuildError:
     return BuildError(f"{exporter} wrote an invalid graph: {error.__cause__ or error}")
 
 
-def _check(source: Source, exporter: str, model: ir.Model, suite: Suite, tolerance: float) -> None:
+def _check(
+    source: Source, exporter: str, model: ir.Model, reference: Reference, tolerance: float
+) -> None:
     log.info("Checking the export against %s", source.framework)
     try:
-        verification = suite.check(OnnxRunner(model, literal=True), tolerance)
+        verification = reference.check(OnnxRunner(model, literal=True), tolerance)
     except InputError as error:
         raise _invalid(exporter, error) from error
     if verification.passed:
         return
-    case, missed = suite.smallest_miss(verification)
+    case, missed = reference.smallest_miss(verification)
     where = ""
     if any(other.passed for other in verification.cases):
         where = " It is right at other shapes, so a size or a branch may have been traced in."
-    if not any("cannot be computed" in str(output.fault) for output in missed):
+    if not any(output.unrunnable for output in missed):
         found = blame(source.steps(case.inputs), model, case.inputs, tolerance)
         where += f" {found.in_words()}"
     raise ToleranceError(

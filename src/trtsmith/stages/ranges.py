@@ -1,34 +1,27 @@
-"""The shapes on which several models can be compared."""
+"""Finds the shapes on which several models can be compared."""
 
-import itertools
 from collections.abc import Sequence
-from typing import Any
 
-from trtsmith.core.shapes import Profile, Range, ShapesOption, resolve_profiles
+from trtsmith.core.shapes import Profile, Range, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
-from trtsmith.data.dataset import read_batches
+from trtsmith.data.dataset import Dataset
 from trtsmith.errors import InputError
 from trtsmith.runtime.runner import Runner
+from trtsmith.spec.groups import Ranges
 
 
 def shared_profiles(
-    inputs: Sequence[TensorSpec],
-    runners: Sequence[Runner],
-    shapes: ShapesOption,
-    batch: Any,
-    data: Any,
+    inputs: Sequence[TensorSpec], runners: Sequence[Runner], given: Ranges, data: Dataset | None
 ) -> tuple[Profile, ...]:
-    """What the user gave; or else the first engine's ranges; or else the shape of the data."""
-    specs = _shared_inputs(inputs, runners)
+    """Take what the user gave; or else the first engine's ranges; or else the data's shape."""
+    specs, fallback = _shared_inputs(inputs, runners), None
     if engine := next((runner for runner in runners if runner.is_engine), None):
-        if not shapes and batch is None:
+        if not given.shapes and given.batch is None:
             return engine.profiles
-        return resolve_profiles(specs, shapes, batch, engine.profiles[0])
-    fallback = None
-    if data is not None:
-        for arrays in itertools.islice(read_batches(data, specs), 1):
-            fallback = {spec.name: _ranges_of(spec, arrays[spec.name].shape) for spec in specs}
-    return resolve_profiles(specs, shapes, batch, fallback)
+        fallback = engine.profiles[0]
+    elif data and (arrays := next(data.batches(specs), None)):
+        fallback = {spec.name: _ranges_of(spec, arrays[spec.name].shape) for spec in specs}
+    return resolve_profiles(specs, given.shapes, given.batch, fallback)
 
 
 def _ranges_of(spec: TensorSpec, shape: tuple[int, ...]) -> tuple[Range, ...]:
@@ -38,7 +31,7 @@ def _ranges_of(spec: TensorSpec, shape: tuple[int, ...]) -> tuple[Range, ...]:
 
 
 def _shared_inputs(inputs: Sequence[TensorSpec], runners: Sequence[Runner]) -> list[TensorSpec]:
-    """The inputs, with every axis fixed that any runner fixes."""
+    """Return the inputs, with every axis fixed that any runner fixes."""
     specs = {spec.name: spec for spec in inputs}
     for runner in runners:
         if {(s.name, len(s.shape)) for s in runner.inputs} != {

@@ -1,62 +1,72 @@
-"""The graph that TensorRT was given, made again from an engine's manifest and its source."""
+"""Makes the graph that TensorRT was given again, from an engine's manifest and its source."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx_ir as ir
 
+from trtsmith.artifact.manifest import Manifest
 from trtsmith.core.shapes import Profile, batched_inputs
 from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.graph.tidy import tidy
 from trtsmith.precision.recipe import Recipe
-from trtsmith.repairs import repaired
-from trtsmith.sources.rebatched import untraced
+from trtsmith.repairs import dynamic_batch, repaired
+from trtsmith.sources.opening import open_source, untraced
 from trtsmith.sources.source import Source
-from trtsmith.stages.inputs import Inputs
-from trtsmith.steps.pixel_inputs import ImageInputs
+from trtsmith.spec.groups import BuilderSettings, ModelOptions
+from trtsmith.spec.kinds import PORTABLE
+
+Spec = TypeVar("Spec", bound=ModelOptions)
 
 
-def recorded_source(
-    manifest: dict[str, Any], profiles: Sequence[Profile], stack: contextlib.ExitStack
-) -> Source | None:
-    """A manifest may name a factory, and no code is run on its word. So only ONNX is opened."""
-    path = Path(manifest["source"]["path"])
+def spec_as_built(spec: Spec, manifest: Manifest | None) -> Spec:
+    """Add an engine's cut and values to a spec, where it gives no others."""
+    if manifest is None:
+        return spec
+    values = manifest.values | dict(spec.values or {})
+    return replace(spec, cut_at=spec.cut_at or manifest.cut_at, values=values)
+
+
+def settings_as_built(manifest: Manifest) -> BuilderSettings:
+    """Return the builder's settings. An early manifest holds only the flavour and the targets."""
+    flavour = manifest.tensorrt.flavour
+    named = tuple(each for each in manifest.targets if flavour == "rtx" and each != PORTABLE)
+    return replace(manifest.builder or BuilderSettings(targets=named), tensorrt=flavour)
+
+
+def recorded_source(manifest: Manifest, stack: contextlib.ExitStack) -> Source | None:
+    """Open the source if it is an unchanged ONNX file. No factory is run on a manifest's word."""
+    path = Path(manifest.source.path)
     if path.suffix.lower() != ".onnx" or not path.is_file():
         return None
-    source = open_as_built(path, manifest, profiles, Inputs(), stack)
-    return source if source.sha256 == manifest["source"]["sha256"] else None
+    source = open_as_built(path, manifest, ModelOptions(), stack)
+    return source if source.sha256 == manifest.source.sha256 else None
 
 
 def open_as_built(
-    model: Any,
-    manifest: dict[str, Any],
-    profiles: Sequence[Profile],
-    inputs: Inputs,
-    stack: contextlib.ExitStack,
+    model: Any, manifest: Manifest, spec: ModelOptions, stack: contextlib.ExitStack
 ) -> Source:
-    batch = next((profiles[0][name][0] for name in batched_inputs(profiles)), None)
-    batch = batch if _was_rebatched(manifest) else None
-    opened = dataclasses.replace(inputs.as_built(manifest), shapes=profiles, batch=batch)
-    return untraced(stack.enter_context(opened.open(model, ImageInputs.of(manifest))), profiles)
+    profiles, batch = manifest.profiles, None
+    if any(repair.name == dynamic_batch.NAME for repair in manifest.repairs):
+        batch = next((profiles[0][name][0] for name in batched_inputs(profiles)), None)
+    spec = replace(spec_as_built(spec, manifest), shapes=profiles, batch=batch)
+    source = stack.enter_context(open_source(model, spec, None, manifest.uint8_images))
+    return untraced(source, profiles)
 
 
-def _was_rebatched(manifest: dict[str, Any]) -> bool:
-    return "dynamic-batch" in str(manifest.get("repairs"))
-
-
-def float_graph(source: Source, manifest: dict[str, Any], profiles: Sequence[Profile]) -> ir.Model:
-    exporter = manifest["source"].get("exporter")
+def float_graph(
+    source: Source, profiles: Sequence[Profile], exporter: str | None = None
+) -> ir.Model:
     exporter = exporter if exporter in source.exporters else source.exporters[0]
-    return repaired(tidy(source.graph(profiles, exporter), profiles), profiles)[0]
+    return repaired(tidy(source.export(profiles, exporter).model, profiles), profiles)[0]
 
 
 def as_built(
-    model: ir.Model, manifest: dict[str, Any], rewrites: Iterable[str] | None = None
+    model: ir.Model, manifest: Manifest, rewrites: Iterable[str] | None = None
 ) -> ir.Model:
-    stored = (manifest["recipe"][key] for key in ("wide", "unquantised", "ranges", "fp16_io"))
-    recipe = Recipe(manifest["precision"], *stored)
-    chosen = manifest["rewrites"] if rewrites is None else rewrites
+    recipe = Recipe(**vars(manifest.recipe))
+    chosen = manifest.rewrites if rewrites is None else rewrites
     return apply_rewrites(recipe.apply(recipe.prepare(model)), chosen)[0]

@@ -1,24 +1,33 @@
-"""What `build` and `export` return."""
+"""What `build` and `export` return, with the notes that explain it."""
 
-from dataclasses import dataclass
+import collections
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trtsmith.core.shapes import Profile
+import onnx_ir as ir
+
+from trtsmith.artifact.manifest import manifest_path
+from trtsmith.artifact.records import Repair, Trial
+from trtsmith.compile.builder import Builder
+from trtsmith.compile.capability import can_refit
+from trtsmith.core.shapes import Profile, spell
 from trtsmith.core.tensors import TensorSpec
-from trtsmith.precision.lowering import Mix
-from trtsmith.repairs import Repair
-from trtsmith.size.accounting import Size
+from trtsmith.core.units import size_in_words
+from trtsmith.data.dataset import LEAST_FOR_HOLDING_OUT
+from trtsmith.graph.describe import input_specs, output_specs, precision_of
+from trtsmith.graph.io import weight_bytes
+from trtsmith.precision.calibration import Calibration
+from trtsmith.precision.fitting import Mix
+from trtsmith.size.accounting import Size, account
+from trtsmith.size.anatomy import dissect
+from trtsmith.spec.precisions import CALIBRATED
+from trtsmith.stages.compiling import CompiledEngine, Compiler
+from trtsmith.stages.fitting import Fitted
+from trtsmith.stages.repairing import PreparedModel
 from trtsmith.verification.results import Verification
 
-
-@dataclass(frozen=True)
-class Trial:
-    """One option that was weighed, and why it was or was not kept."""
-
-    option: str
-    kept: bool
-    reason: str
-    device_ms: float | None = None
+_KERNEL_ALLOWANCE = 8 << 20  # What any engine may have beyond its weights without a remark.
 
 
 @dataclass(frozen=True)
@@ -47,3 +56,92 @@ class BuildResult(ExportResult):
     exact_profile_bytes: int  # What they add to the plan.
     rewrites: dict[str, list[str]]  # The nodes that each rule replaced.
     trials: tuple[Trial, ...]
+
+
+def export_result(
+    model: PreparedModel, fitted: Fitted, calibration: Calibration | None, path: Path, size: int
+) -> ExportResult:
+    return ExportResult(
+        path=path,
+        size_bytes=size,
+        precision=fitted.recipe.precision,
+        reference=model.reference.ran_on,
+        exporter=model.export.exporter,
+        inputs=input_specs(fitted.result.graph),
+        outputs=output_specs(fitted.result.graph),
+        profiles=tuple(model.reference.profiles),
+        repairs=model.repairs,
+        mix=fitted.mix,
+        verification=fitted.result.verification,
+        notes=(*model.export.notes, *_notes(model, fitted, calibration)),
+    )
+
+
+def _notes(model: PreparedModel, fitted: Fitted, calibration: Calibration | None) -> Iterator[str]:
+    precision = fitted.recipe.precision
+    if (own := precision_of(model.graph)) not in ("fp32", precision):
+        yield f"The source already has parts in {own}, and they are kept."
+    if precision != "fp32" and fitted.mix.narrow_share == 0:
+        yield f"None of the arithmetic could be in {precision}: this is an FP32 graph."
+    if not calibration or precision not in CALIBRATED:
+        return
+    if calibration.on_noise:
+        yield "Calibrated on noise, so the ranges may be far from those of real inputs."
+    elif not model.reference.spans_range:
+        yield (
+            f"Calibrated on {calibration.count} samples. The saved outputs are for samples that "
+            "were not held out, which flatters the error."
+        )
+    elif calibration.held_out:
+        yield f"Calibrated on {calibration.count} samples, and judged on others."
+    else:
+        yield (
+            f"Calibrated and judged on the same {calibration.count} samples, which flatters "
+            f"the error. With {LEAST_FOR_HOLDING_OUT} or more, some are held out."
+        )
+
+
+def build_result(
+    compiler: Compiler, fitted: Fitted[CompiledEngine], calibration: Calibration | None, path: Path
+) -> BuildResult:
+    engine, plan, model = fitted.result, fitted.result.plan, compiler.model
+    size = account(plan.size, dissect(plan.path.read_bytes()), model.graph, fitted.recipe.precision)
+    shared = export_result(model, fitted, calibration, path, plan.size)
+    bound = {spec.name: spec for spec in plan.inputs + plan.outputs}
+    notes = [*shared.notes, *engine.notes]
+    for spec in shared.inputs + shared.outputs:
+        if (dtype := bound[spec.name].dtype) != spec.dtype:
+            notes.append(f"TensorRT binds {spec.name!r} as {dtype}, not {spec.dtype}.")
+    for name, elements in plan.values.items():
+        notes.append(
+            f"The values of {name!r} are a shape, and must lie in {spell(elements)}. See --values."
+        )
+    notes += _bloat(size, engine.graph, compiler.builder)
+    return BuildResult(
+        **vars(replace(shared, inputs=plan.inputs, outputs=plan.outputs, notes=tuple(notes))),
+        manifest_path=manifest_path(path),
+        size=size,
+        tensorrt=compiler.builder.toolchain.title,
+        targets=compiler.builder.toolchain.targets,
+        exact_profiles=plan.profiles[len(shared.profiles) :],
+        exact_profile_bytes=engine.exact_bytes,
+        rewrites=engine.rewrites,
+        trials=fitted.trials,
+    )
+
+
+def _bloat(size: Size, graph: ir.Model, builder: Builder) -> Iterator[str]:
+    weights = weight_bytes(graph)
+    if size.total_bytes > max(1.5 * weights, weights + _KERNEL_ALLOWANCE):
+        causes: collections.Counter[str] = collections.Counter()
+        for part in (part for part in size.parts if part.cause != "weights"):
+            causes[part.cause.partition(" of profile")[0]] += part.bytes
+        ((cause, most),) = causes.most_common(1)
+        stripping = "--strip-weights keeps the weights outside it"
+        if not can_refit(builder):
+            stripping = f"{builder.toolchain.title} cannot strip weights here"
+        yield (
+            f"The engine ({size_in_words(size.total_bytes)}) is much larger than its weights "
+            f"({size_in_words(weights)}), above all for {cause} ({size_in_words(most)}). "
+            f"`trtsmith inspect` shows the remedies; {stripping}."
+        )

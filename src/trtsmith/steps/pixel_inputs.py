@@ -1,39 +1,55 @@
 """Inputs that take UINT8 NHWC images, with the scaling and normalising inside the graph."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.core.tensors import as_names
+from trtsmith.artifact.records import PixelInputs
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.tensors import TensorSpec
+from trtsmith.errors import InputError
 from trtsmith.graph.edit import Editor
-from trtsmith.steps.preprocessing import Preprocessing
+from trtsmith.spec.commands import ExportSpec
+from trtsmith.steps.images import normalised
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class ImageInputs:
-    """Each named input gets `(pixel / 255 - mean) / std`, by channel."""
-
-    names: tuple[str, ...] = ()
-    mean: tuple[float, ...] = (0.0,)
-    std: tuple[float, ...] = (1.0,)
-
-    @classmethod
-    def of(cls, manifest: dict[str, Any] | None) -> "ImageInputs":
-        if manifest is None:
-            return cls()
-        stored = manifest["uint8_images"]
-        how = Preprocessing.parse({"mean": stored["mean"], "std": stored["std"]})
-        return cls.parse(stored["names"], how)
-
-    @classmethod
-    def parse(cls, names: str | Sequence[str], how: Preprocessing) -> "ImageInputs":
-        return cls(as_names(names), how.mean or cls.mean, how.std or cls.std) if names else cls()
+def pixel_inputs(spec: ExportSpec) -> PixelInputs:
+    if not spec.uint8_images:
+        return PixelInputs()
+    return PixelInputs(
+        spec.uint8_images, spec.mean or PixelInputs.mean, spec.std or PixelInputs.std
+    )
 
 
-def with_image_inputs(source: ir.Model, images: ImageInputs) -> ir.Model:
+def channels_first(axes: Sequence[T]) -> tuple[T, ...]:
+    return (axes[0], axes[3], axes[1], axes[2]) if len(axes) == 4 else tuple(axes)
+
+
+def as_pixels(name: str, specs: Mapping[str, TensorSpec], images: PixelInputs) -> TensorSpec:
+    if name not in specs or specs[name].dtype != "float32" or len(specs[name].shape) != 4:
+        raise InputError(f"--uint8-image {name!r} must name a float32 NCHW input of the model.")
+    batch, channels, height, width = specs[name].shape
+    if not {len(images.mean), len(images.std)} <= {1, channels}:
+        raise InputError(
+            f"Input {name!r} has {channels} channels. Give --mean and --std one number each, "
+            "or one for each channel."
+        )
+    return TensorSpec(name, "uint8", (batch, height, width, channels))
+
+
+def as_floats(inputs: Arrays, images: PixelInputs) -> Arrays:
+    """Compute in NumPy what `with_pixel_inputs` adds to the graph."""
+    mean, std = images.mean, images.std
+    return inputs | {
+        n: normalised(inputs[n], mean, std).transpose(0, 3, 1, 2) for n in images.names
+    }
+
+
+def with_pixel_inputs(source: ir.Model, images: PixelInputs) -> ir.Model:
     model = source.clone()
     graph, editor = model.graph, Editor(model)
     for name in images.names:

@@ -16,13 +16,13 @@ from typing import Any
 from trtsmith.core.cuda import Gpu
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError, UnavailableError
+from trtsmith.spec.kinds import PORTABLE
 from trtsmith.tensorrt.messages import WRONG_ENGINE
 
 log = logging.getLogger(__name__)
 
 MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 TITLES = {"tensorrt": "TensorRT", "rtx": "TensorRT-RTX"}
-PORTABLE = "portable"
 
 _DTYPES = {
     "FLOAT": "float32",
@@ -55,8 +55,6 @@ def choose_flavour(
     TensorRT proper supports the most GPUs and tunes for the one present, but it needs one, and
     only RTX builds for others.
     """
-    if wish not in (None, *MODULES):
-        raise InputError(f"{wish!r} is not a flavour of TensorRT. Choose tensorrt or rtx.")
     able = ["tensorrt", "rtx"] if gpu and not targets else ["rtx"]
     why = "Building for named targets" if targets else "Building without a GPU"
     if wish and wish not in able:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class Difference:
     metric: str | None = None
     agreement: float | None = None
     fault: str | None = None
+    unrunnable: bool = field(default=False, metadata={"json": False})  # The model failed to run.
 
 
 def channel_tolerance(tolerance: float) -> float:

@@ -6,17 +6,17 @@ from trtsmith.core.shapes import batch_size, batched_inputs
 from trtsmith.errors import TrtsmithError
 from trtsmith.runtime.runner import Runner
 from trtsmith.verification.compare import compare
-from trtsmith.verification.reference import Case, Suite
+from trtsmith.verification.reference import Case, Reference
 
 _ROUNDING = 1e-4
 _LOUD = np.float32(1000)
 
 
-def samples_are_independent(source: Runner, suite: Suite) -> bool:
-    """True if each sample's result follows it when the batch is reordered, refilled or shrunk."""
-    for case in sorted(suite.cases, key=lambda case: case.size):
-        size = batch_size(suite.profiles, case.shapes)
-        names = batched_inputs(suite.profiles) or [
+def samples_are_independent(source: Runner, recorded: Reference) -> bool:
+    """Tell whether each sample's result follows it in a reordered, refilled or shrunk batch."""
+    for case in sorted(recorded.cases, key=lambda case: case.size):
+        size = batch_size(recorded.profiles, case.shapes)
+        names = batched_inputs(recorded.profiles) or [
             name for name, shape in case.shapes.items() if shape[:1] == (size,)
         ]
         if size < 2 or all((case.inputs[name] == case.inputs[name][:1]).all() for name in names):
@@ -40,7 +40,7 @@ def samples_are_independent(source: Runner, suite: Suite) -> bool:
 
 
 def _ignores_loud_neighbours(source: Runner, case: Case, names: list[str]) -> bool:
-    """A clamp can hide what a batch shares, until one of its samples is large."""
+    """Try large values too, as a clamp can hide what the samples of a batch share."""
     floats = {name: case.inputs[name] for name in names if case.inputs[name].dtype == np.float32}
     loud = {name: np.concatenate([a[:1], a[1:] * _LOUD]) for name, a in floats.items()}
     try:

@@ -20,10 +20,10 @@ from trtsmith.precision.account import diagnose, operations
 from trtsmith.precision.calibration import Calibration
 from trtsmith.precision.cast import narrowable
 from trtsmith.precision.guards import guarded
-from trtsmith.precision.kinds import CALIBRATED, QUANTISED
 from trtsmith.precision.recipe import Recipe
 from trtsmith.precision.search import needed_items
-from trtsmith.verification.reference import Case, Suite
+from trtsmith.spec.precisions import CALIBRATED, QUANTISED
+from trtsmith.verification.reference import Case, Reference
 from trtsmith.verification.results import Verification
 
 log = logging.getLogger(__name__)
@@ -52,14 +52,14 @@ class Mix:
     calibrator: str | None
 
 
-class Lowering:
+class PrecisionSearch:
     """One precision for one model. `recipe` changes as the search goes on."""
 
     def __init__(
         self,
         model: ir.Model,
         start: Recipe,
-        suite: Suite,
+        reference: Reference,
         pins: Sequence[str] = (),
         calibration: Calibration | None = None,
         calibrator: str | None = None,
@@ -68,7 +68,7 @@ class Lowering:
         """A model that is not `runnable` here cannot be emulated, so only its engine judges it."""
         self._runnable = runnable
         self.recipe, precision = start, start.precision
-        self._model, self._suite = self.recipe.prepare(model), suite
+        self._model, self._reference = self.recipe.prepare(model), reference
         self._calibration, self._calibrator = calibration, calibrator
         self._evaluations = 0
         self._harm: dict[str, tuple[float, str]] = {}
@@ -78,7 +78,7 @@ class Lowering:
         self._units: list[str] = []
         if precision == "fp32":
             return
-        first = suite.cases[0]
+        first = reference.cases[0]
         shapes = (
             tensor_shapes(self._model, first.inputs)
             if runnable or precision in QUANTISED
@@ -132,13 +132,15 @@ class Lowering:
 
     def _first_miss(self, recipe: Recipe, cases: Sequence[Case], tolerance: float) -> Case | None:
         runner = self._emulate(recipe.apply(self._model))
-        return next((c for c in cases if not self._suite.judge(runner, c, tolerance).passed), None)
+        return next(
+            (c for c in cases if not self._reference.judge(runner, c, tolerance).passed), None
+        )
 
     def _harm_of(self, layers: Collection[str], ranges: dict[str, float], case: Case) -> float:
         """The error from quantising these layers alone. The rest stays FP32, which is quicker."""
         others = set(self._layers).difference(layers)
         model = quantise.quantise(self._model, self.recipe.precision, ranges, others)
-        outputs = self._suite.judge(self._emulate(model), case, 0).outputs
+        outputs = self._reference.judge(self._emulate(model), case, 0).outputs
         return max(max(output.error, output.channel_error / 5) for output in outputs)
 
     def fit(self, tolerance: float) -> None:
@@ -166,7 +168,7 @@ class Lowering:
         reasons: Callable[[list[str], Case], dict[str, str]],
     ) -> None:
         """Search on the smallest case that misses, and add cases only while others still miss."""
-        cases = sorted(self._suite.cases, key=lambda case: case.size)
+        cases = sorted(self._reference.cases, key=lambda case: case.size)
         missed: list[Case] = []
 
         def passes(names: list[str]) -> bool:
@@ -210,7 +212,7 @@ class Lowering:
     def _choose_ranges(self) -> None:
         """By the method that was named, or else by the one that does best."""
         assert self._calibration is not None
-        ranges, case = self._calibration.ranges, self._suite.cases[0]
+        ranges, case = self._calibration.ranges, self._reference.cases[0]
         self._calibrator = self._calibrator or min(
             ranges, key=lambda method: self._harm_of(self._quantised(), ranges[method], case)
         )
@@ -219,7 +221,7 @@ class Lowering:
     def fit_by(self, passes: Callable[[ir.Model], bool]) -> None:
         """Widen until a costlier judge, such as the engine, agrees, or nothing is left."""
         reason = "the result missed the tolerance without this, though the emulation did not"
-        layers = self._layer_order(self._suite.cases[0])
+        layers = self._layer_order(self._reference.cases[0])
         for part, order in (("unquantised", layers), ("wide", self._float_order())):
 
             def trial(names: list[str], part: str = part) -> bool:
@@ -236,7 +238,7 @@ class Lowering:
     def narrowest_verification(self, tolerance: float) -> Verification:
         """What the graph gives before any search, to show how far off that is."""
         recipe = dataclasses.replace(self._start, ranges=self.recipe.ranges)
-        return self._suite.check(self._emulate(recipe.apply(self._model)), tolerance)
+        return self._reference.check(self._emulate(recipe.apply(self._model)), tolerance)
 
     def mix(self) -> Mix:
         recipe = self.recipe

@@ -1,0 +1,80 @@
+"""The parts of a manifest. Results and recipes share those that they have in common with it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from typing_extensions import TypedDict
+
+
+@dataclass(frozen=True)
+class SourceRecord:
+    path: str
+    sha256: str
+    framework: str | None = None
+    exporter: str | None = None
+
+
+@dataclass(frozen=True)
+class PlanRecord:
+    bytes: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class TensorrtRecord:
+    flavour: str
+    version: str
+
+
+@dataclass(frozen=True)
+class PluginRecord:
+    path: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class PixelInputs:
+    """The inputs that take UINT8 NHWC pixels. Each gets `(pixel / 255 - mean) / std`."""
+
+    names: tuple[str, ...] = ()
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+
+@dataclass(frozen=True)
+class RecipeRecord:
+    """All that decides a graph's types, so that the graph can be made again."""
+
+    precision: str
+    wide: dict[str, str] = field(default_factory=dict)  # Nodes left in FP32, with the reasons.
+    unquantised: dict[str, str] = field(default_factory=dict)  # Layers left float, likewise.
+    ranges: dict[str, float] = field(default_factory=dict)  # Of the quantised activations.
+    fp16_io: bool = False
+
+
+@dataclass(frozen=True)
+class Repair:
+    name: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One option that was weighed, and why it was or was not kept."""
+
+    option: str
+    kept: bool
+    reason: str
+    device_ms: float | None = None
+
+
+class VerificationRecord(TypedDict):
+    """What the check found. JSON has no infinity, so such an error is null."""
+
+    passed: bool
+    engine_executed: bool
+    ran_on: str
+    tolerance: float
+    error: float | None
+    batch_sizes: list[int]
+    cases: list[dict[str, Any]]

@@ -1,0 +1,82 @@
+"""Makes a command's flags from its spec, and its function's keywords from those flags."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import typer
+
+from trtsmith.cli.outcome import perform
+from trtsmith.core.shapes import parse_assignments, parse_trtexec
+from trtsmith.errors import InputError
+from trtsmith.spec.options import Options
+
+_CORNERS = ("min", "opt", "max")
+
+
+class Leading(NamedTuple):
+    """An argument that the function takes by position. With `flags`, it is a required option."""
+
+    name: str
+    typed: Any
+    placeholder: str
+    help: str
+    flags: tuple[str, ...] = ()
+
+
+def command(name: str, spec: type[Options], leading: Sequence[Leading]) -> Callable[..., None]:
+    def call(as_json: bool, debug: bool, **given: Any) -> None:
+        arguments = [given.pop(each.name) for each in leading]
+        perform(name, arguments, lambda: _keywords(given), as_json, debug)
+
+    parameters = [
+        inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=info, annotation=typed)
+        for key, typed, info in _parameters(spec, leading)
+    ]
+    call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in parameters}
+    return call
+
+
+def _parameters(spec: type[Options], leading: Sequence[Leading]) -> Iterator[tuple[str, Any, Any]]:
+    def flag(name: str, placeholder: str, help: str) -> Any:
+        return typer.Option(None, name, metavar=placeholder or None, help=help, show_default=False)
+
+    for first in leading:
+        make: Any = typer.Option if first.flags else typer.Argument
+        info = make(..., *first.flags, metavar=first.placeholder, help=first.help)
+        yield first.name, first.typed, info
+    for each in spec.declared():
+        if each.kind.typed is None or each.name in spec.without_flags:
+            continue
+        name = f"{each.flag}/--no-{each.flag[2:]}" if each.default is True else each.flag
+        shown = f" Default: {each.default}." if each.default and each.default is not True else ""
+        yield (
+            each.name,
+            each.kind.typed | None,
+            flag(name, each.kind.placeholder, each.help + shown),
+        )
+        if each.name == "shapes":
+            more = flag("--profile", "'A=AXES;B=AXES'", "A further set of ranges.")
+            yield "profile", list[str] | None, more
+            for which in _CORNERS:
+                as_trtexec = flag(f"--{which}Shapes", "SHAPES", "As for trtexec: x:1x3x640x640.")
+                yield f"{which}_shapes", str | None, as_trtexec
+    yield "as_json", bool, flag("--json", "", "Print one JSON document and nothing else.")
+    yield "debug", bool, flag("--debug", "", "Show TensorRT's log, and tracebacks.")
+
+
+def _keywords(flags: dict[str, Any]) -> dict[str, Any]:
+    """Leave out what was not given, and gather the ways of spelling ranges into `shapes`."""
+    given = {name: value for name, value in flags.items() if value not in (None, [], ())}
+    profiles: list[dict[str, Any]] = []
+    trtexec = [given.pop(f"{which}_shapes", None) for which in _CORNERS]
+    if any(trtexec) and "shapes" in given:
+        raise InputError("--shape and --optShapes say the same thing. Use only one of them.")
+    if any(trtexec):
+        profiles.append(parse_trtexec(*trtexec))
+    if "shapes" in given:
+        profiles.append(parse_assignments(given["shapes"]))
+    for profile in given.pop("profile", ()):
+        profiles.append(parse_assignments([part.strip() for part in profile.split(";") if part]))
+    return given | {"shapes": profiles} if profiles else given

@@ -1,0 +1,1 @@
+"""The options of every command. `--help` reads them, so nothing here imports NumPy."""

@@ -1,0 +1,126 @@
+"""All that each command takes, beside its leading arguments."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from trtsmith.core.files import PathLike
+from trtsmith.errors import InputError
+from trtsmith.spec import kinds as k
+from trtsmith.spec.groups import (
+    BuilderOptions,
+    Judging,
+    ModelOptions,
+    Plugins,
+    Preprocessing,
+    Ranges,
+    Reporting,
+)
+from trtsmith.spec.options import Options, option
+from trtsmith.spec.precisions import CALIBRATED, CALIBRATORS, QUANTISED, TOLERANCES
+
+_PRECISION = k.choice(TOLERANCES, "is not a precision")
+_FOR_CONVERTING = ("opset", "cut_at", "reference", "allow_random")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSpec(Judging):
+    precision: str = option(_PRECISION, "The narrow type. Only build takes auto.", "fp32")
+    keep_wide: tuple[str, ...] = option(
+        k.names("NODE"), "Keep nodes in FP32, by name, pattern or operator.", ()
+    )
+    calibrator: str | None = option(
+        k.choice(CALIBRATORS, "is not a calibrator"), "By default, the one that does best."
+    )
+    calibration: PathLike | None = option(k.PATH, "Use a saved calibration.")
+    save_calibration: PathLike | None = option(k.PATH, "Save the calibration.", recorded=False)
+    calibrate_on_noise: bool = option(k.SWITCH, "Allow int8 and fp8 with no data.", False)
+    uint8_images: tuple[str, ...] = option(
+        k.names("NAME"),
+        "Make this NCHW input take UINT8 NHWC pixels, and apply the mean and deviation itself.",
+        (),
+        flag="--uint8-image",
+    )
+    fp16_io: bool = option(k.SWITCH, "Make FP32 inputs and outputs FP16.", False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fp16_io and self.precision not in ("fp16", *QUANTISED):
+            raise InputError("--fp16-io needs a precision that computes in FP16. Use fp16 or int8.")
+        asked = self.calibration or self.save_calibration or self.calibrate_on_noise
+        if (asked or self.calibrator) and self.precision not in (*CALIBRATED, "auto"):
+            raise InputError(
+                f"{self.precision} needs no calibration. "
+                "Drop those options, or use --precision int8, fp8 or auto."
+            )
+        if (asked or self.precision in CALIBRATED) and not self.calibrates:
+            raise InputError(
+                f"{self.precision} needs real samples: ranges taken from noise can be far "
+                "off. Give --data or --calibration, use int8-weights, which needs no data, "
+                "or insist with --calibrate-on-noise."
+            )
+
+    @property
+    def calibrates(self) -> bool:
+        able = self.data is not None or self.calibration or self.calibrate_on_noise
+        return bool(able) and self.precision in (*CALIBRATED, "auto")
+
+    @property
+    def allowed_error(self) -> float:
+        return TOLERANCES[self.precision] if self.tolerance is None else self.tolerance
+
+    @property
+    def for_files(self) -> Preprocessing:
+        """The preprocessing of files. A graph that takes pixels scales them itself."""
+        how = self.part(Preprocessing)
+        return replace(how, mean=None, std=None) if self.uint8_images else how
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildSpec(Reporting, BuilderOptions, ExportSpec):
+    precision: str = option(_PRECISION, "The narrow type, or auto to time them all.", "fp16")
+    save_onnx: PathLike | None = option(
+        k.PATH, "Also write the exact graph that TensorRT was given.", recorded=False
+    )
+    tune: bool = option(k.SWITCH, "Time equivalent engines, and keep the fastest.", False)
+    tune_seconds: float = option(k.NUMBER, "The time that tuning may take.", 300)
+    exact_budget: int = option(k.SIZE, "What exact profiles may add to the plan.", "64M")
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifySpec(Reporting, Judging):
+    without_flags = ("opset",)
+    locate: bool = option(k.SWITCH, "On a miss, find the first node that diverges.", True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Device(Options):
+    device: int | str | None = option(k.Kind("N|cpu"), "A GPU's index, or cpu for all but engines.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BenchSpec(Reporting, Device, ModelOptions):
+    without_flags = _FOR_CONVERTING
+    seconds: float = option(k.NUMBER, "How long to time each row, after warming up.", 1.0)
+    layers: bool = option(k.SWITCH, "Also time each layer of each engine.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class InspectSpec(Reporting, ModelOptions):
+    without_flags = (*_FOR_CONVERTING, *(each.name for each in Preprocessing.declared()))
+    nodes: bool = option(k.SWITCH, "List every node, or every layer of an engine.", False)
+    weight_values: bool = option(k.SWITCH, "List every weight's first values and range.", False)
+    source: Any = option(k.Kind("MODEL"), "What an engine was built from.")
+    experiments: bool = option(k.SWITCH, "Measure remedies by building the engine again.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec(Device, Plugins, Preprocessing):
+    independent: bool | None = option(k.SWITCH, "Vouch that a long batch may be run in pieces.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageSpec(Ranges):
+    name: str | None = option(k.TEXT, "The model's name there. By default, the file's.")
+    instances: int = option(k.COUNT, "How many copies run at once, on each GPU.", 1)
+    queue_microseconds: int = option(k.COUNT, "How long a request may wait for a batch.", 100)
+    gpu: bool = option(k.SWITCH, "Serve an ONNX file on ONNX Runtime's CUDA provider.", False)

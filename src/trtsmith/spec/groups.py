@@ -1,0 +1,133 @@
+"""The options that several commands share. An option's line here is its whole declaration."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from trtsmith.core.files import PathLike
+from trtsmith.core.shapes import Profile, Range
+from trtsmith.errors import InputError
+from trtsmith.spec import kinds as k
+from trtsmith.spec.options import Options, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ranges(Options):
+    shapes: tuple[Profile, ...] | None = option(
+        k.SHAPES, "An input's axes, each N or MIN:OPT:MAX: 1:8:32,3,640,640.", flag="--shape"
+    )
+    batch: Range | None = option(k.RANGE, "Axis 0 of every input, such as 1:8:32.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing(Options):
+    """How images and volumes become inputs. The manifest keeps it, so `run` can repeat it."""
+
+    fit: str | None = option(
+        k.choice(("resize", "crop", "letterbox"), "is no way to fit an image"),
+        "How an image gets the model's size (default resize).",
+    )
+    bgr: bool = option(k.SWITCH, "Put blue first in images.", False)
+    mean: tuple[float, ...] | None = option(k.NUMBERS, "By channel, subtracted from pixel / 255.")
+    std: tuple[float, ...] | None = option(k.NUMBERS, "By channel, what it is then divided by.")
+    modalities: tuple[str, ...] | None = option(
+        k.ENDINGS, "The endings of a case's NIfTI files, in the order of the channels."
+    )
+    clip: tuple[float, ...] | None = option(k.NUMBERS, "Two percentiles to clip each volume to.")
+    standardise: bool = option(k.SWITCH, "Standardise each volume's non-zero voxels.", False)
+    background: float | None = option(k.NUMBER, "The value for voxels that were zero.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 in (self.std or ()):
+            raise InputError("--std cannot be zero. Give each channel's deviation, from 0 to 1.")
+        if self.clip and not (len(self.clip) == 2 and 0 <= self.clip[0] < self.clip[1] <= 100):
+            raise InputError("--clip takes two rising percentiles. Write it like 1,99.")
+
+    def over(self, recorded: "Preprocessing | None") -> "Preprocessing":
+        """Return what was recorded, but for what is given here."""
+        return replace(recorded or Preprocessing(), **self.part(Preprocessing).given())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plugins(Options):
+    plugins: tuple[Path, ...] = option(
+        k.PLUGINS, "A TensorRT plugin to load: a shared object or a .py file.", (), flag="--plugin"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions(Plugins, Preprocessing, Ranges):
+    """Which model is meant, and what it is fed."""
+
+    batches: tuple[int, ...] = option(k.BATCHES, "Further batch sizes that matter to you.", ())
+    data: Any = option(k.DATA, "Real samples: an .npz, .npy, image or NIfTI file, or a folder.")
+    weights: PathLike | None = option(k.PATH, "A factory's checkpoint. FILE:KEY picks one set.")
+    example_inputs: Any = option(
+        k.PYTHON_ONLY,
+        "A call's arguments, as a tensor, a tuple or a dict of keywords. They give the names, "
+        "types, nesting and constants, and the shapes that `shapes` does not.",
+    )
+    dtypes: Mapping[str, str] | None = option(
+        k.pairs("NAME=TYPE"), "An input's type, where nothing else gives it.", flag="--dtype"
+    )
+    opset: int | None = option(
+        k.choice(range(7, 100), "is no opset"), "The opset to export a framework's model at."
+    )
+    python: str | None = option(k.PROGRAM, "Another interpreter, which has the framework.")
+    allow_pickle: bool = option(k.SWITCH, "Load a pickled model. It can run any code.", False)
+    values: Mapping[str, Any] | None = option(
+        k.pairs("NAME=VALUES"), "Freeze an input, or give a shape input's ranges: 3,8:16:32."
+    )
+    cut_at: tuple[str, ...] = option(k.names("TENSOR"), "End an ONNX graph at this tensor.", ())
+    reference: Any = option(k.DATA, "Saved outputs for the data, in place of the source's.")
+    allow_random: bool = option(k.SWITCH, "Check only the shapes of random outputs.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judging(ModelOptions):
+    max_samples: int = option(k.COUNT, "How many of the samples verify.", 64)
+    tolerance: float | None = option(k.NUMBER, "The largest relative L2 error on any output.")
+    metrics: Mapping[str, str] | None = option(
+        k.pairs("OUTPUT=top1|dice"), "Also report agreement in these terms.", flag="--metric"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_samples < 1:
+            raise InputError("With --max-samples below 1, nothing is verified. Give 1 or more.")
+        if (self.tolerance or 0) < 0:
+            raise InputError("A tolerance cannot be negative. Give a number such as 0.01.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reporting(Options):
+    report: PathLike | None = option(k.PATH, "Also write an HTML page.", recorded=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuilderOptions(Options):
+    """What TensorRT's builder is told. `compile/worker.py` applies each."""
+
+    workspace: int | None = option(k.SIZE, "A limit on scratch memory, such as 2G.")
+    optimization_level: int | None = option(
+        k.choice(range(6), "is no optimisation level"), "TensorRT's own, from 0 to 5."
+    )
+    targets: tuple[str, ...] = option(
+        k.TARGETS, "On TensorRT-RTX, a GPU to build for, or portable.", (), flag="--target"
+    )
+    tensorrt: str | None = option(
+        k.choice(("tensorrt", "rtx"), "is not a flavour of TensorRT"),
+        "The flavour, where both are installed.",
+    )
+    refit: bool = option(k.SWITCH, "Let TensorRT's refitter replace the weights later.", False)
+    strip_weights: bool = option(k.SWITCH, "Keep the weights outside, in X.engine.onnx.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuilderSettings(BuilderOptions):
+    """Those options, and the ones that only tuning and experiments change."""
+
+    aux_streams: int | None = None
+    edge_masks: bool = True

@@ -1,0 +1,130 @@
+"""The kinds of value that options take: how each is read, and how it is spelled again."""
+
+import math
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trtsmith.core import shapes, units
+from trtsmith.core.files import plugin_files
+from trtsmith.core.tensors import as_names
+from trtsmith.errors import InputError
+
+PORTABLE = "portable"  # The target that covers every GPU from Ampere on.
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`parse` reads a keyword's or a flag's value. It must also accept what it returns."""
+
+    placeholder: str  # Stands for the value in the help.
+    typed: Any = str  # Its type on the command line, or None if only Python can give it.
+    parse: Callable[[Any], Any] = lambda value: value
+    spell: Callable[[Any], Iterable[Any]] = lambda value: [value]  # One for each use of the flag.
+    takes: str = "a value of another kind"  # For the error, when `parse` fails with no words.
+    in_python: str = ""
+
+    def words(self, flag: str, value: Any) -> list[str]:
+        if self.typed is bool:
+            return [flag if value else f"--no-{flag[2:]}"]
+        return [word for each in self.spell(value) for word in (flag, str(each))]
+
+
+def _flat(value: Any) -> list[Any]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    nested = isinstance(value, list | tuple)
+    return [item for part in value for item in _flat(part)] if nested else [value]
+
+
+def _numbers(value: Any) -> tuple[float, ...]:
+    numbers = tuple(map(float, value.split(",") if isinstance(value, str) else _flat(value)))
+    if not numbers or not all(map(math.isfinite, numbers)):
+        raise ValueError(value)
+    return numbers
+
+
+def _endings(value: Any) -> tuple[str, ...]:
+    names = value if isinstance(value, list | tuple) else str(value).split(",")
+    return tuple(str(name).strip(" _-").lower() for name in names)
+
+
+def _targets(value: Any) -> tuple[str, ...]:
+    names = (re.sub(r"[._ ]", "", name.lower()) for name in ",".join(as_names(value)).split(","))
+    unique = tuple(dict.fromkeys(f"sm{n}" if n.isdigit() else n for n in names if n))
+    if PORTABLE in unique and len(unique) > 1:
+        raise InputError("The target 'portable' cannot be combined with others. Drop one.")
+    return unique
+
+
+def _absolute(value: Any) -> list[str]:
+    return [os.path.abspath(value)] if isinstance(value, str | os.PathLike) else []
+
+
+def _commas(value: Any) -> list[str]:
+    return [shapes.spell(_flat(value))]
+
+
+def names(placeholder: str) -> Kind:
+    return Kind(placeholder, list[str], as_names, list, "a name, or a list of names")
+
+
+def pairs(placeholder: str) -> Kind:
+    def parse(value: Any) -> dict[str, Any]:
+        named = isinstance(value, Mapping)
+        return dict(value) if named else dict(t.rpartition("=")[::2] for t in as_names(value))
+
+    def spell(value: dict[str, Any]) -> list[str]:
+        return [f"{name}={_commas(each)[0]}" for name, each in value.items()]
+
+    return Kind(placeholder, list[str], parse, spell, "a dict by name", "A dict by name.")
+
+
+def choice(choices: Iterable[Any], refusal: str) -> Kind:
+    """Make a kind that takes one of these values. `refusal` follows a wrong one in the error."""
+    listed = list(choices)
+
+    def parse(value: Any) -> Any:
+        if value not in listed:
+            allowed = (
+                ", ".join(listed) if isinstance(value, str) else f"{listed[0]} to {listed[-1]}"
+            )
+            raise InputError(f"{value!r} {refusal}. Choose from {allowed}.")
+        return value
+
+    return Kind("N" if isinstance(listed[0], int) else "|".join(listed), type(listed[0]), parse)
+
+
+class _Shapes(Kind):
+    def words(self, flag: str, value: Any) -> list[str]:
+        first, *rest = (
+            [f"{name}={shapes.spell(axes)}" for name, axes in profile.items()] for profile in value
+        )
+        flags = [(flag, each) for each in first] + [("--profile", ";".join(p)) for p in rest]
+        return [word for pair in flags for word in pair]
+
+
+SWITCH = Kind("", bool, bool)
+TEXT = Kind("NAME")
+COUNT = Kind("N", int, int, takes="a whole number")
+NUMBER = Kind("X", float, lambda value: _numbers(value)[0], takes="a number")
+NUMBERS = Kind("X,Y,...", str, _numbers, _commas, "numbers, with commas between them")
+ENDINGS = Kind("flair,t1", str, _endings, _commas)
+SIZE = Kind("SIZE", str, units.parse_bytes)
+PATH = Kind("PATH", Path, spell=_absolute)
+PROGRAM = Kind("PATH", str, os.fspath, lambda path: _absolute(shutil.which(path) or path))
+DATA = Kind("PATH", Path, spell=_absolute, in_python="Or an array, a dict, or an iterable of them.")
+PLUGINS = Kind("LIBRARY", list[Path], plugin_files, list)
+TARGETS = Kind("smNN", list[str], _targets, list)
+RANGE = Kind("MIN:OPT:MAX", str, shapes.parse_range)
+BATCHES = Kind("1,2,4", str, shapes.parse_batches, _commas)
+SHAPES = _Shapes(
+    "NAME=AXES",
+    list[str],
+    shapes.parse_profiles,
+    in_python="A dict by input name, or a list of dicts for several profiles.",
+)
+PYTHON_ONLY = Kind("", None, spell=lambda _: [])

@@ -1,0 +1,99 @@
+"""Declares an option once: as a keyword, a flag, a line of help and words of a command."""
+
+import dataclasses
+import hashlib
+import inspect
+import json
+import textwrap
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from trtsmith.errors import InputError
+from trtsmith.spec.kinds import Kind
+
+F = TypeVar("F", bound=Callable[..., Any])
+Group = TypeVar("Group", bound="Options")
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    default: Any
+    kind: Kind
+    help: str
+    flag: str
+    recorded: bool  # False for what leaves the result as it is, such as the path of a report.
+
+
+def option(
+    kind: Kind, help: str, default: Any = None, *, flag: str = "", recorded: bool = True
+) -> Any:
+    """Declare a field of `Options`. Its flag is its name with dashes, unless one is given."""
+    return dataclasses.field(default=default, metadata={"option": (kind, help, flag, recorded)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """A group of options. Making one parses and checks each value; None means the default."""
+
+    without_flags: ClassVar[tuple[str, ...]] = ()  # Keywords that the command line leaves out.
+
+    @classmethod
+    def declared(cls) -> Iterator[Option]:
+        for field in (each for each in dataclasses.fields(cls) if "option" in each.metadata):
+            kind, help, flag, recorded = field.metadata["option"]
+            flag = flag or f"--{field.name.replace('_', '-')}"
+            yield Option(field.name, field.default, kind, help, flag, recorded)
+
+    def __post_init__(self) -> None:
+        for each in self.declared():
+            given = each.default if (given := getattr(self, each.name)) is None else given
+            try:
+                value = None if given is None else each.kind.parse(given)
+            except InputError:
+                raise
+            except (TypeError, ValueError, OverflowError) as error:
+                raise InputError(f"{each.flag} takes {each.kind.takes}; not {given!r}.") from error
+            object.__setattr__(self, each.name, value)
+
+    def given(self) -> dict[str, Any]:
+        """Return the options that differ from their defaults."""
+        return {
+            each.name: value
+            for each in self.declared()
+            if (value := getattr(self, each.name)) is not None
+            and (each.default is None or value != each.kind.parse(each.default))
+        }
+
+    def part(self, group: type[Group]) -> Group:
+        """Return the options that another group has too."""
+        return group(**{each.name: getattr(self, each.name) for each in group.declared()})
+
+    def words(self) -> list[str]:
+        """Spell the options that decide the result, as the command line takes them."""
+        given = self.given()
+        recorded = (each for each in self.declared() if each.recorded and each.name in given)
+        return [word for each in recorded for word in each.kind.words(each.flag, given[each.name])]
+
+    def digest(self) -> str:
+        """Hash those options. Files count by their paths, and arrays in `data` not at all."""
+        return hashlib.sha256(json.dumps(self.words()).encode()).hexdigest()
+
+
+def takes(spec: type[Options]) -> Callable[[F], F]:
+    """Show a spec's options in the signature and docstring of a function with `**options`."""
+
+    def describe(function: F) -> F:
+        signature, lines = inspect.signature(function), ["", "Keyword Args:"]
+        parameters = list(signature.parameters.values())[:-1]
+        for each in spec.declared():
+            only_named = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(inspect.Parameter(each.name, only_named, default=each.default))
+            text = f"{each.name}: {each.help} {each.kind.in_python}"
+            lines += textwrap.wrap(text, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        function.__doc__ = "\n".join([inspect.getdoc(function) or "", *lines])
+        return function
+
+    return describe

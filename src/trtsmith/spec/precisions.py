@@ -1,0 +1,16 @@
+"""The precisions, and the error that each is allowed by default."""
+
+# FP32 is not zero because TensorRT computes FP32 convolutions and products in TF32.
+TOLERANCES = {
+    "fp32": 2e-3,
+    "fp16": 1e-2,
+    "bf16": 5e-2,
+    "int8-weights": 5e-2,
+    "int8": 1e-1,
+    "fp8": 1e-1,
+    "auto": 1e-2,
+}
+RESOLUTIONS = {"fp16": 2**-11, "bf16": 2**-8}  # The relative error of a single rounding.
+QUANTISED = ("int8", "fp8", "int8-weights")
+CALIBRATED = ("int8", "fp8")
+CALIBRATORS = ("minmax", "percentile", "entropy")

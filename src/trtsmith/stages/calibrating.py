@@ -1,0 +1,45 @@
+"""Calibrates the graph that is to be quantised."""
+
+from dataclasses import replace
+
+from trtsmith.core.shapes import corner
+from trtsmith.data.dataset import Dataset
+from trtsmith.data.noise import Noise
+from trtsmith.precision.calibration import Calibration, measure_ranges
+from trtsmith.precision.quantise import activations
+from trtsmith.precision.recipe import Recipe
+from trtsmith.spec.commands import ExportSpec
+from trtsmith.stages.repairing import PreparedModel
+from trtsmith.stages.sampling import Samples, stale_calibration
+
+_NOISE_BATCHES = 32
+
+
+def calibrate(model: PreparedModel, samples: Samples, spec: ExportSpec) -> Calibration | None:
+    """Measure the ranges, or check the saved ones. None if the precision needs none."""
+    if not spec.calibrates:
+        return None
+    graph = Recipe("int8").prepare(model.graph)
+    if saved := samples.calibration:
+        needed = set(activations(graph))
+        if any(needed - set(ranges) for ranges in saved.ranges.values()):
+            raise stale_calibration(spec)
+        return saved
+    source, profiles = model.export.source, model.reference.profiles
+    noise, shapes = Noise(source.inputs, model.graph), corner(profiles[0], "opt")
+    data = samples.data.inputs or Dataset(noise.draw(shapes) for _ in range(_NOISE_BATCHES))
+    split = samples.split or data.split(source.inputs, profiles, spec.max_samples)
+    if samples.data.outputs:  # Those judge the result, so nothing is gained by holding any out.
+        split = replace(split, held_out=frozenset())
+    numbered = enumerate(data.samples(source.inputs, profiles))
+    calibrating = (sample for index, sample in numbered if index not in split.held_out)
+    return Calibration(
+        model_sha256=source.identity,
+        data_sha256=split.sha256,
+        count=split.total - len(split.held_out),
+        held_out=bool(split.held_out),
+        on_noise=samples.data.inputs is None,
+        ranges=measure_ranges(graph, calibrating, profiles),
+        samples=split.judging,
+        preprocessing=spec.for_files.given(),
+    )

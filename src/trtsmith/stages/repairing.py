@@ -1,0 +1,64 @@
+"""Repairs the exported graph, and refuses one that cannot be built."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from trtsmith.artifact.records import Repair
+from trtsmith.compile import blockers, hazards
+from trtsmith.compile.builder import Builder
+from trtsmith.core.shapes import Profile
+from trtsmith.core.values import ValueRanges, ranges_seen, value_ranges
+from trtsmith.onnx_runtime.runner import can_run
+from trtsmith.onnx_runtime.sessions import Unrunnable
+from trtsmith.repairs.checking import repair_checked
+from trtsmith.sources.source import Source
+from trtsmith.spec.commands import ExportSpec
+from trtsmith.stages.exporting import Export
+from trtsmith.stages.rebuilding import float_graph
+from trtsmith.verification.reference import Reference
+
+
+@dataclass(frozen=True)
+class PreparedModel:
+    """The float graph that every precision starts from."""
+
+    export: Export
+    graph: ir.Model
+    repairs: tuple[Repair, ...]
+    runnable: bool  # Whether anything but TensorRT can run it.
+    values: ValueRanges  # Of the inputs that may be shapes.
+
+    @property
+    def reference(self) -> Reference:
+        return self.export.reference
+
+
+def repair(export: Export, spec: ExportSpec) -> PreparedModel:
+    reference, inputs = export.reference, export.source.inputs
+    runnable = spec.reference is None or can_run(export.graph.model)
+    graph, repairs = repair_checked(export.graph.model, reference, runnable)
+    if runnable:
+        hazards.check_reflections(graph, reference)
+    values = value_ranges(spec.values, inputs)
+    if spec.data is not None:
+        values = ranges_seen(inputs, (case.inputs for case in reference.cases)) | values
+    return PreparedModel(export, graph, (*export.graph.repairs, *repairs), runnable, values)
+
+
+def require_buildable(builder: Builder, model: PreparedModel) -> None:
+    blockers.refuse_blockers(builder, model.graph)
+    if model.runnable:
+        hazards.check_loops(model.graph, model.reference)
+
+
+@contextlib.contextmanager
+def blockers_first(builder: Builder, source: Source, profiles: Sequence[Profile]) -> Iterator[None]:
+    """If nothing can run the source, say first what TensorRT lacks, as that is of more use."""
+    try:
+        yield
+    except Unrunnable:
+        blockers.refuse_blockers(builder, float_graph(source, profiles))
+        raise

@@ -1,0 +1,49 @@
+"""Imports run in one direction, and an engine loads without onnx or ONNX Runtime."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SOURCE = ROOT / "src/trtsmith"
+# The table of the architecture page is the rule: each part imports only from those above it.
+ORDER = ["errors", *re.findall(r"(?m)^\| `(\w+)/` \|", (ROOT / "docs/architecture.md").read_text())]
+
+
+def imports(file):
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{file} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_every_part_is_listed():
+    assert sorted(ORDER[1:]) == sorted(file.parent.name for file in SOURCE.glob("*/__init__.py"))
+
+
+@pytest.mark.parametrize("part", ORDER[1:])
+def test_a_part_imports_only_from_those_above_it(part):
+    allowed = {*ORDER[: ORDER.index(part) + 1], "__version__"}
+    for file in (SOURCE / part).rglob("*.py"):
+        used = {name.split(".")[1] for name in imports(file) if name.startswith("trtsmith.")}
+        assert used <= allowed, file
+
+
+def test_the_path_that_loads_and_runs_an_engine_needs_no_onnx():
+    code = """
+import importlib, pkgutil, sys
+sys.modules.update(dict.fromkeys(["onnx", "onnx_ir", "onnxruntime", "onnxscript"]))
+import trtsmith
+for part in ("artifact", "runtime", "tensorrt"):
+    for found in pkgutil.iter_modules([f"{trtsmith.__path__[0]}/{part}"]):
+        if found.name != "torch_module":
+            importlib.import_module(f"trtsmith.{part}.{found.name}")
+print(trtsmith.load.__name__, trtsmith.run.__name__)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "load run\n"

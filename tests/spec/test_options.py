@@ -1,0 +1,68 @@
+import dataclasses
+import inspect
+import os
+from pathlib import Path
+
+import pytest
+import typer.main
+from hypothesis import given
+from hypothesis import strategies as st
+
+import trtsmith
+from trtsmith.cli import app
+from trtsmith.cli.commands import _keywords
+from trtsmith.spec.commands import BuildSpec
+
+BUILD = typer.main.get_command(app).commands["build"]
+SAMPLES = dict(
+    shapes=[{"a:0": "1:2:4,3", "b": ""}, {"a:0": [8, 3]}], batch=(1, 2, 4), batches=range(1, 3),
+    fit="crop", bgr=True, mean=[-0.5, 1], std=0.25, modalities=["T1", "flair"], clip="1,99",
+    standardise=True, background=0, plugins=__file__, data="/data", weights="/last.pth:ema",
+    dtypes={"x": "int64"}, opset=17, python="/bin/python", allow_pickle=True,
+    values={"size": "1,2:3:4"}, cut_at="a b", reference="/outputs", allow_random=True,
+    max_samples=3, tolerance=0, metrics={"y": "top1"}, precision="int8", keep_wide=["/a/*", "Exp"],
+    calibrator="entropy", calibration="/c.npz", uint8_images="x", fp16_io=True, workspace="1.5G",
+    optimization_level=0, targets="8.6,sm_89", tensorrt="rtx", refit=True, strip_weights=True,
+    tune=True, tune_seconds=5, exact_budget=0, calibrate_on_noise=True,
+)  # fmt: skip
+
+
+def through_the_command_line(spec):
+    flags = BUILD.make_context("build", ["m.onnx", "-o", "m.engine", *spec.words()]).params
+    names = flags.keys() - {"source", "output", "as_json", "debug"}
+    return BuildSpec(**_keywords({name: flags[name] for name in names}))
+
+
+def test_every_recorded_option_has_a_sample():
+    recorded = {each.name for each in BuildSpec.declared() if each.recorded and each.kind.typed}
+    assert recorded == SAMPLES.keys()
+
+
+@given(st.sets(st.sampled_from(sorted(SAMPLES))))
+def test_words_give_the_same_spec_and_each_option_changes_the_digest(names):
+    spec = BuildSpec(**{name: SAMPLES[name] for name in names | {"precision", "data"}})
+    assert through_the_command_line(spec).words() == spec.words()
+    assert len(spec.given()) == len(names | {"precision", "data"})
+    for name in names - {"precision", "data"}:
+        assert dataclasses.replace(spec, **{name: None}).digest() != spec.digest()
+
+
+def test_the_digest_ignores_spelling_and_side_outputs():
+    plain = BuildSpec(batch="1:2:4", workspace="1K", data="x.npy")
+    other = BuildSpec(
+        batch=[1, 2, 4],
+        workspace=1024,
+        data=Path(os.getcwd(), "x.npy"),
+        report="r.html",
+        precision="fp16",
+    )
+    assert plain.digest() == other.digest()
+
+
+def test_a_spec_is_frozen_and_shows_in_the_signature_and_the_docstring():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        BuildSpec().tune = True
+    parameters = inspect.signature(trtsmith.build).parameters
+    for each in BuildSpec.declared():
+        assert parameters[each.name].default == each.default
+        assert f"{each.name}: {each.help[:20]}" in trtsmith.build.__doc__
