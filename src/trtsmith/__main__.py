@@ -24,5 +24,6 @@ def _without_the_command_line(error: ImportError) -> int:
 
 
 if __name__ == "__main__":
-    sys.path[:] = [path for path in sys.path if path != os.getcwd()]  # `python -m` put it there.
+    if sys.path[0] == os.getcwd():  # `python -m` put it there.
+        del sys.path[0]
     main()
