@@ -1,11 +1,14 @@
 """The shapes at which a range is checked."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
-from trtsmith.core.shapes import Profile, Range, Shapes, at_batch, batched_inputs, corner
+from trtsmith.core.shapes import Profile, Range, Shapes, admits, at_batch, batched_inputs, corner
 from trtsmith.core.tensors import TensorSpec
+
+_MOST_CANDIDATES, _MOST_TRIES = 512, 16
 
 
 class Point(NamedTuple):
@@ -82,3 +85,70 @@ def _inside(axis: Range, step: int, upper: bool) -> int:
         if sizes:
             return sizes[len(sizes) // 2 if upper or low == axis.min else 0]
     return axis.opt
+
+
+def apart(profiles: Sequence[Profile], largest: Shapes) -> list[Shapes]:
+    """Return the largest batch at the least size, and the largest size in the least batch.
+
+    There are none if the size is fixed.
+    """
+    profile = next(each for each in profiles if admits(each, largest))
+    least = corner(profile, "min")
+    if all(least[name][1:] == shape[1:] for name, shape in largest.items()):
+        return []
+    return [
+        {name: (shape[0], *least[name][1:]) for name, shape in largest.items()},
+        {name: (max(least[name][0], 1), *shape[1:]) for name, shape in largest.items()},
+    ]
+
+
+class Orders:
+    """Small shapes at which each two independent axes are less than, equal to and above each other."""
+
+    def __init__(self, specs: Sequence[TensorSpec], profile: Profile, with_batch: bool) -> None:
+        self._profile, batched = profile, batched_inputs([profile])
+        places: dict[Any, list[tuple[str, int]]] = {}  # Of each free size. A symbol ties axes.
+        for spec in specs:
+            for index, (symbol, axis) in enumerate(
+                zip(spec.shape, profile[spec.name], strict=True)
+            ):
+                if axis.min != axis.max and (with_batch or index or spec.name not in batched):
+                    places.setdefault((symbol or (spec.name, index), axis), []).append(
+                        (spec.name, index)
+                    )
+        self._places, self._ranges = list(places.values()), [axis for _, axis in places]
+
+    def lacking(self, checked: Callable[[], Sequence[Shapes]]) -> Iterator[Shapes]:
+        """Yield shapes with an order that is not among the `checked` ones.
+
+        A model may need some axes to be equal without saying so. So several are raised together,
+        once single ones have been tried.
+        """
+        tries = 0
+        for sizes in itertools.islice(self._candidates(), _MOST_CANDIDATES):
+            shapes = {
+                name: [max(a.min, min(2, a.max)) for a in axes]
+                for name, axes in self._profile.items()
+            }
+            for places, size in zip(self._places, sizes, strict=True):
+                for name, index in places:
+                    shapes[name][index] = size
+            known = set().union(*map(self._orders, checked()))
+            if self._orders(found := {n: tuple(shape) for n, shape in shapes.items()}) - known:
+                yield found
+                if (tries := tries + 1) == _MOST_TRIES:
+                    return
+
+    def _candidates(self) -> Iterator[list[int]]:
+        ranges = self._ranges
+        step = max(1, math.gcd(*itertools.chain.from_iterable(ranges)))
+        for count in range(len(ranges) if len(ranges) > 1 else 0):
+            for low in sorted({axis.min if axis.min > 1 else 2 * step for axis in ranges}):
+                high = low + step * max(1, low // (2 * step))
+                for raised in itertools.combinations(range(len(ranges)), count):
+                    sizes = (high if index in raised else low for index in range(len(ranges)))
+                    yield [min(max(n, a.min), a.max) for n, a in zip(sizes, ranges, strict=True)]
+
+    def _orders(self, shapes: Shapes) -> set[tuple[int, int, int]]:
+        sizes = enumerate(shapes[name][index] for (name, index), *_ in self._places)
+        return {(i, j, (a > b) - (a < b)) for (i, a), (j, b) in itertools.combinations(sizes, 2)}

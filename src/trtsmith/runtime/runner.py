@@ -38,6 +38,7 @@ class Runner(abc.ABC):
     _manifest: Manifest | None = None
     metadata: dict[str, Any] | None = None  # What Ultralytics stores ahead of a plan.
     is_engine = False
+    _side_by_side = 1  # How many threads a check may call it from, to save time.
     _in_flight = 1  # How many calls `map` keeps going at once.
 
     @property

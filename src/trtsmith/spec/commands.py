@@ -6,6 +6,7 @@ from typing import Any
 from trtsmith.core.files import PathLike
 from trtsmith.errors import InputError
 from trtsmith.spec import kinds as k
+from trtsmith.spec.criteria import EVERY_OUTPUT
 from trtsmith.spec.groups import (
     BuilderOptions,
     Judging,
@@ -28,6 +29,7 @@ class ExportSpec(Judging):
     keep_wide: tuple[str, ...] = option(
         k.names("NODE"), "Keep nodes in FP32, by name, pattern or operator.", ()
     )
+    search_seconds: float = option(k.NUMBER, "The time that the precision search may take.", 120)
     calibrator: str | None = option(
         k.choice(CALIBRATORS, "is not a calibrator"), "By default, the one that does best."
     )
@@ -66,7 +68,8 @@ class ExportSpec(Judging):
 
     @property
     def allowed_error(self) -> float:
-        return TOLERANCES[self.precision] if self.tolerance is None else self.tolerance
+        """The tolerance of the outputs that have none of their own."""
+        return (self.tolerance or {}).get(EVERY_OUTPUT, TOLERANCES[self.precision])
 
     @property
     def for_files(self) -> Preprocessing:

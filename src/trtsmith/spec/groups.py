@@ -9,6 +9,7 @@ from trtsmith.core.files import PathLike
 from trtsmith.core.shapes import Profile, Range
 from trtsmith.errors import InputError
 from trtsmith.spec import kinds as k
+from trtsmith.spec.criteria import METRICS, TOLERANCES, Criteria, Metric
 from trtsmith.spec.options import Options, option
 
 
@@ -88,17 +89,21 @@ class ModelOptions(Plugins, Preprocessing, Ranges):
 @dataclass(frozen=True, kw_only=True)
 class Judging(ModelOptions):
     max_samples: int = option(k.COUNT, "How many of the samples verify.", 64)
-    tolerance: float | None = option(k.NUMBER, "The largest relative L2 error on any output.")
-    metrics: Mapping[str, str] | None = option(
-        k.pairs("OUTPUT=top1|dice"), "Also report agreement in these terms.", flag="--metric"
+    tolerance: Mapping[str, float] | None = option(
+        TOLERANCES, "The largest relative L2 error of any sample, or in one output."
+    )
+    metrics: Mapping[str, Metric] | None = option(
+        METRICS, "Judge an output by top1, dice, boxes or text.", flag="--metric"
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.max_samples < 1:
             raise InputError("With --max-samples below 1, nothing is verified. Give 1 or more.")
-        if (self.tolerance or 0) < 0:
-            raise InputError("A tolerance cannot be negative. Give a number such as 0.01.")
+
+    @property
+    def criteria(self) -> Criteria:
+        return Criteria(self.tolerance or {}, self.metrics or {})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,5 @@
 """The precisions, and the error that each is allowed by default."""
 
-# FP32 is not zero because TensorRT computes FP32 convolutions and products in TF32.
 TOLERANCES = {
     "fp32": 2e-3,
     "fp16": 1e-2,
@@ -10,6 +9,8 @@ TOLERANCES = {
     "fp8": 1e-1,
     "auto": 1e-2,
 }
+# For an FP32 engine whose TensorRT insists on TF32, which keeps no more digits than FP16.
+TF32_TOLERANCE = 2e-2
 RESOLUTIONS = {"fp16": 2**-11, "bf16": 2**-8}  # The relative error of a single rounding.
 QUANTISED = ("int8", "fp8", "int8-weights")
 CALIBRATED = ("int8", "fp8")

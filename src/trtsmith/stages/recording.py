@@ -1,23 +1,27 @@
 """Records the reference: what the source gives, or what the user saved."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import onnx_ir as ir
 
-from trtsmith.core.shapes import Profile, Shapes
+from trtsmith.core.shapes import Profile, Shapes, corner
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.values import value_ranges
-from trtsmith.data.noise import Noise
-from trtsmith.data.saved import read_saved
+from trtsmith.data.noise import SEED, Noise
+from trtsmith.data.saved import SavedOutputs, read_saved
 from trtsmith.errors import InputError
 from trtsmith.graph.describe import random_outputs
 from trtsmith.sources.source import Source
 from trtsmith.spec.groups import Judging
 from trtsmith.stages.sampling import Samples
-from trtsmith.verification.independence import samples_are_independent
-from trtsmith.verification.recorder import Recorder, from_saved
+from trtsmith.verification.cases import Call, Case
+from trtsmith.verification.independence import axes_by_size
+from trtsmith.verification.judge import Judge
+from trtsmith.verification.output_facts import emptiness_notes, output_facts
+from trtsmith.verification.output_kinds import output_kinds
+from trtsmith.verification.recorder import Recorder, Recording
 from trtsmith.verification.reference import Reference
+from trtsmith.verification.ties import Ties
 
 
 def record_reference(
@@ -28,8 +32,13 @@ def record_reference(
     graph: ir.Model | None,
     outputs: Sequence[TensorSpec],
     doubtful: Sequence[Shapes] = (),
+    *,
+    own_graph: bool = True,
 ) -> Reference:
-    """Record it. A `graph` of the source bounds the noise's indices, and shows what is random."""
+    """Record it. A tidy `graph` bounds the noise's indices, and shows what the outputs are.
+
+    Only the source's `own_graph` is believed about that, and never a candidate's.
+    """
     random, data = random_outputs(graph) if graph else {}, samples.data
     if random and not spec.allow_random:
         name, node = next(iter(random.items()))
@@ -41,12 +50,40 @@ def record_reference(
     if data.outputs:
         specs = source.inputs, outputs
         saved = read_saved(data.inputs, data.outputs, specs, profiles, spec.max_samples)
-        reference = from_saved(saved, profiles)
+        recording, count, ran_on = _as_recording(saved, profiles), saved.samples, "saved outputs"
     else:
-        inputs = samples.judging or Noise(source.inputs, graph)
+        count, inputs = len(samples.judging), samples.judging or Noise(source.inputs, graph)
         with source.runner() as runner:
             recorder = Recorder(runner, profiles, inputs, value_ranges(spec.values, source.inputs))
-            reference = recorder.record(spec.batches, doubtful)
-            independent = samples_are_independent(runner, reference)
-        reference = replace(reference, independent_samples=independent)
-    return replace(reference, metrics=spec.metrics or {}, random_outputs=tuple(random))
+            recording, ran_on = recorder.record(spec.batches, doubtful), runner.device
+    calls = list(dict.fromkeys(part for case in recording.cases for part in case.parts))
+    kinds = output_kinds(graph) if graph and own_graph else {}
+    facts = output_facts(calls, recording.axes, kinds)
+    ties = Ties(graph, kinds) if graph and any(kind.decider for kind in kinds.values()) else None
+    judged = {name: each for name, each in facts.items() if name not in random}
+    return Reference(
+        recording.cases,
+        Judge(calls, facts, ties, tuple(random), spec.criteria),
+        profiles,
+        ran_on,
+        _in_words(count, recording.resized),
+        count,
+        (*recording.notes, *emptiness_notes(judged, refuse=not data.outputs)),
+        spans_range=not data.outputs,
+        independent_samples=recording.independent and not any(recording.axes.values()),
+    )
+
+
+def _as_recording(saved: SavedOutputs, profiles: Sequence[Profile]) -> Recording:
+    calls = [Call(*pair) for pair in saved.calls]
+    ranged = any(corner(profile, "min") != corner(profile, "max") for profile in profiles)
+    notes = ("Only the shapes of the saved outputs were checked.",) if ranged else ()
+    cases = tuple(Case("saved", [call]) for call in calls)
+    return Recording(cases, axes_by_size(calls, profiles), False, False, notes)
+
+
+def _in_words(count: int, resized: bool) -> str:
+    if not count:
+        return f"seeded random inputs (seed {SEED}); real samples (--data) are a stronger check"
+    words = "1 real sample" if count == 1 else f"{count} real samples"
+    return f"{words}, also cropped or repeated to reach the range's shapes" if resized else words

@@ -1,18 +1,18 @@
-"""How far one output is from its reference."""
+"""Turns the figures of one output into a verdict."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from trtsmith.verification import agreement, scales
+from trtsmith.verification.figures import Figures, measure
+from trtsmith.verification.scales import Scales
 
 
 @dataclass(frozen=True)
 class Difference:
-    """`error` is the relative L2 error, ||out - ref|| / ||ref||, which tolerances apply to."""
+    """One output in one call. `error` is the largest relative L2 error of any of its samples."""
 
     name: str
     passed: bool
@@ -26,85 +26,82 @@ class Difference:
     metric: str | None = None
     agreement: float | None = None
     fault: str | None = None
+    rule: str = "values"  # What judged it.
+    tolerance: float | None = None  # What `error` may be. None if a metric alone decides.
+    least: float | None = None  # What `agreement` must be, over all calls together.
+    sample: int = 0  # The place in the batch of the one that comes off worst.
+    excess: float = field(default=math.inf, metadata={"json": False})  # Above 1, it misses.
     unrunnable: bool = field(default=False, metadata={"json": False})  # The model failed to run.
 
 
-def channel_tolerance(tolerance: float) -> float:
-    """Small channels are noisier, so they get some slack, but never enough to be ruined."""
-    return min(5 * tolerance, max(tolerance, 0.25))
+class Check(NamedTuple):
+    """A figure for each sample, its limit, and the words for a miss."""
+
+    figures: np.ndarray
+    limit: float
+    words: str  # Formatted with the figure and the limit.
+
+    @property
+    def excess(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.where(self.figures == 0, 0.0, self.figures / self.limit)
 
 
-def compare(
-    name: str,
-    output: np.ndarray | None,
-    reference: np.ndarray,
-    tolerance: float,
-    metric: str | None = None,
-    channels: Sequence[scales.SmallChannels] | None = None,
-) -> Difference:
-    """`channels` are by default those that this reference alone shows."""
+def with_slack(tolerance: float, times: float, most: float) -> float:
+    """Widen a tolerance for what is noisier, but never so far that it could be ruined."""
+    return min(times * tolerance, max(tolerance, most))
+
+
+def value_checks(figures: Figures, allowed: float, tolerance: float) -> list[Check]:
+    """List the checks of every output's values. `allowed` may exceed the `tolerance`."""
+    small = "its small channels have an error of {:.2e} (they may have {:g})"
+    centred = "without the offset that its rows share, its error is {:.2e} (it may be {:g})"
+    return [
+        Check(figures.errors, allowed, "its error is {:.2e}"),
+        Check(figures.channel_errors, max(allowed, with_slack(tolerance, 5, 0.25)), small),
+        Check(figures.centred_errors, max(allowed, with_slack(tolerance, 5, 0.1)), centred),
+    ]
+
+
+def shape_fault(output: np.ndarray | None, shape: tuple[int, ...]) -> str | None:
     if output is None:
-        return Difference(name, False, fault="the output is missing")
-    if output.shape != reference.shape:
-        return Difference(name, False, fault=f"its shape is {output.shape}, not {reference.shape}")
-    with np.errstate(all="ignore"):
-        out, ref = np.array(output, np.float64, ndmin=1), np.array(reference, np.float64, ndmin=1)
-        nan, inf = int(np.isnan(out).sum()), int(np.isinf(out).sum())
-        special = ~(np.isfinite(out) & np.isfinite(ref))
-        if not np.array_equal(out[special], ref[special], equal_nan=True):
-            theirs = int((~np.isfinite(ref)).sum())
-            words = f"it has {nan} NaN and {inf} Inf, not where the reference has its {theirs}"
-            return Difference(name, False, nan=nan, inf=inf, fault=words)
-        out[special] = ref[special] = 0
-        gap = np.abs(out - ref)
-        fills = scales.fill_values(ref)
-        error = _error(gap, ref, reference.dtype, fills)
-        largest = float(gap.max(initial=0))
-        relative = np.divide(gap, np.abs(ref), out=np.zeros_like(gap), where=ref != 0)
-        norms = _norm(out) * _norm(ref)
-        cosine = float(np.vdot(out, ref)) / norms if norms else float(error == 0)
-        if fills is not None:
-            gap = np.where(fills, 0, gap)
-        channels = scales.small_channels([reference]) if channels is None else channels
-        channel_error = max((group.error(gap) for group in channels), default=0.0)
-    fault = None
-    if not error <= tolerance:
-        fault = f"its error is {error:.2e}"
-    elif channel_error > channel_tolerance(tolerance):
-        fault = (
-            f"its small channels have an error of {channel_error:.2e} "
-            f"(they may have {channel_tolerance(tolerance):g})"
-        )
+        return "the output is missing"
+    return None if np.shape(output) == shape else f"its shape is {np.shape(output)}, not {shape}"
+
+
+def verdict(name: str, figures: Figures, checks: list[Check]) -> Difference:
+    if figures.misplaced:
+        words = f"it has {figures.nan} NaN and {figures.inf} Inf, and not where the reference has"
+        return Difference(name, False, nan=figures.nan, inf=figures.inf, fault=words)
+    checks = [check for check in checks if check.figures.size]
+    missed = next((check for check in checks if check.excess.max() > 1), None)
+    worst = missed or max(checks, key=lambda check: check.excess.max(), default=None)
+    sample = int(worst.excess.argmax()) if worst else 0
+    fault = missed.words.format(missed.figures[sample], missed.limit) if missed else None
+    if missed and len(missed.figures) > 1:
+        fault = f"in sample {sample}, {fault}"
     return Difference(
         name,
-        passed=fault is None,
-        error=error,
-        max_absolute=largest,
-        max_relative=float(relative.max(initial=0)),
-        cosine=cosine,
-        nan=nan,
-        inf=inf,
-        channel_error=channel_error,
-        metric=metric,
-        agreement=agreement.METRICS[metric](out, ref) if metric and out.size else None,
+        passed=not missed,
+        error=float(figures.errors.max(initial=0)),
+        max_absolute=figures.max_absolute,
+        max_relative=figures.max_relative,
+        cosine=figures.cosine,
+        nan=figures.nan,
+        inf=figures.inf,
+        channel_error=float(figures.channel_errors.max(initial=0)),
         fault=fault,
+        sample=sample,
+        excess=max((float(check.excess.max()) for check in checks), default=0.0),
     )
 
 
-def _norm(array: np.ndarray) -> float:
-    return float(np.linalg.norm(array.ravel()))
-
-
-def _ratio(gap: Any, size: Any) -> float:
-    return float(gap / size) if size else math.inf if gap else 0.0
-
-
-def _error(gap: np.ndarray, ref: np.ndarray, dtype: np.dtype, fills: np.ndarray | None) -> float:
-    """The relative L2 error, but for two kinds of output in which it would hide a wrong result."""
-    error = _ratio(_norm(gap), _norm(ref))
-    if dtype.kind in "biu":  # Labels and ids are equal or wrong. 8-bit values may also be pixels.
-        unequal = _ratio(np.count_nonzero(gap), np.count_nonzero(gap + np.abs(ref)))
-        return min(error, unequal) if dtype.itemsize == 1 and dtype.kind != "b" else unequal
-    if fills is not None:
-        return max(error, _ratio(_norm(gap[~fills]), _norm(ref[~fills])))
-    return error
+def compare(
+    name: str, output: np.ndarray | None, reference: np.ndarray, tolerance: float
+) -> Difference:
+    """Compare two lone tensors as wholes, with nothing known of what they mean."""
+    if (fault := shape_fault(output, reference.shape)) or output is None:
+        return Difference(name, False, fault=fault)
+    scales = Scales.of([reference[None]], first_channels=2)
+    figures = measure(np.asarray(output)[None], reference[None], scales)
+    return verdict(name, figures, value_checks(figures, tolerance, tolerance)[:2])

@@ -1,38 +1,43 @@
 """Runs the source at the shapes and on the samples that a result must get right."""
 
 import contextlib
+import itertools
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import psutil
 
 from trtsmith.core.arrays import Arrays
+from trtsmith.core.progress import advance
 from trtsmith.core.shapes import LARGEST_SIZE, Profile, Shapes, admits, batched_inputs, corner
 from trtsmith.core.values import ValueRanges, may_be_shape, values_at
+from trtsmith.data import points
 from trtsmith.data import samples as real
-from trtsmith.data.noise import SEED, Noise
-from trtsmith.data.points import Point, check_points
-from trtsmith.data.saved import SavedOutputs
+from trtsmith.data.noise import Noise
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.runtime.runner import Runner
 from trtsmith.verification import scales
-from trtsmith.verification.reference import Case, Reference
+from trtsmith.verification.cases import BatchAxes, Call, Case
+from trtsmith.verification.independence import axes_by_size, independent_axes
 
 log = logging.getLogger(__name__)
 
 MAX_INPUT_BYTES = 8 << 30
+_COPIES = 3  # Checking a call takes about this many times its inputs and outputs.
+_SMALL_CALL = 1 << 20  # Bytes. The source runs such a call itself.
+_DISTINCT_BYTES, _LEAST_DISTINCT = 16 << 20, 3  # What a large batch holds before it repeats itself.
 
 
-def from_saved(saved: SavedOutputs, profiles: Sequence[Profile]) -> Reference:
-    cases, count = tuple(Case("saved", *call) for call in saved.calls), saved.samples
-    ranged = any(corner(profile, "min") != corner(profile, "max") for profile in profiles)
-    notes = ("Only the shapes of the saved outputs were checked.",) if ranged else ()
-    return Reference(cases, profiles, "saved outputs", _counted(count), count, notes, False)
-
-
-def _counted(count: int) -> str:
-    return "1 real sample" if count == 1 else f"{count} real samples"
+@dataclass(frozen=True)
+class Recording:
+    cases: tuple[Case, ...]
+    axes: BatchAxes
+    independent: bool
+    resized: bool  # Whether real samples were cropped or repeated.
+    notes: tuple[str, ...]
 
 
 class Recorder:
@@ -43,58 +48,73 @@ class Recorder:
         samples: Sequence[Arrays] | Noise,
         values: ValueRanges | None = None,
     ) -> None:
-        self._source, self._samples, self._values = source, samples, values or {}
+        self._source, self._values = source, values or {}
+        self._noise, self._samples = (
+            (samples, ()) if isinstance(samples, Noise) else (None, samples)
+        )
         self._profiles, self._batched = profiles, batched_inputs(profiles)
         self._cases, self._notes = list[Case](), list[str]()
         self._next_sample, self._seen_whole, self._resized = 0, set[int](), False
+        self._growth = 1.0  # A call's bytes with its outputs, for each byte of its inputs.
+        self._axes: BatchAxes | None = None  # Known once the samples are proven independent.
+        self._joins = False  # Whether large batches are made of samples that ran apart.
+        self._answered: dict[tuple, list[Call]] = {}  # Single samples, by their shapes.
+        self._checked: set[Call] = set()
 
-    def record(self, batches: Sequence[int] = (), doubtful: Sequence[Shapes] = ()) -> Reference:
+    def record(self, batches: Sequence[int] = (), doubtful: Sequence[Shapes] = ()) -> Recording:
         """Run the source. Of the `doubtful` shapes, those that it can take are checked too."""
         log.info("Running the source for reference")
-        source, samples, cases = self._source, self._samples, self._cases
-        points = check_points(source.inputs, self._profiles, batches, repeat=bool(self._values))
-        for point in points:
-            _check_size(source, point.choices[0])
-        for point in points:
+        specs, profiles, cases = self._source.inputs, self._profiles, self._cases
+        wanted = points.check_points(specs, profiles, batches, repeat=bool(self._values))
+        doubtful = [s for s in doubtful if any(admits(profile, s) for profile in profiles)]
+        self._require_room(wanted)
+        with contextlib.suppress(ExecutionError):  # The required shapes will say what is wrong.
+            self._probe(doubtful)
+        self._require_room(wanted)
+        for done, point in enumerate(wanted):
+            advance(log, done, len(wanted))
             self._add_point(point)
-        if isinstance(samples, Noise):
-            while self._too_few_rows():
-                cases.append(self._case("samples", cases[0].shapes))
-        else:
-            cases += [Case("samples", x, source(x)) for x in self._remaining(samples)]
+            self._require_room(wanted)
         for shapes in doubtful:
-            fresh = all(case.shapes != shapes for case in cases)
-            if fresh and any(admits(profile, shapes) for profile in self._profiles):
-                with contextlib.suppress(ExecutionError):
-                    cases.append(self._case("between", shapes))
-        for name in cases[0].reference:
-            if all(_only_nan(case.reference[name]) for case in cases):
-                raise InputError(
-                    f"The source itself gives only NaN for output {name!r}, so nothing can be "
-                    "verified. Give samples that suit the model with --data."
-                )
-        count = 0 if isinstance(samples, Noise) else len(samples)
-        data = f"seeded random inputs (seed {SEED}); real samples (--data) are a stronger check"
-        if count:
-            data = _counted(count)
-        if self._resized:
-            data += ", also cropped or repeated to reach the range's shapes"
-        return Reference(tuple(cases), self._profiles, source.device, data, count, (*self._notes,))
+            self._try(shapes, whole=True)
+        for profile in profiles:
+            orders = points.Orders(specs, profile, with_batch=self._axes is None)
+            for shapes in orders.lacking(lambda: [case.shapes for case in cases]):
+                self._try(shapes)
+        while self._noise and self._too_few_rows():
+            cases.append(Case("samples", [self._call("samples", cases[0].shapes)]))
+        cases += self._remaining()
+        axes = self._axes or axes_by_size([case.parts[0] for case in cases], profiles)
+        return Recording((*cases,), axes, self._axes is not None, self._resized, (*self._notes,))
 
-    def _too_few_rows(self) -> bool:
-        """Tell whether some output's channels have too few values yet to show their scales."""
-        return len(self._cases) < scales.LEAST_VALUES and any(
-            sum(case.reference[name].size for case in self._cases)
-            < scales.LEAST_VALUES * ref.shape[axis]
-            for name, ref in self._cases[0].reference.items()
-            for axis in scales.channel_axes(ref)
+    def _probe(self, doubtful: Sequence[Shapes]) -> None:
+        """Test on a small batch whether the samples are independent."""
+        shapes, names = corner(self._profiles[0], "opt"), self._batched
+        if names:
+            batch = self._profiles[0][names[0]][0]
+            size = max(batch.min, min(batch.max, 3 if self._bytes(shapes) < _SMALL_CALL else 2))
+            shapes |= {name: (size, *shapes[name][1:]) for name in names}
+        else:
+            size = next((shape[0] for shape in shapes.values() if shape), 0)
+            names = [name for name, shape in shapes.items() if shape[:1] == (size,)]
+        if size < 2:
+            return
+        indices = self._take(self._rows(shapes), shapes)
+        call = self._call("opt", shapes, indices)
+        self._axes = independent_axes(self._source, call, names)
+        # A doubt about a batch size means that the source may treat it apart.
+        sure = (
+            all(self._rows(each) in (batch.opt, 2) for each in doubtful) if self._batched else False
         )
+        self._joins = bool(self._axes and sure and not self._values) and len(names) == len(shapes)
+        if self._joins:
+            self._remember(call, indices, shapes)
 
-    def _add_point(self, point: Point) -> None:
+    def _add_point(self, point: points.Point) -> None:
         refusal = None
         for shapes in point.choices:
             try:
-                self._cases.append(self._case(point.label, shapes))
+                self._add(point.label, shapes)
                 break
             except ExecutionError as error:
                 if point.required:
@@ -108,49 +128,137 @@ class Recorder:
         if refusal:
             self._notes.append(f"The range holds sizes that the source cannot take. {refusal}")
 
-    def _case(self, label: str, shapes: Shapes) -> Case:
-        if isinstance(self._samples, Noise):
-            for positive in (False, True):
-                inputs = self._samples.draw(shapes, positive)
-                reference = self._source(inputs := inputs | values_at(self._values, label, inputs))
-                if not any((array != array).any() for array in reference.values()):
-                    break
-            return Case(label, inputs, reference)
-        start, count = self._next_sample, self._rows(shapes)
-        inputs = real.stack(self._samples, start, shapes, self._batched)
-        inputs |= values_at(self._values, label, inputs)
-        case = Case(label, inputs, self._source(inputs))
-        self._next_sample += count
-        for index in (row % len(self._samples) for row in range(start, start + count)):
+    def _try(self, shapes: Shapes, whole: bool = False) -> None:
+        if all(case.shapes != shapes or (whole and len(case.parts) > 1) for case in self._cases):
+            with contextlib.suppress(ExecutionError):
+                self._add("between", shapes, whole)
+
+    def _add(self, label: str, shapes: Shapes, whole: bool = False) -> None:
+        rows, size = self._rows(shapes), self._bytes(shapes)
+        if whole or not self._joins or size <= _SMALL_CALL or not rows:
+            indices = self._take(rows, shapes)
+            self._cases.append(Case(label, [self._call(label, shapes, indices)]))
+            self._saw(indices, shapes)
+            return
+        stand_ins = points.apart(self._profiles, shapes) if label == "max" else []
+        costly = size > _DISTINCT_BYTES and bool(stand_ins)
+        self._cases.append(Case(label, self._parts(shapes), costly))
+        for each in stand_ins if costly else ():
+            self._try(each)
+
+    def _parts(self, shapes: Shapes) -> list[Call]:
+        """Fill a batch: with samples that are yet to be checked, and then by repeating some."""
+        rows, known = self._rows(shapes), self._answered.setdefault(self._key(shapes), [])
+        fresh = sum(call not in self._checked for call in known)
+        distinct = min(
+            rows, max(_LEAST_DISTINCT, int(_DISTINCT_BYTES * rows / self._bytes(shapes)))
+        )
+        own = sum(self._is_unseen(index, shapes) for index in range(len(self._samples)))
+        if self._samples:  # Cropped and repeated ones say little more than the first few.
+            distinct = min(distinct, _LEAST_DISTINCT)
+        missing = max(min(own, rows - fresh), distinct - len(known))
+        batch = next(p for p in self._profiles if admits(p, shapes))[self._batched[0]][0]
+        while missing > 0:
+            size = max(batch.min, 1, min(missing, batch.opt))
+            piece = {name: (size, *shape[1:]) for name, shape in shapes.items()}
+            indices = self._take(size, piece)
+            self._remember(self._call("samples", piece, indices), indices, piece)
+            missing -= size
+        ordered = sorted(known, key=self._checked.__contains__)
+        self._checked.update(parts := list(itertools.islice(itertools.cycle(ordered), rows)))
+        return parts
+
+    def _remember(self, call: Call, indices: Sequence[int], shapes: Shapes) -> None:
+        rows = (call.row(row, self._axes or {}) for row in range(self._rows(shapes)))
+        self._answered.setdefault(self._key(shapes), []).extend(rows)
+        self._saw(indices, shapes)
+
+    def _take(self, count: int, shapes: Shapes) -> list[int]:
+        """Choose the next real samples, and first those that have yet to run at this, their size."""
+        if not (total := len(self._samples)):
+            return []
+        unseen = [index for index in range(total) if self._is_unseen(index, shapes)][:count]
+        start, self._next_sample = self._next_sample, self._next_sample + count - len(unseen)
+        return unseen + [index % total for index in range(start, self._next_sample)] or [0]
+
+    def _is_unseen(self, index: int, shapes: Shapes) -> bool:
+        own_size = real.is_own_size(self._samples[index], shapes, self._batched)
+        return own_size and index not in self._seen_whole
+
+    def _saw(self, indices: Sequence[int], shapes: Shapes) -> None:
+        for index in indices[: self._rows(shapes)]:
             if not self._values and real.is_own_size(self._samples[index], shapes, self._batched):
                 self._seen_whole.add(index)
             else:
                 self._resized = True
-        return case
+
+    def _call(self, label: str, shapes: Shapes, indices: Sequence[int] = ()) -> Call:
+        """Run the source on these samples, or on noise: positive, if that alone shows anything."""
+        for positive in (False, True) if self._noise else (False,):
+            if self._noise:
+                inputs = self._noise.draw(shapes, positive)
+            else:
+                inputs = real.stack([self._samples[i] for i in indices], 0, shapes, self._batched)
+            outputs = self._source(inputs := inputs | values_at(self._values, label, inputs))
+            if all(a.any() and not (a != a).any() for a in outputs.values() if a.size):
+                break
+        taken, given = (sum(a.nbytes for a in side.values()) for side in (inputs, outputs))
+        self._growth = 1 + given / taken if taken else self._growth
+        return Call(inputs, outputs)
+
+    def _remaining(self) -> Iterator[Case]:
+        """Yield batches of the samples that have not yet been checked at their own size."""
+        groups: dict[tuple, list[int]] = {}
+        for index, sample in enumerate(self._samples):
+            if index not in self._seen_whole:
+                shapes = real.nearest_shapes(sample, self._profiles, LARGEST_SIZE)
+                groups.setdefault(tuple(shapes.items()), []).append(index)
+        for key, group in groups.items():
+            rows = self._rows(shapes := dict(key))
+            for start in range(0, len(group), rows):
+                picked = [self._samples[index] for index in group[start : start + rows]]
+                if self._joins and self._bytes(shapes) > _SMALL_CALL:
+                    shapes = real.nearest_shapes(picked[0], self._profiles, len(picked))
+                inputs = real.stack(picked, 0, shapes, self._batched)
+                call, count = Call(inputs, self._source(inputs)), self._rows(shapes)
+                rows_apart = (call.row(row, self._axes or {}) for row in range(count))
+                yield Case("samples", list(rows_apart) if self._joins else [call])
+        for call in itertools.chain.from_iterable(self._answered.values()):
+            case = Case("samples", [call] * max(1, self._profiles[0][self._batched[0]][0].min))
+            if call not in self._checked and self._samples:
+                yield case
+
+    def _too_few_rows(self) -> bool:
+        """Tell whether some output's channels have too few values yet to show their scales."""
+        calls = {part for case in self._cases for part in case.parts}
+        return len(self._cases) < scales.LEAST_VALUES and any(
+            sum(call.outputs[name].size for call in calls) < scales.LEAST_VALUES * ref.shape[axis]
+            for name, ref in self._cases[0].parts[0].outputs.items()
+            for axis in scales.channel_axes(ref.shape, 1)[: 1 if ref.ndim > 3 else 2]
+            if ref.dtype.kind not in "biu"
+        )
+
+    def _require_room(self, wanted: Sequence[points.Point]) -> None:
+        """Refuse a range whose largest call cannot be checked in this machine's memory."""
+        shapes = max((point.choices[0] for point in wanted), key=self._bytes)
+        needed, free = _COPIES * self._bytes(shapes), psutil.virtual_memory().available
+        if (size := self._bytes(shapes) / self._growth) > MAX_INPUT_BYTES or needed > free:
+            raise InputError(
+                f"The inputs at {shapes} take {size / 2**30:.3g} GiB, and checking that call about "
+                f"{needed / 2**30:.3g} GiB of memory. {free / 2**30:.3g} GiB are free, and a call's "
+                f"inputs may take {MAX_INPUT_BYTES >> 30}. Lower the range's maximum."
+            )
+
+    def _bytes(self, shapes: Shapes) -> float:
+        """Estimate the size of a call's inputs and outputs."""
+        specs = self._source.inputs
+        return self._growth * sum(
+            math.prod(shapes[s.name]) * np.dtype(s.dtype).itemsize for s in specs
+        )
 
     def _rows(self, shapes: Shapes) -> int:
         return shapes[self._batched[0]][0] if self._batched else 1
 
-    def _remaining(self, samples: Sequence[Arrays]) -> Iterator[Arrays]:
-        """Yield batches of the samples that have not yet been run at their own size."""
-        groups: dict[tuple, list[Arrays]] = {}
-        for index, sample in enumerate(samples):
-            if index not in self._seen_whole:
-                shapes = real.nearest_shapes(sample, self._profiles, LARGEST_SIZE)
-                groups.setdefault(tuple(shapes.items()), []).append(sample)
-        for key, group in groups.items():
-            for start in range(0, len(group), self._rows(dict(key))):
-                yield real.stack(group, start, dict(key), self._batched)
-
-
-def _check_size(source: Runner, shapes: Shapes) -> None:
-    size = sum(math.prod(shapes[s.name]) * np.dtype(s.dtype).itemsize for s in source.inputs)
-    if size > MAX_INPUT_BYTES:
-        raise InputError(
-            f"The inputs at {shapes} take {size / 2**30:.3g} GiB, and at most "
-            f"{MAX_INPUT_BYTES >> 30} GiB are checked in one call. Lower the range's maximum."
-        )
-
-
-def _only_nan(array: np.ndarray) -> bool:
-    return bool(array.size and (array != array).all())
+    @staticmethod
+    def _key(shapes: Shapes) -> tuple:
+        return tuple(shape[1:] for shape in shapes.values())

@@ -1,109 +1,87 @@
 """One set of inputs, with the source's answers, that every later result is held to."""
 
-import functools
 import logging
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.progress import advance
-from trtsmith.core.shapes import Profile, Shapes, batch_size
-from trtsmith.core.tensors import quoted
-from trtsmith.errors import ExecutionError, InputError
+from trtsmith.core.shapes import Profile, admits, batch_size
+from trtsmith.errors import ExecutionError
 from trtsmith.runtime.runner import Runner
-from trtsmith.verification import scales
-from trtsmith.verification.agreement import METRICS
-from trtsmith.verification.compare import Difference, compare
+from trtsmith.spec.criteria import Criteria
+from trtsmith.verification import metrics
+from trtsmith.verification.cases import Case
+from trtsmith.verification.compare import Difference
+from trtsmith.verification.judge import Judge, Tallies
 from trtsmith.verification.results import CaseResult, Verification
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True, eq=False)
-class Case:
-    label: str
-    inputs: Arrays
-    reference: Arrays
-
-    @property
-    def shapes(self) -> Shapes:
-        return {name: array.shape for name, array in self.inputs.items()}
-
-    @property
-    def size(self) -> int:
-        return sum(array.size for array in self.inputs.values())
+_Found = tuple[list[Difference], Tallies]
 
 
 @dataclass(frozen=True, eq=False)
 class Reference:
     cases: tuple[Case, ...]
+    outputs: Judge
     profiles: Sequence[Profile]
     ran_on: str  # What gave the answers.
     data: str  # The inputs, in words.
     real_samples: int
     notes: tuple[str, ...] = ()
     spans_range: bool = True
-    independent_samples: bool = False
-    metrics: Mapping[str, str] = field(default_factory=dict)
-    random_outputs: Collection[str] = ()  # Only their shapes are checked.
+    independent_samples: bool = False  # Whether a batch may be split and joined along axis 0.
 
-    def __post_init__(self) -> None:
-        names = list(self.cases[0].reference)
-        for name, metric in self.metrics.items():
-            if name not in names or metric not in METRICS:
-                raise InputError(
-                    f"Cannot measure {metric!r} on {name!r}. Pair one of the outputs "
-                    f"{quoted(names)} with one of {quoted(METRICS)}."
-                )
+    def judged_by(self, criteria: Criteria) -> "Reference":
+        return replace(self, outputs=replace(self.outputs, criteria=criteria))
 
-    @functools.cached_property
-    def _small_channels(self) -> dict[str, list[scales.SmallChannels]]:
-        return {
-            name: scales.small_channels([case.reference[name] for case in self.cases])
-            for name in self.cases[0].reference
-        }
+    def only(self, cases: Sequence[Case]) -> "Reference":
+        """Return a reference of these cases, which still judges as the whole does."""
+        return replace(self, cases=tuple(cases))
+
+    def for_the_cpu(self) -> "Reference":
+        """Leave out the cases that smaller ones stand in for."""
+        if not any(case.for_engines for case in self.cases):
+            return self
+        note = "The largest batch and the largest size were checked apart. An engine gets both."
+        cases = tuple(case for case in self.cases if not case.for_engines)
+        return replace(self, cases=cases, notes=(*self.notes, note))
+
+    def one_of_each_shape(self) -> "Reference":
+        """Keep a small case of each size, and one with several samples. That suits FP32 graphs."""
+        kept: dict[Any, Case] = {}
+        for case in self.cases:
+            several = not any(len(each.parts) > 1 for each in kept.values())
+            small = self.shortened(case, 2 if several else 1)
+            kept.setdefault(tuple(small.shapes.items()), small)
+        return self.only(list(kept.values()))
+
+    def shortened(self, case: Case, rows: int, start: int = 0) -> Case:
+        """Return these samples of a case as a call of their own, if they can be one."""
+        part = Case(case.label, case.parts[start:][:rows]) if start < len(case.parts) else case
+        return part if any(admits(profile, part.shapes) for profile in self.profiles) else case
 
     def judge(self, runner: Runner, case: Case, tolerance: float) -> CaseResult:
-        return self._run(runner, case, tolerance)[0]
-
-    def _run(self, runner: Runner, case: Case, tolerance: float) -> tuple[CaseResult, Arrays]:
-        try:
-            outputs = runner(case.inputs)
-        except ExecutionError as error:
-            if runner.is_engine:
-                raise
-            outputs, fault = {}, f"it cannot be computed. {error}".rstrip(".")
-            found = tuple(
-                Difference(name, False, fault=fault, unrunnable=True) for name in case.reference
-            )
-        else:
-            found = tuple(
-                self._compare(name, outputs.get(name), expected, tolerance)
-                for name, expected in case.reference.items()
-            )
-        batch = batch_size(self.profiles, case.shapes)
-        return CaseResult(case.label, case.shapes, batch, found), outputs
-
-    def _compare(self, name: str, output: Any, expected: np.ndarray, limit: float) -> Difference:
-        if name in self.random_outputs and output is not None and output.shape == expected.shape:
-            output = expected
-        metric, channels = self.metrics.get(name), self._small_channels[name]
-        return compare(name, output, expected, limit, metric, channels)
+        return self._results([case], [self._run(runner, case, tolerance)])[0][0]
 
     def check(self, runner: Runner, tolerance: float) -> Verification:
-        results, example = list[CaseResult](), {}
-        for case in self.cases:
-            advance(log, len(results), len(self.cases))
-            result, outputs = self._run(runner, case, tolerance)
-            results.append(result)
-            if case is self.cases[0]:
-                example = _liveliest(case.reference, outputs)
-        random = (
-            f"Output {n!r} is random: only its shape is checked." for n in self.random_outputs
-        )
+        """Run every case. `tolerance` is for the outputs that the criteria say nothing of."""
+        example: dict[str, tuple[Any, Any]] = {}
+        found: list[_Found] = []
+
+        def run(case: Case) -> _Found:
+            return self._run(runner, case, tolerance, example if case is self.cases[0] else None)
+
+        with ThreadPoolExecutor(runner._side_by_side) as pool:
+            for each in (pool.map if runner._side_by_side > 1 else map)(run, self.cases):
+                found.append(each)
+                advance(log, len(found), len(self.cases))
+        results, agreements = self._results(self.cases, found)
         return Verification(
             passed=all(result.passed for result in results),
             engine_executed=runner.is_engine,
@@ -114,23 +92,97 @@ class Reference:
             data=self.data,
             batch_sizes=tuple(sorted({result.batch for result in results})),
             cases=tuple(results),
-            notes=(*random, *self.notes),
+            notes=(*self.outputs.notes(), *self.notes),
+            agreements=agreements,
             example=example,
         )
 
+    def _run(
+        self, runner: Runner, case: Case, tolerance: float, example: dict | None = None
+    ) -> _Found:
+        try:
+            outputs = runner(case.inputs)
+        except ExecutionError as error:
+            if runner.is_engine:
+                raise
+            fault = f"it cannot be computed. {error}".rstrip(".")
+            return [
+                Difference(n, False, fault=fault, unrunnable=True) for n in self.outputs.facts
+            ], {}
+        if example is not None:
+            example.update(self._liveliest(case, outputs))
+        return self.outputs.differences(case, outputs, tolerance)
+
+    def _results(
+        self, cases: Sequence[Case], found: Sequence[_Found]
+    ) -> tuple[list[CaseResult], dict[str, float]]:
+        """Decide the metrics over all cases. Return the results, and the agreement by output."""
+        differences, overall = [{each.name: each for each in listed} for listed, _ in found], {}
+        for name, bound in self.outputs.agreements.items():
+            by_case, metric = [tallies.get(bound, []) for _, tallies in found], bound.metric
+            whole = metrics.pooled(tally for tallies in by_case for tally in tallies)
+            overall[name] = metrics.agreement(whole)
+            score = metrics.agreement(whole, bound.totals)
+            for by_name, tallies in zip(differences, by_case, strict=True):
+                if not tallies:
+                    continue
+                own, before = metrics.agreement(metrics.pooled(tallies)), by_name[name]
+                scores, fault = [metrics.agreement(tally) for tally in tallies], None
+                if own < 1 and score < metric.least:
+                    fault = f"its {metric.name} agreement is {overall[name]:.2%} over all samples"
+                elif any(map(bound.is_ruined, tallies)):
+                    fault = f"one sample's {metric.name} agreement is {min(scores):.2%}"
+                excess = (1 - score) / max(1 - metric.least, 1e-6) if own < 1 else 0.0
+                by_name[name] = replace(
+                    before,
+                    passed=before.passed and not fault,
+                    fault=before.fault or (fault and f"{fault}, and must be {metric.least:.2%}"),
+                    metric=metric.name,
+                    agreement=own,
+                    least=metric.least,
+                    sample=int(np.argmin(scores)) if fault and before.passed else before.sample,
+                    excess=max(before.excess, excess, 1.01 if fault else 0),
+                )
+        results = [
+            CaseResult(c.label, c.shapes, batch_size(self.profiles, c.shapes), (*by_name.values(),))
+            for c, by_name in zip(cases, differences, strict=True)
+        ]
+        return results, overall
+
+    def worst_cases(self, verification: Verification) -> list[Case]:
+        """Return the worst sample of each case that misses, as a call of its own if it can be.
+
+        The verification must be of this reference, or of its part for the CPU.
+        """
+        worst = [
+            (max(result.outputs, key=lambda output: output.excess), case)
+            for case, result in self._paired(verification)
+            if not result.passed
+        ]
+        worst.sort(key=lambda pair: -pair[0].excess)
+        return [self.shortened(case, 1, output.sample) for output, case in worst]
+
     def smallest_miss(self, verification: Verification) -> tuple[Case, list[Difference]]:
         """Return the cheapest case that misses, and the outputs that miss in it."""
-        pairs = zip(self.cases, verification.cases, strict=True)
-        case, result = min((pair for pair in pairs if not pair[1].passed), key=lambda p: p[0].size)
+        missed = (pair for pair in self._paired(verification) if not pair[1].passed)
+        case, result = min(missed, key=lambda pair: pair[0].size)
         return case, [output for output in result.outputs if not output.passed]
 
+    def _paired(self, verification: Verification) -> Iterator[tuple[Case, CaseResult]]:
+        whole = len(verification.cases) == len(self.cases)
+        return zip((self if whole else self.for_the_cpu()).cases, verification.cases, strict=True)
 
-def _liveliest(reference: Arrays, outputs: Arrays) -> dict[str, tuple[Any, Any]]:
-    """Pick for each output the sample that varies most. A volume's first slices are empty."""
-    example = {}
-    for name, array in reference.items():
-        if array.ndim > 2 and array.size and np.shape(outputs.get(name, ())) == array.shape:
-            spread = [np.ptp(np.nan_to_num(row.astype(np.float64))) for row in array[:8]]
-            row = int(np.argmax(spread))
-            example[name] = array[row].copy(), outputs[name][row].copy()
-    return example
+    def _liveliest(self, case: Case, outputs: Arrays) -> Iterator[tuple[str, tuple[Any, Any]]]:
+        """Pick for each output the sample that varies most. A volume's first slices are empty."""
+        for name, facts in self.outputs.facts.items():
+            shape = case.expected_shape(name, facts.axis)
+            if (
+                not facts.axis
+                and len(shape) > 2
+                and all(shape)
+                and np.shape(outputs.get(name)) == shape
+            ):
+                rows = [row for part in case.parts[:8] for row in part.outputs[name][:8]]
+                some = (np.nan_to_num(r.flat[:: 1 + r.size // 65537].astype(float)) for r in rows)
+                best = int(np.argmax([np.ptp(each) for each in some]))
+                yield name, (rows[best], outputs[name][best].copy())

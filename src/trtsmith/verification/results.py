@@ -1,6 +1,7 @@
 """What a check found."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trtsmith.core.shapes import Shapes
@@ -31,44 +32,44 @@ class Verification:
     batch_sizes: tuple[int, ...]
     cases: tuple[CaseResult, ...]
     notes: tuple[str, ...]
+    agreements: dict[str, float]  # By output that has a metric, over all samples.
     # By output: the reference and the result for one sample.
     example: dict[str, tuple[Any, Any]] = field(repr=False, compare=False, metadata={"json": False})
 
+    @property
+    def _excess(self) -> float:
+        """How many times its limit the worst figure is."""
+        return max(output.excess for case in self.cases for output in case.outputs)
+
     def by_output(self) -> list[Difference]:
-        """Each output's worst figures over all cases, and its mean agreement."""
-        worst = []
-        for found in zip(*(case.outputs for case in self.cases), strict=True):
-            pairs = zip(found, self.cases, strict=True)
-            scores = [
-                o.agreement
-                for o, case in pairs
-                if o.agreement is not None
-                for _ in range(case.batch)
-            ]
-            largest = {
-                k: max(getattr(o, k) for o in found)
-                for k in ("error", "max_absolute", "max_relative")
-            }
-            worst.append(
-                Difference(
-                    found[0].name,
-                    all(each.passed for each in found),
-                    **largest,
-                    cosine=min(each.cosine for each in found),
-                    nan=sum(each.nan for each in found),
-                    inf=sum(each.inf for each in found),
-                    metric=found[0].metric,
-                    agreement=sum(scores) / len(scores) if scores else None,
-                )
+        """Return each output's worst figures over all cases, and its agreement over all samples."""
+        return [
+            replace(
+                max(
+                    found,
+                    key=lambda each: (each.tolerance is not None or bool(each.metric), each.excess),
+                ),
+                passed=all(each.passed for each in found),
+                error=max(each.error for each in found),
+                max_absolute=max(each.max_absolute for each in found),
+                max_relative=max(each.max_relative for each in found),
+                cosine=min(each.cosine for each in found),
+                nan=sum(each.nan for each in found),
+                inf=sum(each.inf for each in found),
+                agreement=self.agreements.get(found[0].name),
             )
-        return worst
+            for found in zip(*(case.outputs for case in self.cases), strict=True)
+        ]
 
     def first_miss(self) -> str:
-        """The first failure, in words."""
+        """Describe the first failure."""
         case = next(case for case in self.cases if not case.passed)
         output = next(output for output in case.outputs if not output.passed)
         shapes = ", ".join(f"{name!r} {shape}" for name, shape in case.shapes.items())
-        return (
-            f"Output {output.name!r} misses the tolerance of {self.tolerance:g} at {shapes}: "
-            f"{output.fault}."
+        limit = self.tolerance if output.tolerance is None else output.tolerance
+        missed = (
+            "its metric"
+            if output.metric and output.error <= (output.tolerance or math.inf)
+            else f"the tolerance of {limit:.3g}"
         )
+        return f"Output {output.name!r} misses {missed} at {shapes}: {output.fault}."

@@ -1,24 +1,18 @@
-"""Parts of an output that are so much smaller than the rest that the overall error hides them."""
+"""The scales of an output, as the reference shows them. Errors are measured against these."""
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from trtsmith.verification.blocks import blocks, ordinary, sum_along
+
 LEAST_VALUES = 8  # A channel's scale cannot be told from fewer.
 _WEAKER = 20
 _LEAST_FILL = 5e3  # Masks are filled with -1e4 or beyond.
-
-
-def fill_values(ref: np.ndarray) -> np.ndarray | None:
-    """Where the output holds huge values far apart from all others, as masked logits do."""
-    sizes = np.abs(ref)
-    peak = sizes.max(initial=0)
-    if peak < _LEAST_FILL:
-        return None
-    huge = sizes > peak / 10
-    return huge if 0 < sizes.max(initial=0, where=~huge) < sizes[huge].min() / _WEAKER else None
+_LEAST_OFFSET, _LEAST_SPREAD = 3, 0.02
 
 
 class SmallChannels(NamedTuple):
@@ -26,54 +20,110 @@ class SmallChannels(NamedTuple):
     members: np.ndarray
     size: float  # Their root mean square.
 
-    def error(self, gap: np.ndarray) -> float:
-        if gap.ndim <= self.axis or gap.shape[self.axis] != len(self.members) or not gap.size:
-            return 0.0
-        return math.sqrt(np.mean(gap.compress(self.members, self.axis) ** 2)) / self.size
+
+@dataclass(frozen=True)
+class Scales:
+    typical: float = 0.0  # The root mean square of an ordinary sample.
+    nonzero: float = 0.0  # How many of its values are not zero.
+    fill: float = math.inf  # Values from this size up stand for a mask.
+    channels: Sequence[SmallChannels] = ()
+    spread: float = 0.0  # Where rows share a large offset: their spread around it.
+    nan_share: float = 0.0
+
+    @classmethod
+    def of(cls, references: Sequence[np.ndarray], first_channels: int = 1) -> "Scales":
+        """Measure an output's values. They have their samples along axis 0."""
+        references = [ref for ref in references if ref.size]
+        if not references:
+            return cls()
+        floats = references[0].dtype.kind not in "biu"
+        fill = min(map(_least_fill, references)) if floats else math.inf
+        sizes, counts, spreads, nan = np.concatenate([_by_sample(r, fill) for r in references], 1)
+        if not (lively := sizes > 0).any():
+            return cls(fill=fill, nan_share=float(nan.mean()))
+        typical, spread = (float(np.median(each[lively])) for each in (sizes, spreads))
+        rows = references[0].ndim <= first_channels + 2 and references[0].shape[-1] >= LEAST_VALUES
+        offset = floats and rows and references[0].ndim > 1 and typical > _LEAST_OFFSET * spread
+        return cls(
+            typical,
+            float(np.median(counts[lively])),
+            fill,
+            list(_small_channels(references, first_channels, fill)) if floats else (),
+            max(spread, _LEAST_SPREAD * typical) if offset else 0.0,
+            float(nan.mean()),
+        )
 
 
-def small_channels(references: Sequence[np.ndarray]) -> list[SmallChannels]:
-    """Groups of ever smaller channels, such as scores beside boxes, from an output's values."""
+def _by_sample(ref: np.ndarray, fill: float) -> np.ndarray:
+    """Return each sample's size, count of values, spread within its rows, and share of NaN."""
+    sums = np.zeros((4, len(ref)))
+    for block in blocks(ref.shape):
+        values = ordinary(ref[block], fill)
+        centred = values - values.mean(-1, keepdims=True)
+        for row, each in enumerate((values**2, values != 0, centred**2, ref[block] != ref[block])):
+            sums[row, block[0]] += sum_along(each, 0)
+    count = ref[0].size
+    return np.stack([np.sqrt(sums[0] / count), sums[1], np.sqrt(sums[2] / count), sums[3] / count])
+
+
+def _least_fill(ref: np.ndarray) -> float:
+    """Find huge values far apart from all others, as masked logits are."""
+
+    def sizes() -> Iterator[np.ndarray]:
+        return (np.abs(ordinary(ref[block], math.inf)) for block in blocks(ref.shape))
+
+    if (peak := max(each.max() for each in sizes())) < _LEAST_FILL:
+        return math.inf
+    least = min(each.min(initial=peak, where=each > peak / 10) for each in sizes())
+    rest = max(each.max(initial=0, where=each <= peak / 10) for each in sizes())
+    return float(least) if 0 < rest < least / _WEAKER else math.inf
+
+
+def channel_axes(shape: tuple[int, ...], first: int) -> list[int]:
+    """List the axes that may hold channels, the likelier first."""
+    axes = {first, len(shape) - 1} if len(shape) > first and math.prod(shape) else set()
+    return sorted(axes, key=shape.__getitem__)
+
+
+def _small_channels(
+    references: Sequence[np.ndarray], first: int, fill: float
+) -> Iterator[SmallChannels]:
+    """Yield groups of ever smaller channels, such as scores beside boxes."""
     alike: dict[tuple[int, int], list[np.ndarray]] = {}
     for ref in references:
-        for axis in channel_axes(ref):
+        for axis in channel_axes(ref.shape, first):
             alike.setdefault((axis, ref.shape[axis]), []).append(ref)
-    return [group for (axis, _), refs in alike.items() for group in _groups(refs, axis)]
+    for (axis, _), refs in alike.items():
+        # With two more axes, one of the two may be a side of an image, whose margins fade.
+        maybe_a_side = refs[0].ndim > first + 2 and axis != channel_axes(refs[0].shape, first)[0]
+        yield from _groups(refs, axis, fill, maybe_a_side)
 
 
-def channel_axes(ref: np.ndarray) -> set[int]:
-    if ref.ndim < 2 or not ref.size or ref.dtype.kind in "biu":
-        return set()
-    axes = {1, ref.ndim - 1}
-    # With four axes or more, one of the two is a side of an image.
-    return axes if ref.ndim < 4 else {min(axes, key=lambda axis: ref.shape[axis])}
-
-
-def _groups(references: Sequence[np.ndarray], axis: int) -> Iterator[SmallChannels]:
-    """A channel counts as small only if its spread is small too.
+def _groups(
+    references: Sequence[np.ndarray], axis: int, fill: float, needs_gap: bool
+) -> Iterator[SmallChannels]:
+    """Yield the groups along one axis. A channel counts as small only if its spread is small too.
 
     That tells a channel on another scale from one that happens to be near zero on these samples.
     """
-    count, sums = 0, np.zeros((2, references[0].shape[axis]))
+    sums = np.zeros((2, length := references[0].shape[axis]))
     for ref in references:
-        values = np.nan_to_num(
-            np.moveaxis(ref, axis, 0).astype(np.float64), nan=0, posinf=0, neginf=0
-        )
-        values = values.reshape(len(values), -1)
-        if (fills := fill_values(values)) is not None:
-            values[fills] = 0
-        count += values.shape[1]
-        sums += values.sum(1), (values**2).sum(1)
-    mean, power = sums / count
+        for block in blocks(ref.shape):
+            values = ordinary(ref[block], fill)
+            sums[:, block[axis]] += sum_along(values, axis), sum_along(values**2, axis)
+    mean, power = sums / sum(ref.size // length for ref in references)
     spread = np.maximum(power - mean**2, 0)
-    liveliest = (ref.take(int(spread.argmax()), axis).ravel() for ref in references)
-    if len(np.unique(np.concatenate(list(liveliest)).astype(np.float64))) < LEAST_VALUES:
+    liveliest = (np.moveaxis(ref, axis, 0)[int(spread.argmax())] for ref in references)
+    some = np.concatenate([each.flat[:: 1 + each.size // 1021] for each in liveliest])
+    if len(np.unique(some.astype(np.float64))) < LEAST_VALUES:
         return
     floor = 1e-6 * min(1.0, power.mean())  # Dead channels are not held to their own scale.
-    members = np.ones(len(power), bool)
+    members = np.ones(length, bool)
     while True:
         limits = power[members].mean() / _WEAKER**2, spread[members].mean() / _WEAKER**2
         members = members & (power < limits[0]) & (spread < limits[1])
         if not members.any():
+            return
+        if needs_gap and not floor < power[members].max() < power[~members].min() / _WEAKER:
             return
         yield SmallChannels(axis, members, math.sqrt(max(power[members].mean(), floor)))

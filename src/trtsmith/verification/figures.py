@@ -1,0 +1,106 @@
+"""Measures how far a result is from its reference, for each sample."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trtsmith.verification.blocks import blocks, sum_along
+from trtsmith.verification.scales import Scales
+
+_LEAST_FLOOR = 0.02
+_FEW_VALUES = 4
+
+
+@dataclass(frozen=True)
+class Figures:
+    """The first three have an entry for each sample."""
+
+    errors: np.ndarray
+    channel_errors: np.ndarray  # Of the channels that are far smaller than the rest.
+    centred_errors: np.ndarray  # Without an offset that a whole row shares.
+    max_absolute: float
+    max_relative: float  # Over the elements whose reference is not zero.
+    products: np.ndarray  # out.out, out.ref and ref.ref
+    nan: int
+    inf: int
+    misplaced: int  # The NaN and Inf that only one side has.
+
+    @property
+    def cosine(self) -> float:
+        out, both, ref = self.products
+        return float(both / math.sqrt(out * ref)) if out and ref else float(out == ref)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Figures"]) -> "Figures":
+        ways: dict[str, Any] = dict(max_absolute=max, max_relative=max)  # noqa: C408
+        ways |= dict.fromkeys(("errors", "channel_errors", "centred_errors"), np.concatenate)
+        return cls(
+            **{key: ways.get(key, sum)([vars(p)[key] for p in parts]) for key in vars(parts[0])}
+        )
+
+
+def measure(
+    output: np.ndarray, reference: np.ndarray, scales: Scales, quietness: Any = 1.0
+) -> Figures:
+    """Compare arrays whose samples lie along axis 0.
+
+    A sample's error is ||out - ref|| / ||ref||, but the norm is not taken below a floor: that of a
+    typical sample. The more values a sample has, the better its own norm tells its scale, and the
+    lower is its floor. `quietness` lowers it further, and None keeps it whole.
+    """
+    samples, size = len(reference), max(1, math.prod(reference.shape[1:]))
+    sums = {key: np.zeros(samples) for key in ("gap", "ref", "ref4", "fill", "filled", "centred", "unequal", "nonzero")}  # fmt: skip
+    groups = [g for g in scales.channels if reference.shape[g.axis :][:1] == g.members.shape]
+    channel_sums = np.zeros((len(groups), 2, samples))
+    largest, products, counts = np.zeros(2), np.zeros(3), np.zeros(3, int)
+    with np.errstate(all="ignore"):
+        for block in blocks(reference.shape):
+            out, ref = output[block].astype(np.float64), reference[block].astype(np.float64)
+            if (special := ~np.isfinite(out + ref)).any():
+                same = (out == ref) | (np.isnan(out) & np.isnan(ref))
+                counts += np.isnan(out).sum(), np.isinf(out).sum(), (special & ~same).sum()
+                out[special] = ref[special] = 0
+            gap = out - ref
+            relative = np.divide(gap, ref, out=np.zeros_like(gap), where=ref != 0)
+            largest = np.maximum(largest, [np.abs(gap).max(), np.abs(relative).max()])
+            products += np.vdot(out, out), np.vdot(out, ref), np.vdot(ref, ref)
+            terms = {}
+            if scales.fill < math.inf:
+                fills = np.abs(ref) >= scales.fill
+                terms |= {"fill": (gap * fills) ** 2, "filled": (ref * fills) ** 2}
+                gap[fills] = ref[fills] = 0
+            terms |= {"gap": gap**2, "ref": (squares := ref**2), "ref4": squares**2}
+            if scales.spread:
+                terms["centred"] = (gap - gap.mean(-1, keepdims=True)) ** 2
+            if reference.dtype.kind in "biu":
+                unequal = output[block] != reference[block]
+                terms |= {"unequal": unequal, "nonzero": unequal | (ref != 0)}
+            for key, values in terms.items():
+                sums[key][block[0]] += sum_along(values, 0)
+            for group, totals in zip(groups, channel_sums, strict=True):
+                members = group.members[block[group.axis]]
+                for total, key in zip(totals, ("gap", "ref"), strict=True):
+                    total[block[0]] += sum_along(terms[key], 0, group.axis) @ members
+        telling = _ratio(sums["ref"] ** 2, sums["ref4"])  # How many values carry the norm.
+        own = np.clip((_FEW_VALUES / telling) ** 2, _LEAST_FLOOR, 1)
+        floor = scales.typical * (1.0 if quietness is None else own * quietness)
+        errors = np.sqrt(_ratio(sums["gap"], np.maximum(sums["ref"], size * floor**2)))
+        errors = np.maximum(errors, np.sqrt(_ratio(sums["fill"], sums["filled"])))
+        if reference.dtype.kind in "biu":  # Ids are equal or wrong. 8-bit values may be pixels.
+            share = _ratio(sums["unequal"], np.maximum(sums["nonzero"], scales.nonzero))
+            pixels = reference.dtype.itemsize == 1 and reference.dtype.kind != "b"
+            errors = np.minimum(errors, share) if pixels else share
+        channel_errors = np.zeros(samples)
+        for group, (gaps, refs) in zip(groups, channel_sums, strict=True):
+            usual = group.size**2 * size * group.members.mean()
+            channel_errors = np.maximum(channel_errors, np.sqrt(gaps / np.maximum(refs, usual)))
+        centred = np.sqrt(_ratio(sums["centred"], size * scales.spread**2))
+    return Figures(errors, channel_errors, centred, *largest.tolist(), products, *counts.tolist())
+
+
+def _ratio(part: Any, whole: Any) -> np.ndarray:
+    """Divide, with 0 for 0 / 0."""
+    return np.where(np.equal(part, 0), 0.0, np.divide(part, whole))

@@ -1,0 +1,220 @@
+"""Judges a result's outputs: each by its metric, its own tolerance, or the rule for its kind."""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.tensors import quoted
+from trtsmith.errors import InputError
+from trtsmith.spec.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metric
+from trtsmith.verification import metrics
+from trtsmith.verification.agreements import Agreement, bind
+from trtsmith.verification.boxes import BoxLayout
+from trtsmith.verification.cases import Call, Case, by_sample
+from trtsmith.verification.compare import (
+    Check,
+    Difference,
+    shape_fault,
+    value_checks,
+    verdict,
+    with_slack,
+)
+from trtsmith.verification.figures import Figures, measure
+from trtsmith.verification.output_facts import OutputFacts
+from trtsmith.verification.output_kinds import DETECTIONS, PROBABILITIES
+from trtsmith.verification.ties import Ties
+
+SHAPE_ONLY = "shape only"
+_MOST_SLACK, _MOST_ERROR = 10, 0.25
+_DECIDED = 0.75
+_QUIETEST = 1e-3
+
+Tallies = dict[Agreement, list[metrics.Tally]]  # One for each sample of a call.
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    calls: Sequence[Call]  # All that the source answered.
+    facts: Mapping[str, OutputFacts]
+    ties: Ties | None = None
+    random: Sequence[str] = ()
+    criteria: Criteria = Criteria()  # noqa: RUF009
+
+    def __post_init__(self) -> None:
+        named = {*self.criteria.tolerances, *self.criteria.metrics} - {EVERY_OUTPUT}
+        if unknown := named - self.facts.keys():
+            raise InputError(
+                f"Cannot measure {quoted(sorted(unknown))}: the model has no such output. Name one "
+                f"of {quoted(self.facts)}."
+            )
+
+    def _samples_of(self, outputs: Mapping[str, np.ndarray]) -> Iterator[Arrays]:
+        arrays = {name: by_sample(outputs[name], each.axis) for name, each in self.facts.items()}
+        for row in range(max(map(len, arrays.values()))):
+            yield {name: a[row : row + 1] if len(a) > 1 else a for name, a in arrays.items()}
+
+    @functools.cached_property
+    def samples(self) -> list[Arrays]:
+        """The reference's outputs for each sample."""
+        return [sample for call in self.calls for sample in self._samples_of(call.outputs)]
+
+    @functools.cached_property
+    def _asked(self) -> list[Agreement]:
+        return [bind(name, each, self.samples) for name, each in self.criteria.metrics.items()]
+
+    @functools.cached_property
+    def _detector(self) -> Agreement | None:
+        """The boxes of a model that predicts a set of them, as DETR does. Most rows are idle."""
+        for name, each in self.facts.items():
+            shape = self.samples[0][name].shape if self.samples else ()
+            if each.kind == PROBABILITIES and not each.class_axis and shape[2:] == (4,):
+                layout = BoxLayout.find(name, self.samples)
+                if layout and layout.scores and shape[1] > 1:
+                    found = bind(name, Metric("boxes", LEAST_AGREEMENT["boxes"]), self.samples)
+                    return found if found.has_content else None
+        return None
+
+    @functools.cached_property
+    def agreements(self) -> dict[str, Agreement]:
+        """By output, the metric that it must meet."""
+        implied = [self._detector] if self._detector else []
+        implied = [
+            a for a in implied if all(self.criteria.tolerance_of(n) is None for n in a.outputs)
+        ]
+        return {name: a for a in implied + self._asked if a.has_content for name in a.outputs}
+
+    def notes(self) -> Iterator[str]:
+        for name in self.random:
+            yield f"Output {name!r} is random: only its shape is checked."
+        for idle in (each for each in self._asked if not each.has_content):
+            yield (
+                f"The source gives nothing that {idle.metric.name} could count in "
+                f"{quoted(idle.outputs)}, so the error decides there."
+            )
+
+    def rule(self, name: str, default: float) -> tuple[str, float | None]:
+        """Return the name of an output's rule, and the error that it allows."""
+        facts, given = self.facts[name], self.criteria.tolerance_of(name)
+        if name in self.random:
+            return SHAPE_ONLY, None
+        if (agreement := self.agreements.get(name)) in self._asked and agreement:
+            return agreement.metric.name, given
+        if given is not None:
+            return facts.kind, given
+        if (detector := self._detector) and detector.outputs[0] in self.agreements:
+            rows = self.samples[0][detector.outputs[0]].shape[:2]
+            if self.samples[0][name].shape[:2] == rows:
+                return DETECTIONS, with_slack(default, _MOST_SLACK, _MOST_ERROR)
+        # An error of the logits moves the probabilities by as many times more as the logits are large.
+        return facts.kind, with_slack(
+            default, min(max(facts.logit_size, 1), _MOST_SLACK), _MOST_ERROR
+        )
+
+    def differences(
+        self, case: Case, outputs: Arrays, default: float
+    ) -> tuple[list[Difference], Tallies]:
+        """Judge one call. Its metrics are only tallied, as they are decided over all calls."""
+        faults = {
+            name: fault
+            for name, facts in self.facts.items()
+            if (fault := shape_fault(outputs.get(name), case.expected_shape(name, facts.axis)))
+        }
+        whole = [name for name in self.facts if name not in faults]
+        pieces = [case.split(outputs[name], self.facts[name].axis) for name in whole]
+        parts = [dict(zip(whole, each, strict=True)) for each in zip(*pieces, strict=True)]
+        found = {name: self._difference(name, case, parts, default) for name in whole}
+        if self.ties and not faults and any(each.error for each in found.values()):
+            limit = self.criteria.tolerances.get(EVERY_OUTPUT, default)
+            parts = [
+                self.ties.settled(part, call, limit)
+                if self._chooses_otherwise(part, call, found)
+                else part
+                for part, call in zip(parts, case.parts, strict=True)
+            ]
+            found |= {
+                name: self._difference(name, case, parts, default) for name in self.ties.names
+            }
+        found |= {name: Difference(name, False, fault=fault) for name, fault in faults.items()}
+        tallies: Tallies = {}
+        if not faults and all(each.error < math.inf for each in found.values()):
+            tallies = {
+                each: self._tallies(each, case, parts) for each in set(self.agreements.values())
+            }
+        return [found[name] for name in self.facts], tallies
+
+    def _chooses_otherwise(self, part: Arrays, call: Call, found: Mapping[str, Difference]) -> bool:
+        names = self.ties.names if self.ties else ()
+        return any(
+            not np.array_equal(part[name], call.outputs[name])
+            and (part[name].dtype.kind in "biu" or not found[name].passed)
+            for name in names
+        )
+
+    def _tallies(
+        self, agreement: Agreement, case: Case, parts: list[Arrays]
+    ) -> list[metrics.Tally]:
+        return [
+            agreement.tally(*pair)
+            for part, call in zip(parts, case.parts, strict=True)
+            for pair in zip(self._samples_of(part), self._samples_of(call.outputs), strict=True)
+        ]
+
+    def _difference(self, name: str, case: Case, parts: list[Arrays], default: float) -> Difference:
+        facts, (rule, allowed) = self.facts[name], self.rule(name, default)
+        pairs = [
+            tuple(by_sample(array, facts.axis) for array in (part[name], call.outputs[name]))
+            for part, call in zip(parts, case.parts, strict=True)
+        ]
+        if rule == SHAPE_ONLY:
+            pairs = [(expected, expected) for _, expected in pairs]
+        figures = Figures.joined(
+            [
+                measure(found, expected, facts.scales, self._quietness(facts, call, len(found)))
+                for (found, expected), call in zip(pairs, case.parts, strict=True)
+            ]
+        )
+        checks, given = [], self.criteria.tolerance_of(name)
+        if allowed is not None:
+            checks = value_checks(figures, allowed, default if given is None else given)
+        if allowed is not None and rule == PROBABILITIES and figures.max_absolute >= _DECIDED - 0.5:
+            lost = [
+                _decisions_lost(*row, facts) for pair in pairs for row in zip(*pair, strict=True)
+            ]
+            words = "{:.1%} of the clear decisions for one class change (at most {:.1%} may)"
+            checks.append(Check(np.array(lost), allowed / 2, words))
+        return replace(verdict(name, figures, checks), rule=rule, tolerance=allowed)
+
+    @functools.cached_property
+    def _usual_loudness(self) -> float:
+        spreads = np.concatenate([call.loudness for call in self.calls])
+        return float(np.median(spreads[spreads > 0])) if spreads.any() else 0.0
+
+    def _quietness(self, facts: OutputFacts, call: Call, samples: int) -> np.ndarray | float | None:
+        """Return how far each sample's floor is lowered: a quiet input may give a quiet result.
+
+        None stands for no lowering at all, since a low probability only says that nothing is there.
+        """
+        if facts.kind == PROBABILITIES:
+            return None
+        if len(call.loudness) != samples or not self._usual_loudness:
+            return 1.0
+        shares = (call.loudness / self._usual_loudness).clip(_QUIETEST, 1)
+        return np.where(call.loudness > 0, shares, 1.0)
+
+
+def _decisions_lost(found: np.ndarray, expected: np.ndarray, facts: OutputFacts) -> float:
+    """Measure how one sample's classes differ, in the places where the reference is in no doubt."""
+    if facts.class_axis is None:
+        clear = np.abs(expected - 0.5) >= _DECIDED - 0.5
+        tally = metrics.overlap((found > 0.5)[clear], (expected > 0.5)[clear])
+    else:
+        axis = facts.class_axis - 1
+        clear = expected.max(axis) >= _DECIDED
+        tally = metrics.overlap(
+            *(np.asarray(a.argmax(axis))[clear] for a in (found, expected)), None
+        )
+    return 1 - metrics.agreement(tally)

@@ -1,0 +1,130 @@
+"""Agreement in a task's own terms. Each metric tallies one sample, which keeps its batch axis."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from trtsmith.errors import InputError
+
+Tally = dict[Hashable, tuple[float, float]]  # By class: how much differs, and out of how much.
+
+_TIE = 0.005
+
+
+def pooled(tallies: Iterable[Tally]) -> Tally:
+    total: Tally = {}
+    for key, (misses, count) in itertools.chain.from_iterable(t.items() for t in tallies):
+        before = total.get(key, (0, 0))
+        total[key] = before[0] + misses, before[1] + count
+    return total
+
+
+def agreement(tally: Tally, at_least: Tally | None = None, spare: float = 0) -> float:
+    """Return the share that agrees, in the class that does worst.
+
+    `at_least` holds the counts of all samples, where `tally` covers only some. `spare` is added to
+    every count, so that a class of a few values decides nothing.
+    """
+    shares = (
+        misses / (max(count, (at_least or {}).get(key, (0, 0))[1]) + spare)
+        for key, (misses, count) in tally.items()
+        if misses
+    )
+    return max(0.0, 1 - max(shares, default=0.0))
+
+
+def top1(output: np.ndarray, reference: np.ndarray) -> Tally:
+    """Count the rows whose best class differs. Classes lie along the last long axis.
+
+    A class that ties with the best one in the reference, to within rounding, is as good.
+    """
+    if reference.dtype.kind in "biu":
+        return {"": (int((output != reference).sum()), reference.size)}
+    axis = max((axis for axis, size in enumerate(reference.shape) if size > 1), default=0)
+    best, chosen = reference.max(axis, keepdims=True), output.argmax(axis, keepdims=True)
+    shortfall = best - np.take_along_axis(reference, chosen, axis)
+    usual = best - np.median(reference, axis, keepdims=True)
+    return {"": (int((shortfall > _TIE * usual).sum()), best.size)}
+
+
+def dice(output: np.ndarray, reference: np.ndarray, threshold: float | None = None) -> Tally:
+    """Tally the overlap of each foreground class.
+
+    Scores of shape (1, classes, ...) take their best class. A single channel is cut at the
+    `threshold`; without one it holds labels.
+    """
+    if reference.dtype.kind not in "biu" and reference.ndim > 3 and 1 not in _channels(reference):
+        axis = -1 if _channels(reference)[1] < _channels(reference)[0] <= reference.shape[2] else 1
+        return overlap(output.argmax(axis), reference.argmax(axis))
+    if threshold is None:
+        return overlap(output if output.dtype.kind in "biu" else output.round(), reference)
+    return overlap(output > threshold, reference > threshold)
+
+
+def _channels(array: np.ndarray) -> tuple[int, int]:
+    return array.shape[1], array.shape[-1]
+
+
+def overlap(output: np.ndarray, reference: np.ndarray, background: Any = 0) -> Tally:
+    """Tally each label: the places where only one side has it, and those of both sides."""
+    differs = output != reference
+
+    def counts(*arrays: np.ndarray) -> dict[Any, int]:
+        labels, numbers = np.unique(np.concatenate(arrays, axis=None), return_counts=True)
+        return dict(zip(labels.tolist(), numbers.tolist(), strict=True))
+
+    misses = counts(output[differs], reference[differs])
+    totals = counts(output, reference).items()
+    return {label: (misses.get(label, 0), n) for label, n in totals if label != background}
+
+
+def mask_threshold(references: Iterable[np.ndarray]) -> float | None:
+    """Tell what one channel holds: labels, probabilities (cut at 0.5) or logits (cut at 0)."""
+    listed = [each for each in references if each.size and each.dtype.kind not in "biu"]
+    if all((each == each.round()).all() for each in listed):
+        return None
+    return 0.5 if all(each.min() >= 0 and each.max() <= 1 for each in listed) else 0.0
+
+
+def text(output: np.ndarray, reference: np.ndarray, blank: int) -> Tally:
+    """Count the edits between two greedy CTC readings of scores shaped (1, steps, classes)."""
+
+    def read(steps: np.ndarray) -> list[int]:
+        labels = steps if steps.dtype.kind in "biu" else steps.argmax(-1)
+        return [label for label, _ in itertools.groupby(labels.ravel().tolist()) if label != blank]
+
+    found, expected = read(output), read(reference)
+    return {
+        "": (0 if found == expected else _edits(found, expected), max(len(found), len(expected)))
+    }
+
+
+def blank_class(references: Iterable[np.ndarray]) -> int:
+    """Find CTC's blank. Models put it first or last, and it wins most steps."""
+    first = last = classes = 0
+    for each in references:
+        if each.dtype.kind not in "biu" and each.size:
+            labels, classes = each.argmax(-1), each.shape[-1]
+            first, last = first + (labels == 0).sum(), last + (labels == classes - 1).sum()
+    return classes - 1 if last > first else 0
+
+
+def _edits(a: list[int], b: list[int]) -> int:
+    steps, other = np.arange(len(b) + 1), np.array(b)
+    row = steps
+    for label in a:
+        row = np.append(row[0] + 1, np.minimum(row[1:] + 1, row[:-1] + (other != label)))
+        row = np.minimum.accumulate(row - steps) + steps
+    return int(row[-1])
+
+
+def of_function(function: Callable[[Any, Any], float], output: Any, reference: Any) -> Tally:
+    score = float(function(output.copy(), reference.copy()))
+    if not 0 <= score <= 1 + 1e-6:
+        raise InputError(
+            f"The metric {getattr(function, '__name__', function)} returned {score}. Make it score "
+            "one sample from 0 to 1, where 1 means that it agrees with the reference."
+        )
+    return {"": (max(0.0, 1 - score), 1)}

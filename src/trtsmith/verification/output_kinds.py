@@ -1,0 +1,52 @@
+"""What a graph shows about the meaning of its outputs."""
+
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from trtsmith.graph.describe import MOVERS, ancestry, constant, values_read
+
+VALUES, PROBABILITIES, LABELS, RANKED_ROWS = "values", "probabilities", "labels", "ranked rows"
+DETECTIONS = "detections"
+
+_ORDERLY = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+_CHOICES = {"ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+
+
+class OutputKind(NamedTuple):
+    name: str
+    decider: ir.Node | None = None  # The node that picks the labels, or ranks the rows.
+    reads_values: bool = True  # False if it follows from shapes and constants alone.
+
+
+def output_kinds(model: ir.Model) -> dict[str, OutputKind]:
+    """Find each output's kind. The graph must be tidy."""
+    rankers = [node for node in model.graph if node.op_type == "TopK"]
+    live = set(model.graph.inputs)
+    for node in model.graph:
+        if node.op_type not in ("Shape", "Size") and not live.isdisjoint(values_read(node)):
+            live.update(node.outputs)
+    return {
+        str(value.name): _kind(value, rankers)._replace(reads_values=value in live)
+        for value in model.graph.outputs
+    }
+
+
+def _kind(value: ir.Value, rankers: list[ir.Node]) -> OutputKind:
+    maker = _behind(value, _ORDERLY)
+    if maker and maker.op_type in _CHOICES and (taken := maker.inputs[0]) and taken.dtype:
+        return OutputKind(LABELS, maker) if taken.dtype.is_floating_point() else OutputKind(VALUES)
+    upstream = ancestry(value) if rankers else set()
+    if ranker := next((n for n in reversed(rankers) if n.outputs[1] in upstream), None):
+        return OutputKind(RANKED_ROWS, ranker)
+    maker = _behind(value, _ORDERLY | MOVERS - {"Concat", "Where"} | {"Resize"})
+    squashed = maker is not None and maker.op_type in ("Softmax", "Sigmoid")
+    return OutputKind(PROBABILITIES if squashed else VALUES)
+
+
+def _behind(value: ir.Value | None, passing: set[str] | frozenset[str]) -> ir.Node | None:
+    """Return the node that makes the value, but for those that only pass it on."""
+    node = value.producer() if value else None
+    while node and node.op_type in passing and node.inputs[0] and constant(node.inputs[0]) is None:
+        node = node.inputs[0].producer()
+    return node

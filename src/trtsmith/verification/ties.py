@@ -1,0 +1,142 @@
+"""Choices that rounding may tip either way: labels that tie, and rows that swap places.
+
+A result's choice is replaced by the reference's only where the source's own scores show a tie.
+"""
+
+import functools
+import threading
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.core.arrays import Arrays
+from trtsmith.errors import TrtsmithError
+from trtsmith.graph.describe import constant
+from trtsmith.onnx_runtime.probe import cut_at
+from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.verification.cases import Call
+from trtsmith.verification.output_kinds import LABELS, OutputKind
+
+_MOST_EXCUSED = 0.25
+
+
+class Ties:
+    def __init__(self, graph: ir.Model, kinds: Mapping[str, OutputKind]) -> None:
+        """`graph` is the source's own, in floats."""
+        self._graph, self._lock = graph, threading.Lock()
+        self._outputs: dict[ir.Node, list[str]] = {}
+        for name, kind in kinds.items():
+            if kind.decider:
+                self._outputs.setdefault(kind.decider, []).append(name)
+        self._labels = {kind.decider for kind in kinds.values() if kind.name == LABELS}
+        self.names = [name for names in self._outputs.values() for name in names]
+        self._scores = functools.lru_cache(8)(self._compute_scores)
+
+    def _deciding(self, node: ir.Node) -> list[ir.Value]:
+        values = node.inputs if node in self._labels else node.outputs[:1]
+        return [value for value in values if value is not None]
+
+    @functools.cached_property
+    def _runner(self) -> OnnxRunner:
+        values = (value for node in self._outputs for value in self._deciding(node))
+        names = dict.fromkeys(str(value.name) for value in values if value.producer())
+        return OnnxRunner(cut_at(self._graph, names), literal=True)
+
+    def _compute_scores(self, call: Call) -> Arrays:
+        wanted = any(v.producer() for node in self._outputs for v in self._deciding(node))
+        return call.inputs | (self._runner(call.inputs) if wanted else {})
+
+    def settled(self, outputs: Arrays, call: Call, tolerance: float) -> Arrays:
+        """Return the outputs, with each choice within a tie as the reference made it."""
+        try:
+            with self._lock:
+                known = self._scores(call)
+        except TrtsmithError:  # Without the scores, no tie is proven.
+            return outputs
+        for node, names in self._outputs.items():
+            values = (known.get(str(v.name), constant(v)) for v in self._deciding(node))
+            scores = [np.asarray(each, np.float64) for each in values]
+            if node in self._labels:
+                outputs = outputs | {
+                    n: _labels(node, scores, outputs[n], call.outputs[n], tolerance) for n in names
+                }
+            elif node.attributes.get_int("axis", -1) in (-1, scores[0].ndim - 1):
+                ranked = [n for n in names if outputs[n].shape[: scores[0].ndim] == scores[0].shape]
+                outputs = outputs | _rows(ranked, scores[0], outputs, call.outputs, tolerance)
+        return outputs
+
+
+def _margin(scores: np.ndarray, tolerance: float, axis: int | None = None) -> np.ndarray:
+    """Return how far apart two scores may be, and still change places within the tolerance."""
+    sizes = np.abs(np.nan_to_num(scores, posinf=0, neginf=0))
+    return 2 * tolerance * np.quantile(sizes, 0.9, axis, keepdims=True)
+
+
+def _labels(
+    node: ir.Node, scores: list[np.ndarray], found: np.ndarray, expected: np.ndarray, limit: float
+) -> np.ndarray:
+    if len(scores) == 2:
+        distance = np.abs(scores[0] - scores[1])
+        tied = distance < limit * np.sqrt(np.mean(distance**2))
+    else:
+        axis = node.attributes.get_int("axis", 0) or 0
+        shape = np.take(scores[0], [0], axis).shape
+        if found.size != np.prod(shape):
+            return found
+        picks = (a.reshape(shape).astype(np.int64) for a in (found, expected))
+        own, theirs = (
+            np.take_along_axis(scores[0], pick.clip(0, scores[0].shape[axis] - 1), axis)
+            for pick in picks
+        )
+        spread = np.abs(theirs - np.median(scores[0], axis, keepdims=True))
+        tied = np.abs(own - theirs) < 2 * limit * np.maximum(spread, np.median(spread))
+        tied &= ((found >= 0) & (found < scores[0].shape[axis])).reshape(shape)
+    return (
+        np.where(tied.reshape(found.shape), expected, found) if tied.size == found.size else found
+    )
+
+
+def _rows(
+    names: list[str], scores: np.ndarray, found: Arrays, expected: Arrays, tolerance: float
+) -> Arrays:
+    """Put each list's rows in the reference's order."""
+    ordered = {name: np.array(found[name]) for name in names}
+    for place in np.ndindex(scores.shape[:-1]) if names and scores.size else ():
+        ours, theirs = ([side[name][place] for name in names] for side in (found, expected))
+        partners = _partners(ours, theirs, scores[place], tolerance)
+        for name, own, other in zip(names, ours, theirs, strict=True):
+            ordered[name][place] = np.concatenate([own, other])[partners]
+    return ordered
+
+
+def _partners(
+    ours: list[np.ndarray], theirs: list[np.ndarray], scores: np.ndarray, tolerance: float
+) -> np.ndarray:
+    """Return, for each of their rows, the index of ours; or past the end, its own if excused.
+
+    Rows may trade places only if their scores tie. A few at the very end may have dropped out.
+    """
+    count, margin = len(scores), _margin(scores, tolerance)
+    costs = np.zeros((count, count))
+    for own, other in zip(ours, theirs, strict=True):
+        a, b = (np.nan_to_num(each.reshape(count, -1).astype(np.float64)) for each in (other, own))
+        if other.dtype.kind in "biu":
+            ids = np.unique(np.vstack([a, b]), axis=0, return_inverse=True)[1].ravel()
+            costs += ids[:count, None] != ids[count:]
+        else:
+            sizes = np.sqrt(np.mean(a**2, 0)) + 1e-30
+            a, b = a / sizes, b / sizes
+            costs += ((a**2).sum(1)[:, None] + (b**2).sum(1) - 2 * a @ b.T) / max(a.shape[1], 1)
+    may_trade = (np.abs(scores[:, None] - scores) < margin) | np.eye(count, dtype=bool)
+    pairs = np.argwhere(may_trade & (costs < min(0.9, (5 * tolerance) ** 2 + 1e-12)))
+    partners, taken = np.full(count, -1), np.zeros(count, bool)
+    for row, partner in pairs[np.argsort(costs[tuple(pairs.T)], kind="stable")].tolist():
+        if partners[row] < 0 and not taken[partner]:
+            partners[row], taken[partner] = partner, True
+    lonely = np.flatnonzero(partners < 0)
+    partners[lonely] = np.flatnonzero(~taken)
+    last = lonely[np.abs(scores[lonely] - scores[-1]) < margin]
+    if len(last) <= max(1, count * min(_MOST_EXCUSED, 10 * tolerance)) < count:
+        partners[last] = count + last
+    return partners
