@@ -162,8 +162,8 @@ def ours(workload: Workload, _: int, folder: Path) -> list[Call]:
 def _our_calls(engine: Any, workload: Workload, batch: int) -> list[Call]:
     tensors, arrays = on_gpu(workload, batch), workload.arrays(batch)
     several = [workload.arrays(batch, seed) for seed in (1, 2, 3)] + [arrays]
-    lane, stream = engine._lanes[0], torch.cuda.current_stream().cuda_stream
-    slot = lane.slot(tuple(array.shape for array in arrays.values()))
+    worker, stream = engine._workers[0], torch.cuda.current_stream().cuda_stream
+    context = worker.context_for(tuple(array.shape for array in arrays.values()))
 
     def mapped() -> Any:
         for outputs in engine.map(itertools.islice(itertools.cycle(several), _MAP_BATCHES)):
@@ -172,13 +172,11 @@ def _our_calls(engine: Any, workload: Workload, batch: int) -> list[Call]:
 
     for other in workload.batches:  # The buffers reach their final size, and so stay put.
         engine(workload.arrays(other))
-    addresses = lane.buffers(slot)
+    addresses = worker.buffers(context)
 
     return [
         Call("gpu", batch, blocking(lambda: engine(tensors)["output"])),
-        Call(
-            "replay", batch, blocking(lambda: lane.launch(slot, addresses, stream)), checked=False
-        ),
+        Call("replay", batch, blocking(lambda: context.launch(addresses, stream)), checked=False),
         Call("host", batch, lambda: engine(arrays)["output"]),
         Call("map", batch, mapped, _MAP_BATCHES),
     ]

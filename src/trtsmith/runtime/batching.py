@@ -21,7 +21,7 @@ class Piece(NamedTuple):
 
 
 def sample_rows(outputs: dict[str, Any], size: int, rows: int) -> dict[str, Any]:
-    """The results of the first `rows` samples in a batch of `size`, along axis 0."""
+    """Keep the results of the first `rows` samples in a batch of `size`, along axis 0."""
     kept = {}
     for name, array in outputs.items():
         if tuple(array.shape[:1]) == (size,):
@@ -39,7 +39,7 @@ def sample_rows(outputs: dict[str, Any], size: int, rows: int) -> dict[str, Any]
 def split(
     inputs: dict[str, Any], profiles: Sequence[Profile], independent: bool
 ) -> Iterator[Piece]:
-    """A batch that fits, or that no cutting could make fit, is passed on whole."""
+    """Cut a batch to fit. One that fits, or never could, is passed on whole."""
     shapes = {name: tuple(np.shape(array)) for name, array in inputs.items()}
     ranked = [name for name, axes in profiles[0].items() if axes and shapes[name]]
     batched = batched_inputs(profiles) or [

@@ -3,7 +3,7 @@
 import concurrent.futures
 import contextlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +12,25 @@ import numpy as np
 from trtsmith.artifact.planfile import PlanFile
 from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform
-from trtsmith.core.cuda import Context, check, create_event, driver, primary_context, require_gpu
+from trtsmith.core.cuda import check, create_event, driver, primary_context, require_gpu
 from trtsmith.core.tensors import by_name
 from trtsmith.errors import UnavailableError
-from trtsmith.runtime import gpu_arrays, memory
+from trtsmith.runtime import gpu_arrays, memory, timing
 from trtsmith.runtime.gpu_calls import GpuCalls
-from trtsmith.runtime.lane import Lane
-from trtsmith.runtime.layers import time_layers
-from trtsmith.runtime.program import Key, Program
+from trtsmith.runtime.loaded_plan import LoadedPlan
 from trtsmith.runtime.runner import Pending, Runner
+from trtsmith.runtime.stream_worker import StreamWorker
 from trtsmith.tensorrt.flavour import load_tensorrt
 from trtsmith.tensorrt.layers import Layer
 
 CACHED_SHAPES = 16
-_LANES = 3  # One can upload while one computes and one downloads.
+_WORKERS = 3  # One can upload while one computes and one downloads.
 _WORTH_LENDING = 256 << 10  # Smaller results are copied, and so hold no pinned memory.
 
 
 class Engine(Runner):
     is_engine = True
-    _in_flight = _LANES + 1
+    _in_flight = _WORKERS + 1
 
     def __init__(
         self,
@@ -42,22 +41,22 @@ class Engine(Runner):
     ) -> None:
         with concurrent.futures.ThreadPoolExecutor(1) as thread:  # CUDA takes a while to start.
             started = threads.start(thread, lambda: (require_gpu(gpu), primary_context(gpu)))
-            plan = PlanFile.read(path)
+            file = PlanFile.read(path)
             with contextlib.suppress(UnavailableError):  # A missing GPU is the first thing to say.
-                load_tensorrt(plan.flavour)
+                load_tensorrt(file.flavour)
             card, self._context = started.result()
-        with self._context:
-            self._program = program = Program(plan, card, plugins)
-            self._lanes = [Lane(program, cached_shapes) for _ in range(_LANES)]
         self._pinned = memory.PinnedPool(self._context)
-        self._gpu_calls = GpuCalls(program, self._lanes[0], gpu, self._context)
-        self._release = weakref.finalize(
-            self, _release, self._context, self._lanes, self._pinned, program
-        )
-        self.inputs, self.outputs, self.profiles = program.inputs, program.outputs, program.profiles
-        self._manifest, self.metadata = plan.manifest, plan.metadata
-        self.precision = plan.manifest.precision if plan.manifest else "unknown"
-        self.device = f"{program.trt.title}, {card.name}"
+        self._workers: list[StreamWorker] = []
+        with self._context:
+            self._plan = plan = LoadedPlan(file, card, plugins)
+            self._release = weakref.finalize(self, _release, self._workers, self._pinned, plan)
+            for _ in range(_WORKERS):
+                self._workers.append(StreamWorker(plan, cached_shapes))
+        self._gpu_calls = GpuCalls(self._workers[0], gpu, self._context)
+        self.inputs, self.outputs, self.profiles = plan.inputs, plan.outputs, plan.profiles
+        self._manifest, self.metadata = file.manifest, file.metadata
+        self.precision = file.manifest.precision if file.manifest else "unknown"
+        self.device = f"{plan.trt.title}, {card.name}"
 
     def __call__(self, inputs: Any) -> dict[str, Any]:
         if self._gpu_calls.expected and (outputs := self._gpu_calls.repeat(inputs)):
@@ -65,9 +64,9 @@ class Engine(Runner):
         return self._start(by_name(inputs, self.inputs), 0).result()
 
     def pinned(self, shape: Sequence[int], dtype: Any = None) -> np.ndarray:
-        """An uninitialised array that reaches the GPU with no staging copy. Fill it and pass it.
+        """Return an uninitialised array that reaches the GPU with no staging copy.
 
-        Its type defaults to that of the first input.
+        Fill it and pass it. Its type defaults to that of the first input.
         """
         with self._context:
             return self._pinned.take(tuple(shape), np.dtype(dtype or self.inputs[0].dtype))[0]
@@ -77,75 +76,53 @@ class Engine(Runner):
             if library := gpu_arrays.library_of(array):
                 return Pending(self._gpu_calls.run(inputs, library, array))
         arrays = [conform(spec, inputs[spec.name]) for spec in self.inputs]
-        lane = self._lanes[turn % _LANES]
-        with lane.lock, self._context:
-            lane.check_open()
-            held: list[np.ndarray] = []
+        worker = self._workers[turn % _WORKERS]
+        with worker.lock, self._context:
+            context = worker.context_for(self._plan.key(arrays))
+            addresses, stream = worker.buffers(context), worker.stream
+            held, results, read_in_place = [], {}, False
+            worker.begin(stream)
             try:
-                return self._start_from_host(lane, arrays, held)
+                for array, target in zip(arrays, addresses, strict=False):
+                    if array.size and memory.is_pinned(array):
+                        source = array.ctypes.data
+                        check(driver.cuMemcpyHtoDAsync(target, source, array.nbytes, stream))
+                        read_in_place = True
+                    elif array.size:
+                        staged, address = self._pinned.take(array.shape, array.dtype)
+                        held.append(staged)
+                        memory.upload(array, staged, address, target, stream, self._context)
+                if read_in_place:
+                    check(driver.cuEventRecord(worker.uploaded, stream))
+                context.launch(addresses, stream)
+                for spec, shape, source in context.results(addresses):
+                    results[spec.name], address = self._pinned.take(shape, np.dtype(spec.dtype))
+                    size = results[spec.name].nbytes
+                    check(driver.cuMemcpyDtoHAsync(address, source, size, stream))
+                worker.end(stream)
+                if read_in_place:  # The caller is free to refill its arrays once we return.
+                    check(driver.cuEventSynchronize(worker.uploaded))
+                return _Download(results, held, stream, self._pinned)
             except BaseException:
-                lane.drain()  # Copies may still be using the pinned memory in `held`.
+                worker.drain()  # Copies may still be using the pinned memory.
                 raise
 
-    def _start_from_host(
-        self, lane: Lane, arrays: list[np.ndarray], held: list[np.ndarray]
-    ) -> Pending:
-        slot = lane.slot(self._program.key(arrays))
-        addresses, stream = lane.buffers(slot), lane.stream
-        lane.begin(stream)
-        read_in_place = False
-        for array, target in zip(arrays, addresses, strict=False):
-            if array.size and memory.is_pinned(array):
-                check(driver.cuMemcpyHtoDAsync(target, array.ctypes.data, array.nbytes, stream))
-                read_in_place = True
-            elif array.size:
-                staged, address = self._pinned.take(array.shape, array.dtype)
-                held.append(staged)
-                memory.upload(array, staged, address, target, stream, self._context)
-        uploaded = _mark(stream) if read_in_place else None
-        lane.launch(slot, addresses, stream)
-        results = {}
-        for spec, (shape, source) in zip(self.outputs, slot.results(addresses), strict=True):
-            result, address = self._pinned.take(shape, np.dtype(spec.dtype))
-            held.append(result)
-            results[spec.name] = result
-            check(driver.cuMemcpyDtoHAsync(address, source, result.nbytes, stream))
-        lane.end(stream)
-        if uploaded is not None:  # The caller is free to refill its arrays once we return.
-            _await(uploaded)
-        return _Download(results, held, _mark(stream), self._context, self._pinned)
-
-    def _key(self, inputs: Arrays) -> Key:
-        return self._program.key([inputs[spec.name] for spec in self.inputs])
-
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
-        self(inputs)  # Leaves the inputs in the first lane's buffers.
-        lane, times = self._lanes[0], []
-        with lane.lock, self._context:
-            slot = lane.slot(self._key(inputs))
-            start, stop = create_event(timed=True), create_event(timed=True)
-            addresses = lane.buffers(slot)
-            for _ in range(runs):
-                check(driver.cuEventRecord(start, lane.stream))
-                lane.launch(slot, addresses, lane.stream)
-                check(driver.cuEventRecord(stop, lane.stream))
-                check(driver.cuEventSynchronize(stop))
-                times.append(check(driver.cuEventElapsedTime(start, stop)) / 1e3)
-            _await(start)
-            _await(stop)
-        return times
+        return self._time(timing.time_runs, inputs, runs)
 
     def _layer_seconds(self, inputs: Arrays, runs: int) -> list[tuple[list[str], str, float]]:
-        self(inputs)
-        lane = self._lanes[0]
-        with lane.lock, self._context:
-            return time_layers(self._program, lane, self._key(inputs), runs)
+        return self._time(timing.time_layers, inputs, runs)
+
+    def _time(self, measure: Callable[..., list], inputs: Arrays, runs: int) -> list:
+        self(inputs)  # Leaves the inputs in the first worker's buffers.
+        worker, key = self._workers[0], self._plan.key([inputs[spec.name] for spec in self.inputs])
+        with worker.lock, self._context:
+            return measure(worker, key, runs)
 
     def _describe_layers(self) -> tuple[tuple[Layer, ...], int]:
-        """The layers, and the scratch memory that each stream needs."""
-        program = self._program
+        """Return the layers, and the scratch memory that each stream needs."""
         with self._context:
-            return program.layers(), program.trt.scratch_size(program.engine)
+            return self._plan.layers(), self._plan.scratch_size
 
     def close(self) -> None:
         self._release()
@@ -155,15 +132,15 @@ class Engine(Runner):
 class _Download(Pending):
     """Results on their way to pinned memory, which the caller then gets without a second copy."""
 
-    def __init__(
-        self, results: Arrays, held: list, event: Any, context: Context, pool: memory.PinnedPool
-    ) -> None:
+    def __init__(self, results: Arrays, held: list, stream: Any, pool: memory.PinnedPool) -> None:
         super().__init__(results)
-        self._held, self._event, self._context, self._pool = held, event, context, pool
+        self._held, self._event, self._pool = held, create_event(), pool
+        check(driver.cuEventRecord(self._event, stream))
 
     def result(self) -> Arrays:
-        with self._context:
-            _await(self._event)
+        with self._pool.context:
+            check(driver.cuEventSynchronize(self._event))
+            check(driver.cuEventDestroy(self._event))
         self._held.clear()
         lend = self._pool.lent <= memory.LENT_LIMIT
         return {
@@ -172,23 +149,10 @@ class _Download(Pending):
         }
 
 
-def _mark(stream: Any) -> Any:
-    event = create_event()
-    check(driver.cuEventRecord(event, stream))
-    return event
-
-
-def _await(event: Any) -> None:
-    check(driver.cuEventSynchronize(event))
-    check(driver.cuEventDestroy(event))
-
-
-def _release(
-    context: Context, lanes: list[Lane], pinned: memory.PinnedPool, program: Program
-) -> None:
-    with context:
-        for lane in lanes:
-            with lane.lock:
-                lane.close()
+def _release(workers: list[StreamWorker], pinned: memory.PinnedPool, plan: LoadedPlan) -> None:
+    with pinned.context:
+        for worker in workers:
+            with worker.lock:
+                worker.close()
         pinned.close()
-        program.close()
+        plan.close()

@@ -5,7 +5,6 @@ No library is imported here. Whoever passes its arrays has imported it already.
 
 import abc
 import itertools
-import math
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +15,7 @@ from trtsmith.core.arrays import is_float, lossy_conversion
 from trtsmith.core.cuda import check, driver
 from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import InputError
-from trtsmith.runtime.memory import OwnedBuffer
+from trtsmith.runtime.memory import OwnedBuffer, byte_size
 
 _DLPACK_GPU = (2, 13)  # Device memory and managed memory.
 
@@ -24,32 +23,31 @@ _DLPACK_GPU = (2, 13)  # Device memory and managed memory.
 class Library(abc.ABC):
     """One call's dealings with the library that owns its arrays."""
 
-    stream: Any
     repeats = False  # Whether it offers `addresses_if_alike`.
 
-    def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
-        self._example, self._gpu, self.stream = example, gpu, own_stream
+    def __init__(self, example: Any, gpu: int, stream: Any) -> None:
+        self._example, self._gpu, self.stream = example, gpu, stream
 
     def addresses_if_alike(self, arrays: Sequence[Any]) -> tuple[int, ...] | None:
-        """The addresses of a later call's arrays, if they are just like this call's."""
+        """Return the addresses of a later call's arrays, if they are just like this call's."""
         return None
 
     @abc.abstractmethod
     def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
-        """A contiguous array of the input's type, and its address."""
+        """Return a contiguous array of the input's type, and its address."""
 
     @abc.abstractmethod
     def empty(self, spec: TensorSpec, shape: Shape) -> tuple[Any, int]:
-        """A new array, and its address."""
+        """Return a new array, and its address."""
 
     def upload(self, spec: TensorSpec, array: np.ndarray) -> tuple[Any, int]:
-        """A host array that came beside GPU arrays, such as a time step."""
+        """Send a host array that came beside GPU arrays, such as a time step."""
         copy, address = self.empty(spec, array.shape)
         pageable = array.copy()  # The driver has read pageable memory by the time it returns.
         check(driver.cuMemcpyHtoDAsync(address, pageable.ctypes.data, array.nbytes, self.stream))
         return copy, address
 
-    def hand_over(self, arrays: list[Any]) -> list[Any]:
+    def hand_over(self, arrays: Sequence[Any]) -> Sequence[Any]:
         return arrays
 
     def _check_gpu(self, spec: TensorSpec, index: int) -> None:
@@ -63,7 +61,7 @@ class Library(abc.ABC):
 class _Torch(Library):
     repeats = True
 
-    def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
+    def __init__(self, example: Any, gpu: int, stream: Any) -> None:
         self._torch = torch = sys.modules["torch"]
         self._current_stream = getattr(  # The private one is ten times quicker.
             torch._C,
@@ -72,7 +70,7 @@ class _Torch(Library):
         )
         self._device, self._inference = torch.device("cuda", gpu), torch.is_inference_mode_enabled()
         self._seen: list[tuple[Any, Any, int]] = []  # The shape, type and GPU of each input.
-        super().__init__(None, gpu, self._current_stream(gpu))
+        super().__init__(example, gpu, self._current_stream(gpu))
 
     def addresses_if_alike(self, arrays: Sequence[Any]) -> tuple[int, ...] | None:
         torch, addresses = self._torch, []
@@ -104,7 +102,7 @@ class _Torch(Library):
 
 
 class _Cupy(Library):
-    def __init__(self, example: Any, gpu: int, own_stream: Any) -> None:
+    def __init__(self, example: Any, gpu: int, stream: Any) -> None:
         self._cupy = sys.modules["cupy"]
         super().__init__(example, gpu, self._cupy.cuda.get_current_stream(gpu).ptr)
 
@@ -121,10 +119,7 @@ class _Cupy(Library):
 
 
 class _DLPack(Library):
-    """The protocol orders inputs before our stream, but names no stream for the results.
-
-    So the call waits for the GPU before it returns.
-    """
+    """Waits for the GPU before it returns, as the protocol names no stream for the results."""
 
     def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
         from cuda.core.utils import StridedMemoryView
@@ -145,11 +140,11 @@ class _DLPack(Library):
         from cuda.core.utils import StridedMemoryView
 
         dtype = np.dtype(spec.dtype)
-        memory = OwnedBuffer(self._gpu, max(math.prod(shape) * dtype.itemsize, 1))
+        memory = OwnedBuffer(self._gpu, max(byte_size(shape, dtype), 1))
         buffer = Buffer.from_handle(memory.address, memory.size, owner=memory)
         return StridedMemoryView.from_buffer(buffer, shape, dtype=dtype), memory.address
 
-    def hand_over(self, arrays: list[Any]) -> list[Any]:
+    def hand_over(self, arrays: Sequence[Any]) -> Sequence[Any]:
         check(driver.cuStreamSynchronize(self.stream))
         if not hasattr(self._example, "__array_namespace__"):
             return arrays
@@ -157,7 +152,7 @@ class _DLPack(Library):
 
 
 def _checked(library: Any, spec: TensorSpec, array: Any, converted: Any) -> Any:
-    """The rule of `tensors.conform`, worked out on the GPU."""
+    """Apply the rule of `conform` on the GPU."""
     if is_float(np.dtype(spec.dtype)):
         lost = library.isfinite(array) != library.isfinite(converted)
     else:
@@ -168,7 +163,7 @@ def _checked(library: Any, spec: TensorSpec, array: Any, converted: Any) -> Any:
 
 
 def library_of(array: Any) -> type[Library] | None:
-    """None for anything that is not on a GPU."""
+    """Return the library of a GPU array, or None for anything else."""
     if type(array) is np.ndarray:
         return None
     if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor):
@@ -180,5 +175,5 @@ def library_of(array: Any) -> type[Library] | None:
 
 
 def foreign_view(spec: TensorSpec, array: Any, gpu: int, stream: Any) -> tuple[Any, int]:
-    """An array of a second library in the same call, ordered before `stream` through DLPack."""
+    """View a second library's array through DLPack, ordered before `stream`."""
     return _DLPack(array, gpu, int(stream) or 1).view(spec, array)  # DLPack calls stream 0 "1".

@@ -6,37 +6,32 @@ import numpy as np
 
 from trtsmith.core.arrays import conform
 from trtsmith.core.cuda import Context
-from trtsmith.core.tensors import Shape
 from trtsmith.runtime import gpu_arrays
 from trtsmith.runtime.gpu_arrays import Library
-from trtsmith.runtime.lane import Lane
-from trtsmith.runtime.program import Program
-from trtsmith.runtime.slot import Addresses, Slot
+from trtsmith.runtime.loaded_plan import Key
+from trtsmith.runtime.shape_context import Addresses, ShapeContext
+from trtsmith.runtime.stream_worker import StreamWorker
 
-
-class _Results(NamedTuple):
-    arrays: tuple[Any, ...]
-    addresses: Addresses
+_Results = tuple[tuple[Any, ...], ...]  # The arrays, and their addresses.
 
 
 class _Expected(NamedTuple):
     """All that another call like the last one needs, made ready while the GPU was busy."""
 
     library: Library
-    shapes: tuple[Shape, ...]
+    key: Key
     results: _Results
 
 
 class GpuCalls:
-    def __init__(self, program: Program, lane: Lane, gpu: int, context: Context) -> None:
-        self._program = program
-        self._inputs, self._outputs = program.inputs, program.outputs
-        self._names = [spec.name for spec in program.inputs]
-        self._lane, self._gpu, self._context = lane, gpu, context
+    def __init__(self, worker: StreamWorker, gpu: int, cuda: Context) -> None:
+        self._plan, self._worker, self._gpu, self._cuda = worker.plan, worker, gpu, cuda
+        self._names = [spec.name for spec in worker.plan.inputs]
+        self._output_names = [spec.name for spec in worker.plan.outputs]
         self.expected: _Expected | None = None
 
     def repeat(self, inputs: Any) -> dict[str, Any] | None:
-        """The short path, for arrays that are just like the last call's. None for any others.
+        """Run on arrays that are just like the last call's. Return None for any others.
 
         The GPU idles until the launch, so as little as possible comes before it.
         """
@@ -44,23 +39,23 @@ class GpuCalls:
         if (len(inputs) if named else 1) != len(self._names):
             return None
         arrays = list(map(inputs.get, self._names)) if named else [inputs]
-        with self._lane.lock:
+        with self._worker.lock:
             if self.expected is None:
                 return None
-            library, shapes, results = self.expected
+            library, key, results = self.expected
             if (addresses := library.addresses_if_alike(arrays)) is None:
                 return None
-            with self._context:
-                return self._launch(library, shapes, addresses, results)
+            with self._cuda:
+                return self._launch(library, key, addresses, results)
 
     def run(self, inputs: dict[str, Any], kind: type[Library], example: Any) -> dict[str, Any]:
-        """`example` is one of the inputs, and belongs to the library `kind`."""
-        lane = self._lane
-        with lane.lock, self._context:
-            lane.check_open()
-            library = kind(example, self._gpu, lane.stream)
+        """Run on any arrays. `example` is one of them, and belongs to the library `kind`."""
+        worker = self._worker
+        with worker.lock, self._cuda:
+            worker.check_open()
+            library = kind(example, self._gpu, worker.stream)
             views, foreign = [], False
-            for spec in self._inputs:
+            for spec in self._plan.inputs:
                 array = inputs[spec.name]
                 if (owner := gpu_arrays.library_of(array)) is kind:
                     views.append(library.view(spec, array))
@@ -69,47 +64,38 @@ class GpuCalls:
                 else:
                     views.append(gpu_arrays.foreign_view(spec, array, self._gpu, library.stream))
                     foreign = True
-            on_host = self._program.shape_inputs
-            key = self._program.key(
-                [
-                    _as_shape(inputs[on_host[i]]) if i in on_host else view
-                    for i, (view, _) in enumerate(views)
-                ]
-            )
-            outputs = self._launch(library, key, tuple(address for _, address in views))
+            arrays, addresses = map(list, zip(*views, strict=True))
+            for index in self._plan.shape_inputs:
+                arrays[index] = _as_shape(inputs[self._names[index]])
+            outputs = self._launch(library, self._plan.key(arrays), tuple(addresses))
             if foreign:  # Their library could otherwise reuse their memory too early.
-                lane.drain()
+                worker.drain()
             return outputs
 
     def _launch(
-        self,
-        library: Library,
-        shapes: tuple[Shape, ...],
-        inputs: Addresses,
-        results: _Results | None = None,
+        self, library: Library, key: Key, inputs: Addresses, results: _Results | None = None
     ) -> dict[str, Any]:
-        lane, stream = self._lane, library.stream
-        slot = lane.slot(shapes)
+        worker, stream = self._worker, library.stream
+        context = worker.context_for(key)
         self.expected = None
-        lane.begin(stream)
+        worker.begin(stream)
         try:
-            if slot.unsized:
-                arrays = lane.run_unsized(slot, inputs, stream, library.empty)
+            if context.unsized:
+                arrays = worker.run_unsized(context, inputs, stream, library.empty)
             else:
-                results = results or self._allocate(library, slot)
-                lane.run_in_place(slot, inputs + results.addresses, stream)
-                arrays = list(results.arrays)
+                arrays, outputs = results or self._allocate(library, context)
+                worker.run_in_place(context, inputs + outputs, stream)
         finally:
-            lane.end(stream)
-        if library.repeats and not slot.unsized and not self._program.shape_inputs:
-            self.expected = _Expected(library, shapes, self._allocate(library, slot))
-        arrays = library.hand_over(arrays)
-        return {spec.name: array for spec, array in zip(self._outputs, arrays, strict=True)}
+            worker.end(stream)
+        if library.repeats and not context.unsized and not self._plan.shape_inputs:
+            self.expected = _Expected(library, key, self._allocate(library, context))
+        return dict(zip(self._output_names, library.hand_over(arrays), strict=True))
 
-    def _allocate(self, library: Library, slot: Slot) -> _Results:
-        return _Results(*zip(*map(library.empty, self._outputs, slot.output_shapes), strict=True))
+    def _allocate(self, library: Library, context: ShapeContext) -> _Results:
+        made = map(library.empty, self._plan.outputs, context.output_shapes)
+        return tuple(zip(*made, strict=True))
 
 
 def _as_shape(array: Any) -> np.ndarray:
-    """TensorRT reads a shape on the host, so one that is on the GPU is fetched."""
+    """Fetch a shape to the host, where TensorRT reads it."""
     return np.array(array.tolist() if hasattr(array, "tolist") else array, np.int64)

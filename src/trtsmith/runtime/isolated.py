@@ -10,6 +10,7 @@ from typing import Any
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.children import Child
 from trtsmith.errors import ExecutionError
+from trtsmith.runtime import refit
 from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.runner import Runner
 from trtsmith.tensorrt.layers import Layer
@@ -32,10 +33,10 @@ class IsolatedEngine(Runner):
         return self._child.call(_run, inputs)
 
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
-        return self._child.call(_time, inputs, runs)
+        return self._child.call(_apply, Engine._device_seconds, inputs, runs)
 
     def layers(self) -> tuple[tuple[Layer, ...], int]:
-        return self._child.call(_layers)
+        return self._child.call(_apply, Engine._describe_layers)
 
     def close(self) -> None:
         self._child.close()
@@ -45,6 +46,7 @@ _held: list[Engine] = []  # The child's one engine.
 
 
 def _open(path: Path, plugins: tuple[Path, ...]) -> dict[str, Any]:
+    refit.log.disabled = True  # These runs are checks, and the builder writes no manifest.
     _held.append(Engine(path, plugins=plugins))
     return {name: getattr(_held[0], name) for name in _SHARED}
 
@@ -54,9 +56,5 @@ def _run(inputs: Any) -> Arrays:
     return _held[0](inputs)  # The second call replays a CUDA graph, as later ones will.
 
 
-def _time(inputs: Arrays, runs: int) -> list[float]:
-    return _held[0]._device_seconds(inputs, runs)
-
-
-def _layers() -> tuple[tuple[Layer, ...], int]:
-    return _held[0]._describe_layers()
+def _apply(method: Any, *arguments: Any) -> Any:
+    return method(_held[0], *arguments)

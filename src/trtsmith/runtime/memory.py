@@ -24,6 +24,10 @@ _LEAST_CHUNK, _MOST_CHUNK = 1 << 20, 4 << 20  # Waking a thread costs about one 
 _HELPERS = min(12, os.cpu_count() or 1) - 1
 
 
+def byte_size(shape: Shape, dtype: Any) -> int:
+    return math.prod(shape) * np.dtype(dtype).itemsize
+
+
 def bucket(size: int) -> int:
     """Round up by at most a quarter, so that nearby sizes share their buffers."""
     step = max(4096, 1 << max(size.bit_length() - 3, 0))
@@ -31,11 +35,10 @@ def bucket(size: int) -> int:
 
 
 class DeviceBuffer:
-    def __init__(self) -> None:
-        self.address = self.size = 0
+    address = size = 0
 
     def resize(self, size: int) -> None:
-        """The contents are lost, so no work may be using them."""
+        """Replace the memory, which no work may be using."""
         self.free()
         self.address, self.size = int(check(driver.cuMemAlloc(size))), size
 
@@ -49,7 +52,6 @@ class OwnedBuffer(DeviceBuffer):
     """Device memory that is freed when the last reference to it goes."""
 
     def __init__(self, gpu: int, size: int) -> None:
-        super().__init__()
         self.resize(size)
         weakref.finalize(self, _free, primary_context(gpu), self.address).atexit = False
 
@@ -74,7 +76,7 @@ class PinnedPool:
     _exiting = staticmethod(sys.is_finalizing)  # Module globals may be gone by then.
 
     def __init__(self, context: Context) -> None:
-        self._context = context
+        self.context = context
         self._lock = threading.Lock()
         self._returned: collections.deque[tuple[int, int]] = collections.deque()
         self._idle: list[tuple[int, int]] = []
@@ -82,9 +84,8 @@ class PinnedPool:
         self.lent = 0
 
     def take(self, shape: Shape, dtype: np.dtype) -> tuple[np.ndarray, int]:
-        """An uninitialised pinned array, and its address. The context must be current."""
-        needed = math.prod(shape) * dtype.itemsize
-        size = bucket(needed)
+        """Lend an uninitialised array, with its address. The context must be current."""
+        size = bucket(math.prod(shape) * dtype.itemsize)
         with self._lock:
             self._collect()
             block = next((block for block in self._idle if size <= block[1] <= 2 * size), None)
@@ -101,7 +102,7 @@ class PinnedPool:
         if not self._closed:
             self._returned.append(block)
         elif not self._exiting():
-            with self._context:
+            with self.context:
                 check(driver.cuMemFreeHost(block[0]))
 
     def _collect(self) -> None:
@@ -121,7 +122,7 @@ class PinnedPool:
 
 
 def is_pinned(array: np.ndarray) -> bool:
-    """The driver's status is the answer here: it knows only memory that is pinned."""
+    """Ask the driver, which knows only memory that is pinned."""
     return array.flags.c_contiguous and not driver.cuMemHostGetFlags(array.ctypes.data)[0]
 
 

@@ -5,7 +5,9 @@ import collections
 import contextlib
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
+
+from typing_extensions import Self
 
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.core.arrays import Arrays
@@ -13,8 +15,6 @@ from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.core.timing import Latency, time_calls
 from trtsmith.runtime import batching
-
-RunnerT = TypeVar("RunnerT", bound="Runner")
 
 
 class Pending:
@@ -103,19 +103,19 @@ class Runner(abc.ABC):
         return Pending(self(inputs))
 
     def _latency(self, inputs: Arrays, seconds: float) -> Latency:
-        """From NumPy arrays to NumPy arrays, as a program that owns the model would see it."""
+        """Time calls from NumPy arrays to NumPy arrays, as the caller sees them."""
         return time_calls(lambda: self(inputs), seconds)
 
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
-        """The GPU's own time for each of some runs, where that can be measured."""
+        """Time each run on the GPU alone, where that can be measured."""
         return []
 
     def _layer_seconds(self, inputs: Arrays, runs: int) -> list[tuple[list[str], str, float]]:
-        """For each layer: the nodes that went into it, its own name, and its median time."""
+        """List each layer's nodes, its own name, and its median time."""
         return []
 
     def as_module(self) -> Any:
-        """A `torch.nn.Module` to use in place of the one that the model was built from.
+        """Return a `torch.nn.Module` to use in place of the one that the model was built from.
 
         It takes the same arguments, and gives tensors in the same structure on the same device.
         """
@@ -127,7 +127,7 @@ class Runner(abc.ABC):
     def close(self) -> None:
         """Free what the runner holds. Earlier results stay valid."""
 
-    def __enter__(self: RunnerT) -> RunnerT:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

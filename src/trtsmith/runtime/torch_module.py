@@ -14,7 +14,7 @@ _ABSENT = object()
 
 
 class EngineModule(torch.nn.Module):
-    """For inference alone: its results carry no gradients."""
+    """Runs inference alone: its results carry no gradients."""
 
     def __init__(self, runner: Runner) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class EngineModule(torch.nn.Module):
         return trees.rebuild(self._result, outputs)
 
     def _inputs(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """An argument that was a constant in the build, or was left out, cannot change now."""
+        """Name the tensors. Refuse an argument that the build left out, or held constant."""
         for name, value in arguments.items():
             if name not in self._parameters_taken and value is not None:
                 raise InputError(
@@ -80,7 +80,7 @@ def _on_host(value: Any) -> Any:
 
 
 def _plain_structure(runner: Runner) -> dict[str, Any]:
-    """For a model that came from no module: its inputs in order, and one output or a tuple."""
+    """Describe a model from no module: its inputs in order, and one output or a tuple."""
     names = [spec.name for spec in runner.inputs]
     results = [{"kind": "tensor", "name": spec.name} for spec in runner.outputs]
     several = {"kind": "tuple", "items": list(enumerate(results))}

@@ -7,11 +7,11 @@ from trtsmith.runtime.memory import DeviceBuffer, bucket
 
 
 def make_allocator(api: Any) -> Any:
-    """Its `buffer` and `shape` hold the last result, and `failure` what could not be raised."""
+    """Make an allocator that keeps the last result, and any failure that it could not raise."""
 
     class Allocator(api.IOutputAllocator):
         def __init__(self) -> None:
-            api.IOutputAllocator.__init__(self)
+            super().__init__()
             self.buffer, self.shape = DeviceBuffer(), tuple[int, ...]()
             self.failure: TrtsmithError | None = None
 

@@ -2,18 +2,21 @@
 
 import contextlib
 import logging
+import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trtsmith.artifact.planfile import PlanFile
 from trtsmith.core.cache import CacheEntry
 from trtsmith.core.cuda import Gpu, out_of_memory
-from trtsmith.core.shapes import Profile, Range, choose_profile
-from trtsmith.core.tensors import Shape
-from trtsmith.errors import ExecutionError, InputError, TrtsmithError, UnavailableError
+from trtsmith.core.shapes import Profile, Range, Shapes, choose_profile
+from trtsmith.core.tensors import Shape, TensorSpec
+from trtsmith.errors import ExecutionError, InputError, UnavailableError
 from trtsmith.runtime.refit import restore_weights
 from trtsmith.tensorrt.flavour import install_command, load_tensorrt
 from trtsmith.tensorrt.layers import Layer, parse_layers
@@ -26,87 +29,86 @@ Key = tuple[Shape, ...]  # The inputs' shapes, and then the values of those that
 _COMPILE_SECONDS = 0.25  # A first run that takes longer than this has compiled kernels.
 
 
-class Program:
-    """The GPU's context must be current for every method."""
+class LoadedPlan:
+    """A deserialised engine. The GPU's context must be current for every method."""
 
-    def __init__(self, plan: PlanFile, gpu: Gpu, plugins: Sequence[Path]) -> None:
+    def __init__(self, file: PlanFile, gpu: Gpu, plugins: Sequence[Path]) -> None:
         try:
-            self.trt = trt = load_tensorrt(plan.flavour)
+            self.trt = trt = load_tensorrt(file.flavour)
         except UnavailableError as error:
             raise UnavailableError(
-                f"The engine was built with {plan.built_with}. {error} Or: {plan.rebuild_command}"
+                f"The engine was built with {file.built_with}. {error} Or: {file.rebuild_command}"
             ) from error
-        for path in plugins or plan.plugin_files():
+        for path in plugins or file.plugin_files():
             load_plugin(trt, path)
         self._runtime = trt.api.Runtime(trt.logger)
-        self.engine = engine = self._runtime.deserialize_cuda_engine(plan.content)
+        self.engine = engine = self._runtime.deserialize_cuda_engine(file.content)
         if engine is None:
-            raise self._refusal(plan, gpu)
-        restore_weights(trt, engine, plan)
-        names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
-        for name in names:
-            self._check_bindable(name)
+            raise self._refusal(file, gpu)
+        restore_weights(trt, engine, file)
         specs = [
             trt.describe(name, engine.get_tensor_dtype(name), engine.get_tensor_shape(name))
-            for name in names
+            for name in map(engine.get_tensor_name, range(engine.num_io_tensors))
         ]
         is_input = trt.api.TensorIOMode.INPUT
         self.inputs = tuple(s for s in specs if engine.get_tensor_mode(s.name) == is_input)
         self.outputs = tuple(spec for spec in specs if spec not in self.inputs)
+        for spec in specs:
+            self._check_bindable(spec)
         self.profiles = tuple(map(self._profile, range(engine.num_optimization_profiles)))
-        on_host = trt.api.TensorLocation.HOST
-        self.shape_inputs = {
-            index: spec.name
-            for index, spec in enumerate(self.inputs)
-            if engine.get_tensor_location(spec.name) == on_host
-        }
-        self._cache_key = plan.sha256, trt.version, gpu.name
+        self.shape_inputs = [i for i, spec in enumerate(self.inputs) if self._on_host(spec.name)]
+        self.scratch_size = trt.scratch_size(engine)
+        self._cache_key = file.sha256, trt.version, gpu.name
         self._lock = threading.Lock()
         self._kernels: dict[int, _Kernels] = {}
 
     def key(self, arrays: Sequence[Any]) -> Key:
-        """What a context has to be bound to, for a call on these inputs."""
+        """Return what a context has to be bound to, for a call on these inputs."""
         shapes = tuple(tuple(array.shape) for array in arrays)
         if not self.shape_inputs:
             return shapes
         return shapes + tuple(tuple(arrays[i].reshape(-1).tolist()) for i in self.shape_inputs)
 
-    def profile_for(self, key: Key) -> int:
+    def split_key(self, key: Key) -> tuple[Shapes, dict[str, np.ndarray]]:
+        """Name a key's shapes and values. A spare 0 ends the values, so that none is empty."""
         shapes = {spec.name: shape for spec, shape in zip(self.inputs, key, strict=False)}
+        on_host = zip((self.inputs[i] for i in self.shape_inputs), key[len(shapes) :], strict=True)
+        return shapes, {spec.name: np.array([*values, 0], spec.dtype) for spec, values in on_host}
+
+    def profile_for(self, key: Key) -> int:
+        shapes, on_host = self.split_key(key)
         profile = choose_profile(self.profiles, shapes)
-        for name, values in zip(self.shape_inputs.values(), key[len(shapes) :], strict=True):
+        for name, values in on_host.items():
             low, _, high = self.engine.get_tensor_profile_values(profile, name)
-            if not all(a <= n <= b for a, n, b in zip(low, values, high, strict=False)):
+            if not all(a <= n <= b for a, n, b in zip(low, values[:-1], high, strict=False)):
                 raise InputError(
-                    f"Input {name!r} is {list(values)}, but must lie from {list(low)} to "
+                    f"Input {name!r} is {values[:-1].tolist()}, but must lie from {list(low)} to "
                     f"{list(high)}. Build again with --values that include it."
                 )
         return profile
 
-    def _refusal(self, plan: PlanFile, gpu: Gpu) -> TrtsmithError:
-        reason = self.trt.take_errors()
-        if _means_out_of_memory(reason):
-            return out_of_memory()
-        advice = f"Build it again on this machine: {plan.rebuild_command}"
+    def _refusal(self, file: PlanFile, gpu: Gpu) -> UnavailableError:
+        reason = self._reason()
+        advice = f"Build it again on this machine: {file.rebuild_command}"
         if self.trt.builds_without_gpu and gpu.target not in self.trt.known_targets():
             advice = (
                 f"TensorRT-RTX does not support this GPU: run {install_command('tensorrt')}, and "
                 "build again. To build for other machines only, name them with --target."
             )
         return UnavailableError(
-            f"The engine was built with {plan.built_with}, and {self.trt.title} on {gpu.name} "
+            f"The engine was built with {file.built_with}, and {self.trt.title} on {gpu.name} "
             f"({gpu.target}) cannot load it: {cleaned(reason)}\n{advice}"
         )
 
-    def _check_bindable(self, name: str) -> None:
-        api, engine = self.trt.api, self.engine
-        is_output = engine.get_tensor_mode(name) == api.TensorIOMode.OUTPUT
-        if (
-            is_output and engine.get_tensor_location(name) != api.TensorLocation.DEVICE
-        ) or engine.get_tensor_format(name) != api.TensorFormat.LINEAR:
+    def _on_host(self, name: str) -> bool:
+        return self.engine.get_tensor_location(name) == self.trt.api.TensorLocation.HOST
+
+    def _check_bindable(self, spec: TensorSpec) -> None:
+        packed = self.engine.get_tensor_format(spec.name) != self.trt.api.TensorFormat.LINEAR
+        if packed or (spec in self.outputs and self._on_host(spec.name)):
             raise InputError(
-                f"Tensor {name!r} is a host output or has a packed layout, which trtsmith cannot "
-                "bind. Build the engine with plain tensors for inputs and outputs."
+                f"Tensor {spec.name!r} is a host output or has a packed layout, which trtsmith "
+                "cannot bind. Build the engine with plain tensors for inputs and outputs."
             )
 
     def _profile(self, index: int) -> Profile:
@@ -118,7 +120,7 @@ class Program:
         return {spec.name: ranges(spec.name, spec.shape) for spec in self.inputs}
 
     def layers(self, context: Any = None) -> tuple[Layer, ...]:
-        """Those of the context's profile, or else of the first."""
+        """List the layers of the context's profile, or else of the first."""
         inspector = self.engine.create_engine_inspector()
         if context is not None:
             inspector.execution_context = context
@@ -127,16 +129,21 @@ class Program:
         return parse_layers(text)
 
     def require(self, succeeded: Any, action: str) -> None:
-        """TensorRT reports failure by returning False or None, and logs the reason."""
+        """Raise the reason that TensorRT logged, if it returned False or None."""
         if not succeeded:
-            reason = self.trt.take_errors()
-            if _means_out_of_memory(reason):
-                raise out_of_memory()
+            reason = self._reason()
             advice = advice_for(reason) or "Check the inputs against the model."
             raise ExecutionError(
                 f"{self.trt.title} could not {action}: {cleaned(reason)}\n"
                 f"{advice} --debug shows TensorRT's log."
             )
+
+    def _reason(self) -> str:
+        """Return what TensorRT has logged, or raise if it ran out of memory."""
+        reason = self.trt.take_errors()
+        if re.search("out[ _]?of[ _]?memory", reason, re.IGNORECASE):
+            raise out_of_memory()
+        return reason
 
     def create_context(self, profile: int, stream: int) -> Any:
         with self._lock:
@@ -151,7 +158,7 @@ class Program:
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
-        """Around work that may compile kernels, so that they outlive even a killed process."""
+        """Store the kernels that the block compiles, so that they outlive a killed process."""
         start = time.perf_counter()
         yield
         if time.perf_counter() - start > _COMPILE_SECONDS:
@@ -165,8 +172,7 @@ class Program:
     def close(self) -> None:
         self._store_kernels()
         self._kernels.clear()
-        self.engine = None
-        self._runtime = None
+        self.engine = self._runtime = None
 
 
 class _Kernels:
@@ -175,21 +181,17 @@ class _Kernels:
     Reading a cache loads every kernel in it, so each profile has its own, read when first needed.
     """
 
-    def __init__(self, program: Program, stored: CacheEntry) -> None:
-        self.settings, self._cache = program.trt.context_settings(program.engine)
+    def __init__(self, plan: LoadedPlan, stored: CacheEntry) -> None:
+        self.settings, self._cache = plan.trt.context_settings(plan.engine)
         self._stored, self._stored_size = stored, 0
         if self._cache is not None:
             if (blob := stored.read()) and not self._cache.deserialize(blob):
-                log.debug("The kernel cache was not accepted: %s", program.trt.take_errors())
+                log.debug("The kernel cache was not accepted: %s", plan.trt.take_errors())
             self._stored_size = len(blob or b"")
-            program.require(self.settings.set_runtime_cache(self._cache), "use its kernel cache")
+            plan.require(self.settings.set_runtime_cache(self._cache), "use its kernel cache")
 
     def store(self) -> None:
         blob = None if self._cache is None else self._cache.serialize()
         if blob is not None and blob.nbytes != self._stored_size:
             self._stored_size = blob.nbytes
             self._stored.write(bytes(blob))
-
-
-def _means_out_of_memory(reason: str) -> bool:
-    return "outofmemory" in reason.lower().replace(" ", "").replace("_", "")

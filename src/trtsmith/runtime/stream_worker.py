@@ -1,0 +1,136 @@
+"""A stream with its own device memory and contexts."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from trtsmith.core.cuda import check, create_event, driver
+from trtsmith.errors import InputError
+from trtsmith.runtime.loaded_plan import Key, LoadedPlan
+from trtsmith.runtime.memory import DeviceBuffer, bucket, byte_size
+from trtsmith.runtime.shape_context import Addresses, ShapeContext
+
+_ALIGNMENT = 256  # What TensorRT asks of every tensor's address.
+_SIGHTINGS = 3  # How often a caller's addresses must come before they get a graph.
+_PER_THREAD_STREAM = 2  # A handle that means another stream in each thread.
+
+
+class StreamWorker:
+    """Runs calls in turn. Hold `lock`, with the GPU's context current, for every method.
+
+    Work on its memory may go to the caller's stream as well as to its own. `begin` and `end` chain
+    it all through one event, so that it never overlaps.
+    """
+
+    def __init__(self, plan: LoadedPlan, cached_shapes: int) -> None:
+        self.lock = threading.Lock()
+        self.plan, self._cached_shapes = plan, cached_shapes
+        self._contexts: OrderedDict[Key, ShapeContext] = OrderedDict()
+        self._scratch = DeviceBuffer()
+        self._buffers = [DeviceBuffer() for _ in plan.inputs + plan.outputs]
+        self.stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self.uploaded, self._idle, self._closed = create_event(), create_event(), False
+        self._last_stream: int | None = None
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise InputError("The engine is closed. Load it again.")
+
+    def begin(self, stream: Any) -> None:
+        if (handle := int(stream)) != self._last_stream or handle == _PER_THREAD_STREAM:
+            check(driver.cuStreamWaitEvent(stream, self._idle, 0))
+            self._last_stream = handle
+
+    def end(self, stream: Any) -> None:
+        check(driver.cuEventRecord(self._idle, stream))
+
+    def drain(self) -> None:
+        check(driver.cuEventSynchronize(self._idle))
+        check(driver.cuStreamSynchronize(self.stream))
+
+    def context_for(self, key: Key) -> ShapeContext:
+        """Return the context for these input shapes. The least recently used one makes room."""
+        contexts = self._contexts
+        if context := contexts.get(key):
+            contexts.move_to_end(key)
+            return context
+        self.check_open()
+        profile = self.plan.profile_for(key)
+        self.drain()
+        spare = None
+        if len(contexts) >= max(self._cached_shapes, len(self.plan.profiles)):
+            alike = (old for old in contexts if contexts[old].profile == profile)
+            evicted = contexts.pop(next(alike, next(iter(contexts))))
+            spare = evicted.execution if evicted.profile == profile else None
+            evicted.close()
+        with self.plan.compiling():
+            contexts[key] = self.bind(key, profile, spare)
+        return contexts[key]
+
+    def bind(self, key: Key, profile: int, execution: Any = None) -> ShapeContext:
+        """Make a context. All of a worker's share one scratch buffer, as they never run at once."""
+        plan, scratch = self.plan, self._scratch
+        if execution is None:
+            if not scratch.size:
+                scratch.resize(max(plan.scratch_size, _ALIGNMENT))
+            execution = plan.create_context(profile, int(self.stream))
+            plan.trt.give_scratch(execution, scratch.address, scratch.size)
+            self.drain()
+        capture_on = self.stream if self._cached_shapes else None
+        return ShapeContext(plan, execution, profile, key, capture_on)
+
+    def buffers(self, context: ShapeContext) -> Addresses:
+        """Return the worker's own input and output buffers, grown to fit."""
+        for buffer, size in zip(self._buffers, context.sizes, strict=True):
+            if buffer.size < size or not buffer.size:
+                self.drain()
+                buffer.resize(bucket(size))
+        return tuple(buffer.address for buffer in self._buffers)
+
+    def run_in_place(self, context: ShapeContext, addresses: Addresses, stream: Any) -> None:
+        """Run on the caller's device memory.
+
+        Frameworks hand out the same blocks again and again, and those get a graph of their own.
+        For others, two copies and the worker's graph cost less than launching kernel by kernel.
+        """
+        if addresses in context.graphs or (
+            all(address and not address % _ALIGNMENT for address in addresses)
+            and context.sight(addresses) >= _SIGHTINGS
+        ):
+            context.launch(addresses, stream)
+            return
+        own, count = self.buffers(context), len(self.plan.inputs)
+        _copy(own[:count], addresses[:count], context.sizes[:count], stream)
+        context.launch(own, stream)
+        _copy(addresses[count:], own[count:], context.sizes[count:], stream)
+
+    def run_unsized(
+        self, context: ShapeContext, inputs: Addresses, stream: Any, empty: Callable[..., Any]
+    ) -> tuple[Any, ...]:
+        """Run on the caller's inputs, and copy the results to arrays made once they have a size."""
+        own, arrays = self.buffers(context), []
+        _copy(own[: len(inputs)], inputs, context.sizes[: len(inputs)], stream)
+        context.launch(own, stream)
+        for spec, shape, source in context.results(own):
+            array, target = empty(spec, shape)
+            _copy((target,), (source,), [byte_size(shape, spec.dtype)], stream)
+            arrays.append(array)
+        return tuple(arrays)
+
+    def close(self) -> None:
+        self._closed = True
+        self.drain()
+        while self._contexts:
+            self._contexts.popitem()[1].close()
+        for buffer in (self._scratch, *self._buffers):
+            buffer.free()
+        check(driver.cuEventDestroy(self._idle))
+        check(driver.cuEventDestroy(self.uploaded))
+        check(driver.cuStreamDestroy(self.stream))
+
+
+def _copy(targets: Addresses, sources: Addresses, sizes: Sequence[int], stream: Any) -> None:
+    for target, source, size in zip(targets, sources, sizes, strict=True):
+        if size:
+            check(driver.cuMemcpyDtoDAsync(target, source, size, stream))
