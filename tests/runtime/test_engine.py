@@ -1,4 +1,4 @@
-"""Engines on a GPU."""
+"""Engines on a GPU. Tests that take `device` also run on the stand-in driver, which is no run."""
 
 import concurrent.futures
 import gc
@@ -13,49 +13,31 @@ import models
 import numpy as np
 import psutil
 import pytest
+import stand_in_tensorrt
 from models import error, random, reference
+from pairs import assert_right, pair
 
 import trtsmith
 from trtsmith import InputError
-from trtsmith.core.cuda import check, driver, primary_context
-
-pytestmark = pytest.mark.gpu
+from trtsmith.core.cuda import check, driver, find_gpu, primary_context
 
 
-@pytest.fixture(scope="module")
-def plan(tmp_path_factory):
-    """`sum` and `difference` of two inputs: results are exact, so mix-ups cannot hide."""
-    folder = tmp_path_factory.mktemp("plan")
-    source = models.save(
-        """(float[N,T] a, float[N,T] b) => (float[N,T] sum, float[N,T] difference) {
-            sum = Add(a, b)  difference = Sub(a, b)
-        }""",
-        folder / "m.onnx",
-    )
-    trtsmith.build(source, folder / "m.engine", shapes={"a": "1:4:8,1:64:200000"}, precision="fp32")
-    return folder / "m.engine"
+@pytest.fixture(params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "stand-in":
+        request.getfixturevalue("stand_in")
 
 
 @pytest.fixture
-def engine(plan):
+def engine(plan, device):
     with trtsmith.load(plan) as loaded:
         yield loaded
 
 
-def pair(rows=4, columns=64, seed=0):
-    return {
-        "b": random(rows, columns, seed=2 * seed),
-        "a": random(rows, columns, seed=2 * seed + 1),
-    }
-
-
-def assert_right(outputs, inputs):
-    assert list(outputs) == ["sum", "difference"]
-    for name, expected in zip(
-        outputs, (inputs["a"] + inputs["b"], inputs["a"] - inputs["b"]), strict=True
-    ):
-        assert outputs[name].shape == expected.shape
-        assert (outputs[name] == expected).all()
+@pytest.fixture
+def gpu_engine(plan):
+    with trtsmith.load(plan) as loaded:
+        yield loaded
 
 
 def gpu_memory():
@@ -68,7 +50,7 @@ def gpu_memory():
 
 
 @pytest.mark.parametrize("graphs", [0, 2, 16])
-def test_later_calls_never_change_earlier_results(plan, graphs):
+def test_later_calls_never_change_earlier_results(plan, device, graphs):
     shapes = [(4, 64), (1, 1), (3, 7), (8, 200_000), (5, 150_001), (2, 9)] * 3
     inputs = [pair(*shape, seed) for seed, shape in enumerate(shapes + sorted(shapes))]
     with trtsmith.load(plan, cuda_graphs=graphs) as engine:
@@ -113,7 +95,8 @@ def test_threads_get_their_own_results(engine):
         assert len(list(threads.map(work, range(800)))) == 800
 
 
-def test_torch_tensors_stay_on_the_gpu_and_follow_their_stream(engine):
+@pytest.mark.gpu
+def test_torch_tensors_stay_on_the_gpu_and_follow_their_stream(gpu_engine):
     torch = pytest.importorskip("torch")
     streams = [torch.cuda.Stream(), torch.cuda.default_stream(), torch.cuda.Stream()]
     for turn in range(30):
@@ -122,32 +105,34 @@ def test_torch_tensors_stay_on_the_gpu_and_follow_their_stream(engine):
             torch.cuda._sleep(5_000_000)  # An unordered call would read the zeros.
             for tensor in inputs.values():
                 tensor.normal_()
-            outputs = engine(inputs)
+            outputs = gpu_engine(inputs)
             assert outputs["sum"].is_cuda
             assert_right(outputs, inputs)
 
 
-def test_repeated_torch_calls_keep_their_results_and_their_checks(engine):
+@pytest.mark.gpu
+def test_repeated_torch_calls_keep_their_results_and_their_checks(gpu_engine):
     torch = pytest.importorskip("torch")
     inputs, kept = {name: torch.empty(4, 64, device="cuda") for name in "ab"}, []
     for turn in range(40):
         for tensor in inputs.values():
             tensor.normal_()
-        outputs = engine(inputs)
+        outputs = gpu_engine(inputs)
         assert_right(outputs, inputs)
         if turn % 10 == 9:
             kept.append((outputs, {name: tensor.clone() for name, tensor in inputs.items()}))
     for outputs, snapshot in kept:
         assert_right(outputs, snapshot)
     with pytest.raises(InputError, match="unknown 'c'"):
-        engine({"a": inputs["a"], "c": inputs["b"]})
-    assert_right(engine(pair()), pair())
-    engine.close()
+        gpu_engine({"a": inputs["a"], "c": inputs["b"]})
+    assert_right(gpu_engine(pair()), pair())
+    gpu_engine.close()
     with pytest.raises(InputError, match="closed"):
-        engine(inputs)
+        gpu_engine(inputs)
 
 
-def test_untidy_and_mixed_gpu_arrays(engine):
+@pytest.mark.gpu
+def test_untidy_and_mixed_gpu_arrays(gpu_engine):
     torch, cupy = pytest.importorskip("torch"), pytest.importorskip("cupy")
     inputs = pair()
     a = torch.from_numpy(inputs["a"]).cuda()
@@ -157,21 +142,23 @@ def test_untidy_and_mixed_gpu_arrays(engine):
         firsts, (inputs["b"], cupy.asarray(inputs["b"])), range(4)
     ):
         assert_right(
-            {k: v.cpu().numpy() for k, v in engine({"a": first, "b": second}).items()}, inputs
+            {k: v.cpu().numpy() for k, v in gpu_engine({"a": first, "b": second}).items()}, inputs
         )
 
 
-def test_cupy_arrays(engine):
+@pytest.mark.gpu
+def test_cupy_arrays(gpu_engine):
     cupy = pytest.importorskip("cupy")
     with cupy.cuda.Stream(non_blocking=True):
         for seed in range(12):
             inputs = {name: cupy.asarray(x) for name, x in pair(seed=seed).items()}
-            outputs = engine(inputs)
+            outputs = gpu_engine(inputs)
             assert isinstance(outputs["sum"], cupy.ndarray)
             assert_right(outputs, inputs)
 
 
-def test_any_dlpack_array(engine):
+@pytest.mark.gpu
+def test_any_dlpack_array(gpu_engine):
     torch = pytest.importorskip("torch")
 
     class Foreign:
@@ -179,8 +166,8 @@ def test_any_dlpack_array(engine):
             tensor = torch.from_numpy(array).cuda()
             self.__dlpack__, self.__dlpack_device__ = tensor.__dlpack__, tensor.__dlpack_device__
 
-    outputs = engine({name: Foreign(x) for name, x in pair().items()})
-    engine.close()
+    outputs = gpu_engine({name: Foreign(x) for name, x in pair().items()})
+    gpu_engine.close()
     assert_right({name: torch.from_dlpack(x).cpu().numpy() for name, x in outputs.items()}, pair())
 
 
@@ -213,13 +200,14 @@ def test_map_survives_an_error_and_an_early_break(engine):
     suspended.close()
 
 
+@pytest.mark.gpu
 def test_run_splits_a_long_array(cli, plan):
     np.savez("data.npz", **pair(21))
     cli("run", plan, "--data", "data.npz", "-o", "out.npz", gpu=True)
     assert_right(dict(np.load("out.npz")), pair(21))
 
 
-def test_an_engine_without_a_manifest_loads_and_a_cut_one_is_refused(plan):
+def test_an_engine_without_a_manifest_loads_and_a_cut_one_is_refused(plan, device):
     shutil.copy(plan, "bare.plan")
     with trtsmith.load("bare.plan") as engine:
         assert engine.precision == "unknown"
@@ -229,7 +217,9 @@ def test_an_engine_without_a_manifest_loads_and_a_cut_one_is_refused(plan):
         trtsmith.load("cut.plan")
 
 
-def test_a_damaged_kernel_cache_costs_only_time(plan):
+def test_a_damaged_kernel_cache_costs_only_time(plan, device):
+    with trtsmith.load(plan) as engine:
+        engine(pair())
     entries = list(Path(os.environ["TRTSMITH_CACHE"], "kernels").glob("*.bin"))
     assert entries
     for entry in entries:
@@ -238,6 +228,7 @@ def test_a_damaged_kernel_cache_costs_only_time(plan):
         assert_right(engine(pair()), pair())
 
 
+@pytest.mark.gpu
 def test_the_runtime_needs_no_framework_and_exits_cleanly_unclosed(plan):
     code = f"""
 import sys, threading, numpy, trtsmith
@@ -255,32 +246,48 @@ threading.Thread(target=after_the_main_thread).start()
     assert (done.returncode, done.stdout, done.stderr) == (0, "2.0 set()\n", "")
 
 
-def test_reflect_padding_is_right_at_every_size():
-    source = models.reflecting()
-    result = trtsmith.build(source, "m.engine", shapes={"x": "1:2:4,3,8:32:96,8:32:96"})
-    assert result.verification.engine_executed
-    with trtsmith.load("m.engine") as engine:
+@pytest.fixture(scope="module")
+def reflecting(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reflecting")
+    source, plan = models.reflecting(folder / "m.onnx"), folder / "m.engine"
+    result = stand_in_tensorrt.build(source, plan, shapes={"x": "1:2:4,3,8:32:96,8:32:96"})
+    assert result.verification.engine_executed == (find_gpu() is not None)
+    return source, plan
+
+
+def test_reflect_padding_is_right_at_every_size(reflecting, device):
+    source, plan = reflecting
+    with trtsmith.load(plan) as engine:
         for batch, height, width in [(1, 8, 96), (3, 95, 9), (2, 33, 64), (4, 96, 96)] * 3:
             x = random(batch, 3, height, width, seed=height)
             assert error(engine(x)["y"], reference(source, x=x)["y"]) < 2e-3
 
 
-def test_scalars_integers_and_booleans():
+@pytest.fixture(scope="module")
+def integers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("integers")
     source = models.save(
         """(int64[N,4] i, bool[N,4] keep, int64 other) => (int64[N,4] y, bool[N,4] big) {
             y = Where(keep, i, other)  big = Greater(i, other)
-        }"""
+        }""",
+        folder / "m.onnx",
     )
-    trtsmith.build(source, "m.engine", batch="1:2:4", exact_budget=0)
+    stand_in_tensorrt.build(source, folder / "m.engine", batch="1:2:4", exact_budget=0)
+    return source, folder / "m.engine"
+
+
+def test_scalars_integers_and_booleans(integers, device):
+    source, plan = integers
     inputs = {
         "i": np.arange(12).reshape(3, 4) + 2**40,
         "keep": random(3, 4) > 0,
         "other": np.array(2**40 + 5),
     }
-    with trtsmith.load("m.engine") as engine:
+    with trtsmith.load(plan) as engine:
         np.testing.assert_equal(engine(inputs), reference(source, **inputs))
 
 
+@pytest.mark.gpu
 def test_bench_separates_device_time_and_names_layers(cli):
     trtsmith.build(models.residual_cnn(), "m.engine", batch=4)
     command = "bench", "model.onnx", "m.engine", "--layers", "--seconds", "0.1"
@@ -295,6 +302,7 @@ def test_bench_separates_device_time_and_names_layers(cli):
     assert {"a_node", "c_node", "y_node"} <= {n for layer in row["layers"] for n in layer["nodes"]}
 
 
+@pytest.mark.gpu
 def test_tuning_records_every_decision():
     result = trtsmith.build(models.residual_cnn(), "m.engine", batch=4, tune=True)
     trials = {trial.option: trial for trial in result.trials}
@@ -304,6 +312,7 @@ def test_tuning_records_every_decision():
 
 
 @pytest.mark.alone
+@pytest.mark.gpu
 def test_10000_calls_with_changing_shapes_leave_memory_flat():
     trtsmith.build(models.attention(), "m.engine", shapes={"ids": "1:4:8,4:8:16"})
     shapes = list(itertools.product(range(1, 9), (5, 8, 16)))  # More than the cache holds.
@@ -324,6 +333,7 @@ def test_10000_calls_with_changing_shapes_leave_memory_flat():
 
 
 @pytest.mark.alone
+@pytest.mark.gpu
 def test_closing_frees_what_was_taken(plan):
     inputs, use = pair(8, 200_000), []
     for _ in range(12):
