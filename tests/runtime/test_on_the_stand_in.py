@@ -297,11 +297,22 @@ def test_a_call_on_gpu_arrays_does_not_wait(engine, library, driver):
 
 
 def test_eviction_growth_and_closing_wait_for_the_callers_stream(plan, library):
-    batches = [pair(2, columns) for columns in (3, 4, 5000, 3, 6, 90_000)]
+    batches = [pair(2, columns) for columns in (*range(1, 13), 5000, 3, 90_000)]
     with trtsmith.load(plan, cuda_graphs=2) as engine:
         results = [engine(library.send(inputs)) for inputs in batches]
     for outputs, inputs in zip(results, batches, strict=True):
         assert_right(fetch(outputs), inputs)
+
+
+def test_growth_that_is_tried_again_waits_for_the_calls_since(engine, library, driver):
+    small, large = library.send(pair(2, 3)), library.send(pair(2, 5000))
+    engine(small)
+    driver.fail("cuMemAlloc")
+    with pytest.raises(UnavailableError, match="out of memory"):
+        engine(large)
+    first, second = engine(small), engine(large)
+    assert_right(fetch(first), pair(2, 3))
+    assert_right(fetch(second), pair(2, 5000))
 
 
 def test_addresses_that_keep_coming_get_a_bounded_number_of_graphs(engine, library, driver):
