@@ -86,8 +86,8 @@ def test_no_trial_starts_that_would_overrun(compiler):
 
 
 def test_a_faster_engine_that_misses_is_not_kept(compiler, monkeypatch):
-    def wrong(node, editor):
-        return editor.before(node, "Abs", node.inputs[0]) if node.op_type == "Relu" else None
+    def wrong(node, add):
+        return add("Abs", node.inputs[0]) if node.op_type == "Relu" else None
 
     monkeypatch.setitem(RULES, "paired-columns", wrong)
     fitted = tuned(compiler, lambda engine: 0.1 if "paired-columns" in engine.rewrites else 1)

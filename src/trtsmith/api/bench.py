@@ -1,26 +1,18 @@
-"""`bench`."""
-
 import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trtsmith.api.load import load, parse_device
+from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import listed_models
-from trtsmith.core.shapes import (
-    Profile,
-    Shapes,
-    at_batch,
-    batch_size,
-    batched_inputs,
-    corner,
-)
+from trtsmith.core.shapes import Profile, Shapes, at_batch, batch_size, batched_inputs, corner
 from trtsmith.core.staging import Staging
 from trtsmith.core.timing import Latency
 from trtsmith.core.values import value_ranges, values_at
@@ -30,7 +22,7 @@ from trtsmith.data.noise import Noise
 from trtsmith.graph.io import read_model
 from trtsmith.report.page import Page, write_page
 from trtsmith.runtime.runner import Runner
-from trtsmith.sources.framework import TimedFrameworkSource, live_name
+from trtsmith.sources.framework import FrameworkSource, live_name
 from trtsmith.sources.opening import gather_clues, recognise
 from trtsmith.spec.commands import BenchSpec
 from trtsmith.spec.options import takes
@@ -85,18 +77,15 @@ def bench(*models: Any, **options: Any) -> BenchResult:
     found = recognise(listed, spec)
     names = [os.fspath(m) if isinstance(m, str | os.PathLike) else live_name(m) for m in listed]
     with contextlib.ExitStack() as stack:
-        runners, data = _open(found, spec, stack)
+        runners, manifest, data = _open(found, spec, stack)
         read = [*(m for m in found if isinstance(m, Path)), *(data.files if data else ())]
         page = stack.enter_context(Staging(read)).path(spec.report) if spec.report else None
-        spec = spec_as_built(spec, next(filter(None, (each._manifest for each in runners)), None))
-        specs = runners[0].inputs
-        profiles, values = (
-            shared_profiles(specs, runners, spec, data),
-            value_ranges(spec.values, specs),
-        )
+        spec, specs = spec_as_built(spec, manifest), runners[0].inputs
+        profiles = shared_profiles(specs, runners, spec, data)
+        values = value_ranges(spec.values, specs)
         graph = next((read_model(m) for m in found if isinstance(m, Path) and not is_plan(m)), None)
         samples = data.first_samples(specs, profiles, _SAMPLES) if data else Noise(specs, graph)
-        rows = []
+        rows: list[Row] = []
         for size in spec.batches or _corner_batches(profiles):
             sizes = at_batch(profiles, size)
             if isinstance(samples, Noise):
@@ -104,15 +93,7 @@ def bench(*models: Any, **options: Any) -> BenchResult:
             else:
                 inputs = real.stack(samples, 0, sizes, batched_inputs(profiles))
             inputs |= values_at(values, "opt", inputs)
-            reference = runners[0](inputs)
-            timed = [
-                _time(
-                    name, runner, inputs, reference, size, spec.seconds, spec.layers or bool(page)
-                )
-                for name, runner in zip(names, runners, strict=True)
-            ]
-            baseline = timed[0].host.median_ms
-            rows += [dataclasses.replace(r, speedup=baseline / r.host.median_ms) for r in timed]
+            rows += _time(names, runners, inputs, size, spec)
         result = BenchResult("real samples" if data else "seeded random inputs", tuple(rows))
         if page:
             write_page(page, Page("bench", timed=result))
@@ -136,7 +117,7 @@ def time_files(
 
 def _open(
     models: Sequence[Any], spec: BenchSpec, stack: contextlib.ExitStack
-) -> tuple[list[Runner], Dataset | None]:
+) -> tuple[list[Runner], Manifest | None, Dataset | None]:
     """Open the files first: they tell how data is prepared, and what the other models take."""
     device, runners = parse_device(spec.device), {}
     for index, model in enumerate(models):
@@ -148,9 +129,10 @@ def _open(
     data = open_dataset(spec.data, spec, manifest)
     for index, model in enumerate(models):
         if index not in runners:
-            source = TimedFrameworkSource(model, spec, gather_clues(spec, data, peer), device)
-            runners[index] = stack.enter_context(contextlib.closing(source)).runner()
-    return [runners[index] for index in range(len(models))], data
+            source = FrameworkSource(model, spec, gather_clues(spec, data, peer))
+            stack.enter_context(contextlib.closing(source)).speed_up(device)
+            runners[index] = source.runner()
+    return [runners[index] for index in range(len(models))], manifest, data
 
 
 def _corner_batches(profiles: Sequence[Profile]) -> list[int]:
@@ -159,31 +141,25 @@ def _corner_batches(profiles: Sequence[Profile]) -> list[int]:
 
 
 def _time(
-    model: str,
-    runner: Runner,
-    inputs: Arrays,
-    reference: Arrays,
-    batch: int,
-    seconds: float,
-    layers: bool,
-) -> Row:
-    log.info("Timing %s at batch %d", Path(model).name, batch)
-    outputs = runner(inputs)
-    host = runner._latency(inputs, seconds)
-    on_device = runner._device_seconds(inputs, host.runs)
-    by_layer = runner._layer_seconds(inputs, _LAYER_RUNS) if layers else []
-    return Row(
-        model=model,
-        precision=runner.precision,
-        ran_on=runner.device,
-        batch=batch,
-        shapes={name: array.shape for name, array in inputs.items()},
-        host=host,
-        device=Latency.of(on_device) if on_device else None,
-        samples_per_second=batch / host.median_ms * 1e3,
-        speedup=1.0,
-        error=max(
-            compare(name, outputs.get(name), ref, 0).error for name, ref in reference.items()
-        ),
-        layers=tuple(LayerTime(tuple(nodes), layer, time * 1e3) for nodes, layer, time in by_layer),
-    )
+    names: Sequence[str], runners: Sequence[Runner], inputs: Arrays, batch: int, spec: BenchSpec
+) -> Iterator[Row]:
+    reference, baseline = runners[0](inputs), 0.0
+    for model, runner in zip(names, runners, strict=True):
+        log.info("Timing %s at batch %d", Path(model).name, batch)
+        outputs, host = runner(inputs), runner._latency(inputs, spec.seconds)
+        on_device = runner._device_seconds(inputs, host.runs)
+        layers = runner._layer_seconds(inputs, _LAYER_RUNS) if spec.layers or spec.report else []
+        baseline = baseline or host.median_ms
+        yield Row(
+            model=model,
+            precision=runner.precision,
+            ran_on=runner.device,
+            batch=batch,
+            shapes={name: array.shape for name, array in inputs.items()},
+            host=host,
+            device=Latency.of(on_device) if on_device else None,
+            samples_per_second=batch / host.median_ms * 1e3,
+            speedup=baseline / host.median_ms,
+            error=max(compare(n, outputs.get(n), array, 0).error for n, array in reference.items()),
+            layers=tuple(LayerTime(tuple(nodes), name, s * 1e3) for nodes, name, s in layers),
+        )

@@ -1,5 +1,3 @@
-"""`doctor`."""
-
 import platform
 import tempfile
 from collections.abc import Iterator
@@ -56,12 +54,8 @@ def _findings(machine: Survey) -> Iterator[tuple[str, str]]:
     yield "CUDA", f"driver {driver.get('cuda', 'none')}, cuda-bindings {bindings}"
     wheels = (version for name, version in machine.packages.items() if "nvidia-cudnn-cu" in name)
     yield "cuDNN", machine.cudnn.get("version") or next(wheels, "not found; TensorRT needs none")
-    yield (
-        "ONNX Runtime",
-        "broken"
-        if "error" in runtime
-        else f"{runtime['version']}, loads {', '.join(runtime['load'])}",
-    )
+    loads = "broken" if "error" in runtime else f"{runtime['version']}, loads "
+    yield "ONNX Runtime", loads + ", ".join(runtime.get("load", ()))
     for module, (title, _) in MODULES.items():
         probed = machine.modules.get(module, {"version": "not installed"})
         if module != "typer":
@@ -81,12 +75,6 @@ def _trial() -> TrialBuild:
     if error := result.get("error"):
         words = error["message"] if isinstance(error, dict) else error
         return TrialBuild(False, False, f"A tiny engine could not be built and checked: {words}")
-    check = result["verification"]
-    ran = (
-        f"and ran rightly on {check['ran_on']}"
-        if check["engine_executed"]
-        else "but not run: there is no GPU for it"
-    )
-    return TrialBuild(
-        True, check["engine_executed"], f"A tiny engine was built with {result['tensorrt']}, {ran}."
-    )
+    executed, ran_on = (result["verification"][key] for key in ("engine_executed", "ran_on"))
+    ran = f"and ran rightly on {ran_on}" if executed else "but not run: there is no GPU for it"
+    return TrialBuild(True, executed, f"A tiny engine was built with {result['tensorrt']}, {ran}.")

@@ -1,5 +1,3 @@
-"""`inspect`."""
-
 from typing import Any
 
 from trtsmith.artifact.planfile import is_plan

@@ -34,11 +34,9 @@ class Blocker:
     advice: str
 
 
-def find_blockers(builder: Builder | None, model: ir.Model) -> list[Blocker]:
-    """The parser stops at some faults. So those nodes are cut out, and the rest is parsed again."""
+def find_blockers(builder: Builder, model: ir.Model) -> list[Blocker]:
+    """List them all. The parser stops at some, so those are cut out and the rest parsed again."""
     found = {blocker.node: blocker for blocker in known_blockers(model)}
-    if builder is None:
-        return list(found.values())
     suppressing = [node for node in model.graph.all_nodes() if node.op_type == "NonMaxSuppression"]
     if suppressing and not can_suppress(builder):  # The parser takes it in any case.
         for node in suppressing:
@@ -76,7 +74,7 @@ def refuse_blockers(builder: Builder, model: ir.Model) -> None:
 
 
 def known_blockers(model: ir.Model) -> Iterator[Blocker]:
-    """Those that the parser lets through, to fail later or to give a wrong engine."""
+    """Yield those that the parser lets through, to fail later or to give a wrong engine."""
     for node in model.graph.all_nodes():
         name, operator = str(node.name), node.op_type
         if operator == "TopK":

@@ -70,7 +70,7 @@ class Builder:
         return built
 
     def parse(self, model: ir.Model) -> tuple[Fault, ...]:
-        """What the parser refuses."""
+        """Return what the parser refuses."""
         return self._call(worker.faults, model)
 
     def _call(self, function: Callable[..., T], model: ir.Model, *arguments: Any) -> T:

@@ -11,9 +11,9 @@ from trtsmith.graph.tidy import tidy
 from trtsmith.precision.recipe import Recipe
 from trtsmith.spec.precisions import TOLERANCES
 
-_PROBES = {
-    "Conv": ("convolutions", (1, 32, 8, 8), (32, 32, 3, 3)),
-    "MatMul": ("matrix products", (32, 32), (32, 32)),
+_PROBES = {  # What to call them, the operators that they stand for, and the shapes of x and w.
+    "Conv": ("convolutions", {"Conv", "ConvTranspose"}, [1, 32, 8, 8], [32, 32, 3, 3]),
+    "MatMul": ("matrix products", {"MatMul", "Gemm"}, [32, 32], [32, 32]),
 }
 _SUPPRESSION = """<ir_version: 10, opset_import: ["" : 17]>
 g (float[1,8,4] boxes, float[1,1,8] scores) => (int64[K,3] kept) <int64[1] most = {4}> {
@@ -22,8 +22,7 @@ g (float[1,8,4] boxes, float[1,1,8] scores) => (int64[K,3] kept) <int64[1] most 
 
 
 def can_build(builder: Builder, precision: str, op: str, **settings: Any) -> bool:
-    """Try one such layer."""
-    _, data_shape, weight_shape = _PROBES[op]
+    data_shape, weight_shape = _PROBES[op][2:]
     data = ir.val("x", ir.DataType.FLOAT, data_shape)
     weight = ir.val("w", const_value=ir.tensor(np.full(weight_shape, 0.5, np.float32), name="w"))
     node = ir.node(op, [data, weight], outputs=[ir.val("y", ir.DataType.FLOAT)])
@@ -53,7 +52,7 @@ def require_abilities(builder: Builder, tune: bool) -> None:
 
 
 def can_suppress(builder: Builder) -> bool:
-    """Whether NonMaxSuppression builds."""
+    """Tell whether NonMaxSuppression builds."""
     return _builds(builder, ir.from_onnx_text(_SUPPRESSION))
 
 
@@ -66,10 +65,9 @@ def _builds(builder: Builder, model: ir.Model, **settings: Any) -> bool:
 
 
 def refusal_of(builder: Builder, graph: ir.Model, precision: str) -> UnavailableError | None:
-    """If the graph has a kind of layer that cannot be built in this precision."""
+    """Return an error if the graph has a kind of layer that cannot be built in this precision."""
     operators = {node.op_type for node in graph.graph}
-    kinds = {"Conv": {"Conv", "ConvTranspose"}, "MatMul": {"MatMul", "Gemm"}}
-    used = [op for op, members in kinds.items() if members & operators]
+    used = [op for op, (_, members, _, _) in _PROBES.items() if members & operators]
     if precision in ("fp32", "fp16") or builder.settings.workspace is not None:
         return None
     for op in used:

@@ -11,8 +11,6 @@ from trtsmith.tensorrt import flavour
 
 @dataclass(frozen=True)
 class Toolchain:
-    """The TensorRT that builds, and the GPUs that it builds for."""
-
     flavour: str
     version: str
     targets: tuple[str, ...]

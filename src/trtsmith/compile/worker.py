@@ -14,7 +14,6 @@ from trtsmith.core.cuda import Gpu
 from trtsmith.core.files import writing
 from trtsmith.core.progress import DETAIL
 from trtsmith.core.shapes import Profile
-from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.values import ValueRanges
 from trtsmith.errors import BuildError, UnavailableError
 from trtsmith.spec.groups import BuilderSettings
@@ -74,7 +73,7 @@ def _configure(trt: flavour.TensorRT, builder: Any, settings: BuilderSettings) -
 
 
 def _parse(trt: flavour.TensorRT, graph: Path, plugins: Sequence[Path]) -> tuple[Any, Any, Any]:
-    """The parser owns the weights, so it must live as long as the network."""
+    # The parser owns the weights, so it must live as long as the network.
     for path in plugins:
         load_plugin(trt, path)
     builder = _create_builder(trt)
@@ -115,7 +114,15 @@ def build(
     config = _configure(trt, builder, settings)
     config.progress_monitor = monitor = _make_monitor(trt.api)
     values = _value_ranges(inputs, known_values)
-    _add_profiles(trt, builder, config, inputs, profiles, values)
+    dynamic = [tensor.name for tensor in inputs if -1 in tuple(tensor.shape)]
+    for ranges in profiles if dynamic or values else ():
+        profile = builder.create_optimization_profile()
+        for name in dynamic:
+            profile.set_shape(name, *zip(*ranges[name], strict=True))
+        for name, elements in values.items():
+            profile.set_shape_input(name, *([axis[i] for axis in elements] for i in range(3)))
+        if config.add_optimization_profile(profile) < 0:
+            raise BuildError(f"{trt.title} refused a range: {trt.take_errors()} Check --shape.")
     with _timing_cache(trt, config, gpu):
         plan = builder.build_serialized_network(network, config)
     del monitor
@@ -128,13 +135,10 @@ def build(
         )
     with writing(destination):
         destination.write_bytes(plan)
-    return Plan(
-        destination, plan.nbytes, _describe(trt, inputs), _describe(trt, outputs), profiles, values
+    taken, given = (
+        tuple(trt.describe(t.name, t.dtype, t.shape) for t in side) for side in (inputs, outputs)
     )
-
-
-def _describe(trt: flavour.TensorRT, tensors: Sequence[Any]) -> tuple[TensorSpec, ...]:
-    return tuple(trt.describe(tensor.name, tensor.dtype, tensor.shape) for tensor in tensors)
+    return Plan(destination, plan.nbytes, taken, given, profiles, values)
 
 
 def _value_ranges(inputs: list[Any], known: ValueRanges) -> ValueRanges:
@@ -145,25 +149,6 @@ def _value_ranges(inputs: list[Any], known: ValueRanges) -> ValueRanges:
             f"{shlex.quote(f'{name}=1,3,64:128:256')}; or one number for each, to freeze them."
         )
     return {name: known[name] for name in names}
-
-
-def _add_profiles(
-    trt: flavour.TensorRT,
-    builder: Any,
-    config: Any,
-    inputs: list[Any],
-    profiles: Sequence[Profile],
-    values: ValueRanges,
-) -> None:
-    dynamic = [tensor.name for tensor in inputs if -1 in tuple(tensor.shape)]
-    for ranges in profiles if dynamic or values else ():
-        profile = builder.create_optimization_profile()
-        for name in dynamic:
-            profile.set_shape(name, *zip(*ranges[name], strict=True))
-        for name, elements in values.items():
-            profile.set_shape_input(name, *([axis[i] for axis in elements] for i in range(3)))
-        if config.add_optimization_profile(profile) < 0:
-            raise BuildError(f"{trt.title} refused a range: {trt.take_errors()} Check --shape.")
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ def is_float(dtype: np.dtype) -> bool:
 
 
 def is_numpys_own(dtype: np.dtype) -> bool:
-    """False for bfloat16 and the other types that ml_dtypes adds."""
+    """Return false for bfloat16 and the other types that ml_dtypes adds."""
     return dtype.type.__module__ == "numpy"
 
 
@@ -32,7 +32,7 @@ def as_array(name: str, value: Any) -> np.ndarray:
 
 
 def conform(spec: TensorSpec, value: Any) -> np.ndarray:
-    """The value as an array of the input's type. Floats may round; nothing else may change."""
+    """Convert the value to the input's type. Floats may round; nothing else may change."""
     array = value if type(value) is np.ndarray else as_array(spec.name, value)
     dtype = np.dtype(spec.dtype)
     if array.dtype == dtype:

@@ -9,7 +9,7 @@ from typing import Any
 
 
 def plain(value: Any) -> Any:
-    """Dataclasses as dicts. JSON has no NaN or infinity, so those become null."""
+    """Turn dataclasses into dicts, and NaN and infinity, which JSON lacks, into None."""
     if dataclasses.is_dataclass(value):
         fields = (field for field in dataclasses.fields(value) if field.metadata.get("json", True))
         return {field.name: plain(getattr(value, field.name)) for field in fields}

@@ -31,7 +31,6 @@ Shapes = dict[str, Shape]
 
 
 def parse_range(value: Any) -> Range:
-    """Read `N`, `"MIN:OPT:MAX"` or `(MIN, OPT, MAX)`."""
     parts = value if isinstance(value, tuple | list) else str(value).split(":")
     texts = [str(part).strip() for part in parts]
     if len(texts) not in (1, 3) or not all(re.fullmatch("[0-9]{1,10}", text) for text in texts):
@@ -51,7 +50,6 @@ def parse_axes(value: Any) -> tuple[Range, ...]:
 
 
 def parse_batches(value: str | Sequence[int] | None) -> tuple[int, ...]:
-    """Read a list of batch sizes, such as `"1,2,4"`."""
     axes = parse_axes(value) if value is not None else ()
     if any(axis.min != axis.max or axis.min < 1 for axis in axes):
         raise InputError(f"--batches takes plain sizes from 1 up, such as 1,2,4; not {value!r}.")
@@ -63,7 +61,6 @@ def spell(axes: Sequence[Any]) -> str:
 
 
 def parse_assignments(texts: Sequence[str]) -> dict[str, str]:
-    """Read `NAME=AXES` options into one profile."""
     profile: dict[str, str] = {}
     for text in texts:
         name, _, axes = text.rpartition("=")
@@ -112,7 +109,7 @@ def resolve_profiles(
     batch: Range | None = None,
     fallback: Profile | None = None,
 ) -> tuple[Profile, ...]:
-    """Give every axis of every input a range, in each profile that the user described."""
+    """Give every axis of every input a range, in each profile described."""
     return tuple(_resolve(inputs, given, batch, fallback or {}) for given in shapes or [{}])
 
 
@@ -179,7 +176,7 @@ def _check_fixed(spec: TensorSpec, index: int, axis: Range) -> None:
 
 
 def any_size(inputs: Sequence[TensorSpec]) -> Profile:
-    """The profile of a model that has no ranges of its own."""
+    """Make the profile of a model that has no ranges of its own."""
     anything = Range(0, 1, LARGEST_SIZE)
     return {
         spec.name: tuple(Range.fixed(n) if isinstance(n, int) else anything for n in spec.shape)
@@ -188,7 +185,7 @@ def any_size(inputs: Sequence[TensorSpec]) -> Profile:
 
 
 def corner(profile: Profile, which: str) -> Shapes:
-    """The shapes at the profile's `min`, `opt` or `max`."""
+    """Return the shapes at the profile's `min`, `opt` or `max`."""
     return {name: tuple(getattr(axis, which) for axis in axes) for name, axes in profile.items()}
 
 
@@ -196,8 +193,28 @@ def exact_profile(shapes: Shapes) -> Profile:
     return {name: tuple(map(Range.fixed, shape)) for name, shape in shapes.items()}
 
 
+def bounds(profiles: Sequence[Profile]) -> dict[str, list[tuple[int, int]]]:
+    """Return the least and the largest size of each axis, over the profiles that give it."""
+    return {
+        name: [
+            (min(axis.min for axis in ranges), max(axis.max for axis in ranges))
+            for ranges in zip(*(each[name] for each in profiles if name in each), strict=False)
+        ]
+        for profile in profiles
+        for name in profile
+    }
+
+
+def fixed_axes(profiles: Sequence[Profile]) -> dict[str, tuple[int | None, ...]]:
+    """Return the size of each axis, or None where it varies."""
+    return {
+        name: tuple(low if low == high else None for low, high in axes)
+        for name, axes in bounds(profiles).items()
+    }
+
+
 def batched_inputs(profiles: Sequence[Profile]) -> list[str]:
-    """The inputs that carry the batch: the first whose axis 0 varies, and all that match it."""
+    """Name the first input whose axis 0 varies, and all that match it."""
     leads = {name: [p[name][0] for p in profiles] for name, axes in profiles[0].items() if axes}
     varying = (r for r in leads.values() if min(a.min for a in r) != max(a.max for a in r))
     lead = next(varying, None)
@@ -210,7 +227,7 @@ def batch_size(profiles: Sequence[Profile], shapes: Shapes) -> int:
 
 
 def at_batch(profiles: Sequence[Profile], batch: int) -> Shapes:
-    """The optimal shapes of the first profile that admits this batch size."""
+    """Return the optimal shapes of the first profile that admits this batch size."""
     batched = batched_inputs(profiles)
     for profile in profiles:
         shapes = corner(profile, "opt")
@@ -225,14 +242,11 @@ def admits(profile: Profile, shapes: Shapes) -> bool:
 
 
 def choose_profile(profiles: Sequence[Profile], shapes: Shapes) -> int:
-    """The index of the profile that admits the shapes and was optimised nearest to them."""
+    """Find the profile that admits the shapes and was optimised nearest to them."""
 
     def distance(index: int) -> tuple[float, int]:
-        pairs = [
-            pair
-            for name, axes in profiles[index].items()
-            for pair in zip(axes, shapes[name], strict=True)
-        ]
+        profile = profiles[index]
+        pairs = [pair for n in profile for pair in zip(profile[n], shapes[n], strict=True)]
         return (
             sum(abs(size - axis.opt) / max(size, axis.opt, 1) for axis, size in pairs),
             sum(axis.max - axis.min for axis, _ in pairs),

@@ -19,11 +19,11 @@ class TensorSpec:
 
 
 def is_mask(name: str) -> bool:
-    """Whether an input is taken to hold only 0 and 1. ONNX has no better clue than its name."""
+    """Guess whether an input holds only 0 and 1. ONNX has no better clue than its name."""
     return "mask" in name.lower()
 
 
-def quoted(names: Any) -> str:
+def quoted(names: Iterable[object]) -> str:
     return ", ".join(repr(name) for name in names)
 
 
@@ -47,11 +47,8 @@ def by_name(inputs: Any, specs: Sequence[TensorSpec]) -> dict[str, Any]:
     if not len(named) == len(specs) == len(inputs):
         missing = [spec.name for spec in specs if spec.name not in named]
         unknown = [name for name in inputs if name not in named]
-        faults = [
-            f"{kind} {quoted(names)}"
-            for kind, names in (("missing", missing), ("unknown", unknown))
-            if names
-        ]
+        kinds = {"missing": missing, "unknown": unknown}
+        faults = [f"{kind} {quoted(names)}" for kind, names in kinds.items() if names]
         raise InputError(
             f"Wrong input names: {'; '.join(faults)}. "
             f"Pass exactly {quoted(spec.name for spec in specs)}."

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def start(pool: Executor, work: Callable[[], T]) -> "Future[T]":
-    """Pools refuse work once the main thread has returned, so then it is done on the spot."""
+    """Submit the work. Pools refuse it once the main thread has returned, so then do it here."""
     try:
         return pool.submit(work)
     except RuntimeError:

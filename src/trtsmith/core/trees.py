@@ -12,7 +12,7 @@ Route = tuple[Any, ...]  # The keys and positions that lead to a part.
 
 
 def flatten(value: Any, name: Callable[[Route, Any], str]) -> tuple[Tree, dict[str, Any]]:
-    """Anything with a shape and a type counts as a tensor. `name` is asked once for each."""
+    """Split a value into a tree and its tensors. `name` is asked once for each."""
     tensors: dict[str, Any] = {}
 
     def describe(part: Any, route: Route) -> Tree:
@@ -52,6 +52,10 @@ def dotted(route: Route, _: Any = None) -> str:
     return ".".join(map(str, route))
 
 
+def tensors_in(value: Any) -> list[Any]:
+    return list(flatten(value, dotted)[1].values())
+
+
 def rebuild(tree: Tree, tensors: Mapping[str, Any]) -> Any:
     if tree["kind"] == "tensor":
         return tensors[tree["name"]]
@@ -60,17 +64,15 @@ def rebuild(tree: Tree, tensors: Mapping[str, Any]) -> Any:
     items = {key: rebuild(part, tensors) for key, part in tree["items"]}
     if record := _record_class(tree):
         return record(**items)
-    if "class" in tree:
-        return Record(items) if tree["kind"] == "dict" else tuple(items.values())
     if tree["kind"] == "dict":
-        return items
+        return Record(items) if "class" in tree else items
     return list(items.values()) if tree["kind"] == "list" else tuple(items.values())
 
 
 def _record_class(tree: Tree) -> Any:
-    """A tree may come from a file, so nothing is imported, and only output records are made.
+    """Find an output record's class. A tree may come from a file, so nothing is imported.
 
-    Those are named tuples, and dataclasses that are dicts or run no code of their own.
+    Only named tuples count, and dataclasses that are dicts or run no code of their own.
     """
     module, name = tree.get("class", ("", ""))
     found = getattr(sys.modules.get(module), "__dict__", {}).get(name)
@@ -101,7 +103,6 @@ def leaves(tree: Tree, route: Route = ()) -> Iterator[tuple[Route, Tree]]:
 
 
 def is_tree(tree: Any, depth: int = 32) -> bool:
-    """Whether something read from a file is a well-formed tree."""
     if not isinstance(tree, dict) or not depth:
         return False
     if tree.get("kind") in ("tensor", "constant"):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trtsmith.core.arrays import Arrays, conform
-from trtsmith.core.shapes import Range
+from trtsmith.core.shapes import Range, admits, any_size
 from trtsmith.core.tensors import TensorSpec, quoted
 from trtsmith.errors import InputError
 
@@ -25,7 +25,7 @@ def may_be_shape(spec: TensorSpec) -> bool:
 def parse_values(
     given: Mapping[str, Any] | None, specs: Sequence[TensorSpec]
 ) -> tuple[Arrays, ValueRanges]:
-    """The inputs with one value, and those with an element written as MIN:OPT:MAX."""
+    """Return the inputs with one value, and those with an element written as MIN:OPT:MAX."""
     by_name, frozen, ranges = {spec.name: spec for spec in specs}, {}, {}
     for name, value in (given or {}).items():
         if name not in by_name:
@@ -70,9 +70,7 @@ def _corners(name: str, text: str) -> list[list[float]]:
 
 def _shaped(spec: TensorSpec, array: np.ndarray) -> np.ndarray:
     shape = [size if isinstance(size, int) else -1 for size in spec.shape]
-    if array.ndim == len(shape) and all(
-        n in (-1, m) for n, m in zip(shape, array.shape, strict=True)
-    ):
+    if admits(any_size([spec]), {spec.name: array.shape}):
         return array
     if -1 not in shape and math.prod(shape) == array.size:
         return array.reshape(shape)
@@ -82,7 +80,7 @@ def _shaped(spec: TensorSpec, array: np.ndarray) -> np.ndarray:
 
 
 def values_at(ranges: ValueRanges, label: str, like: Arrays) -> Arrays:
-    """The values for the case with this label, in the types and shapes of the arrays `like`."""
+    """Make the values for the case with this label, in the types and shapes of `like`."""
 
     def pick(axis: Range) -> int:
         return getattr(axis, label) if label in Range._fields else (axis.min + axis.opt + 1) // 2
@@ -94,7 +92,7 @@ def values_at(ranges: ValueRanges, label: str, like: Arrays) -> Arrays:
 
 
 def ranges_seen(specs: Sequence[TensorSpec], calls: Iterable[Arrays]) -> ValueRanges:
-    """What the calls give each input that may be a shape."""
+    """Return what the calls give each input that may be a shape."""
     listed, ranges = list(calls), {}
     for spec in filter(may_be_shape, specs):
         rows = [call[spec.name].ravel().tolist() for call in listed]

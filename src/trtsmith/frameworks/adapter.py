@@ -18,6 +18,7 @@ from trtsmith.errors import InputError, TrtsmithError, UnavailableError
 from trtsmith.frameworks.fingerprints import Step
 
 Arrays = dict[str, np.ndarray]
+Bounds = list[list[tuple[int, int]]]  # By input and axis: the least and the largest size.
 Axes = dict[str, tuple[int | None, ...]]  # By input, with None for an axis that is to be dynamic.
 
 
@@ -33,57 +34,75 @@ class Declared:
 
     @classmethod
     def of_spec(cls, spec: Any) -> "Declared":
-        """From Paddle's `InputSpec` or TensorFlow's `TensorSpec`."""
+        """Read Paddle's `InputSpec` or TensorFlow's `TensorSpec`."""
         shape = tuple(None if size is None or size < 0 else size for size in spec.shape)
         return cls(spec.name or "", cls.dtype_name(spec.dtype), shape)
 
     @staticmethod
     def dtype_name(dtype: Any) -> str:
-        """NumPy's name for any framework's type."""
+        """Give NumPy's name for any framework's type."""
         name = str(getattr(dtype, "name", dtype)).rpartition(".")[2]
         return name.lower().replace("fp", "float").replace("bf16", "bfloat16")
 
 
 @dataclass(frozen=True)
-class Description:
-    framework: str
+class Parameters:
     inputs: tuple[Declared, ...]
     takes_any_name: bool = False
-    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Export:
-    """`convert(*arguments, path)` is to write the ONNX file, in a process that may be lost."""
+class ExportJob:
+    example: Arrays
+    axes: Axes
+    exporter: str = ""
+    opset: int | None = None
+    path: str = ""
 
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        """Names for the inputs that no exporter alters."""
+        return tuple(f"trtsmith_input_{index}" for index in range(len(self.example)))
+
+
+@dataclass(frozen=True)
+class Conversion:
     inputs: tuple[str, ...]  # The graph's name for each input. Outputs go by position.
-    convert: Callable[..., None] | None = None  # None if the file is written already.
-    arguments: tuple[Any, ...] = ()
+    write: Callable[[str], None] | None = None  # To a path. None if it is written already.
 
 
 class Adapter(abc.ABC):
     """One model. Its outputs are named, and their nesting is noted, by `run`."""
 
     framework: str
-    inputs: tuple[Declared, ...] = ()
-    takes_any_name = False
+    _exporter: str
+    parameters: Parameters
     notes: tuple[str, ...] = ()
     device = "CPU"  # Where the last run really was.
     _output_names: tuple[str, ...] = ()  # Where the model has names of its own.
     _output_tree: trees.Tree | None = None
 
-    def describe(self) -> Description:
-        return Description(self.framework, self.inputs, self.takes_any_name, self.notes)
+    def describe(self) -> tuple[str, Parameters, tuple[str, ...]]:
+        return self.framework, self.parameters, self.notes
 
-    def use_gpu(self, index: int | None) -> None:  # noqa: B027
-        """For timing: run as users would, on this GPU, or on the first if there is one."""
+    def speed_up(self, device: int | str | None) -> None:
+        """Run as users would from now on: on "cpu", on this GPU, or on the first if any."""
+        gpus = [] if isinstance(device, str) else self._gpu_names()
+        gpu = device if isinstance(device, int) else 0 if gpus else None
+        if gpu is not None and not 0 <= gpu < len(gpus):
+            raise UnavailableError(f"{self.framework} cannot use GPU {gpu}. Choose --device cpu.")
+        self.device = "CPU" if gpu is None else gpus[gpu]
+        self._move(gpu)
 
-    def use_cpu(self) -> None:  # noqa: B027
-        """For timing likewise."""
+    @abc.abstractmethod
+    def _gpu_names(self) -> list[str]: ...
+
+    @abc.abstractmethod
+    def _move(self, gpu: int | None) -> None: ...
 
     @abc.abstractmethod
     def _forward(self, inputs: Arrays) -> Any:
-        """The framework's own tensors, nested as the model gives them."""
+        """Return the framework's own tensors, nested as the model gives them."""
 
     def _to_numpy(self, tensor: Any) -> np.ndarray:
         return np.asarray(tensor)
@@ -106,40 +125,37 @@ class Adapter(abc.ABC):
         return f"{self.framework}, {self.device}"
 
     def latency(self, inputs: Arrays, seconds: float) -> Latency:
-        """Results are fetched to the host, which also waits for the device."""
+        # Results are fetched to the host, which also waits for the device.
         return time_calls(lambda: self.run(inputs), seconds)
 
     def structure(self) -> dict[str, Any] | None:
-        """How the model is called, and what it returns, for a stand-in to imitate."""
+        """Say how the model is called, and what it returns, for a stand-in to imitate."""
         return None
 
-    def digest(self) -> str | None:
-        """A hash of the weights, for a model that no file fixes."""
-        return None
+    def _weights(self) -> Iterable[np.ndarray]:
+        return ()
 
-    @abc.abstractmethod
+    def digest(self) -> str:
+        """Hash the weights, for a model that no file fixes."""
+        digest = hashlib.sha256()
+        for array in self._weights():
+            digest.update(str(array.shape).encode() + array.tobytes())
+        return digest.hexdigest()
+
     def exporters(self, opset: int | None) -> list[str]:
-        """The exporters that can take this model, best first."""
+        """List those that can take this model, best first."""
+        return [self._exporter]
 
     @abc.abstractmethod
-    def export(
-        self, exporter: str, example: Arrays, axes: Axes, opset: int | None, path: str
-    ) -> Export: ...
+    def export(self, job: ExportJob) -> Conversion: ...
 
-    def doubtful_shapes(self, bounds: Any) -> list[list[tuple[int, ...]]]:
-        """Input shapes that the last export may have got wrong, within each axis's `bounds`."""
+    def doubtful_shapes(self, bounds: Bounds) -> list[list[tuple[int, ...]]]:
+        """List input shapes that the last export may have got wrong."""
         return []
 
     def steps(self, inputs: Arrays) -> list[Step]:
-        """What each layer took and gave, in the order of execution, where that can be seen."""
+        """Record what each layer took and gave, in order, where that can be seen."""
         return []
-
-
-def digest_of(weights: Iterable[np.ndarray]) -> str:
-    digest = hashlib.sha256()
-    for array in weights:
-        digest.update(str(array.shape).encode() + array.tobytes())
-    return digest.hexdigest()
 
 
 _PACKAGES = {
@@ -175,7 +191,7 @@ def require(module: str) -> Any:
 
 
 def summary(error: BaseException) -> str:
-    """Frameworks wrap their errors in pages of advice. The innermost says what happened."""
+    """Say what happened. Frameworks wrap the innermost error in pages of advice."""
     while error.__cause__:
         error = error.__cause__
     text = re.sub(r"\x1b\[[\d;]*m", "", str(error))

@@ -1,19 +1,19 @@
 """How named arrays become a call of a model's Python method."""
 
-import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from trtsmith.core import trees
 from trtsmith.errors import InputError
-from trtsmith.frameworks.adapter import Declared
+from trtsmith.frameworks.adapter import Declared, Parameters
 
 _Kind = inspect.Parameter
 
 
 class Calling:
-    """An example fixes the arguments, with their nesting and constants.
+    """Calls a method. An example fixes the arguments, with their nesting and constants.
 
     Without one, each parameter may be an input, and those with no default must be.
     """
@@ -24,17 +24,16 @@ class Calling:
         named = [p for p in listed if p.kind not in (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)]
         self.positional = [p.name for p in named if p.kind != _Kind.KEYWORD_ONLY]
         self._by_keyword = {p.name for p in named if p.kind != _Kind.POSITIONAL_ONLY}
-        self._takes_more, self._takes_keywords = (
-            kind in kinds for kind in (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
-        )
+        self._takes_more = _Kind.VAR_POSITIONAL in kinds
+        self._takes_keywords = _Kind.VAR_KEYWORD in kinds
         self._order = [parameter.name for parameter in named]
         self._tree: trees.Tree | None = None
-        self.takes_any_name = example is None and (self._takes_more or self._takes_keywords)
         if example is None:
-            self.inputs = tuple(Declared(p.name, required=p.default is p.empty) for p in named)
+            inputs = (Declared(p.name, required=p.default is p.empty) for p in named)
+            self.parameters = Parameters(tuple(inputs), self._takes_more or self._takes_keywords)
         else:
             self._tree, tensors = trees.flatten(self._bind(example), _name)
-            self.inputs = tuple(dataclasses.replace(d, name=name) for name, d in tensors.items())
+            self.parameters = Parameters(tuple(replace(d, name=n) for n, d in tensors.items()))
 
     @classmethod
     def of(cls, method: Callable[..., Any], example: Any) -> "Calling":
@@ -60,12 +59,12 @@ class Calling:
         return dict(zip(self.positional, values, strict=False))
 
     def tree(self, names: Iterable[str]) -> trees.Tree:
-        """The arguments by parameter name, for a call with these inputs."""
+        """Describe the arguments by parameter name, for a call with these inputs."""
         items = [[name, {"kind": "tensor", "name": name}] for name in names]
         return self._tree or {"kind": "dict", "items": items}
 
     def call(self, method: Callable[..., Any], tensors: Mapping[str, Any]) -> Any:
-        """Leading arguments go by position, which is all that some wrappers pass on."""
+        # Leading arguments go by position, which is all that some wrappers pass on.
         keywords = trees.rebuild(self.tree(tensors), tensors)
         leading = []
         for name in self.positional:

@@ -19,7 +19,7 @@ def _state_dicts(content: Any, route: str = "") -> Iterator[tuple[str, Mapping[s
 def _readings(
     state: Mapping[str, Any], wanted: Collection[str]
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The state under each prefix that leads to one of the model's names."""
+    """Yield the state under each prefix that leads to one of the model's names."""
     plain = {key.replace("_orig_mod.", ""): value for key, value in state.items()}
     cuts = ((key, at + 1) for key in plain for at, char in enumerate(key) if char == ".")
     for prefix in dict.fromkeys(["", *(key[:at] for key, at in cuts if key[at:] in wanted)]):
@@ -29,7 +29,7 @@ def _readings(
 def find_state(
     content: Any, needed: Mapping[str, Any], optional: Collection[str], path: str, key: str | None
 ) -> dict[str, Any]:
-    """The one state dict that has all of the `needed` tensors in their shapes, and no others.
+    """Find the one state dict that has just the `needed` tensors, in their shapes.
 
     `key` chooses among several.
     """

@@ -26,7 +26,7 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprints(arrays: Iterable[np.ndarray]) -> list[Fingerprint]:
-    """Of the float tensors alone. Others are sizes and indices, which exporters fold away."""
+    """Take those of float tensors. Others are sizes and indices, which exporters fold away."""
     return [Fingerprint.of(a) for a in arrays if a.dtype.kind == "f" and a.size]
 
 

@@ -13,7 +13,7 @@ log = logging.getLogger(__name__)
 _held: list[Adapter] = []
 
 
-class Failure(TrtsmithError):
+class FrameworkError(TrtsmithError):
     """The framework's own error, for the caller to put in context."""
 
 
@@ -24,7 +24,7 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         raise
     except Exception as error:
         log.debug("The framework failed.", exc_info=True)
-        raise Failure(summary(error)) from error
+        raise FrameworkError(summary(error)) from error
 
 
 def load(origin: opening.Origin, example: Any) -> None:

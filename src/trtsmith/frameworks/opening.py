@@ -15,17 +15,14 @@ from trtsmith.errors import InputError
 from trtsmith.frameworks.adapter import Adapter, reading, require
 
 # Each framework's module here has `adapt`, `load_weights` and a loader for each kind of file.
-_BASES = {
-    ("keras", "Layer"): "tensorflow",  # First: on another backend it is a PyTorch module too.
-    ("tf_keras", "Layer"): "tensorflow",
-    ("tensorflow", "Module"): "tensorflow",
-    ("tensorflow", "ConcreteFunction"): "tensorflow",
-    ("tensorflow", "AutoTrackable"): "tensorflow",
-    ("ultralytics", "Model"): "torch",
-    ("torch", "Module"): "torch",
-    ("torch", "ExportedProgram"): "torch",
-    ("paddle", "Layer"): "paddle",
-}
+_BASES = {  # Keras first: on another backend its layer is a PyTorch module too.
+    "tensorflow": {
+        "keras.Layer", "tf_keras.Layer", "tensorflow.Module", "tensorflow.ConcreteFunction",
+        "tensorflow.AutoTrackable",
+    },
+    "torch": {"ultralytics.Model", "torch.Module", "torch.ExportedProgram"},
+    "paddle": {"paddle.Layer"},
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -41,14 +38,13 @@ class Origin:
     allow_pickle: bool = False
 
 
-def class_names(model: Any) -> set[tuple[str, str]]:
-    """The package and the name of each of its classes, so that none has to be imported."""
-    return {(base.__module__.partition(".")[0], base.__name__) for base in type(model).__mro__}
+def class_names(model: Any) -> set[str]:
+    """Name its classes as PACKAGE.CLASS, so that none has to be imported."""
+    return {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(model).__mro__}
 
 
 def framework_of(model: Any) -> str | None:
-    bases = class_names(model)
-    return next((framework for base, framework in _BASES.items() if base in bases), None)
+    return next((name for name, bases in _BASES.items() if bases & class_names(model)), None)
 
 
 def _loaders(framework: str) -> Any:
@@ -57,7 +53,7 @@ def _loaders(framework: str) -> Any:
 
 
 def adapt(model: Any, example: Any) -> Adapter:
-    """A caller's own model, which is left as it is."""
+    """Wrap a caller's own model, and leave it as it is."""
     return _loaders(str(framework_of(model))).adapt(model, example, owned=False)
 
 
@@ -103,7 +99,7 @@ def _call_factory(origin: Origin) -> Any:
 
 
 def _seed() -> None:
-    """So that a factory with random weights gives `verify` the model that it gave `build`."""
+    # So that a factory with random weights gives `verify` the model that it gave `build`.
     random.seed(0)
     np.random.seed(0)
     if torch := sys.modules.get("torch"):

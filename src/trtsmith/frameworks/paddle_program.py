@@ -5,10 +5,11 @@ import json
 import os
 import tempfile
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from trtsmith.frameworks.adapter import Arrays, Declared, require
+from trtsmith.frameworks.adapter import Arrays, Declared, Parameters, require
 from trtsmith.frameworks.fingerprints import Step, fingerprints
 
 OPSET = 17
@@ -18,7 +19,7 @@ _TYPES = {"f": "float", "i": "int", "ui": "uint", "bf": "bfloat", "bool": "bool"
 
 @contextlib.contextmanager
 def _as_json(program: str, weights: str) -> Iterator[tuple[dict[str, Any], str, Path]]:
-    """The program in Paddle 3's form, the file of its weights, and a scratch folder."""
+    """Yield the program in Paddle 3's form, the file of its weights, and a scratch folder."""
     with tempfile.TemporaryDirectory("-trtsmith") as name:
         folder = Path(name)
         if not program.lower().endswith(".json"):
@@ -48,7 +49,7 @@ def _attribute(operation: dict[str, Any], name: str) -> Any:
     return next((each["AT"]["D"] for each in operation["A"] if each["N"] == name), None)
 
 
-def inputs(program: str, weights: str) -> tuple[Declared, ...]:
+def parameters(program: str, weights: str) -> Parameters:
     with _as_json(program, weights) as (document, _, _):
         feeds = [op for op in _operations(document) if op["#"] in _FEEDS]
     declared = []
@@ -59,11 +60,11 @@ def inputs(program: str, weights: str) -> tuple[Declared, ...]:
         dtype = _TYPES[family] + code.removeprefix(family)
         axes = tuple(None if size < 0 else size for size in shape)
         declared.append(Declared(_attribute(feed, "name"), dtype, axes))
-    return tuple(declared)
+    return Parameters(tuple(declared))
 
 
 def predictor(program: str, weights: str, fast: bool = False, gpu: int | None = None) -> Any:
-    """Unless it is to be `fast`, it runs each operation as it was saved."""
+    """Open the program. Unless `fast`, each operation runs as it was saved."""
     inference = require("paddle.inference")
     config = inference.Config()
     config.set_prog_file(program)
@@ -99,7 +100,7 @@ def steps(program: str, weights: str, arrays: Arrays) -> list[Step]:
         ]
         operations[:] = [op for op in operations if op["#"] != "1.fetch"]
         for column, op in enumerate(watched):
-            fetch, result = json.loads(json.dumps(fetches[0])), op["O"][0]
+            fetch, result = deepcopy(fetches[0]), op["O"][0]
             for attribute in fetch["A"]:
                 new = {"name": f"watched_{result['%']}", "col": column}.get(attribute["N"])
                 attribute["AT"]["D"] = attribute["AT"]["D"] if new is None else new
@@ -137,7 +138,7 @@ def convert(program: str, weights: str, opset: int | None, path: str) -> None:
 
 
 def _narrow_attributes(part: Any) -> None:
-    """paddle2onnx reads a float64 attribute as 0, or aborts. Only constants' values are safe."""
+    # paddle2onnx reads a float64 attribute as 0, or aborts. Only constants' values are safe.
     if isinstance(part, dict):
         if part.get("#") == "0.a_f64":
             part["#"] = "0.a_f32"

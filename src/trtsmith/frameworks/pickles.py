@@ -41,7 +41,7 @@ _install = functools.cache(functools.partial(sys.addaudithook, _audit))
 
 @contextlib.contextmanager
 def only_data(path: object, allow_pickle: bool) -> Iterator[None]:
-    """Unless pickles are allowed, they may build arrays and containers, and nothing else."""
+    """Let pickles build only arrays and containers, unless they are allowed."""
     if allow_pickle:
         yield
         return

@@ -11,7 +11,7 @@ from trtsmith.frameworks.fingerprints import Step, fingerprints
 OPSET = 18
 
 
-class Frozen(NamedTuple):
+class FrozenParts(NamedTuple):
     graph: Any  # A GraphDef.
     inputs: list[str]
     outputs: list[str]
@@ -21,30 +21,25 @@ def read(path: str) -> Any:
     return require("tensorflow").compat.v1.GraphDef.FromString(Path(path).read_bytes())
 
 
-def imported(definition: Any, device: str | None = None) -> Any:
+def session(definition: Any, gpu: int | None = None) -> Any:
     tf = require("tensorflow")
     for node in definition.node:
         node.device = ""
-    with tf.Graph().as_default() as graph, graph.device(device):
+    with tf.Graph().as_default() as graph, graph.device(None if gpu is None else f"/GPU:{gpu}"):
         tf.import_graph_def(definition, name="")
-    return graph
+    devices = {"GPU": 0} if gpu is None else {}
+    config = tf.compat.v1.ConfigProto(allow_soft_placement=True, device_count=devices)
+    return tf.compat.v1.Session(graph=graph, config=config)
 
 
-def session(graph: Any, use_gpu: bool = False) -> Any:
-    v1 = require("tensorflow").compat.v1
-    config = v1.ConfigProto(allow_soft_placement=True, device_count={} if use_gpu else {"GPU": 0})
-    return v1.Session(graph=graph, config=config)
-
-
-def steps(frozen: Frozen, arrays: list[np.ndarray]) -> list[Step]:
-    graph = imported(frozen.graph)
-    live, watched = set(frozen.inputs), []
-    for op in graph.get_operations():  # What depends on no input is a weight.
-        if any(tensor.name in live for tensor in op.inputs) and graph.is_fetchable(op):
-            live.update(tensor.name for tensor in op.outputs)
-            watched.append(op)
-    names = [name for name in live if graph.get_tensor_by_name(name).dtype.is_floating]
-    with session(graph) as runner:
+def steps(frozen: FrozenParts, arrays: list[np.ndarray]) -> list[Step]:
+    with session(frozen.graph) as runner:
+        graph, live, watched = runner.graph, set(frozen.inputs), []
+        for op in graph.get_operations():  # What depends on no input is a weight.
+            if any(tensor.name in live for tensor in op.inputs) and graph.is_fetchable(op):
+                live.update(tensor.name for tensor in op.outputs)
+                watched.append(op)
+        names = [name for name in live if graph.get_tensor_by_name(name).dtype.is_floating]
         seen = runner.run(names, dict(zip(frozen.inputs, arrays, strict=True)))
     prints = {name: fingerprints([np.asarray(a)]) for name, a in zip(names, seen, strict=True)}
 
@@ -64,7 +59,7 @@ def convert(file: str, inputs: list[str], outputs: list[str], opset: int | None,
 
 
 def _spell_out_erfc(nodes: Any, in_function: bool) -> None:
-    """GELU uses it. ONNX has no such operator, and tf2onnx writes it all the same."""
+    # GELU uses it. ONNX has no such operator, and tf2onnx writes it all the same.
     tf = require("tensorflow")
     for node in [node for node in nodes if node.op == "Erfc"]:
         kind = node.attr["T"]
@@ -72,7 +67,9 @@ def _spell_out_erfc(nodes: Any, in_function: bool) -> None:
         one.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(1.0, tf.as_dtype(kind.type)))
         erf = nodes.add(name=f"{node.name}/erf", op="Erf", input=node.input, attr={"T": kind})
         node.op = "Sub"
-        node.input[:] = [one.name + ":output:0" * in_function, erf.name + ":y:0" * in_function]
-        for reader in nodes if in_function else ():  # There, a reader names the op's result.
+        node.input[:] = one.name, erf.name
+        if in_function:  # There, a reader names the op's result.
+            node.input[:] = f"{one.name}:output:0", f"{erf.name}:y:0"
             old, new = f"{node.name}:y:0", f"{node.name}:z:0"
-            reader.input[:] = [new if name == old else name for name in reader.input]
+            for reader in nodes:
+                reader.input[:] = [new if name == old else name for name in reader.input]

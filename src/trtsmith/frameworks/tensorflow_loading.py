@@ -18,7 +18,7 @@ from trtsmith.frameworks.tensorflow_model import FrozenGraph, TensorFlowFunction
 
 
 def adapt(model: Any, example: Any, owned: bool) -> Adapter:
-    """Nothing here changes a model, so none is copied."""
+    # Nothing here changes a model, so none is copied.
     if hasattr(model, "signatures"):
         return _saved_model(model)
     if hasattr(model, "structured_input_signature"):
@@ -36,20 +36,19 @@ def adapt(model: Any, example: Any, owned: bool) -> Adapter:
 
     if (symbolic := _symbolic_inputs(model)) is None:
         own = inspect.signature(model.call).parameters.values()
-        return _by_parameters(
-            infer, model, Calling((p for p in own if p.name != "training"), example)
-        )
+        calling = Calling((p for p in own if p.name != "training"), example)
+        return _by_parameters(infer, model, calling)
     tree, tensors = trees.flatten(symbolic, lambda _, tensor: tensor._keras_history[0].name)
     return TensorFlowFunction(
         lambda given: infer(trees.rebuild(tree, given)),
         model,
-        tuple(declare(name, tensor) for name, tensor in tensors.items()),
+        declare(tensors),
         tuple(tensor._keras_history[0].name for tensor in model.outputs),
     )
 
 
 def _symbolic_inputs(model: Any) -> Any:
-    """Those of a functional or a built sequential model, nested as it takes them."""
+    """Return those of a functional or a built sequential model, nested as it takes them."""
     if not getattr(model, "inputs", None):
         return None
     nested = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
@@ -57,9 +56,7 @@ def _symbolic_inputs(model: Any) -> Any:
 
 
 def _by_parameters(function: Any, owner: Any, calling: Calling) -> Adapter:
-    adapter = TensorFlowFunction(lambda given: calling.call(function, given), owner, calling.inputs)
-    adapter.takes_any_name = calling.takes_any_name
-    return adapter
+    return TensorFlowFunction(lambda x: calling.call(function, x), owner, calling.parameters)
 
 
 def _concrete(function: Any, owner: Any, order: list[str] | None = None) -> Adapter:
@@ -73,7 +70,7 @@ def _concrete(function: Any, owner: Any, order: list[str] | None = None) -> Adap
         result = function(*leading, **keywords)
         return dict(sorted(result.items())) if isinstance(result, dict) else result
 
-    return TensorFlowFunction(call, owner, tuple(declare(n, specs[n]) for n in order or specs))
+    return TensorFlowFunction(call, owner, declare({n: specs[n] for n in order or specs}))
 
 
 def _saved_model(loaded: Any) -> Adapter:
@@ -90,7 +87,7 @@ def _saved_model(loaded: Any) -> Adapter:
 
 
 def _input_orders(loaded: Any) -> Iterator[list[str]]:
-    """A signature forgets the order of its inputs. The function that it wraps remembers."""
+    # A signature forgets the order of its inputs. The function that it wraps remembers.
     for member in vars(loaded).values():
         for function in getattr(member, "concrete_functions", ()):
             specs = tf.nest.flatten(function.structured_input_signature)
@@ -134,7 +131,7 @@ def load_keras(origin: Origin, example: Any) -> Adapter:
 
 
 def _keras_header(path: str) -> tuple[str, Any]:
-    """The version of Keras that wrote the file, and the network's description."""
+    """Read the version of Keras that wrote the file, and the network's description."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             version = json.loads(archive.read("metadata.json"))["keras_version"]
@@ -146,9 +143,8 @@ def _keras_header(path: str) -> tuple[str, Any]:
 
 
 def _has_lambda(config: Any) -> bool:
-    """Keras's safe mode does not cover every version and format."""
+    # Keras's safe mode does not cover every version and format.
     if isinstance(config, dict):
-        return config.get("class_name") in ("Lambda", "__lambda__") or _has_lambda(
-            [*config.values()]
-        )
+        is_one = config.get("class_name") in ("Lambda", "__lambda__")
+        return is_one or _has_lambda([*config.values()])
     return isinstance(config, list) and any(map(_has_lambda, config))

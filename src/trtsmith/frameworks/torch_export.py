@@ -5,32 +5,30 @@ import contextlib
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from trtsmith.core.progress import GRAPH_LIBRARIES, logging_at
-from trtsmith.frameworks.adapter import require
+from trtsmith.frameworks.adapter import Conversion, ExportJob, require
 
 DYNAMO, LEGACY = "torch.onnx (torch.export)", "torch.onnx (TorchScript)"
 OPSET = 18  # The default, and the oldest that the newer exporter writes.
 
-Shapes = Sequence[tuple[int | None, ...]]
 
-
-def capture(module: torch.nn.Module, tensors: tuple[Any, ...], shapes: Shapes) -> Any:
-    """An axis that the model's code pins comes out fixed, which the caller has to notice."""
-    automatic = torch.export.Dim.AUTO
-    dynamic = tuple({i: automatic for i, n in enumerate(shape) if n is None} for shape in shapes)
+def capture(module: torch.nn.Module, tensors: tuple[Any, ...], job: ExportJob) -> Any:
+    """Run `torch.export`. An axis that the code pins comes out fixed, without an error."""
+    auto, shapes = torch.export.Dim.AUTO, job.axes.values()
+    dynamic = tuple({i: auto for i, n in enumerate(shape) if n is None} for shape in shapes)
     with _quiet():
         return torch.export.export(module, tensors, dynamic_shapes=(dynamic,), strict=False)
 
 
-def program(exported: Any, opset: int | None, path: str, scope: str = "") -> tuple[str, ...]:
+def program(exported: Any, job: ExportJob, scope: str = "") -> Conversion:
     require("onnxscript")
     with _quiet():
-        result = torch.onnx.export(exported, opset_version=opset or OPSET, verbose=False)
+        result = torch.onnx.export(exported, opset_version=job.opset or OPSET, verbose=False)
     assert result is not None
     for node in result.model.graph.all_nodes():  # After their layers, and not `node_conv2d_17`.
         layers = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
@@ -44,18 +42,15 @@ def program(exported: Any, opset: int | None, path: str, scope: str = "") -> tup
             if str(size).isdecimal():  # The graph may still call it dynamic.
                 value.shape = value.shape.copy()
                 value.shape[axis] = int(str(size))
-    result.save(path, external_data=True)
-    return tuple(value.name for value in inputs)
+    result.save(job.path, external_data=True)
+    return Conversion(tuple(value.name for value in inputs))
 
 
-def legacy(
-    module: torch.nn.Module, tensors: tuple[Any, ...], shapes: Shapes, opset: int | None, path: str
-) -> tuple[str, ...]:
+def legacy(module: torch.nn.Module, tensors: tuple[Any, ...], job: ExportJob) -> Conversion:
     require("onnx")
-    names = tuple(f"trtsmith_input_{index}" for index in range(len(tensors)))
     dynamic = {
         name: {i: f"{name}_{i}" for i, size in enumerate(shape) if size is None}
-        for name, shape in zip(names, shapes, strict=True)
+        for name, shape in zip(job.aliases, job.axes.values(), strict=True)
     }
     with _quiet():
         if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
@@ -63,18 +58,18 @@ def legacy(
         torch.onnx.export(
             module,
             tensors,
-            path,
-            input_names=list(names),
+            job.path,
+            input_names=list(job.aliases),
             dynamic_axes=dynamic,
-            opset_version=opset or OPSET,
+            opset_version=job.opset or OPSET,
             dynamo=False,
         )
-    return names
+    return Conversion(job.aliases)
 
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters warn of what might be wrong, and the result is checked in any case."""
+    # The exporters warn of what might be wrong, and the result is checked in any case.
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")

@@ -9,8 +9,7 @@ from torch.utils import _pytree
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from trtsmith.errors import BuildError
-
-Bounds = Sequence[Sequence[tuple[int, int]]]  # By input and axis: the least and the largest size.
+from trtsmith.frameworks.adapter import Bounds
 
 _TO_PYTHON = {"__bool__", "__float__", "__index__", "__int__", "item", "numpy", "tolist"}
 _SIZES = {"__get__", "__len__", "numel", "size", "_shape_as_tensor"}
@@ -18,7 +17,7 @@ _MOST_SIZES, _MOST_DOUBTS = 4096, 6
 
 
 class NoBranchOnData(torch.overrides.TorchFunctionMode):
-    """The tracer keeps only the branch that its example took. This refuses to let it."""
+    """Refuses a branch on the data, of which the tracer would keep only one side."""
 
     def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
         super().__init__()
@@ -46,7 +45,7 @@ def _tensors(value: Any) -> list[torch.Tensor]:
 
 
 def doubtful_shapes(exported: Any, bounds: Bounds) -> list[list[tuple[int, ...]]]:
-    """Input shapes within the bounds that break an assumption which `torch.export` made."""
+    """Find input shapes within the bounds that break an assumption of `torch.export`."""
     traced = {node.name: node.meta.get("val") for node in exported.graph.nodes}
     shapes = [traced[name].shape for name in exported.graph_signature.user_inputs]
     symbolic = [size.node for shape in shapes for size in shape if isinstance(size, torch.SymInt)]
@@ -59,20 +58,15 @@ def doubtful_shapes(exported: Any, bounds: Bounds) -> list[list[tuple[int, ...]]
         for size, (low, high) in zip(shape, limits, strict=True)
         if isinstance(size, torch.SymInt) and size.node.expr in usual
     }
-    found = []
-    for symbol, size in dict.fromkeys(_breaches(symbolic[0].shape_env, sizes, usual)):
-        at = usual | {symbol: size}
-        found.append(
-            [
-                tuple(n if type(n) is int else int(n.node.expr.xreplace(at)) for n in s)
-                for s in shapes
-            ]
-        )
-    return found[:_MOST_DOUBTS]
+    breaches = list(dict.fromkeys(_breaches(symbolic[0].shape_env, sizes, usual)))
+    return [
+        [tuple(n if type(n) is int else int(n.node.expr.xreplace(at)) for n in s) for s in shapes]
+        for at in (usual | {symbol: size} for symbol, size in breaches[:_MOST_DOUBTS])
+    ]
 
 
 def _breaches(environment: Any, sizes: dict[Any, range], usual: dict[Any, int]) -> Iterator[Any]:
-    """For each assumption and each axis in it, the first size at which it fails."""
+    """Yield the first size at which each assumption fails, for each axis in it."""
     assumed = [guard.expr for guard in environment.guards]
     assumed += [
         each.expr for listed in environment.deferred_runtime_asserts.values() for each in listed
@@ -95,7 +89,7 @@ def _holds(expression: Any, symbol: Any, size: int) -> bool:
 
 
 def refuse_training(graph: Any) -> None:
-    """A TorchScript trace holds the mode that it was made in as a constant."""
+    # A TorchScript trace holds the mode that it was made in as a constant.
     for kind, flag, effect in (("aten::batch_norm", 5, 3), ("aten::dropout", 2, 1)):
         for node in graph.findAllNodes(kind):
             operand = node.inputsAt(effect)

@@ -7,7 +7,14 @@ import torch
 
 from trtsmith.errors import InputError
 from trtsmith.frameworks import pickles
-from trtsmith.frameworks.adapter import Adapter, Declared, require, summary, weights_alone
+from trtsmith.frameworks.adapter import (
+    Adapter,
+    Declared,
+    Parameters,
+    require,
+    summary,
+    weights_alone,
+)
 from trtsmith.frameworks.checkpoints import find_state
 from trtsmith.frameworks.opening import Origin, class_names
 from trtsmith.frameworks.torch_model import TorchModel, TorchProgram
@@ -20,10 +27,10 @@ def adapt(model: Any, example: Any, owned: bool) -> Adapter:
     while isinstance(model, wrappers) or hasattr(model, "_orig_mod"):  # The latter is compiled.
         model = model.module if isinstance(model, wrappers) else model._orig_mod
     bases = class_names(model)
-    if ("ultralytics", "Model") in bases:
+    if "ultralytics.Model" in bases:
         return adapt(model.model, example, owned)
     model = model if owned else _copy(model)
-    if ("ultralytics", "BaseModel") in bases:
+    if "ultralytics.BaseModel" in bases:
         return _ultralytics(model, example)
     return TorchModel(model, example)
 
@@ -97,7 +104,7 @@ class _Detector(torch.nn.Module):
 
 
 def _ultralytics(network: Any, example: Any) -> Adapter:
-    """With the inputs and outputs of Ultralytics' own exports: `images` and `output0`."""
+    """Adapt it with the names of Ultralytics' own exports: `images` and `output0`."""
     network = network.eval().float().fuse(verbose=False)
     for layer in network.modules():
         if hasattr(layer, "export"):  # A head, which then gives its predictions alone.
@@ -110,5 +117,6 @@ def _ultralytics(network: Any, example: Any) -> Adapter:
         size = (settings if isinstance(settings, dict) else vars(settings)).get("imgsz", 640)
         sides = tuple(size) if isinstance(size, list | tuple) else (size, size)
         channels = network.yaml.get("channels", network.yaml.get("ch", 3))
-        adapter.inputs = (Declared("images", "float32", usual=(1, channels, *sides)),)
+        images = Declared("images", "float32", usual=(1, channels, *sides))
+        adapter.parameters = Parameters((images,))
     return adapter

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,25 @@ import torch
 from torch.utils import _pytree
 
 from trtsmith.core import trees
-from trtsmith.errors import UnavailableError
 from trtsmith.frameworks import torch_export
-from trtsmith.frameworks.adapter import Adapter, Arrays, Axes, Declared, Export, digest_of
+from trtsmith.frameworks.adapter import (
+    Adapter,
+    Arrays,
+    Bounds,
+    Conversion,
+    Declared,
+    ExportJob,
+    Parameters,
+)
 from trtsmith.frameworks.calling import Calling
 from trtsmith.frameworks.fingerprints import Fingerprint, Step, fingerprints
 from trtsmith.frameworks.torch_guards import NoBranchOnData, doubtful_shapes, refuse_training
 
 
 class TorchModel(Adapter):
-    """It owns `module`, and changes it freely."""
+    """A module, which it owns and changes freely."""
 
     framework = f"PyTorch {torch.__version__}"
-
     _captured: Any = None  # By `torch.export`.
 
     def __init__(self, module: torch.nn.Module, example: Any) -> None:
@@ -35,7 +41,7 @@ class TorchModel(Adapter):
             self._calling = Calling(_script_parameters(module), example)
         else:
             self._calling = Calling.of(module.forward, example)
-        self.inputs, self.takes_any_name = self._calling.inputs, self._calling.takes_any_name
+        self.parameters = self._calling.parameters
         self._settle()
 
     def _settle(self) -> None:
@@ -44,21 +50,18 @@ class TorchModel(Adapter):
         self._exact = True
         self._input_names: list[str] = []
 
-    def use_gpu(self, index: int | None) -> None:
-        if (index or 0) < torch.cuda.device_count():
-            self._move(torch.device("cuda", index or 0))
-        elif index is not None:
-            raise UnavailableError(f"PyTorch cannot use GPU {index}. Choose --device cpu.")
+    def _gpu_names(self) -> list[str]:
+        return [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
 
-    def use_cpu(self) -> None:
-        self._move(torch.device("cpu"))
+    def _move(self, gpu: int | None) -> None:
+        self._device, self._exact = torch.device("cpu" if gpu is None else f"cuda:{gpu}"), False
+        self._module = self._moved()
 
-    def _move(self, device: torch.device) -> None:
-        self._module.to(device)
-        self._device, self._exact = device, False
+    def _moved(self) -> torch.nn.Module:
+        return self._module.to(self._device)
 
     def _tensors(self, inputs: Arrays) -> dict[str, torch.Tensor]:
-        """A model may write into its inputs, so on the CPU it gets copies."""
+        # A model may write into its inputs, so on the CPU it gets copies.
         on_gpu = self._device.type != "cpu"
         return {
             name: torch.from_numpy(a if on_gpu and a.flags.carray else a.copy()).to(self._device)
@@ -88,9 +91,9 @@ class TorchModel(Adapter):
             "result": self._output_tree,
         }
 
-    def digest(self) -> str:
+    def _weights(self) -> Iterable[np.ndarray]:
         tensors = (t for t in self._module.state_dict().values() if isinstance(t, torch.Tensor))
-        return digest_of(self._to_numpy(t.dequantize() if t.is_quantized else t) for t in tensors)
+        return (self._to_numpy(t.dequantize() if t.is_quantized else t) for t in tensors)
 
     def exporters(self, opset: int | None) -> list[str]:
         scripted = any(isinstance(m, torch.jit.ScriptModule) for m in self._module.modules())
@@ -98,12 +101,10 @@ class TorchModel(Adapter):
             return [torch_export.LEGACY]
         return [torch_export.DYNAMO, torch_export.LEGACY]
 
-    def export(
-        self, exporter: str, example: Arrays, axes: Axes, opset: int | None, path: str
-    ) -> Export:
-        names, call = list(example), self._call
+    def export(self, job: ExportJob) -> Conversion:
+        names, call = list(job.example), self._call
 
-        class Flat(torch.nn.Module):
+        class FlatModule(torch.nn.Module):
             def __init__(self, model: torch.nn.Module, traced: bool) -> None:
                 super().__init__()
                 self.model, self._traced = model, traced
@@ -112,18 +113,18 @@ class TorchModel(Adapter):
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
                 with NoBranchOnData(tensors) if self._traced else contextlib.nullcontext():
                     result = call(self.model, dict(zip(names, tensors, strict=True)))
-                return tuple(trees.flatten(result, trees.dotted)[1].values())
+                return tuple(trees.tensors_in(result))
 
-        given = tuple(self._tensors(example).values()), list(axes.values())
-        if exporter == torch_export.DYNAMO:
-            self._captured = torch_export.capture(Flat(self._module, False), *given)
-            return Export(torch_export.program(self._captured, opset, path, scope="model"))
-        if self.exporters(opset) != self.exporters(None):  # Only it can say which sizes to doubt.
+        tensors = tuple(self._tensors(job.example).values())
+        if job.exporter == torch_export.DYNAMO:
+            self._captured = torch_export.capture(FlatModule(self._module, False), tensors, job)
+            return torch_export.program(self._captured, job, scope="model")
+        if self.exporters(job.opset) != self.exporters(None):  # Only it knows the sizes to doubt.
             with contextlib.suppress(Exception):
-                self._captured = torch_export.capture(Flat(self._module, False), *given)
-        return Export(torch_export.legacy(Flat(self._module, True), *given, opset, path))
+                self._captured = torch_export.capture(FlatModule(self._module, False), tensors, job)
+        return torch_export.legacy(FlatModule(self._module, True), tensors, job)
 
-    def doubtful_shapes(self, bounds: Any) -> list[list[tuple[int, ...]]]:
+    def doubtful_shapes(self, bounds: Bounds) -> list[list[tuple[int, ...]]]:
         return [] if self._captured is None else doubtful_shapes(self._captured, bounds)
 
     def _prints(self, value: Any) -> list[Fingerprint]:
@@ -160,15 +161,16 @@ class TorchProgram(TorchModel):
         specs = program.graph_signature.input_specs
         self._arguments = [spec.arg for spec in specs if spec.kind.name == "USER_INPUT"]
         values = {node.name: node.meta.get("val") for node in program.graph.nodes}
-        self.inputs = tuple(
+        inputs = tuple(
             Declared(
                 argument.name,
-                str(value.dtype).removeprefix("torch."),
+                Declared.dtype_name(value.dtype),
                 tuple(size if isinstance(size, int) else None for size in value.shape),
             )
             for argument in self._arguments
             if isinstance(value := values[argument.name], torch.Tensor)
         )
+        self.parameters = Parameters(inputs)
         if any(node.meta.get("val") is not None and _trains(node) for node in program.graph.nodes):
             raise ValueError("it was exported in training mode. Call eval() before the export")
         self._settle()
@@ -181,14 +183,13 @@ class TorchProgram(TorchModel):
         leading, keywords = self._unflatten(tensors)
         return module(*leading, **keywords)
 
-    def _move(self, device: torch.device) -> None:
+    def _moved(self) -> torch.nn.Module:
         from torch.export.passes import move_to_device_pass
 
-        self._module = move_to_device_pass(self._program, device).module()
-        self._device, self._exact = device, False
+        return move_to_device_pass(self._program, self._device).module()
 
     def structure(self) -> dict[str, Any]:
-        leading, keywords = self._unflatten({each.name: each for each in self.inputs})
+        leading, keywords = self._unflatten({each.name: each for each in self.parameters.inputs})
         names = list(inspect.signature(self._module.forward).parameters)[: len(leading)]
         arguments = dict(zip(names, leading, strict=True)) | keywords
         tree, _ = trees.flatten(arguments, lambda _, declared: declared.name)
@@ -197,10 +198,8 @@ class TorchProgram(TorchModel):
     def exporters(self, opset: int | None) -> list[str]:
         return [torch_export.DYNAMO]
 
-    def export(
-        self, exporter: str, example: Arrays, axes: Axes, opset: int | None, path: str
-    ) -> Export:
-        return Export(torch_export.program(self._program, opset, path))
+    def export(self, job: ExportJob) -> Conversion:
+        return torch_export.program(self._program, job)
 
     def steps(self, inputs: Arrays) -> list[Step]:
         steps, prints = [], self._prints
@@ -222,7 +221,7 @@ class TorchProgram(TorchModel):
 
 
 def _trains(node: torch.fx.Node) -> bool:
-    """Whether it is a dropout or a batch norm that was traced in training mode."""
+    """Tell whether it is a dropout or a batch norm that was traced in training mode."""
     schema = getattr(node.target, "_schema", None)
     if schema is None or not any(part in schema.name for part in ("dropout", "batch_norm")):
         return False
@@ -242,7 +241,7 @@ def _script_parameters(module: Any) -> Iterator[inspect.Parameter]:
 
 @contextlib.contextmanager
 def _true_fp32() -> Iterator[None]:
-    """On a GPU, PyTorch may compute in TF32, which is too coarse for a reference."""
+    # On a GPU, PyTorch may compute in TF32, which is too coarse for a reference.
     backends: Any = torch.backends
     settings: list[Any] = [(p, "allow_tf32", False) for p in (backends.cudnn, backends.cuda.matmul)]
     if hasattr(backends.cudnn, "conv"):  # The old flags raise once a program has used the new.

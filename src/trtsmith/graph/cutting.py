@@ -7,11 +7,11 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from trtsmith.errors import InputError
-from trtsmith.graph.tidy import drop_unused, infer_types, tidy
+from trtsmith.graph.tidy import infer_types, tidy, with_outputs
 
 
 def end_at(source: ir.Model, names: Sequence[str]) -> ir.Model:
-    """The part that computes these tensors. Inputs that it does not read are dropped."""
+    """Keep the part that computes these tensors. Inputs that it does not read are dropped."""
     model = source.clone()
     common.InlinePass()(model)
     infer_types(model)
@@ -25,9 +25,7 @@ def end_at(source: ir.Model, names: Sequence[str]) -> ir.Model:
             )
         if tensors[name].dtype is None:
             raise InputError(f"The type of {name!r} cannot be inferred. Cut the graph earlier.")
-    model.graph.outputs.clear()
-    model.graph.outputs.extend(tensors[name] for name in dict.fromkeys(names))
-    drop_unused(model)
+    with_outputs(model, [tensors[name] for name in dict.fromkeys(names)])
     for value in [value for value in model.graph.inputs if not value.uses()]:
         model.graph.inputs.remove(value)
     return tidy(model)

@@ -1,7 +1,6 @@
 """Facts about a graph."""
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 import onnx_ir as ir
@@ -34,63 +33,59 @@ def input_specs(model: ir.Model) -> tuple[TensorSpec, ...]:
                 f"Input {value.name!r} does not state its number of axes. "
                 "Export the model with input shapes."
             )
-    return _specs(inputs)
+    return tuple(map(_spec, inputs))
 
 
 def output_specs(model: ir.Model) -> tuple[TensorSpec, ...]:
-    return _specs(model.graph.outputs)
+    return tuple(map(_spec, model.graph.outputs))
 
 
-def loose_specs(values: Iterable[ir.Value]) -> tuple[TensorSpec, ...]:
-    """For describing a graph, even one that takes sequences or text."""
-
-    def spec(value: ir.Value) -> TensorSpec:
-        plain = isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
-        return _specs([value])[0] if plain else TensorSpec(str(value.name), str(value.type), ())
-
-    return tuple(map(spec, values))
+def loose_spec(value: ir.Value) -> TensorSpec:
+    """Describe any input or output, even a sequence or text."""
+    return _spec(value) if _is_numeric(value) else TensorSpec(str(value.name), str(value.type), ())
 
 
-def _specs(values: Iterable[ir.Value]) -> tuple[TensorSpec, ...]:
-    specs = []
-    for value in values:
-        if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
-            raise InputError(
-                f"{value.name!r} is not a tensor of numbers, and TensorRT binds nothing else. "
-                "Export the model with tensor inputs and outputs."
-            )
-        shape = tuple(_axis(size) for size in value.shape or ())
-        specs.append(TensorSpec(str(value.name), value.type.dtype.numpy().name, shape))
-    return tuple(specs)
+def _is_numeric(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
+
+
+def _spec(value: ir.Value) -> TensorSpec:
+    if value.dtype is None or not _is_numeric(value):
+        raise InputError(
+            f"{value.name!r} is not a tensor of numbers, and TensorRT binds nothing else. "
+            "Export the model with tensor inputs and outputs."
+        )
+    shape = tuple(map(_axis, value.shape or ()))
+    return TensorSpec(str(value.name), value.dtype.numpy().name, shape)
 
 
 def _axis(size: int | ir.SymbolicDim) -> int | str | None:
-    """Exporters write -1, `?` or `None` for "unknown"; such axes are not tied to each other."""
+    # Exporters write -1, `?` or `None` for "unknown"; such axes are not tied to each other.
     if isinstance(size, int):
         return size if size >= 0 else None
     return None if re.fullmatch(r"None|[-?*\d]*", str(size.value)) else str(size.value)
 
 
 def constant(value: ir.Value | None) -> np.ndarray | None:
-    """The value's array, if it is an initializer."""
+    """Return the value's array, if it is an initializer."""
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
 def every_node(model: ir.Model) -> list[ir.Node]:
-    """Those of the graph, its subgraphs and the model's functions."""
+    """List those of the graph, its subgraphs and the model's functions."""
     return [*model.graph.all_nodes(), *(node for f in model.functions.values() for node in f)]
 
 
-def weights_and_casts(model: ir.Model) -> set[int | None]:
-    """The types that the graph stores, or casts to."""
-    casts = [node.attributes["to"] for node in every_node(model) if node.op_type == "Cast"]
-    return {tensor.dtype for tensor in weights(model)} | {cast.value for cast in casts}
+def types_used(model: ir.Model) -> set[int | None]:
+    """Return the types that the graph takes, stores, or casts to."""
+    casts = {node.attributes["to"].value for node in every_node(model) if node.op_type == "Cast"}
+    return casts | {t.dtype for t in weights(model)} | {value.dtype for value in model.graph.inputs}
 
 
 def precision_of(model: ir.Model) -> str:
-    """The narrowest precision that the graph uses."""
+    """Name the narrowest precision that the graph uses."""
     operators = {node.op_type for node in model.graph.all_nodes()}
-    types = weights_and_casts(model) | {value.dtype for value in model.graph.inputs}
+    types = types_used(model)
     if "QuantizeLinear" in operators:
         return "fp8" if ir.DataType.FLOAT8E4M3FN in types else "int8"
     if "DequantizeLinear" in operators:
@@ -105,7 +100,7 @@ def bodies(node: ir.Node) -> list[ir.Graph]:
 
 
 def values_read(node: ir.Node) -> list[ir.Value]:
-    """Its inputs, and what its subgraphs take from outside."""
+    """List its inputs, and what its subgraphs take from outside."""
     read = [value for value in node.inputs if value is not None]
     for body in bodies(node):
         inner = (value for each in body for value in values_read(each))
@@ -114,7 +109,7 @@ def values_read(node: ir.Node) -> list[ir.Value]:
 
 
 def ancestry(value: ir.Value) -> set[ir.Value]:
-    """The value, and all that it is computed from."""
+    """Collect the value, and all that it is computed from."""
     found, pending = {value}, [value]
     while pending:
         if node := pending.pop().producer():
@@ -125,7 +120,7 @@ def ancestry(value: ir.Value) -> set[ir.Value]:
 
 
 def random_outputs(model: ir.Model) -> dict[str, ir.Node]:
-    """The outputs that depend on random numbers, each with a node that draws them."""
+    """Find the outputs that depend on random numbers, each with a node that draws them."""
     drawn: dict[ir.Value, ir.Node] = {}
     for node in model.graph:
         nested = (inner for body in bodies(node) for inner in body.all_nodes())

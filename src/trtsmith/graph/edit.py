@@ -1,12 +1,14 @@
 """Adding nodes and constants to a graph, under names that nothing else has."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.core.node_names import MARK
+from trtsmith.tensorrt.layers import MARK
+
+Add = Callable[..., ir.Value]  # `Editor.before`, bound to one node.
 
 
 class Editor:
@@ -28,7 +30,7 @@ class Editor:
         return name
 
     def constant(self, user: ir.Node, array: Any, name: str | None = None) -> ir.Value:
-        """A new initializer in the graph of `user`. Python integers become INT64."""
+        """Add an initializer to the graph of `user`. Python integers become INT64."""
         assert user.graph is not None
         array = array if isinstance(array, np.ndarray | np.generic) else np.array(array, np.int64)
         tensor = ir.tensor(np.asarray(array, order="C"))
@@ -39,18 +41,15 @@ class Editor:
 
     def before(self, user: ir.Node, op: str, *inputs: Any, **attributes: Any) -> ir.Value:
         """Insert a node with one output ahead of `user`. Arrays become initializers."""
-        assert user.graph is not None
         values = [
             item if item is None or isinstance(item, ir.Value) else self.constant(user, item)
             for item in inputs
         ]
-        node = self._node(f"{user.name}{MARK}{op}", op, values, attributes)
-        user.graph.insert_before(user, node)
+        user.prepend(node := self._node(f"{user.name}{MARK}{op}", op, values, attributes))
         return node.outputs[0]
 
     def cast_before(self, user: ir.Node, value: ir.Value, dtype: ir.DataType) -> ir.Value:
-        assert user.graph is not None
-        user.graph.insert_before(user, node := self._cast(value, dtype))
+        user.prepend(node := self._cast(value, dtype))
         return node.outputs[0]
 
     def cast_last(self, graph: ir.Graph, value: ir.Value, dtype: ir.DataType) -> ir.Value:
@@ -91,13 +90,12 @@ class Editor:
     def produce_as(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         """Retype a node's output, and give its readers a cast back that takes over its name."""
         node = value.producer()
-        assert node is not None and node.graph is not None and value.dtype is not None
+        assert node is not None and value.dtype is not None
         original = value.dtype
         restored = ir.val(value.name, original, value.shape)
         value.replace_all_uses_with(restored, replace_graph_outputs=True)
         value.name = self.name(f"{value.name}/{dtype.name.lower()}")
         value.type = ir.TensorType(dtype)
         name = self.name(f"{node.name}{MARK}Cast")
-        cast = ir.node("Cast", [value], {"to": int(original)}, outputs=[restored], name=name)
-        node.graph.insert_after(node, cast)
+        node.append(ir.node("Cast", [value], {"to": int(original)}, outputs=[restored], name=name))
         return restored

@@ -25,7 +25,7 @@ def check_file(path: Path) -> None:
 
 
 def check_structure(model: onnx.ModelProto, path: Path) -> None:
-    """Nodes are counted as they would be once every function is inlined."""
+    """Refuse too many or too deep nodes, counted as if every function were inlined."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
     counted: dict[tuple, int] = {}
 
@@ -62,7 +62,7 @@ def check_weights(total: int, path: Path) -> None:
 
 
 def check_tensors(shapes: Shapes) -> None:
-    """`shapes` are those at the range's maximum."""
+    """Refuse too large a tensor among `shapes`, those at the range's maximum."""
     for name, shape in shapes.items():
         if (size := 4 * math.prod(shape)) > MAX_TENSOR_BYTES:
             raise InputError(

@@ -9,20 +9,17 @@ ADVICE = "Give the loop a fixed count, or run it outside."
 
 
 def collected(loop: ir.Node) -> ir.Value | None:
-    """The first result that is collected, if the node is a Loop that a condition can stop."""
-    if (
-        loop.op_type != "Loop"
-        or loop.inputs[1] is None
-        or len(loop.outputs) <= len(loop.inputs) - 2
-    ):
+    """Return the first collected result, if the node is a Loop that a condition can stop."""
+    carried = len(loop.inputs) - 2
+    if loop.op_type != "Loop" or loop.inputs[1] is None or len(loop.outputs) <= carried:
         return None
     makers = (value.producer() for value in ancestry(_condition(loop)))
     stops = any(node and node.op_type != "Identity" for node in makers)
-    return loop.outputs[len(loop.inputs) - 2] if stops else None
+    return loop.outputs[carried] if stops else None
 
 
 def only_counts(loop: ir.Node, model: ir.Model) -> bool:
-    """Whether running the model can show that it reaches its limit, as Keras's recurrences do."""
+    """Tell whether a run can show that it reaches its limit, as Keras's recurrences do."""
     body = loop.attributes["body"].as_graph()
     steps = {value.producer() for value in ancestry(_condition(loop))}.intersection(body)
     taken = (value for node in steps if node for value in node.inputs if value is not None)

@@ -5,22 +5,14 @@ and underflow; it has almost no BF16 kernels. Here each narrow node is spelled a
 between explicit casts, so every tensor is truly rounded. Sums inside a node stay in FP32.
 """
 
-from collections.abc import Collection
-
 import onnx_ir as ir
 from onnx_ir.passes import common
 
-from trtsmith.graph.describe import weights_and_casts
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.tidy import infer_types
 
 NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _TYPE_BOUND = {"Cast", "CastLike", "Constant", "Identity", "If", "Loop", "Scan"}
-
-
-def has_narrow_floats(model: ir.Model) -> bool:
-    types = weights_and_casts(model) | {value.dtype for value in model.graph.inputs}
-    return not types.isdisjoint(NARROW)
 
 
 def with_true_rounding(source: ir.Model) -> ir.Model:
@@ -38,11 +30,4 @@ def with_true_rounding(source: ir.Model) -> ir.Model:
         for value in node.outputs:
             if value.dtype in NARROW and value.name:
                 editor.produce_as(value, ir.DataType.FLOAT)
-    return model
-
-
-def with_plain_edges(source: ir.Model, names: Collection[str]) -> ir.Model:
-    """These inputs and outputs become FP32, since NumPy has no type of theirs that ORT knows."""
-    model = source.clone()
-    Editor(model).bind_as(model.graph, names, ir.DataType.FLOAT)
     return model

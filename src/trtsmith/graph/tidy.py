@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import optimizer, version_converter
 
+from trtsmith.core.progress import logging_at
 from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.errors import InputError
 from trtsmith.graph.describe import input_specs
@@ -54,7 +55,7 @@ def _fold_constants(model: ir.Model) -> None:
 
 
 def _may_fold(node: ir.Node) -> bool | None:
-    """False if a small constant would become a large one. None leaves it to the folder."""
+    """Refuse to make a small constant a large one. None leaves it to the folder."""
     shapes = [value.shape for value in node.outputs]
     if not all(shape is not None and shape.is_static() for shape in shapes):
         return False if node.op_type in ("Expand", "Tile", "Range", "Pad", "OneHot") else None
@@ -64,7 +65,7 @@ def _may_fold(node: ir.Node) -> bool | None:
 
 
 def inferred_shapes(source: ir.Model, inputs: Shapes) -> Shapes:
-    """The shapes in a tidy model that follow from those of its inputs, with nothing run."""
+    """Infer a tidy model's shapes from those of its inputs, with nothing run."""
     model = source.clone()
     for value in model.graph.inputs:
         value.shape = ir.Shape(inputs[str(value.name)])
@@ -91,8 +92,16 @@ def drop_unused(model: ir.Model) -> None:
                 del graph.initializers[name]
 
 
+def with_outputs(model: ir.Model, outputs: Sequence[ir.Value]) -> ir.Model:
+    """Make these the model's only outputs, in place, and drop what they do not need."""
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(outputs)
+    drop_unused(model)
+    return model
+
+
 def _state_input_shapes(model: ir.Model, profiles: Sequence[Profile]) -> None:
-    """TensorRT takes axes of one name to be equal, so a name is kept only where ranges agree."""
+    # TensorRT takes axes of one name to be equal, so a name is kept only where ranges agree.
     first_ranges: dict[str, list] = {}
     for value, spec in zip(model.graph.inputs, input_specs(model), strict=True):
         shape: list[int | str] = []
@@ -122,7 +131,6 @@ def infer_types(model: ir.Model) -> None:
 
 
 def raise_opset(model: ir.Model, opset: int, purpose: str) -> None:
-    """Convert the model to at least this opset."""
     current = model.opset_imports.get("", opset)
     if current >= opset:
         return
@@ -130,14 +138,11 @@ def raise_opset(model: ir.Model, opset: int, purpose: str) -> None:
         f"{purpose} needs opset {opset}, and this model cannot be converted from {current}. "
         f"Export it with opset {opset} or later."
     )
-    chatter = logging.getLogger(version_converter.__name__)  # It warns of its own fallback.
-    was_disabled, chatter.disabled = chatter.disabled, True
     try:
-        version_converter.convert_version(model, opset, fallback=True)
+        with logging_at(logging.CRITICAL, version_converter.__name__):  # It warns of its fallback.
+            version_converter.convert_version(model, opset, fallback=True)
     except (ir.passes.PassError, RuntimeError) as error:
         raise refusal from error
-    finally:
-        chatter.disabled = was_disabled
     if model.opset_imports[""] < opset:
         raise refusal
     model.ir_version = max(model.ir_version, 10)

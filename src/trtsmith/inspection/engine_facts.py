@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,30 +10,20 @@ import onnx_ir as ir
 
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import PlanFile
-from trtsmith.compile.builder import Builder
-from trtsmith.core.cuda import find_gpu
 from trtsmith.core.shapes import Profile, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.units import size_in_words
-from trtsmith.core.values import value_ranges
 from trtsmith.data.dataset import open_dataset
-from trtsmith.errors import InputError, TrtsmithError
-from trtsmith.graph.describe import input_specs, precision_of
+from trtsmith.errors import TrtsmithError
+from trtsmith.graph.describe import precision_of
 from trtsmith.graph.tidy import tidy
 from trtsmith.inspection.experiments import measure_remedies
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.size.accounting import MEASURED, Part, Size, account
-from trtsmith.size.anatomy import Anatomy, dissect
+from trtsmith.size.anatomy import dissect
 from trtsmith.sources.opening import open_source
 from trtsmith.spec.commands import InspectSpec
-from trtsmith.spec.groups import BuilderSettings
-from trtsmith.stages.rebuilding import (
-    float_graph,
-    open_as_built,
-    recorded_source,
-    settings_as_built,
-    spec_as_built,
-)
+from trtsmith.stages.rebuilding import float_graph, open_as_built, recorded_source
 from trtsmith.tensorrt.flavour import TITLES
 from trtsmith.tensorrt.layers import Layer
 
@@ -86,8 +75,14 @@ def engine_facts(path: Path, given: InspectSpec) -> EngineFacts:
             layers, memory = engine.layers()
     except TrtsmithError as error:
         load_error = str(error)
-        inputs, outputs, profiles = _unloaded(manifest, anatomy, notes)
-    graph, profiles = _source_graph(given.source, manifest, profiles, given)
+        inputs, outputs = (manifest or anatomy).inputs, (manifest or anatomy).outputs
+        profiles = manifest.all_profiles if manifest else ()
+        if not manifest:
+            notes.append(
+                "Its ranges can be read only where it loads. Inputs and outputs are those that "
+                "the plan's text shows."
+            )
+    graph, profiles = _source_graph(manifest, profiles, given)
     precision = manifest.precision if manifest else precision_of(graph) if graph else "unknown"
     size = account(len(plan.content), anatomy, graph, precision, layers)
     if ahead := path.stat().st_size - size.total_bytes:
@@ -96,7 +91,9 @@ def engine_facts(path: Path, given: InspectSpec) -> EngineFacts:
             size, total_bytes=size.total_bytes + ahead, parts=(part, *size.parts)
         )
     if given.experiments:
-        size = _with_experiments(size, plan, graph, profiles, given, notes)
+        remedies, note = measure_remedies(plan, graph, profiles, given)
+        size = dataclasses.replace(size, remedies=remedies)
+        notes.append(note)
     elif graph is None:
         notes.append("Give --source to compare the stored weights with the model's.")
     return EngineFacts(
@@ -119,22 +116,11 @@ def engine_facts(path: Path, given: InspectSpec) -> EngineFacts:
     )
 
 
-def _unloaded(
-    manifest: Manifest | None, anatomy: Anatomy, notes: list[str]
-) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...], tuple[Profile, ...]]:
-    if manifest:
-        return manifest.inputs, manifest.outputs, manifest.all_profiles
-    notes.append(
-        "Its ranges can be read only where it loads. Inputs and outputs are those that the plan's "
-        "text shows."
-    )
-    return anatomy.inputs, anatomy.outputs, ()
-
-
 def _source_graph(
-    model: Any, manifest: Manifest | None, profiles: tuple[Profile, ...], given: InspectSpec
+    manifest: Manifest | None, profiles: tuple[Profile, ...], given: InspectSpec
 ) -> tuple[ir.Model | None, tuple[Profile, ...]]:
     """Return the graph, and the profiles, which the options give if the engine cannot."""
+    model = given.source
     with contextlib.ExitStack() as stack:
         if manifest:
             if model is None:
@@ -149,25 +135,3 @@ def _source_graph(
         if not profiles and (given.shapes or given.batch or source.framework):
             profiles = resolve_profiles(source.inputs, given.shapes, given.batch)
         return tidy(source.export(profiles, source.exporters[0]).model, profiles), profiles
-
-
-def _with_experiments(
-    size: Size,
-    plan: PlanFile,
-    graph: ir.Model | None,
-    profiles: Sequence[Profile],
-    given: InspectSpec,
-    notes: list[str],
-) -> Size:
-    if graph is None:
-        raise InputError("--experiments builds the engine again. Name its model with --source.")
-    profiles, manifest = profiles or resolve_profiles(input_specs(graph)), plan.manifest
-    settings = settings_as_built(manifest) if manifest else BuilderSettings(tensorrt=plan.flavour)
-    values = value_ranges(spec_as_built(given, manifest).values, input_specs(graph))
-    with Builder(settings, find_gpu(), given.plugins) as builder:
-        base, remedies = measure_remedies(builder, graph, manifest, profiles, values)
-        notes.append(
-            f"Built again unchanged with {builder.toolchain.title}, the plan has {base:,} bytes. "
-            "The savings are from that."
-        )
-    return dataclasses.replace(size, remedies=tuple(remedies))

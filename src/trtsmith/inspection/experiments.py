@@ -1,65 +1,61 @@
 """Builds that change one thing, to measure what it costs in the plan."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from trtsmith.artifact.manifest import Manifest
+from trtsmith.artifact.planfile import PlanFile
 from trtsmith.compile.builder import Builder
-from trtsmith.core.shapes import Profile
-from trtsmith.core.values import ValueRanges
-from trtsmith.errors import BuildError
-from trtsmith.graph.describe import precision_of
+from trtsmith.core.cuda import find_gpu
+from trtsmith.core.shapes import Profile, resolve_profiles
+from trtsmith.core.values import value_ranges
+from trtsmith.errors import BuildError, InputError
+from trtsmith.graph.describe import input_specs, precision_of
 from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.precision.recipe import Recipe
-from trtsmith.size.accounting import MEASURED, Remedy
-from trtsmith.stages.rebuilding import as_built
+from trtsmith.size.accounting import MEASURED, Remedy, best_first
+from trtsmith.spec.commands import InspectSpec
+from trtsmith.spec.groups import BuilderSettings
+from trtsmith.stages.rebuilding import as_built, settings_as_built, spec_as_built
 
 log = logging.getLogger(__name__)
 
 
 def measure_remedies(
-    builder: Builder,
-    model: ir.Model,
-    manifest: Manifest | None,
-    profiles: Sequence[Profile],
-    values: ValueRanges,
-) -> tuple[int, list[Remedy]]:
-    """Build the engine again as it is. Return its size, and what each change saves from that."""
-    given = as_built(model, manifest) if manifest else model
-    base, remedies = builder.build(given, profiles, values).size, []
-    for action, graph, ranges, settings in _changes(builder, model, given, manifest, profiles):
-        log.info("Building once more: %s", action)
-        try:
-            plan = builder.build(graph, ranges, values, **settings)
-        except BuildError:
-            remedies.append(
-                Remedy(f"{action}: {builder.toolchain.title} cannot here", None, MEASURED)
-            )
-        else:
-            plan.path.unlink()
-            remedies.append(Remedy(action, base - plan.size, MEASURED))
-    return base, sorted(remedies, key=lambda remedy: -(remedy.saves_bytes or 0))
+    plan: PlanFile, model: ir.Model | None, profiles: Sequence[Profile], spec: InspectSpec
+) -> tuple[tuple[Remedy, ...], str]:
+    """Build the engine again as it is. Return what each change saves from that, and a note."""
+    if model is None:
+        raise InputError("--experiments builds the engine again. Name its model with --source.")
+    profiles, manifest = profiles or resolve_profiles(input_specs(model)), plan.manifest
+    settings = settings_as_built(manifest) if manifest else BuilderSettings(tensorrt=plan.flavour)
+    values = value_ranges(spec_as_built(spec, manifest).values, input_specs(model))
+    given, remedies = as_built(model, manifest) if manifest else model, []
+    with Builder(settings, find_gpu(), spec.plugins) as builder:
+        base, title = builder.build(given, profiles, values).size, builder.toolchain.title
 
+        def measure(action: str, graph: ir.Model, ranges: Sequence[Profile], **more: bool) -> None:
+            log.info("Building once more: %s", action)
+            try:
+                built = builder.build(graph, ranges, values, **more)
+            except BuildError:
+                remedies.append(Remedy(f"{action}: {title} cannot here", None, MEASURED))
+            else:
+                built.path.unlink()
+                remedies.append(Remedy(action, base - built.size, MEASURED))
 
-def _changes(
-    builder: Builder,
-    model: ir.Model,
-    given: ir.Model,
-    manifest: Manifest | None,
-    profiles: Sequence[Profile],
-) -> Iterator[tuple[str, ir.Model, Sequence[Profile], dict[str, Any]]]:
-    for index in range(1, len(profiles)):
-        yield f"Drop profile {index}", given, [*profiles[:index], *profiles[index + 1 :]], {}
-    padded, changed = apply_rewrites(given, ["channel-padding"])
-    if changed:
-        yield "Pad the first convolution's channels in the graph", padded, profiles, {}
-    if manifest and manifest.rewrites:
-        yield "Leave out the speed rewrites", as_built(model, manifest, ()), profiles, {}
-    if precision_of(given) == "fp32":
-        yield "Use --precision fp16", Recipe("fp16").apply(given), profiles, {}
-    if builder.toolchain.flavour != "rtx":
-        yield "Build without edge-mask tactics", given, profiles, {"edge_masks": False}
-    yield "Keep the weights outside (--strip-weights)", given, profiles, {"strip_weights": True}
+        for index in range(1, len(profiles)):
+            measure(f"Drop profile {index}", given, [*profiles[:index], *profiles[index + 1 :]])
+        padded, changed = apply_rewrites(given, ["channel-padding"])
+        if changed:
+            measure("Pad the first convolution's channels in the graph", padded, profiles)
+        if manifest and manifest.rewrites:
+            measure("Leave out the speed rewrites", as_built(model, manifest, ()), profiles)
+        if precision_of(given) == "fp32":
+            measure("Use --precision fp16", Recipe("fp16").apply(given), profiles)
+        if builder.toolchain.flavour != "rtx":
+            measure("Build without edge-mask tactics", given, profiles, edge_masks=False)
+        measure("Keep the weights outside (--strip-weights)", given, profiles, strip_weights=True)
+    note = f"Built again unchanged with {title}, the plan has {base:,} bytes."
+    return best_first(remedies), f"{note} The savings are from that."

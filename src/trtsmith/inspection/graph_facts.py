@@ -1,7 +1,6 @@
 """What `inspect` says of an ONNX file."""
 
 import collections
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +10,14 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.artifact.records import Repair
-from trtsmith.compile.blockers import Blocker, find_blockers
+from trtsmith.compile.blockers import Blocker, find_blockers, known_blockers
 from trtsmith.compile.builder import Builder
 from trtsmith.core.cuda import find_gpu
 from trtsmith.core.shapes import Profile, Range, Shapes, corner, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import BuildError, InputError, UnavailableError
 from trtsmith.graph import io
-from trtsmith.graph.describe import every_node, loose_specs
+from trtsmith.graph.describe import every_node, loose_spec
 from trtsmith.graph.tidy import inferred_shapes, tidy
 from trtsmith.precision.account import operations
 from trtsmith.repairs import repaired
@@ -81,11 +80,8 @@ class GraphFacts:
 
     @property
     def verdict(self) -> str:
-        return (
-            "No blocker was found"
-            if self.is_ready
-            else f"Blockers of a build: {len(self.blockers)}"
-        )
+        count = len(self.blockers)
+        return f"Blockers of a build: {count}" if count else "No blocker was found"
 
     def summary(self) -> list[str]:
         opsets = ", ".join(f"{domain} {version}" for domain, version in self.opsets.items())
@@ -93,11 +89,11 @@ class GraphFacts:
 
 
 def graph_facts(path: Path, given: InspectSpec) -> GraphFacts:
-    list_values = given.weight_values
     model = io.read_model(path)
     nodes = every_node(model)
-    inputs = loose_specs(value for value in model.graph.inputs if not value.is_initializer())
+    inputs = tuple(loose_spec(value) for value in model.graph.inputs if not value.is_initializer())
     weights = sorted(_weights(model), key=lambda tensor: -tensor.nbytes)
+    listed = weights if given.weight_values else weights[:_LARGEST_WEIGHTS]
     profiles, notes = _profiles(inputs, given)
     try:
         distinct, repairs = with_distinct_outputs(_without_large_weights(model))
@@ -114,12 +110,10 @@ def graph_facts(path: Path, given: InspectSpec) -> GraphFacts:
         opsets={domain or "ai.onnx": version for domain, version in model.opset_imports.items()},
         producer=f"{model.producer_name or 'unknown'} {model.producer_version or ''}".strip(),
         inputs=inputs,
-        outputs=loose_specs(model.graph.outputs),
+        outputs=tuple(map(loose_spec, model.graph.outputs)),
         operators=dict(collections.Counter(node.op_type for node in nodes).most_common()),
         size=_size([path, *io.weight_files(model)], weights),
-        weights=tuple(
-            _weight(t, list_values) for t in weights[: None if list_values else _LARGEST_WEIGHTS]
-        ),
+        weights=tuple(_weight(tensor, given.weight_values) for tensor in listed),
         nodes=tuple(map(_node, nodes if given.nodes else ())),
         arithmetic=arithmetic,
         repairs=tuple(repairs),
@@ -131,10 +125,8 @@ def graph_facts(path: Path, given: InspectSpec) -> GraphFacts:
 def _weights(model: ir.Model) -> Iterator[ir.TensorProtocol]:
     yield from io.weights(model)
     for node in model.graph.all_nodes():
-        if (
-            node.op_type == "Constant"
-            and (tensor := node.attributes.get_tensor("value")) is not None
-        ):
+        tensor = node.attributes.get_tensor("value") if node.op_type == "Constant" else None
+        if tensor is not None:
             tensor.name = node.outputs[0].name
             yield tensor
 
@@ -153,7 +145,7 @@ def _profiles(
 
 
 def _without_large_weights(source: ir.Model) -> ir.Model:
-    """Zeros stand in for them, as their values decide nothing here."""
+    # Zeros stand in for them, as their values decide nothing here.
     model = source.clone()
     for value in (value for graph in model.graphs() for value in graph.initializers.values()):
         stored = value.const_value
@@ -175,13 +167,12 @@ def _arithmetic(model: ir.Model, at: Shapes) -> Arithmetic:
 
 
 def _blockers(model: ir.Model, given: InspectSpec, notes: list[str]) -> list[Blocker]:
-    with contextlib.ExitStack() as stack:
-        try:
-            builder = stack.enter_context(Builder(BuilderSettings(), find_gpu(), given.plugins))
-        except UnavailableError as error:
-            notes.append(f"Only the best-known blockers were looked for. {error}")
-            return find_blockers(None, model)
-        return find_blockers(builder, model)
+    try:
+        with Builder(BuilderSettings(), find_gpu(), given.plugins) as builder:
+            return find_blockers(builder, model)
+    except UnavailableError as error:
+        notes.append(f"Only the best-known blockers were looked for. {error}")
+        return list(known_blockers(model))
 
 
 def _size(files: Sequence[Path], weights: Sequence[ir.TensorProtocol]) -> Size:

@@ -26,22 +26,17 @@ def problems(machine: Survey) -> list[Problem]:
 
 
 def _broken(machine: Survey) -> Iterator[Problem]:
-    for module, (title, packages) in MODULES.items():
-        if error := machine.modules.get(module, {}).get("error"):
-            yield Problem(
-                f"{title} cannot be imported: {error}",
-                f"{_PIP} install --force-reinstall {packages}",
-            )
-        elif module in _NEEDED and module not in machine.modules:
-            yield Problem(f"{title} is not installed.", f"{_PIP} install {packages}")
-    if error := machine.onnxruntime.get("error"):
-        yield Problem(
-            f"ONNX Runtime cannot be imported: {error}",
-            f"{_PIP} install --force-reinstall onnxruntime",
-        )
-    elif "CUDAExecutionProvider" in set(machine.onnxruntime["listed"]) - set(
-        machine.onnxruntime["load"]
-    ) and machine.driver.get("gpus"):
+    probed, runtime = machine.modules | {"onnxruntime": machine.onnxruntime}, machine.onnxruntime
+    for module, (title, pip) in (
+        MODULES | {"onnxruntime": ("ONNX Runtime", "onnxruntime")}
+    ).items():
+        if error := probed.get(module, {}).get("error"):
+            fix = f"{_PIP} install --force-reinstall {pip}"
+            yield Problem(f"{title} cannot be imported: {error}", fix)
+        elif module in _NEEDED and module not in probed:
+            yield Problem(f"{title} is not installed.", f"{_PIP} install {pip}")
+    idle = set(runtime.get("listed", ())) - set(runtime.get("load", ()))
+    if "CUDAExecutionProvider" in idle and machine.driver.get("gpus"):
         yield Problem(
             "ONNX Runtime lists its CUDA provider, which does not load, so it runs on the CPU.",
             f"{_PIP} install 'onnxruntime-gpu[cuda,cudnn]'",
@@ -57,15 +52,12 @@ def _two_runtimes(machine: Survey) -> Iterator[Problem]:
 
 
 def _by_cuda(machine: Survey) -> dict[int, list[str]]:
-    """NVIDIA's packages for CUDA 12 carry it in their names. Many for 13 only in their versions."""
+    """Group packages by CUDA version: 12 is in their names, and 13 often only in versions."""
     found: dict[int, list[str]] = {}
     for name, version in sorted(machine.packages.items()):
         versioned = name in ("cuda-bindings", "cuda-toolkit", "nvidia-cuda-runtime")
-        if (
-            match := re.match(r"(1[23])\.", version)
-            if versioned
-            else re.search(r"cu(?:da)?(1[23])(x|\b)", name)
-        ):
+        pattern, text = (r"^(1[23])\.", version) if versioned else (r"cu(?:da)?(1[23])(x|\b)", name)
+        if match := re.search(pattern, text):
             found.setdefault(int(match[1]), []).append(name)
     return found
 
@@ -76,23 +68,21 @@ def _driver_major(machine: Survey) -> int | None:
 
 def _mixed_cuda(machine: Survey) -> Iterator[Problem]:
     if len(packages := _by_cuda(machine)) > 1:
-        keep = (
-            12
-            if _driver_major(machine) == 12
-            else max(packages, key=lambda major: len(packages[major]))
-        )
+        commonest = max(packages, key=lambda major: len(packages[major]))
+        keep = 12 if _driver_major(machine) == 12 else commonest
         others = packages[25 - keep]
         again = [
             re.sub(r"(cu(da)?)1[23]", rf"\g<1>{keep}", name)
             for name in others
             if "tensorrt" in name or "cupy" in name
         ]
-        again += [f"'cuda-bindings=={keep}.*'"] * ("cuda-bindings" in others)
+        if "cuda-bindings" in others:
+            again.append(f"'cuda-bindings=={keep}.*'")
         yield Problem(
             f"Packages for CUDA 12 ({', '.join(packages[12][:3])}) are mixed with packages for "
             f"CUDA 13 ({', '.join(packages[13][:3])}).",
             f"{_PIP} uninstall -y {' '.join(others)}"
-            + f" && {_PIP} install {' '.join(again)}" * bool(again),
+            + (f" && {_PIP} install {' '.join(again)}" if again else ""),
         )
 
 

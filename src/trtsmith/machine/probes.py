@@ -16,8 +16,12 @@ TINY_MODEL = bytes.fromhex(
 )
 
 
+def _library(linux: str, windows: str) -> ctypes.CDLL:
+    return ctypes.CDLL(windows if sys.platform == "win32" else linux)
+
+
 def driver() -> dict[str, Any]:
-    cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    cuda = _library("libcuda.so.1", "nvcuda.dll")
 
     def number(function: Any, *more: int) -> int:
         if status := function(ctypes.byref(value := ctypes.c_int()), *more):
@@ -31,16 +35,13 @@ def driver() -> dict[str, Any]:
         cuda.cuDeviceGetName(name, 256, device)
         major, minor = (number(cuda.cuDeviceGetAttribute, which, device) for which in (75, 76))
         gpus.append({"name": name.value.decode(), "target": f"sm{major}{minor}"})
-    return {
-        "cuda": f"{version // 1000}.{version % 1000 // 10}",
-        "gpus": gpus,
-        "version": _release(),
-    }
+    supported = f"{version // 1000}.{version % 1000 // 10}"
+    return {"cuda": supported, "gpus": gpus, "version": _release()}
 
 
 def _release() -> str | None:
     try:
-        nvml = ctypes.CDLL("nvml.dll" if sys.platform == "win32" else "libnvidia-ml.so.1")
+        nvml = _library("libnvidia-ml.so.1", "nvml.dll")
     except OSError:
         return None
     text = ctypes.create_string_buffer(80)
@@ -49,21 +50,16 @@ def _release() -> str | None:
 
 
 def cudnn() -> dict[str, Any]:
-    version = ctypes.CDLL(
-        "cudnn64_9.dll" if sys.platform == "win32" else "libcudnn.so.9"
-    ).cudnnGetVersion()
+    version = _library("libcudnn.so.9", "cudnn64_9.dll").cudnnGetVersion()
     return {"version": f"{version // 10000}.{version % 10000 // 100}.{version % 100}"}
 
 
 def module(name: str) -> dict[str, Any]:
-    loaded = importlib.import_module(name)
-    capabilities = getattr(getattr(loaded, "ComputeCapability", None), "__members__", ())
-    targets = [each.lower() for each in capabilities if each.startswith("SM")]
-    return {"version": str(getattr(loaded, "__version__", "")), "targets": targets}
+    return {"version": str(getattr(importlib.import_module(name), "__version__", ""))}
 
 
 def providers() -> dict[str, Any]:
-    """ONNX Runtime lists providers whose libraries it then cannot load."""
+    """Try each, as ONNX Runtime lists providers whose libraries it then cannot load."""
     runtime = importlib.import_module("onnxruntime")
     listed = [name for name in runtime.get_available_providers() if "Azure" not in name]
 

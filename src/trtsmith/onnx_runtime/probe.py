@@ -7,14 +7,15 @@ import onnx_ir as ir
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import Shapes
-from trtsmith.graph.tidy import drop_unused
+from trtsmith.graph.edit import Editor
+from trtsmith.graph.tidy import with_outputs
 from trtsmith.onnx_runtime.runner import OnnxRunner
 
 WINDOW_ELEMENTS = 64 << 20
 
 
 def inner_tensors(model: ir.Model) -> dict[str, ir.Value]:
-    """The main graph's computed tensors of known type, in the order of their nodes."""
+    """Return the main graph's computed tensors of known type, in the order of their nodes."""
     return {
         value.name: value
         for node in model.graph
@@ -30,30 +31,17 @@ _READABLE = {
 
 
 def cut_at(source: ir.Model, names: Iterable[str]) -> ir.Model:
-    """The part of the graph that computes these tensors, with them as its outputs."""
+    """Return the part of the graph that computes these tensors, with them as its outputs."""
     model = source.clone()
     tensors = inner_tensors(model) | {str(value.name): value for value in model.graph.inputs}
-    outputs = []
-    for name in names:
-        value = tensors[name]
-        if value.dtype == ir.DataType.BFLOAT16:  # ONNX Runtime cannot hand those to NumPy.
-            value.name = f"{name}/bfloat16"
-            widened = ir.val(name, ir.DataType.FLOAT, value.shape)
-            model.graph.append(ir.node("Cast", [value], {"to": 1}, outputs=[widened]))
-            value = widened
-        outputs.append(value)
-    return _with_outputs(model, outputs)
-
-
-def _with_outputs(model: ir.Model, outputs: Sequence[ir.Value]) -> ir.Model:
-    model.graph.outputs.clear()
-    model.graph.outputs.extend(outputs)
-    drop_unused(model)
+    with_outputs(model, [tensors[name] for name in names])
+    if bfloats := {v.name for v in model.graph.outputs if v.dtype == ir.DataType.BFLOAT16}:
+        Editor(model).bind_as(model.graph, bfloats, ir.DataType.FLOAT)  # NumPy cannot take them.
     return model
 
 
 def tensor_shapes(source: ir.Model, inputs: Arrays) -> Shapes:
-    """The real shape of each inner tensor, input and weight, from one run."""
+    """Find the real shape of each inner tensor, input and weight, from one run."""
     model = source.clone()
     probes = {}
     for name, value in inner_tensors(model).items():
@@ -61,11 +49,9 @@ def tensor_shapes(source: ir.Model, inputs: Arrays) -> Shapes:
         model.graph.append(ir.node("Shape", [value], outputs=[probes[name]]))
     shapes = {name: array.shape for name, array in inputs.items()}
     for name, weight in source.graph.initializers.items():
-        shapes[name] = (
-            tuple(weight.const_value.shape.numpy()) if weight.const_value is not None else ()
-        )
+        shapes[name] = () if weight.const_value is None else tuple(weight.const_value.shape.numpy())
     if probes:
-        found = OnnxRunner(_with_outputs(model, list(probes.values())), literal=True)(inputs)
+        found = OnnxRunner(with_outputs(model, list(probes.values())), literal=True)(inputs)
         shapes |= {name: tuple(found[str(p.name)].tolist()) for name, p in probes.items()}
     return shapes
 
@@ -73,7 +59,7 @@ def tensor_shapes(source: ir.Model, inputs: Arrays) -> Shapes:
 def stream_tensors(
     model: ir.Model, names: Sequence[str], inputs: Arrays, shapes: Shapes
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """Each tensor in turn. The graph is run once for each window of them, to bound memory."""
+    """Yield each in turn. The graph is run once for each window of them, to bound memory."""
     start = 0
     while start < len(names):
         sizes = np.cumsum([np.prod(shapes[name]) for name in names[start:]])

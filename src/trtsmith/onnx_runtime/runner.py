@@ -10,12 +10,13 @@ import onnx_ir as ir
 import onnxruntime
 
 from trtsmith.core import threads
-from trtsmith.core.arrays import Arrays, conform_all, is_numpys_own
+from trtsmith.core.arrays import Arrays, conform_all, describe_arrays, is_numpys_own
 from trtsmith.core.shapes import any_size, choose_profile
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
 from trtsmith.graph import io
-from trtsmith.graph.describe import input_specs, output_specs, precision_of
-from trtsmith.graph.rounding import has_narrow_floats, with_plain_edges, with_true_rounding
+from trtsmith.graph.describe import input_specs, output_specs, precision_of, types_used
+from trtsmith.graph.edit import Editor
+from trtsmith.graph.rounding import NARROW, with_true_rounding
 from trtsmith.onnx_runtime.sessions import CUDA, SILENT, Unrunnable, open_session, reason
 from trtsmith.runtime.runner import Runner
 
@@ -37,18 +38,19 @@ class OnnxRunner(Runner):
         self.precision = precision_of(model)
         self.profiles = (any_size(self.inputs),)
         self._literal = literal
-        rounded = gpu is None and has_narrow_floats(model)
+        rounded = gpu is None and not types_used(model).isdisjoint(NARROW)
         if rounded:
             model, path = with_true_rounding(model), None
-        if self._odd:
-            model, path = with_plain_edges(model, self._odd), None
+        if self._odd:  # They cross as FP32, since ONNX Runtime knows no NumPy type for them.
+            model, path = model.clone(), None
+            Editor(model).bind_as(model.graph, self._odd, ir.DataType.FLOAT)
         self._session, ran_on = open_session(model, path, literal or rounded, gpu, literal)
         if gpu is not None and CUDA not in ran_on:
             raise UnavailableError(
                 "ONNX Runtime's CUDA provider did not load. Install onnxruntime-gpu in place of "
                 "onnxruntime, with the CUDA and cuDNN that it needs, or choose the CPU."
             )
-        self.device = ran_on + ", 16-bit rounding emulated" * rounded
+        self.device = f"{ran_on}, 16-bit rounding emulated" if rounded else ran_on
 
     def __call__(self, inputs: Any) -> Arrays:
         session = self._session
@@ -61,9 +63,8 @@ class OnnxRunner(Runner):
         try:
             outputs = dict(zip(names, self._run(session, names, feeds), strict=True))
         except Exception as error:  # ONNX Runtime's errors share no base class.
-            shapes = ", ".join(f"{name!r} {array.shape}" for name, array in feeds.items())
             raise ExecutionError(
-                f"ONNX Runtime cannot run the model on {shapes}: {reason(error)} "
+                f"ONNX Runtime cannot run the model on {describe_arrays(feeds)}: {reason(error)} "
                 "Check that the model takes this size and these values."
             ) from error
         return outputs | {n: outputs[n].astype(t) for n, t in self._odd.items() if n in outputs}
@@ -92,7 +93,7 @@ def can_run(model: ir.Model) -> bool:
 
 
 def open_onnx(path: Path, device: int | str | None) -> OnnxRunner:
-    """For speed: on the GPU if ONNX Runtime can use one, or on the device that is named."""
+    """Open it for speed: on the device named, or on the GPU if ONNX Runtime can use one."""
     model = io.read_model(path)
     if isinstance(device, int):
         return OnnxRunner(model, path, literal=False, gpu=device)

@@ -16,7 +16,7 @@ class StepError(Exception):
 
 
 def run_node(node: ir.Node, opsets: Mapping[str, int], feeds: Mapping[str, Any]) -> Sequence[Any]:
-    """The values of its named outputs."""
+    """Return the values of its named outputs."""
     names = [value.name for value in node.outputs if value.name]
     inputs = [_declare(name, value) for name, value in feeds.items()]
     outputs = [onnx.ValueInfoProto(name=name) for name in names]
@@ -33,9 +33,7 @@ def run_node(node: ir.Node, opsets: Mapping[str, int], feeds: Mapping[str, Any])
 
 
 def _declare(name: str, value: Any) -> onnx.ValueInfoProto:
-    helper, sequence = onnx.helper, isinstance(value, list)
-    dtype = (
-        np.dtype(np.float32) if sequence and not value else (value[0] if sequence else value).dtype
-    )
-    make = helper.make_tensor_sequence_value_info if sequence else helper.make_tensor_value_info
-    return make(name, helper.np_dtype_to_tensor_dtype(dtype), None)
+    make: Any = onnx.helper.make_tensor_value_info
+    if isinstance(value, list):
+        make, value = onnx.helper.make_tensor_sequence_value_info, next(iter(value), np.float32())
+    return make(name, onnx.helper.np_dtype_to_tensor_dtype(value.dtype), None)

@@ -11,6 +11,5 @@ def repair(model: ir.Model) -> str | None:
         return None
     retype(values, ir.DataType.FLOAT)
     bound = bound_names(values, model)
-    return "TensorRT has no float64, so it is narrowed to float32" + (
-        f", also in {some_names(bound)}." if bound else "."
-    )
+    also = f", also in {some_names(bound)}" if bound else ""
+    return f"TensorRT has no float64, so it is narrowed to float32{also}."

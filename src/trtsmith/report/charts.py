@@ -1,7 +1,7 @@
 """The coordinates of a line chart. The page's template draws it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 LEFT, RIGHT, TOP, BOTTOM = 52, 350, 12, 172
@@ -14,28 +14,23 @@ class Chart(NamedTuple):
     y_ticks: list[tuple[float, str]]
 
 
-def line_chart(series: Mapping[str, Sequence[tuple[int, float]]]) -> Chart | None:
-    """The x values are evenly spaced, and y is logarithmic, so only positive values show."""
-    kept = {
-        name: [(x, y) for x, y in points if 0 < y < math.inf] for name, points in series.items()
-    }
+def line_chart(series: Mapping[str, Iterable[tuple[int, float]]]) -> Chart | None:
+    """Space the x values evenly. y is logarithmic, so only positive values show."""
+    kept = {name: [(x, y) for x, y in line if 0 < y < math.inf] for name, line in series.items()}
     xs = sorted({x for points in kept.values() for x, _ in points})
     if not xs:
         return None
     logs = [math.log10(y) for points in kept.values() for _, y in points]
     low = math.floor(min(logs))
     high = max(math.ceil(max(logs)), low + 1)
-    across = {x: LEFT + (RIGHT - LEFT) * (index + 0.5) / len(xs) for index, x in enumerate(xs)}
+    across = {x: round(LEFT + (RIGHT - LEFT) * (i + 0.5) / len(xs), 1) for i, x in enumerate(xs)}
 
     def up(power: float) -> float:
         return round(BOTTOM - (BOTTOM - TOP) * (power - low) / (high - low), 1)
 
     powers = range(low, high + 1, math.ceil((high - low + 1) / _MOST_TICKS))
     return Chart(
-        {
-            name: [(round(across[x], 1), up(math.log10(y))) for x, y in ps]
-            for name, ps in kept.items()
-        },
-        [(round(across[x], 1), str(x)) for x in xs[:: math.ceil(len(xs) / _MOST_TICKS)]],
+        {name: [(across[x], up(math.log10(y))) for x, y in line] for name, line in kept.items()},
+        [(across[x], str(x)) for x in xs[:: math.ceil(len(xs) / _MOST_TICKS)]],
         [(up(power), f"{10.0**power:g}") for power in powers],
     )

@@ -13,27 +13,17 @@ from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import spell
 from trtsmith.core.units import axes_in_words, size_in_words
-from trtsmith.machine.survey import installed_packages
+from trtsmith.machine.survey import MODULES, installed_packages
 from trtsmith.report.charts import line_chart
 from trtsmith.report.pictures import triptychs
+from trtsmith.size.accounting import Size
 from trtsmith.verification.results import Verification
 
-_PACKAGES = (
-    "tensorrt",
-    "tensorrt-rtx",
-    "onnx",
-    "onnxruntime",
-    "onnxruntime-gpu",
-    "torch",
-    "paddlepaddle",
-    "tensorflow",
-)
+_PACKAGES = (*(pip.split()[0] for _, pip in MODULES.values()), "onnxruntime", "onnxruntime-gpu")
 
 
 @dataclass(frozen=True)
 class CheckedModel:
-    """One model held to its source."""
-
     name: str
     verification: Verification
     along_layers: Sequence[tuple[str, float]] = ()  # Each node's error, in the graph's order.
@@ -50,7 +40,7 @@ class Page:
     built: Any = None
     timed: Any = None
     facts: Any = None
-    size: Any = None
+    size: Size | None = None
 
 
 def write_page(path: Path, page: Page) -> None:
@@ -61,10 +51,8 @@ def write_page(path: Path, page: Page) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(size=size_in_words, axes=axes_in_words, ranges=spell)
-    templates.globals.update(
-        line_chart=line_chart, triptychs=triptychs, series=_series, numbered=_numbered
-    )
+    templates.filters.update(size=size_in_words, axes=axes_in_words, ranges=spell, series=_series)
+    templates.globals.update(line_chart=line_chart, triptychs=triptychs, enumerate=enumerate)
     html = templates.get_template("page.html").render(vars(page), machine=_machine())
     with writing(path):
         path.write_text(html, "utf-8", "backslashreplace")
@@ -76,10 +64,6 @@ def _series(rows: Sequence[Any], throughput: bool) -> dict[str, list[tuple[int, 
         value = row.samples_per_second if throughput else row.host.median_ms
         series.setdefault(row.model, []).append((row.batch, value))
     return series
-
-
-def _numbered(errors: Sequence[tuple[str, float]]) -> list[tuple[int, float]]:
-    return [(place, error) for place, (_, error) in enumerate(errors, 1)]
 
 
 def _machine() -> dict[str, str]:

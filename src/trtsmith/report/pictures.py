@@ -27,15 +27,14 @@ def triptychs(verification: Verification) -> Iterator[Triptych]:
         reference, result = (_channels_last(array) for array in pair)
         if reference is None or result is None:
             continue
-        if reference.shape[2] in (1, 3) and not (
-            metrics[name] == "dice" and reference.shape[2] > 1
-        ):
+        channels = reference.shape[2]
+        if channels == 1 or (channels == 3 and metrics[name] != "dice"):
             low, span = reference.min(), np.ptp(reference) or 1
             pictures = [np.clip((each - low) / span, 0, 1) * 255 for each in (reference, result)]
             shown_as = f"values from {low:.3g} to {reference.max():.3g}"
         else:
             pictures = [_COLOURS[each.argmax(2) % len(_COLOURS)] for each in (reference, result)]
-            shown_as = f"the largest of {reference.shape[2]} channels"
+            shown_as = f"the largest of {channels} channels"
         gap = np.abs(result - reference).max(2, keepdims=True)
         captions = "reference", "result", f"difference, white is {gap.max():.2g}"
         pictures.append(gap / (gap.max() or 1) * 255)
@@ -43,7 +42,7 @@ def triptychs(verification: Verification) -> Iterator[Triptych]:
 
 
 def _channels_last(sample: np.ndarray) -> np.ndarray | None:
-    """A sample that looks like a picture, as height, width and channels. A volume is sliced."""
+    """Arrange a picture-like sample as height, width and channels. A volume is sliced."""
     array = np.nan_to_num(sample.astype(np.float32), posinf=0, neginf=0)
     if array.ndim == 4:
         array = array[:, array.shape[1] // 2]

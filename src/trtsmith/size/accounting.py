@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from trtsmith.graph.io import weights
 from trtsmith.size.anatomy import Anatomy, Constant
 from trtsmith.tensorrt.layers import Layer
 
 MEASURED, ESTIMATED = "measured", "estimated"
-UNEXPLAINED = "unexplained"
 _WEIGHT_BYTES = {"fp32": 4, "fp16": 2, "bf16": 2, "int8": 1, "int8-weights": 1, "fp8": 1}
 _WINOGRAD = re.compile("winograd", re.IGNORECASE)
 _EDGE_MASK = re.compile(
@@ -55,7 +55,7 @@ class Size:
 def account(
     total: int, plan: Anatomy, source: ir.Model | None, precision: str, layers: Sequence[Layer] = ()
 ) -> Size:
-    """`layers` are the inspector's, which serve where the plan does not list its constants."""
+    """Split the size by cause. The inspector's `layers` serve if the plan lists no constants."""
     ledger = _Ledger(total)
     for profile, size in plan.kernels.items():
         cause = f"kernels of profile {profile}" if profile else "kernels"
@@ -68,15 +68,19 @@ def account(
         _from_layers(ledger, layers, source, precision)
         if plan.weight_section and not (source or layers):
             ledger.enter("weights", plan.weight_section, MEASURED, "the plan's weight section")
-    if extra := sum(part.bytes for part in ledger.parts if "of profile" in part.cause):
+    if extra := sum(size for profile, size in plan.kernels.items() if profile):
         ledger.remedies.append(Remedy("Keep one profile (--exact-budget 0)", extra, ESTIMATED))
-    if precision == "fp32" and (own := ledger.bytes_of("weights")):
+    if precision == "fp32" and (own := sum(p.bytes for p in ledger.parts if p.cause == "weights")):
         ledger.remedies.append(Remedy("Use --precision fp16", own // 2, ESTIMATED))
     return ledger.close()
 
 
+def best_first(remedies: Sequence[Remedy]) -> tuple[Remedy, ...]:
+    return tuple(sorted(remedies, key=lambda remedy: -(remedy.saves_bytes or 0)))
+
+
 class _Ledger:
-    """No part may take more than is left, so a poor estimate cannot push the sum past the file."""
+    """Gives no part more than is left, so a poor estimate cannot push the sum past the file."""
 
     def __init__(self, total: int) -> None:
         self._total = self.room = total
@@ -90,16 +94,14 @@ class _Ledger:
             self.room -= size
         return size
 
-    def bytes_of(self, cause: str) -> int:
-        return sum(part.bytes for part in self.parts if part.cause == cause)
-
     def close(self) -> Size:
         rest = self._total - sum(part.bytes for part in self.parts)
         parts = sorted(self.parts, key=lambda part: -part.bytes)
-        parts.append(Part(UNEXPLAINED, rest, MEASURED, "what the other parts leave"))
+        parts.append(Part("unexplained", rest, MEASURED, "what the other parts leave"))
         grown = sorted((g for g in self.growth if g.bytes >= 1024), key=lambda g: -g.bytes)
-        remedies = sorted(self.remedies, key=lambda remedy: -(remedy.saves_bytes or 0))
-        return Size(self._total, tuple(parts), tuple(grown[:_MOST_LAYERS]), tuple(remedies))
+        return Size(
+            self._total, tuple(parts), tuple(grown[:_MOST_LAYERS]), best_first(self.remedies)
+        )
 
 
 def _from_constants(ledger: _Ledger, listed: Sequence[Constant], source: ir.Model | None) -> None:
@@ -108,9 +110,8 @@ def _from_constants(ledger: _Ledger, listed: Sequence[Constant], source: ir.Mode
     evidence = "constants that the builder made, listed in the plan"
     size = ledger.enter("folded constants", sum(c.bytes for c in folded), MEASURED, evidence)
     ledger.growth += [Growth(c.nodes, c.bytes, f"a constant of shape {c.shape}") for c in folded]
-    if padding := sum(
-        c.bytes for c in folded if len(c.shape) == 4 and c.shape[1] == 1 and c.bytes > 65536
-    ):
+    planes = (c.bytes for c in folded if len(c.shape) == 4 and c.shape[1] == 1 and c.bytes > 65536)
+    if padding := sum(planes):
         action = "Pad the first convolution's channels in the graph, as `trtsmith build` does"
         ledger.remedies.append(Remedy(action, min(size, padding), ESTIMATED))
     first = [each for each in stored if not each.made_up and not each.profile]
@@ -125,7 +126,7 @@ def _from_constants(ledger: _Ledger, listed: Sequence[Constant], source: ir.Mode
 
 
 def _stored_once(listed: Sequence[Constant]) -> Iterator[Constant]:
-    """A later profile shares a constant, if an earlier one has its like."""
+    # A later profile shares a constant, if an earlier one has its like.
     seen: collections.Counter[tuple] = collections.Counter()
     for profile in sorted({each.profile for each in listed}):
         own: collections.Counter[tuple] = collections.Counter()
@@ -137,7 +138,7 @@ def _stored_once(listed: Sequence[Constant]) -> Iterator[Constant]:
 
 
 def _larger_layouts(stored: Sequence[Constant], source: ir.Model) -> Iterator[Growth]:
-    """Each layer's largest constant, against the weights of the nodes that it was fused from."""
+    """Hold each layer's largest constant against the weights of the nodes fused into it."""
     nodes = {node.name: node for node in source.graph.all_nodes()}
     largest = {each.nodes: each for each in sorted(stored, key=lambda each: each.bytes)}
     for names, each in largest.items():
@@ -148,7 +149,7 @@ def _larger_layouts(stored: Sequence[Constant], source: ir.Model) -> Iterator[Gr
 
 
 def _weight_count(node: ir.Node) -> int:
-    """A quantised weight lies behind its DequantizeLinear."""
+    # A quantised weight lies behind its DequantizeLinear.
     makers = (value.producer() for value in node.inputs if value is not None)
     behind = (maker.inputs[0] for maker in makers if maker and maker.op_type == "DequantizeLinear")
     values = (value for value in (*node.inputs, *behind) if value is not None)
@@ -161,10 +162,8 @@ def _from_layers(
     if own := sum(layer.weight_bytes for layer in layers):
         ledger.enter("weights", own, MEASURED, "the inspector's counts")
     elif source:
-        values = (value for graph in source.graphs() for value in graph.initializers.values())
-        tensors = [value.const_value for value in values if value.const_value is not None]
         width = _WEIGHT_BYTES.get(precision, 8)
-        own = sum(min(tensor.size * width, tensor.nbytes) for tensor in tensors)
+        own = sum(min(tensor.size * width, tensor.nbytes) for tensor in weights(source))
         ledger.enter("weights", own, ESTIMATED, "the source's, in the engine's precision")
     why = "Winograd stores each 3x3 filter as 4x4"
     winograd = [

@@ -77,7 +77,7 @@ def _sections(plan: bytes) -> Iterator[tuple[bytes, tuple[int, int]]]:
 
 
 def _kernel_bytes(code: bytes, as_source: bool) -> int:
-    """RTX keeps kernels as source code, and TensorRT proper as ELF images."""
+    # RTX keeps kernels as source code, and TensorRT proper as ELF images.
     if as_source:
         return sum(match.end() - match.start() for match in _TEXT.finditer(code))
     total = end = 0
@@ -115,5 +115,5 @@ def _edges(programs: list[str], side: str) -> Iterator[tuple[str, TensorSpec]]:
 
 
 def _axes(dims: str) -> tuple[int | None, ...]:
-    """A dynamic axis is a quoted name."""
+    # A dynamic axis is a quoted name.
     return tuple(int(size) if size else None for size in re.findall(r'"[^"]*"|(\d{1,18})', dims))

@@ -1,6 +1,6 @@
 """An exporter's graph, given the source's names and checked against what was asked for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -9,20 +9,19 @@ from onnx_ir.passes import common
 
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import BuildError
+from trtsmith.frameworks.adapter import ExportJob
 from trtsmith.graph.edit import Editor
 
 
 def adopt(
     model: ir.Model,
-    exporter: str,
+    job: ExportJob,
     aliases: Sequence[str],
     inputs: Sequence[TensorSpec],
-    axes: Mapping[str, Sequence[int | None]],
     outputs: Sequence[str],
-    opset: int | None,
 ) -> None:
-    """`aliases` are the graph's names for `inputs`, and `axes` has None where one is dynamic."""
-    graph = model.graph
+    """Rename the graph's inputs, which it calls `aliases`, and its outputs."""
+    graph, exporter, opset = model.graph, job.exporter, job.opset
     if opset not in (None, written := model.opset_imports.get("", opset)):
         raise BuildError(
             f"{exporter} wrote opset {written}, as it cannot write opset {opset} here."
@@ -44,7 +43,7 @@ def adopt(
     graph.inputs.clear()
     for alias, spec in zip(aliases, inputs, strict=True):  # An exporter drops an unused input.
         value = found.get(alias) or ir.val(alias, ir.DataType.from_numpy(np.dtype(spec.dtype)))
-        value.name, value.shape = spec.name, _shape(value, spec, axes[spec.name], exporter)
+        value.name, value.shape = spec.name, _shape(value, spec, job)
         graph.inputs.append(value)
     for index, name in enumerate(outputs):
         value = graph.outputs[index]
@@ -56,13 +55,12 @@ def adopt(
     model.ir_version = max(model.ir_version, 4)
 
 
-def _shape(
-    value: ir.Value, spec: TensorSpec, axes: Sequence[int | None], exporter: str
-) -> ir.Shape:
+def _shape(value: ir.Value, spec: TensorSpec, job: ExportJob) -> ir.Shape:
+    axes = job.axes[spec.name]
     for index, (asked, written) in enumerate(zip(axes, value.shape or axes, strict=True)):
         if asked is None and isinstance(written, int) and written >= 0:
             raise BuildError(
-                f"{exporter} fixed axis {index} of input {spec.name!r} at {written}, as the "
+                f"{job.exporter} fixed axis {index} of input {spec.name!r} at {written}, as the "
                 "model's code depends on that size. Keep `int()`, `len()` and `if` away from it, "
                 "or give the axis one size."
             )
@@ -71,7 +69,7 @@ def _shape(
 
 
 def _refuse_invalid_operators(model: ir.Model, exporter: str) -> None:
-    """tf2onnx, for one, copies an operator that it cannot convert, and reports success."""
+    # tf2onnx, for one, copies an operator that it cannot convert, and reports success.
     invalid = {
         node.op_type: node.name
         for node in model.graph.all_nodes()

@@ -14,12 +14,13 @@ import numpy as np
 
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays
 from trtsmith.core.files import scratch_folder, sha256
-from trtsmith.core.shapes import Profile, any_size, choose_profile
+from trtsmith.core.shapes import Profile, any_size, bounds, choose_profile, fixed_axes
 from trtsmith.core.timing import Latency
 from trtsmith.data.noise import Noise
 from trtsmith.errors import BuildError, ExecutionError, InputError
+from trtsmith.frameworks.adapter import Axes, ExportJob
 from trtsmith.frameworks.fingerprints import Step
-from trtsmith.frameworks.host import Failure
+from trtsmith.frameworks.host import FrameworkError
 from trtsmith.frameworks.opening import Origin
 from trtsmith.graph.io import read_model
 from trtsmith.runtime.runner import Runner
@@ -46,29 +47,31 @@ class FrameworkSource(Source):
             self.name = f"{path}:{model.name}" if model.name else path
         else:
             self.name = live_name(model)
+        self._files_suffice = isinstance(model, Origin) and model.name is None
         log.info("Loading the model")
         with contextlib.ExitStack() as stack:
             try:
                 self._host = Host(model, spec.example_inputs, spec.python)
-            except Failure as failure:
+            except FrameworkError as failure:
                 raise InputError(f"'{self.name}' cannot be loaded. {failure}") from failure
             stack.callback(self._host.close)
             self._folder, self._opset = stack.enter_context(scratch_folder()), spec.opset
-            description, self._own_names = under_peer_names(self._host.call("describe"), clues)
-            self._peer_outputs = clues.peer_outputs
-            self.framework, self.notes = description.framework, description.notes
-            self.inputs = infer_inputs(description, clues)
+            self.framework, declared, self.notes = self._host.call("describe")
+            declared, self._own_names = under_peer_names(declared, clues)
+            self.inputs, self._peer_outputs = infer_inputs(declared, clues), clues.peer_outputs
             self.exporters = self._host.call("exporters", spec.opset)
-            self._files_suffice = isinstance(model, Origin) and model.name is None
             self._cleanup = stack.pop_all()
 
     @functools.cached_property
     def sha256(self) -> str:
         if self._files_suffice:
             return sha256(self.files)
-        return hashlib.sha256(
-            f"{sha256(self.files)} {self._host.call('digest')}".encode()
-        ).hexdigest()
+        both = f"{sha256(self.files)} {self._host.call('digest')}"
+        return hashlib.sha256(both.encode()).hexdigest()
+
+    def speed_up(self, device: int | str | None) -> None:
+        """Run as users would from now on, and not as exactly as possible: for timing alone."""
+        self._host.call("speed_up", device)
 
     def runner(self) -> "FrameworkRunner":
         return FrameworkRunner(self)
@@ -85,84 +88,56 @@ class FrameworkSource(Source):
         return outputs, self._host.call("ran_on")
 
     def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
-        axes = {
-            name: tuple(
-                axis.min if all({*p[name][i]} == {axis.min} for p in profiles) else None
-                for i, axis in enumerate(ranges)
-            )
-            for name, ranges in profiles[0].items()
-        }
-        example, outputs = self._example(profiles, axes)
+        axes = fixed_axes(profiles)
+        example, outputs = self._example(profiles[0], axes)
         log.info("Exporting with %s", exporter)
         path = Path(tempfile.mkdtemp(dir=self._folder), "model.onnx")
+        job = ExportJob(example, axes, str(exporter), self._opset, str(path))
         try:
-            export = self._host.call("export", exporter, example, axes, self._opset, str(path))
-            self._host.convert(export, str(path))
+            conversion = self._host.call("export", job)
+            self._host.convert(conversion, job.path)
             model = read_model(path)
-        except (Failure, InputError, BuildError) as failure:
+        except (FrameworkError, InputError, BuildError) as failure:
             raise BuildError(f"{exporter} cannot export the model. {failure}") from failure
-        adopt(model, str(exporter), export.inputs, self.inputs, axes, outputs, self._opset)
-        bounds = [
-            [
-                (min(a.min for a in each), max(a.max for a in each))
-                for each in zip(*(p[name] for p in profiles), strict=True)
-            ]
-            for name in example
-        ]
+        adopt(model, job, conversion.inputs, self.inputs, outputs)
         try:
-            doubted = self._host.call("doubtful_shapes", bounds)
-        except Failure as failure:
+            doubted = self._host.call("doubtful_shapes", [*map(bounds(profiles).get, example)])
+        except FrameworkError as failure:
             log.warning("The export's assumptions about sizes cannot be read. %s", failure)
             doubted = []
         doubtful = [dict(zip(example, shapes, strict=True)) for shapes in doubted]
         return SourceGraph(model, (), doubtful, self._host.call("structure"))
 
-    def _example(self, profiles: Sequence[Profile], axes: Any) -> tuple[Arrays, list[str]]:
+    def _example(self, profile: Profile, axes: Axes) -> tuple[Arrays, list[str]]:
         """Return inputs to trace, and the outputs' names. Exporters fix an axis of size 0 or 1."""
         shapes = {
             name: tuple(
                 axis.opt if size is not None else max(axis.opt, 2)
                 for axis, size in zip(ranges, axes[name], strict=True)
             )
-            for name, ranges in profiles[0].items()
+            for name, ranges in profile.items()
         }
         noise, runner = Noise(self.inputs).draw(shapes), self.runner()
 
-        def attempt(fill: int) -> tuple[Arrays, list[str]]:
+        for fill in (1, 0):  # With 1, masks hide nothing; but a table may have only one row.
             inputs = {
                 n: a if a.dtype.kind == "f" else np.full_like(a, fill) for n, a in noise.items()
             }
-            return inputs, list(runner(inputs))
-
-        with contextlib.suppress(ExecutionError):
-            return attempt(1)  # Masks then hide nothing, but a table may have only one row.
-        try:
-            return attempt(0)
-        except ExecutionError as error:
-            raise InputError(str(error)) from error
+            try:
+                return inputs, list(runner(inputs))
+            except ExecutionError as error:
+                failure = error
+        raise InputError(str(failure)) from failure
 
     def steps(self, inputs: Arrays) -> list[Step]:
         try:
             return self.call("steps", inputs)
-        except Failure as failure:
+        except FrameworkError as failure:
             log.debug("The layers could not be watched: %s", failure)
             return []
 
     def close(self) -> None:
         self._cleanup.close()
-
-
-class TimedFrameworkSource(FrameworkSource):
-    """Runs the model as users would, and not as exactly as possible. So it is no reference."""
-
-    def __init__(
-        self, model: Any, spec: ModelOptions, clues: Clues, device: int | str | None
-    ) -> None:
-        super().__init__(model, spec, clues)
-        with contextlib.ExitStack() as on_failure:
-            on_failure.callback(self.close)
-            self._host.call(*(("use_cpu",) if device == "cpu" else ("use_gpu", device)))
-            on_failure.pop_all()
 
 
 class FrameworkRunner(Runner):
@@ -177,7 +152,7 @@ class FrameworkRunner(Runner):
         choose_profile(self.profiles, {name: array.shape for name, array in arrays.items()})
         try:
             outputs, self.device = self._source.run(arrays)
-        except Failure as failure:
+        except FrameworkError as failure:
             raise ExecutionError(
                 f"{self._source.framework} cannot run the model on {describe_arrays(arrays)}. "
                 f"{failure} Check the shapes, and the types (--dtype NAME=int64)."
@@ -188,4 +163,4 @@ class FrameworkRunner(Runner):
         return self._source.call("latency", conform_all(self.inputs, inputs), seconds)
 
     def close(self) -> None:
-        """The source holds the model."""
+        """Leave the model to its source."""

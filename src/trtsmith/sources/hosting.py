@@ -6,7 +6,7 @@ from trtsmith.core import trees
 from trtsmith.core.children import Child
 from trtsmith.errors import InputError
 from trtsmith.frameworks import host, opening
-from trtsmith.frameworks.adapter import Declared, Export
+from trtsmith.frameworks.adapter import Conversion, Declared
 
 _ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "2",
@@ -20,7 +20,7 @@ _ENVIRONMENT = {
 def _start(task: str, python: str | None) -> Child:
     advice = "Run again with --debug to see all that it printed."
     try:
-        return Child(task, host.Failure, advice, python, _ENVIRONMENT)
+        return Child(task, host.FrameworkError, advice, python, _ENVIRONMENT)
     except OSError as error:
         raise InputError(
             f"The interpreter '{python}' cannot be started: {error.strerror}. Give --python the "
@@ -29,10 +29,10 @@ def _start(task: str, python: str | None) -> Child:
 
 
 class Host:
-    """Calls the methods of one `Adapter`. The framework's own errors are `host.Failure`."""
+    """Calls the methods of one `Adapter`. The framework's own errors are `host.FrameworkError`."""
 
     def __init__(self, model: Any, example: Any, python: str | None) -> None:
-        """`model` is an `Origin` or a live object."""
+        """Take an `Origin` or a live object."""
         self._python = python
         self._child: Child | None = None
         example = _portable(example)
@@ -58,16 +58,16 @@ class Host:
             self._open()
         return self._child.call(host.call, method, *arguments)
 
-    def convert(self, export: Export, path: str) -> None:
-        """Converters may exit or abort, so even a live model's runs in a child."""
-        if export.convert is None:
+    def convert(self, conversion: Conversion, path: str) -> None:
+        # Converters may exit or abort, so even a live model's runs in a child.
+        if conversion.write is None:
             return
         child = self._child or _start("The converter", self._python)
         try:
-            child.call(host.attempt, export.convert, *export.arguments, path)
-        except host.Failure as failure:
+            child.call(host.attempt, conversion.write, path)
+        except host.FrameworkError as failure:
             said = child.last_words() if child.alive else ""
-            raise host.Failure(f"{failure} {said}".strip()) from failure
+            raise host.FrameworkError(f"{failure} {said}".strip()) from failure
         finally:
             if child is not self._child:
                 child.close()
@@ -78,7 +78,7 @@ class Host:
 
 
 def _portable(example: Any) -> Any:
-    """Example inputs with each tensor reduced to its type and shape, which any process can read."""
+    """Reduce each tensor to its type and shape, which any process can read."""
     if example is None:
         return None
     tree, tensors = trees.flatten(example, trees.dotted)

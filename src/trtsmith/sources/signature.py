@@ -1,20 +1,17 @@
 """A framework model's inputs, pieced together from what it declares and what the user gave."""
 
-import dataclasses
 import shlex
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from trtsmith.core.arrays import is_float
-from trtsmith.core.shapes import Profile
+from trtsmith.core.shapes import Profile, fixed_axes
 from trtsmith.core.tensors import Shape, TensorSpec, quoted
 from trtsmith.errors import InputError
-from trtsmith.frameworks.adapter import Declared, Description
+from trtsmith.frameworks.adapter import Declared, Parameters
 from trtsmith.steps.pixel_inputs import channels_first
-
-Axes = tuple[int | None, ...]  # None is dynamic.
 
 
 @dataclass(frozen=True)
@@ -34,26 +31,26 @@ class Clues:
 class _Evidence:
     name: str
     dtype: str
-    axes: Axes | None  # From the model or the user's ranges.
+    axes: tuple[int | None, ...] | None  # From the model or the user's ranges.
     seen: Shape | None  # In an example or the data.
     stated: bool
 
 
-def under_peer_names(model: Description, clues: Clues) -> tuple[Description, dict[str, str]]:
-    """Others' exports name their inputs freely, so those are matched by position.
+def under_peer_names(model: Parameters, clues: Clues) -> tuple[Parameters, dict[str, str]]:
+    """Match by position the inputs that another's export has named freely.
 
     Also returns the model's own name for each that was renamed.
     """
     theirs, own = [peer.name for peer in clues.peers], [each.name for each in model.inputs]
     if not set(own).isdisjoint(theirs) or not 0 < len(theirs) <= len(own):
         return model, {}
-    renamed = [dataclasses.replace(d, name=n) for d, n in zip(model.inputs, theirs, strict=False)]
+    renamed = [replace(d, name=n) for d, n in zip(model.inputs, theirs, strict=False)]
     inputs = (*renamed, *model.inputs[len(theirs) :])
-    return dataclasses.replace(model, inputs=inputs), dict(zip(theirs, own, strict=False))
+    return replace(model, inputs=inputs), dict(zip(theirs, own, strict=False))
 
 
-def infer_inputs(model: Description, clues: Clues) -> tuple[TensorSpec, ...]:
-    stated = _stated_axes(clues.shapes)
+def infer_inputs(model: Parameters, clues: Clues) -> tuple[TensorSpec, ...]:
+    stated = fixed_axes(clues.shapes)
     declared = _chosen(model, clues, [*stated, *clues.dtypes, *(p.name for p in clues.peers)])
     data = {spec.name or declared[0].name: spec for spec in clues.data}
     samples = {data[d.name].shape[:1] for d in declared if d.name in data} - {()}
@@ -80,18 +77,8 @@ def infer_inputs(model: Description, clues: Clues) -> tuple[TensorSpec, ...]:
     return tuple(_spec(each, evidence, clues.batched) for each in evidence)
 
 
-def _stated_axes(shapes: Sequence[Profile]) -> dict[str, Axes]:
-    sizes: dict[str, list[set[int]]] = {}
-    for profile in shapes:
-        for name, axes in profile.items():
-            found = sizes.setdefault(name, [set() for _ in axes])
-            for each, axis in zip(found, axes, strict=False):
-                each.update(axis)
-    return {name: tuple(s.pop() if len(s) == 1 else None for s in a) for name, a in sizes.items()}
-
-
-def _chosen(model: Description, clues: Clues, named: list[str]) -> list[Declared]:
-    """The parameters that are required, or that the user's options name."""
+def _chosen(model: Parameters, clues: Clues, named: list[str]) -> list[Declared]:
+    """Pick the parameters that are required, or that the user's options name."""
     own = [each.name for each in model.inputs]
     unknown = [name for name in dict.fromkeys(named) if name not in own]
     if unknown and not model.takes_any_name:
@@ -119,7 +106,7 @@ def _shape_in(array: TensorSpec | None, one_sample: bool) -> Shape | None:
 
 
 def _dtype(declared: Declared, named: str | None, guess: str | None) -> str:
-    """Floats are FP32 unless the model binds another type. `--precision` narrows them later."""
+    """Choose the type. Floats are FP32 unless the model binds another."""
     if named is not None:
         try:
             dtype = np.dtype(named)
@@ -135,7 +122,7 @@ def _dtype(declared: Declared, named: str | None, guess: str | None) -> str:
             )
         return dtype.name
     found = declared.dtype or guess or "float32"
-    if found in ("string", "object") or found.startswith("str"):
+    if found.startswith(("str", "object")):
         raise InputError(
             f"Input {declared.name!r} holds text, and TensorRT binds only numbers. "
             "Leave the step that reads it outside the model."
@@ -159,7 +146,7 @@ def _spec(own: _Evidence, everyone: Sequence[_Evidence], batched: bool) -> Tenso
 
 
 def _followed(index: int, size: int, everyone: Sequence[_Evidence]) -> int | str:
-    """An axis with no range follows the same axis of another input, if it was seen as long."""
+    """Tie an axis with no range to the same axis of another input, if that was seen as long."""
     for other in everyone:
         seen, axes = other.seen or (), other.axes or ()
         if other.stated and len(seen) == len(axes) > index and seen[index] == size:

@@ -39,7 +39,7 @@ def install_command(flavour: str) -> str:
 
 
 def installed() -> list[str]:
-    """The flavours present, found without loading them."""
+    """List the flavours present, found without loading them."""
     return [
         flavour
         for flavour, module in MODULES.items()
@@ -50,7 +50,7 @@ def installed() -> list[str]:
 def choose_flavour(
     present: Sequence[str], gpu: Gpu | None, wish: str | None, targets: Sequence[str]
 ) -> list[str]:
-    """The flavours that could build here, best first.
+    """List the flavours that could build here, best first.
 
     TensorRT proper supports the most GPUs and tunes for the one present, but it needs one, and
     only RTX builds for others.
@@ -112,13 +112,11 @@ class TensorRT:
         self.compiles_at_run_time = hasattr(api, "IRuntimeCache")
         # Used while it exists: 10.0 has no other, and its successor is reported to crash 10.7.
         self._first_memory_api = hasattr(api.ICudaEngine, "device_memory_size")
-        if hasattr(api, "init_libnvinfer_plugins") and not api.init_libnvinfer_plugins(
-            self.logger, ""
-        ):
+        if (start := getattr(api, "init_libnvinfer_plugins", None)) and not start(self.logger, ""):
             log.debug("%s has no standard plugins.", self.title)
 
     def take_errors(self) -> str:
-        """What TensorRT has logged as errors since the last time this was asked."""
+        """Return what TensorRT has logged as errors since the last call."""
         messages = []
         with contextlib.suppress(IndexError):
             while True:
@@ -130,7 +128,7 @@ class TensorRT:
         return TensorSpec(name, _DTYPES.get(dtype.name, dtype.name.lower()), axes)
 
     def create_network(self, builder: Any) -> Any:
-        """A strongly typed network: opt-in on TensorRT 10, and the only kind since."""
+        """Make a strongly typed network: opt-in on TensorRT 10, and the only kind since."""
         flag = getattr(self.api.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
         return builder.create_network(0 if flag is None else 1 << int(flag))
 
@@ -151,7 +149,7 @@ class TensorRT:
                 raise InputError(f"{self.title} refused the target {target}. Build it separately.")
 
     def can_capture(self, context: Any, stream: int) -> bool:
-        """RTX knows. Its REQUIRE_USER_ALLOCATION flag would promise more, but crashes 1.6.1."""
+        """Ask RTX. Its REQUIRE_USER_ALLOCATION flag would promise more, but crashes 1.6.1."""
         return not hasattr(context, "is_stream_capturable") or context.is_stream_capturable(stream)
 
     def scratch_size(self, engine: Any) -> int:
@@ -164,7 +162,7 @@ class TensorRT:
             context.set_device_memory(address, size)
 
     def context_settings(self, engine: Any) -> tuple[Any, Any]:
-        """What to create contexts from, on scratch memory of ours; and RTX's kernel cache."""
+        """Return what makes contexts on scratch memory of ours, and RTX's kernel cache."""
         own_memory = self.api.ExecutionContextAllocationStrategy.USER_MANAGED
         if not self.compiles_at_run_time:
             return own_memory, None
@@ -177,16 +175,13 @@ class TensorRT:
 
 
 def _make_logger(api: Any, errors: collections.deque[str], alarms: collections.deque[str]) -> Any:
-    worst_kept = int(api.ILogger.Severity.ERROR)
-    verbose = int(api.ILogger.Severity.VERBOSE)
-
     class Logger(api.ILogger):
         def log(self, severity: Any, message: str) -> None:
-            if int(severity) <= worst_kept:
+            if severity.name in ("INTERNAL_ERROR", "ERROR"):
                 errors.append(message.strip())
-            elif int(severity) == worst_kept + 1 and WRONG_ENGINE.search(message):
+            elif severity.name == "WARNING" and WRONG_ENGINE.search(message):
                 alarms.append(message.strip())
-            if int(severity) < verbose:
+            if severity.name != "VERBOSE":
                 log.debug("TensorRT %s: %s", severity.name, message)
 
     return Logger()

@@ -5,8 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from trtsmith.core.node_names import served_node
-
+MARK = "~"  # In an added node's name, it follows that of the source's node which it serves.
 _PRECISIONS = {
     "int8": "Int8",
     "fp8": "FP8",
@@ -32,11 +31,11 @@ class Layer:
 
 def nodes_in(metadata: str) -> tuple[str, ...]:
     found = re.findall(r'\[ONNX Layer: (.*?)\](?=[\x1e\x1f"]|\[ONNX|$)', metadata)
-    return tuple(dict.fromkeys(map(served_node, found)))
+    return tuple(dict.fromkeys(name.partition(MARK)[0] for name in found))
 
 
 def parse_layers(text: str) -> tuple[Layer, ...]:
-    """A plan that was built without detailed verbosity gives only names."""
+    # A plan that was built without detailed verbosity gives only names.
     listed = json.loads(text, strict=False)["Layers"]
     return tuple(_layer(each) if isinstance(each, dict) else Layer(each) for each in listed)
 
@@ -44,9 +43,7 @@ def parse_layers(text: str) -> tuple[Layer, ...]:
 def _layer(layer: dict[str, Any]) -> Layer:
     tensors = layer.get("Inputs") or layer.get("Outputs") or []
     formats = " ".join(str(each.get("Format/Datatype", each.get("Datatype"))) for each in tensors)
-    weights = [
-        layer[key] for key in ("Weights", "Bias", "weights") if isinstance(layer.get(key), dict)
-    ]
+    weights = [w for w in map(layer.get, ("Weights", "Bias", "weights")) if isinstance(w, dict)]
     return Layer(
         name=layer["Name"],
         kind=layer.get("LayerType", ""),

@@ -6,17 +6,15 @@ plan, once for each exact profile. It does not pad 5 to 7, and runs those on a s
 
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.edit import Add
 from trtsmith.graph.rewrites.convolution import pad_channels, plain_convolution
 
 _AWKWARD = (3, 5, 6, 7)
 
 
-def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
+def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
     conv = plain_convolution(node)
     if conv is None or conv.weight.shape[1] not in _AWKWARD:
         return None
-    data, weight = pad_channels(node, editor, conv.data, conv.weight, 4)
-    return editor.before(
-        node, "Conv", data, weight, *node.inputs[2:], pads=conv.pads, strides=conv.strides
-    )
+    data, weight = pad_channels(add, conv.data, conv.weight, 4)
+    return add("Conv", data, weight, *node.inputs[2:], pads=conv.pads, strides=conv.strides)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.edit import Add
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,13 @@ class Convolution:
     pads: tuple[int, ...]  # Top, left, bottom, right.
 
     def tiled_bias(self, times: int) -> list[np.ndarray]:
-        """The bias input, if any, of a convolution with this many sets of the filters."""
+        """Return the bias input, if any, for this many sets of the filters."""
         return [] if self.bias is None else [np.tile(self.bias, times)]
 
 
 def plain_convolution(node: ir.Node, op: str = "Conv") -> Convolution | None:
-    """None unless it has constant weights, explicit padding, one group and no dilation."""
-    if node.op_type != op or node.domain:
+    """Read one that has constant weights, explicit padding, one group and no dilation."""
+    if node.op_type != op:
         return None
     data, weight, bias = (*node.inputs, None)[:3]
     weights, attributes = constant(weight), node.attributes
@@ -45,17 +45,17 @@ def plain_convolution(node: ir.Node, op: str = "Conv") -> Convolution | None:
 
 
 def pad_channels(
-    node: ir.Node, editor: Editor, data: ir.Value, weight: np.ndarray, multiple: int
+    add: Add, data: ir.Value, weight: np.ndarray, multiple: int
 ) -> tuple[ir.Value, np.ndarray]:
-    """A convolution's input and weights, with zero channels up to this multiple."""
+    """Give an input and its weights zero channels, up to this multiple."""
     if spare := -weight.shape[1] % multiple:
-        data = editor.before(node, "Pad", data, [0, 0, 0, 0, 0, spare, 0, 0])
+        data = add("Pad", data, [0, 0, 0, 0, 0, spare, 0, 0])
         weight = np.pad(weight, [(0, 0), (0, spare), (0, 0), (0, 0)])
     return data, weight
 
 
 def fixed_sizes(value: ir.Value | None) -> tuple[int, ...] | None:
-    """The sizes after the batch axis, if all are known."""
+    """Return the sizes after the batch axis, if all are known."""
     if value is None or value.shape is None:
         return None
     sizes = tuple(size for size in value.shape[1:] if isinstance(size, int))

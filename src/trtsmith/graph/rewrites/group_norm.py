@@ -7,13 +7,13 @@ makes the groups wider and the image smaller, and leaves the same values in each
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.edit import Add
 from trtsmith.graph.rewrites.normalisation import group_norm_ending_at
 
 _FOLDS = {3: 4, 5: 2, 6: 2, 7: 2}
 
 
-def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
+def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
     if (norm := group_norm_ending_at(node)) is None:
         return None
     channels, height, width = norm.sizes
@@ -22,16 +22,14 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
         return None
     folded_shape = [0, channels * fold, height // fold, width]
     ones = np.ones(norm.groups, norm.scale.dtype)
-    value = editor.before(node, "Reshape", norm.data, [0, channels, height // fold, fold, width])
-    value = editor.before(node, "Transpose", value, perm=[0, 1, 3, 2, 4])
-    value = editor.before(node, "Reshape", value, folded_shape)
-    value = editor.before(node, "Reshape", value, [0, norm.groups, -1])
-    value = editor.before(
-        node, "InstanceNormalization", value, ones, ones - ones, epsilon=norm.epsilon
-    )
-    value = editor.before(node, "Reshape", value, folded_shape)
-    value = editor.before(node, "Mul", value, norm.scale.repeat(fold, 0))
-    value = editor.before(node, "Add", value, norm.shift.repeat(fold, 0))
-    value = editor.before(node, "Reshape", value, [0, channels, fold, height // fold, width])
-    value = editor.before(node, "Transpose", value, perm=[0, 1, 3, 2, 4])
-    return editor.before(node, "Reshape", value, [0, *norm.sizes])
+    value = add("Reshape", norm.data, [0, channels, height // fold, fold, width])
+    value = add("Transpose", value, perm=[0, 1, 3, 2, 4])
+    value = add("Reshape", value, folded_shape)
+    value = add("Reshape", value, [0, norm.groups, -1])
+    value = add("InstanceNormalization", value, ones, ones - ones, epsilon=norm.epsilon)
+    value = add("Reshape", value, folded_shape)
+    value = add("Mul", value, norm.scale.repeat(fold, 0))
+    value = add("Add", value, norm.shift.repeat(fold, 0))
+    value = add("Reshape", value, [0, channels, fold, height // fold, width])
+    value = add("Transpose", value, perm=[0, 1, 3, 2, 4])
+    return add("Reshape", value, [0, *norm.sizes])

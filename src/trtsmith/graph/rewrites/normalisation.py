@@ -49,7 +49,7 @@ def group_norm_ending_at(node: ir.Node) -> GroupNorm | None:
 
 
 def _restores(reshape: ir.Node, original: ir.Value) -> bool:
-    """Whether it gives back the original's shape, as a constant or by reading it."""
+    """Tell whether it gives back the original's shape, as a constant or by reading it."""
     target = reshape.inputs[1]
     if target is not None and (reader := target.producer()) is not None:
         whole = not reader.attributes.get_int("start", 0) and "end" not in reader.attributes

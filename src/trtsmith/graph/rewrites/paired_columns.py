@@ -6,14 +6,14 @@ That is a third more arithmetic, but Hopper's fast convolution kernels start at 
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.edit import Add
 from trtsmith.graph.rewrites.convolution import fixed_sizes, plain_convolution
 
 _FILTERS = 32
 _LEAST_PIXELS = 128 * 128  # Below this, the copy that unpairs the columns eats the gain.
 
 
-def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
+def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
     conv = plain_convolution(node)
     if conv is None or (sizes := fixed_sizes(conv.data)) is None:
         return None
@@ -24,9 +24,7 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
         return None
     shifted = [np.pad(conv.weight, [(0, 0)] * 3 + [sides]) for sides in ((0, 1), (1, 0))]
     bias = conv.tiled_bias(2)
-    pairs = editor.before(
-        node, "Conv", conv.data, np.concatenate(shifted), *bias, pads=[1] * 4, strides=[1, 2]
-    )
-    pixels = editor.before(node, "Transpose", pairs, perm=[0, 2, 3, 1])
-    pixels = editor.before(node, "Reshape", pixels, [0, height, width, _FILTERS])
-    return editor.before(node, "Transpose", pixels, perm=[0, 3, 1, 2])
+    pairs = add("Conv", conv.data, np.concatenate(shifted), *bias, pads=[1] * 4, strides=[1, 2])
+    pixels = add("Transpose", pairs, perm=[0, 2, 3, 1])
+    pixels = add("Reshape", pixels, [0, height, width, _FILTERS])
+    return add("Transpose", pixels, perm=[0, 3, 1, 2])

@@ -8,14 +8,14 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.edit import Add
 from trtsmith.graph.rewrites.normalisation import group_norm_ending_at
 
 _MOST_ELEMENTS = 1_500_000
 _PARTS = 16  # Each group is summed in this many parts, to occupy more of the GPU.
 
 
-def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
+def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
     norm = group_norm_ending_at(node)
     if norm is None or norm.data.shape is None or norm.data.dtype is None:
         return None
@@ -24,9 +24,6 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
         return None
     if elements % (norm.groups * _PARTS):
         return None
-
-    def add(op: str, *inputs: object, **attributes: object) -> ir.Value:
-        return editor.before(node, op, *inputs, **attributes)
 
     def average(value: ir.Value, axis: int, keepdims: int) -> ir.Value:
         if node.graph is not None and node.graph.opset_imports[""] < 18:

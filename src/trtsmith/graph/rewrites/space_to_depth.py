@@ -7,14 +7,14 @@ Moving each block of pixels into the channels gives them full rows, and a smalle
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.edit import Add
 from trtsmith.graph.rewrites.convolution import fixed_sizes, pad_channels, plain_convolution
 
 _FEW_CHANNELS = 6
 _LEAST_KERNEL = 4  # A 3x3 stem gains less than the shuffle costs.
 
 
-def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
+def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
     conv = plain_convolution(node)
     if conv is None or (sizes := fixed_sizes(conv.data)) is None:
         return None
@@ -40,6 +40,6 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
     height, width = (size // block for size in weight.shape[2:])
     weight = weight.reshape(filters, channels, height, block, width, block)
     weight = weight.transpose(0, 3, 5, 1, 2, 4).reshape(filters, -1, height, width)
-    data = editor.before(node, "SpaceToDepth", conv.data, blocksize=block)
-    data, weight = pad_channels(node, editor, data, weight, 8)
-    return editor.before(node, "Conv", data, weight, *node.inputs[2:], pads=before + after)
+    data = add("SpaceToDepth", conv.data, blocksize=block)
+    data, weight = pad_channels(add, data, weight, 8)
+    return add("Conv", data, weight, *node.inputs[2:], pads=before + after)

@@ -6,11 +6,11 @@ backward convolution, which is several times slower.
 
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.edit import Add
 from trtsmith.graph.rewrites.convolution import plain_convolution
 
 
-def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
+def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
     conv = plain_convolution(node, "ConvTranspose")
     if conv is None or any(conv.pads):
         return None
@@ -19,5 +19,5 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
         return None
     weight = conv.weight.transpose(2, 3, 1, 0).reshape(-1, channels, 1, 1)
     bias = conv.tiled_bias(block * block)
-    packed = editor.before(node, "Conv", conv.data, weight, *bias)
-    return editor.before(node, "DepthToSpace", packed, blocksize=block, mode="DCR")
+    packed = add("Conv", conv.data, weight, *bias)
+    return add("DepthToSpace", packed, blocksize=block, mode="DCR")

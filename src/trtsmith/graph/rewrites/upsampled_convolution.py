@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.edit import Add
 from trtsmith.graph.rewrites.convolution import fixed_sizes, plain_convolution
 
 # By phase, which of the three taps fall on the first and on the second pixel.
@@ -20,7 +20,7 @@ _REPEATING = {
 }
 
 
-def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
+def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
     conv = plain_convolution(node)
     if conv is None or conv.weight.shape[2:] != (3, 3) or {*conv.strides, *conv.pads} != {1}:
         return None
@@ -32,9 +32,9 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
     )
     weight = merged.reshape(-1, conv.weight.shape[1], 2, 2).astype(conv.weight.dtype)
     bias = conv.tiled_bias(4)
-    phases = editor.before(node, "Conv", resize.inputs[0], weight, *bias, pads=[1] * 4)
-    framed = editor.before(node, "DepthToSpace", phases, blocksize=2, mode="DCR")
-    return editor.before(node, "Slice", framed, [1, 1], [-1, -1], [2, 3])
+    phases = add("Conv", resize.inputs[0], weight, *bias, pads=[1] * 4)
+    framed = add("DepthToSpace", phases, blocksize=2, mode="DCR")
+    return add("Slice", framed, [1, 1], [-1, -1], [2, 3])
 
 
 def _doubles(node: ir.Node) -> bool:

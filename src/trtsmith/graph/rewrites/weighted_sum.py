@@ -6,11 +6,11 @@ be written out and read again; as a sum it joins the softmax's kernel.
 
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.edit import Add
 from trtsmith.graph.rewrites.convolution import plain_convolution
 
 
-def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
+def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
     conv = plain_convolution(node)
     if conv is None or conv.bias is not None or any(conv.pads) or set(conv.strides) != {1}:
         return None
@@ -20,5 +20,5 @@ def rewrite(node: ir.Node, editor: Editor) -> ir.Value | None:
     filters, _, *kernel = conv.weight.shape
     if producer is None or producer.op_type != "Softmax" or [filters, *kernel] != [1, 1, 1]:
         return None
-    terms = editor.before(node, "Mul", conv.data, node.inputs[1])
-    return editor.before(node, "ReduceSum", terms, [1])
+    terms = add("Mul", conv.data, node.inputs[1])
+    return add("ReduceSum", terms, [1])
