@@ -33,7 +33,7 @@ def yolo11n(source: Path) -> dict:
         shapes = [{"images": f"{batch},3,640,640"} for batch in batches]
         profiles = [{"images": parse_axes(each["images"])} for each in shapes]
         write_model(half := Recipe("fp16").apply(tidy(read_model(source), profiles)), graph)
-        with Builder(BuilderSettings(flavour="rtx"), None) as builder:
+        with Builder(BuilderSettings(tensorrt="rtx"), None) as builder:
             shutil.copy(builder.build(half, profiles).path, engine)
         sizes[title] = trtsmith.inspect(engine, source=graph, shapes=shapes, experiments=True).size
     return sizes

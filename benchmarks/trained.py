@@ -18,6 +18,8 @@ SHAPES = {
     "ddpm": {"sample": "1:4:4,3,32,32", "timestep": "1:4:4"},
 }
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "minilm.py"
+RESNET18 = "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"  # With revisions.
+DDPM = "google/ddpm-cifar10-32", "267b167dc01f0e4e61923ea244e8b988f84deb80"
 
 
 def photos(count: int, size: int) -> np.ndarray:
@@ -58,7 +60,7 @@ def _resnet18(path: Path) -> None:
     from networks import export, resnet
     from safetensors.torch import load_file
 
-    stored = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    stored = load_file(hf_hub_download(RESNET18[0], "model.safetensors", revision=RESNET18[1]))
     layers = ["conv1", "bn1"]
     for block in (f"layer{stage}.{index}" for stage in "1234" for index in "01"):
         parts = "conv1", "bn1", "conv2", "bn2", "downsample.0", "downsample.1"
@@ -71,9 +73,7 @@ def _resnet18(path: Path) -> None:
 
 
 def _minilm(path: Path) -> None:
-    from huggingface_hub import hf_hub_download
-
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+    shutil.copyfile(runpy.run_path(str(_EXAMPLE))["download"]("onnx/model.onnx"), path)
 
 
 def _ddpm(path: Path) -> None:
@@ -81,7 +81,7 @@ def _ddpm(path: Path) -> None:
     from diffusers import UNet2DModel
     from networks import export
 
-    model = UNet2DModel.from_pretrained("google/ddpm-cifar10-32")
+    model = UNet2DModel.from_pretrained(DDPM[0], revision=DDPM[1])
     export(model, {"sample": torch.zeros(2, 3, 32, 32), "timestep": torch.tensor([1, 2])}, path)
 
 

@@ -13,11 +13,16 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
+REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
 SENTENCES = Path(__file__).with_name("sentences.txt")
 
 
+def download(file: str) -> str:
+    return hf_hub_download(REPOSITORY, file, revision=REVISION)
+
+
 def padded_sentences() -> dict[str, np.ndarray]:
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(download("tokenizer.json"))
     rows = [tokenizer.encode(line) for line in SENTENCES.read_text().splitlines()]
     rows = [row.ids[: sum(row.attention_mask)] for row in rows]
     ids = np.zeros((len(rows), max(map(len, rows))), np.int64)
@@ -31,7 +36,7 @@ def main(folder: Path) -> int:
     folder.mkdir(parents=True, exist_ok=True)
     np.savez(folder / "sentences.npz", **padded_sentences())
     command = [
-        *("trtsmith", "build", hf_hub_download(REPOSITORY, "onnx/model.onnx")),
+        *("trtsmith", "build", download("onnx/model.onnx")),
         *("-o", str(folder / "minilm.engine")),
         *("--shape", "input_ids=1:8:32,4:32:128"),
         *("--data", str(folder / "sentences.npz")),

@@ -11,6 +11,7 @@ from PIL import Image
 import trtsmith
 
 TRAINED = "google/ddpm-cifar10-32"
+REVISION = "267b167dc01f0e4e61923ea244e8b988f84deb80"
 PICTURES = 4
 
 
@@ -60,7 +61,11 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="a tiny UNet with random weights")
     options = parser.parse_args()
     torch.manual_seed(0)
-    unet, steps = (tiny(), 4) if options.small else (UNet2DModel.from_pretrained(options.model), 50)
+    if options.small:
+        unet, steps = tiny(), 4
+    else:
+        revision = REVISION if options.model == TRAINED else None
+        unet, steps = UNet2DModel.from_pretrained(options.model, revision=revision), 50
     sample(unet, min(steps, 10), seed=1, calls=(calls := []))  # Real inputs, from every stage.
     rows = [sample(unet, steps, seed=0)]
 

@@ -8,7 +8,7 @@ import pytest
 
 pytestmark = pytest.mark.frameworks
 
-PAGE = (Path(__file__).parents[2] / "docs/sources.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/support.md").read_text()
 ROWS = re.search(r"\| layer \| PyTorch .*\n.*\n((?:\|.*\n)+)", PAGE)[1].splitlines()
 TABLE = {
     (framework, cells[0]): cell

@@ -14,9 +14,11 @@ from PIL import Image
 import trtsmith
 from trtsmith.cli import app
 from trtsmith.core.cuda import find_gpu
+from trtsmith.graph.rewrites import RULES, apply_rewrites
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+MARKS = {"sources.md": pytest.mark.frameworks}
 ON_GPU = find_gpu() is not None
 
 
@@ -47,9 +49,7 @@ def what_the_reader_has():
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(
-            page, id=page.name, marks=[pytest.mark.frameworks] * (page.name == "sources.md")
-        )
+        pytest.param(page, id=page.name, marks=MARKS.get(page.name, ()))
         for page in PAGES
         if any(kind == "python" or "trtsmith " in text for kind, text in blocks(page))
     ],
@@ -98,6 +98,18 @@ def test_links_and_options_exist(page):
         for each in command.params
         for name in (*each.opts, *each.secondary_opts)
     }
+    known.add("--help")
     known |= {"--small", "--model", "--brats", "--sample"}  # Those of the examples and benchmarks.
     ours = re.sub(r"(?m)^\| `--.*?\| ", "| ", text) if page.name == "migrating.md" else text
     assert set(re.findall(r"`(--[\w-]+)", ours)) <= known
+
+
+def test_the_samples_of_extending_work(monkeypatch):
+    names = {}
+    for _, text in blocks(ROOT / "docs/extending.md"):
+        exec(text, names)
+    model = models.graph("(float[3] x) => (float[3] y) { s = Sum(x, x)  y = Pow(s, two) }", two=2.0)
+    assert names["repair"](model) and not names["repair"](model)
+    monkeypatch.setitem(RULES, "square", names["rewrite"])
+    assert [node.op_type for node in apply_rewrites(model, ["square"])[0].graph] == ["Add", "Mul"]
+    assert names["BuilderOptions"](sparse_weights=True).words() == ["--sparse-weights"]

@@ -7,7 +7,17 @@ import pytest
 import trtsmith
 
 torch = pytest.importorskip("torch")
-pytestmark = pytest.mark.frameworks
+pytestmark = [pytest.mark.frameworks, pytest.mark.network]
+
+REVISIONS = {
+    "microsoft/resnet-50": "34c2154c194f829b11125337b98c8f5f9965ff19",
+    "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "google/ddpm-cifar10-32": "267b167dc01f0e4e61923ea244e8b988f84deb80",
+}
+
+
+def pinned(kind, name):
+    return kind.from_pretrained(name, revision=REVISIONS[name])
 
 
 def build_and_compare(module, inputs, output, **options):
@@ -22,7 +32,7 @@ def build_and_compare(module, inputs, output, **options):
 
 def test_resnet50():
     transformers = pytest.importorskip("transformers")
-    module = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    module = pinned(transformers.AutoModelForImageClassification, "microsoft/resnet-50")
     inputs = {"pixel_values": models.random(2, 3, 224, 224)}
     build_and_compare(module, inputs, "logits", shapes={"pixel_values": "1:2:2,3,224,224"})
 
@@ -35,14 +45,14 @@ def test_bert():
         "Short.",
         "A longer sentence sets the padding of the rest.",
     ]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokenizer = pinned(transformers.AutoTokenizer, name)
     inputs = dict(tokenizer(sentences, padding=True, return_tensors="np"))
     options = {"data": inputs, "shapes": {"input_ids": "1:2:4,4:16:32"}}
-    module = transformers.BertModel.from_pretrained(name)
+    module = pinned(transformers.BertModel, name)
     build_and_compare(module, inputs, "last_hidden_state", **options)
 
 
 def test_a_diffusion_unet():
-    module = pytest.importorskip("diffusers").UNet2DModel.from_pretrained("google/ddpm-cifar10-32")
+    module = pinned(pytest.importorskip("diffusers").UNet2DModel, "google/ddpm-cifar10-32")
     inputs = {"sample": models.random(2, 3, 32, 32), "timestep": np.array([980, 20])}
     build_and_compare(module, inputs, "sample_output", data=inputs, batch="1:2:2")

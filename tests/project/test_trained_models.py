@@ -10,7 +10,7 @@ import trained
 
 import trtsmith
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.network]
 
 
 @pytest.fixture
