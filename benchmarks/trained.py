@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -17,11 +18,12 @@ SHAPES = {
     "minilm": {"input_ids": "1:8:32,4:32:128"},
     "ddpm": {"sample": "1:4:4,3,32,32", "timestep": "1:4:4"},
 }
+DDPM_SIGNAL = np.cumprod(1 - np.linspace(1e-4, 0.02, 1000))  # Its share of the variance, by step.
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "minilm.py"
 
 
-def photos(count: int, size: int) -> np.ndarray:
-    """Seeded crops of the photographs in scikit-image and scikit-learn, from 0 to 1."""
+def pixels(count: int, height: int, width: int) -> np.ndarray:
+    """Return seeded crops of the photographs in scikit-image and scikit-learn, as UINT8 NCHW."""
     from skimage import data
     from sklearn.datasets import load_sample_images
 
@@ -30,23 +32,35 @@ def photos(count: int, size: int) -> np.ndarray:
     random, crops = np.random.default_rng(0), []
     for index in range(count):
         photo = originals[index % len(originals)]
-        side = int(min(photo.shape[:2]) * random.uniform(0.6, 1))
-        top, left = (random.integers(length - side + 1) for length in photo.shape[:2])
-        crop = Image.fromarray(photo[top : top + side, left : left + side])
-        crops.append(np.asarray(crop.resize((size, size))))
-    return np.stack(crops).transpose(0, 3, 1, 2).astype(np.float32) / 255
+        rows = int(min(photo.shape[0], photo.shape[1] * height / width) * random.uniform(0.6, 1))
+        columns = rows * width // height
+        top = random.integers(photo.shape[0] - rows + 1)
+        left = random.integers(photo.shape[1] - columns + 1)
+        crop = Image.fromarray(photo[top : top + rows, left : left + columns])
+        crops.append(np.asarray(crop.resize((width, height))))
+    return np.stack(crops).transpose(0, 3, 1, 2)
+
+
+def photos(count: int, size: int) -> np.ndarray:
+    """Return square crops of those photographs, from 0 to 1."""
+    return pixels(count, size, size).astype(np.float32) / 255
+
+
+def as_imagenet(images: np.ndarray) -> np.ndarray:
+    """Standardise UINT8 NCHW pixels by ImageNet's mean and deviation."""
+    mean, deviation = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
+    return (images.astype(np.float32) / 255 - mean) / deviation
 
 
 def _resnet18_samples() -> dict[str, np.ndarray]:
-    mean, deviation = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-    return {"images": (photos(128, 224) - mean) / deviation}
+    return {"images": as_imagenet(pixels(128, 224, 224))}
 
 
-def _ddpm_samples() -> dict[str, np.ndarray]:
+def noisy_photos() -> dict[str, np.ndarray]:
     """Photographs with the noise of a random step of the model's own schedule."""
     random = np.random.default_rng(0)
     steps = random.integers(0, 1000, 64)
-    signal = np.cumprod(1 - np.linspace(1e-4, 0.02, 1000))[steps, None, None, None]
+    signal = DDPM_SIGNAL[steps, None, None, None]
     clean = 2 * photos(64, 32) - 1
     noisy = signal**0.5 * clean + (1 - signal) ** 0.5 * random.standard_normal(clean.shape)
     return {"sample": noisy.astype(np.float32), "timestep": steps}
@@ -76,19 +90,23 @@ def _minilm(path: Path) -> None:
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
 
 
-def _ddpm(path: Path) -> None:
+def export_ddpm(model: Any, path: Path) -> None:
     import torch
-    from diffusers import UNet2DModel
     from networks import export
 
-    model = UNet2DModel.from_pretrained("google/ddpm-cifar10-32")
     export(model, {"sample": torch.zeros(2, 3, 32, 32), "timestep": torch.tensor([1, 2])}, path)
+
+
+def _ddpm(path: Path) -> None:
+    from diffusers import UNet2DModel
+
+    export_ddpm(UNet2DModel.from_pretrained("google/ddpm-cifar10-32"), path)
 
 
 _MAKERS: dict[str, tuple[Callable, Callable]] = {
     "resnet18": (_resnet18, _resnet18_samples),
     "minilm": (_minilm, lambda: runpy.run_path(str(_EXAMPLE))["padded_sentences"]()),
-    "ddpm": (_ddpm, _ddpm_samples),
+    "ddpm": (_ddpm, noisy_photos),
 }
 
 

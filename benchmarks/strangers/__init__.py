@@ -1,0 +1,19 @@
+"""Trained models as strangers would hand them over, each with data and its task's own measure.
+
+To add one, describe it as a `Stranger` in the file of its family, and name it here. Nothing in this
+package uses trtsmith, and each file imports its framework only when it needs it.
+"""
+
+from strangers import ddpm, detr, dinov2, gpt2, ocr, whisper
+
+MODELS = {
+    "ocr-detector": ocr.DETECTOR,
+    "ocr-recogniser": ocr.RECOGNISER,
+    "ocr-direction": ocr.DIRECTION,
+    "detr": detr.DETR,
+    "dinov2": dinov2.DINOV2,
+    "whisper-encoder": whisper.ENCODER,
+    "distilgpt2": gpt2.DISTILGPT2,
+    "ddpm": ddpm.DDPM,
+    "ddpm-onnx": ddpm.DDPM_AS_ONNX,
+}
