@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 from contenders import tensorrt
 
@@ -34,6 +35,17 @@ def export(module: torch.nn.Module, inputs: Corners, path: Path) -> Path:
         for name, tensor in largest.items()
     }
     torch.onnx.export(module, (), path, kwargs=largest, dynamic_shapes=dynamic, verbose=False)
+    return path
+
+
+def without_question_marks(graph: Path, path: Path) -> Path:
+    """Copy the graph with no axis called "?", as TensorRT would hold all of those equal."""
+    model = onnx.load(graph)
+    for value in (*model.graph.input, *model.graph.output):
+        for axis in value.type.tensor_type.shape.dim:
+            if axis.dim_param == "?":
+                axis.Clear()
+    onnx.save(model, path)
     return path
 
 
@@ -72,9 +84,10 @@ def run_once_each(plan: Any, inputs: Corners) -> None:
 
 def seconds(source: Any, inputs: Corners, scratch: Path) -> float:
     """Time all the steps. An ONNX file needs no export."""
+    path = scratch / "plain.onnx"
+    graph = without_question_marks(source, path) if isinstance(source, Path) else None
     start = time.perf_counter()
-    graph = source if isinstance(source, Path) else export(source, inputs, scratch / "plain.onnx")
-    run_once_each(build(graph, inputs), inputs)
+    run_once_each(build(graph or export(source, inputs, path), inputs), inputs)
     return time.perf_counter() - start
 
 
