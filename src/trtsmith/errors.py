@@ -31,6 +31,7 @@ class ToleranceError(TrtsmithError):
     """The result misses its tolerance. `verification` holds the measurements."""
 
     exit_status = 1
+    final = False  # Whether it is known that no wider precision would help.
 
     def __init__(self, message: str, verification: Any = None) -> None:
         super().__init__(message)

@@ -77,20 +77,20 @@ def test_the_search_finds_exactly_the_culprits_in_k_log_n_trials(count, picks):
         trials.append(names)
         return culprits <= set(names)
 
-    assert set(needed_items(order, passes, 10_000)) == culprits
+    assert set(needed_items(order, passes, lambda: True)) == culprits
     assert len(trials) <= 1 + len(culprits) * (2 * math.log2(count) + 3)
 
 
 @given(st.integers(1, 60), st.randoms(use_true_random=False), st.integers(1, 30))
 def test_the_search_ends_on_the_last_set_that_passed(count, chance, budget):
-    passed = [[str(i) for i in range(count)]]
+    passed, turns = [[str(i) for i in range(count)]], iter(range(budget, 0, -1))
 
     def passes(names):
         if verdict := chance.random() < 0.5:
             passed.append(list(names))
         return verdict
 
-    assert needed_items(passed[0], passes, budget) == passed[-1]
+    assert needed_items(passed[0], passes, lambda: next(turns, 0)) == passed[-1]
 
 
 def test_a_culprit_among_many_nodes_costs_few_evaluations():

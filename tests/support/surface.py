@@ -52,9 +52,11 @@ def flags():
         for each in (p for p in command.params if p.param_type_name == "option"):
             form = "switch" if each.is_flag else "repeated" if each.multiple else "single"
             need = "required" if each.required else "optional"
-            yield from (
-                f"flag {name} {flag} {form} {need}" for flag in each.opts + each.secondary_opts
-            )
+            for flag in each.opts + each.secondary_opts:  # What repeats may also be given once.
+                yield from (
+                    f"flag {name} {flag} {f} {need}"
+                    for f in {form, form.replace("repeated", "single")}
+                )
 
 
 def keys(document, route):

@@ -24,7 +24,6 @@ from trtsmith.serving.config import Served, config_text
 from trtsmith.serving.repository import new_version
 from trtsmith.spec.commands import PackageSpec
 from trtsmith.spec.options import takes
-from trtsmith.verification.independence import samples_are_independent
 from trtsmith.verification.recorder import Recorder
 
 _UNBATCHED = "Requests are not batched, as the samples are not known to be independent"
@@ -98,9 +97,8 @@ def _graph(path: Path, spec: PackageSpec) -> tuple[Served, list[str]]:
     runner = OnnxRunner(model, path, literal=False)  # As the server will load it.
     if spec.shapes or spec.batch:
         profiles = resolve_profiles(inputs, spec.shapes, spec.batch)
-        if samples_are_independent(
-            runner, Recorder(runner, profiles, Noise(inputs, model)).record()
-        ):
+        recording = Recorder(runner, profiles, Noise(inputs, model)).record()
+        if recording.independent and not any(recording.axes.values()):
             largest = _largest_batch(inputs, profiles, from_one=False)
     notes = [] if largest else [f"{_UNBATCHED}. With --batch, that is tested."]
     return Served("python", inputs, output_specs(tidy(model)), largest, spec.gpu), notes

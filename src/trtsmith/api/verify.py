@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import onnx_ir as ir
+
 from trtsmith.api.bench import time_files
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.artifact.records import PixelInputs
 from trtsmith.core.files import PathLike, existing_file, listed_models
+from trtsmith.core.shapes import Profile
 from trtsmith.core.staging import Staging
-from trtsmith.errors import InputError
+from trtsmith.errors import BuildError, InputError
 from trtsmith.graph.io import read_model
 from trtsmith.graph.tidy import tidy
 from trtsmith.onnx_runtime.runner import OnnxRunner
@@ -24,15 +27,18 @@ from trtsmith.runtime.runner import Runner
 from trtsmith.sources.opening import open_source, untraced
 from trtsmith.sources.source import Source
 from trtsmith.spec.commands import VerifySpec
+from trtsmith.spec.criteria import EVERY_OUTPUT, Criteria, parse_metrics
 from trtsmith.spec.options import takes
-from trtsmith.spec.precisions import TOLERANCES
+from trtsmith.spec.precisions import TF32_NOTE, TF32_TOLERANCE, TOLERANCES, engine_tolerance
 from trtsmith.stages.locating import first_divergence
 from trtsmith.stages.ranges import shared_profiles
 from trtsmith.stages.rebuilding import as_built, float_graph, spec_as_built
 from trtsmith.stages.recording import record_reference
 from trtsmith.stages.reporting import along_layers
 from trtsmith.stages.sampling import judging_samples, open_data
+from trtsmith.verification.advice import metric_advice
 from trtsmith.verification.locate import Divergence
+from trtsmith.verification.output_kinds import VALUES, output_kinds
 from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import Verification
 
@@ -74,9 +80,11 @@ def verify(source: Any, *candidates: PathLike | Sequence[PathLike], **options: A
         page = stack.enter_context(Staging(read)).path(spec.report) if spec.report else None
         profiles = shared_profiles(source.inputs, runners, spec, data.inputs)
         source = untraced(source, profiles)
-        graph = source.model or next((read_model(p) for p in paths if not is_plan(p)), None)
+        graph, own = _graph(source, profiles, paths, runners)
         samples = judging_samples(data, source, profiles, spec)
-        reference = record_reference(source, profiles, samples, spec, graph, peer.outputs)
+        reference = record_reference(
+            source, profiles, samples, spec, graph, peer.outputs, own_graph=own
+        )
         results = [
             _check(source, reference, path, runner, spec)
             for path, runner in zip(paths, runners, strict=True)
@@ -87,20 +95,66 @@ def verify(source: Any, *candidates: PathLike | Sequence[PathLike], **options: A
     return VerifyResult(not missed, missed[0].first_divergence if missed else None, tuple(results))
 
 
+def _graph(
+    source: Source, profiles: Sequence[Profile], paths: Sequence[Path], runners: Sequence[Runner]
+) -> tuple[ir.Model | None, bool]:
+    """Return a tidy graph of the model, and whether it is the source's own.
+
+    A framework's model is exported only if a candidate shows outputs that have a rule of their own.
+    """
+    graph = source.model or next((read_model(path) for path in paths if not is_plan(path)), None)
+    with contextlib.suppress(InputError, BuildError):  # Then every output is judged as values.
+        if source.model:
+            return tidy(source.export(profiles, None).model, profiles), True
+        rules = {kind.name for kind in output_kinds(tidy(graph)).values()} if graph else set()
+        for manifest in filter(None, (runner._manifest for runner in runners)):
+            rules.update(manifest.output_kinds.values())
+        if rules - {VALUES}:
+            exported = tidy(source.export(profiles, source.exporters[0]).model, profiles)
+            return exported, True
+    return graph, False
+
+
+def _criteria(runner: Runner, spec: VerifySpec) -> tuple[Criteria, float]:
+    """Return what the candidate must meet, and its default tolerance. An engine brings both."""
+    manifest, usual = runner._manifest, TOLERANCES.get(runner.precision, TOLERANCES["fp16"])
+    tolerances, metrics = dict(spec.tolerance or {}), dict(spec.metrics or {})
+    if manifest:
+        recorded = manifest.verification["tolerance"]
+        stored = (
+            {EVERY_OUTPUT: recorded} if manifest.tolerances is None and recorded != usual else {}
+        )
+        if EVERY_OUTPUT not in tolerances:
+            tolerances = (manifest.tolerances or stored) | tolerances
+        metrics = (parse_metrics(manifest.metrics) or {}) | metrics
+        usual = engine_tolerance(runner.precision, manifest.tensorrt.flavour) or recorded
+    return Criteria(tolerances, metrics), tolerances.get(EVERY_OUTPUT, usual)
+
+
 def _check(
     source: Source, reference: Reference, path: Path, runner: Runner, spec: VerifySpec
 ) -> CandidateResult:
     log.info("Checking %s", path.name)
-    manifest, tolerance, divergence = runner._manifest, spec.tolerance, None
-    if tolerance is None:
-        usual = TOLERANCES.get(runner.precision, TOLERANCES["fp16"])
-        tolerance = manifest.verification["tolerance"] if manifest else usual
+    manifest, divergence, notes = runner._manifest, None, list[str]()
+    criteria, tolerance = _criteria(runner, spec)
+    reference = reference.judged_by(criteria)
     verification = reference.check(runner, tolerance)
+    if not verification.passed and verification.error < math.inf:
+        notes += metric_advice(reference, runner, tolerance)
     if spec.locate and not verification.passed:
         plugins = spec.plugins or (manifest.plugin_files(path) if manifest else ())
         divergence = first_divergence(source, path, runner, reference, verification, plugins)
-    whole_range = reference.spans_range and reference.profiles == runner.profiles
-    notes = _record_pass(source, path, manifest, verification, whole_range) if manifest else ()
+    if manifest:
+        built, own = _criteria(runner, VerifySpec())
+        as_strict = criteria == built or (
+            criteria == Criteria({EVERY_OUTPUT: tolerance})
+            and tolerance <= own
+            and not built.metrics
+        )
+        if tolerance == TF32_TOLERANCE == own and EVERY_OUTPUT not in criteria.tolerances:
+            notes.append(TF32_NOTE)
+        complete = as_strict and reference.spans_range and reference.profiles == runner.profiles
+        notes += _record_pass(source, path, manifest, verification, complete)
     return CandidateResult(path, runner.precision, verification, divergence, tuple(notes))
 
 
@@ -140,14 +194,12 @@ def _pixels(runners: Sequence[Runner]) -> PixelInputs:
 
 
 def _record_pass(
-    source: Source, path: Path, manifest: Manifest, verification: Verification, whole_range: bool
+    source: Source, path: Path, manifest: Manifest, verification: Verification, complete: bool
 ) -> Iterator[str]:
     """Finish the verification that a build without a GPU left open. Yields notes."""
-    earlier = manifest.verification
-    as_strict = whole_range and verification.tolerance <= earlier["tolerance"]
     if manifest.source.sha256 != source.sha256:
         yield "The engine was built from another model than this source."
-    elif verification.passed and as_strict and not earlier["engine_executed"]:
+    elif verification.passed and complete and not manifest.verification["engine_executed"]:
         try:
             manifest.write(path, verification=verification)
             yield "The manifest now records that the engine was executed and passed."

@@ -16,6 +16,7 @@ from trtsmith.core.staging import write_atomically
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.trees import is_tree
 from trtsmith.errors import InputError
+from trtsmith.spec.criteria import parse_metrics, parse_tolerances
 from trtsmith.spec.groups import BuilderSettings, Preprocessing
 
 FORMAT_VERSION = 1
@@ -56,6 +57,9 @@ class Manifest:
     rewrites: dict[str, list[str]]
     trials: tuple[records.Trial, ...]
     notes: tuple[str, ...]
+    tolerances: dict[str, float] | None = None  # Those that were given, by output or for "*".
+    metrics: dict[str, str] = field(default_factory=dict)
+    output_kinds: dict[str, str] = field(default_factory=dict)
     verification: records.VerificationRecord
 
     def __post_init__(self) -> None:
@@ -65,6 +69,8 @@ class Manifest:
             raise ValueError("its profiles do not fit its inputs")
         if self.structure is not None and not _is_structure(self.structure):
             raise ValueError("its structure is malformed")
+        parse_tolerances(self.tolerances or {})
+        parse_metrics(self.metrics)
         Preprocessing(mean=self.uint8_images.mean, std=self.uint8_images.std)
 
     @property
@@ -85,7 +91,7 @@ class Manifest:
         try:
             document = json.loads(path.read_bytes())
             version = msgspec.convert(document, _Versioned).format_version
-            manifest = msgspec.convert(document, cls) if version <= FORMAT_VERSION else None
+            manifest = cls.of(document) if version <= FORMAT_VERSION else None
         except FileNotFoundError:
             return None
         except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
@@ -100,6 +106,11 @@ class Manifest:
                 f"'{plan}' is not the plan that its manifest describes: one of them was replaced, "
                 f"or the plan is damaged. {advice}"
             )
+        return manifest
+
+    @classmethod
+    def of(cls, document: Any) -> "Manifest":
+        manifest = msgspec.convert(document, cls)
         vars(manifest)["document"] = document
         return manifest
 

@@ -121,6 +121,13 @@ class Adapter(abc.ABC):
             raise InputError("The model returns no tensor. Check what its forward method returns.")
         return {label: self._to_numpy(tensor) for label, tensor in tensors.items()}
 
+    def reference(self, inputs: Arrays) -> Arrays:
+        """Run as exactly as `run` does, but wherever that is quickest. `rest` ends it."""
+        return self.run(inputs)
+
+    def rest(self) -> None:  # noqa: B027
+        """Free what `reference` took."""
+
     def ran_on(self) -> str:
         return f"{self.framework}, {self.device}"
 

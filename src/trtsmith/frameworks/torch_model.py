@@ -1,7 +1,9 @@
 """PyTorch modules, TorchScript and exported programs."""
 
 import contextlib
+import copy
 import inspect
+import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -19,10 +21,13 @@ from trtsmith.frameworks.adapter import (
     Declared,
     ExportJob,
     Parameters,
+    summary,
 )
 from trtsmith.frameworks.calling import Calling
 from trtsmith.frameworks.fingerprints import Fingerprint, Step, fingerprints
 from trtsmith.frameworks.torch_guards import NoBranchOnData, doubtful_shapes, refuse_training
+
+log = logging.getLogger(__name__)
 
 
 class TorchModel(Adapter):
@@ -30,6 +35,8 @@ class TorchModel(Adapter):
 
     framework = f"PyTorch {torch.__version__}"
     _captured: Any = None  # By `torch.export`.
+    _twin: "TorchModel | None" = None  # On the GPU, for the reference.
+    _suits_gpu = True
 
     def __init__(self, module: torch.nn.Module, example: Any) -> None:
         self._module = module.eval()
@@ -77,6 +84,33 @@ class TorchModel(Adapter):
         self.device = torch.cuda.get_device_name(self._device) if on_gpu else "CPU"
         with torch.no_grad(), _true_fp32() if on_gpu and self._exact else contextlib.nullcontext():
             return self._call(self._module, self._tensors(inputs))
+
+    def reference(self, inputs: Arrays) -> Arrays:
+        """Run a copy on the GPU, unless the model turns out to work only on the CPU."""
+        if not (self._exact and self._suits_gpu and torch.cuda.is_available()):
+            return self.run(inputs)
+        try:
+            self._twin = self._twin or self._on_gpu()
+            outputs, self.device = self._twin.run(inputs), self._twin.device
+        except Exception as error:
+            outputs = self.run(inputs)  # If this fails too, the inputs are at fault.
+            log.warning("The reference runs on the CPU, as the GPU failed. %s", summary(error))
+            self._suits_gpu = False
+            self.rest()
+        return outputs
+
+    def _on_gpu(self) -> "TorchModel":
+        twin = copy.copy(self)
+        twin._device = self._device if self._device.type == "cuda" else torch.device("cuda")
+        if twin._device != self._device:
+            twin._module = copy.deepcopy(self._module)
+            twin._module = twin._moved()
+        return twin
+
+    def rest(self) -> None:
+        if self._twin:
+            self._twin = None
+            torch.cuda.empty_cache()
 
     def _to_numpy(self, tensor: Any) -> np.ndarray:
         if not isinstance(tensor, torch.Tensor):

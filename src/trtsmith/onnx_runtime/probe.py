@@ -1,5 +1,7 @@
 """Looking inside a graph: the values and shapes of its inner tensors."""
 
+import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -54,6 +56,28 @@ def tensor_shapes(source: ir.Model, inputs: Arrays) -> Shapes:
         found = OnnxRunner(with_outputs(model, list(probes.values())), literal=True)(inputs)
         shapes |= {name: tuple(found[str(p.name)].tolist()) for name, p in probes.items()}
     return shapes
+
+
+def tensor_peaks(source: ir.Model, inputs: Arrays) -> dict[str, float]:
+    """Return the largest finite magnitude in each FP32 tensor, from one run that keeps none."""
+    model, names, peaks = source.clone(), [], []
+    editor, zero, infinity = Editor(model), np.float32(0), np.float32(np.inf)
+    model.graph.append(
+        end := ir.node("Identity", [model.graph.outputs[0]], name=editor.name("end"))
+    )
+    for node, following in itertools.pairwise(list(model.graph)):
+        for value in (*(model.graph.inputs if not names else ()), *node.outputs):
+            if value.dtype == ir.DataType.FLOAT and isinstance(value.type, ir.TensorType):
+                add = functools.partial(editor.before, following)
+                sizes = add("Abs", value)
+                if model.opset_imports.get("", 0) >= 9:
+                    sizes = add("Where", add("Less", sizes, infinity), sizes, zero)
+                peaks.append(add("ReduceMax", sizes, keepdims=0))
+                peaks[-1].dtype = ir.DataType.FLOAT
+                names.append(str(value.name))
+    model.graph.remove(end, safe=True)
+    found = OnnxRunner(_with_outputs(model, peaks), literal=True)(inputs) if peaks else {}
+    return {name: max(float(peak), 0) for name, peak in zip(names, found.values(), strict=True)}
 
 
 def stream_tensors(

@@ -1,17 +1,13 @@
 """Explaining a mixed graph: how much of its arithmetic is narrow, and why a node is not."""
 
-import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import ml_dtypes
-import numpy as np
 import onnx_ir as ir
 
-from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import Shapes
 from trtsmith.graph.describe import MOVERS
-from trtsmith.onnx_runtime.probe import inner_tensors, stream_tensors, tensor_shapes
 
 _FREE = MOVERS | {"Cast", "Shape", "Size", "ConstantOfShape"}
 _SUMMING = {"Add", "Sub", "Sum", "ReduceSum", "ReduceMean", "MatMul", "Gemm", "Conv"}
@@ -43,40 +39,30 @@ def operations(node: ir.Node, shapes: Shapes) -> int:
 
 
 def diagnose(
-    model: ir.Model, names: Collection[str], inputs: Arrays, dtype: ir.DataType
+    nodes: Collection[ir.Node], peaks: Mapping[str, float], dtype: ir.DataType
 ) -> dict[str, str]:
-    """What the FP32 values around each of these nodes say about its trouble in `dtype`."""
+    """Return the nodes whose FP32 values show trouble in `dtype`, each with the reason.
+
+    `peaks` are the tensors' largest magnitudes.
+    """
     limits, kind = ml_dtypes.finfo(dtype.numpy()), dtype.name.lower()
-    nodes = [node for node in model.graph if node.name in names]
-    touched = {value for node in nodes for value in (*node.inputs, *node.outputs)}
-    wanted = [name for name, value in inner_tensors(model).items() if value in touched]
-    tensors = stream_tensors(model, wanted, inputs, tensor_shapes(model, inputs))
-    peaks = {
-        name: float(np.abs(array).max(initial=0, where=np.isfinite(array)))
-        for name, array in itertools.chain(inputs.items(), tensors)
-        if array.dtype.kind == "f"
-    }
 
     def cancels(node: ir.Node) -> bool:
         taken = [peaks.get(str(value.name), 0) for value in node.inputs if value]
         given = peaks.get(str(node.outputs[0].name), math.inf)
         return node.op_type in _SUMMING and given < max(taken, default=0) / 30
 
-    def reason(node: ir.Node) -> str:
-        near = [
-            peaks[str(v.name)]
-            for v in (*node.inputs, *node.outputs)
-            if v and peaks.get(str(v.name))
-        ]
+    def reason(node: ir.Node) -> str | None:
+        sizes = (peaks.get(str(v.name), 0) for v in (*node.inputs, *node.outputs) if v)
+        near = [size for size in sizes if size]
         if near and max(near) > float(limits.max):
             return f"overflow: values reach {max(near):.3g}, beyond {kind}"
         if near and min(near) < float(limits.tiny):
             return f"underflow: values stay below {min(near):.3g}, too small for {kind}"
         if cancels(node):
             return "cancellation: its result is far smaller than its inputs"
-        if any(cancels(other) for other in node.successors() if other.name in names):
+        if any(map(cancels, node.successors())):
             return "cancellation: the next node magnifies its rounding"
-        return default
+        return None
 
-    default = f"rounding: in {kind} the output misses the tolerance"
-    return dict.fromkeys(names, default) | {str(node.name): reason(node) for node in nodes}
+    return {str(node.name): words for node in nodes if (words := reason(node))}

@@ -1,37 +1,39 @@
-"""The narrowest graph that meets a tolerance: start narrow, measure, widen only what is needed."""
+"""The narrowest graph that passes: start narrow, measure, and widen only what is needed."""
 
-import dataclasses
 import fnmatch
 import logging
 import math
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from trtsmith.core.progress import DETAIL
 from trtsmith.errors import InputError
 from trtsmith.graph.tidy import inferred_shapes
-from trtsmith.onnx_runtime.probe import tensor_shapes
-from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.onnx_runtime.probe import tensor_peaks, tensor_shapes
 from trtsmith.precision import quantise
 from trtsmith.precision.account import diagnose, operations
+from trtsmith.precision.budget import Budget
 from trtsmith.precision.calibration import Calibration
-from trtsmith.precision.cast import narrowable
+from trtsmith.precision.cast import narrow, narrowable
+from trtsmith.precision.emulation import Emulation
 from trtsmith.precision.guards import guarded
 from trtsmith.precision.recipe import Recipe
 from trtsmith.precision.search import needed_items
+from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.precisions import CALIBRATED, QUANTISED
-from trtsmith.verification.reference import Case, Reference
+from trtsmith.verification.cases import Case
+from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import Verification
 
 log = logging.getLogger(__name__)
 
-EMULATED_TRIALS, REAL_TRIALS = 200, 16
-_MOST_MEASURED = 48
-_AIM = 0.9  # A search leaves this margin, as a GPU rounds in other places than the emulation.
+_MARGIN = 0.9  # A search leaves this, as a GPU rounds in other places than the emulation.
+_STRETCHES, _MOST_MEASURED = 6, 48
+_RESERVE = 0.35  # Of the time left, what a round keeps for later ones.
+_PATIENCE = 12  # Trials that may go by with next to no gain.
 _HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN", "Attention"}
+WIDE, UNQUANTISED = "wide", "unquantised"  # The two parts of a recipe that a search adds to.
 
 
 @dataclass(frozen=True)
@@ -58,39 +60,30 @@ class PrecisionSearch:
     def __init__(
         self,
         model: ir.Model,
-        start: Recipe,
+        precision: str,
         reference: Reference,
-        pins: Sequence[str] = (),
-        calibration: Calibration | None = None,
-        calibrator: str | None = None,
-        runnable: bool = True,
+        spec: ExportSpec,
+        calibration: Calibration | None,
+        runnable: bool,
     ) -> None:
         """A model that is not `runnable` here cannot be emulated, so only its engine judges it."""
-        self._runnable = runnable
-        self.recipe, precision = start, start.precision
-        self._model, self._reference = self.recipe.prepare(model), reference
-        self._calibration, self._calibrator = calibration, calibrator
-        self._evaluations = 0
-        self._harm: dict[str, tuple[float, str]] = {}
+        self.recipe = Recipe(precision, fp16_io=spec.fp16_io)
+        self._model, self._emulates = self.recipe.prepare(model), runnable and precision != "fp32"
+        self._calibration, self._calibrator = calibration, spec.calibrator
         self._nodes = {str(node.name): node for node in self._model.graph.all_nodes()}
-        pinned = dict.fromkeys(self._match(pins), "pinned by the user")
-        self._layers: list[str] = []
-        self._units: list[str] = []
-        if precision == "fp32":
-            return
-        first = reference.cases[0]
-        shapes = (
-            tensor_shapes(self._model, first.inputs)
-            if runnable or precision in QUANTISED
-            else inferred_shapes(self._model, first.shapes)
-        )
-        self._costs = {name: operations(node, shapes) for name, node in self._nodes.items()}
-        self._units = [str(node.name) for node in narrowable(self._model, self.recipe.dtype)]
-        # The search gives up early items first, so the costly ones come last.
-        self._units.sort(key=lambda n: self._costs[n] if self._nodes[n].op_type in _HEAVY else 0)
-        reasons = guarded(self._model, self.recipe.dtype) | pinned
-        self._widen(wide={name: reasons[name] for name in self._units if name in reasons})
-        self._start = self.recipe
+        self._costs, self._harm = dict[str, int](), dict[str, tuple[float, str]]()
+        self._units, self._layers = list[str](), list[str]()  # What can be narrow; quantised.
+        pinned = dict.fromkeys(self._match(spec.keep_wide), "pinned by the user")
+        first = reference.shortened(reference.cases[0], 1)
+        if precision != "fp32":
+            shapes = (
+                tensor_shapes(self._model, first.inputs)
+                if runnable or precision in QUANTISED
+                else inferred_shapes(self._model, first.shapes)
+            )
+            self._costs = {name: operations(node, shapes) for name, node in self._nodes.items()}
+            self._units = [str(node.name) for node in narrowable(self._model, self.recipe.dtype)]
+            self.keep_wide(guarded(self._model, self.recipe.dtype) | pinned)
         if precision in QUANTISED:
             self._layers = [str(node.name) for node in quantise.layers(self._model)]
             if not self._layers:
@@ -98,6 +91,9 @@ class PrecisionSearch:
                     f"The model has no convolution or matrix product with FP32 weights to put in "
                     f"{precision}. Use --precision fp16."
                 )
+        self._start, self.budget = self.recipe, Budget(spec.search_seconds)
+        by_value = sum(self._costs.values()) / max(first.size, 1)
+        self._emulation = Emulation(reference, spec.allowed_error, by_value, self.budget)
 
     def _match(self, pins: Sequence[str]) -> list[str]:
         matched = []
@@ -115,149 +111,206 @@ class PrecisionSearch:
             matched += names
         return matched
 
-    def _with(self, **more: dict[str, Any]) -> Recipe:
-        merged = {key: getattr(self.recipe, key) | value for key, value in more.items()}
-        return dataclasses.replace(self.recipe, **merged)
+    def _with(self, part: str, reasons: Mapping[str, str]) -> Recipe:
+        return replace(self.recipe, **{part: getattr(self.recipe, part) | dict(reasons)})  # type: ignore[arg-type]
 
-    def _widen(self, **more: dict[str, Any]) -> None:
-        self.recipe = self._with(**more)
+    def keep_wide(self, reasons: Mapping[str, str]) -> None:
+        self.recipe = self._with(WIDE, {n: reasons[n] for n in self._units if n in reasons})
 
-    def graph(self) -> ir.Model:
-        return self.recipe.apply(self._model)
+    def graph(self, recipe: Recipe | None = None) -> ir.Model:
+        return (recipe or self.recipe).apply(self._model)
 
-    def _emulate(self, graph: ir.Model) -> OnnxRunner:
-        self._evaluations += 1
-        log.log(DETAIL, "evaluation %d", self._evaluations)
-        return OnnxRunner(graph, literal=True)
+    def narrowest_graph(self) -> ir.Model:
+        """Return the graph as it was before any search."""
+        return self.graph(replace(self._start, ranges=self.recipe.ranges))
 
-    def _first_miss(self, recipe: Recipe, cases: Sequence[Case], tolerance: float) -> Case | None:
-        runner = self._emulate(recipe.apply(self._model))
-        return next(
-            (c for c in cases if not self._reference.judge(runner, c, tolerance).passed), None
-        )
+    @property
+    def has_widened(self) -> bool:
+        return (self.recipe.wide, self.recipe.unquantised) != (self._start.wide, {})
 
-    def _harm_of(self, layers: Collection[str], ranges: dict[str, float], case: Case) -> float:
-        """The error from quantising these layers alone. The rest stays FP32, which is quicker."""
-        others = set(self._layers).difference(layers)
-        model = quantise.quantise(self._model, self.recipe.precision, ranges, others)
-        outputs = self._reference.judge(self._emulate(model), case, 0).outputs
-        return max(max(output.error, output.channel_error / 5) for output in outputs)
+    def _narrow(self, recipe: Recipe | None = None) -> list[str]:
+        return [name for name in self._units if name not in (recipe or self.recipe).wide]
 
-    def fit(self, tolerance: float) -> None:
-        """Widen until the graph meets the tolerance on ONNX Runtime, with true rounding."""
-        precision = self.recipe.precision
-        if precision == "fp32" or not self._runnable:
-            return
-        log.info("Fitting %s to a tolerance of %.3g", precision, tolerance)
-        if not self._layers:
-            self._fit("wide", tolerance, self._float_order, self._float_reasons)
-            return
-        quantised = self.recipe.unquantised
-        self._widen(unquantised=dict.fromkeys(self._layers, ""))
-        self._fit("wide", tolerance / 3, self._float_order, self._float_reasons)
-        self.recipe = dataclasses.replace(self.recipe, unquantised=quantised)
-        if precision in CALIBRATED and not self.recipe.ranges:
-            self._choose_ranges()
-        self._fit("unquantised", tolerance, self._layer_order, self._layer_reasons)
-
-    def _fit(
-        self,
-        part: str,
-        tolerance: float,
-        order: Callable[[Case], list[str]],
-        reasons: Callable[[list[str], Case], dict[str, str]],
-    ) -> None:
-        """Search on the smallest case that misses, and add cases only while others still miss."""
-        cases = sorted(self._reference.cases, key=lambda case: case.size)
-        missed: list[Case] = []
-
-        def passes(names: list[str]) -> bool:
-            trial = self._with(**{part: dict.fromkeys(names, "")})
-            return self._first_miss(trial, missed[::-1], _AIM * tolerance) is None
-
-        while case := self._first_miss(self.recipe, cases, tolerance):
-            missed.append(case)
-            if not (names := needed_items(order(case), passes, EMULATED_TRIALS)):
-                return
-            self._widen(**{part: reasons(names, case)})
-
-    def _float_order(self, _: Case | None = None) -> list[str]:
-        return [name for name in self._units if name not in self.recipe.wide]
-
-    def _float_reasons(self, names: list[str], case: Case) -> dict[str, str]:
-        return diagnose(self._model, names, case.inputs, self.recipe.dtype)
-
-    def _quantised(self) -> list[str]:
-        floating = self.recipe.unquantised | self.recipe.wide
+    def _quantised(self, recipe: Recipe | None = None) -> list[str]:
+        floating = (recipe or self.recipe).unquantised | (recipe or self.recipe).wide
         return [name for name in self._layers if name not in floating]
 
-    def _layer_order(self, case: Case) -> list[str]:
-        """The layers still quantised, the most harmful first.
+    def _share(self, names: Collection[str]) -> float:
+        total = sum(self._costs.values())
+        return sum(self._costs[name] for name in names) / total if total else 1.0
 
-        Each is measured on its own or, in a large model, with a few neighbours.
+    def narrow_share(self, recipe: Recipe | None = None) -> float:
+        if self.recipe.precision == "fp32":
+            return 0.0
+        own = (n for n, node in self._nodes.items() if node.outputs[0].dtype == self.recipe.dtype)
+        return self._share(
+            self._quantised(recipe) if self._layers else {*self._narrow(recipe), *own}
+        )
+
+    def fit(self, aim: float = 1.0) -> None:
+        """Widen until no figure of the emulation is above this share of its limit."""
+        if not self._emulates:
+            return
+        log.info("Fitting %s", self.recipe.precision)
+        if not self._layers:
+            self._fit(WIDE, aim, self._float_order)
+            return
+        unquantised = self.recipe.unquantised
+        self.recipe = self._with(UNQUANTISED, dict.fromkeys(self._layers, ""))
+        self._fit(WIDE, aim / 3, self._float_order)
+        self.recipe = replace(self.recipe, unquantised=unquantised)
+        if self.recipe.precision in CALIBRATED and not self.recipe.ranges:
+            self._choose_ranges()
+        self._fit(UNQUANTISED, aim, self._layer_order)
+
+    def _fit(self, part: str, aim: float, rank: Callable[..., dict[str, str]]) -> None:
+        """Search on the cases that miss most, and go on only while others still miss."""
+        while (found := self._emulation.check(self.graph()))._excess > aim:
+            cases = self._emulation.worst(found, aim)
+
+            def passes(recipe: Recipe, cases: Sequence[Case] = cases) -> bool:
+                return self._emulation.check(self.graph(recipe), cases)._excess <= _MARGIN * aim
+
+            reserve = _RESERVE * self.budget.left
+            reasons = rank(cases, passes, reserve)
+            if not (needed := self._needed(part, list(reasons), passes, reserve)):
+                return
+            self.recipe = self._with(part, {name: reasons[name] for name in needed})
+
+    def _needed(
+        self, part: str, order: list[str], passes: Callable[[Recipe], bool], reserve: float
+    ) -> list[str]:
+        """Find the part of `order` that must be given up. Widening all of it is taken to pass."""
+        best, idle = (self._share(order), len(order)), 0
+
+        def trial(names: list[str]) -> bool:
+            nonlocal best, idle
+            recipe, idle = self._with(part, dict.fromkeys(names, "")), idle + 1
+            if not names or not passes(recipe):  # Widening nothing is known to miss.
+                return False
+            self.budget.found(self.narrow_share(recipe), recipe.precision)
+            if self._share(names) < best[0] - 0.005 or len(names) < 0.9 * best[1]:
+                best, idle = (self._share(names), len(names)), 0
+            return True
+
+        def goes_on() -> bool:
+            return (idle < _PATIENCE or best[1] <= _PATIENCE) and self.budget.allows(reserve)
+
+        return needed_items(order, trial, goes_on)
+
+    def _float_order(
+        self, cases: Sequence[Case], passes: Callable[[Recipe], bool], reserve: float
+    ) -> dict[str, str]:
+        """Rank the narrow nodes, those most worth widening first, each with its reason.
+
+        First come those whose own values show trouble. If they are not enough, each stretch of the
+        graph is run narrow by itself, and ranked by the error that it causes for what it costs.
+        """
+        names, dtype = self._narrow(), self.recipe.dtype
+        peaks = tensor_peaks(self._model, cases[0].inputs) if names and self.budget.allows() else {}
+        found = diagnose([self._nodes[name] for name in self._cheap_first(names)], peaks, dtype)
+        if found and self.budget.allows() and passes(self._with(WIDE, found)):
+            return found
+        harms, rest = {}, [name for name in names if name not in found]
+        for group in self._stretches(rest):
+            if self.budget.allows(2 * reserve):
+                alone = narrow(self._model, dtype, set(self._units).difference(group))
+                harm = self._harm_of(alone, cases)
+                harms |= dict.fromkeys(group, harm**2 / (self._share(group) + 0.01))
+        ranked = sorted(self._cheap_first(rest), key=lambda name: -harms.get(name, 0))
+        rounding = f"rounding: in {dtype.name.lower()} the output misses the tolerance"
+        return found | dict.fromkeys(ranked, rounding)
+
+    def _cheap_first(self, names: Sequence[str]) -> list[str]:
+        return sorted(
+            names, key=lambda n: self._costs[n] if self._nodes[n].op_type in _HEAVY else 0
+        )
+
+    def _stretches(self, names: Sequence[str]) -> Iterator[list[str]]:
+        """Cut the graph into stretches, and yield the light and the heavy nodes of each."""
+        size = max(1, math.ceil(len(names) / _STRETCHES))
+        for heavy in (False, True):
+            for start in range(0, len(names), size):
+                stretch = names[start : start + size]
+                if group := [n for n in stretch if (self._nodes[n].op_type in _HEAVY) == heavy]:
+                    yield group
+
+    def _harm_of(self, graph: ir.Model, cases: Sequence[Case]) -> float:
+        """Return the graph's worst figure, in the units of the tolerance. The error breaks ties."""
+        found = self._emulation.check(graph, cases)
+        return min(found._excess * found.tolerance + 0.1 * found.error, 1e6)
+
+    def _quantising(self, layers: Collection[str], ranges: Mapping[str, float]) -> ir.Model:
+        """Quantise these layers alone. The rest stays FP32, which runs more quickly."""
+        others = set(self._layers).difference(layers)
+        return quantise.quantise(self._model, self.recipe.precision, ranges, others)
+
+    def _layer_order(self, cases: Sequence[Case], _: object, reserve: float) -> dict[str, str]:
+        """Rank the quantised layers, the most harmful first, each with its reason.
+
+        Each is measured on its own or, where that would take too long, with some neighbours.
         """
         names = self._quantised()
         fresh = [name for name in names if name not in self._harm]
-        size = 1 if len(fresh) <= _MOST_MEASURED else math.ceil(2 * len(fresh) / _MOST_MEASURED)
+        affordable = (self.budget.left - 2 * reserve) / max(self.budget.trial_seconds, 1e-3)
+        most = _MOST_MEASURED if len(fresh) <= _MOST_MEASURED else _MOST_MEASURED // 2
+        size = max(1, math.ceil(len(fresh) / max(1, min(most, affordable))))
         company = f"with {size - 1} neighbours" if size > 1 else "alone"
         for start in range(0, len(fresh), size):
-            harm = self._harm_of(group := fresh[start : start + size], self.recipe.ranges, case)
-            reason = f"sensitive: quantised {company}, it causes an error of {harm:.2g}"
+            group, harm, reason = fresh[start : start + size], 0.0, "no time was left to measure it"
+            if self.budget.allows(reserve):
+                harm = self._harm_of(self._quantising(group, self.recipe.ranges), cases)
+                reason = f"sensitive: quantised {company}, it causes an error of about {harm:.2g}"
             self._harm |= dict.fromkeys(group, (harm, reason))
-        return sorted(names, key=self._harm.__getitem__, reverse=True)
-
-    def _layer_reasons(self, names: list[str], _: Case) -> dict[str, str]:
-        return {name: self._harm[name][1] for name in names}
+        return {n: self._harm[n][1] for n in sorted(names, key=lambda n: -self._harm[n][0])}
 
     def _choose_ranges(self) -> None:
-        """By the method that was named, or else by the one that does best."""
+        """Take the ranges of the method that was named, or else of the one that does best."""
         assert self._calibration is not None
-        ranges, case = self._calibration.ranges, self._reference.cases[0]
+        ranges, layers = self._calibration.ranges, self._quantised()
         self._calibrator = self._calibrator or min(
-            ranges, key=lambda method: self._harm_of(self._quantised(), ranges[method], case)
+            ranges, key=lambda method: self._harm_of(self._quantising(layers, ranges[method]), ())
         )
-        self._widen(ranges=ranges[self._calibrator])
+        self.recipe = replace(self.recipe, ranges=ranges[self._calibrator])
+
+    def refit(self, missed: Verification) -> bool:
+        """Learn from a finished result that missed, and widen more. False if that shows no way."""
+        if not self._emulates:
+            return False
+        before, aim, worst = self.recipe, 1.0, self._emulation.learn(missed)
+        if missed.engine_executed:  # Aim as much lower as the engine is worse than the emulation.
+            aim = min(1.0, self._emulation.check(self.graph(), worst)._excess / missed._excess)
+        if aim > 0.1:
+            self.fit(aim)
+        return self.recipe != before
 
     def fit_by(self, passes: Callable[[ir.Model], bool]) -> None:
         """Widen until a costlier judge, such as the engine, agrees, or nothing is left."""
-        reason = "the result missed the tolerance without this, though the emulation did not"
-        layers = self._layer_order(self._reference.cases[0])
-        for part, order in (("unquantised", layers), ("wide", self._float_order())):
+        reason = "the result missed without this, and the emulation did not show why"
 
-            def trial(names: list[str], part: str = part) -> bool:
-                self._evaluations += 1
-                return passes(self._with(**{part: dict.fromkeys(names, "")}).apply(self._model))
+        def trial(recipe: Recipe) -> bool:
+            with self.budget.trial():
+                return passes(self.graph(recipe))
 
-            if order and trial(order):
-                self._widen(
-                    **{part: dict.fromkeys(needed_items(order, trial, REAL_TRIALS), reason)}
+        layers = sorted(self._quantised(), key=lambda name: -self._harm.get(name, (0,))[0])
+        for part, order in ((UNQUANTISED, layers), (WIDE, self._cheap_first(self._narrow()))):
+            if order and trial(self._with(part, dict.fromkeys(order, reason))):
+                self.recipe = self._with(
+                    part, dict.fromkeys(self._needed(part, order, trial, 0), reason)
                 )
                 return
-            self._widen(**{part: dict.fromkeys(order, reason)})
-
-    def narrowest_verification(self, tolerance: float) -> Verification:
-        """What the graph gives before any search, to show how far off that is."""
-        recipe = dataclasses.replace(self._start, ranges=self.recipe.ranges)
-        return self._reference.check(self._emulate(recipe.apply(self._model)), tolerance)
+            self.recipe = self._with(part, dict.fromkeys(order, reason))
 
     def mix(self) -> Mix:
-        recipe = self.recipe
-        if recipe.precision == "fp32":
-            return Mix(0.0, (), 0, None)
-        already = [
-            name for name, node in self._nodes.items() if node.outputs[0].dtype == recipe.dtype
-        ]
-        narrow = self._quantised() if self._layers else {*self._float_order(), *already}
-        total = sum(self._costs.values())
-        kept = {name: ("fp16", reason) for name, reason in recipe.unquantised.items()}
-        kept |= {name: ("fp32", reason) for name, reason in recipe.wide.items()}
+        kept = {name: ("fp16", reason) for name, reason in self.recipe.unquantised.items()}
+        kept |= {name: ("fp32", reason) for name, reason in self.recipe.wide.items()}
         return Mix(
-            narrow_share=sum(self._costs[name] for name in narrow) / total if total else 1.0,
+            narrow_share=self.narrow_share(),
             kept_wide=tuple(
                 KeptNode(name, node.op_type, *kept[name])
                 for name, node in self._nodes.items()
                 if name in kept
             ),
-            evaluations=self._evaluations,
-            calibrator=self._calibrator if recipe.ranges else None,
+            evaluations=self.budget.trials,
+            calibrator=self._calibrator if self.recipe.ranges else None,
         )

@@ -4,24 +4,22 @@ from collections.abc import Callable, Sequence
 
 
 def needed_items(
-    order: Sequence[str], passes: Callable[[list[str]], bool], budget: int
+    order: Sequence[str], passes: Callable[[list[str]], bool], goes_on: Callable[[], bool]
 ) -> list[str]:
-    """A small part of `order` that passes, given that all of it does. Early items are preferred.
+    """Find a small part of `order` that passes, given that all does. Early items are preferred.
 
     The last item of the shortest passing prefix is needed. It is kept, and the search goes on among
     those before it, stepping back in doubling strides because culprits tend to be neighbours. So k
     needed items among n cost about 2k log(n/k) trials. The result is always a set that passed, even
-    where `passes` is not monotone. Once `budget` trials are spent, it may hold more than it must.
+    where `passes` is not monotone. Once `goes_on` says no, it may hold more than it must.
     """
     kept: list[str] = []
     good = len(order)  # `kept` and the first `good` items pass together.
-    while good and budget > 0:
-        budget -= 1
+    while good and goes_on():
         if passes(kept):
             return kept
         bad, stride = 0, 1 if kept else good
-        while good - bad > 1 and budget > 0:
-            budget -= 1
+        while good - bad > 1 and goes_on():
             trial = max(good - stride, (good + bad) // 2)
             if passes([*order[:trial], *kept]):
                 good, stride = trial, 2 * stride

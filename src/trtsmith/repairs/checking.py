@@ -8,6 +8,7 @@ from trtsmith.artifact.records import Repair
 from trtsmith.errors import BuildError
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.repairs import repairs
+from trtsmith.spec.criteria import Criteria
 from trtsmith.verification.reference import Reference
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,7 @@ def repair_checked(
     model: ir.Model, reference: Reference, runnable: bool
 ) -> tuple[ir.Model, list[Repair]]:
     """Repair the graph. If it is not `runnable` here, the engine's own check is the only one."""
-    done = []
+    done, reference = [], reference.judged_by(Criteria()).one_of_each_shape()
     for repair, after in repairs(model, reference.profiles):
         if runnable:
             log.info("Checking the repair %s", repair.name)

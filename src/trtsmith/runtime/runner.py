@@ -46,6 +46,10 @@ class Runner(abc.ABC):
         """The JSON of an engine's manifest, if it has one."""
         return self._manifest.document if self._manifest else None
 
+    @manifest.setter
+    def manifest(self, document: dict[str, Any] | None) -> None:
+        self._manifest = None if document is None else Manifest.of(document)
+
     @abc.abstractmethod
     def __call__(self, inputs: Any) -> dict[str, Any]:
         """Run once, on a dict by input name or on a bare array for a single input."""

@@ -80,12 +80,15 @@ class FrameworkSource(Source):
         own = {self._own_names.get(name, name): array for name, array in inputs.items()}
         return self._host.call(method, own, *more)
 
-    def run(self, inputs: Arrays) -> tuple[Arrays, str]:
+    def run(self, method: str, inputs: Arrays) -> tuple[Arrays, str]:
         """Return the outputs, and where they were computed."""
-        outputs, theirs = self.call("run", inputs), self._peer_outputs
+        outputs, theirs = self.call(method, inputs), self._peer_outputs
         if len(theirs) == len(outputs) and outputs.keys().isdisjoint(theirs):
             outputs = dict(zip(theirs, outputs.values(), strict=True))
         return outputs, self._host.call("ran_on")
+
+    def rest(self) -> None:
+        self._host.call("rest")
 
     def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
         axes = fixed_axes(profiles)
@@ -117,7 +120,7 @@ class FrameworkSource(Source):
             )
             for name, ranges in profile.items()
         }
-        noise, runner = Noise(self.inputs).draw(shapes), self.runner()
+        noise, runner = Noise(self.inputs).draw(shapes), FrameworkRunner(self, "run")
 
         for fill in (1, 0):  # With 1, masks hide nothing; but a table may have only one row.
             inputs = {
@@ -143,7 +146,8 @@ class FrameworkSource(Source):
 class FrameworkRunner(Runner):
     precision = "fp32"
 
-    def __init__(self, source: FrameworkSource) -> None:
+    def __init__(self, source: FrameworkSource, method: str = "reference") -> None:
+        self._method = method
         self._source, self.device = source, str(source.framework)
         self.inputs, self.outputs, self.profiles = source.inputs, (), (any_size(source.inputs),)
 
@@ -151,7 +155,7 @@ class FrameworkRunner(Runner):
         arrays = conform_all(self.inputs, inputs)
         choose_profile(self.profiles, {name: array.shape for name, array in arrays.items()})
         try:
-            outputs, self.device = self._source.run(arrays)
+            outputs, self.device = self._source.run(self._method, arrays)
         except FrameworkError as failure:
             raise ExecutionError(
                 f"{self._source.framework} cannot run the model on {describe_arrays(arrays)}. "
@@ -163,4 +167,4 @@ class FrameworkRunner(Runner):
         return self._source.call("latency", conform_all(self.inputs, inputs), seconds)
 
     def close(self) -> None:
-        """Leave the model to its source."""
+        self._source.rest()

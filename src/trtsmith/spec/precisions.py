@@ -11,7 +11,16 @@ TOLERANCES = {
 }
 # For an FP32 engine whose TensorRT insists on TF32, which keeps no more digits than FP16.
 TF32_TOLERANCE = 2e-2
+TF32_NOTE = (
+    "TensorRT-RTX computes FP32 products in TF32, which keeps about three digits, so the default "
+    f"tolerance is {TF32_TOLERANCE:g} for this engine. TensorRT proper computes true FP32."
+)
 RESOLUTIONS = {"fp16": 2**-11, "bf16": 2**-8}  # The relative error of a single rounding.
 QUANTISED = ("int8", "fp8", "int8-weights")
 CALIBRATED = ("int8", "fp8")
 CALIBRATORS = ("minmax", "percentile", "entropy")
+
+
+def engine_tolerance(precision: str, flavour: str) -> float | None:
+    """Return the default tolerance of an engine that runs, where it is not its precision's."""
+    return TF32_TOLERANCE if (precision, flavour) == ("fp32", "rtx") else None

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -14,6 +14,7 @@ from trtsmith.graph.tidy import inferred_shapes, tidy
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.sources.source import Source, SourceGraph
 from trtsmith.spec.commands import ExportSpec
+from trtsmith.spec.criteria import EVERY_OUTPUT
 from trtsmith.stages.recording import record_reference
 from trtsmith.stages.sampling import Samples
 from trtsmith.verification.blame import blame
@@ -41,7 +42,6 @@ def first_faithful_export(
     The reference is recorded once, when the first graph is at hand.
     """
     reference, failures = None, list[TrtsmithError]()
-    tolerance = EXPORT_TOLERANCE if spec.tolerance is None else spec.tolerance
     for exporter in source.exporters:
         try:
             graph = _tidy_export(source, profiles, exporter)
@@ -55,7 +55,7 @@ def first_faithful_export(
                 graph.doubtful,
             )
             if exporter:
-                _check(source, exporter, graph.model, reference, tolerance)
+                _check(source, exporter, graph.model, reference)
         except (BuildError, ToleranceError) as failure:
             if not exporter:
                 raise
@@ -92,10 +92,11 @@ def _invalid(exporter: str, error: InputError) -> BuildError:
     return BuildError(f"{exporter} wrote an invalid graph: {error.__cause__ or error}")
 
 
-def _check(
-    source: Source, exporter: str, model: ir.Model, reference: Reference, tolerance: float
-) -> None:
+def _check(source: Source, exporter: str, model: ir.Model, whole: Reference) -> None:
     log.info("Checking the export against %s", source.framework)
+    criteria = replace(whole.outputs.criteria, metrics={})
+    reference = whole.judged_by(criteria).one_of_each_shape()
+    tolerance = criteria.tolerances.get(EVERY_OUTPUT, EXPORT_TOLERANCE)
     try:
         verification = reference.check(OnnxRunner(model, literal=True), tolerance)
     except InputError as error:

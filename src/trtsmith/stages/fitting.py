@@ -1,7 +1,7 @@
 """Fits a graph to one precision, within the tolerance."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -16,11 +16,13 @@ from trtsmith.precision.recipe import Recipe
 from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.precisions import QUANTISED, RESOLUTIONS
 from trtsmith.stages.repairing import PreparedModel
+from trtsmith.verification.advice import metric_advice
 from trtsmith.verification.results import Verification
 
 log = logging.getLogger(__name__)
 
-_BEYOND_ROUNDING = 0.1
+_ROUNDS = 4
+_MUCH_WIDENED = 0.9
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Fitted(Generic[T]):
     recipe: Recipe
     mix: Mix
     result: T
+    notes: tuple[str, ...] = ()
     trials: tuple[Trial, ...] = ()  # What else was weighed.
 
 
@@ -49,7 +52,8 @@ def check_graph(model: PreparedModel, graph: ir.Model, tolerance: float) -> Chec
             "Use `trtsmith build` on a machine with the target GPU."
         )
     log.info("Checking the graph on ONNX Runtime")
-    return CheckedGraph(graph, model.reference.check(OnnxRunner(graph, literal=True), tolerance))
+    runner = OnnxRunner(graph, literal=True)
+    return CheckedGraph(graph, model.reference.for_the_cpu().check(runner, tolerance))
 
 
 def fit_precision(
@@ -59,73 +63,86 @@ def fit_precision(
     precision: str,
     finish: Callable[[ir.Model], T],
 ) -> Fitted[T]:
-    """Find the narrowest graph that passes. The emulation proposes, and `finish` decides."""
-    start, tolerance = Recipe(precision, fp16_io=spec.fp16_io), spec.allowed_error
+    """Find the narrowest graph that passes.
+
+    The emulation proposes one from a few cases. `finish` makes the result and checks it on all; it
+    may raise `ToleranceError` in place of returning one that misses.
+    """
     search = PrecisionSearch(
-        model.graph,
-        start,
-        model.reference,
-        spec.keep_wide,
-        calibration,
-        spec.calibrator,
-        model.runnable,
+        model.graph, precision, model.reference, spec, calibration, model.runnable
     )
-    search.fit(tolerance)
-    _refuse_disguise(tolerance, search)
-    first = result = finish(search.graph())
-    if not first.verification.passed and precision != "fp32":
-        log.info("The result misses its tolerance, so more is kept wide")
-        result = _widen_further(tolerance, search, first, finish)
-    if not result.verification.passed:
-        advice = "Raise --tolerance if that error is acceptable."
-        if first.verification.engine_executed and result.verification.error > _BEYOND_ROUNDING:
-            advice = (
-                "That is too much for rounding, so TensorRT probably computes a node wrongly. "
-                "Try another version or range."
-            )
-        elif first.verification.engine_executed:
-            advice = f"TensorRT computes FP32 in TF32, which keeps about three digits. {advice}"
+    attempts = _Attempts(finish)
+    search.fit()
+    _refuse_disguise(model, search, spec)
+    with search.budget.paused():  # The first result is no part of the search.
+        attempts.passes(search.graph())
+    for _ in range(_ROUNDS):
+        if attempts.best or not search.refit(attempts.misses[-1]):
+            break
+        attempts.passes(search.graph())
+    if not attempts.best and precision != "fp32":
+        log.info("The result still misses, so whole results are tried")
+        search.fit_by(attempts.passes)  # It settles on the last graph that passed.
+    if not attempts.best:
+        first = attempts.misses[0]
+        words = [first.first_miss(), *_advice(model, search, spec)]
         if precision != "fp32":
-            advice = f"It also misses with every node in FP32. {advice}"
-        raise ToleranceError(f"{first.verification.first_miss()} {advice}", first.verification)
-    _refuse_disguise(tolerance, search)
-    return Fitted(search.recipe, search.mix(), result)
+            words.insert(1, "It also misses with every node in FP32.")
+        raise ToleranceError(
+            " ".join([*words, "Raise --tolerance if that error is acceptable."]), first
+        )
+    _refuse_disguise(model, search, spec)
+    return Fitted(search.recipe, search.mix(), attempts.best, tuple(_advice(model, search, spec)))
 
 
-def _widen_further(
-    tolerance: float, search: PrecisionSearch, missed: T, finish: Callable[[ir.Model], T]
-) -> T:
-    best = missed
+class _Attempts(Generic[T]):
+    def __init__(self, finish: Callable[[ir.Model], T]) -> None:
+        self._finish = finish
+        self.best: T | None = None  # The last that passed.
+        self.misses: list[Verification] = []
 
-    def passes(graph: ir.Model) -> bool:
-        nonlocal best
-        result = finish(graph)
-        best = result if result.verification.passed else best
-        return result.verification.passed
-
-    error = missed.verification.error
-    if tolerance < error < 2 * tolerance:  # Aiming lower is far cheaper than building.
-        before = search.recipe
-        search.fit(0.9 * tolerance**2 / error)
-        if search.recipe != before and passes(search.graph()):
-            return best
-    search.fit_by(passes)  # It settles on the last graph that passed.
-    return best
+    def passes(self, graph: ir.Model) -> bool:
+        try:
+            found = (result := self._finish(graph)).verification
+        except ToleranceError as miss:
+            if miss.final:
+                raise
+            found = miss.verification
+        if found.passed:
+            self.best = result
+        else:
+            self.misses.append(found)
+        return found.passed
 
 
-def _refuse_disguise(tolerance: float, search: PrecisionSearch) -> None:
+def _advice(model: PreparedModel, search: PrecisionSearch, spec: ExportSpec) -> Iterator[str]:
+    """Yield what might let more of the graph be narrow: more time, or a metric."""
+    if search.budget.ran_out:
+        yield (
+            f"The search ran out of its {spec.search_seconds:g} s. With more (--search-seconds), "
+            "it may keep less wide."
+        )
+    if model.runnable and search.has_widened and search.narrow_share() < _MUCH_WIDENED:
+        log.info("Looking for a metric that suits the outputs")
+        runner = OnnxRunner(search.narrowest_graph(), literal=True)
+        yield from metric_advice(model.reference.for_the_cpu(), runner, spec.allowed_error)
+
+
+def _refuse_disguise(model: PreparedModel, search: PrecisionSearch, spec: ExportSpec) -> None:
     """Refuse a result with nothing narrow in it: that is another precision under a false name.
 
     That is let through, with a note, only where a float type could have met the tolerance and
     particular nodes are at fault.
     """
-    precision = search.recipe.precision
-    if precision == "fp32" or search.mix().narrow_share > 0:
+    precision, tolerance = search.recipe.precision, spec.allowed_error
+    if precision == "fp32" or search.narrow_share() > 0:
         return
     if precision in QUANTISED or tolerance < RESOLUTIONS[precision]:
         wider = "fp16" if precision in QUANTISED else "fp32"
-        raise ToleranceError(
-            f"No part of the model can be in {precision} within a tolerance of {tolerance:g}. "
+        words = [
+            f"No part of the model can be in {precision} within a tolerance of {tolerance:g}.",
+            *_advice(model, search, spec),
             f"Raise --tolerance, or use --precision {wider}.",
-            search.narrowest_verification(tolerance),
-        )
+        ]
+        narrowest = check_graph(model, search.narrowest_graph(), tolerance)
+        raise ToleranceError(" ".join(words), narrowest.verification)

@@ -17,8 +17,9 @@ from trtsmith.core.staging import Staging
 from trtsmith.graph.io import write_model
 from trtsmith.precision.calibration import Calibration, save_calibration
 from trtsmith.spec.commands import BuildSpec, ExportSpec
+from trtsmith.spec.criteria import EVERY_OUTPUT, named_metrics
 from trtsmith.spec.groups import Preprocessing
-from trtsmith.spec.precisions import CALIBRATED
+from trtsmith.spec.precisions import CALIBRATED, TOLERANCES
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted
 from trtsmith.stages.repairing import PreparedModel
@@ -128,6 +129,9 @@ def _manifest(
         rewrites=result.rewrites,
         trials=result.trials,
         notes=result.notes,
+        tolerances=dict(spec.tolerance or {}),
+        metrics=named_metrics(spec.metrics),
+        output_kinds={name: each.kind for name, each in export.reference.outputs.facts.items()},
         verification=plain(result.verification),
     )
 
@@ -135,10 +139,17 @@ def _manifest(
 def _repeatable(compiler: Compiler, result: BuildResult) -> BuildSpec:
     """Return the spec with what a command could not find out again: its choice, and its inputs."""
     spec, source = compiler.spec, compiler.model.export.source
-    # Another precision would be judged on other samples than those that `auto` held out.
-    if spec.precision == "auto" and (result.precision in CALIBRATED or not spec.calibrates):
-        precision, method = result.precision, result.mix.calibrator
-        spec = replace(spec, precision=precision, tolerance=spec.allowed_error, calibrator=method)
+    tolerances, outputs = dict(spec.tolerance or {}), result.verification.by_output()
+    if TOLERANCES[result.precision] != spec.allowed_error:
+        tolerances.setdefault(EVERY_OUTPUT, spec.allowed_error)
+    # The choice is named only where that leaves the samples and each output's limit as they were.
+    alike = (result.precision in CALIBRATED or not spec.calibrates) and (
+        tolerances == (spec.tolerance or {})
+        or all(o.tolerance == spec.allowed_error for o in outputs)
+    )
+    if spec.precision == "auto" and alike:
+        method = result.mix.calibrator
+        spec = replace(spec, precision=result.precision, tolerance=tolerances, calibrator=method)
     in_memory = spec.data is not None and not isinstance(spec.data, str | os.PathLike)
     if source.framework and (in_memory or spec.example_inputs is not None):
         dtypes = {

@@ -73,7 +73,7 @@ def export_result(
         repairs=model.repairs,
         mix=fitted.mix,
         verification=fitted.result.verification,
-        notes=(*model.export.notes, *_notes(model, fitted, calibration)),
+        notes=(*model.export.notes, *_notes(model, fitted, calibration), *fitted.notes),
     )
 
 

@@ -7,29 +7,30 @@ from trtsmith.runtime.runner import Runner
 from trtsmith.spec.criteria import Criteria, parse_metrics
 from trtsmith.verification.agreements import fitting_kinds
 from trtsmith.verification.reference import Reference
-from trtsmith.verification.results import Verification
 
 _HOLDS = {"boxes": "boxes", "dice": "a mask", "text": "text for CTC", "top1": "class scores"}
 _BEYOND_ROUNDING = 0.5
 
 
-def metric_advice(reference: Reference, runner: Runner, missed: Verification) -> Iterator[str]:
-    """Run the result again, and yield a note for each output that a fitting metric would pass."""
+def metric_advice(reference: Reference, runner: Runner, tolerance: float) -> Iterator[str]:
+    """Yield a note for each output that misses on its error, and would pass a metric that fits."""
     judge = reference.outputs
     options = {
-        each.name: list(fitting_kinds(each.name, judge.facts[each.name], judge.samples))
-        for each in missed.by_output()
-        if not each.passed
-        and each.name not in judge.criteria.metrics
-        and each.error < _BEYOND_ROUNDING
+        name: kinds
+        for name, facts in judge.facts.items()
+        if name not in judge.criteria.metrics
+        and (kinds := list(fitting_kinds(name, facts, judge.samples)))
     }
-    while kinds := {name: rest.pop(0) for name, rest in options.items() if rest}:
-        trial = reference.judged_by(Criteria(metrics=parse_metrics(kinds) or {}))
-        for each in trial.check(runner, missed.tolerance).by_output():
-            if each.passed and each.rule == kinds.get(each.name):
+    while kinds_tried := {name: rest.pop(0) for name, rest in options.items() if rest}:
+        trial = reference.judged_by(Criteria(metrics=parse_metrics(kinds_tried) or {}))
+        for each in trial.check(runner, tolerance).by_output():
+            allowed = judge.rule(each.name, tolerance)[1] or 0
+            if each.name in options and not allowed < each.error < _BEYOND_ROUNDING:
+                del options[each.name]
+            elif each.passed and each.rule == kinds_tried.get(each.name):
                 del options[each.name]
                 yield (
-                    f"If output {each.name!r} holds {_HOLDS[each.rule]}, judge it so: it agrees to "
-                    f"{each.agreement:.2%}, and passes with --metric "
-                    f"{shlex.quote(f'{each.name}={each.rule}')}."
+                    f"Output {each.name!r} has an error of {each.error:.2g}. If it holds "
+                    f"{_HOLDS[each.rule]}, it agrees to {each.agreement:.2%}, and passes with "
+                    f"--metric {shlex.quote(f'{each.name}={each.rule}')}."
                 )

@@ -69,7 +69,7 @@ class Reference:
     def judge(self, runner: Runner, case: Case, tolerance: float) -> CaseResult:
         return self._results([case], [self._run(runner, case, tolerance)])[0][0]
 
-    def check(self, runner: Runner, tolerance: float) -> Verification:
+    def check(self, runner: Runner, tolerance: float, quiet: bool = False) -> Verification:
         """Run every case. `tolerance` is for the outputs that the criteria say nothing of."""
         example: dict[str, tuple[Any, Any]] = {}
         found: list[_Found] = []
@@ -80,7 +80,8 @@ class Reference:
         with ThreadPoolExecutor(runner._side_by_side) as pool:
             for each in (pool.map if runner._side_by_side > 1 else map)(run, self.cases):
                 found.append(each)
-                advance(log, len(found), len(self.cases))
+                if not quiet:
+                    advance(log, len(found), len(self.cases))
         results, agreements = self._results(self.cases, found)
         return Verification(
             passed=all(result.passed for result in results),
