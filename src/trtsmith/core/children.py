@@ -63,7 +63,7 @@ class Child:
         python: str | None = None,
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        """If the child dies, `crash` is raised, with `task` and `advice` in its message."""
+        """Start it. If it dies, `crash` is raised, with `task` and `advice` in its message."""
         self.task, self.crash, self.advice = task, crash, advice
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         paths = None if python else [str(entry) for entry in sys.path if entry]
@@ -114,7 +114,7 @@ class Child:
         return f"{self.task} crashed ({how}). {self.last_words()}{self.advice}"
 
     def last_words(self) -> str:
-        """The complaints among what the child printed. All of it goes to the debug log."""
+        """Return the complaints among what the child printed. All of it goes to the debug log."""
         self._stderr.seek(0)
         printed = self._stderr.read().decode(errors="replace")
         log.debug("%s", printed)
@@ -136,7 +136,7 @@ class Child:
 
 
 class _Pickler(pickle.Pickler):
-    """NumPy's own pickles do not load in its older versions, which the child may have."""
+    """Sends arrays as bytes, as the child's NumPy may be too old for the pickles of ours."""
 
     def reducer_override(self, value: Any) -> Any:
         numpy = sys.modules.get("numpy")
@@ -175,7 +175,7 @@ def _listen(pipe: IO[bytes], at_end: Callable[[], None] = lambda: None) -> queue
 
 
 def serve() -> None:
-    """The child's main loop."""
+    """Answer the parent's requests, until it closes the pipe."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What native code prints must not land among the replies.
     faulthandler.enable()

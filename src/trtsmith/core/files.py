@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,14 +19,27 @@ _SIGNATURES = {
     b"<html": "an HTML page, probably from a failed download; download the file again",
     b"pk\x03\x04": "a zip archive, such as a PyTorch checkpoint; unpack or export it first",
 }
+# Endings that promise a format. Any other, or none, may name whatever is written.
+_FORMATS = re.compile(
+    r"\.(np[yz]|onnx|engine|plan|trt|nii|gz|jsonl?|[ct]sv|txt|ya?ml|xml|html?|pdf|xlsx?|parquet|h5"
+    r"|hdf5|mat|pkl|pth?|safetensors|avif|bmp|gif|jpe?g|p[bgp]m|png|tiff?|webp|dcm|mp[34]|avi|mkv"
+    r"|mov|webm|wav|flac)"
+)
+
+
+def names_another_format(path: PathLike, *suffixes: str) -> bool:
+    suffix = Path(path).suffix.lower()
+    return suffix not in suffixes and bool(_FORMATS.fullmatch(suffix))
 
 
 def existing_file(path: PathLike, role: str) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"The {role} must be a file's path, not a {type(path).__name__}.")
     file = Path(path)
-    if not file.is_file():
-        fault = "is a folder" if file.is_dir() else "does not exist"
+    if not os.path.isfile(file):
+        fault = "is a broken link" if os.path.islink(file) else "does not exist"
+        if os.path.exists(file):
+            fault = "is a folder" if file.is_dir() else "is a pipe or a device, not a file"
         raise InputError(f"The {role} '{file}' {fault}. Check the path.")
     if not os.access(file, os.R_OK):
         raise InputError(f"The {role} '{file}' cannot be read. Check its permissions.")
@@ -38,7 +52,7 @@ def plugin_files(given: PathLike | Sequence[PathLike]) -> tuple[Path, ...]:
 
 
 def listed_models(arguments: Iterable[Any], role: str) -> list[Any]:
-    """The models in a function's arguments, each of which is one model or a list of them."""
+    """Return the models in a function's arguments, each of which is one model or a list of them."""
     lists = (item if isinstance(item, list | tuple) else [item] for item in arguments)
     if models := [model for listed in lists for model in listed]:
         return models
@@ -51,7 +65,7 @@ def head(path: Path, size: int = 64) -> bytes:
 
 
 def unreadable(path: Path, expected: str) -> InputError:
-    """The error for a file that is not what it should be, saying what it is instead."""
+    """Make the error for a file that is not what it should be, saying what it is instead."""
     start = head(path).lstrip().lower()
     known = (kind for signature, kind in _SIGNATURES.items() if start.startswith(signature))
     kind = next(known, f"{'cut off or damaged' if start else 'empty'}; copy or export it again")

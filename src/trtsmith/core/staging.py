@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from trtsmith.core.files import PathLike, cache_folder, writing
+from trtsmith.core.files import PathLike, cache_folder, names_another_format, writing
 from trtsmith.errors import InputError
 
 
@@ -21,19 +21,22 @@ class Staging:
     """
 
     def __init__(self, protect: Iterable[PathLike | None] = ()) -> None:
-        """`protect` holds the job's own inputs, which no output may replace."""
-        self._taken = {Path(path).resolve() for path in protect if path}
+        """Keep every output from replacing the job's own inputs, which `protect` holds."""
+        self._taken = {os.path.realpath(path) for path in protect if path}
         self._folders: dict[Path, Path] = {}
 
-    def path(self, target: PathLike) -> Path:
-        """Where to write the file that will become `target`."""
-        target = Path(target)
-        if target.is_dir():
-            raise InputError(f"The output '{target}' is a folder. Name a file in it.")
-        if target.resolve() in self._taken:
+    def path(self, target: PathLike, *suffixes: str) -> Path:
+        """Return where to write the file that will become `target`. `suffixes` suit its content."""
+        _require_replaceable(target := Path(target))
+        if suffixes and names_another_format(target, *suffixes):
+            raise InputError(
+                f"A {target.suffix} file such as '{target}' cannot be written here. "
+                f"End its name in {' or '.join(suffixes)}."
+            )
+        if (real := os.path.realpath(target)) in self._taken:
             raise InputError(f"This job already reads or writes '{target}'. Choose another name.")
-        self._taken.add(target.resolve())
-        parent = target.parent.resolve()
+        self._taken.add(real)
+        parent = Path(os.path.realpath(target.parent))
         if parent not in self._folders:
             with writing(target):
                 parent.mkdir(parents=True, exist_ok=True)
@@ -59,12 +62,21 @@ class Staging:
             for file in sorted(folder.iterdir(), reverse=True)
         ]
         for file, target in moves:
+            _require_replaceable(target)
             with writing(target), file.open("r+b") as handle:
                 os.fsync(handle.fileno())
         with _one_publisher():
             for file, target in moves:
                 with writing(target):
                     file.replace(target)
+
+
+def _require_replaceable(target: Path) -> None:
+    if os.path.isdir(target):
+        raise InputError(f"The output '{target}' is a folder. Name a file in it.")
+    stream = os.path.realpath(target.parent) == "/dev"  # /dev/stdout may lead to a plain file.
+    if stream or (os.path.exists(target) and not target.is_file()):
+        raise InputError(f"The output '{target}' is a pipe or a device. Name a plain file.")
 
 
 @contextlib.contextmanager

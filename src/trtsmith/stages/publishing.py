@@ -44,7 +44,9 @@ def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Out
     def reserve(path: PathLike | None) -> Path | None:
         return staging.path(path) if path else None
 
-    outputs = Outputs(target := Path(target), staging.path(target), reserve(spec.save_calibration))
+    suffixes = (".engine", ".plan", ".trt") if isinstance(spec, BuildSpec) else (".onnx",)
+    main = staging.path(target := Path(target), *suffixes)
+    outputs = Outputs(target, main, reserve(spec.save_calibration))
     if not isinstance(spec, BuildSpec):
         return outputs
     reserve(manifest_path(target))
