@@ -114,3 +114,37 @@ def test_a_state_with_the_batch_on_its_second_axis_takes_real_data():
     assert trtsmith.export(
         source, "out.onnx", shapes={"x": "1:2:8,4"}, data=data
     ).verification.passed
+
+
+def moved(name, place):
+    Path(place).parent.mkdir(exist_ok=True)
+    Path(name).symlink_to(Path(name).rename(place).absolute())
+
+
+LINKS = {
+    "cache": lambda: (moved("in/m.onnx", "blobs/1"), moved("in/w.bin", "blobs/2")),
+    "weights": lambda: moved("in/w.bin", "disk/w"),
+    "graph": lambda: moved("in/m.onnx", "disk/m"),
+    "graph alone": lambda: (moved("in/m.onnx", "disk/m"), Path("in/w.bin").rename("disk/w.bin")),
+    "folder": lambda: moved("in", "disk/in"),
+    "hard": lambda: Path("copy").hardlink_to("in/w.bin"),
+}
+
+
+@pytest.mark.parametrize("links", LINKS)
+def test_weights_behind_links_are_read(links, caplog):
+    Path("in").mkdir()
+    onnx.save(onnx.load(models.mlp()), "in/m.onnx", save_as_external_data=True, location="w.bin")
+    LINKS[links]()
+    options = {"batch": 2, "precision": "fp32", "save_onnx": "out.onnx", "targets": ["sm86"]}
+    trtsmith.build("in/m.onnx", "m.engine", **options)
+    assert ("are read from" in caplog.text) == (links == "weights")
+    expected = models.reference("model.onnx", x=(x := models.random(2, 16)))["y"]
+    for path in ("in/m.onnx", "out.onnx"):
+        assert models.error(trtsmith.load(path)(x)["y"], expected) < 1e-6
+
+
+def test_a_link_to_an_engine_finds_its_manifest():
+    trtsmith.build(models.mlp(), "built/m.engine", batch="1:2:4", targets=["sm86"])
+    Path("latest.engine").symlink_to("built/m.engine")
+    assert trtsmith.package("latest.engine", "repo").max_batch_size == 4

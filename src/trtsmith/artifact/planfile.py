@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trtsmith.artifact.manifest import Manifest
+from trtsmith.artifact.manifest import Manifest, manifest_path
 from trtsmith.core.files import head, sha256, unreadable
 from trtsmith.errors import InputError
 from trtsmith.tensorrt.flavour import TITLES
@@ -58,6 +58,8 @@ class PlanFile:
 
     @classmethod
     def read(cls, path: Path) -> "PlanFile":
+        if not manifest_path(path).exists() and manifest_path(path.resolve()).exists():
+            path = path.resolve()  # A link to the plan alone.
         metadata, content = split_metadata(path.read_bytes())
         if content[:4] not in _FLAVOUR_BY_MAGIC or len(content) < _HEADER.size:
             raise unreadable(path, "a TensorRT plan")

@@ -1,5 +1,6 @@
 """ONNX files, read and written."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -7,9 +8,11 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from trtsmith.core.files import unreadable, writing
+from trtsmith.core.files import names_another_format, unreadable, writing
 from trtsmith.errors import InputError
 from trtsmith.graph import limits
+
+log = logging.getLogger(__name__)
 
 # Protobuf stops at 2 GiB. Models near that keep their weights in a second file.
 INLINE_LIMIT = 1536 << 20
@@ -22,9 +25,11 @@ def read_model(path: Path) -> ir.Model:
     limits.check_file(path)
     try:
         proto = onnx.load_model(path, format="protobuf", load_external_data=False)
-    except DecodeError as error:
-        raise unreadable(path, "an ONNX model") from error
+    except DecodeError:
+        proto = onnx.ModelProto()
     if not proto.graph.output or not proto.opset_import:
+        if names_another_format(path, ".onnx", ".pt", ".pth"):
+            raise InputError(f"'{path}' is a {path.suffix} file, not an ONNX model. Name a model.")
         raise unreadable(path, "an ONNX model")
     limits.check_structure(proto, path)
     try:
@@ -39,20 +44,39 @@ def read_model(path: Path) -> ir.Model:
         declared = model.graph.initializers[raw.name].const_value
         if declared is not None and len(raw.raw_data) < declared.nbytes:
             raise InputError(f"In '{path}', the weight {raw.name!r} is cut off. Export it again.")
-    folder = path.parent.absolute()
-    for tensor in _external_tensors(model):
-        tensor.base_dir = folder
-        weights = Path(os.path.normpath(folder / tensor.location))
-        if not weights.is_relative_to(os.path.normpath(folder)):
-            raise InputError(
-                f"'{path}' names weights outside its own folder ({tensor.location!r}), which are "
-                "never read. Export it again with the weights beside it."
-            )
-        if not weights.is_file() or weights.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
-            raise InputError(
-                f"The weight file '{weights}' is missing or cut off. Copy it beside '{path.name}'."
-            )
+    for value in (value for graph in model.graphs() for value in graph.initializers.values()):
+        if isinstance(value.const_value, ir.ExternalTensor):
+            value.const_value = _located(value.const_value, path)
+    for node in model.graph.all_nodes():
+        for name, attribute in node.attributes.items():
+            if isinstance(attribute.value, ir.ExternalTensor):
+                node.attributes[name] = ir.AttrTensor(name, _located(attribute.value, path))
+    for file in weight_files(model):
+        if {path.parent.resolve(), path.resolve().parent}.isdisjoint(file.resolve().parents):
+            log.warning("The weights '%s' are read from '%s'.", file, file.resolve())
     return model
+
+
+def _located(tensor: ir.ExternalTensor, model: Path) -> ir.ExternalTensor:
+    """Give a weight its whole path: beside the model or, if that is a link, beside its target.
+
+    onnx-ir follows no links from a base folder, and caches such as Hugging Face's are made of them.
+    """
+    location = Path(os.path.normpath(tensor.location))
+    if location.anchor or ".." in location.parts:
+        raise InputError(
+            f"'{model}' names weights outside its own folder ({tensor.location!r}), which are "
+            "never read. Export it again with the weights beside it."
+        )
+    places = [each.parent / location for each in (model.absolute(), model.resolve())]
+    file = next(filter(os.path.isfile, places), None)
+    if not file or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+        raise InputError(
+            f"The weight file '{places[0]}' is missing or cut off. Copy it beside '{model.name}'."
+        )
+    return ir.ExternalTensor(
+        file, tensor.offset, tensor.length, tensor.dtype, shape=tensor.shape, name=tensor.name or ""
+    )
 
 
 def weight_files(model: ir.Model) -> list[Path]:
@@ -78,7 +102,7 @@ def weight_bytes(model: ir.Model) -> int:
 
 
 def write_model(model: ir.Model, path: Path, inline_limit: int = INLINE_LIMIT) -> int:
-    """Write one file, with the weights in `PATH.data` only if need be. Returns the size."""
+    """Write one file, with the weights in `PATH.data` only if need be. Return the size."""
     with writing(path):
         if weight_bytes(model) <= inline_limit:
             return path.write_bytes(serialise(model))

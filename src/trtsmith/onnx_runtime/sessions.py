@@ -39,7 +39,7 @@ def literal_options() -> Any:
 def open_session(
     model: ir.Model, path: Path | None, unfused: bool, gpu: int | None, judging: bool
 ) -> tuple[Any, str]:
-    """A session, and what it runs on in words. Only for `judging` is the evaluator quick enough."""
+    """Open a session, and say what it runs on. Only for `judging` is the evaluator quick enough."""
     options = literal_options() if unfused else onnxruntime.SessionOptions()
     options.log_severity_level = SILENT
     providers: list[Any] = [CPU]
@@ -48,14 +48,15 @@ def open_session(
     readable: ir.Model | None = model
     while readable is not None:
         try:
-            session = _load(readable, path if readable is model else None, options, providers)
+            session = _load(readable, path, options, providers)
         except InputError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no base class.
-            refusal, readable = error, _older(readable, str(error))
+            # It refuses some links to weights, so a file that fails is tried again from memory.
+            refusal, readable, path = error, model if path else _older(readable, str(error)), None
         else:
             opset = readable.opset_imports.get("")
-            older = f", as opset {opset}" * (opset != model.opset_imports.get(""))
+            older = f", as opset {opset}" if opset != model.opset_imports.get("") else ""
             return session, f"{TITLE}, {session.get_providers()[0]}{older}"
     if judging and re.search(r"NOT_IMPLEMENTED|till opset|not supported|MLDataType", str(refusal)):
         with contextlib.suppress(Exception):
@@ -75,7 +76,7 @@ def _load(model: ir.Model, path: Path | None, options: Any, providers: list[Any]
 
 
 def _older(source: ir.Model, refusal: str) -> ir.Model | None:
-    """The model under the newest version that was asked for, if none of its operators changes."""
+    """Return the model under the newest version that was asked for, if no operator changes."""
     model, opset = source.clone(), source.opset_imports.get("", 0)
     if (newest := re.search(r"max supported IR version: (\d+)", refusal)) and (
         int(newest[1]) < model.ir_version
@@ -94,7 +95,7 @@ def _older(source: ir.Model, refusal: str) -> ir.Model | None:
 
 
 def _same(operator: str, new: int, old: int) -> bool:
-    """Most new versions of an operator only admit more types."""
+    """Tell whether the new version of an operator only admits more types, as most do."""
     try:
         schemas = [onnx.defs.get_schema(operator, version) for version in (new, old)]
     except onnx.defs.SchemaError:
@@ -116,7 +117,7 @@ class _Evaluator:
 
 
 def reason(error: Exception) -> str:
-    """ONNX Runtime's message, without its status code and C++ source location."""
+    """Return ONNX Runtime's message, without its status code and C++ source location."""
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error))
     text = re.sub(r"/onnxruntime_src/\S+ .*?\)(?: const)?(?: \[with .*?\])? ", "", text)
     return " ".join(text.split())[:600].rstrip(".") + "."
