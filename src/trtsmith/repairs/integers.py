@@ -23,6 +23,7 @@ _OVERFLOWING = {
     "Abs", "Add", "BitShift", "BitwiseNot", "Cast", "CastLike", "CumSum", "MatMul", "Mul", "Neg",
     "Pow", "ReduceProd", "ReduceSum", "ScatterElements", "ScatterND", "Sub",
 }  # fmt: skip
+_ON_FLOATS = {"MaxPool", "Resize"}  # These take small integers, but not their carriers.
 
 
 def repair(model: ir.Model) -> str | None:
@@ -50,11 +51,14 @@ def _carry(model: ir.Model, values: list[ir.Value], old: ir.DataType, new: ir.Da
     for value in values:
         if (node := value.producer()) and node.op_type in _OVERFLOWING:
             _wrap(node, editor, np.iinfo(old.numpy()), new.numpy().type)
+        elif node and node.op_type in _ON_FLOATS and (read := node.inputs[0]):
+            node.replace_input_with(0, editor.cast_before(node, read, _Type.FLOAT))
+            editor.produce_as(value, _Type.FLOAT)
     return f"{words}."
 
 
 def _wrap(node: ir.Node, editor: Editor, limits: np.iinfo, number: type) -> None:
-    """Spelled with a floored Mod, whose result is never negative."""
+    """Wrap the node's result around with a floored Mod, whose result is never negative."""
     value = editor.before(node, node.op_type, *node.inputs, **node.attributes)
     if limits.min:
         value = editor.before(node, "Sub", value, number(limits.min))

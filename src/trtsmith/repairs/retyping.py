@@ -15,7 +15,7 @@ def values_of(model: ir.Model, dtype: ir.DataType) -> Iterator[ir.Value]:
 
 
 def retype(values: Collection[ir.Value], new: ir.DataType) -> None:
-    """Also in weights, and in the attributes by which a node chooses its result's type."""
+    """Change the values' type, also in weights and in the attributes that choose it."""
     for value in values:
         old = value.dtype
         if value.const_value is not None:
@@ -26,9 +26,7 @@ def retype(values: Collection[ir.Value], new: ir.DataType) -> None:
                     node.attributes[name] = ir.AttrInt64(name, int(new))
                 elif name == "value" and attribute.type == ir.AttributeType.TENSOR:
                     node.attributes[name] = ir.AttrTensor(name, _converted(attribute.value, new))
-        value.type = ir.TensorType(
-            new
-        )  # Setting `dtype` would change it in the model's clones too.
+        value.type = ir.TensorType(new)  # Setting `dtype` would change the model's clones too.
 
 
 def _converted(tensor: ir.TensorProtocol, new: ir.DataType) -> ir.TensorProtocol:
@@ -39,5 +37,5 @@ def _converted(tensor: ir.TensorProtocol, new: ir.DataType) -> ir.TensorProtocol
 
 
 def bound_names(values: Collection[ir.Value], model: ir.Model) -> list[str | None]:
-    """Those among the model's inputs and outputs."""
+    """Name those among the model's inputs and outputs."""
     return [value.name for value in (*model.graph.inputs, *model.graph.outputs) if value in values]
