@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from trtsmith.spec.options import takes
 from trtsmith.verification.independence import samples_are_independent
 from trtsmith.verification.recorder import Recorder
 
+_Specs = Sequence[TensorSpec]
 _UNBATCHED = "Requests are not batched, as the samples are not known to be independent"
 
 
@@ -59,16 +60,13 @@ def package(model: PathLike, triton: PathLike, **options: Any) -> PackageResult:
     config = config_text(name, served, spec.instances, spec.queue_microseconds)
     with new_version(Path(triton, name), config) as version:
         if served.backend == "python":
-            shutil.copyfile(
-                Path(serving.__file__).with_name("model.py"), version.folder / "model.py"
-            )
+            backend = Path(serving.__file__).with_name("model.py")
+            shutil.copyfile(backend, version.folder / "model.py")
             needs = "trtsmith, and the same TensorRT" if plan else "trtsmith"
             notes.append(f"The server's Python needs {needs}.")
         if plan:
-            _copy_engine(
-                plan,
-                version.folder / ("model.engine" if served.backend == "python" else "model.plan"),
-            )
+            suffix = "engine" if served.backend == "python" else "plan"
+            _copy_engine(plan, version.folder / f"model.{suffix}")
         else:
             write_model(read_model(path), version.folder / "model.onnx")
     found = served.backend, served.max_batch_size, (*notes, *version.notes)
@@ -80,7 +78,8 @@ def _engine(plan: PlanFile) -> tuple[Served, list[str]]:
     if manifest:
         inputs, outputs, profiles = manifest.inputs, manifest.outputs, manifest.all_profiles
         native = native and not manifest.stripped_weights
-        largest = _largest_batch(inputs, profiles, native) if manifest.independent_samples else 0
+        if manifest.independent_samples:
+            largest = _largest_batch(inputs, outputs, profiles, native)
     else:
         with IsolatedEngine(plan.path) as engine:
             inputs, outputs, profiles = engine.inputs, engine.outputs, engine.profiles
@@ -94,37 +93,44 @@ def _engine(plan: PlanFile) -> tuple[Served, list[str]]:
 
 def _graph(path: Path, spec: PackageSpec) -> tuple[Served, list[str]]:
     model = read_model(path)
-    inputs, largest = input_specs(model), 0
+    inputs, outputs, largest = input_specs(model), output_specs(tidy(model)), 0
     runner = OnnxRunner(model, path, literal=False)  # As the server will load it.
     if spec.shapes or spec.batch:
         profiles = resolve_profiles(inputs, spec.shapes, spec.batch)
         if samples_are_independent(
             runner, Recorder(runner, profiles, Noise(inputs, model)).record()
         ):
-            largest = _largest_batch(inputs, profiles, from_one=False)
+            largest = _largest_batch(inputs, outputs, profiles, from_one=False)
     notes = [] if largest else [f"{_UNBATCHED}. With --batch, that is tested."]
-    return Served("python", inputs, output_specs(tidy(model)), largest, spec.gpu), notes
+    return Served("python", inputs, outputs, largest, spec.gpu), notes
 
 
 def _largest_batch(
-    inputs: Sequence[TensorSpec], profiles: Sequence[Profile], from_one: bool
+    inputs: _Specs, outputs: _Specs, profiles: Sequence[Profile], from_one: bool
 ) -> int:
-    """Return 0 unless every input has the batch. Only our runtime pads one that is too short."""
+    """Return 0 unless the batch is axis 0 of everything. Only our runtime pads a short one."""
     if len(batched_inputs(profiles)) != len(inputs) or not inputs:
         return 0
+    lead = inputs[0].shape[0]
+    if any(lead in spec.shape[1:] and spec.shape[0] != lead for spec in outputs):
+        return 0
     ranges = [profile[inputs[0].name][0] for profile in profiles]
-    return (
-        0 if from_one and min(axis.min for axis in ranges) > 1 else max(axis.max for axis in ranges)
-    )
+    return 0 if from_one and min(a.min for a in ranges) > 1 else max(a.max for a in ranges)
 
 
 def _copy_engine(plan: PlanFile, target: Path) -> None:
     target.write_bytes(plan.content)
-    if plan.manifest:
-        shutil.copyfile(manifest_path(plan.path), manifest_path(target))
-    for library in plan.plugin_files():
-        shutil.copyfile(library, target.with_name(library.name))
-    if plan.manifest and plan.manifest.stripped_weights:
+    if not (manifest := plan.manifest):
+        return
+    shutil.copyfile(manifest_path(plan.path), manifest_path(target))
+    plugins = list(manifest.plugins)
+    for index, library in enumerate(plan.plugin_files()):
+        if (copy := target.with_name(Path(plugins[index].path).name)).exists():
+            copy = target.with_name(f"plugin_{index}_{copy.name}")
+            plugins[index] = replace(plugins[index], path=copy.name)
+            manifest.write(target, plugins=plugins)
+        shutil.copyfile(library, copy)
+    if manifest.stripped_weights:
         graph = weights_path(plan.path)
         shutil.copyfile(existing_file(graph, "engine's weight file"), weights_path(target))
         if (data := Path(f"{graph}.data")).exists():

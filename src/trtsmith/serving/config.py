@@ -1,7 +1,10 @@
 """A model's `config.pbtxt`."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+
+from google.protobuf import text_encoding
 
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError
@@ -34,11 +37,7 @@ def config_text(name: str, model: Served, instances: int, queue_microseconds: in
 
 
 def _fields(spec: TensorSpec, model: Served) -> Iterator[str]:
-    plain = spec.dtype in ("bool", "int8", "uint8") or spec.dtype[-5:] in (
-        "int16",
-        "int32",
-        "int64",
-    )
+    plain = spec.dtype == "bool" or re.fullmatch(r"u?int(8|16|32|64)", spec.dtype)
     if not (plain or spec.dtype in _TYPES) or (spec.dtype, model.backend) == ("bfloat16", "python"):
         raise InputError(
             f"{spec.name!r} is {spec.dtype}, which Triton's {model.backend} backend cannot pass. "
@@ -50,16 +49,13 @@ def _fields(spec: TensorSpec, model: Served) -> Iterator[str]:
         size if isinstance(size, int) else -1 for size in spec.shape[bool(model.max_batch_size) :]
     ]
     # Triton wants at least one axis, and reshapes to none only within a batch.
-    yield f"dims: {dims or [1]}" + " reshape { }" * bool(model.max_batch_size and not dims)
+    yield f"dims: {dims or [1]}"
+    if model.max_batch_size and not dims:
+        yield "reshape { }"
     if model.backend == "tensorrt" and spec.name in model.shape_inputs:
         yield "is_shape_tensor: true"
 
 
 def _quoted(text: str) -> str:
-    """Protobuf's text form, with all but plain ASCII as octal bytes."""
-    content = text.encode()
-    return (
-        '"'
-        + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:03o}" for b in content)
-        + '"'
-    )
+    """Quote in protobuf's text form, with all but plain ASCII as octal bytes."""
+    return f'"{text_encoding.CEscape(text.encode(), as_utf8=False)}"'

@@ -25,7 +25,7 @@ class TritonPythonModel:
         )
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        """Requests of one size run as one batch. If that fails, each is tried on its own."""
+        """Run requests of one size as one batch. If that fails, try each on its own."""
         calls = [
             {each.name(): each.as_numpy() for each in request.inputs()} for request in requests
         ]

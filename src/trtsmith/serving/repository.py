@@ -22,7 +22,7 @@ class Version:
 
 @contextlib.contextmanager
 def new_version(home: Path, config: str) -> Iterator[Version]:
-    """The version appears whole, under the next free number, when the block succeeds.
+    """Add a version, which appears whole under the next free number when the block succeeds.
 
     A model has one config for all versions. The user's edits to it stand for as long as the
     generated one stays the same.
