@@ -1,3 +1,5 @@
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -99,3 +101,30 @@ def test_bench_sweeps_batches_and_names_what_ran(cli):
         assert first["error"] == 0 < second["error"] < 1e-2
         assert "CPUExecutionProvider" in second["ran_on"]
     assert "speed-up" in cli(*command).stdout
+
+
+@pytest.mark.parametrize("flag", ["--fp16", "--int8", "--best"])
+def test_a_precision_flag_of_trtexec_is_answered(cli, flag):
+    said = cli("build", "m.onnx", "-o", "m.engine", flag, status=2).stderr
+    assert "Use --precision" in said
+    assert "--fp16-io" not in said
+
+
+@pytest.mark.parametrize(
+    ("stop", "ignored"), [("SIGHUP", False), ("SIGQUIT", False), ("SIGHUP", True)]
+)
+def test_a_hangup_leaves_no_files_unless_it_is_ignored(stop, ignored):
+    Path("tmp").mkdir()
+    number, command = signal.Signals[stop], ["build", models.mlp(), "-o", "m.engine", "--batch=2"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "trtsmith", *command],
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"TMPDIR": os.path.abspath("tmp")},
+        preexec_fn=lambda: signal.signal(number, signal.SIG_IGN if ignored else signal.SIG_DFL),
+    ) as process:
+        next(line for line in process.stderr if line.startswith("Building"))
+        process.send_signal(number)
+        process.communicate()
+    assert (process.returncode, Path("m.engine").exists()) == (0 if ignored else 130, ignored)
+    assert [*Path().rglob("*trtsmith*")] == []

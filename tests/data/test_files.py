@@ -232,3 +232,58 @@ def test_options_that_would_do_nothing_are_refused():
     assert trtsmith.run(source, "photos/0.png").arrays["y"].min() == -255
     with pytest.raises(InputError, match="takes whole pixels"):
         trtsmith.run(source, "photos", mean=0.5)
+
+
+def test_every_visible_file_is_read_or_named(caplog):
+    Path(photos(1), "__background__").mkdir()
+    Image.fromarray(RGB).save("photos/__background__/b.png")
+    for name in ("c.heic", "Thumbs.db"):
+        Path("photos", name).write_text("other")
+    note = "Files of other kinds are left out (1): 'c.heic'."
+    result = trtsmith.run(identity("N,3,8,8"), "photos")
+    assert result.arrays["source_files"].tolist() == ["0.png", "__background__/b.png"]
+    assert result.notes == tuple(caplog.messages) == (note,)
+    assert note in trtsmith.export("model.onnx", "m.onnx", batch=2, data="photos").notes
+
+
+def test_a_case_with_other_endings_is_named():
+    patient("a")
+    patient("b", endings=("t1w", "t2w"))
+    assert trtsmith.run(identity("N,3,20,18"), "brats", **MRI).notes == (
+        "Cases with none of the --modalities are left out (1): 'b/b'.",
+    )
+
+
+@pytest.mark.parametrize("order", [("t1", "post_t1"), ("post_t1", "t1")])
+def test_the_longest_ending_names_the_modality(order):
+    volumes = patient("a_1", endings=order)
+    found = read("brats", (1, 2, None, None, None), modalities=order)
+    np.testing.assert_array_equal(found[0], [volumes[ending] for ending in order])
+
+
+@pytest.mark.parametrize(("code", "unit"), [(63, "unknown"), (58, "mm")])
+def test_undefined_units_do_not_stop_a_volume(code, unit):
+    image = nibabel.Nifti1Image(models.random(4, 6, 2), AFFINE)
+    image.header["xyzt_units"] = code
+    image.to_filename("v.nii")
+    trtsmith.run(identity("N,1,4,6"), "v.nii", "out.nii")
+    assert nibabel.load("out.nii").header.get_xyzt_units()[0] == unit
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.npy", "a.nii"])
+@pytest.mark.parametrize("looping", [False, True])
+def test_a_broken_link_is_called_that(name, looping):
+    Path("in").mkdir()
+    Path("in", name).symlink_to(name if looping else "gone")
+    for path in ("in", f"in/{name}"):
+        with pytest.raises(InputError, match=f"{name}' is a broken link"):
+            trtsmith.run(identity("N,3,8,8"), path, "out.npz")
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.txt", "a.csv"])
+def test_a_file_of_another_kind_is_not_called_damaged(name):
+    Path(name).write_text("1,2\n")
+    with pytest.raises(InputError, match=r"no kind of data.*\.npz.*\.png.*\.nii"):
+        trtsmith.run(identity("N,2"), name)
+    with pytest.raises(InputError, match=f"is a {name[1:]} file, not an ONNX model"):
+        trtsmith.inspect(name)

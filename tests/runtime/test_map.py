@@ -25,7 +25,9 @@ def test_pieces_fit_the_ranges_and_join_to_the_whole(total, spans):
     for piece in pieces:
         assert any(admits(profile, {"x": piece.inputs["x"].shape}) for profile in profiles)
     assert [piece.last for piece in pieces] == [False] * (len(pieces) - 1) + [True]
-    np.testing.assert_array_equal(batching.join([p.own_rows(p.inputs) for p in pieces])["x"], x)
+    np.testing.assert_array_equal(
+        np.concatenate([p.inputs["x"][: p.rows or None] for p in pieces]), x
+    )
 
 
 def test_a_batch_is_split_only_if_its_samples_are_independent():
@@ -53,12 +55,6 @@ def test_a_build_finds_out_whether_samples_are_independent(body, independent):
         source, "m.engine", batch="1:2:4", precision="fp32", targets=["sm86"], exact_budget=0
     )
     assert json.loads(Path("m.engine.json").read_text())["independent_samples"] is independent
-
-
-def test_run_does_not_join_along_an_axis_that_is_not_the_batch():
-    source = models.save("(float[N,5] x) => (float[5,N] y) { y = Transpose(x) }")
-    with pytest.raises(trtsmith.InputError, match="Axis 0 of output 'y' is not the batch"):
-        trtsmith.run(source, [models.random(3, 5)] * 2)
 
 
 def test_samples_that_mix_only_at_large_values_are_not_called_independent():

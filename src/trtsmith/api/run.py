@@ -6,7 +6,8 @@ import functools
 import itertools
 import logging
 import re
-from collections.abc import Generator, Iterator
+import tempfile
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from trtsmith.api.load import load
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import PathLike, scratch_folder, writing
 from trtsmith.core.progress import advance
+from trtsmith.core.shapes import batched_inputs
 from trtsmith.core.staging import Staging
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.data.dataset import Dataset
@@ -39,6 +41,7 @@ class RunResult:
     ran_on: str
     precision: str
     outputs: tuple[TensorSpec, ...]
+    notes: tuple[str, ...]
     _held: Arrays | None = field(repr=False, metadata={"json": False})
 
     @functools.cached_property
@@ -48,17 +51,18 @@ class RunResult:
 
 
 class _Result(NamedTuple):
-    """That of one piece of one batch."""
+    """The result of one piece of one batch."""
 
     number: int
     batch: Batch
+    origins: Sequence[str]  # The file of all of the piece's samples, or of each.
+    piece: batching.Piece
     outputs: Arrays
-    rows: int
 
 
 @takes(RunSpec)
 def run(model: PathLike, data: Any, output: PathLike | None = None, **options: Any) -> RunResult:
-    """Run an engine or an ONNX file on all of `data`, and join the results along axis 0.
+    """Run an engine or an ONNX file on all of `data`, and join each output along its batch axis.
 
     `output` names an .npz file, or for volumes a .nii or .nii.gz. Images and volumes are prepared
     as they were for the engine's build, unless the options say otherwise.
@@ -70,19 +74,19 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
         staging = stack.enter_context(Staging([model, *data.files]))
         log.info("Running on %s", runner.device)
         results = stack.enter_context(contextlib.closing(_results(runner, data, spec.independent)))
+        joiner, held = batching.Joiner(runner), None
         if target and target.name.lower().endswith((".nii", ".nii.gz")):
-            volumes = dict(_write_volumes(results, target, staging))
-            return RunResult(
-                target, tuple(volumes), runner.device, runner.precision, tuple(volumes.values()), {}
-            )
-        file = staging.path(target) if target else stack.enter_context(scratch_folder()) / "out.npz"
-        with scratch_folder(file.parent) as folder, writing(target or file):
-            _gather(results, spool := Spool(folder))
-            spool.write(file, with_origins=data.is_folder)
-        held, written = (None, (target,)) if target else (_read(file), ())
-        return RunResult(
-            target, written, runner.device, runner.precision, tuple(describe(file)), held
-        )
+            volumes, held = dict(_write_volumes(results, joiner, target, staging)), Arrays()
+            written, outputs = tuple(volumes), tuple(volumes.values())
+        elif target:
+            file = staging.path(target, ".npz", ".nii", ".nii.gz")
+            written, outputs = (target,), _write_arrays(results, joiner, file, data.is_folder)
+        else:
+            file = stack.enter_context(scratch_folder()) / "out.npz"
+            written, outputs = (), _write_arrays(results, joiner, file, data.is_folder)
+            held = _read(file)
+        notes = tuple(data.notes)
+        return RunResult(target, written, runner.device, runner.precision, outputs, notes, held)
 
 
 def _read(path: Path) -> Arrays:
@@ -93,7 +97,7 @@ def _read(path: Path) -> Arrays:
 def _results(
     runner: Runner, data: Dataset, independent: bool | None
 ) -> Generator[_Result, None, None]:
-    owners: collections.deque[tuple[int, Batch, int]] = collections.deque()
+    owners: collections.deque[tuple[int, Batch, Sequence[str]]] = collections.deque()
     files, seen = len(data.files), 0
 
     def pieces() -> Iterator[batching.Piece]:
@@ -102,21 +106,23 @@ def _results(
             for spec in runner.inputs:
                 if batch[spec.name].ndim == len(spec.shape) - 1:  # One sample, with no batch axis.
                     batch[spec.name] = np.asarray(batch[spec.name])[None]
-            total = next((len(array) for array in batch.values() if array.ndim), 1)
+            leading = (batch[name] for name in [*batched_inputs(runner.profiles), *batch])
+            total = next((len(array) for array in leading if array.ndim), 1)
             count, done = len(batch.origins) * len(getattr(batch.grid, "files", [0])), 0
             with _naming(batch):
                 for piece in runner._split(batch, independent):
-                    owners.append((number, batch, rows := piece.rows or total))
+                    rows, origins = piece.rows or total, batch.origins or [str(number)]
+                    owners.append((number, batch, origins[done : done + rows] or origins))
                     done += rows
                     advance(log, seen * total + count * done, max(files, 1) * total)
-                    yield piece
+                    inputs = {name: np.asarray(array) for name, array in piece.inputs.items()}
+                    yield piece._replace(inputs=inputs, size=piece.size or total, rows=rows)
             seen += count
 
     with contextlib.closing(runner._pipeline(pieces())) as finished:
         try:
             for piece, outputs in finished:
-                number, batch, rows = owners.popleft()
-                yield _Result(number, batch, piece.own_rows(outputs), rows)
+                yield _Result(*owners.popleft(), piece, outputs)
         except (InputError, ExecutionError):
             if not owners:
                 raise
@@ -134,41 +140,33 @@ def _naming(batch: Batch) -> Iterator[None]:
         raise type(error)(f"'{batch.origins[0]}': {error}") from error
 
 
-def _gather(results: Iterator[_Result], spool: Spool) -> None:
-    """A lone result is kept as it is. Several must have a row for each sample."""
-    first = list(itertools.islice(results, 2))
-    if not first:
+def _write_arrays(
+    results: Iterator[_Result], joiner: batching.Joiner, path: Path, with_origins: bool
+) -> tuple[TensorSpec, ...]:
+    if not (first := next(results, None)):
         raise InputError("The data holds no batches. Give at least one.")
-    for _, pieces in itertools.groupby(itertools.chain(first, results), lambda each: each.number):
-        done = 0
-        for number, batch, outputs, rows in pieces:
-            if len(first) > 1 or len(batch.origins) > 1:
-                outputs = batching.sample_rows(outputs, rows, rows)
-            if len(batch.origins) > 1:
-                for row, origin in enumerate(batch.origins[done : done + rows]):
-                    spool.add(
-                        {name: array[row : row + 1] for name, array in outputs.items()}, origin
-                    )
-            else:
-                spool.add(outputs, batch.origins[0] if batch.origins else str(number))
-            done += rows
+    with writing(path), tempfile.TemporaryFile(dir=path.parent) as file:
+        spool = Spool(file, joiner)
+        for result in itertools.chain([first], results):
+            spool.add(result.piece, result.outputs, result.origins)
+        spool.write(path, with_origins)
+    return tuple(describe(path))
 
 
 def _write_volumes(
-    results: Iterator[_Result], target: Path, staging: Staging
+    results: Iterator[_Result], joiner: batching.Joiner, target: Path, staging: Staging
 ) -> Iterator[tuple[Path, TensorSpec]]:
-    """With several cases or outputs, each file's name gets theirs: `pred_case1_mask.nii.gz`."""
+    """Write volumes. Those of several cases or outputs get their names: `out_case1_mask.nii`."""
     stem, nii, rest = target.name.lower().rpartition(".nii")
     for _, group in itertools.groupby(results, lambda each: each.number):
         pieces = list(group)
-        batch, outputs = pieces[0].batch, batching.join([piece.outputs for piece in pieces])
-        if batch.grid is None:
+        if (batch := pieces[0].batch).grid is None:
             raise InputError(f"Only volumes can be written to '{target}'. Name an .npz.")
+        outputs = joiner.join([(each.piece, each.outputs) for each in pieces])
         for name, array in outputs.items():
-            case = [batch.origins[0]] * (not batch.grid.alone)
-            words = (
-                re.sub(r"[^\w.-]+", "_", word) for word in (*case, *[name] * (len(outputs) > 1))
-            )
+            case = [] if batch.grid.alone else batch.origins
+            names = [*case, name] if len(outputs) > 1 else case
+            words = (re.sub(r"[^\w.-]+", "_", word) for word in names)
             path = target.with_name("_".join([target.name[: len(stem)], *words]) + nii + rest)
             batch.grid.write(staging.path(path), name, array)
             yield path, TensorSpec(name, array.dtype.name, array.shape)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from trtsmith import __version__
-from trtsmith.cli.commands import Leading, command
+from trtsmith.cli.commands import ConvertingCommand, Leading, command
 from trtsmith.spec import commands as specs
 from trtsmith.spec.options import Options
 
@@ -31,7 +31,8 @@ def _output(placeholder: str, help: str) -> Leading:
 
 
 def _add(name: str, spec: type[Options], help: str, *leading: Leading) -> None:
-    app.command(name, help=help)(command(name, spec, leading))
+    kind = ConvertingCommand if issubclass(spec, specs.ExportSpec) else None
+    app.command(name, cls=kind, help=help)(command(name, spec, leading))
 
 
 _add(

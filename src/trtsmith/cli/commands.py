@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import typer
+from typer.core import TyperCommand
 
 from trtsmith.cli.outcome import perform
 from trtsmith.core.shapes import parse_assignments, parse_trtexec
 from trtsmith.errors import InputError
 from trtsmith.spec.options import Options
+from trtsmith.spec.precisions import TOLERANCES
 
 _CORNERS = ("min", "opt", "max")
 
@@ -22,6 +24,15 @@ class Leading(NamedTuple):
     placeholder: str
     help: str
     flags: tuple[str, ...] = ()
+
+
+class ConvertingCommand(TyperCommand):
+    """Answers trtexec's flags for a precision, which would be taken for a mistyped --fp16-io."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if flags := {"--best", "--half", *(f"--{name}" for name in TOLERANCES)} & set(args):
+            ctx.fail(f"No such option: {min(flags)}. Use --precision {'|'.join(TOLERANCES)}.")
+        return super().parse_args(ctx, args)
 
 
 def command(name: str, spec: type[Options], leading: Sequence[Leading]) -> Callable[..., None]:

@@ -49,7 +49,7 @@ def _show_graph(console: Console, facts: "GraphFacts") -> None:
     say(console, f"  {sum(facts.operators.values())} nodes: {counts}")
     if counted := facts.arithmetic:
         at = "; ".join(f"{name!r} {axes_in_words(shape)}" for name, shape in counted.shapes.items())
-        unknown = f", without {counted.uncounted_nodes} nodes" * bool(counted.uncounted_nodes)
+        unknown = f", without {counted.uncounted_nodes} nodes" if counted.uncounted_nodes else ""
         say(console, f"  {counted.operations / 1e9:.4g} GFLOP at {at}{unknown}")
     _show_size(console, facts.size)
     say(console, "\nWeights, largest first", "bold")
@@ -65,7 +65,7 @@ def _show_graph(console: Console, facts: "GraphFacts") -> None:
     for repair in facts.repairs:
         say(console, f"Would be repaired: {repair.description}")
     for each in facts.blockers:
-        where = f"node {each.node!r} ({each.operator}): " * bool(each.node)
+        where = f"node {each.node!r} ({each.operator}): " if each.node else ""
         say(console, f"Blocks a build: {where}{each.why}\n  {each.advice}", "red")
 
 

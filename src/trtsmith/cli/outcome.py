@@ -15,6 +15,7 @@ from trtsmith.core.records import to_json
 from trtsmith.errors import ToleranceError, TrtsmithError
 
 _INTERRUPTED = 130
+_STOPPING = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGBREAK")
 
 
 def perform(
@@ -31,7 +32,8 @@ def perform(
         with _terminable(), terminal.showing_progress(debug):
             result = getattr(trtsmith, command)(*leading, **keywords())
     except KeyboardInterrupt:
-        terminal.say(terminal.open_console(stderr=True), "Interrupted.")
+        with contextlib.suppress(OSError):  # The terminal may be gone.
+            terminal.say(terminal.open_console(stderr=True), "Interrupted.")
         raise typer.Exit(_INTERRUPTED) from None
     except Exception as error:
         if debug:
@@ -58,7 +60,7 @@ def perform(
 
 
 def _view(name: str) -> Any:
-    """Imported late, so that `doctor` needs no NumPy."""
+    """Import the function that shows a result only now, so that `doctor` needs no NumPy."""
     module = {"doctor": "terminal", "inspect": "facts"}.get(name, "views")
     return getattr(importlib.import_module(f"trtsmith.cli.{module}"), f"show_{name}")
 
@@ -78,12 +80,23 @@ def _describe(error: Exception) -> tuple[str, int]:
 
 @contextlib.contextmanager
 def _terminable() -> Iterator[None]:
-    """Treat SIGTERM like Ctrl-C, so that temporary files and child processes are cleaned up."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    """Treat signals that would end the process like Ctrl-C, so that files and children go too.
+
+    One that is ignored, as under nohup, stays so.
+    """
+    known = (each for each in signal.Signals if each.name in _STOPPING)
+    fatal = [each for each in known if signal.getsignal(each) == signal.SIG_DFL]
+
+    def handle(handler: Any) -> None:
+        for each in fatal if threading.current_thread() is threading.main_thread() else ():
+            signal.signal(each, handler)
+
+    def interrupt(*_: object) -> None:
+        handle(lambda *_: None)  # A hangup often comes twice, and must not cut the cleaning short.
+        raise KeyboardInterrupt
+
+    handle(interrupt)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        handle(signal.SIG_DFL)

@@ -28,7 +28,7 @@ def open_console(stderr: bool = False) -> Console:
 
 
 def say(console: Console, text: object, style: str = "") -> None:
-    """A terminal gets lines wrapped at spaces. A pipe gets them whole, for searching."""
+    """Print lines: wrapped at spaces on a terminal, and whole into a pipe, for searching."""
     for line in plain(text).split("\n"):
         if console.is_terminal:
             indent = " " * (len(line) - len(line.lstrip()) + 2)
@@ -48,13 +48,13 @@ def notes(console: Console, remarks: Iterable[str]) -> None:
 
 
 def show_doctor(console: Console, diagnosis: Any) -> None:
-    """Nothing is wrapped, so that the commands can be copied."""
+    """Print it unwrapped, so that the commands can be copied."""
     for line in diagnosis.lines():
         console.print(Text(plain(line)), soft_wrap=True)
 
 
 def table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A header that starts with `>` marks a column of numbers."""
+    """Print a table. A header that starts with `>` marks a column of numbers."""
     grid = Table(box=None, pad_edge=False, header_style="dim", collapse_padding=True)
     for header in headers:
         numeric = header.startswith(">")

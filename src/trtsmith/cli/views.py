@@ -70,23 +70,20 @@ def _show_model(console: Console, result: "ExportResult") -> None:
         say(console, f"  --json lists all {len(mix.kept_wide)} nodes that are kept wide")
 
 
+def _show_file(console: Console, result: "ExportResult") -> None:
+    size = size_in_words(result.size_bytes)
+    say(console, f"Wrote {result.path} ({result.precision}, {size})", "bold")
+
+
 def show_export(console: Console, result: "ExportResult") -> None:
-    say(
-        console,
-        f"Wrote {result.path} ({result.precision}, {size_in_words(result.size_bytes)})",
-        "bold",
-    )
+    _show_file(console, result)
     _show_model(console, result)
     show_verification(console, result.verification)
     notes(console, result.notes)
 
 
 def show_build(console: Console, result: "BuildResult") -> None:
-    say(
-        console,
-        f"Wrote {result.path} ({result.precision}, {size_in_words(result.size_bytes)})",
-        "bold",
-    )
+    _show_file(console, result)
     say(console, f"  Built with {result.tensorrt} for {', '.join(result.targets)}")
     _show_model(console, result)
     if count := len(result.exact_profiles):
@@ -121,7 +118,9 @@ def show_verify(console: Console, result: "VerifyResult") -> None:
         if not candidate.verification.passed:
             say(console, candidate.verification.first_miss())
         if found := candidate.first_divergence:
-            say(console, found.in_words() + f"\n  ({found.method})" * (found.node is not None))
+            say(console, found.in_words())
+            if found.node is not None:
+                say(console, f"  ({found.method})")
         notes(console, candidate.notes)
 
 
@@ -130,6 +129,7 @@ def show_run(console: Console, result: "RunResult") -> None:
     say(console, f"  Ran in {result.precision} on {result.ran_on}")
     for spec in result.outputs[:_MOST_LINES]:
         say(console, f"  {spec.name!r}: {spec.dtype} {spec.shape}")
+    notes(console, result.notes)
 
 
 def show_package(console: Console, result: "PackageResult") -> None:

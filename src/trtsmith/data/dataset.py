@@ -67,6 +67,12 @@ class Dataset:
         self.is_folder = len(listed) == len(self._on_disk) == 1 and listed[0].is_folder
         refuse_idle_options(given, {part.kind for part in self._on_disk})
 
+    @property
+    def notes(self) -> list[str]:
+        """What was left out of the files or taken for granted, as far as they have been read."""
+        scale = self._how.notes if any(part.kind == "images" for part in self._on_disk) else ()
+        return [*scale, *(note for part in self._on_disk for note in part.notes)]
+
     def _opened(self, part: Any) -> Any:
         return Files(part, self._how) if isinstance(part, str | os.PathLike) else part
 

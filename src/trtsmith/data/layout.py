@@ -9,6 +9,8 @@ from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, quoted
 from trtsmith.errors import InputError
 
+_MOST_CHANNELS = 16
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -38,18 +40,9 @@ class Layout:
             best[index] = axes[index] or (axis.opt if axis.min else None)
         last = (axes[-1] or np.inf) < (axes[1] or np.inf) and (axes[-1] or 0) <= _MOST_CHANNELS
         sides = slice(1, -1) if last else slice(2, None)
-        return cls(
-            spec,
-            last,
-            axes[-1 if last else 1],
-            tuple(axes[sides]),
-            tuple(best[sides]),
-            best[0] or 1,
-        )
+        channels = axes[-1 if last else 1]
+        return cls(spec, last, channels, tuple(axes[sides]), tuple(best[sides]), best[0] or 1)
 
     def arranged(self, samples: np.ndarray) -> np.ndarray:
-        """From samples whose channels are last."""
+        """Move the channels, which come last, to where the model has them."""
         return samples if self.channels_last else np.moveaxis(samples, -1, 1)
-
-
-_MOST_CHANNELS = 16

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Sequence
@@ -64,6 +65,19 @@ class StoredArray:
             raise unreadable(self._path, "a whole NumPy file") from error
 
 
+def is_numpy(file: Path) -> bool:
+    if not zipfile.is_zipfile(file):
+        return head(file, 6) == npy.MAGIC_PREFIX
+    with zipfile.ZipFile(file) as archive:
+        return any(name.endswith(".npy") for name in archive.namelist())
+
+
+def key_for(name: str) -> str:
+    """Escape what a zip cannot hold in a name, and what would unpack into a parent folder."""
+    name = name.encode(errors="backslashreplace").decode().replace("\0", "%00")
+    return re.sub(r"(?<![^/\\])\.\.(?=[/\\])", "%2E%2E", name)
+
+
 def describe(file: Path) -> list[TensorSpec]:
     with contextlib.ExitStack() as stack:
         found = ((name, StoredArray(each(), file)) for name, each in _streams(file, stack).items())
@@ -71,7 +85,7 @@ def describe(file: Path) -> list[TensorSpec]:
 
 
 def _streams(file: Path, stack: contextlib.ExitStack) -> dict[str, Callable[[], IO[bytes]]]:
-    """A way to open each array in the file. One that was saved without a name has none."""
+    """Return a way to open each array in the file. One that was saved without a name has none."""
     if head(file, 2) != b"PK":
         return {"": lambda: stack.enter_context(file.open("rb"))}
 
@@ -99,6 +113,7 @@ def open_named(
                 "Save an .npz with those keys."
             )
         streams = {names[0]: streams[""]}
+    streams = {name: streams[key_for(name)] for name in names if key_for(name) in streams} | streams
     if missing := [name for name in names if name not in streams]:
         raise InputError(
             f"'{file}' has no array {quoted(missing)}; it holds {quoted(streams) or 'nothing'}. "
@@ -108,12 +123,12 @@ def open_named(
 
 
 def storable(array: np.ndarray) -> np.ndarray:
-    """NumPy's files know no bfloat16 or float8."""
+    """Widen bfloat16 and float8, which NumPy's files do not know."""
     return array if is_numpys_own(array.dtype) else array.astype(np.float32)
 
 
 def write_npz(path: Path, arrays: Arrays) -> None:
-    """Like `numpy.savez`, which cannot take every name: `file`, for one."""
+    """Do as `numpy.savez`, which cannot take every name: `file`, for one."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

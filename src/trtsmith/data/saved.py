@@ -11,6 +11,9 @@ from trtsmith.core.shapes import Profile, admits, batched_inputs, choose_profile
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.data.dataset import Dataset
 from trtsmith.errors import InputError
+from trtsmith.runtime.batching import take
+
+_Specs = tuple[Sequence[TensorSpec], Sequence[TensorSpec]]
 
 
 class SavedOutputs(NamedTuple):
@@ -21,11 +24,11 @@ class SavedOutputs(NamedTuple):
 def read_saved(
     data: Dataset | None,
     reference: Dataset,
-    specs: tuple[Sequence[TensorSpec], Sequence[TensorSpec]],
+    specs: _Specs,
     profiles: Sequence[Profile],
     limit: int,
 ) -> SavedOutputs:
-    """`specs` are the inputs and the outputs. Files and batches pair up in order."""
+    """Pair files and batches up in order. `specs` are the inputs and the outputs."""
     if data is None:
         raise InputError(
             "--reference holds the outputs for certain inputs. Give those with --data."
@@ -33,7 +36,7 @@ def read_saved(
     calls, samples = [], 0
     for inputs, outputs in _pairs(data, reference, specs, profiles):
         arrays = conform_all(specs[0], inputs), {name: np.array(a) for name, a in outputs.items()}
-        for rows, call in _calls(*arrays, profiles):
+        for rows, call in _calls(*arrays, specs, profiles):
             calls.append(call)
             if (samples := samples + rows) >= limit:
                 return SavedOutputs(calls, samples)
@@ -43,21 +46,19 @@ def read_saved(
 
 
 def _pairs(
-    data: Dataset,
-    reference: Dataset,
-    specs: tuple[Sequence[TensorSpec], Sequence[TensorSpec]],
-    profiles: Sequence[Profile],
+    data: Dataset, reference: Dataset, specs: _Specs, profiles: Sequence[Profile]
 ) -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
-    """One file may also hold the rows for a whole folder, as `run` writes it."""
+    """Yield inputs with their outputs. One file may hold those of a folder, as `run` writes it."""
     batches, answers = data.batches(specs[0], profiles), reference.batches(specs[1])
     unpaired = InputError("--data and --reference differ in their number of samples. Pair them up.")
     if len(data.files) > 1 == len(reference.files):
         whole, start = next(answers), 0
+        axes = _batch_axes(whole, specs)
         for inputs in batches:
             rows = slice(start, start := start + len(inputs[specs[0][0].name]))
-            if any(not array.ndim or len(array) < start for array in whole.values()):
+            if any(not a.ndim or a.shape[axes[name]] < start for name, a in whole.items()):
                 raise unpaired
-            yield inputs, {name: array[rows] for name, array in whole.items()}
+            yield inputs, _rows(whole, axes, rows)
         return
     for pair in itertools.zip_longest(batches, answers):
         if pair[0] is None or pair[1] is None:
@@ -65,10 +66,25 @@ def _pairs(
         yield pair
 
 
+def _batch_axes(outputs: Mapping[str, Any], specs: _Specs) -> dict[str, int]:
+    """Find each one's axis that has an input's batch name, or else its first of no stated size."""
+    leads, axes = {spec.shape[0] for spec in specs[0] if spec.shape}, dict.fromkeys(outputs, 0)
+    for spec in (spec for spec in specs[1] if len(spec.shape) == outputs[spec.name].ndim):
+        free = [a for a, size in enumerate(outputs[spec.name].shape) if spec.shape[a] != size]
+        axes[spec.name] = min(free, key=lambda a: spec.shape[a] not in leads, default=0)
+    return axes
+
+
+def _rows(outputs: Mapping[str, Any], axes: dict[str, int], rows: slice) -> Arrays:
+    return {
+        n: take(np.asarray(a), axes[n], rows) if axes[n] else a[rows] for n, a in outputs.items()
+    }
+
+
 def _calls(
-    inputs: Arrays, outputs: Arrays, profiles: Sequence[Profile]
+    inputs: Arrays, outputs: Arrays, specs: _Specs, profiles: Sequence[Profile]
 ) -> Iterator[tuple[int, tuple[Arrays, Arrays]]]:
-    """A batch beyond the range is cut, if every output has a row for each sample."""
+    """Cut a batch that is beyond the range, if every output has a row for each sample."""
     shapes = {name: array.shape for name, array in inputs.items()}
     names = batched_inputs(profiles) or [name for name, shape in shapes.items() if shape]
     total = len(inputs[names[0]]) if names and shapes[names[0]] else 1
@@ -76,10 +92,11 @@ def _calls(
         yield total if batched_inputs(profiles) else 1, (inputs, outputs)
         return
     step = profiles[0][names[0]][0].max if names else 0
-    if not 0 < step < total or any(a.shape[:1] != (total,) for a in outputs.values()):
+    axes = _batch_axes(outputs, specs)
+    if not 0 < step < total or any(a.shape[axes[n] :][:1] != (total,) for n, a in outputs.items()):
         choose_profile(profiles, shapes)
     for start in range(0, total, step):
         rows = slice(min(start, total - step), start + step)  # The last overlaps, and so is whole.
         part = inputs | {name: inputs[name][rows] for name in names}
         choose_profile(profiles, {name: array.shape for name, array in part.items()})
-        yield min(step, total - start), (part, {name: a[rows] for name, a in outputs.items()})
+        yield min(step, total - start), (part, _rows(outputs, axes, rows))

@@ -31,7 +31,7 @@ class Grid:
     alone: bool  # Whether it is the only case.
 
     def write(self, path: Path, name: str, samples: np.ndarray) -> None:
-        """An output's channels become the fourth axis, if there are several."""
+        """Write an output as a volume. Its channels, if several, become the fourth axis."""
         if samples.ndim == len(self.layout.spec.shape) - 1:  # Labels.
             samples = samples[..., None]
         elif not self.layout.channels_last and samples.ndim > 1:
@@ -47,16 +47,16 @@ class Grid:
         dtype = np.float32 if "float" in volume.dtype.name else np.int32
         volume = volume[..., 0] if volume.shape[3] == 1 else volume
         image = nibabel.Nifti1Image(volume.astype(dtype), self.first.affine)
-        image.header.set_xyzt_units(self.first.header.get_xyzt_units()[0])
+        unit = int(self.first.header["xyzt_units"]) % 8  # That of space. Only 1 to 3 are defined.
+        image.header.set_xyzt_units(unit if unit <= 3 else 0)
         with writing(path):
             image.to_filename(path)
 
 
 def read_volumes(
-    files: Sequence[Path], layout: Layout, how: Preprocessing
+    cases: dict[Path, list[Path]], layout: Layout, how: Preprocessing
 ) -> Iterator[tuple[np.ndarray, Grid]]:
-    """A 2-D model gets a case's slices along its third axis, and a 3-D one the whole."""
-    cases = _cases(files, how.modalities)
+    """Yield each case: as slices along its third axis for a 2-D model, and else whole."""
     for case, parts in cases.items():
         images = list(map(_open, parts))
         for file, image in zip(parts, images, strict=True):
@@ -78,29 +78,32 @@ def read_volumes(
         yield layout.arranged(samples), Grid(case, parts, images[0], layout, len(cases) == 1)
 
 
-def _cases(files: Sequence[Path], modalities: Sequence[str] | None) -> dict[Path, list[Path]]:
-    """Every case is checked before any is read. Files with other endings are left alone."""
+def find_cases(
+    files: Sequence[Path], modalities: Sequence[str] | None
+) -> tuple[dict[Path, list[Path]], list[Path]]:
+    """Return the files of each whole case, and the cases that have none of the modalities."""
     if not modalities:
         cases = {file.with_name(SUFFIX.sub("", file.name)): [file] for file in files}
-        return cases if len(cases) == len(files) else {file: [file] for file in files}
+        return cases if len(cases) == len(files) else {file: [file] for file in files}, []
     endings = "|".join(map(re.escape, modalities))
+    # The shortest stem leaves the longest ending: post_t1 before t1.
+    pattern = re.compile(rf"(?:(.*?)[_.-])??(?:({endings})|[^_.-]*)", re.IGNORECASE | re.DOTALL)
     found: dict[Path, dict[str, Path]] = {}
     for file in files:
-        if match := re.fullmatch(
-            rf"(?:(.*)[_.-])?({endings})", SUFFIX.sub("", file.name), re.IGNORECASE
-        ):
-            parts = found.setdefault(file.parent / (match[1] or ""), {})
-            if parts.setdefault(match[2].lower(), file) != file:
-                raise InputError(
-                    f"'{file}' and '{parts[match[2].lower()]}' are the same modality. Remove one."
-                )
+        match = pattern.fullmatch(SUFFIX.sub("", file.name))
+        assert match
+        parts = found.setdefault(file.parent / (match[1] or ""), {})
+        if match[2] and (other := parts.setdefault(match[2].lower(), file)) != file:
+            raise InputError(f"'{file}' and '{other}' are the same modality. Remove one.")
+    strays = [case for case, parts in found.items() if not parts]
+    found = {case: parts for case, parts in found.items() if parts}
     for case, parts in (found or {files[0].parent: {}}).items():
         if missing := [name for name in modalities if name not in parts]:
             raise InputError(
                 f"The case '{case}' has no file for the modality {', '.join(missing)}. "
                 "Add it, or check --modalities."
             )
-    return {case: [parts[name] for name in modalities] for case, parts in found.items()}
+    return {case: [parts[name] for name in modalities] for case, parts in found.items()}, strays
 
 
 def _open(file: Path) -> Any:

@@ -63,12 +63,12 @@ class Runner(abc.ABC):
             for batch in ([batches] if single else batches)
             for piece in self._split(by_name(batch, self.inputs), independent)
         )
-        parts = []
+        parts, joiner = [], batching.Joiner(self)
         with contextlib.closing(self._pipeline(pieces)) as finished:
             for piece, outputs in finished:
-                parts.append(piece.own_rows(outputs))
+                parts.append((piece, outputs))
                 if single or piece.last:
-                    yield batching.join(parts)
+                    yield joiner.join(parts)
                     parts = []
 
     def _split(self, inputs: dict[str, Any], independent: bool | None) -> Iterator[batching.Piece]:

@@ -29,7 +29,7 @@ class Preprocessing(Options):
         "How an image gets the model's size (default resize).",
     )
     bgr: bool = option(k.SWITCH, "Put blue first in images.", False)
-    mean: tuple[float, ...] | None = option(k.NUMBERS, "By channel, subtracted from pixel / 255.")
+    mean: tuple[float, ...] | None = option(k.NUMBERS, "By channel, from 0 to 1 or in pixels.")
     std: tuple[float, ...] | None = option(k.NUMBERS, "By channel, what it is then divided by.")
     modalities: tuple[str, ...] | None = option(
         k.ENDINGS, "The endings of a case's NIfTI files, in the order of the channels."
@@ -41,9 +41,23 @@ class Preprocessing(Options):
     def __post_init__(self) -> None:
         super().__post_init__()
         if 0 in (self.std or ()):
-            raise InputError("--std cannot be zero. Give each channel's deviation, from 0 to 1.")
+            raise InputError("--std cannot be zero. Give each channel's deviation.")
+        mean, std = max(map(abs, self.mean or (0,))), max(self.std or (1,))
+        if (mean > 1 and 0 < std < 1) or (0 < mean < 1 and std > 16):
+            raise InputError("--mean and --std differ in scale. Give both from 0 to 1, or to 255.")
         if self.clip and not (len(self.clip) == 2 and 0 <= self.clip[0] < self.clip[1] <= 100):
             raise InputError("--clip takes two rising percentiles. Write it like 1,99.")
+
+    @property
+    def white(self) -> int:
+        """The value of white on the scale that the mean and the deviation are given in."""
+        mean, std = max(map(abs, self.mean or (0,))), max(self.std or (1,))
+        return 1 if (mean or std) <= 1 else 255 if max(mean, std) <= 256 else 65535
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        scale = f"--mean and --std are taken to be for pixels from 0 to {self.white}."
+        return (scale,) if self.mean or self.std else ()
 
     def over(self, recorded: "Preprocessing | None") -> "Preprocessing":
         """Return what was recorded, but for what is given here."""

@@ -18,11 +18,11 @@ T = TypeVar("T")
 
 
 def pixel_inputs(spec: ExportSpec) -> PixelInputs:
+    """Describe the pixel inputs, with their mean and deviation on the scale from 0 to 1."""
     if not spec.uint8_images:
         return PixelInputs()
-    return PixelInputs(
-        spec.uint8_images, spec.mean or PixelInputs.mean, spec.std or PixelInputs.std
-    )
+    given = spec.mean or PixelInputs.mean, spec.std or PixelInputs.std
+    return PixelInputs(spec.uint8_images, *(tuple(x / spec.white for x in xs) for xs in given))
 
 
 def channels_first(axes: Sequence[T]) -> tuple[T, ...]:
