@@ -84,7 +84,7 @@ def bench(*models: Any, **options: Any) -> BenchResult:
         profiles = shared_profiles(specs, runners, spec, data)
         values = value_ranges(spec.values, specs)
         graph = next((read_model(m) for m in found if isinstance(m, Path) and not is_plan(m)), None)
-        samples = data.first_samples(specs, profiles, _SAMPLES) if data else Noise(specs, graph)
+        samples = data.drawn_samples(specs, profiles, _SAMPLES) if data else Noise(specs, graph)
         rows: list[Row] = []
         for size in spec.batches or _corner_batches(profiles):
             sizes = at_batch(profiles, size)

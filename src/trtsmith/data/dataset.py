@@ -1,5 +1,6 @@
 """The user's data, in any of its forms, as batches that can be read again and again."""
 
+import copy
 import hashlib
 import itertools
 import os
@@ -18,11 +19,12 @@ from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.data import numpy_files
 from trtsmith.data.files import Batch, Files
-from trtsmith.data.samples import cut_samples, room_for
+from trtsmith.data.samples import cut_samples, is_blank, room_for
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import Preprocessing
 
 LEAST_FOR_HOLDING_OUT = 16
+_MOST_READ = 16  # Of an iterable's samples, for each that is drawn.
 _FOR_IMAGES = ("fit", "bgr", "mean", "std")
 
 
@@ -67,6 +69,12 @@ class Dataset:
         self.is_folder = len(listed) == len(self._on_disk) == 1 and listed[0].is_folder
         refuse_idle_options(given, {part.kind for part in self._on_disk})
 
+    @property
+    def notes(self) -> list[str]:
+        """What was left out of the files or taken for granted, as far as they have been read."""
+        scale = self._how.notes if any(part.kind == "images" for part in self._on_disk) else ()
+        return [*scale, *(note for part in self._on_disk for note in part.notes)]
+
     def _opened(self, part: Any) -> Any:
         return Files(part, self._how) if isinstance(part, str | os.PathLike) else part
 
@@ -91,13 +99,39 @@ class Dataset:
         return [TensorSpec("", "float32", (None,))]
 
     def samples(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Arrays]:
-        return cut_samples(self.batches(specs, profiles), specs, profiles)
+        return (read() for read in cut_samples(self.batches(specs, profiles), specs, profiles))
 
-    def first_samples(
+    def drawn_samples(
         self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: int
     ) -> list[Arrays]:
-        first = next(samples := self.samples(specs, profiles))
-        return [first, *itertools.islice(samples, room_for(first, limit) - 1)]
+        """Draw up to `limit` samples from all of the data, of which at most one is blank.
+
+        An iterable may have no end, so only its start is drawn from.
+        """
+        thinned, most = (
+            copy.copy(self),
+            _MOST_READ * limit if isinstance(self._parts, _Spool) else None,
+        )
+        if isinstance(self._parts, list):
+            thinned._parts = [
+                p.thinned(2 * limit) if isinstance(p, Files) else p for p in self._parts
+            ]
+        readers = cut_samples(thinned.batches(specs, profiles), specs, profiles)
+        chance, seen, room, blank = random.Random(0), 0, limit, list[Arrays]()
+        drawn: list[tuple[int, Arrays]] = []
+        for index, read in enumerate(itertools.islice(readers, most)):
+            place = len(drawn) if len(drawn) < room else chance.randrange(seen + 1)
+            if place < room and is_blank(sample := read()):
+                blank = blank or [sample]
+                continue
+            seen += 1
+            if place < room:
+                drawn[place : place + 1], room = (
+                    [(index, sample)],
+                    min(room, room_for(sample, limit)),
+                )
+        ordered = [sample for _, sample in sorted(drawn, key=lambda pair: pair[0])]
+        return ordered[: max(1, room - len(blank))] + blank[: room > 1 or not ordered]
 
     def split(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: int) -> Split:
         """Draw up to `limit` samples evenly. Given enough, at most a quarter are held out."""

@@ -60,7 +60,7 @@ def tensor_shapes(source: ir.Model, inputs: Arrays) -> Shapes:
 
 def tensor_peaks(source: ir.Model, inputs: Arrays) -> dict[str, float]:
     """Return the largest finite magnitude in each FP32 tensor, from one run that keeps none."""
-    model, names, peaks = source.clone(), [], []
+    model, names, peaks = source.clone(), list[str](), list[ir.Value]()
     editor, zero, infinity = Editor(model), np.float32(0), np.float32(np.inf)
     model.graph.append(
         end := ir.node("Identity", [model.graph.outputs[0]], name=editor.name("end"))
@@ -76,7 +76,7 @@ def tensor_peaks(source: ir.Model, inputs: Arrays) -> dict[str, float]:
                 peaks[-1].dtype = ir.DataType.FLOAT
                 names.append(str(value.name))
     model.graph.remove(end, safe=True)
-    found = OnnxRunner(_with_outputs(model, peaks), literal=True)(inputs) if peaks else {}
+    found = OnnxRunner(with_outputs(model, peaks), literal=True)(inputs) if peaks else {}
     return {name: max(float(peak), 0) for name, peak in zip(names, found.values(), strict=True)}
 
 

@@ -32,7 +32,7 @@ class Emulation:
             self.cases = self._affordable(sorted(distinct, key=lambda c: (_is_blank(c), c.size)))
 
     def _affordable(self, cases: Sequence[Case]) -> list[Case]:
-        chosen, spent = [], 0.0
+        chosen, spent = list[Case](), 0.0
         for case in cases[:_MOST_CASES]:
             if (spent := spent + self._cost * case.size) > _OPERATIONS and chosen:
                 break

@@ -112,7 +112,7 @@ class PrecisionSearch:
         return matched
 
     def _with(self, part: str, reasons: Mapping[str, str]) -> Recipe:
-        return replace(self.recipe, **{part: getattr(self.recipe, part) | dict(reasons)})  # type: ignore[arg-type]
+        return replace(self.recipe, **{part: getattr(self.recipe, part) | dict(reasons)})
 
     def keep_wide(self, reasons: Mapping[str, str]) -> None:
         self.recipe = self._with(WIDE, {n: reasons[n] for n in self._units if n in reasons})
@@ -211,7 +211,7 @@ class PrecisionSearch:
         found = diagnose([self._nodes[name] for name in self._cheap_first(names)], peaks, dtype)
         if found and self.budget.allows() and passes(self._with(WIDE, found)):
             return found
-        harms, rest = {}, [name for name in names if name not in found]
+        harms, rest = dict[str, float](), [name for name in names if name not in found]
         for group in self._stretches(rest):
             if self.budget.allows(2 * reserve):
                 alone = narrow(self._model, dtype, set(self._units).difference(group))

@@ -33,6 +33,17 @@ class Difference:
     excess: float = field(default=math.inf, metadata={"json": False})  # Above 1, it misses.
     unrunnable: bool = field(default=False, metadata={"json": False})  # The model failed to run.
 
+    def judged_in_words(self) -> str:
+        limits = (
+            [] if self.tolerance is None else [f"each sample may be off by {self.tolerance:.3g}"]
+        )
+        if self.agreement is not None:
+            limits.append(
+                f"{self.metric} agreement is {self.agreement:.2%}, and must be {self.least:.2%}"
+            )
+        how = "by" if self.rule in (self.metric, "shape only") else "as"
+        return f"{how} {self.rule}: {'; '.join(limits)}".removesuffix(": ")
+
 
 class Check(NamedTuple):
     """A figure for each sample, its limit, and the words for a miss."""

@@ -74,6 +74,6 @@ def emptiness_notes(facts: Mapping[str, OutputFacts], refuse: bool) -> Iterator[
         hopeless = len(empty) == len(facts) and any(e.has_values for e in empty.values())
         if refuse and (hopeless or each.scales.nan_share == 1):
             raise InputError(
-                f"{words}, so nothing can be verified. Give samples that suit the model with --data."
+                f"{words}, so nothing can be verified. Give suitable samples with --data."
             )
         yield f"{words}, so next to nothing was compared there. Give samples that show more."

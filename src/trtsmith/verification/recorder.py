@@ -49,9 +49,8 @@ class Recorder:
         values: ValueRanges | None = None,
     ) -> None:
         self._source, self._values = source, values or {}
-        self._noise, self._samples = (
-            (samples, ()) if isinstance(samples, Noise) else (None, samples)
-        )
+        self._noise = samples if isinstance(samples, Noise) else None
+        self._samples: Sequence[Arrays] = () if isinstance(samples, Noise) else samples
         self._profiles, self._batched = profiles, batched_inputs(profiles)
         self._cases, self._notes = list[Case](), list[str]()
         self._next_sample, self._seen_whole, self._resized = 0, set[int](), False
@@ -174,7 +173,7 @@ class Recorder:
         self._saw(indices, shapes)
 
     def _take(self, count: int, shapes: Shapes) -> list[int]:
-        """Choose the next real samples, and first those that have yet to run at this, their size."""
+        """Choose the next real samples: first those of this size that have yet to run."""
         if not (total := len(self._samples)):
             return []
         unseen = [index for index in range(total) if self._is_unseen(index, shapes)][:count]
@@ -244,9 +243,9 @@ class Recorder:
         needed, free = _COPIES * self._bytes(shapes), psutil.virtual_memory().available
         if (size := self._bytes(shapes) / self._growth) > MAX_INPUT_BYTES or needed > free:
             raise InputError(
-                f"The inputs at {shapes} take {size / 2**30:.3g} GiB, and checking that call about "
-                f"{needed / 2**30:.3g} GiB of memory. {free / 2**30:.3g} GiB are free, and a call's "
-                f"inputs may take {MAX_INPUT_BYTES >> 30}. Lower the range's maximum."
+                f"The inputs at {shapes} take {size / 2**30:.3g} GiB, and checking that call "
+                f"about {needed / 2**30:.3g} GiB of memory. {free / 2**30:.3g} GiB are free, and a "
+                f"call's inputs may take {MAX_INPUT_BYTES >> 30}. Lower the range's maximum."
             )
 
     def _bytes(self, shapes: Shapes) -> float:

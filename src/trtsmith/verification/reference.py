@@ -181,7 +181,7 @@ class Reference:
                 not facts.axis
                 and len(shape) > 2
                 and all(shape)
-                and np.shape(outputs.get(name)) == shape
+                and np.shape(outputs.get(name, ())) == shape
             ):
                 rows = [row for part in case.parts[:8] for row in part.outputs[name][:8]]
                 some = (np.nan_to_num(r.flat[:: 1 + r.size // 65537].astype(float)) for r in rows)
