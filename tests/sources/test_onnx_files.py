@@ -63,7 +63,7 @@ def test_sizes_that_the_network_cannot_take_are_reported_with_their_node():
     source = models.save(HALVING, twice=np.float32([1, 1, 2, 2]))
     found = trtsmith.export(source, "out.onnx", shapes={"x": "1,1,8:16:32,8:16:32"}).verification
     assert "y_node" in found.notes[0]
-    assert [case.label for case in found.cases] == ["opt", "min", "max", "between"]
+    assert [case.label for case in found.cases] == ["opt", "min", "max", *["between"] * 3]
     with pytest.raises(InputError, match=r"min shape.*\(1, 1, 7, 8\).*y_node"):
         trtsmith.export(source, "out.onnx", shapes={"x": "1,1,7:16:32,8"})
 
