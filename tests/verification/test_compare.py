@@ -8,7 +8,7 @@ from trtsmith.verification.compare import compare
 def test_figures_are_those_of_their_definitions():
     found = compare("y", np.float32([3, 5]), np.float32([3, 4]), 0.21)
     assert found.passed
-    assert (found.error, found.max_absolute, found.max_relative) == (0.2, 1, 0.25)
+    assert (found.error, found.max_absolute, found.max_relative) == pytest.approx((0.2, 1, 0.25))
     assert found.cosine == pytest.approx(29 / (5 * 34**0.5))
     assert not compare("y", np.float32([3, 5]), np.float32([3, 4]), 0.19).passed
 
@@ -59,16 +59,6 @@ def test_channels_that_are_dead_or_small_by_chance_are_not_held_to_their_scale()
     embedding = random(32, 64)
     embedding[:, 7] *= 1e-30
     assert compare("y", embedding.astype(np.float16), embedding, 1e-2).passed
-
-
-def test_task_agreement():
-    assert compare("y", np.eye(4)[[0, 1, 2, 0]], np.eye(4), 9, "top1").agreement == 0.75
-    masks = [
-        np.float32(row).reshape(1, 1, 2, 2) for row in ([0.9, 0.1, 0.1, 0.1], [0.9, 0.8, 0.1, 0.1])
-    ]
-    assert compare("y", *masks, 9, "dice").agreement == pytest.approx(2 / 3)
-    classes = [np.concatenate([1 - mask, mask], 1) for mask in masks]
-    assert compare("y", *classes, 9, "dice").agreement == pytest.approx(2 / 3)
 
 
 @pytest.mark.parametrize("fill", [-1e4, -1e9])

@@ -31,6 +31,7 @@ def literal_options() -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # In the graph's own order, each weight is cast when it is needed, and not all at the start.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    options.enable_cpu_mem_arena = False  # It never gives back the memory of the largest call.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.disable_prepacking", "1")  # It copies the weights.
     return options

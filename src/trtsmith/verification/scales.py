@@ -80,7 +80,7 @@ def _least_fill(ref: np.ndarray) -> float:
 
 
 def channel_axes(shape: tuple[int, ...], first: int) -> list[int]:
-    """List the axes that may hold channels, the likelier first."""
+    """List the axes that usually hold channels, the likelier first."""
     axes = {first, len(shape) - 1} if len(shape) > first and all(shape) else set()
     return sorted(axes, key=shape.__getitem__)
 
@@ -91,10 +91,10 @@ def _small_channels(
     """Yield groups of ever smaller channels, such as scores beside boxes."""
     alike: dict[tuple[int, int], list[np.ndarray]] = {}
     for ref in references:
-        for axis in channel_axes(ref.shape, first):
+        for axis in range(first, ref.ndim):
             alike.setdefault((axis, ref.shape[axis]), []).append(ref)
     for (axis, _), refs in alike.items():
-        # With two more axes, one of the two may be a side of an image, whose margins fade.
+        # With two more axes, this one may be a side of an image, whose margins fade.
         maybe_a_side = refs[0].ndim > first + 2 and axis != channel_axes(refs[0].shape, first)[0]
         yield from _groups(refs, axis, fill, maybe_a_side)
 

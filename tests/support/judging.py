@@ -1,0 +1,45 @@
+"""Judges made-up outputs against a real source, as `verify` judges a candidate's."""
+
+import contextlib
+
+import numpy as np
+
+from trtsmith.graph.tidy import tidy
+from trtsmith.onnx_runtime.runner import open_onnx
+from trtsmith.runtime.runner import Runner
+from trtsmith.sources.opening import open_source
+from trtsmith.spec.commands import VerifySpec
+from trtsmith.stages.ranges import shared_profiles
+from trtsmith.stages.recording import record_reference
+from trtsmith.stages.sampling import judging_samples, open_data
+
+
+class Spoilt(Runner):
+    """Runs a model, and lets `spoil(inputs, outputs)` change the outputs in place."""
+
+    def __init__(self, runner, spoil):
+        self._runner, self._spoil, self.device = runner, spoil, "a test"
+
+    def __call__(self, inputs):
+        outputs = {name: np.array(array) for name, array in self._runner(inputs).items()}
+        self._spoil(inputs, outputs)
+        return outputs
+
+    def close(self):
+        pass
+
+
+def recorded(path, **options):
+    spec, runner = VerifySpec(**options), open_onnx(path, "cpu")
+    data = open_data(spec, spec)
+    with contextlib.ExitStack() as stack:
+        source = stack.enter_context(open_source(path, spec, data.inputs))
+        profiles = shared_profiles(source.inputs, [runner], spec, data.inputs)
+        graph = tidy(source.export(profiles, None).model, profiles)
+        samples = judging_samples(data, source, profiles, spec)
+        return record_reference(source, profiles, samples, spec, graph, runner.outputs)
+
+
+def judged(path, spoil, **options):
+    """Return the verification of the model's own outputs once spoilt, at FP16's default."""
+    return recorded(path, **options).check(Spoilt(open_onnx(path, "cpu"), spoil), 1e-2)

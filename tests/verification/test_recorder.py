@@ -1,0 +1,107 @@
+"""Which shapes and samples are checked, and what that costs."""
+
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+from judging import judged, recorded
+from models import mlp, random, save
+
+import trtsmith
+from trtsmith.onnx_runtime.runner import OnnxRunner
+
+
+@pytest.mark.parametrize("sizes", ["2:16:64", "32:64:128"])
+def test_independent_axes_are_checked_in_every_order(sizes):
+    path = save(
+        "(float[1,H,W] x, float[1,T] z) => (float[1,H,W] y, float[1,T] v) { y = Neg(x)  v = Neg(z) }"
+    )
+    cases = recorded(path, shapes={"x": f"1,{sizes},{sizes}", "z": f"1,{sizes}"}).cases
+    lengths = np.array([(*case.shapes["x"][1:], case.shapes["z"][1]) for case in cases])
+    for a, b in itertools.combinations(lengths.T, 2):
+        assert set(np.sign(a - b)) == {-1, 0, 1}
+
+
+def test_a_fault_only_where_height_exceeds_width_is_found():
+    def spoil_portraits(inputs, outputs):
+        if inputs["x"].shape[2] > inputs["x"].shape[3]:
+            outputs["y"][..., -1] = 0
+
+    path = save("(float[N,3,H,W] x) => (float[N,3,H,W] y) { y = Neg(x) }")
+    assert not judged(path, spoil_portraits, shapes={"x": "1:2:4,3,8:16:24,32:48:64"}).error
+    assert not judged(path, spoil_portraits, shapes={"x": "1:2:4,3,8:16:40,32:48:64"}).passed
+
+
+def test_samples_are_drawn_from_all_of_the_data_and_each_is_checked():
+    data = random(1000, 16)
+    data[:, 0] = np.arange(1000)
+    reference = recorded(mlp(), batch="1:4:8", data=data)
+    seen = {int(row[0]) for case in reference.cases for row in case.inputs["x"]}
+    assert len(seen) == reference.real_samples == 64
+    assert {index // 200 for index in seen} == set(range(5))
+
+
+@pytest.fixture
+def rows_run(monkeypatch):
+    rows, call = [], OnnxRunner.__call__
+
+    def counting(self, inputs):
+        rows.append(len(inputs["x"]))
+        return call(self, inputs)
+
+    monkeypatch.setattr(OnnxRunner, "__call__", counting)
+    return rows
+
+
+def pictures(body):
+    return save(f"(float[N,3,256,256] x) => (float[N,3,256,256] y) {{ {body} }}")
+
+
+def test_large_batches_are_made_of_samples_that_ran_once(rows_run):
+    reference = recorded(pictures("y = Neg(x)"), batch="1:8:64", data=random(12, 3, 256, 256))
+    assert sum(rows_run) < 12 + 8
+    largest = max(reference.cases, key=lambda case: case.size)
+    assert largest.inputs["x"].shape[0] == 64
+    assert all(np.array_equal(p.outputs["y"], -p.inputs["x"]) for p in largest.parts)
+
+
+def test_samples_that_affect_each_other_run_together(rows_run):
+    path = pictures("m = ReduceMean<axes=[0]>(x)  y = Sub(x, m)")
+    reference = recorded(path, batch="2:4:16", data=random(4, 3, 256, 256))
+    assert 16 in rows_run
+    assert not reference.independent_samples
+
+
+def test_the_last_sample_of_a_joined_batch_is_judged():
+    def spoil_the_last(_, outputs):
+        outputs["y"][63:] *= 1.1
+
+    found = judged(pictures("y = Neg(x)"), spoil_the_last, batch="1:8:64")
+    assert "(64, 3, 256, 256): in sample 63" in found.first_miss()
+
+
+def test_a_range_that_cannot_fit_is_refused_before_it_runs(monkeypatch, rows_run):
+    memory = psutil.virtual_memory()._replace(available=1 << 30)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    with pytest.raises(trtsmith.InputError, match=r"1 GiB are free.*Lower the range's maximum"):
+        recorded(pictures("y = Neg(x)"), batch="1:2:1024")
+    assert not rows_run
+
+
+def test_verifying_takes_under_six_bytes_for_each_byte_of_the_largest_input():
+    save(
+        "(float[N,3,1024,1024] x) => (float[N,3,1024,1024] y) { y = Conv<pads=[1,1,1,1]>(x, w) }",
+        w=random(3, 3, 3, 3, scale=0.2),
+    )
+    script = """
+import resource, trtsmith
+for batch in (1, "1:2:16"):
+    trtsmith.export("model.onnx", "out.onnx", batch=batch, precision="fp16")
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
+    one, sixteen = map(int, printed.split())
+    assert (sixteen - one) * 1024 < 6 * 15 * 3 * 1024 * 1024 * 4
