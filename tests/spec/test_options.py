@@ -1,8 +1,11 @@
+import collections
 import dataclasses
 import inspect
+import math
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer.main
 from hypothesis import given
@@ -11,7 +14,9 @@ from hypothesis import strategies as st
 import trtsmith
 from trtsmith.cli import app
 from trtsmith.cli.commands import _keywords
+from trtsmith.core.records import to_json
 from trtsmith.spec.commands import BuildSpec
+from trtsmith.spec.groups import BuilderOptions
 
 BUILD = typer.main.get_command(app).commands["build"]
 SAMPLES = dict(
@@ -66,3 +71,34 @@ def test_a_spec_is_frozen_and_shows_in_the_signature_and_the_docstring():
     for each in BuildSpec.declared():
         assert parameters[each.name].default == each.default
         assert f"{each.name}: {each.help[:20]}" in trtsmith.build.__doc__
+
+
+@pytest.mark.parametrize(
+    ("odd", "plain"),
+    [
+        (dict(optimization_level=np.int64(2), opset=np.int32(17)), dict(optimization_level=2, opset=17)),
+        (dict(mean=range(3), std=collections.deque([2, 3])), dict(mean="0,1,2", std="2,3")),
+        (dict.fromkeys(["fit", "mean", "clip", "background", "modalities", "shapes"], False), {}),
+        (dict(uint8_images="", calibration="", report=False), {}),
+        (dict(max_samples=math.inf, tune_seconds=math.inf), dict(max_samples=2**31 - 1, tune_seconds="inf")),
+        (dict(dtypes={"a": np.int64, "b": np.dtype("uint8")}), dict(dtypes=["a=int64", "b=uint8"])),
+        (dict(values={"a=b": range(-1, 1), "c": np.eye(1)}), dict(values=["a=b=-1,0", "c=1.0"])),
+    ],
+)  # fmt: skip
+def test_keywords_take_the_forms_that_programs_give(odd, plain):
+    spec = BuildSpec(**odd)
+    assert spec.words() == BuildSpec(**plain).words() == through_the_command_line(spec).words()
+    assert to_json(spec.part(BuilderOptions)) == to_json(BuildSpec(**plain).part(BuilderOptions))
+
+
+@pytest.mark.parametrize("first", [{}, {"a;b": "1,2"}])
+def test_every_profile_and_name_survives_the_command_line(first):
+    spec = BuildSpec(shapes=[first, {"a;b": "1:2:4,3", "c;d=e": "", "f": 2}, {}])
+    assert through_the_command_line(spec).shapes == spec.shapes
+
+
+def test_a_refusal_lists_the_choices_whatever_was_given():
+    with pytest.raises(trtsmith.InputError, match="from 7 to 99"):
+        BuildSpec(opset="new")
+    with pytest.raises(trtsmith.InputError, match="from resize, crop, letterbox"):
+        BuildSpec(fit=1)

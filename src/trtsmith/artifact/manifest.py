@@ -25,11 +25,11 @@ FORMAT_VERSION = 1
 class Manifest:
     """What a plan was built from and for, and what verification found.
 
-    A key with a default may be absent, as earlier releases did not write it.
+    A key with a default may be absent, as it only informs or earlier releases did not write it.
     """
 
     format_version: int
-    trtsmith: str
+    trtsmith: str = ""
     source: records.SourceRecord
     command: tuple[str, ...] = ()
     options_sha256: str | None = None
@@ -47,15 +47,15 @@ class Manifest:
     structure: dict[str, Any] | None = None
     independent_samples: bool
     precision: str
-    narrow_share: float
+    narrow_share: float | None = None
     recipe: records.RecipeRecord
-    repairs: tuple[records.Repair, ...]
+    repairs: tuple[records.Repair, ...] = ()
     cut_at: tuple[str, ...] = ()
     values: dict[str, Any] = field(default_factory=dict)
     plugins: tuple[records.PluginRecord, ...] = ()
     rewrites: dict[str, list[str]]
-    trials: tuple[records.Trial, ...]
-    notes: tuple[str, ...]
+    trials: tuple[records.Trial, ...] = ()
+    notes: tuple[str, ...] = ()
     verification: records.VerificationRecord
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from typing_extensions import TypedDict
+from typing_extensions import Required, TypedDict
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,13 @@ class Trial:
     device_ms: float | None = None
 
 
-class VerificationRecord(TypedDict):
+class VerificationRecord(TypedDict, total=False):
     """What the check found. JSON has no infinity, so such an error is null."""
 
     passed: bool
-    engine_executed: bool
+    engine_executed: Required[bool]
     ran_on: str
-    tolerance: float
+    tolerance: Required[float]
     error: float | None
     batch_sizes: list[int]
     cases: list[dict[str, Any]]

@@ -1,6 +1,7 @@
 """Makes a command's flags from its spec, and its function's keywords from those flags."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from trtsmith.spec.options import Options
 from trtsmith.spec.precisions import TOLERANCES
 
 _CORNERS = ("min", "opt", "max")
+_ASSIGNMENT = re.compile(r"[^;].*?=[^=;]*(?=;|$)|[^;].*")  # A name may hold ; and = too.
 
 
 class Leading(NamedTuple):
@@ -89,5 +91,5 @@ def _keywords(flags: dict[str, Any]) -> dict[str, Any]:
     if "shapes" in given:
         profiles.append(parse_assignments(given["shapes"]))
     for profile in given.pop("profile", ()):
-        profiles.append(parse_assignments([part.strip() for part in profile.split(";") if part]))
+        profiles.append(parse_assignments([part.strip() for part in _ASSIGNMENT.findall(profile)]))
     return given | {"shapes": profiles} if profiles else given

@@ -58,7 +58,7 @@ class Dataset:
         if isinstance(data, list | tuple):
             self._parts = list(map(self._opened, data))
         elif isinstance(data, Iterable):
-            self._parts = data if read_once else _Spool(iter(data))
+            self._parts = data if read_once else _Replay(iter(data))
         else:
             raise InputError("data takes a path, an array, a dict of arrays, or an iterable.")
         listed = self._parts if isinstance(self._parts, list) else []
@@ -145,7 +145,7 @@ def _as_arrays(named: Mapping[str, Any]) -> Arrays:
     return {name: as_array(name, value) for name, value in named.items()}
 
 
-class _Spool:
+class _Replay:
     """Repeats an iterator from a private file. It is read only as far as anyone has asked."""
 
     def __init__(self, parts: Iterator[Any]) -> None:

@@ -82,7 +82,7 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
         k.PATH, "Also write the exact graph that TensorRT was given.", recorded=False
     )
     tune: bool = option(k.SWITCH, "Time equivalent engines, and keep the fastest.", False)
-    tune_seconds: float = option(k.NUMBER, "The time that tuning may take.", 300)
+    tune_seconds: float = option(k.TIME_LIMIT, "The time that tuning may take.", 300)
     exact_budget: int = option(k.SIZE, "What exact profiles may add to the plan.", "64M")
 
 

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ class Kind:
 
 def _flat(value: Any) -> list[Any]:
     value = value.tolist() if hasattr(value, "tolist") else value
-    nested = isinstance(value, list | tuple)
+    nested = isinstance(value, Sequence) and not isinstance(value, str)
     return [item for part in value for item in _flat(part)] if nested else [value]
 
 
@@ -61,7 +61,7 @@ def _targets(value: Any) -> tuple[str, ...]:
 
 
 def _absolute(value: Any) -> list[str]:
-    return [os.path.abspath(value)] if isinstance(value, str | os.PathLike) else []
+    return [os.path.abspath(value)] if isinstance(value, str | os.PathLike) and value else []
 
 
 def _commas(value: Any) -> list[str]:
@@ -78,24 +78,23 @@ def pairs(placeholder: str) -> Kind:
         return dict(value) if named else dict(t.rpartition("=")[::2] for t in as_names(value))
 
     def spell(value: dict[str, Any]) -> list[str]:
-        return [f"{name}={_commas(each)[0]}" for name, each in value.items()]
+        plain = (each.__name__ if isinstance(each, type) else each for each in value.values())
+        return [f"{name}={_commas(each)[0]}" for name, each in zip(value, plain, strict=True)]
 
     return Kind(placeholder, list[str], parse, spell, "a dict by name", "A dict by name.")
 
 
 def choice(choices: Iterable[Any], refusal: str) -> Kind:
     """Make a kind that takes one of these values. `refusal` follows a wrong one in the error."""
-    listed = list(choices)
+    listed, numeric = list(choices), isinstance(choices, range)
 
     def parse(value: Any) -> Any:
         if value not in listed:
-            allowed = (
-                ", ".join(listed) if isinstance(value, str) else f"{listed[0]} to {listed[-1]}"
-            )
+            allowed = f"{listed[0]} to {listed[-1]}" if numeric else ", ".join(listed)
             raise InputError(f"{value!r} {refusal}. Choose from {allowed}.")
-        return value
+        return listed[listed.index(value)]  # JSON cannot hold its equal from NumPy.
 
-    return Kind("N" if isinstance(listed[0], int) else "|".join(listed), type(listed[0]), parse)
+    return Kind("N" if numeric else "|".join(listed), type(listed[0]), parse)
 
 
 class _Shapes(Kind):
@@ -103,13 +102,15 @@ class _Shapes(Kind):
         first, *rest = (
             [f"{name}={shapes.spell(axes)}" for name, axes in profile.items()] for profile in value
         )
-        flags = [(flag, each) for each in first] + [("--profile", ";".join(p)) for p in rest]
+        flags = [(flag, each) for each in first] or [("--profile", "")]
+        flags += [("--profile", ";".join(profile)) for profile in rest]
         return [word for pair in flags for word in pair]
 
 
 SWITCH = Kind("", bool, bool)
 TEXT = Kind("NAME")
-COUNT = Kind("N", int, int, takes="a whole number")
+COUNT = Kind("N", int, lambda n: int(min(float(n), shapes.LARGEST_SIZE)), takes="a whole number")
+TIME_LIMIT = Kind("SECONDS", float, float, takes="a number")
 NUMBER = Kind("X", float, lambda value: _numbers(value)[0], takes="a number")
 NUMBERS = Kind("X,Y,...", str, _numbers, _commas, "numbers, with commas between them")
 ENDINGS = Kind("flair,t1", str, _endings, _commas)

@@ -25,6 +25,12 @@ class Option:
     flag: str
     recorded: bool  # False for what leaves the result as it is, such as the path of a report.
 
+    def is_absent(self, value: Any) -> bool:
+        """Tell whether a keyword says "none": None, False, or "" for a list of names."""
+        if value is False:
+            return self.kind.typed is not bool and not self.default
+        return value is None or (isinstance(value, str) and not value and self.default == ())
+
 
 def option(
     kind: Kind, help: str, default: Any = None, *, flag: str = "", recorded: bool = True
@@ -48,7 +54,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for each in self.declared():
-            given = each.default if (given := getattr(self, each.name)) is None else given
+            given = each.default if each.is_absent(given := getattr(self, each.name)) else given
             try:
                 value = None if given is None else each.kind.parse(given)
             except InputError:

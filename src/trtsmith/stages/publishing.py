@@ -90,10 +90,7 @@ def _manifest(
     outputs: Outputs,
 ) -> Manifest:
     spec, export, toolchain = compiler.spec, compiler.model.export, compiler.builder.toolchain
-    source, stored = (
-        export.source,
-        Preprocessing(**calibration.preprocessing if calibration else {}),
-    )
+    source, stored = export.source, calibration.preprocessing if calibration else {}
     values = {
         n: v if isinstance(v, str) else np.asarray(v).tolist()
         for n, v in (spec.values or {}).items()
@@ -117,7 +114,7 @@ def _manifest(
         profiles=result.profiles,
         exact_profiles=result.exact_profiles,
         uint8_images=pixel_inputs(spec),
-        preprocessing=spec.for_files.over(stored),
+        preprocessing=spec.for_files.over(Preprocessing(**stored)),
         structure=export.graph.structure,
         independent_samples=export.reference.independent_samples,
         precision=result.precision,
@@ -146,5 +143,5 @@ def _repeatable(compiler: Compiler, result: BuildResult) -> BuildSpec:
         dtypes = {
             each.name: each.dtype for each in source.inputs if each.name not in spec.uint8_images
         }
-        spec = replace(spec, shapes=result.profiles, dtypes=dtypes)
+        spec = replace(spec, shapes=result.profiles, dtypes={**(spec.dtypes or {}), **dtypes})
     return spec
