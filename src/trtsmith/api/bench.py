@@ -1,9 +1,8 @@
 import contextlib
-import dataclasses
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +78,7 @@ def bench(*models: Any, **options: Any) -> BenchResult:
     with contextlib.ExitStack() as stack:
         runners, manifest, data = _open(found, spec, stack)
         read = [*(m for m in found if isinstance(m, Path)), *(data.files if data else ())]
-        page = stack.enter_context(Staging(read)).path(spec.report) if spec.report else None
+        page = stack.enter_context(Staging(read)).if_asked(spec.report)
         spec, specs = spec_as_built(spec, manifest), runners[0].inputs
         profiles = shared_profiles(specs, runners, spec, data)
         values = value_ranges(spec.values, specs)
@@ -111,7 +110,7 @@ def time_files(
         layers=True, plugins=plugins, data=reference.cases[0].inputs,
     )  # fmt: skip
     known = {str(path): str(name) for path, name in zip(paths, names, strict=True)}
-    rows = tuple(dataclasses.replace(row, model=known[row.model]) for row in timed.rows)
+    rows = tuple(replace(row, model=known[row.model]) for row in timed.rows)
     return BenchResult("the inputs that verified", rows)
 
 

@@ -1,4 +1,4 @@
-"""`build`: the main job."""
+"""The main job."""
 
 from pathlib import Path
 from typing import Any

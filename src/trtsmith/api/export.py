@@ -1,5 +1,3 @@
-"""`export`."""
-
 from dataclasses import replace
 from typing import Any
 

@@ -18,7 +18,7 @@ def inspect(model: PathLike, **options: Any) -> GraphFacts | EngineFacts:
     """
     path, spec = existing_file(model, "model"), InspectSpec(**options)
     with Staging(protect=[path]) as staging:
-        page = staging.path(spec.report) if spec.report else None
+        page = staging.if_asked(spec.report)
         facts = engine_facts(path, spec) if is_plan(path) else graph_facts(path, spec)
         if page:
             write_page(page, Page(f"inspect {path.name}", facts=facts, size=facts.size))

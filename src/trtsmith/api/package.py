@@ -1,5 +1,3 @@
-"""`package`."""
-
 import re
 import shutil
 from collections.abc import Sequence

@@ -1,5 +1,3 @@
-"""`read_data`."""
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

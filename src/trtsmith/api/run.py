@@ -1,5 +1,3 @@
-"""`run`."""
-
 import collections
 import contextlib
 import functools

@@ -15,17 +15,15 @@ from trtsmith.errors import InputError
 from trtsmith.tensorrt.flavour import TITLES
 
 _FLAVOUR_BY_MAGIC = {b"vtrt": "rtx", b"ftrt": "tensorrt", b"ptrt": "tensorrt"}
-_SUFFIXES = {".engine", ".plan", ".trt"}
+SUFFIXES = (".engine", ".plan", ".trt")
 _HEADER = struct.Struct("<4s12xQ4B")  # The magic number, the plan's size and TensorRT's version.
 _LONGEST_METADATA = 16 << 20
 
 
 def is_plan(path: Path) -> bool:
     """Whether the file is meant as a plan, by its first bytes or else by its name."""
-    start = head(path, 6)
-    return (
-        start[:4] in _FLAVOUR_BY_MAGIC or start[3:] == b'\0{"' or path.suffix.lower() in _SUFFIXES
-    )
+    start, suffix = head(path, 6), path.suffix.lower()
+    return start[:4] in _FLAVOUR_BY_MAGIC or start[3:] == b'\0{"' or suffix in SUFFIXES
 
 
 def weights_path(plan: Path) -> Path:

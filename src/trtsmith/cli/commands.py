@@ -9,12 +9,11 @@ import typer
 from typer.core import TyperCommand
 
 from trtsmith.cli.outcome import perform
-from trtsmith.core.shapes import parse_assignments, parse_trtexec
+from trtsmith.core.shapes import Range, parse_assignments, parse_trtexec
 from trtsmith.errors import InputError
 from trtsmith.spec.options import Options
 from trtsmith.spec.precisions import TOLERANCES
 
-_CORNERS = ("min", "opt", "max")
 _ASSIGNMENT = re.compile(r"[^;].*?=[^=;]*(?=;|$)|[^;].*")  # A name may hold ; and = too.
 
 
@@ -64,15 +63,12 @@ def _parameters(spec: type[Options], leading: Sequence[Leading]) -> Iterator[tup
             continue
         name = f"{each.flag}/--no-{each.flag[2:]}" if each.default is True else each.flag
         shown = f" Default: {each.default}." if each.default and each.default is not True else ""
-        yield (
-            each.name,
-            each.kind.typed | None,
-            flag(name, each.kind.placeholder, each.help + shown),
-        )
+        info = flag(name, each.kind.placeholder, each.help + shown)
+        yield each.name, each.kind.typed | None, info
         if each.name == "shapes":
             more = flag("--profile", "'A=AXES;B=AXES'", "A further set of ranges.")
             yield "profile", list[str] | None, more
-            for which in _CORNERS:
+            for which in Range._fields:
                 as_trtexec = flag(f"--{which}Shapes", "SHAPES", "As for trtexec: x:1x3x640x640.")
                 yield f"{which}_shapes", str | None, as_trtexec
     yield "as_json", bool, flag("--json", "", "Print one JSON document and nothing else.")
@@ -83,7 +79,7 @@ def _keywords(flags: dict[str, Any]) -> dict[str, Any]:
     """Leave out what was not given, and gather the ways of spelling ranges into `shapes`."""
     given = {name: value for name, value in flags.items() if value not in (None, [], ())}
     profiles: list[dict[str, Any]] = []
-    trtexec = [given.pop(f"{which}_shapes", None) for which in _CORNERS]
+    trtexec = [given.pop(f"{which}_shapes", None) for which in Range._fields]
     if any(trtexec) and "shapes" in given:
         raise InputError("--shape and --optShapes say the same thing. Use only one of them.")
     if any(trtexec):

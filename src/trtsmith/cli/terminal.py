@@ -57,13 +57,10 @@ def table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[obje
     """Print a table. A header that starts with `>` marks a column of numbers."""
     grid = Table(box=None, pad_edge=False, header_style="dim", collapse_padding=True)
     for header in headers:
-        numeric = header.startswith(">")
-        grid.add_column(
-            header.lstrip(">"),
-            justify="right" if numeric else "left",
-            no_wrap=numeric,
-            overflow="fold",
-        )
+        if header.startswith(">"):
+            grid.add_column(header[1:], justify="right", no_wrap=True, overflow="fold")
+        else:
+            grid.add_column(header, overflow="fold")
     for row in rows:
         grid.add_row(*(Text(plain(cell).replace("\n", "\\n")) for cell in row))
     console.print(grid)

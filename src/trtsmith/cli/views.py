@@ -1,6 +1,5 @@
 """Each command's result, for a person to read."""
 
-import itertools
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -45,7 +44,11 @@ def show_verification(console: Console, verification: "Verification") -> None:
     notes(console, v.notes)
 
 
-def _show_model(console: Console, result: "ExportResult") -> None:
+def _show_model(console: Console, result: "ExportResult", *made_by: str) -> None:
+    size = size_in_words(result.size_bytes)
+    say(console, f"Wrote {result.path} ({result.precision}, {size})", "bold")
+    for line in made_by:
+        say(console, line)
     if result.exporter:
         say(console, f"  Exported by {result.exporter}, and held to {result.reference}")
     for spec in result.inputs:
@@ -58,48 +61,33 @@ def _show_model(console: Console, result: "ExportResult") -> None:
         return
     method = f", calibrated by {mix.calibrator}" if mix.calibrator else ""
     say(console, f"  {mix.narrow_share:.1%} of the arithmetic is in {result.precision}{method}")
-    by_reason = sorted(mix.kept_wide, key=lambda kept: (kept.precision, kept.reason))
-    groups = itertools.groupby(by_reason, lambda kept: (kept.precision, kept.reason))
-    lines = []
-    for (precision, reason), group in groups:
-        names = some_names(kept.node for kept in group)
-        lines.append(f"  Kept in {precision}: {names}\n    {reason}")
-    for line in lines[:_MOST_LINES]:
-        say(console, line)
-    if len(lines) > _MOST_LINES:
+    groups: dict[tuple[str, str], list[str]] = {}
+    for kept in mix.kept_wide:
+        groups.setdefault((kept.precision, kept.reason), []).append(kept.node)
+    for (precision, reason), nodes in sorted(groups.items())[:_MOST_LINES]:
+        say(console, f"  Kept in {precision}: {some_names(nodes)}\n    {reason}")
+    if len(groups) > _MOST_LINES:
         say(console, f"  --json lists all {len(mix.kept_wide)} nodes that are kept wide")
 
 
-def _show_file(console: Console, result: "ExportResult") -> None:
-    size = size_in_words(result.size_bytes)
-    say(console, f"Wrote {result.path} ({result.precision}, {size})", "bold")
-
-
 def show_export(console: Console, result: "ExportResult") -> None:
-    _show_file(console, result)
     _show_model(console, result)
     show_verification(console, result.verification)
     notes(console, result.notes)
 
 
 def show_build(console: Console, result: "BuildResult") -> None:
-    _show_file(console, result)
-    say(console, f"  Built with {result.tensorrt} for {', '.join(result.targets)}")
-    _show_model(console, result)
+    _show_model(console, result, f"  Built with {result.tensorrt} for {', '.join(result.targets)}")
     if count := len(result.exact_profiles):
-        say(
-            console,
-            f"  Exact profiles: {count}, adding {size_in_words(result.exact_profile_bytes)}",
-        )
+        added = size_in_words(result.exact_profile_bytes)
+        say(console, f"  Exact profiles: {count}, adding {added}")
     if result.rewrites:
         rules = (f"{rule} ({len(nodes)})" for rule, nodes in result.rewrites.items())
         say(console, f"  Rewritten for speed: {', '.join(rules)}")
     for trial in result.trials:
         time = f" ({trial.device_ms:.3f} ms)" if trial.device_ms else ""
-        say(
-            console,
-            f"  {'Kept' if trial.kept else 'Not kept'}: {trial.option}{time}: {trial.reason}",
-        )
+        outcome = "Kept" if trial.kept else "Not kept"
+        say(console, f"  {outcome}: {trial.option}{time}: {trial.reason}")
     show_verification(console, result.verification)
     notes(console, result.notes)
     if not result.verification.engine_executed:
@@ -134,9 +122,7 @@ def show_run(console: Console, result: "RunResult") -> None:
 
 def show_package(console: Console, result: "PackageResult") -> None:
     say(console, f"Wrote version {result.version} of {result.name!r} to {result.path}", "bold")
-    batching = (
-        f"batches of up to {result.max_batch_size}" if result.max_batch_size else "no batching"
-    )
+    batching = f"batches of up to {most}" if (most := result.max_batch_size) else "no batching"
     say(console, f"  Triton's {result.backend} backend, with {batching}")
     notes(console, result.notes)
 

@@ -49,8 +49,8 @@ def parse_axes(value: Any) -> tuple[Range, ...]:
     return tuple(parse_range(axis) for axis in value)
 
 
-def parse_batches(value: str | Sequence[int] | None) -> tuple[int, ...]:
-    axes = parse_axes(value) if value is not None else ()
+def parse_batches(value: str | Sequence[int]) -> tuple[int, ...]:
+    axes = parse_axes(value)
     if any(axis.min != axis.max or axis.min < 1 for axis in axes):
         raise InputError(f"--batches takes plain sizes from 1 up, such as 1,2,4; not {value!r}.")
     return tuple(sorted({axis.min for axis in axes}))

@@ -43,6 +43,9 @@ class Staging:
                 self._folders[parent] = Path(tempfile.mkdtemp(prefix=".trtsmith-", dir=parent))
         return self._folders[parent] / target.name
 
+    def if_asked(self, target: PathLike | None) -> Path | None:
+        return self.path(target) if target else None
+
     def __enter__(self) -> "Staging":
         return self
 

@@ -103,10 +103,8 @@ def _decode(file: Path, mode: str, note: Callable[[str], None]) -> tuple[Any, in
                 return np.round(values * (largest / 65535)), largest
             if re.search(r"I;32[BLN]?'", str(coding)):  # Pillow takes them for signed.
                 values = values.view(np.uint32)
-            return values, 0 if image.mode == "F" or (image.mode, stored.format) == (
-                "I",
-                "TIFF",
-            ) else 65535
+            unbounded = image.mode == "F" or (image.mode, stored.format) == ("I", "TIFF")
+            return values, 0 if unbounded else 65535
     except Image.DecompressionBombError as error:
         raise InputError(f"'{file}' has too many pixels to be read safely. Shrink it.") from error
     except InputError:

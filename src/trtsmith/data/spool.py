@@ -18,7 +18,7 @@ from trtsmith.runtime.batching import SQUEEZED, Joiner, Piece, no_batch_axis
 ORIGINS = "source_files"
 
 
-class _StoredRows(NamedTuple):
+class _Rows(NamedTuple):
     """The samples of one file, in an output of one call."""
 
     origin: str
@@ -33,7 +33,7 @@ class Spool:
 
     def __init__(self, file: IO[bytes], joiner: Joiner) -> None:
         self._file, self._joiner = file, joiner
-        self._parts: dict[str, list[_StoredRows]] = {}
+        self._parts: dict[str, list[_Rows]] = {}
         self._dtypes: dict[str, np.dtype] = {}
 
     def add(self, piece: Piece, outputs: Arrays, origins: Sequence[str]) -> None:
@@ -43,9 +43,7 @@ class Spool:
             array, offset = storable(given), self._file.tell()
             self._dtypes[name] = array.dtype
             self._parts.setdefault(name, []).extend(
-                _StoredRows(
-                    origin, range(i * step, (i + 1) * step), piece.size or 0, array.shape, offset
-                )
+                _Rows(origin, range(i * step, (i + 1) * step), piece.size or 0, array.shape, offset)
                 for i, origin in enumerate(origins)
             )
             self._file.write(array.tobytes())
@@ -60,9 +58,7 @@ class Spool:
                 with archive.open(f"{ORIGINS}.npy", "w", force_zip64=True) as member:
                     npy.write_array(member, np.array([p.origin for p in parts for _ in p.rows]))
 
-    def _members(
-        self, name: str, parts: list[_StoredRows]
-    ) -> Iterator[tuple[str, int | None, list]]:
+    def _members(self, name: str, parts: list[_Rows]) -> Iterator[tuple[str, int | None, list]]:
         """Yield each array's key, the axis to join along, and the parts to join."""
         if len(parts) == 1 and len(parts[0].rows) == parts[0].size:
             yield name, None, parts
@@ -73,7 +69,7 @@ class Spool:
         if _alike(parts, axis):
             yield name, axis, parts
             return
-        by_origin: dict[str, list[_StoredRows]] = {}
+        by_origin: dict[str, list[_Rows]] = {}
         for part in parts:
             by_origin.setdefault(f"{name}/{part.origin}", []).append(part)
         for key, own in by_origin.items():
@@ -82,9 +78,7 @@ class Spool:
             else:
                 yield from ((f"{key}/{index}", axis, [part]) for index, part in enumerate(own))
 
-    def _copy(
-        self, to: IO[bytes], parts: list[_StoredRows], axis: int | None, dtype: np.dtype
-    ) -> None:
+    def _copy(self, to: IO[bytes], parts: list[_Rows], axis: int | None, dtype: np.dtype) -> None:
         shape, rows = parts[0].shape, sum(len(part.rows) for part in parts)
         before, after = _around(shape, axis)
         shape = shape if axis is None else (*before, rows, *after)
@@ -101,5 +95,5 @@ def _around(shape: Shape, axis: int | None) -> tuple[Shape, Shape]:
     return ((), shape) if axis is None or axis == SQUEEZED else (shape[:axis], shape[axis + 1 :])
 
 
-def _alike(parts: Sequence[_StoredRows], axis: int | None) -> bool:
+def _alike(parts: Sequence[_Rows], axis: int | None) -> bool:
     return axis is not None and len({_around(part.shape, axis) for part in parts}) == 1

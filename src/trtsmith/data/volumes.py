@@ -36,9 +36,8 @@ class Grid:
             samples = samples[..., None]
         elif not self.layout.channels_last and samples.ndim > 1:
             samples = np.moveaxis(samples, 1, -1)
-        volume = (
-            samples[0] if samples.ndim == 5 else np.moveaxis(samples, 0, min(2, samples.ndim - 1))
-        )
+        depth = min(2, samples.ndim - 1)
+        volume = samples[0] if samples.ndim == 5 else np.moveaxis(samples, 0, depth)
         if volume.ndim != 4 or volume.shape[:3] != self.first.shape[:3]:
             raise InputError(
                 f"Output {name!r} has no value for each voxel of {self.first.shape[:3]}, so it is "

@@ -84,11 +84,7 @@ def weight_files(model: ir.Model) -> list[Path]:
 
 
 def _external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
-    held = [
-        attribute.value
-        for node in model.graph.all_nodes()
-        for attribute in node.attributes.values()
-    ]
+    held = (each.value for node in model.graph.all_nodes() for each in node.attributes.values())
     return [t for t in (*weights(model), *held) if isinstance(t, ir.ExternalTensor)]
 
 

@@ -1,8 +1,7 @@
 """What `inspect` says of an engine."""
 
 import contextlib
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +41,7 @@ class EngineFacts:
     profiles: tuple[Profile, ...]
     device_memory_bytes: int | None  # The scratch memory of one stream, beside the weights.
     layers: tuple[Layer, ...]
-    list_layers: bool = dataclasses.field(metadata={"json": False})
+    list_layers: bool = field(metadata={"json": False})
     size: Size
     metadata: dict[str, Any] | None
     notes: tuple[str, ...]
@@ -87,12 +86,10 @@ def engine_facts(path: Path, given: InspectSpec) -> EngineFacts:
     size = account(len(plan.content), anatomy, graph, precision, layers)
     if ahead := path.stat().st_size - size.total_bytes:
         part = Part("metadata", ahead, MEASURED, "the JSON ahead of the plan")
-        size = dataclasses.replace(
-            size, total_bytes=size.total_bytes + ahead, parts=(part, *size.parts)
-        )
+        size = replace(size, total_bytes=size.total_bytes + ahead, parts=(part, *size.parts))
     if given.experiments:
         remedies, note = measure_remedies(plan, graph, profiles, given)
-        size = dataclasses.replace(size, remedies=remedies)
+        size = replace(size, remedies=remedies)
         notes.append(note)
     elif graph is None:
         notes.append("Give --source to compare the stored weights with the model's.")

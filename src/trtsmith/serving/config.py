@@ -45,9 +45,8 @@ def _fields(spec: TensorSpec, model: Served) -> Iterator[str]:
         )
     yield f"name: {_quoted(spec.name)}"
     yield f"data_type: TYPE_{_TYPES.get(spec.dtype, spec.dtype.upper())}"
-    dims = [
-        size if isinstance(size, int) else -1 for size in spec.shape[bool(model.max_batch_size) :]
-    ]
+    axes = spec.shape[1:] if model.max_batch_size else spec.shape
+    dims = [size if isinstance(size, int) else -1 for size in axes]
     # Triton wants at least one axis, and reshapes to none only within a batch.
     yield f"dims: {dims or [1]}"
     if model.max_batch_size and not dims:

@@ -22,9 +22,8 @@ class OnnxFile(Source):
         self.name, self._cut_at = str(path.absolute()), cut_at
         whole = read_model(path)
         self.files = [path, *weight_files(whole)]
-        self.model, self._repairs = with_distinct_outputs(
-            end_at(whole, cut_at) if cut_at else whole
-        )
+        wanted = end_at(whole, cut_at) if cut_at else whole
+        self.model, self._repairs = with_distinct_outputs(wanted)
         self._path = path if self.model is whole else None
         self.inputs = input_specs(self.model)
 

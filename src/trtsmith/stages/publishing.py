@@ -10,7 +10,7 @@ import numpy as np
 from trtsmith import __version__
 from trtsmith.artifact import records
 from trtsmith.artifact.manifest import FORMAT_VERSION, Manifest, manifest_path
-from trtsmith.artifact.planfile import weights_hash, weights_path
+from trtsmith.artifact.planfile import SUFFIXES, weights_hash, weights_path
 from trtsmith.core.files import PathLike, sha256, writing
 from trtsmith.core.records import plain
 from trtsmith.core.staging import Staging
@@ -40,20 +40,15 @@ class Outputs:
 
 def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Outputs:
     """Claim every path before the work starts, so that a bad one costs no time."""
-
-    def reserve(path: PathLike | None) -> Path | None:
-        return staging.path(path) if path else None
-
-    suffixes = (".engine", ".plan", ".trt") if isinstance(spec, BuildSpec) else (".onnx",)
+    suffixes = SUFFIXES if isinstance(spec, BuildSpec) else (".onnx",)
     main = staging.path(target := Path(target), *suffixes)
-    outputs = Outputs(target, main, reserve(spec.save_calibration))
+    outputs = Outputs(target, main, staging.if_asked(spec.save_calibration))
     if not isinstance(spec, BuildSpec):
         return outputs
-    reserve(manifest_path(target))
-    weights = reserve(weights_path(target) if spec.strip_weights else None)
-    return replace(
-        outputs, graph=reserve(spec.save_onnx), weights=weights, page=reserve(spec.report)
-    )
+    staging.path(manifest_path(target))
+    weights = staging.path(weights_path(target)) if spec.strip_weights else None
+    graph, page = staging.if_asked(spec.save_onnx), staging.if_asked(spec.report)
+    return replace(outputs, graph=graph, weights=weights, page=page)
 
 
 def publish_graph(

@@ -26,29 +26,24 @@ def shared_profiles(
 
 def _ranges_of(spec: TensorSpec, shape: tuple[int, ...]) -> tuple[Range, ...]:
     sizes = ((1,) * len(spec.shape) + shape)[len(shape) :]
-    batch = Range(1, *[max(1, min(size, 8)) for size in sizes[:1] * 2]) if sizes else None
-    return (batch, *map(Range.fixed, sizes[1:])) if batch else ()
+    most = max(1, min(sizes[0], 8)) if sizes else 0
+    return (Range(1, most, most), *map(Range.fixed, sizes[1:])) if sizes else ()
 
 
 def _shared_inputs(inputs: Sequence[TensorSpec], runners: Sequence[Runner]) -> list[TensorSpec]:
     """Return the inputs, with every axis fixed that any runner fixes."""
     specs = {spec.name: spec for spec in inputs}
     for runner in runners:
-        if {(s.name, len(s.shape)) for s in runner.inputs} != {
-            (s.name, len(s.shape)) for s in inputs
-        }:
-            theirs, ours = (
-                [f"{s.name!r} {s.shape}" for s in each] for each in (runner.inputs, inputs)
-            )
+        pair = inputs, runner.inputs
+        if len({frozenset((s.name, len(s.shape)) for s in each) for each in pair}) > 1:
+            ours, theirs = (", ".join(f"{s.name!r} {s.shape}" for s in each) for each in pair)
             raise InputError(
-                f"The models take different inputs: {', '.join(ours)} against {', '.join(theirs)}. "
+                f"The models take different inputs: {ours} against {theirs}. "
                 "Compare models whose inputs have the same names and axes."
             )
         for other in runner.inputs:
             spec = specs[other.name]
             axes = zip(spec.shape, other.shape, strict=True)
-            shape = tuple(
-                b if isinstance(b, int) and not isinstance(a, int) else a for a, b in axes
-            )
-            specs[other.name] = TensorSpec(spec.name, spec.dtype, shape)
+            shape = (b if isinstance(b, int) and not isinstance(a, int) else a for a, b in axes)
+            specs[other.name] = TensorSpec(spec.name, spec.dtype, tuple(shape))
     return list(specs.values())

@@ -16,10 +16,9 @@ def along_layers(
 ) -> list[tuple[str, float]]:
     """Measure each node's error. There is none for a graph that only TensorRT can run."""
     log.info("Measuring the error along the layers")
+    smallest = min(reference.cases, key=lambda case: case.size)
     try:
-        return errors_along(
-            source, candidate, min(reference.cases, key=lambda case: case.size).inputs
-        )
+        return errors_along(source, candidate, smallest.inputs)
     except TrtsmithError as error:
         log.warning("The report has no error along the layers. %s", error)
         return []
