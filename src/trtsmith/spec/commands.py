@@ -29,7 +29,9 @@ class ExportSpec(Judging):
     keep_wide: tuple[str, ...] = option(
         k.names("NODE"), "Keep nodes in FP32, by name, pattern or operator.", ()
     )
-    search_seconds: float = option(k.NUMBER, "The time that the precision search may take.", 120)
+    search_seconds: float = option(
+        k.TIME_LIMIT, "The time that the precision search may take.", 120
+    )
     calibrator: str | None = option(
         k.choice(CALIBRATORS, "is not a calibrator"), "By default, the one that does best."
     )
@@ -85,7 +87,7 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
         k.PATH, "Also write the exact graph that TensorRT was given.", recorded=False
     )
     tune: bool = option(k.SWITCH, "Time equivalent engines, and keep the fastest.", False)
-    tune_seconds: float = option(k.NUMBER, "The time that tuning may take.", 300)
+    tune_seconds: float = option(k.TIME_LIMIT, "The time that tuning may take.", 300)
     exact_budget: int = option(k.SIZE, "What exact profiles may add to the plan.", "64M")
 
 

@@ -43,16 +43,18 @@ class Preprocessing(Options):
         super().__post_init__()
         if 0 in (self.std or ()):
             raise InputError("--std cannot be zero. Give each channel's deviation.")
-        mean, std = max(map(abs, self.mean or (0,))), max(self.std or (1,))
-        if (mean > 1 and 0 < std < 1) or (0 < mean < 1 and std > 16):
-            raise InputError("--mean and --std differ in scale. Give both from 0 to 1, or to 255.")
         if self.clip and not (len(self.clip) == 2 and 0 <= self.clip[0] < self.clip[1] <= 100):
             raise InputError("--clip takes two rising percentiles. Write it like 1,99.")
 
     @property
     def white(self) -> int:
-        """The value of white on the scale that the mean and the deviation are given in."""
+        """The value of white on the scale that the mean and the deviation are given in.
+
+        Mixed scales are refused only here, so that a manifest that holds them still opens.
+        """
         mean, std = max(map(abs, self.mean or (0,))), max(self.std or (1,))
+        if (mean > 1 and 0 < std < 1) or (0 < mean < 1 and std > 16):
+            raise InputError("--mean and --std differ in scale. Give both from 0 to 1, or to 255.")
         return 1 if (mean or std) <= 1 else 255 if max(mean, std) <= 256 else 65535
 
     @property

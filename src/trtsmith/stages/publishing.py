@@ -10,7 +10,7 @@ import numpy as np
 from trtsmith import __version__
 from trtsmith.artifact import records
 from trtsmith.artifact.manifest import FORMAT_VERSION, Manifest, manifest_path
-from trtsmith.artifact.planfile import weights_hash, weights_path
+from trtsmith.artifact.planfile import SUFFIXES, weights_hash, weights_path
 from trtsmith.core.files import PathLike, sha256, writing
 from trtsmith.core.records import plain
 from trtsmith.core.staging import Staging
@@ -41,20 +41,15 @@ class Outputs:
 
 def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Outputs:
     """Claim every path before the work starts, so that a bad one costs no time."""
-
-    def reserve(path: PathLike | None) -> Path | None:
-        return staging.path(path) if path else None
-
-    suffixes = (".engine", ".plan", ".trt") if isinstance(spec, BuildSpec) else (".onnx",)
+    suffixes = SUFFIXES if isinstance(spec, BuildSpec) else (".onnx",)
     main = staging.path(target := Path(target), *suffixes)
-    outputs = Outputs(target, main, reserve(spec.save_calibration))
+    outputs = Outputs(target, main, staging.if_asked(spec.save_calibration))
     if not isinstance(spec, BuildSpec):
         return outputs
-    reserve(manifest_path(target))
-    weights = reserve(weights_path(target) if spec.strip_weights else None)
-    return replace(
-        outputs, graph=reserve(spec.save_onnx), weights=weights, page=reserve(spec.report)
-    )
+    staging.path(manifest_path(target))
+    weights = staging.path(weights_path(target)) if spec.strip_weights else None
+    graph, page = staging.if_asked(spec.save_onnx), staging.if_asked(spec.report)
+    return replace(outputs, graph=graph, weights=weights, page=page)
 
 
 def publish_graph(
@@ -91,10 +86,7 @@ def _manifest(
     outputs: Outputs,
 ) -> Manifest:
     spec, export, toolchain = compiler.spec, compiler.model.export, compiler.builder.toolchain
-    source, stored = (
-        export.source,
-        Preprocessing(**calibration.preprocessing if calibration else {}),
-    )
+    source, stored = export.source, calibration.preprocessing if calibration else {}
     values = {
         n: v if isinstance(v, str) else np.asarray(v).tolist()
         for n, v in (spec.values or {}).items()
@@ -118,7 +110,7 @@ def _manifest(
         profiles=result.profiles,
         exact_profiles=result.exact_profiles,
         uint8_images=pixel_inputs(spec),
-        preprocessing=spec.for_files.over(stored),
+        preprocessing=spec.for_files.over(Preprocessing(**stored)),
         structure=export.graph.structure,
         independent_samples=export.reference.independent_samples,
         precision=result.precision,
@@ -157,5 +149,5 @@ def _repeatable(compiler: Compiler, result: BuildResult) -> BuildSpec:
         dtypes = {
             each.name: each.dtype for each in source.inputs if each.name not in spec.uint8_images
         }
-        spec = replace(spec, shapes=result.profiles, dtypes=dtypes)
+        spec = replace(spec, shapes=result.profiles, dtypes={**(spec.dtypes or {}), **dtypes})
     return spec
