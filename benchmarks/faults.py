@@ -65,7 +65,7 @@ def _sizes(model: Stranger, folder: Path, largest_batch: int) -> list[Size]:
     return [(0, batch + 1) for batch in range(largest_batch)] + shared
 
 
-def trials(name: str, folder: Path, each: int, scratch: Path) -> Iterator[Trial]:
+def trials(name: str, folder: Path, each: int, seed: int, scratch: Path) -> Iterator[Trial]:
     model, shapes = MODELS[name], SHAPES[name]
     source, options = (
         model.source(folder),
@@ -78,7 +78,7 @@ def trials(name: str, folder: Path, each: int, scratch: Path) -> Iterator[Trial]
         planted: dict[Path, Planted] = {}
         for index in range(each):
             graph = ir.load(sound)
-            chance = np.random.default_rng([index, *f"{name} {kind}".encode()])
+            chance = np.random.default_rng([seed, index, *f"{name} {kind}".encode()])
             planted[path := scratch / f"{index}.onnx"] = (
                 round_otherwise(graph, chance)
                 if kind == ROUNDING
@@ -116,11 +116,12 @@ def main() -> None:
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(SHAPES))
     parser.add_argument("--folder", type=Path, default="models", help="where models are kept")
     parser.add_argument("--each", type=int, default=9, help="faults of each kind in each model")
+    parser.add_argument("--seed", type=int, default=1)
     arguments, done = parser.parse_args(), []
     for name in arguments.models or SHAPES:
         MODELS[name].prepare(folder := arguments.folder / name)
         with tempfile.TemporaryDirectory() as scratch:
-            for trial in trials(name, folder, arguments.each, Path(scratch)):
+            for trial in trials(name, folder, arguments.each, arguments.seed, Path(scratch)):
                 print(trial, file=sys.stderr)
                 done.append(trial)
     print(*table(done), sep="\n")

@@ -83,6 +83,19 @@ def test_the_last_sample_of_a_joined_batch_is_judged():
     assert "(64, 3, 256, 256): in sample 63" in found.first_miss()
 
 
+@pytest.mark.parametrize("size", [1, 3, 4, 8])
+def test_a_classifiers_least_sure_sample_is_tried_at_every_size(size):
+    logits = random(40, 2) + np.float32([40, 0])
+    logits[37] = 1, 0
+
+    def swap_close_ones(inputs, outputs):
+        if len(inputs["x"]) == size and inputs["x"][-1, 0] == 1:
+            outputs["y"][-1] = outputs["y"][-1, ::-1]
+
+    path = save("(float[N,2] x) => (float[N,2] y) { y = Softmax(x) }")
+    assert f"({size}, 2)" in judged(path, swap_close_ones, batch="1:4:8", data=logits).first_miss()
+
+
 def test_a_range_that_cannot_fit_is_refused_before_it_runs(monkeypatch, rows_run):
     memory = psutil.virtual_memory()._replace(available=1 << 30)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)

@@ -120,6 +120,19 @@ def test_a_tolerance_that_the_user_gives_gets_no_slack():
     assert (found.passed, only(found).tolerance) == (False, 1e-2)
 
 
+def test_wrong_logits_show_where_every_answer_is_sure():
+    def soften(inputs, outputs):
+        odds = np.exp(0.8 * inputs["x"])
+        outputs["y"] = odds / odds.sum(1, keepdims=True)
+
+    path = save("(float[N,2] x) => (float[N,2] y) { y = Softmax(x) }")
+    options = {"batch": "1:2:4", "data": random(8, 2, scale=0.3) + np.float32([8, 0])}
+    found = judged(path, soften, **options)
+    assert found.error < 1e-2
+    assert "logarithms" in found.first_miss()
+    assert judged(path, rounded, **options).passed
+
+
 def test_a_small_class_may_not_vanish_among_right_probabilities():
     logits = np.zeros((4, 3, 96, 96), np.float32)
     logits[:, 0], logits[:, 2, 40:43, 40:43] = 8, 16

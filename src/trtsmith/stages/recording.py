@@ -15,6 +15,7 @@ from trtsmith.sources.source import Source
 from trtsmith.spec.groups import Judging
 from trtsmith.stages.sampling import Samples
 from trtsmith.verification.cases import Call, Case
+from trtsmith.verification.close_calls import close_calls
 from trtsmith.verification.independence import axes_by_size
 from trtsmith.verification.judge import Judge
 from trtsmith.verification.output_facts import emptiness_notes, output_facts
@@ -62,7 +63,7 @@ def record_reference(
     ties = Ties(graph, kinds) if graph and any(kind.decider for kind in kinds.values()) else None
     judged = {name: each for name, each in facts.items() if name not in random}
     return Reference(
-        recording.cases,
+        (*recording.cases, *(close_calls(recording.cases, facts) if recording.joins else ())),
         Judge(calls, facts, ties, tuple(random), spec.criteria),
         profiles,
         ran_on,

@@ -11,6 +11,7 @@ from trtsmith.core.arrays import Arrays, is_float
 from trtsmith.core.shapes import Shapes
 
 BatchAxes = Mapping[str, int | None]  # By output, the axis of its samples, if it has one.
+CLOSE_CALLS = "least sure"  # The label of cases that count towards no metric.
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Case:
 
     label: str
     parts: Sequence[Call]
-    for_engines: bool = False  # Too costly for the CPU, where two smaller cases stand in for it.
+    for_engines: bool = False  # It would cost the CPU much, and show little of a graph.
 
     @property
     def inputs(self) -> Arrays:

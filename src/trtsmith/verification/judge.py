@@ -14,9 +14,8 @@ from trtsmith.spec.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metr
 from trtsmith.verification import metrics
 from trtsmith.verification.agreements import Agreement, bind
 from trtsmith.verification.boxes import BoxLayout
-from trtsmith.verification.cases import Call, Case, by_sample
+from trtsmith.verification.cases import CLOSE_CALLS, Call, Case, by_sample
 from trtsmith.verification.compare import (
-    Check,
     Difference,
     shape_fault,
     value_checks,
@@ -26,11 +25,11 @@ from trtsmith.verification.compare import (
 from trtsmith.verification.figures import Figures, measure
 from trtsmith.verification.output_facts import OutputFacts
 from trtsmith.verification.output_kinds import DETECTIONS, PROBABILITIES
+from trtsmith.verification.probabilities import probability_checks
 from trtsmith.verification.ties import Ties
 
 SHAPE_ONLY = "shape only"
 _MOST_SLACK, _MOST_ERROR = 10, 0.25
-_DECIDED = 0.75
 _QUIETEST = 1e-3
 
 Tallies = dict[Agreement, list[metrics.Tally]]  # One for each sample of a call.
@@ -140,7 +139,7 @@ class Judge:
             }
         found |= {name: Difference(name, False, fault=fault) for name, fault in faults.items()}
         tallies: Tallies = {}
-        if not faults and all(each.error < math.inf for each in found.values()):
+        if case.label != CLOSE_CALLS and all(each.error < math.inf for each in found.values()):
             tallies = {
                 each: self._tallies(each, case, parts) for each in set(self.agreements.values())
             }
@@ -180,12 +179,10 @@ class Judge:
         checks, given = [], self.criteria.tolerance_of(name)
         if allowed is not None:
             checks = value_checks(figures, allowed, default if given is None else given)
-        if allowed is not None and rule == PROBABILITIES and figures.max_absolute >= _DECIDED - 0.5:
-            lost = [
-                _decisions_lost(a, b, facts) for pair in pairs for a, b in zip(*pair, strict=True)
-            ]
-            words = "{:.1%} of the clear decisions for one class change (at most {:.1%} may)"
-            checks.append(Check(np.array(lost), allowed / 2, words))
+        if allowed is not None and rule == PROBABILITIES:
+            samples = [sample for pair in pairs for sample in zip(*pair, strict=True)]
+            axis = facts.class_axis and facts.class_axis - 1
+            checks += probability_checks(samples, axis, allowed, figures.max_absolute)
         return replace(verdict(name, figures, checks), rule=rule, tolerance=allowed)
 
     @functools.cached_property
@@ -204,16 +201,3 @@ class Judge:
             return 1.0
         shares = (call.loudness / self._usual_loudness).clip(_QUIETEST, 1)
         return np.where(call.loudness > 0, shares, 1.0)
-
-
-def _decisions_lost(found: np.ndarray, expected: np.ndarray, facts: OutputFacts) -> float:
-    """Measure how one sample's classes differ, in the places where the reference is in no doubt."""
-    if facts.class_axis is None:
-        clear = np.abs(expected - 0.5) >= _DECIDED - 0.5
-        tally = metrics.overlap((found > 0.5)[clear], (expected > 0.5)[clear])
-    else:
-        axis = facts.class_axis - 1
-        clear = expected.max(axis) >= _DECIDED
-        ours, theirs = (np.asarray(each.argmax(axis))[clear] for each in (found, expected))
-        tally = metrics.overlap(ours, theirs, background=None)
-    return 1 - metrics.agreement(tally)

@@ -38,6 +38,7 @@ class Recording:
     independent: bool
     resized: bool  # Whether real samples were cropped or repeated.
     notes: tuple[str, ...]
+    joins: bool = False  # Whether any samples of one size may be joined to a batch.
 
 
 class Recorder:
@@ -84,7 +85,8 @@ class Recorder:
             cases.append(Case("samples", [self._call("samples", cases[0].shapes)]))
         cases += self._remaining()
         axes = self._axes or axes_by_size([case.parts[0] for case in cases], profiles)
-        return Recording((*cases,), axes, self._axes is not None, self._resized, (*self._notes,))
+        independent, notes = self._axes is not None, tuple(self._notes)
+        return Recording(tuple(cases), axes, independent, self._resized, notes, self._joins)
 
     def _probe(self, doubtful: Sequence[Shapes]) -> None:
         """Test on a small batch whether the samples are independent."""

@@ -45,12 +45,11 @@ class Reference:
         return replace(self, cases=tuple(cases))
 
     def for_the_cpu(self) -> "Reference":
-        """Leave out the cases that smaller ones stand in for."""
-        if not any(case.for_engines for case in self.cases):
-            return self
+        """Leave out the cases that others stand in for."""
+        apart = any(case.for_engines and case.label == "max" for case in self.cases)
         note = "The largest batch and the largest size were checked apart. An engine gets both."
         cases = tuple(case for case in self.cases if not case.for_engines)
-        return replace(self, cases=cases, notes=(*self.notes, note))
+        return replace(self, cases=cases, notes=(*self.notes, note) if apart else self.notes)
 
     def one_of_each_shape(self) -> "Reference":
         """Keep a small case of each size, and one with several samples. That suits FP32 graphs."""

@@ -1,0 +1,30 @@
+"""Tries a classifier's least sure samples at every batch size, as the sure ones hide a fault."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from trtsmith.verification.cases import CLOSE_CALLS, Call, Case
+from trtsmith.verification.output_facts import OutputFacts
+from trtsmith.verification.output_kinds import PROBABILITIES
+
+
+def close_calls(cases: Sequence[Case], facts: Mapping[str, OutputFacts]) -> Iterator[Case]:
+    """Yield one more case for each shape. The samples must be independent."""
+    axes = {name: each.axis for name, each in facts.items()}
+    by_size: dict[tuple, list[Call]] = {}
+    for call in dict.fromkeys(part for case in cases for part in case.parts):
+        size = tuple(array.shape[1:] for array in call.inputs.values())
+        count = len(next(iter(call.inputs.values())))
+        by_size.setdefault(size, []).extend(call.row(row, axes) for row in range(count))
+
+    def doubt(sample: Call) -> float:
+        chances = (
+            array
+            for name, array in sample.outputs.items()
+            if facts[name].kind == PROBABILITIES and array.squeeze().ndim <= 1
+        )
+        return sum(float((array * (1 - array)).sum()) for array in chances)
+
+    for shapes in dict.fromkeys(tuple(case.shapes.values()) for case in cases):
+        samples = by_size.get(tuple(shape[1:] for shape in shapes), [])
+        if len(samples) > shapes[0][0] > 0 < doubt(closest := max(samples, key=doubt)):
+            yield Case(CLOSE_CALLS, [closest] * shapes[0][0], for_engines=True)
