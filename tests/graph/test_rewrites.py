@@ -21,9 +21,12 @@ def rewritten_nodes(rule, body, x, batch="N", **weights):
     )
     result, changed = apply_rewrites(model, [rule])
     onnx.checker.check_model(ir.to_proto(result), full_check=True)
-    before, after = (OnnxRunner(each, literal=True)(x)["y"] for each in (model, result))
-    assert after.shape == before.shape
-    np.testing.assert_allclose(after, before, atol=2e-5 * np.abs(before).max())
+    runners = [OnnxRunner(each, literal=True) for each in (model, result)]
+    # FP32 resolves a thousand to 6e-5, and so that much of the spread is lost in either graph.
+    for inputs, tolerance in ((x, 2e-5), (1000 + x, 1e-3)):
+        before, after = (runner(inputs)["y"] for runner in runners)
+        assert after.shape == before.shape
+        np.testing.assert_allclose(after, before, atol=tolerance * np.abs(before).max())
     return changed.get(rule, [])
 
 

@@ -1,4 +1,4 @@
-"""A GroupNorm of a small tensor is spelled out: sums in FP32, then one scale and shift.
+"""A GroupNorm of a small tensor is spelled out: sums in FP32, then centred, scaled and shifted.
 
 TensorRT-RTX's fused kernel has a fixed cost that small tensors do not repay.
 """
@@ -30,16 +30,22 @@ def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
             return add("ReduceMean", value, axes=[axis], keepdims=keepdims)
         return add("ReduceMean", value, [axis], keepdims=keepdims)
 
-    def mean(parts: ir.Value) -> ir.Value:
-        return average(average(parts, 3, keepdims=0), 2, keepdims=1)
+    def squared(value: ir.Value) -> ir.Value:
+        return add("Mul", value, value)
 
     data = add("Cast", norm.data, to=int(ir.DataType.FLOAT))
     parts = add("Reshape", data, [batch, norm.groups, _PARTS, -1])
-    centre, power = mean(parts), mean(add("Mul", parts, parts))
-    variance = add("Relu", add("Sub", power, add("Mul", centre, centre)))
+    # Each part is centred on its own mean, so its two sums need no other part. The variance is
+    # then that within the parts plus that between them, and nothing in it cancels.
+    means = average(parts, 3, keepdims=1)
+    within = average(squared(add("Sub", parts, means)), 3, keepdims=1)
+    centre = average(means, 2, keepdims=1)
+    variance = average(add("Add", within, squared(add("Sub", means, centre))), 2, keepdims=0)
     deviation = add("Sqrt", add("Add", variance, np.float32(norm.epsilon)))
-    scale, shift = (a.astype(np.float32).reshape(norm.groups, -1) for a in (norm.scale, norm.shift))
-    gain = add("Div", scale, deviation)
-    offset = add("Sub", shift, add("Mul", centre, gain))
-    gain, offset = (add("Reshape", each, [batch, -1, 1, 1]) for each in (gain, offset))
-    return add("Cast", add("Add", add("Mul", data, gain), offset), to=int(norm.data.dtype))
+    scale = norm.scale.astype(np.float32).reshape(norm.groups, -1)
+    middle = add("Expand", centre, [1, 1, scale.shape[1], 1])
+    middle, gain = (
+        add("Reshape", each, [batch, -1, 1, 1]) for each in (middle, add("Div", scale, deviation))
+    )
+    scaled = add("Mul", add("Sub", data, middle), gain)
+    return add("Cast", add("Add", scaled, norm.shift.astype(np.float32)), to=int(norm.data.dtype))
