@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from trtsmith.core.shapes import Profile, corner
 from trtsmith.errors import BuildError, InputError, ToleranceError, TrtsmithError
+from trtsmith.graph.branches import branch_shapes
 from trtsmith.graph.describe import output_specs
 from trtsmith.graph.limits import check_tensors
 from trtsmith.graph.tidy import inferred_shapes, tidy
@@ -52,7 +53,7 @@ def first_faithful_export(
                 spec,
                 graph.model,
                 output_specs(graph.model),
-                graph.doubtful,
+                [*graph.doubtful, *branch_shapes(graph.model, profiles)],
             )
             if exporter:
                 _check(source, exporter, graph.model, reference, tolerance)
