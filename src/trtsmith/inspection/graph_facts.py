@@ -22,6 +22,7 @@ from trtsmith.graph.tidy import inferred_shapes, tidy
 from trtsmith.precision.account import operations
 from trtsmith.repairs import repaired
 from trtsmith.repairs.distinct_outputs import with_distinct_outputs
+from trtsmith.repairs.narrow_floats import with_wide_floats
 from trtsmith.size.accounting import MEASURED, Part, Size
 from trtsmith.spec.commands import InspectSpec
 from trtsmith.spec.groups import BuilderSettings
@@ -97,8 +98,9 @@ def graph_facts(path: Path, given: InspectSpec) -> GraphFacts:
     profiles, notes = _profiles(inputs, given)
     try:
         distinct, repairs = with_distinct_outputs(_without_large_weights(model))
-        ready, more = repaired(tidy(distinct, profiles), profiles)
-        repairs += more
+        wide, widened = with_wide_floats(distinct)
+        ready, more = repaired(tidy(wide, profiles), profiles)
+        repairs += [*widened, *more]
         arithmetic = _arithmetic(ready, corner(profiles[0], "opt")) if profiles else None
         blockers = _blockers(ready, given, notes)
     except (InputError, BuildError) as error:

@@ -86,7 +86,7 @@ def narrow(
     """
     model = source.clone()
     chosen = {n: slots for n, slots in narrowable(model, dtype).items() if n.name not in wide}
-    _leave_idle_movers(chosen)
+    _leave_idle_movers(chosen, dtype)
     editor = Editor(model)
     narrowed = {value for value in model.graph.inputs if edges and value.dtype == FLOAT}
     narrow_outputs = {value for value in model.graph.outputs if edges and value.dtype == FLOAT}
@@ -124,8 +124,26 @@ def narrow(
                 result = versions.get((value, graph)) or editor.cast_last(graph, value, wanted)
                 result.name, value.name = value.name, result.name
                 graph.outputs[index] = result
+    _bypass_idle_casts(model, dtype)
     drop_unused(model)
     return model
+
+
+def _casts_to(node: ir.Node, dtype: ir.DataType) -> bool:
+    return node.op_type == "Cast" and node.attributes.get_int("to") == dtype
+
+
+def _bypass_idle_casts(model: ir.Model, dtype: ir.DataType) -> None:
+    """Skip the casts that change nothing, as those at the edges of a 16-bit source now are."""
+    for node in model.graph.all_nodes():
+        if not _casts_to(node, dtype) or (read := node.inputs[0]) is None or read.dtype != dtype:
+            continue
+        result = node.outputs[0]
+        if not result.is_graph_output():
+            result.replace_all_uses_with(read)
+        elif read.producer() and read.graph is node.graph and not read.is_graph_output():
+            result.replace_all_uses_with(read, replace_graph_outputs=True)
+            read.name, result.name, read.shape = result.name, read.name, result.shape
 
 
 def _retype_attributes(node: ir.Node, dtype: ir.DataType) -> None:
@@ -139,7 +157,7 @@ def _retype_attributes(node: ir.Node, dtype: ir.DataType) -> None:
         node.attributes.pop("output_dtype", None)
 
 
-def _leave_idle_movers(chosen: dict[ir.Node, Slots]) -> None:
+def _leave_idle_movers(chosen: dict[ir.Node, Slots], dtype: ir.DataType) -> None:
     """Drop the nodes that compute nothing and lead only to wide nodes from wide ones."""
     movers = [node for node in chosen if node.op_type in MOVERS | _MAKERS]
     fed_narrow: set[ir.Node] = set(chosen).difference(movers)
@@ -150,6 +168,7 @@ def _leave_idle_movers(chosen: dict[ir.Node, Slots]) -> None:
     for node in reversed(movers):
         uses = (use for value in node.outputs for use in value.uses())
         if node not in fed_narrow and not any(
-            user in chosen and index in chosen[user].inputs for user, index in uses
+            (user in chosen and index in chosen[user].inputs) or _casts_to(user, dtype)
+            for user, index in uses
         ):
             del chosen[node]

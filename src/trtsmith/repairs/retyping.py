@@ -26,12 +26,19 @@ def retype(values: Collection[ir.Value], new: ir.DataType) -> None:
                     node.attributes[name] = ir.AttrInt64(name, int(new))
                 elif name == "value" and attribute.type == ir.AttributeType.TENSOR:
                     node.attributes[name] = ir.AttrTensor(name, _converted(attribute.value, new))
-        value.type = ir.TensorType(new)  # Setting `dtype` would change the model's clones too.
+        value.type = _holding(value.type, new)  # Setting `dtype` would change clones too.
+
+
+def _holding(kind: ir.TypeProtocol | None, new: ir.DataType) -> ir.TypeProtocol:
+    if isinstance(kind, ir.SequenceType | ir.OptionalType):
+        return type(kind)(_holding(kind.elem_type, new))
+    return ir.TensorType(new)
 
 
 def _converted(tensor: ir.TensorProtocol, new: ir.DataType) -> ir.TensorProtocol:
     array = tensor.numpy()
-    if new.is_floating_point():  # A mask's "lowest value" must stay finite.
+    narrows = new.itemsize < array.itemsize
+    if narrows and new.is_floating_point():  # A mask's "lowest value" must stay finite.
         array = np.where(np.isinf(array), array, np.clip(array, new.min, new.max))
     return ir.tensor(np.asarray(array).astype(new.numpy()), name=tensor.name)
 

@@ -11,6 +11,7 @@ from trtsmith.graph.describe import input_specs
 from trtsmith.graph.io import read_model, weight_files
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.repairs.distinct_outputs import with_distinct_outputs
+from trtsmith.repairs.narrow_floats import with_wide_floats
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.source import Source, SourceGraph, hash_with
 
@@ -22,8 +23,9 @@ class OnnxFile(Source):
         self.name, self._cut_at = str(path.absolute()), cut_at
         whole = read_model(path)
         self.files = [path, *weight_files(whole)]
-        wanted = end_at(whole, cut_at) if cut_at else whole
-        self.model, self._repairs = with_distinct_outputs(wanted)
+        distinct, renamed = with_distinct_outputs(end_at(whole, cut_at) if cut_at else whole)
+        self.model, widened = with_wide_floats(distinct)
+        self._repairs = *renamed, *widened
         self._path = path if self.model is whole else None
         self.inputs = input_specs(self.model)
 
@@ -32,7 +34,7 @@ class OnnxFile(Source):
         return hash_with(self.sha256, self._cut_at) if self._cut_at else self.sha256
 
     def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
-        return SourceGraph(self.model, tuple(self._repairs))
+        return SourceGraph(self.model, self._repairs)
 
     def runner(self) -> Runner:
         return OnnxRunner(self.model, self._path, literal=True)
