@@ -1,5 +1,7 @@
 """Nodes that stay wide whatever the samples show, because other inputs would break them."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import ml_dtypes
@@ -8,20 +10,25 @@ import onnx_ir as ir
 
 from trtsmith.core.tensors import is_mask
 from trtsmith.graph.describe import MOVERS, constant
+from trtsmith.precision.bounds import ValueBounds
 
 _CARRIERS = MOVERS | {"Add", "Sub", "Sum", "Neg", "Max", "Min", "Cast"}
 _SUMS = {"ReduceMean", "ReduceSum", "GlobalAveragePool", "AveragePool"}
 _DENOMINATOR = _CARRIERS | _SUMS | {"Sqrt", "Pow", "Reciprocal", "Clip"}
+_LACK_BFLOAT16 = {"GRU", "GlobalLpPool", "HardSwish", "LpNormalization", "LpPool", "Mish"}
+_LEAST_FAN_IN = 16  # A product over fewer values may be one of coordinates or angles.
 
 
 def guarded(model: ir.Model, dtype: ir.DataType) -> dict[str, str]:
     """The reason for each guarded node, by name."""
     nodes = list(model.graph.all_nodes())
     groups = {
+        f"TensorRT's parser rejects it in {dtype.name.lower()}": {
+            node for node in nodes if _fails_to_parse(node, dtype)
+        },
         "computes sizes or positions from a shape": _shape_arithmetic(nodes),
-        f"carries a constant too large for {dtype.name.lower()}, such as a mask": _downstream(
-            (node for node in nodes if any(_overflows(c, dtype) for c in _constants(node))),
-            lambda node: node.op_type in _CARRIERS | {"Mul", "ConstantOfShape"},
+        f"carries a constant too large for {dtype.name.lower()}, such as a mask": _masks(
+            nodes, dtype
         ),
         "carries an integer input, which may be too large to round": _downstream(
             _casts_of_integers(model), lambda node: node.op_type in _CARRIERS or _scales(node)
@@ -36,6 +43,30 @@ def guarded(model: ir.Model, dtype: ir.DataType) -> dict[str, str]:
             (node for node in nodes if any(map(_underflows, _constants(node)))), _builds_denominator
         )
     return {str(n.name): reason for reason, group in reversed(groups.items()) for n in group}
+
+
+def _fails_to_parse(node: ir.Node, dtype: ir.DataType) -> bool:
+    """Tell whether the parser spells it out with FP32 constants, or lacks the type for it."""
+    if node.op_type in ("GRU", "LSTM", "RNN") and any(node.inputs[4:5]):  # It has lengths.
+        return True
+    lacking = _LACK_BFLOAT16 if dtype == ir.DataType.BFLOAT16 else ()
+    return node.op_type == "MeanVarianceNormalization" or node.op_type in lacking
+
+
+def _masks(nodes: list[ir.Node], dtype: ir.DataType) -> set[ir.Node]:
+    """Find the nodes that a huge constant reaches. It goes nowhere from a mask of nothing."""
+    seeds = [node for node in nodes if any(_overflows(c, dtype) for c in _constants(node))]
+    bounds = ValueBounds(nodes if seeds else ())
+
+    def stays_small(node: ir.Node) -> bool:
+        ends = np.array(bounds[node.outputs[0]])
+        return bool(np.isfinite(ends).all()) and not _overflows(ends, dtype)
+
+    carriers = _CARRIERS | {"Mul", "ConstantOfShape"}
+    return _downstream(
+        (node for node in seeds if not (node.op_type == "Where" and stays_small(node))),
+        lambda node: node.op_type in carriers and not stays_small(node),
+    )
 
 
 def _constants(node: ir.Node) -> Iterator[np.ndarray]:
@@ -114,10 +145,23 @@ def _spread(
     return found
 
 
+def _is_layer(node: ir.Node) -> bool:
+    """Tell whether it is a convolution or a matrix product with weights, and so gives features."""
+    if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
+        return False
+    weight = node.inputs[1].const_value if node.inputs[1] else None
+    if weight is None:
+        return False
+    shape = weight.shape.numpy()
+    if node.op_type == "Conv" or node.attributes.get_int("transB"):
+        return math.prod(shape[1:]) >= _LEAST_FAN_IN
+    return shape[0 if node.op_type == "ConvTranspose" else -2 :][0] >= _LEAST_FAN_IN
+
+
 def _shape_arithmetic(nodes: list[ir.Node]) -> set[ir.Node]:
     """The nodes that depend on shapes and on no input's values. FP16 counts only to 2048."""
     derived: set[ir.Node] = set()
-    for node in nodes:
+    for node in itertools.filterfalse(_is_layer, nodes):
         sources = [v.producer() for v in node.inputs if v is not None and v.const_value is None]
         if node.op_type in ("Shape", "Size") or (sources and derived.issuperset(sources)):
             derived.add(node)

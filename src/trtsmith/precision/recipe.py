@@ -8,6 +8,7 @@ from trtsmith.artifact.records import RecipeRecord
 from trtsmith.graph.tidy import raise_opset
 from trtsmith.precision import quantise
 from trtsmith.precision.cast import narrow
+from trtsmith.precision.recurrent_inputs import with_casts_held_off
 from trtsmith.spec.precisions import QUANTISED
 
 _BF16_OPSET = 22  # The first with BF16 convolutions and pooling.
@@ -31,6 +32,9 @@ class Recipe(RecipeRecord):
         return model
 
     def apply(self, prepared: ir.Model) -> ir.Model:
+        return with_casts_held_off(self._typed(prepared))
+
+    def _typed(self, prepared: ir.Model) -> ir.Model:
         if self.precision == "fp32":
             return prepared
         if self.precision not in QUANTISED:

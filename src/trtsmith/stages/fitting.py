@@ -58,9 +58,10 @@ def fit_precision(
     spec: ExportSpec,
     precision: str,
     finish: Callable[[ir.Model], T],
+    wide: dict[str, str] | None = None,
 ) -> Fitted[T]:
     """Find the narrowest graph that passes. The emulation proposes, and `finish` decides."""
-    start, tolerance = Recipe(precision, fp16_io=spec.fp16_io), spec.allowed_error
+    start, tolerance = Recipe(precision, wide or {}, fp16_io=spec.fp16_io), spec.allowed_error
     search = PrecisionSearch(
         model.graph,
         start,

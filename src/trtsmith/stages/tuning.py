@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from trtsmith.artifact.records import Trial
 from trtsmith.compile.capability import refusal_of
+from trtsmith.compile.narrow_parsing import rejected_when_narrow
 from trtsmith.errors import ToleranceError, TrtsmithError
 from trtsmith.graph.rewrites import RULES, apply_rewrites
 from trtsmith.precision.calibration import Calibration
@@ -16,6 +17,7 @@ from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.spec.precisions import CALIBRATED
 from trtsmith.stages.compiling import CompiledEngine, Compiler, Variant
 from trtsmith.stages.fitting import Fitted, fit_precision
+from trtsmith.tensorrt.messages import ParseError
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +72,12 @@ def _fit(
     quantises_all = precision in CALIBRATED and not spec.keep_wide
     if quantises_all and (refusal := refusal_of(compiler.builder, model.graph, precision)):
         raise refusal
-    return fit_precision(model, calibration, spec, precision, compiler.compile)
+    try:
+        return fit_precision(model, calibration, spec, precision, compiler.compile)
+    except ParseError:
+        if not (rejected := rejected_when_narrow(compiler.builder, model.graph, precision)):
+            raise
+    return fit_precision(model, calibration, spec, precision, compiler.compile, rejected)
 
 
 def fit_and_compile(

@@ -1,0 +1,46 @@
+"""Finds the nodes that TensorRT's parser takes in FP32, and rejects in a 16-bit type."""
+
+import logging
+
+import onnx_ir as ir
+
+from trtsmith.compile.builder import Builder
+from trtsmith.core.node_names import served_node
+from trtsmith.precision.cast import narrow, narrowable
+from trtsmith.precision.guards import guarded
+from trtsmith.precision.recipe import Recipe
+from trtsmith.precision.search import needed_items
+
+log = logging.getLogger(__name__)
+
+_MOST_BLIND_PARSES = 64
+
+
+def rejected_when_narrow(
+    builder: Builder, graph: ir.Model, precision: str = "fp16"
+) -> dict[str, str]:
+    """Return the nodes that must stay wide for the graph to parse, beyond the guarded ones.
+
+    `graph` is tidy, and parses as it is. Each node's name gives the reason.
+    """
+    recipe = Recipe(precision)
+    model, dtype = recipe.prepare(graph), recipe.dtype
+    wide, rejected = guarded(model, dtype), dict[str, str]()
+    free = [str(node.name) for node in narrowable(model, dtype) if node.name not in wide]
+
+    def parses_without(names: list[str]) -> bool:
+        return not builder.parse(narrow(model, dtype, {*wide, *rejected, *names}))
+
+    while faults := builder.parse(narrow(model, dtype, wide | rejected)):
+        log.info("Looking for the nodes that cannot be %s", dtype.name.lower())
+        found = {served_node(f.node): f for f in faults if served_node(f.node) in free}
+        if not found:  # The fault shows at another node than its cause, or at none.
+            if not parses_without(free):
+                return {}
+            found = dict.fromkeys(needed_items(free, parses_without, _MOST_BLIND_PARSES), faults[0])
+        for name, fault in found.items():
+            free.remove(name)
+            rejected[name] = (
+                f"TensorRT's parser rejects it in {dtype.name.lower()}: {fault.message}"
+            )
+    return rejected
