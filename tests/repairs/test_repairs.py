@@ -1,5 +1,7 @@
 """Graphs that TensorRT would refuse or misread as they are."""
 
+from pathlib import Path
+
 import models
 import numpy as np
 import onnx
@@ -8,6 +10,9 @@ from models import random
 
 import trtsmith
 from trtsmith import BuildError, InputError
+from trtsmith.artifact.manifest import Manifest
+from trtsmith.core.files import sha256
+from trtsmith.sources.opening import recorded_batch
 
 
 @pytest.fixture(params=["graph", pytest.param("engine", marks=pytest.mark.gpu)])
@@ -46,6 +51,13 @@ TRACED = {
         "(float[2,3,4] x) => (float[2,4,4] y) { e = Expand(t, s)  y = Concat<axis=1>(e, x) }",
         {"t": TOKEN[:1], "s": [2, 1, 4]},
     ),
+    "token expanded to a measured size": (
+        2,
+        """(float[2,3,4] x) => (float[2,4,4] y) {
+            n = Shape<end=1>(x)  s = Concat<axis=0>(n, rest)  e = Expand(t, s)
+            y = Concat<axis=1>(e, x) }""",
+        {"t": TOKEN, "rest": [1, 4]},
+    ),
     "tiled token": (
         1,
         "(float[1,3,4] x) => (float[1,5,4] y) { e = Tile(t, s)  y = Concat<axis=1>(e, x) }",
@@ -67,9 +79,8 @@ TRACED = {
 def test_a_traced_batch_becomes_dynamic_and_equals_its_samples_run_singly(built, kind):
     traced, text, weights = TRACED[kind]
     models.save(text, **weights)
-    # TensorRT-RTX 1.6.1 leaves an If's rows beyond the optimum unwritten, which `build` refuses.
-    result, model = built(batch="1:6:6" if "If" in text else "1:2:6")
-    assert names(result) == ["dynamic-batch"]
+    result, model = built(batch="1:2:6")
+    assert names(result) == ["dynamic-batch", *(["fixed-branches"] if "If" in text else [])]
     x = random(6, 3, 4, seed=3)
     singly = [models.reference("model.onnx", x=part)["y"] for part in np.split(x, 6 // traced)]
     assert models.error(model(x[:5])["y"], np.concatenate(singly)[:5]) < 2e-3
@@ -77,6 +88,56 @@ def test_a_traced_batch_becomes_dynamic_and_equals_its_samples_run_singly(built,
     assert trtsmith.verify(
         "model.onnx", candidate, batch=None if model.is_engine else "1:2:6"
     ).passed
+
+
+def test_only_the_batch_option_says_that_axis_0_is_a_batch(built):
+    text = """(float[T,4] x) => (float[1,4,S] y) {
+        b = Reshape(x, s)  t = Transpose<perm=[0,2,1]>(b)  y = Conv<pads=[1,1]>(t, w) }"""
+    models.save(text, s=[1, -1, 4], w=random(4, 4, 3))
+    shapes, x = {"x": "2:5:20,4"}, random(7, 4)
+    result, model = built(shapes=shapes)
+    assert not result.repairs
+    assert models.error(model(x)["y"], models.reference("model.onnx", x=x)["y"]) < 2e-3
+    candidate = "m.engine" if model.is_engine else "model.onnx"
+    assert trtsmith.verify("model.onnx", candidate, shapes=shapes).passed
+
+
+def test_a_traced_batch_is_refused_with_advice_when_it_is_not_stated():
+    models.save("(float[N,3,4] x) => (float[N,12] y) { y = Reshape(x, s) }", s=[2, 12])
+    with pytest.raises(InputError, match="--batch"):
+        trtsmith.export("model.onnx", "m.onnx", shapes={"x": "1:2:4,3,4"})
+
+
+def test_a_manifest_states_a_batch_only_if_its_build_freed_one():
+    for declared, batch, stated in (
+        ("N", "1:2:4", None),
+        (1, "1:2:4", (1, 2, 4)),
+        (1, 3, (3,) * 3),
+    ):
+        trtsmith.build(models.mlp(batch=declared), "m.engine", batch=batch, exact_budget=0)
+        manifest = Manifest.read(Path("m.engine"), sha256([Path("m.engine")]))
+        assert recorded_batch(manifest) == stated
+
+
+@pytest.mark.parametrize(("traced", "ways"), [(1, 1), (1, 2), (2, 1), (2, 2), (3, 2)])
+def test_the_batch_axis_of_each_output_is_found(built, traced, ways):
+    direction, state = ["forward", "bidirectional"][ways - 1], f"float[{ways},{traced},2]"
+    models.save(
+        f"""(float[{traced},2,4] x) => (float[2,{ways},{traced},2] y, {state} h, {state} c,
+                float[{traced}] k) {{
+            t = Transpose<perm=[1,0,2]>(x)  k = Neg(table)
+            y, h, cell = LSTM<hidden_size=2, direction="{direction}">(t, w, r, , , zeros, zeros)
+            c = Reshape(cell, state) }}""",
+        w=random(ways, 8, 4), r=random(ways, 8, 2), zeros=np.zeros((ways, traced, 2)),
+        table=random(traced), state=[ways, traced, 2],
+    )  # fmt: skip
+    x, model = random(6, 2, 4), built(batch="1:2:6")[1]
+    parts = [models.reference("model.onnx", x=part) for part in np.split(x, 6 // traced)]
+    outputs = model(x)
+    for name, axis in {"y": 2, "h": 1, "c": 1}.items():
+        assert models.error(outputs[name], np.concatenate([p[name] for p in parts], axis)) < 2e-3
+    np.testing.assert_array_equal(outputs["k"], parts[0]["k"])
+    assert trtsmith.verify("model.onnx", "given.onnx", batch="1:2:6").passed
 
 
 @pytest.mark.parametrize(

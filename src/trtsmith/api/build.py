@@ -45,7 +45,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         outputs = reserve_outputs(staging, output, spec)
         require_abilities(builder, spec.tune)
         profiles = resolve_profiles(source.inputs, spec.shapes, spec.batch)
-        source = untraced(source, profiles)
+        source = untraced(source, profiles, spec.batch)
         samples = choose_samples(data, source, profiles, spec)
         with blockers_first(builder, source, profiles):
             export = first_faithful_export(source, profiles, samples, spec)

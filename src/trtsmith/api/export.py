@@ -35,7 +35,7 @@ def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
     ):
         outputs = reserve_outputs(staging, output, spec)
         profiles = resolve_profiles(source.inputs, spec.shapes, spec.batch)
-        source = untraced(source, profiles)
+        source = untraced(source, profiles, spec.batch)
         samples = choose_samples(data, source, profiles, spec)
         model = repair(first_faithful_export(source, profiles, samples, spec), spec)
         calibration = calibrate(model, samples, spec)

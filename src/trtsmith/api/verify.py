@@ -13,15 +13,17 @@ from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.artifact.records import PixelInputs
 from trtsmith.core.files import PathLike, existing_file, listed_models
+from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.core.staging import Staging
 from trtsmith.errors import InputError
+from trtsmith.graph.branches import branch_shapes, has_branches
 from trtsmith.graph.io import read_model
 from trtsmith.graph.tidy import tidy
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.report.page import CheckedModel, Page, write_page
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.runner import Runner
-from trtsmith.sources.opening import open_source, untraced
+from trtsmith.sources.opening import open_source, stated_batch, untraced
 from trtsmith.sources.source import Source
 from trtsmith.spec.commands import VerifySpec
 from trtsmith.spec.options import takes
@@ -73,10 +75,11 @@ def verify(source: Any, *candidates: PathLike | Sequence[PathLike], **options: A
         read = [*paths, *source.files, *data.files]
         page = stack.enter_context(Staging(read)).path(spec.report) if spec.report else None
         profiles = shared_profiles(source.inputs, runners, spec, data.inputs)
-        source = untraced(source, profiles)
+        source = untraced(source, profiles, stated_batch(spec, peer._manifest))
         graph = source.model or next((read_model(p) for p in paths if not is_plan(p)), None)
+        doubtful = _branch_shapes(source, paths, profiles)
         samples = judging_samples(data, source, profiles, spec)
-        reference = record_reference(source, profiles, samples, spec, graph, peer.outputs)
+        reference = record_reference(source, profiles, samples, spec, graph, peer.outputs, doubtful)
         results = [
             _check(source, reference, path, runner, spec)
             for path, runner in zip(paths, runners, strict=True)
@@ -85,6 +88,18 @@ def verify(source: Any, *candidates: PathLike | Sequence[PathLike], **options: A
             write_page(page, _page(source, reference, runners, results, spec))
     missed = [result for result in results if not result.verification.passed]
     return VerifyResult(not missed, missed[0].first_divergence if missed else None, tuple(results))
+
+
+def _branch_shapes(
+    source: Source, paths: Sequence[Path], profiles: Sequence[Profile]
+) -> list[Shapes]:
+    """Find shapes for the branches of the source's graph, and of each candidate that is one."""
+    graphs = [read_model(path) for path in paths if not is_plan(path)]
+    if source.model and has_branches(source.model):
+        with contextlib.suppress(InputError):  # Its batch cannot be freed, though it runs singly.
+            graphs.append(source.export(profiles, None).model)
+    tidied = (tidy(graph, profiles) for graph in graphs if has_branches(graph))
+    return [shapes for graph in tidied for shapes in branch_shapes(graph, profiles)]
 
 
 def _check(

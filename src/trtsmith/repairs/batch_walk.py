@@ -47,6 +47,8 @@ class BatchWalk:
     def __init__(self, model: ir.Model, traced: Arrays, probe: Arrays) -> None:
         self.changed: list[str | None] = []
         self.suspect: ir.Node | None = None  # The first node that mixes or loses the samples.
+        self.output_axes: dict[str, int] = {}  # Of the outputs that grow with the batch.
+        self._outputs = set(model.graph.outputs)
         self._opsets, self._editor = model.opset_imports, Editor(model)
         self._seen = {v: _Seen(traced[str(v.name)], probe[str(v.name)]) for v in model.graph.inputs}
         first = next(value for value, seen in self._seen.items() if seen.axis == 0)
@@ -102,6 +104,8 @@ class BatchWalk:
             if grown and seen.axis is not None:
                 seen = seen._replace(lead=self._lead(node, grown[0], seen))
             self._seen[value] = seen
+            if value in self._outputs and seen.axis is not None:
+                self.output_axes[str(value.name)] = seen.axis
             is_tensor = not isinstance(seen.traced, list) and seen.traced.size
             if grown and is_tensor and seen.axis is None and node.op_type not in _BLIND:
                 self._lost = self._lost or node
@@ -140,7 +144,8 @@ class BatchWalk:
         if node.op_type == "Reshape":
             copied = [data.traced.shape[i] if size == 0 else size for i, size in enumerate(sizes)]
             with contextlib.suppress(ValueError):
-                axis = _batch_axis(data.traced.reshape(copied).shape, data.outer, self._traced)
+                if (shape := data.traced.reshape(copied).shape) != data.traced.shape:
+                    axis = _batch_axis(shape, data.outer, self._traced)
         least = 2 if node.op_type == "Expand" else 1  # There, a 1 already follows the data.
         if 0 <= axis < len(sizes) and sizes[axis] >= least and not sizes[axis] % self._traced:
             node.replace_input_with(index, self._following(node, node.inputs[index], sizes, axis))
@@ -164,6 +169,8 @@ class BatchWalk:
             i: self._value(value) for i, value in enumerate(node.inputs) if value is not None
         }
         grown = next((seen for seen in operands.values() if seen.axis is not None), None)
+        if grown is None and node.op_type == "Expand":  # Only its target shape has the batch.
+            grown = _Seen(*(np.broadcast_to(0, target) for target in operands.pop(1)[:2]))
         if grown is None or grown.axis is None:
             return False
         recurrent = node.op_type in ("GRU", "LSTM", "RNN")

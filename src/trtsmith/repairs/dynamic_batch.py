@@ -2,8 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -40,25 +41,34 @@ class TracedBatch:
         rows = np.arange(start, start + self.size)
         return inputs | {name: inputs[name].take(rows, 0, mode="clip") for name in self.names}
 
-    def run_in_parts(self, runner: Runner, inputs: Arrays) -> Arrays:
-        total, joined = len(inputs[self.names[0]]), {}
+    def run_in_parts(self, runner: Runner, inputs: Arrays, axes: Mapping[str, int]) -> Arrays:
+        """Run any batch. Join each output on its axis; one with none must not vary."""
+        total = len(inputs[self.names[0]])
         parts = [runner(self.part(inputs, start)) for start in range(0, total, self.size)]
-        for name, first in parts[0].items():
-            if not first.ndim:
+        joined = dict(parts[0])
+        for name, axis in axes.items():
+            whole = np.concatenate([part[name] for part in parts], axis)
+            length = parts[0][name].shape[axis] * total // self.size
+            joined[name] = whole.take(np.arange(length), axis)
+        for name in joined.keys() - axes.keys():
+            if any(not compare(name, part[name], joined[name], _ROUNDING).passed for part in parts):
                 raise InputError(
                     f"The batch cannot be made dynamic: output {name!r} has no axis for it. "
                     "Build at the model's own batch size."
                 )
-            axis = first.shape.index(self.size) if self.size in first.shape else 0
-            whole = np.concatenate([part[name] for part in parts], axis)
-            joined[name] = whole.take(np.arange(first.shape[axis] * total // self.size), axis)
         return joined
 
 
+class FreedBatch(NamedTuple):
+    model: ir.Model
+    repair: Repair
+    output_axes: Mapping[str, int]  # Where the batch is, in each output that has it.
+
+
 def with_dynamic_batch(
-    source: ir.Model, traced: TracedBatch, profiles: Sequence[Profile], singly: Runner
-) -> tuple[ir.Model, Repair]:
-    """Free the batch. `singly` runs the original on any batch, in parts."""
+    source: ir.Model, traced: TracedBatch, profiles: Sequence[Profile], original: Runner
+) -> FreedBatch:
+    """Free the batch. `original` runs the source at the traced size."""
     log.info("Making the batch dynamic")
     model = source.clone()
     for value in model.graph.inputs:
@@ -66,10 +76,11 @@ def with_dynamic_batch(
             value.shape = ir.Shape(["batch", *value.shape[1:]])
     model = tidy(model, [traced.within(profile, Range(1, 2, 3)) for profile in profiles])
     shapes = corner(traced.within(profiles[0], Range.fixed(traced.size + 2)), "min")
-    probe = Noise(singly.inputs, model).draw(shapes, positive=True)
+    probe = Noise(original.inputs, model).draw(shapes, positive=True)
     walk = BatchWalk(model, traced.part(probe), probe)
     model = tidy(model)
-    outputs, expected = OnnxRunner(model, literal=True)(probe), singly(probe)
+    outputs = OnnxRunner(model, literal=True)(probe)
+    expected = traced.run_in_parts(original, probe, walk.output_axes)
     for value in model.graph.outputs:
         name = str(value.name)
         found = compare(name, outputs[name], expected[name], _ROUNDING)
@@ -79,7 +90,7 @@ def with_dynamic_batch(
     words = f"The batch of {traced.size} is now dynamic, and equals its samples run singly."
     if walk.changed:
         words += f" It was traced into {some_names(walk.changed)}."
-    return model, Repair(NAME, words)
+    return FreedBatch(model, Repair(NAME, words), walk.output_axes)
 
 
 def declared_batch(inputs: Sequence[TensorSpec]) -> TracedBatch | None:

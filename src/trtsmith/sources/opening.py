@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.artifact.records import PixelInputs
 from trtsmith.core.progress import GRAPH_LIBRARIES, logging_at
@@ -16,6 +17,7 @@ from trtsmith.data.dataset import Dataset
 from trtsmith.errors import InputError
 from trtsmith.frameworks.opening import Origin, framework_of
 from trtsmith.onnx_runtime.sessions import Unrunnable
+from trtsmith.repairs import dynamic_batch
 from trtsmith.repairs.dynamic_batch import declared_batch, hidden_batch, leading_sizes
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.detect import detect
@@ -63,6 +65,20 @@ def gather_clues(
     )
 
 
+def recorded_batch(manifest: Manifest) -> Range | None:
+    """Return the batch that an engine's build made dynamic. A mere range on axis 0 is none."""
+    if all(repair.name != dynamic_batch.NAME for repair in manifest.repairs):
+        return None
+    profiles = manifest.profiles
+    names = batched_inputs(profiles) or [name for name, axes in profiles[0].items() if axes]
+    return profiles[0][names[0]][0]
+
+
+def stated_batch(spec: ModelOptions, manifest: Manifest | None) -> Range | None:
+    """Return the range of axis 0 if the user said that it is a batch, now or for the build."""
+    return spec.batch or (recorded_batch(manifest) if manifest else None)
+
+
 @contextlib.contextmanager
 def open_source(
     model: Any,
@@ -73,9 +89,7 @@ def open_source(
 ) -> Iterator[Source]:
     """Open a model behind the inputs that the options ask for. It is compared with `peer`."""
     source: Source
-    (model,), batch = recognise([model], spec), spec.batch
-    if batch is None and peer and peer.is_engine:
-        batch = next((axes[0] for axes in peer.profiles[0].values() if axes), None)
+    (model,), batch = recognise([model], spec), stated_batch(spec, peer._manifest if peer else None)
     if not isinstance(model, Path):
         if spec.cut_at:
             raise InputError(
@@ -100,13 +114,30 @@ def open_source(
             and batch != Range.fixed(traced.size)
         ):
             source = WithDynamicBatch(source, traced)
+        elif not batch and not spec.shapes and peer and peer.is_engine:
+            _refuse_other_batch(source, peer.profiles)
         yield WithPixelInputs(source, pixels) if pixels.names else source
 
 
-def untraced(source: Source, profiles: Sequence[Profile]) -> Source:
-    """Free a batch that an ONNX file calls dynamic, though one size is traced into its nodes."""
+def _refuse_other_batch(source: Source, profiles: Sequence[Profile]) -> None:
+    if (traced := declared_batch(source.inputs)) is None:
+        return
+    for name in traced.names:
+        axes = profiles[0].get(name)
+        if axes and axes[0] != Range.fixed(traced.size):
+            raise InputError(
+                f"The source fixes axis 0 of input {name!r} at {traced.size}, and the engine takes "
+                f"{axes[0]}. If that axis is a batch, add --batch {axes[0]}."
+            )
+
+
+def untraced(source: Source, profiles: Sequence[Profile], batch: Range | None) -> Source:
+    """Free a batch that an ONNX file calls dynamic, though one size is traced into its nodes.
+
+    Only a stated `batch` says that axis 0 is one. It may as well be time.
+    """
     model, freed = source.model, isinstance(source, WithDynamicBatch)
-    if model and not freed and batched_inputs(profiles) and leading_sizes(model):
+    if batch and model and not freed and batched_inputs(profiles) and leading_sizes(model):
         with contextlib.suppress(Unrunnable), source.runner() as runner:
             if traced := hidden_batch(model, runner, profiles):
                 return WithDynamicBatch(source, traced)

@@ -1,7 +1,7 @@
 """A source seen through other inputs: frozen ones, a dynamic batch, or pixels."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +9,9 @@ from trtsmith.artifact.records import PixelInputs
 from trtsmith.core.arrays import Arrays, conform_all
 from trtsmith.core.shapes import Profile, Range, any_size, exact_profile
 from trtsmith.core.tensors import TensorSpec
+from trtsmith.errors import TrtsmithError
 from trtsmith.frameworks.fingerprints import Step
-from trtsmith.repairs.dynamic_batch import TracedBatch, with_dynamic_batch
+from trtsmith.repairs.dynamic_batch import FreedBatch, TracedBatch, with_dynamic_batch
 from trtsmith.repairs.frozen_inputs import with_frozen_inputs
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.source import Source, SourceGraph, hash_with
@@ -93,18 +94,39 @@ class WithDynamicBatch(View):
         ]
         super().__init__(inner, inputs, traced.size)
         self._traced = traced
+        self._output_axes: Mapping[str, int] | None = None  # They show as the graph is freed.
 
     def inner_inputs(self, inputs: Arrays) -> Arrays:
         return self._traced.part(inputs)
 
     def run(self, inner: Runner, inputs: Arrays) -> Arrays:
-        return self._traced.run_in_parts(inner, inputs)
+        if self._output_axes is None:
+            self._output_axes = self._find_output_axes(inner, self._traced.part(inputs))
+        return self._traced.run_in_parts(inner, inputs, self._output_axes)
+
+    def _find_output_axes(self, inner: Runner, part: Arrays) -> Mapping[str, int]:
+        """Free the graph to see. Where it cannot be, each output needs one axis that fits."""
+        profile = exact_profile({name: array.shape for name, array in part.items()})
+        try:
+            return self._freed([profile], self.exporters[0], inner)[1].output_axes
+        except TrtsmithError:
+            size, shapes = self._traced.size, {n: a.shape for n, a in inner(part).items()}
+            if any(shape.count(size) != 1 for shape in shapes.values()):
+                raise
+            return {name: shape.index(size) for name, shape in shapes.items()}
 
     def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
+        with self.inner.runner() as original:
+            graph, freed = self._freed(profiles, exporter, original)
+        self._output_axes = freed.output_axes
+        return graph.after(freed.model, freed.repair)
+
+    def _freed(
+        self, profiles: Sequence[Profile], exporter: str | None, original: Runner
+    ) -> tuple[SourceGraph, FreedBatch]:
         traced, size = self._traced, Range.fixed(self._traced.size)
         graph = self.inner.export([traced.within(each, size) for each in profiles], exporter)
-        with self.runner() as singly:
-            return graph.after(*with_dynamic_batch(graph.model, traced, profiles, singly))
+        return graph, with_dynamic_batch(graph.model, traced, profiles, original)
 
 
 class WithPixelInputs(View):

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from trtsmith.artifact.manifest import Manifest
-from trtsmith.core.shapes import Profile, batched_inputs
+from trtsmith.core.shapes import Profile
 from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.graph.tidy import tidy
 from trtsmith.precision.recipe import Recipe
-from trtsmith.repairs import dynamic_batch, repaired
-from trtsmith.sources.opening import open_source, untraced
+from trtsmith.repairs import repaired
+from trtsmith.sources.opening import open_source, recorded_batch, untraced
 from trtsmith.sources.source import Source
 from trtsmith.spec.groups import BuilderSettings, ModelOptions
 from trtsmith.spec.kinds import PORTABLE
@@ -49,12 +49,10 @@ def recorded_source(manifest: Manifest, stack: contextlib.ExitStack) -> Source |
 def open_as_built(
     model: Any, manifest: Manifest, spec: ModelOptions, stack: contextlib.ExitStack
 ) -> Source:
-    profiles, batch = manifest.profiles, None
-    if any(repair.name == dynamic_batch.NAME for repair in manifest.repairs):
-        batch = next((profiles[0][name][0] for name in batched_inputs(profiles)), None)
+    profiles, batch = manifest.profiles, recorded_batch(manifest)
     spec = replace(spec_as_built(spec, manifest), shapes=profiles, batch=batch)
     source = stack.enter_context(open_source(model, spec, None, manifest.uint8_images))
-    return untraced(source, profiles)
+    return untraced(source, profiles, batch)
 
 
 def float_graph(

@@ -103,6 +103,7 @@ class Recorder:
                         f"The source fails at the range's {point.label} shape. {error} "
                         "Change the range, or give real samples with --data."
                         + (" If an input holds a shape, give its --values." if shaped else "")
+                        + (" If axis 0 is a batch, say so with --batch." if self._batched else "")
                     ) from error
                 refusal = refusal or error
         if refusal:
