@@ -5,7 +5,6 @@ import logging
 import onnx_ir as ir
 
 from trtsmith.compile.builder import Builder
-from trtsmith.core.node_names import served_node
 from trtsmith.precision.cast import narrow, narrowable
 from trtsmith.precision.guards import guarded
 from trtsmith.precision.recipe import Recipe
@@ -33,7 +32,7 @@ def rejected_when_narrow(
 
     while faults := builder.parse(narrow(model, dtype, wide | rejected)):
         log.info("Looking for the nodes that cannot be %s", dtype.name.lower())
-        found = {served_node(f.node): f for f in faults if served_node(f.node) in free}
+        found = {fault.node: fault for fault in faults if fault.node in free}
         if not found:  # The fault shows at another node than its cause, or at none.
             if not parses_without(free):
                 return {}

@@ -170,7 +170,8 @@ class BatchWalk:
         }
         grown = next((seen for seen in operands.values() if seen.axis is not None), None)
         if grown is None and node.op_type == "Expand":  # Only its target shape has the batch.
-            grown = _Seen(*(np.broadcast_to(0, target) for target in operands.pop(1)[:2]))
+            target = operands.pop(1)
+            grown = _Seen(np.broadcast_to(0, target.traced), np.broadcast_to(0, target.probed))
         if grown is None or grown.axis is None:
             return False
         recurrent = node.op_type in ("GRU", "LSTM", "RNN")
