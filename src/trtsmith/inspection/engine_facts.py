@@ -128,7 +128,9 @@ def _source_graph(
             return float_graph(source, manifest.profiles, exporter) if source else None, profiles
         if model is None:
             return None, profiles
-        source = stack.enter_context(open_source(model, given, open_dataset(given.data, given)))
+        source = stack.enter_context(
+            open_source(model, given, open_dataset(given.data, given), widen=False)
+        )
         if not profiles and (given.shapes or given.batch or source.framework):
             profiles = resolve_profiles(source.inputs, given.shapes, given.batch)
         return tidy(source.export(profiles, source.exporters[0]).model, profiles), profiles

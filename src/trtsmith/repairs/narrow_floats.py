@@ -10,10 +10,11 @@ from trtsmith.graph.rounding import NARROW
 from trtsmith.graph.tidy import infer_types
 from trtsmith.repairs.retyping import retype, values_of
 
+NAME = "narrow-floats"
 _KNOWN_DOMAINS = {"", "ai.onnx", "ai.onnx.ml", "com.microsoft"}
 _TYPE_SETTINGS = {"dtype", "output_dtype", "precision", "softmax_precision", "stash_type", "to"}
 _REPAIR = Repair(
-    "narrow-floats",
+    NAME,
     "The model's 16-bit floats are widened to float32, for the reference too, and then narrowed "
     "only where that is safe. Inputs and outputs keep their types.",
 )

@@ -19,12 +19,12 @@ from trtsmith.sources.source import Source, SourceGraph, hash_with
 class OnnxFile(Source):
     model: ir.Model
 
-    def __init__(self, path: Path, cut_at: Sequence[str] = ()) -> None:
+    def __init__(self, path: Path, cut_at: Sequence[str] = (), widen: bool = True) -> None:
         self.name, self._cut_at = str(path.absolute()), cut_at
         whole = read_model(path)
         self.files = [path, *weight_files(whole)]
         distinct, renamed = with_distinct_outputs(end_at(whole, cut_at) if cut_at else whole)
-        self.model, widened = with_wide_floats(distinct)
+        self.model, widened = with_wide_floats(distinct) if widen else (distinct, [])
         self._repairs = *renamed, *widened
         self._path = path if self.model is whole else None
         self.inputs = input_specs(self.model)

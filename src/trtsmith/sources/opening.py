@@ -86,8 +86,12 @@ def open_source(
     dataset: Dataset | None = None,
     pixels: PixelInputs = NO_PIXELS,
     peer: Runner | None = None,
+    widen: bool = True,
 ) -> Iterator[Source]:
-    """Open a model behind the inputs that the options ask for. It is compared with `peer`."""
+    """Open a model behind the inputs that the options ask for. It is compared with `peer`.
+
+    Without `widen`, an ONNX file keeps its 16-bit floats, as another tool's build saw them.
+    """
     source: Source
     (model,), batch = recognise([model], spec), stated_batch(spec, peer._manifest if peer else None)
     if not isinstance(model, Path):
@@ -103,7 +107,7 @@ def open_source(
             f"'{model}' is an ONNX file, which has its own opset and types. Drop those options."
         )
     else:
-        source = OnnxFile(model, spec.cut_at)
+        source = OnnxFile(model, spec.cut_at, widen)
     # Importing Paddle sets the root logger to INFO, at which these log a line for each node.
     with contextlib.closing(source), logging_at(logging.ERROR, *GRAPH_LIBRARIES):
         if frozen := parse_values(spec.values, source.inputs)[0]:

@@ -13,7 +13,7 @@ from trtsmith.core.shapes import Profile
 from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.graph.tidy import tidy
 from trtsmith.precision.recipe import Recipe
-from trtsmith.repairs import repaired
+from trtsmith.repairs import narrow_floats, repaired
 from trtsmith.sources.opening import open_source, recorded_batch, untraced
 from trtsmith.sources.source import Source
 from trtsmith.spec.groups import BuilderSettings, ModelOptions
@@ -51,7 +51,8 @@ def open_as_built(
 ) -> Source:
     profiles, batch = manifest.profiles, recorded_batch(manifest)
     spec = replace(spec_as_built(spec, manifest), shapes=profiles, batch=batch)
-    source = stack.enter_context(open_source(model, spec, None, manifest.uint8_images))
+    widen = any(repair.name == narrow_floats.NAME for repair in manifest.repairs)
+    source = stack.enter_context(open_source(model, spec, None, manifest.uint8_images, None, widen))
     return untraced(source, profiles, batch)
 
 
