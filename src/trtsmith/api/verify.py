@@ -15,16 +15,17 @@ from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.artifact.records import PixelInputs
 from trtsmith.core.files import PathLike, existing_file, listed_models
-from trtsmith.core.shapes import Profile
+from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.core.staging import Staging
 from trtsmith.errors import BuildError, InputError
+from trtsmith.graph.branches import branch_shapes, has_branches
 from trtsmith.graph.io import read_model
 from trtsmith.graph.tidy import tidy
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.report.page import CheckedModel, Page, write_page
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.runner import Runner
-from trtsmith.sources.opening import open_source, untraced
+from trtsmith.sources.opening import open_source, stated_batch, untraced
 from trtsmith.sources.source import Source
 from trtsmith.spec.commands import VerifySpec
 from trtsmith.spec.criteria import EVERY_OUTPUT, Criteria, parse_metrics
@@ -79,11 +80,12 @@ def verify(source: Any, *candidates: PathLike | Sequence[PathLike], **options: A
         read = [*paths, *source.files, *data.files]
         page = stack.enter_context(Staging(read)).path(spec.report) if spec.report else None
         profiles = shared_profiles(source.inputs, runners, spec, data.inputs)
-        source = untraced(source, profiles)
+        source = untraced(source, profiles, stated_batch(spec, peer._manifest))
         graph, own = _graph(source, profiles, paths, runners)
+        doubtful = _branch_shapes(source, paths, profiles)
         samples = judging_samples(data, source, profiles, spec)
         reference = record_reference(
-            source, profiles, samples, spec, graph, peer.outputs, own_graph=own
+            source, profiles, samples, spec, graph, peer.outputs, doubtful, own_graph=own
         )
         results = [
             _check(source, reference, path, runner, spec)
@@ -129,6 +131,18 @@ def _criteria(runner: Runner, spec: VerifySpec) -> tuple[Criteria, float]:
         metrics = (parse_metrics(manifest.metrics) or {}) | metrics
         usual = engine_tolerance(runner.precision, manifest.tensorrt.flavour) or recorded
     return Criteria(tolerances, metrics), tolerances.get(EVERY_OUTPUT, usual)
+
+
+def _branch_shapes(
+    source: Source, paths: Sequence[Path], profiles: Sequence[Profile]
+) -> list[Shapes]:
+    """Find shapes for the branches of the source's graph, and of each candidate that is one."""
+    graphs = [read_model(path) for path in paths if not is_plan(path)]
+    if source.model and has_branches(source.model):
+        with contextlib.suppress(InputError):  # Its batch cannot be freed, though it runs singly.
+            graphs.append(source.export(profiles, None).model)
+    tidied = (tidy(graph, profiles) for graph in graphs if has_branches(graph))
+    return [shapes for graph in tidied for shapes in branch_shapes(graph, profiles)]
 
 
 def _check(

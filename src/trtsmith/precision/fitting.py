@@ -65,9 +65,13 @@ class PrecisionSearch:
         spec: ExportSpec,
         calibration: Calibration | None,
         runnable: bool,
+        wide: Mapping[str, str],
     ) -> None:
-        """A model that is not `runnable` here cannot be emulated, so only its engine judges it."""
-        self.recipe = Recipe(precision, fp16_io=spec.fp16_io)
+        """A model that is not `runnable` here cannot be emulated, so only its engine judges it.
+
+        The `wide` nodes stay so, for the reasons given.
+        """
+        self.recipe = Recipe(precision, dict(wide), fp16_io=spec.fp16_io)
         self._model, self._emulates = self.recipe.prepare(model), runnable and precision != "fp32"
         self._calibration, self._calibrator = calibration, spec.calibrator
         self._nodes = {str(node.name): node for node in self._model.graph.all_nodes()}

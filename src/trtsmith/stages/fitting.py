@@ -62,6 +62,7 @@ def fit_precision(
     spec: ExportSpec,
     precision: str,
     finish: Callable[[ir.Model], T],
+    wide: dict[str, str] | None = None,
 ) -> Fitted[T]:
     """Find the narrowest graph that passes.
 
@@ -69,7 +70,7 @@ def fit_precision(
     may raise `ToleranceError` in place of returning one that misses.
     """
     search = PrecisionSearch(
-        model.graph, precision, model.reference, spec, calibration, model.runnable
+        model.graph, precision, model.reference, spec, calibration, model.runnable, wide or {}
     )
     attempts = _Attempts(finish)
     search.fit()

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from trtsmith.artifact.manifest import Manifest
-from trtsmith.core.shapes import Profile, batched_inputs
+from trtsmith.core.shapes import Profile
 from trtsmith.data.dataset import Dataset
 from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.graph.tidy import tidy
 from trtsmith.precision.recipe import Recipe
-from trtsmith.repairs import dynamic_batch, repaired
-from trtsmith.sources.opening import open_source, untraced
+from trtsmith.repairs import narrow_floats, repaired
+from trtsmith.sources.opening import open_source, recorded_batch, untraced
 from trtsmith.sources.source import Source
 from trtsmith.spec.groups import BuilderSettings, ModelOptions
 from trtsmith.spec.kinds import PORTABLE
@@ -54,12 +54,11 @@ def open_as_built(
     stack: contextlib.ExitStack,
     data: Dataset | None = None,
 ) -> Source:
-    profiles, batch = manifest.profiles, None
-    if any(repair.name == dynamic_batch.NAME for repair in manifest.repairs):
-        batch = next((profiles[0][name][0] for name in batched_inputs(profiles)), None)
+    profiles, batch = manifest.profiles, recorded_batch(manifest)
     spec = replace(spec_as_built(spec, manifest), shapes=profiles, batch=batch)
-    source = stack.enter_context(open_source(model, spec, data, manifest.uint8_images))
-    return untraced(source, profiles)
+    widen = any(repair.name == narrow_floats.NAME for repair in manifest.repairs)
+    source = stack.enter_context(open_source(model, spec, data, manifest.uint8_images, None, widen))
+    return untraced(source, profiles, batch)
 
 
 def float_graph(
