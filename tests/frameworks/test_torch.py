@@ -299,3 +299,27 @@ def test_the_reference_runs_on_the_gpu_in_true_fp32_where_it_can(layer, device, 
     assert device in result.reference.lower()
     assert result.verification.error < 1e-5
     assert module.weight.device.type == "cpu"
+
+
+class PadsItsMask(nn.Module):
+    def forward(self, ids, mask):
+        if mask.shape[1] != ids.shape[1]:
+            mask = nn.functional.pad(mask, (0, ids.shape[1] - mask.shape[1]))
+        return (ids + 1.0) * mask
+
+
+def test_a_mask_of_another_length_is_a_note_and_no_wrong_result():
+    shapes = dict.fromkeys(("ids", "mask"), "1:2:4,4:8:16")
+    result = trtsmith.export(PadsItsMask(), "net.onnx", shapes=shapes, precision="fp32")
+    assert any("'ids' and 'mask' the same shape" in note for note in result.verification.notes)
+
+
+class CausalIfSquare(nn.Module):
+    def forward(self, q, k):
+        scores = q @ k.mT
+        return scores.tril() if q.shape[1] == k.shape[1] else scores
+
+
+def test_a_branch_on_two_equal_lengths_is_not_traced_in():
+    with pytest.raises(ToleranceError, match="branch may have been traced in"):
+        trtsmith.export(CausalIfSquare(), "net.onnx", shapes=dict.fromkeys("qk", "1,2:16:64,8"))

@@ -27,7 +27,11 @@ def rejected_when_narrow(
     wide, rejected = guarded(model, dtype), dict[str, str]()
     free = [str(node.name) for node in narrowable(model, dtype) if node.name not in wide]
 
+    parses = 0
+
     def parses_without(names: list[str]) -> bool:
+        nonlocal parses
+        parses += 1
         return not builder.parse(narrow(model, dtype, {*wide, *rejected, *names}))
 
     while faults := builder.parse(narrow(model, dtype, wide | rejected)):
@@ -36,7 +40,8 @@ def rejected_when_narrow(
         if not found:  # The fault shows at another node than its cause, or at none.
             if not parses_without(free):
                 return {}
-            found = dict.fromkeys(needed_items(free, parses_without, _MOST_BLIND_PARSES), faults[0])
+            needed = needed_items(free, parses_without, lambda: parses < _MOST_BLIND_PARSES)
+            found = dict.fromkeys(needed, faults[0])
         for name, fault in found.items():
             free.remove(name)
             rejected[name] = (

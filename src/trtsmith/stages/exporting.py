@@ -1,12 +1,13 @@
 """Exports a source's graph, and proves that it computes what the source does."""
 
+import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from trtsmith.core.shapes import Profile, corner
+from trtsmith.core.shapes import Profile, Shapes, corner
 from trtsmith.errors import BuildError, InputError, ToleranceError, TrtsmithError
 from trtsmith.graph.branches import branch_shapes
 from trtsmith.graph.describe import output_specs
@@ -19,7 +20,9 @@ from trtsmith.spec.criteria import EVERY_OUTPUT
 from trtsmith.stages.recording import record_reference
 from trtsmith.stages.sampling import Samples
 from trtsmith.verification.blame import blame
+from trtsmith.verification.cases import ORDERS
 from trtsmith.verification.reference import Reference
+from trtsmith.verification.results import CaseResult
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +59,7 @@ def first_faithful_export(
                 [*graph.doubtful, *branch_shapes(graph.model, profiles)],
             )
             if exporter:
-                _check(source, exporter, graph.model, reference)
+                reference = _checked(source, exporter, graph.model, reference)
         except (BuildError, ToleranceError) as failure:
             if not exporter:
                 raise
@@ -95,7 +98,8 @@ def _invalid(exporter: str, error: InputError) -> BuildError:
     return BuildError(f"{exporter} wrote an invalid graph: {error.__cause__ or error}")
 
 
-def _check(source: Source, exporter: str, model: ir.Model, whole: Reference) -> None:
+def _checked(source: Source, exporter: str, model: ir.Model, whole: Reference) -> Reference:
+    """Refuse a graph that differs from the source. Return the cases that hold for it."""
     log.info("Checking the export against %s", source.framework)
     criteria = replace(whole.outputs.criteria, metrics={})
     reference = whole.judged_by(criteria).one_of_each_shape()
@@ -105,7 +109,13 @@ def _check(source: Source, exporter: str, model: ir.Model, whole: Reference) -> 
     except InputError as error:
         raise _invalid(exporter, error) from error
     if verification.passed:
-        return
+        return whole
+    missed_cases = [each for each in verification.cases if not each.passed]
+    if all(pairs := [_masked_amiss(each, source, whole.profiles) for each in missed_cases]):
+        shapes = [_sizes(each.shapes) for each in missed_cases]
+        cases = (c for c in whole.cases if c.label != ORDERS or _sizes(c.shapes) not in shapes)
+        note = f"Give {pairs[0]} the same shape: the graph cannot take all that the source can."
+        return replace(whole, cases=tuple(cases), notes=(*whole.notes, note))
     case, missed = reference.smallest_miss(verification)
     where = ""
     if any(other.passed for other in verification.cases):
@@ -118,3 +128,21 @@ def _check(source: Source, exporter: str, model: ir.Model, whole: Reference) -> 
         f"{verification.first_miss()}{where}",
         verification,
     )
+
+
+def _masked_amiss(result: CaseResult, source: Source, profiles: Sequence[Profile]) -> str | None:
+    """Name two inputs with one range, such as ids and their mask, whose shapes the graph ties.
+
+    A framework may pad a short mask. That the graph refuses one is no wrong result.
+    """
+    if result.label != ORDERS or not all(output.unrunnable for output in result.outputs):
+        return None
+    for a, b in itertools.combinations(source.inputs, 2):
+        alike = all(profile[a.name] == profile[b.name] for profile in profiles)
+        if alike and result.shapes[a.name] != result.shapes[b.name]:
+            return f"{a.name!r} and {b.name!r}"
+    return None
+
+
+def _sizes(shapes: Shapes) -> list[tuple[int, ...]]:
+    return [shape[1:] for shape in shapes.values()]

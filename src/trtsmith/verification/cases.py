@@ -11,6 +11,7 @@ from trtsmith.core.arrays import Arrays, is_float
 from trtsmith.core.shapes import Shapes
 
 BatchAxes = Mapping[str, int | None]  # By output, the axis of its samples, if it has one.
+ORDERS = "axes in another order"
 CLOSE_CALLS = "least sure"  # The label of cases that count towards no metric.
 
 

@@ -20,7 +20,7 @@ from trtsmith.data.noise import Noise
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.runtime.runner import Runner
 from trtsmith.verification import scales
-from trtsmith.verification.cases import BatchAxes, Call, Case
+from trtsmith.verification.cases import ORDERS, BatchAxes, Call, Case
 from trtsmith.verification.independence import axes_by_size, independent_axes
 
 log = logging.getLogger(__name__)
@@ -80,7 +80,7 @@ class Recorder:
         for profile in profiles:
             orders = points.Orders(specs, profile, with_batch=self._axes is None)
             for shapes in orders.lacking(lambda: [case.shapes for case in cases]):
-                self._try(shapes)
+                self._try(shapes, label=ORDERS)
         while self._noise and self._too_few_rows():
             cases.append(Case("samples", [self._call("samples", cases[0].shapes)]))
         cases += self._remaining()
@@ -130,10 +130,10 @@ class Recorder:
         if refusal:
             self._notes.append(f"The range holds sizes that the source cannot take. {refusal}")
 
-    def _try(self, shapes: Shapes, whole: bool = False) -> None:
+    def _try(self, shapes: Shapes, whole: bool = False, label: str = "between") -> None:
         if all(case.shapes != shapes or (whole and len(case.parts) > 1) for case in self._cases):
             with contextlib.suppress(ExecutionError):
-                self._add("between", shapes, whole)
+                self._add(label, shapes, whole)
 
     def _add(self, label: str, shapes: Shapes, whole: bool = False) -> None:
         rows, size = self._rows(shapes), self._bytes(shapes)
