@@ -83,7 +83,9 @@ def measure(name: str, folder: Path, row: str) -> Row:
 
         def finish(graph: ir.Model) -> CheckedGraph:
             try:
-                return compiler.compile(graph)
+                if row in TOLERANCES:
+                    return compiler.compile(graph)
+                return compiler.build_and_check(graph, compiler.default_variant)
             except UnavailableError:  # This TensorRT lacks the precision; the row says so.
                 return check_graph(model, graph, tolerance)
 

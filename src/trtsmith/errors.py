@@ -28,10 +28,13 @@ class UnavailableError(TrtsmithError):
 
 
 class ToleranceError(TrtsmithError):
-    """The result misses its tolerance. `verification` holds the measurements."""
+    """The result misses its tolerance. `verification` holds the measurements.
+
+    It is `final` if TensorRT is at fault, so that no wider type can help.
+    """
 
     exit_status = 1
 
-    def __init__(self, message: str, verification: Any = None) -> None:
+    def __init__(self, message: str, verification: Any = None, *, final: bool = False) -> None:
         super().__init__(message)
-        self.verification = verification
+        self.verification, self.final = verification, final

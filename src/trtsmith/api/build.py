@@ -52,7 +52,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         model = repair(export, spec)
         require_buildable(builder, model)
         calibration = calibrate(model, samples, spec)
-        compiler = Compiler(builder, model, spec)
+        compiler = Compiler(builder, model, spec, outputs.target)
         clock = Clock() if builder.toolchain.runs_here else None
         fitted = fit_and_compile(compiler, calibration, clock)
         if spec.tune and clock:

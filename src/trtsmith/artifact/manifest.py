@@ -54,6 +54,7 @@ class Manifest:
     values: dict[str, Any] = field(default_factory=dict)
     plugins: tuple[records.PluginRecord, ...] = ()
     rewrites: dict[str, list[str]]
+    workarounds: tuple[records.Workaround, ...] = ()
     trials: tuple[records.Trial, ...]
     notes: tuple[str, ...]
     verification: records.VerificationRecord

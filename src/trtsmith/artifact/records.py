@@ -59,6 +59,15 @@ class Repair:
 
 
 @dataclass(frozen=True)
+class Workaround:
+    """An edit that keeps the graph's function, and steers TensorRT round a fault of its own."""
+
+    way: str
+    nodes: tuple[str, ...]  # Where it is made.
+    fault_at: str  # The node whose result was wrong.
+
+
+@dataclass(frozen=True)
 class Trial:
     """One option that was weighed, and why it was or was not kept."""
 

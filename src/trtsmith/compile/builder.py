@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ import onnx_ir as ir
 from trtsmith.artifact.planfile import weights_path
 from trtsmith.compile import worker
 from trtsmith.compile.plan import Plan
-from trtsmith.core.children import Child
+from trtsmith.core.children import Child, close_all
 from trtsmith.core.cuda import Gpu
 from trtsmith.core.files import scratch_folder
 from trtsmith.core.shapes import Profile
@@ -26,7 +27,10 @@ T = TypeVar("T")
 
 
 class Builder:
-    """Builds plans into a temporary folder, which lasts as long as the `with` block."""
+    """Builds plans into a temporary folder, which lasts as long as the `with` block.
+
+    Threads may build at once: each call takes an idle process, or starts one.
+    """
 
     def __init__(
         self, settings: BuilderSettings, gpu: Gpu | None, plugins: Sequence[Path] = ()
@@ -35,16 +39,17 @@ class Builder:
         self._flavours = flavour.choose_flavour(
             flavour.installed(), gpu, settings.tensorrt, settings.targets
         )
-        self._count = 0
+        self._numbers = itertools.count(1)
+        self._idle: list[Child] = []
 
     def __enter__(self) -> "Builder":
         with contextlib.ExitStack() as stack:
             self._folder = stack.enter_context(scratch_folder())
-            self._child = Child("TensorRT's builder", BuildError)
-            stack.callback(lambda: self._child.close())
-            self.toolchain = self._child.call(
-                worker.prepare, self._flavours, self.settings, self.gpu, self._plugins
-            )
+            stack.callback(self.end_processes, keep=0)
+            with self._process() as child:
+                self.toolchain = child.call(
+                    worker.prepare, self._flavours, self.settings, self.gpu, self._plugins
+                )
             self._cleanup = stack.pop_all()
         return self
 
@@ -60,8 +65,7 @@ class Builder:
     ) -> Plan:
         """Build a plan. `values` are for inputs that are shapes; `changes` amend the settings."""
         settings = dataclasses.replace(self.settings, **changes)
-        self._count += 1
-        plan = self._folder / f"{self._count}.engine"
+        plan = self._folder / f"{next(self._numbers)}.engine"
         built = self._call(
             worker.build, model, settings, self.gpu, tuple(profiles), values or {}, plan
         )
@@ -76,9 +80,23 @@ class Builder:
     def _call(self, function: Callable[..., T], model: ir.Model, *arguments: Any) -> T:
         with scratch_folder(self._folder) as folder:
             write_model(model, graph := folder / "graph.onnx", SCRATCH_INLINE_LIMIT)
-            try:
-                return self._child.call(function, self.toolchain, graph, *arguments)
-            except BuildError:  # The next build starts from a clean process.
-                self._child.close()
-                self._child = Child("TensorRT's builder", BuildError)
-                raise
+            with self._process() as child:
+                return child.call(function, self.toolchain, graph, *arguments)
+
+    @contextlib.contextmanager
+    def _process(self) -> Iterator[Child]:
+        try:
+            child = self._idle.pop()
+        except IndexError:
+            child = Child("TensorRT's builder", BuildError)
+        try:
+            yield child
+        except BaseException:  # The next build starts from a clean process.
+            child.close()
+            raise
+        self._idle.append(child)
+
+    def end_processes(self, keep: int = 1) -> None:
+        """Free the memory of the processes that building side by side has left idle."""
+        spare, self._idle = self._idle[keep:], self._idle[:keep]
+        close_all(spare)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from trtsmith.artifact.planfile import weights_path
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.values import ValueRanges
@@ -18,6 +19,11 @@ class Toolchain:
     plugins: tuple[Path, ...] = ()
 
     @property
+    def compiles_at_run_time(self) -> bool:
+        """Whether kernels are compiled on first use, and not chosen by timing them in the build."""
+        return self.flavour == "rtx"
+
+    @property
     def title(self) -> str:
         return f"{flavour.TITLES[self.flavour]} {self.version}"
 
@@ -30,3 +36,7 @@ class Plan:
     outputs: tuple[TensorSpec, ...]
     profiles: tuple[Profile, ...]
     values: ValueRanges  # Of its shape inputs.
+
+    def delete(self) -> None:
+        for path in (self.path, weights_path(self.path)):
+            path.unlink(missing_ok=True)

@@ -18,10 +18,11 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any, TypeVar
 
 import trtsmith
+from trtsmith.core.threads import raise_if_stopped
 from trtsmith.errors import TrtsmithError
 
 log = logging.getLogger(__name__)
@@ -97,6 +98,7 @@ class Child:
 
     def _await_reply(self) -> tuple[str, Any]:
         while True:
+            raise_if_stopped()
             try:
                 reply = self._replies.get(timeout=0.1)
             except queue.Empty:
@@ -123,9 +125,13 @@ class Child:
         said = " / ".join(list(dict.fromkeys(telling))[-3:])
         return f"It said: {said.rstrip('.')}. " if said else ""
 
-    def close(self) -> None:
+    def dismiss(self) -> None:
+        """Tell the child to end, without waiting for it."""
         with contextlib.suppress(OSError):
             self._requests.close()
+
+    def close(self) -> None:
+        self.dismiss()
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(timeout=10)
@@ -133,6 +139,14 @@ class Child:
             self._process.kill()
             self._process.wait()
             self._stderr.close()
+
+
+def close_all(children: Sequence[Child]) -> None:
+    """Close them together, as each takes a while to unload its libraries."""
+    with contextlib.ExitStack() as stack:
+        for child in children:
+            child.dismiss()
+            stack.callback(child.close)
 
 
 class _Pickler(pickle.Pickler):

@@ -5,17 +5,25 @@ has been seen to end the process.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.children import Child
+from trtsmith.core.cuda import check, driver
 from trtsmith.errors import ExecutionError
 from trtsmith.runtime import refit
 from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.runner import Runner
 from trtsmith.tensorrt.layers import Layer
 
-_SHARED = ("inputs", "outputs", "profiles", "precision", "device", "_manifest")
+SHARED = ("inputs", "outputs", "profiles", "precision", "device", "_manifest")
+
+
+class Memory(NamedTuple):
+    """Bytes on the GPU."""
+
+    scratch: int  # What the engine needs to run, beside its weights, inputs and outputs.
+    free: int
 
 
 class IsolatedEngine(Runner):
@@ -38,6 +46,9 @@ class IsolatedEngine(Runner):
     def layers(self) -> tuple[tuple[Layer, ...], int]:
         return self._child.call(_apply, Engine._describe_layers)
 
+    def memory(self) -> Memory:
+        return self._child.call(_memory)
+
     def close(self) -> None:
         self._child.close()
 
@@ -48,7 +59,7 @@ _held: list[Engine] = []  # The child's one engine.
 def _open(path: Path, plugins: tuple[Path, ...]) -> dict[str, Any]:
     refit.log.disabled = True  # These runs are checks, and the builder writes no manifest.
     _held.append(Engine(path, plugins=plugins))
-    return {name: getattr(_held[0], name) for name in _SHARED}
+    return {name: getattr(_held[0], name) for name in SHARED}
 
 
 def _run(inputs: Any) -> Arrays:
@@ -58,3 +69,11 @@ def _run(inputs: Any) -> Arrays:
 
 def _apply(method: Any, *arguments: Any) -> Any:
     return method(_held[0], *arguments)
+
+
+def _memory() -> Memory:
+    program = _held[0]._program
+    with _held[0]._context:
+        status, free, _ = driver.cuMemGetInfo()
+        check((status,))
+        return Memory(program.trt.scratch_size(program.engine), free)

@@ -1,23 +1,38 @@
 """Compiles a graph into a checked engine, with the exact profiles that the budget allows."""
 
+import contextlib
+import itertools
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import onnx_ir as ir
 
+from trtsmith.artifact.records import Workaround
 from trtsmith.compile.builder import Builder
-from trtsmith.compile.capability import refusal_of
+from trtsmith.compile.exact_profiles import build_within_budget
 from trtsmith.compile.plan import Plan
-from trtsmith.core.shapes import Profile, at_batch, corner, exact_profile
-from trtsmith.errors import BuildError
+from trtsmith.core.shapes import Profile, at_batch, choose_profile, corner, exact_profile
+from trtsmith.core.side_by_side import room_for
+from trtsmith.errors import ToleranceError
 from trtsmith.graph import rewrites
 from trtsmith.graph.describe import precision_of
-from trtsmith.runtime.isolated import IsolatedEngine
+from trtsmith.miscompiles.evidence import save_evidence
+from trtsmith.miscompiles.parts import Part
+from trtsmith.miscompiles.search import WayRound, beyond_rounding
+from trtsmith.miscompiles.workarounds import apply_workarounds, in_words
+from trtsmith.miscompiles.workbench import SECONDS, Execute, Workbench
+from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.runtime.pool import EnginePool
+from trtsmith.runtime.runner import Runner
 from trtsmith.spec.commands import BuildSpec
 from trtsmith.spec.groups import BuilderSettings
 from trtsmith.stages.fitting import CheckedGraph, check_graph
 from trtsmith.stages.repairing import PreparedModel
+from trtsmith.verification.reference import Case
+from trtsmith.verification.results import CaseResult, Verification
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +44,8 @@ class Variant:
     rewrites: tuple[str, ...]
     settings: BuilderSettings
     exact: bool = True
+    workarounds: tuple[Workaround, ...] = ()
+    dropped: Mapping[str, str] = field(default_factory=dict)  # Rewrites, and the miss of each.
 
 
 @dataclass(frozen=True)
@@ -41,11 +58,18 @@ class CompiledEngine(CheckedGraph):
     notes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Compiler:
     builder: Builder
     model: PreparedModel
     spec: BuildSpec
+    output: Path | None = None  # A graph that shows a fault of TensorRT is saved beside it.
+    execute: Execute | None = None  # What runs a plan, in place of this machine's GPU.
+
+    def __post_init__(self) -> None:
+        self._learnt: dict[str, tuple[Workaround, ...]] = {}  # By precision.
+        self._seconds_left: float = SECONDS
+        self._width = 1  # How many engines of this model may run at once.
 
     @property
     def default_variant(self) -> Variant:
@@ -69,47 +93,169 @@ class Compiler:
         return exact
 
     def compile(self, typed: ir.Model, variant: Variant | None = None) -> CompiledEngine:
-        """Rewrite a graph that has its final types, build it, and check the result."""
-        variant, tolerance = variant or self.default_variant, self.spec.allowed_error
-        graph, rewritten = rewrites.apply_rewrites(typed, variant.rewrites)
-        log.info("Building with %s", self.builder.toolchain.title)
-        try:
-            general = self._build(graph, variant, ())
-        except BuildError as error:
-            if refusal := refusal_of(self.builder, graph, precision_of(graph)):
-                raise refusal from error
-            raise
-        plan, notes = self._add_exact_profiles(graph, variant, general)
-        if self.builder.toolchain.runs_here:
-            log.info("Running the engine")
-            with IsolatedEngine(plan.path, self.spec.plugins) as engine:
-                verification = self.model.reference.check(engine, tolerance)
-        else:
+        """Make an engine that passes from a graph that has its final types.
+
+        A rewrite that causes a miss is dropped, and a fault of TensorRT is avoided. Any other miss
+        raises `ToleranceError`, which is `final` if wider types cannot help.
+        """
+        precision = precision_of(typed)
+        variant = variant or replace(
+            self.default_variant, workarounds=self._learnt.get(precision, ())
+        )
+        if not self.executes:
+            return self._check_and_build(typed, variant)
+        while not (engine := self.build_and_check(typed, variant)).verification.passed:
+            with self._workbench(engine.variant) as bench:
+                variant = self._amended(engine, bench)
+            self._learnt[precision] = variant.workarounds
+        return engine
+
+    def build_and_check(self, typed: ir.Model, variant: Variant) -> CompiledEngine:
+        """Make an engine of just this variant, whether it passes or not."""
+        return self._built(typed, variant, None)
+
+    @property
+    def executes(self) -> bool:
+        return self.execute is not None or self.builder.toolchain.runs_here
+
+    def _check_and_build(self, typed: ir.Model, variant: Variant) -> CompiledEngine:
+        reference, tolerance = self.model.reference, self.spec.allowed_error
+        while True:
+            graph, rewritten, _ = _edited(typed, variant)
             verification = check_graph(self.model, graph, tolerance).verification
-        added = plan.size - general.size
+            if verification.passed:
+                return self._built(typed, variant, verification)
+            case, _ = reference.smallest_miss(verification)
+
+            def passing(variants: Sequence[Variant], case: Case = case) -> list[bool]:
+                runners = (OnnxRunner(_edited(typed, each)[0], literal=True) for each in variants)
+                return [reference.judge(runner, case, tolerance).passed for runner in runners]
+
+            if not (fewer := _without_culprits(variant, rewritten, verification, passing)):
+                raise ToleranceError(verification.first_miss(), verification)
+            variant = fewer
+
+    def _amended(self, engine: CompiledEngine, bench: Workbench) -> Variant:
+        """Return a variant that gets the engine's smallest missed call right, or refuse."""
+        reference, tolerance = self.model.reference, self.spec.allowed_error
+        variant, verification, profiles = engine.variant, engine.verification, engine.plan.profiles
+        case, misses = reference.smallest_miss(verification)
+        whole = Part(engine.graph, profiles[choose_profile(profiles, case.shapes)], case.inputs)
+        refusal, search = ToleranceError(verification.first_miss(), verification), None
+
+        def passes(runner: Runner) -> bool:
+            return reference.judge(runner, case, tolerance).passed
+
+        def emulate(graph: ir.Model) -> CaseResult:
+            return reference.judge(OnnxRunner(graph, literal=True), case, tolerance)
+
+        def passing(variants: Sequence[Variant]) -> list[bool]:
+            parts = [whole.with_graph(_edited(engine.typed, each)[0]) for each in variants]
+            return bench.each(lambda part: bool(bench.attempt(part, passes)), parts)
+
+        if self.model.runnable:
+            emulated = {output.name: output for output in emulate(engine.graph).outputs}
+            if wrong := [m for m in misses if beyond_rounding(m, emulated[m.name], tolerance)]:
+                log.info("The engine is far from its graph, so TensorRT computes a node wrongly")
+                search = WayRound(bench, whole, wrong[0], tolerance, passes)
+                if found := search.find():
+                    return replace(variant, workarounds=(*variant.workarounds, *found))
+            elif not engine.rewrites or not emulate(engine.typed).passed:
+                raise refusal
+        with contextlib.suppress(TimeoutError):
+            if fewer := _without_culprits(variant, engine.rewrites, verification, passing):
+                return fewer
+        if search and not search.may_be_rounding:
+            raise ToleranceError(self._blame(search, verification), verification, final=True)
+        raise refusal
+
+    def _blame(self, search: WayRound, verification: Verification) -> str:
+        fault, title = search.fault, self.builder.toolchain.title
+        count = len(fault.part.graph.graph)
+        where = f"node {fault.node!r}" if count == 1 else f"{count} nodes up to {fault.node!r}"
+        outcome = f" in {SECONDS} s" if search.out_of_time else ""
+        saved = f" {save_evidence(fault.part, self.output)}" if self.output else ""
+        return (
+            f"{verification.first_miss()} That is not rounding: {title} computes {where} wrongly, "
+            f"and no way round was found{outcome}.{saved} Try another version of TensorRT or "
+            "another range, and report the fault to NVIDIA."
+        )
+
+    @contextlib.contextmanager
+    def _workbench(self, variant: Variant) -> Iterator[Workbench]:
+        deadline, values = time.monotonic() + self._seconds_left, self.model.values
+        try:
+            yield Workbench(
+                self.builder, variant.settings, values, self._width, deadline, self.execute
+            )
+        finally:
+            self._seconds_left = deadline - time.monotonic()
+            self.builder.end_processes()
+
+    def _built(
+        self, typed: ir.Model, variant: Variant, verification: Verification | None
+    ) -> CompiledEngine:
+        """Build the variant, and check it unless its graph has a `verification` already."""
+        graph, rewritten, variant = _edited(typed, variant)
+        wanted = self.exact_profiles if variant.exact else []
+        plan, added, notes = build_within_budget(
+            self.builder,
+            graph,
+            variant.settings,
+            self.model.reference.profiles,
+            wanted,
+            self.model.values,
+            self.spec.exact_budget,
+        )
+        title = self.builder.toolchain.title
+        notes += tuple(in_words(workaround, title) for workaround in variant.workarounds)
+        notes += tuple(
+            f"The rewrite {rule} was dropped, as it causes a miss. {miss}"
+            for rule, miss in variant.dropped.items()
+            if rule not in rewritten
+        )
+        verification = verification or self._check(graph, plan)
         return CompiledEngine(graph, verification, typed, plan, variant, rewritten, added, notes)
 
-    def _build(self, graph: ir.Model, variant: Variant, exact: Sequence[Profile]) -> Plan:
-        profiles = (*self.model.reference.profiles, *exact)  # Other programs default to the first.
-        return self.builder.build(graph, profiles, self.model.values, **vars(variant.settings))
+    def _check(self, graph: ir.Model, plan: Plan) -> Verification:
+        reference, tolerance = self.model.reference, self.spec.allowed_error
+        if not self.executes:
+            return check_graph(self.model, graph, tolerance).verification
+        log.info("Running the engine")
+        if self.execute:
+            self._width = room_for(plan.size)
+            with self.execute(graph, plan) as runner:
+                return reference.check(runner, tolerance)
+        several = self.builder.toolchain.compiles_at_run_time
+        with EnginePool(plan.path, self.spec.plugins, largest_call, several=several) as pool:
+            self._width = pool.room
+            return reference.check(pool, tolerance)
 
-    def _add_exact_profiles(
-        self, graph: ir.Model, variant: Variant, general: Plan
-    ) -> tuple[Plan, tuple[str, ...]]:
-        """Build with them, and drop the last until the rest fit the budget."""
-        wanted = self.exact_profiles if variant.exact else []
-        notes: tuple[str, ...] = ()
-        for count in range(len(wanted), 0, -1):
-            log.info("Building with %d exact profiles", count)
-            try:
-                plan = self._build(graph, variant, wanted[:count])
-            except BuildError as error:
-                return general, (f"The engine has no exact profiles, because {error}",)
-            if plan.size - general.size <= self.spec.exact_budget:
-                return plan, notes
-            notes = (
-                f"Only {count - 1} of {len(wanted)} exact profiles fit: one more would make them "
-                f"add {(plan.size - general.size) / 2**20:.3g} MiB. See --exact-budget.",
-            )
-            plan.path.unlink()
-        return general, notes
+
+def _edited(typed: ir.Model, variant: Variant) -> tuple[ir.Model, dict[str, list[str]], Variant]:
+    """Return TensorRT's graph, what the rewrites replaced, and the variant as it was applied."""
+    graph, rewritten = rewrites.apply_rewrites(typed, variant.rewrites)
+    graph, applied = apply_workarounds(graph, variant.workarounds)
+    return graph, rewritten, replace(variant, workarounds=applied)
+
+
+def _without_culprits(
+    variant: Variant,
+    applied: Collection[str],
+    verification: Verification,
+    passing: Callable[[Sequence[Variant]], list[bool]],
+) -> Variant | None:
+    """Drop the one rewrite that causes a miss, or else all if they do so together."""
+    if not applied:
+        return None
+    log.info("Checking whether a rewrite causes the miss")
+
+    def without(rules: Collection[str]) -> Variant:
+        dropped = {**variant.dropped, **dict.fromkeys(rules, verification.first_miss())}
+        kept = tuple(rule for rule in variant.rewrites if rule not in rules)
+        return replace(variant, rewrites=kept, dropped=dropped)
+
+    if not passing([without(applied)])[0]:
+        return None
+    fewer = [without([rule]) for rule in applied] if len(applied) > 1 else []
+    return next(itertools.compress(fewer, passing(fewer)), without(applied))

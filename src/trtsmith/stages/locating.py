@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,12 +16,16 @@ from trtsmith.core.values import ranges_seen
 from trtsmith.errors import TrtsmithError
 from trtsmith.graph.io import read_model
 from trtsmith.graph.tidy import tidy
+from trtsmith.miscompiles.parts import Part
+from trtsmith.miscompiles.workbench import SECONDS, Workbench
 from trtsmith.runtime.isolated import IsolatedEngine
+from trtsmith.runtime.pool import engines_that_fit
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.source import Source
 from trtsmith.stages.rebuilding import as_built, float_graph, recorded_source, settings_as_built
 from trtsmith.verification import locate
 from trtsmith.verification.blame import blame
+from trtsmith.verification.compare import Difference
 from trtsmith.verification.locate import Divergence
 from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import Verification
@@ -41,8 +46,8 @@ def first_divergence(
     missed = [difference.name for difference in differences]
     inputs, tolerance = case.inputs, verification.tolerance
     try:
-        if runner.is_engine:
-            return _in_engine(source, runner, inputs, missed[0], tolerance, plugins)
+        if isinstance(runner, IsolatedEngine):
+            return _in_engine(source, runner, inputs, differences[0], tolerance, plugins)
         candidate = tidy(read_model(path))
         if source.framework:
             return blame(source.steps(inputs), candidate, inputs, tolerance)
@@ -54,9 +59,9 @@ def first_divergence(
 
 def _in_engine(
     source: Source,
-    runner: Runner,
+    runner: IsolatedEngine,
     inputs: Arrays,
-    output: str,
+    miss: Difference,
     tolerance: float,
     plugins: Sequence[Path],
 ) -> Divergence:
@@ -77,10 +82,13 @@ def _in_engine(
         profile = runner.profiles[choose_profile(runner.profiles, shapes)]
         builder = stack.enter_context(Builder(settings_as_built(manifest), find_gpu(), plugins))
         values = ranges_seen(runner.inputs, [inputs])
+        graph = as_built(given, manifest)
+        width = engines_that_fit(
+            runner.memory(), manifest.plan.bytes, sum(array.nbytes for array in inputs.values())
+        )
+        bench = Workbench(builder, builder.settings, values, width, time.monotonic() + SECONDS)
 
-        def run(part: ir.Model) -> Arrays:
-            plan = builder.build(part, [profile], values)
-            with IsolatedEngine(plan.path, tuple(plugins)) as engine:
-                return engine({spec.name: inputs[spec.name] for spec in engine.inputs})
+        def run(part: ir.Model) -> Arrays | None:
+            return bench.outputs(Part(part, profile, inputs))
 
-        return locate.bisect(reference, as_built(given, manifest), run, inputs, output, tolerance)
+        return locate.bisect(reference, graph, run, inputs, miss, tolerance, width, bench.deadline)

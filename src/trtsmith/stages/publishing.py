@@ -126,6 +126,7 @@ def _manifest(
         values=values,
         plugins=tuple(records.PluginRecord(str(path), sha256([path])) for path in spec.plugins),
         rewrites=result.rewrites,
+        workarounds=fitted.result.variant.workarounds,
         trials=result.trials,
         notes=result.notes,
         verification=plain(result.verification),

@@ -12,6 +12,7 @@ from trtsmith.artifact.manifest import Manifest
 from trtsmith.core.shapes import Profile, batched_inputs
 from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.graph.tidy import tidy
+from trtsmith.miscompiles.workarounds import apply_workarounds
 from trtsmith.precision.recipe import Recipe
 from trtsmith.repairs import dynamic_batch, repaired
 from trtsmith.sources.opening import open_source, untraced
@@ -69,4 +70,5 @@ def as_built(
 ) -> ir.Model:
     recipe = Recipe(**vars(manifest.recipe))
     chosen = manifest.rewrites if rewrites is None else rewrites
-    return apply_rewrites(recipe.apply(recipe.prepare(model)), chosen)[0]
+    rewritten, _ = apply_rewrites(recipe.apply(recipe.prepare(model)), chosen)
+    return apply_workarounds(rewritten, manifest.workarounds)[0]

@@ -125,7 +125,7 @@ def tune(compiler: Compiler, start: Fitted[CompiledEngine], clock: Clock) -> Fit
             continue
         log.info("Tuning: %s", option)
         try:
-            engine = compiler.compile(best.typed, change(best.variant))
+            engine = compiler.build_and_check(best.typed, change(best.variant))
             if not engine.verification.passed:
                 raise ToleranceError(engine.verification.first_miss())
             timing = _time(compiler, engine, clock)

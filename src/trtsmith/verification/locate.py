@@ -2,18 +2,22 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import onnx_ir as ir
 
 from trtsmith.core.arrays import Arrays
+from trtsmith.core.side_by_side import side_by_side
 from trtsmith.graph.describe import ancestry
 from trtsmith.onnx_runtime.probe import cut_at, inner_tensors, stream_tensors, tensor_shapes
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.verification.compare import Difference, compare
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -103,41 +107,82 @@ def _differences(
 def bisect(
     source: ir.Model,
     candidate: ir.Model,
-    run: Callable[[ir.Model], Arrays],
+    run: Callable[[ir.Model], Arrays | None],
     inputs: Arrays,
-    output: str,
+    miss: Difference,
     tolerance: float,
+    width: int = 1,
+    deadline: float | None = None,
 ) -> Divergence:
     """Find a node whose inputs agree and whose output does not, exposing one tensor at a time.
 
-    `run` builds and runs a part of `candidate`. Exposing all tensors at once would undo the
-    fusions in which the fault may lie.
+    `run` builds and runs a part of `candidate`, and is called from `width` threads. Exposing all
+    tensors at once would undo the fusions in which the fault may lie.
     """
     tensors, matches = inner_tensors(source), _counterparts(source, candidate)
-    builds = 0
+    built: list[str] = []
 
-    def measure(name: str) -> Difference:
-        nonlocal builds
-        builds += 1
-        log.info("Locating the divergence: engine %d", builds)
+    def measure(name: str) -> Difference | None:
+        built.append(name)
+        if (outputs := run(cut_at(candidate, [matches[name]]))) is None:
+            return None
         reference = OnnxRunner(cut_at(source, [name]), literal=True)(inputs)[name]
-        return compare(
-            name, run(cut_at(candidate, [matches[name]]))[matches[name]], reference, tolerance
-        )
+        limit = tolerance if name == miss.name else telling_error(miss.error, tolerance)
+        return compare(name, outputs[matches[name]], reference, limit)
 
-    if output not in matches or (worst := measure(output)).passed:
+    suspects = {name: tensors[name] for name in matches}
+    if miss.name not in suspects:
+        return Divergence(None, f"the two graphs do not both compute {miss.name!r} in a node")
+    wrong: list[Difference] = []
+    try:
+        for found in ever_earlier(suspects, miss.name, measure, width, deadline):
+            wrong.append(found)
+    except TimeoutError:
+        so_far = f", and it is at or before tensor {wrong[-1].name!r}" if wrong else ""
+        return Divergence(None, f"time ran out{so_far}")
+    if not wrong:
         return Divergence(None, "an engine built again in the same way does not show the fault")
-    suspects = [name for name in matches if name != output and _is_float(tensors[name])]
+    return _found(tensors[wrong[-1].name], wrong[-1], f"bisected with {len(built)} engines")
+
+
+def telling_error(at_output: float, tolerance: float) -> float:
+    """Return the error above which an inner tensor shows a fault, and not its own rounding."""
+    return max(tolerance, min(at_output / 20, 0.05))
+
+
+def ever_earlier(
+    tensors: Mapping[str, ir.Value],
+    output: str,
+    measure: Callable[[str], Difference | None],
+    width: int,
+    deadline: float | None,
+) -> Iterator[Difference]:
+    """Yield wrong tensors on the way to an output, each upstream of the last, up to the first.
+
+    Each round measures `width` of them side by side. None stands for one that cannot be measured.
+    """
     upstream = ancestry(tensors[output])
+    suspects = [name for name, value in tensors.items() if _is_float(value) or name == output]
     while suspects := [name for name in suspects if tensors[name] in upstream]:
-        middle = suspects.pop(len(suspects) // 2)
-        difference = measure(middle)
-        if difference.passed:
-            upstream -= ancestry(tensors[middle])
-        else:
-            worst = difference
-            upstream &= ancestry(tensors[middle])
-    return _found(tensors[worst.name], worst, f"bisected with {builds} engines")
+        log.info("Locating the fault among %d tensors", len(suspects))
+        chosen = spread(suspects, width)
+        if output in suspects and output not in chosen:  # Without a fault, one round is enough.
+            chosen = [*spread(suspects[:-1], width - 1), output]
+        suspects = [name for name in suspects if name not in chosen]
+        for found in filter(None, side_by_side(measure, chosen, width, deadline)):
+            if tensors[found.name] not in upstream:
+                continue
+            if found.passed:
+                upstream -= ancestry(tensors[found.name])
+            else:
+                upstream &= ancestry(tensors[found.name])
+                yield found
+
+
+def spread(items: Sequence[T], count: int) -> list[T]:
+    """Pick up to `count` items that split the rest into equal runs."""
+    count = min(count, len(items))
+    return [items[(index + 1) * (len(items) + 1) // (count + 1) - 1] for index in range(count)]
 
 
 def _is_float(value: ir.Value) -> bool:

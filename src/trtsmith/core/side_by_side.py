@@ -1,0 +1,50 @@
+"""Runs work that waits on child processes side by side, and stops all of it at once."""
+
+import concurrent.futures
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import psutil
+
+from trtsmith.core import threads
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+
+_MOST = 16
+_PROCESS_BYTES = 1536 << 20  # What a process takes once it has loaded TensorRT and CUDA.
+
+
+def room_for(bytes_each: int) -> int:
+    """Return how many TensorRT processes may work at once: one a core, in half the free memory."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    fitting = psutil.virtual_memory().available // 2 // (_PROCESS_BYTES + bytes_each)
+    return max(1, min(cores or 1, fitting, _MOST))
+
+
+def side_by_side(
+    work: Callable[[Item], Result], items: Iterable[Item], width: int, deadline: float | None = None
+) -> list[Result]:
+    """Return the result for each item, working on `width` of them at a time.
+
+    At the `deadline`, a value of `time.monotonic`, `TimeoutError` is raised. That, and Ctrl-C,
+    ends the child processes that the items wait on.
+    """
+    stopped = threading.Event()
+
+    def work_on(item: Item) -> Result:
+        with threads.stopped_by(stopped):
+            return work(item)
+
+    with concurrent.futures.ThreadPoolExecutor(width) as pool:
+        try:
+            started = [threads.start(pool, functools.partial(work_on, item)) for item in items]
+            while deadline is None or time.monotonic() < deadline:
+                if not concurrent.futures.wait(started, 0.1).not_done:
+                    return [each.result() for each in started]
+            raise TimeoutError
+        finally:
+            stopped.set()

@@ -1,0 +1,1 @@
+"""Finds the nodes that TensorRT computes wrongly, and a way round them."""
