@@ -12,7 +12,8 @@ import psutil
 
 from trtsmith.core import threads
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _MOST = 16
 _PROCESS_BYTES = 1536 << 20  # What a process takes once it has loaded TensorRT and CUDA.
@@ -30,8 +31,8 @@ def side_by_side(
 ) -> list[Result]:
     """Return the result for each item, working on `width` of them at a time.
 
-    At the `deadline`, a value of `time.monotonic`, `TimeoutError` is raised. That, and Ctrl-C,
-    ends the child processes that the items wait on.
+    At the `deadline`, a value of `time.monotonic`, `TimeoutError` is raised. That, an item's error
+    and Ctrl-C all end the child processes that the items wait on.
     """
     stopped = threading.Event()
 
@@ -43,8 +44,10 @@ def side_by_side(
         try:
             started = [threads.start(pool, functools.partial(work_on, item)) for item in items]
             while deadline is None or time.monotonic() < deadline:
-                if not concurrent.futures.wait(started, 0.1).not_done:
-                    return [each.result() for each in started]
+                done, running = concurrent.futures.wait(started, 0.1)
+                results = [each.result() for each in started if each in done]
+                if not running:
+                    return results
             raise TimeoutError
         finally:
             stopped.set()

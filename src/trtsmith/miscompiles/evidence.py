@@ -1,4 +1,4 @@
-"""Saves the smallest graph that shows a fault, so that it can be reported or tried elsewhere."""
+"""Says what TensorRT got wrong, and saves the smallest graph that shows it."""
 
 import itertools
 from pathlib import Path
@@ -10,9 +10,29 @@ from trtsmith.data.numpy_files import write_npz
 from trtsmith.errors import InputError
 from trtsmith.graph.io import write_model
 from trtsmith.miscompiles.parts import Part
+from trtsmith.miscompiles.search import WayRound
+from trtsmith.miscompiles.workbench import SECONDS
 
 
-def save_evidence(part: Part, beside: Path) -> str:
+def explain(search: WayRound, tensorrt: str, output: Path | None) -> str:
+    """Describe a search that found no way round. Its smallest graph is saved beside `output`."""
+    fault, advice = search.fault, "Try another version of TensorRT, or another range."
+    if not search.reproduced:
+        return (
+            f"That is not rounding: {tensorrt} computes the graph wrongly, though not when it is "
+            f"built again for that profile alone. Try --exact-budget 0. {advice}"
+        )
+    count = len(fault.part.graph.graph)
+    where = f"node {fault.node!r}" if count == 1 else f"{count} nodes up to {fault.node!r}"
+    limit = f" in {SECONDS} s" if search.out_of_time else ""
+    saved = f" {_save(fault.part, output)}" if output else ""
+    return (
+        f"That is not rounding: {tensorrt} computes {where} wrongly, and no way round was "
+        f"found{limit}.{saved} {advice}"
+    )
+
+
+def _save(part: Part, beside: Path) -> str:
     """Write the graph and its inputs under names that no file has. Return a sentence on them."""
     graph, inputs = _free_names(beside)
     try:

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtsmith.core.node_names import MARK
+from trtsmith.tensorrt.layers import MARK
 from trtsmith.graph.describe import bodies
 from trtsmith.graph.edit import Editor
 

@@ -28,7 +28,8 @@ _ROUNDS = (("negate-inputs", "spell-out"), ("widen", "copy-inputs", "copy-output
 # Operators whose result jumps, so that the least rounding ahead of them can change it wholly.
 _DECIDING = {
     "ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Hardmax", "Less",
-    "LessOrEqual", "Mod", "NonMaxSuppression", "NonZero", "Round", "Sign", "ThresholdedRelu", "TopK",
+    "LessOrEqual", "Mod", "NonMaxSuppression", "NonZero", "Round", "Sign", "ThresholdedRelu",
+    "TopK",
 }  # fmt: skip
 
 
@@ -47,13 +48,19 @@ class WayRound:
     tolerance: float
     passes: Callable[[Runner], bool]  # Whether an engine of the whole gets the call right.
     fault: Fault = field(init=False)  # The smallest that has been seen.
-    may_be_rounding: bool = field(init=False, default=False)
+    reproduced: bool = field(init=False, default=True)
     out_of_time: bool = field(init=False, default=False)
 
     def __post_init__(self) -> None:
         self.fault = Fault(self.whole, self.miss)
         self._shrinker = Shrinker(self.bench, telling_error(self.miss.error, self.tolerance))
         self._tried: set[tuple[str, tuple[str, ...]]] = set()
+        self._decides = self._widening_helps = False
+
+    @property
+    def may_be_rounding(self) -> bool:
+        """Whether what the search saw leaves hope for wider types."""
+        return self._decides or self._widening_helps
 
     def find(self) -> list[Workaround] | None:
         """Return what makes the whole right, or None if nothing was found by the deadline."""
@@ -85,21 +92,22 @@ class WayRound:
 
     def _cures(self, rough: Fault) -> list[Workaround]:
         """Shrink a fault, and return the edits that mend its part, the cheapest first."""
-        self.fault, self.may_be_rounding = rough, False
+        self.fault = rough
         for smaller in self._shrinker.ever_smaller(rough):
             self.fault = smaller
         part, node = self.fault.part, self.fault.node
-        if part is not self.whole and _decides_on_rounded_values(part.graph):
-            self.may_be_rounding = True
+        self.reproduced = self.fault is not rough or bool(self._shrinker.faults_in([part]))
+        self._decides = _decides_on_rounded_values(part.graph)
+        if self._decides or not self.reproduced:
             return []
         log.info("The fault shows in %d nodes, which end at %r", len(part.graph.graph), node)
         for ways in _ROUNDS:
             candidates = self._candidates(ways)
             log.info("Trying %d ways round it", len(candidates))
             if cures := self._passing(part, candidates, self._agrees_with_emulation):
+                self._widening_helps |= any(cure.way == "widen" for cure in cures)
                 cheapest = sorted(cures, key=lambda c: (len(c.nodes), cures[c]))[:_MOST_CURES]
-                self._tried.update((cure.way, cure.nodes) for cure in cures)
-                self.may_be_rounding = any(cure.way == "widen" for cure in cures)
+                self._tried.update((cure.way, cure.nodes) for cure in cheapest)
                 return cheapest
         return []
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from trtsmith.tensorrt.layers import MARK
 from trtsmith.miscompiles.parts import Part
 from trtsmith.miscompiles.workbench import Workbench
 from trtsmith.onnx_runtime.probe import inner_tensors
@@ -27,7 +28,9 @@ class Fault:
     def node(self) -> str:
         """The name of the node that gives the wrong output."""
         (output,) = (v for v in self.part.graph.graph.outputs if v.name == self.difference.name)
-        return str((output.producer() or output).name)
+        while (node := output.producer()) and node.op_type == "Cast" and node.predecessors():
+            output = node.inputs[0] or output
+        return str((node or output).name).partition(MARK)[0]
 
 
 def worst_output(part: Part, engine: Runner, limit: float) -> Difference:
@@ -63,7 +66,7 @@ class Shrinker:
         return self.faults_in(whole.sections(spans))
 
     def ever_smaller(self, fault: Fault) -> Iterator[Fault]:
-        """Yield smaller and smaller parts that show the fault: its end first, and then its start."""
+        """Yield smaller and smaller parts that show the fault: find its end, and then its start."""
         part, bench = fault.part, self.bench
         tensors, output = inner_tensors(part.graph), fault.difference.name
 

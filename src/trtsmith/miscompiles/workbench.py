@@ -21,7 +21,8 @@ from trtsmith.spec.groups import BuilderSettings
 
 log = logging.getLogger(__name__)
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Execute = Callable[[ir.Model, Plan], Runner]  # Opens the plan that was built from the graph.
 
 SECONDS = 600  # For all that one job spends on faults of TensorRT.

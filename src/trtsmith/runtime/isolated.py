@@ -72,8 +72,8 @@ def _apply(method: Any, *arguments: Any) -> Any:
 
 
 def _memory() -> Memory:
-    program = _held[0]._program
+    plan = _held[0]._plan
     with _held[0]._context:
         status, free, _ = driver.cuMemGetInfo()
         check((status,))
-        return Memory(program.trt.scratch_size(program.engine), free)
+        return Memory(plan.trt.scratch_size(plan.engine), free)

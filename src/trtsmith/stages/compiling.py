@@ -1,11 +1,10 @@
 """Compiles a graph into a checked engine, with the exact profiles that the budget allows."""
 
 import contextlib
-import itertools
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -19,33 +18,21 @@ from trtsmith.core.side_by_side import room_for
 from trtsmith.errors import ToleranceError
 from trtsmith.graph import rewrites
 from trtsmith.graph.describe import precision_of
-from trtsmith.miscompiles.evidence import save_evidence
+from trtsmith.miscompiles.evidence import explain
 from trtsmith.miscompiles.parts import Part
 from trtsmith.miscompiles.search import WayRound, beyond_rounding
-from trtsmith.miscompiles.workarounds import apply_workarounds, in_words
 from trtsmith.miscompiles.workbench import SECONDS, Execute, Workbench
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.runtime.pool import EnginePool
 from trtsmith.runtime.runner import Runner
 from trtsmith.spec.commands import BuildSpec
-from trtsmith.spec.groups import BuilderSettings
 from trtsmith.stages.fitting import CheckedGraph, check_graph
 from trtsmith.stages.repairing import PreparedModel
-from trtsmith.verification.reference import Case
+from trtsmith.stages.variants import Variant, edited, without_culprits
+from trtsmith.verification.reference import Case, Reference
 from trtsmith.verification.results import CaseResult, Verification
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Variant:
-    """The choices that change an engine's speed and not its function."""
-
-    rewrites: tuple[str, ...]
-    settings: BuilderSettings
-    exact: bool = True
-    workarounds: tuple[Workaround, ...] = ()
-    dropped: Mapping[str, str] = field(default_factory=dict)  # Rewrites, and the miss of each.
 
 
 @dataclass(frozen=True)
@@ -121,17 +108,17 @@ class Compiler:
     def _check_and_build(self, typed: ir.Model, variant: Variant) -> CompiledEngine:
         reference, tolerance = self.model.reference, self.spec.allowed_error
         while True:
-            graph, rewritten, _ = _edited(typed, variant)
+            graph, rewritten, _ = edited(typed, variant)
             verification = check_graph(self.model, graph, tolerance).verification
             if verification.passed:
                 return self._built(typed, variant, verification)
             case, _ = reference.smallest_miss(verification)
 
             def passing(variants: Sequence[Variant], case: Case = case) -> list[bool]:
-                runners = (OnnxRunner(_edited(typed, each)[0], literal=True) for each in variants)
+                runners = (OnnxRunner(edited(typed, each)[0], literal=True) for each in variants)
                 return [reference.judge(runner, case, tolerance).passed for runner in runners]
 
-            if not (fewer := _without_culprits(variant, rewritten, verification, passing)):
+            if not (fewer := without_culprits(variant, rewritten, verification, passing)):
                 raise ToleranceError(verification.first_miss(), verification)
             variant = fewer
 
@@ -150,7 +137,7 @@ class Compiler:
             return reference.judge(OnnxRunner(graph, literal=True), case, tolerance)
 
         def passing(variants: Sequence[Variant]) -> list[bool]:
-            parts = [whole.with_graph(_edited(engine.typed, each)[0]) for each in variants]
+            parts = [whole.with_graph(edited(engine.typed, each)[0]) for each in variants]
             return bench.each(lambda part: bool(bench.attempt(part, passes)), parts)
 
         if self.model.runnable:
@@ -163,23 +150,12 @@ class Compiler:
             elif not engine.rewrites or not emulate(engine.typed).passed:
                 raise refusal
         with contextlib.suppress(TimeoutError):
-            if fewer := _without_culprits(variant, engine.rewrites, verification, passing):
+            if fewer := without_culprits(variant, engine.rewrites, verification, passing):
                 return fewer
         if search and not search.may_be_rounding:
-            raise ToleranceError(self._blame(search, verification), verification, final=True)
+            blame = explain(search, self.builder.toolchain.title, self.output)
+            raise ToleranceError(f"{verification.first_miss()} {blame}", verification, final=True)
         raise refusal
-
-    def _blame(self, search: WayRound, verification: Verification) -> str:
-        fault, title = search.fault, self.builder.toolchain.title
-        count = len(fault.part.graph.graph)
-        where = f"node {fault.node!r}" if count == 1 else f"{count} nodes up to {fault.node!r}"
-        outcome = f" in {SECONDS} s" if search.out_of_time else ""
-        saved = f" {save_evidence(fault.part, self.output)}" if self.output else ""
-        return (
-            f"{verification.first_miss()} That is not rounding: {title} computes {where} wrongly, "
-            f"and no way round was found{outcome}.{saved} Try another version of TensorRT or "
-            "another range, and report the fault to NVIDIA."
-        )
 
     @contextlib.contextmanager
     def _workbench(self, variant: Variant) -> Iterator[Workbench]:
@@ -196,7 +172,7 @@ class Compiler:
         self, typed: ir.Model, variant: Variant, verification: Verification | None
     ) -> CompiledEngine:
         """Build the variant, and check it unless its graph has a `verification` already."""
-        graph, rewritten, variant = _edited(typed, variant)
+        graph, rewritten, variant = edited(typed, variant)
         wanted = self.exact_profiles if variant.exact else []
         plan, added, notes = build_within_budget(
             self.builder,
@@ -207,13 +183,7 @@ class Compiler:
             self.model.values,
             self.spec.exact_budget,
         )
-        title = self.builder.toolchain.title
-        notes += tuple(in_words(workaround, title) for workaround in variant.workarounds)
-        notes += tuple(
-            f"The rewrite {rule} was dropped, as it causes a miss. {miss}"
-            for rule, miss in variant.dropped.items()
-            if rule not in rewritten
-        )
+        notes += variant.notes(self.builder.toolchain.title)
         verification = verification or self._check(graph, plan)
         return CompiledEngine(graph, verification, typed, plan, variant, rewritten, added, notes)
 
@@ -227,35 +197,18 @@ class Compiler:
             with self.execute(graph, plan) as runner:
                 return reference.check(runner, tolerance)
         several = self.builder.toolchain.compiles_at_run_time
-        with EnginePool(plan.path, self.spec.plugins, largest_call, several=several) as pool:
+        with EnginePool(
+            plan.path, self.spec.plugins, _largest_call(reference), several=several
+        ) as pool:
             self._width = pool.room
             return reference.check(pool, tolerance)
 
 
-def _edited(typed: ir.Model, variant: Variant) -> tuple[ir.Model, dict[str, list[str]], Variant]:
-    """Return TensorRT's graph, what the rewrites replaced, and the variant as it was applied."""
-    graph, rewritten = rewrites.apply_rewrites(typed, variant.rewrites)
-    graph, applied = apply_workarounds(graph, variant.workarounds)
-    return graph, rewritten, replace(variant, workarounds=applied)
-
-
-def _without_culprits(
-    variant: Variant,
-    applied: Collection[str],
-    verification: Verification,
-    passing: Callable[[Sequence[Variant]], list[bool]],
-) -> Variant | None:
-    """Drop the one rewrite that causes a miss, or else all if they do so together."""
-    if not applied:
-        return None
-    log.info("Checking whether a rewrite causes the miss")
-
-    def without(rules: Collection[str]) -> Variant:
-        dropped = {**variant.dropped, **dict.fromkeys(rules, verification.first_miss())}
-        kept = tuple(rule for rule in variant.rewrites if rule not in rules)
-        return replace(variant, rewrites=kept, dropped=dropped)
-
-    if not passing([without(applied)])[0]:
-        return None
-    fewer = [without([rule]) for rule in applied] if len(applied) > 1 else []
-    return next(itertools.compress(fewer, passing(fewer)), without(applied))
+def _largest_call(reference: Reference) -> int:
+    """Return the bytes of its inputs and outputs."""
+    return max(
+        sum(
+            a.nbytes for part in case.parts for a in (*part.inputs.values(), *part.outputs.values())
+        )
+        for case in reference.cases
+    )

@@ -14,8 +14,9 @@ from trtsmith.graph.rewrites import RULES, apply_rewrites
 from trtsmith.precision.calibration import Calibration
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.spec.precisions import CALIBRATED
-from trtsmith.stages.compiling import CompiledEngine, Compiler, Variant
+from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted, fit_precision
+from trtsmith.stages.variants import Variant
 
 log = logging.getLogger(__name__)
 

@@ -1,8 +1,8 @@
 """One set of inputs, with the source's answers, that every later result is held to."""
 
+import itertools
 import logging
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.progress import advance
 from trtsmith.core.shapes import Profile, admits, batch_size
+from trtsmith.core.side_by_side import side_by_side
 from trtsmith.errors import ExecutionError
 from trtsmith.runtime.runner import Runner
 from trtsmith.spec.criteria import Criteria
@@ -72,15 +73,14 @@ class Reference:
     def check(self, runner: Runner, tolerance: float) -> Verification:
         """Run every case. `tolerance` is for the outputs that the criteria say nothing of."""
         example: dict[str, tuple[Any, Any]] = {}
-        found: list[_Found] = []
+        done, width = itertools.count(1), runner._side_by_side
 
         def run(case: Case) -> _Found:
-            return self._run(runner, case, tolerance, example if case is self.cases[0] else None)
+            each = self._run(runner, case, tolerance, example if case is self.cases[0] else None)
+            advance(log, next(done), len(self.cases))
+            return each
 
-        with ThreadPoolExecutor(runner._side_by_side) as pool:
-            for each in (pool.map if runner._side_by_side > 1 else map)(run, self.cases):
-                found.append(each)
-                advance(log, len(found), len(self.cases))
+        found = side_by_side(run, self.cases, width) if width > 1 else list(map(run, self.cases))
         results, agreements = self._results(self.cases, found)
         return Verification(
             passed=all(result.passed for result in results),

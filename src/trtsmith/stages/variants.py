@@ -1,0 +1,64 @@
+"""The choices that make one engine of a graph differ from another that computes the same."""
+
+import itertools
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import onnx_ir as ir
+
+from trtsmith.artifact.records import Workaround
+from trtsmith.graph import rewrites
+from trtsmith.miscompiles.workarounds import apply_workarounds, in_words
+from trtsmith.spec.groups import BuilderSettings
+from trtsmith.verification.results import Verification
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The choices that change an engine's speed and not its function."""
+
+    rewrites: tuple[str, ...]
+    settings: BuilderSettings
+    exact: bool = True
+    workarounds: tuple[Workaround, ...] = ()
+    dropped: Mapping[str, str] = field(default_factory=dict)  # Rewrites, and the miss of each.
+
+    def notes(self, tensorrt: str) -> tuple[str, ...]:
+        dropped = (
+            f"The rewrite {rule} was dropped, as it causes a miss. {miss}"
+            for rule, miss in self.dropped.items()
+            if rule not in self.rewrites
+        )
+        return (*(in_words(workaround, tensorrt) for workaround in self.workarounds), *dropped)
+
+
+def edited(typed: ir.Model, variant: Variant) -> tuple[ir.Model, dict[str, list[str]], Variant]:
+    """Return TensorRT's graph, what the rewrites replaced, and the variant as it was applied."""
+    graph, rewritten = rewrites.apply_rewrites(typed, variant.rewrites)
+    graph, applied = apply_workarounds(graph, variant.workarounds)
+    return graph, rewritten, replace(variant, workarounds=applied)
+
+
+def without_culprits(
+    variant: Variant,
+    applied: Collection[str],
+    verification: Verification,
+    passing: Callable[[Sequence[Variant]], list[bool]],
+) -> Variant | None:
+    """Drop the one rewrite that causes a miss, or else all if they do so together."""
+    if not applied:
+        return None
+    log.info("Checking whether a rewrite causes the miss")
+
+    def without(rules: Collection[str]) -> Variant:
+        dropped = {**variant.dropped, **dict.fromkeys(rules, verification.first_miss())}
+        kept = tuple(rule for rule in variant.rewrites if rule not in rules)
+        return replace(variant, rewrites=kept, dropped=dropped)
+
+    if not passing([without(applied)])[0]:
+        return None
+    fewer = [without([rule]) for rule in applied] if len(applied) > 1 else []
+    return next(itertools.compress(fewer, passing(fewer)), without(applied))

@@ -1,0 +1,38 @@
+import threading
+import time
+
+import pytest
+
+from trtsmith.core.children import Child
+from trtsmith.core.side_by_side import room_for, side_by_side
+from trtsmith.errors import BuildError
+
+
+def test_items_are_worked_on_at_once_and_come_back_in_order():
+    together = threading.Barrier(3, timeout=30)
+
+    def work(item):
+        together.wait()
+        return 2 * item
+
+    assert side_by_side(work, range(6), 3) == [0, 2, 4, 6, 8, 10]
+
+
+@pytest.mark.parametrize("failure", [TimeoutError, ZeroDivisionError])
+def test_a_deadline_or_an_error_ends_the_children(failure):
+    children, began = [Child("A sleeper", BuildError) for _ in range(2)], time.monotonic()
+
+    def work(child):
+        if child:
+            return child.call(time.sleep, 100)
+        return 1 / 0 if failure is ZeroDivisionError else None
+
+    with pytest.raises(failure):
+        side_by_side(work, [*children, None], 3, began + 2)
+    for child in children:
+        child.close()
+    assert time.monotonic() - began < 9 and not any(child.alive for child in children)
+
+
+def test_there_is_always_room_for_one():
+    assert room_for(1 << 60) == 1

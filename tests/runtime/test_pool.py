@@ -1,0 +1,60 @@
+"""Which process gets which call. The processes themselves need a GPU."""
+
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+
+import trtsmith
+from trtsmith.core.shapes import parse_profiles
+from trtsmith.core.tensors import TensorSpec
+from trtsmith.runtime import pool
+from trtsmith.runtime.isolated import Memory
+
+GIB = 1 << 30
+
+
+class Process:
+    inputs = outputs = (TensorSpec("x", "float32", (None,)),)
+    profiles = parse_profiles([{"x": "1:4:20"}, {"x": "4"}, {"x": "20"}])
+    precision, device, _manifest = "fp32", "none", None
+
+    def __init__(self, path, plugins):
+        self.sizes = []
+
+    def memory(self):
+        return Memory(scratch=GIB, free=self.free)
+
+    def __call__(self, inputs):
+        self.sizes.append(len(inputs))
+
+
+@pytest.mark.parametrize(
+    ("free", "expected"),
+    [
+        (80 * GIB, [[4, 4], [20], [1, 2, 3, 2], [5]]),
+        (4 * GIB, [[4, 4, 1, 2, 3, 2, 5], [20]]),
+        (1 * GIB, [[4, 20, 4, 1, 2, 3, 2, 5]]),
+    ],
+)
+def test_shapes_and_profiles_stay_with_a_process_as_memory_allows(monkeypatch, free, expected):
+    monkeypatch.setattr(pool, "IsolatedEngine", Process)
+    monkeypatch.setattr(Process, "free", free, raising=False)
+    monkeypatch.setattr(pool, "room_for", lambda _: 16)
+    (plan := Path("m.engine")).write_bytes(b"plan")
+    engines = pool.EnginePool(plan, (), 1000)
+    for size in (4, 20, 4, 1, 2, 3, 2, 5):
+        engines(np.zeros(size, np.float32))
+    assert [member.engine.sizes for member in engines._members] == expected
+
+
+@pytest.mark.gpu
+def test_a_build_leaves_the_kernels_of_each_profile_in_the_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("TRTSMITH_CACHE", str(tmp_path / "cache"))
+    result = trtsmith.build(models.residual_cnn(), "m.engine", batch="1:4:8")
+    assert result.verification.engine_executed
+    if "RTX" in result.tensorrt:
+        assert len(list((tmp_path / "cache/kernels").glob("*.bin"))) == 1 + len(
+            result.exact_profiles
+        )

@@ -1,0 +1,50 @@
+"""Executes real plans without a GPU: their graphs run on the emulation, with a pattern spoilt."""
+
+import contextlib
+
+import numpy as np
+from prepared import prepare
+
+from trtsmith.compile.builder import Builder
+from trtsmith.graph.edit import Editor
+from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.spec.groups import BuilderSettings
+from trtsmith.stages.compiling import Compiler
+
+
+def feeder(node):
+    """The operator that feeds a node. Like TensorRT, this sees through casts."""
+    node = node.inputs[0].producer()
+    if node and node.op_type == "Cast":
+        return feeder(node)
+    return node and node.op_type
+
+
+def fused(first, second):
+    return lambda node: node.op_type == second and feeder(node) == first
+
+
+class Spoilt(OnnxRunner):
+    """Scales what the nodes that are `wrong` read, in calls with at least `rows` samples."""
+
+    is_engine = True
+
+    def __init__(self, graph, wrong, factor=-2.0, rows=2):
+        self._right, self._rows = OnnxRunner(graph, literal=True), rows
+        editor = Editor(graph := graph.clone())
+        for node in list(filter(wrong, graph.graph)):
+            scale = np.array(factor, node.inputs[0].dtype.numpy())
+            node.replace_input_with(0, editor.before(node, "Mul", node.inputs[0], scale))
+        super().__init__(graph, literal=True)
+
+    def __call__(self, inputs):
+        if len(next(iter(inputs.values()))) < self._rows:
+            return self._right(inputs)
+        return super().__call__(inputs)
+
+
+@contextlib.contextmanager
+def compiler(source, execute, output=None, **options):
+    model, _, spec = prepare(source, **{"targets": "sm86", "batch": "1:2:3"} | options)
+    with Builder(spec.part(BuilderSettings), None) as builder:
+        yield Compiler(builder, model, spec, output, execute)
