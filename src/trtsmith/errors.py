@@ -34,6 +34,7 @@ class ToleranceError(TrtsmithError):
     """
 
     exit_status = 1
+    final = False  # Whether it is known that no wider precision would help.
 
     def __init__(self, message: str, verification: Any = None, *, final: bool = False) -> None:
         super().__init__(message)

@@ -103,7 +103,7 @@ def apart(profiles: Sequence[Profile], largest: Shapes) -> list[Shapes]:
 
 
 class Orders:
-    """Small shapes at which each two independent axes are less than, equal to and above each other."""
+    """Finds small shapes at which each two independent axes are in each order, and equal."""
 
     def __init__(self, specs: Sequence[TensorSpec], profile: Profile, with_batch: bool) -> None:
         self._profile, batched = profile, batched_inputs([profile])

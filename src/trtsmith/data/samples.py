@@ -3,8 +3,9 @@
 A sample holds one row of each input that carries the batch, and a whole value of each other input.
 """
 
+import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,17 @@ from trtsmith.core.shapes import Profile, Range, Shapes, batched_inputs
 from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import InputError
 
+_LEAST_PICTURE = 64
 MAX_BYTES = 512 << 20
 
 
 def cut_samples(
     batches: Iterable[Mapping[str, Any]], specs: Sequence[TensorSpec], profiles: Sequence[Profile]
-) -> Iterator[Arrays]:
-    """Stream the samples, as copies in the inputs' types."""
+) -> Iterator[Callable[[], Arrays]]:
+    """Yield for each sample a function that reads it, as a copy in the inputs' types.
+
+    Call it before asking for the next, or not at all.
+    """
     batched, seen = batched_inputs(profiles), False
     for batch in batches:
         cuts = {
@@ -35,9 +40,22 @@ def cut_samples(
             raise InputError(f"The inputs differ in their number of samples: {listed}. Even them.")
         for index in range(max(counts.values(), default=1)):
             seen = True
-            yield {name: cut.sample(index) for name, cut in cuts.items()}
+            yield functools.partial(_read, cuts, index)
     if not seen:
         raise InputError("The data holds no samples. Give at least one, or leave --data out.")
+
+
+def _read(cuts: Mapping[str, "_Cut"], index: int) -> Arrays:
+    return {name: cut.sample(index) for name, cut in cuts.items()}
+
+
+def is_blank(sample: Arrays) -> bool:
+    """Tell whether the sample is all zeros, or all of one other value, as an empty picture is."""
+    arrays = [array for array in sample.values() if array.size]
+    even = all((array == arrays[0].flat[0]).all() for array in arrays)
+    return even and (
+        sum(array.size for array in arrays) >= _LEAST_PICTURE or not any(map(np.any, arrays))
+    )
 
 
 class _Cut:

@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtsmith.tensorrt.layers import MARK
 from trtsmith.graph.describe import bodies
 from trtsmith.graph.edit import Editor
+from trtsmith.tensorrt.layers import MARK
 
 _WIDER = {
     ir.DataType.FLOAT16: ir.DataType.FLOAT,

@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from trtsmith.tensorrt.layers import MARK
 from trtsmith.miscompiles.parts import Part
 from trtsmith.miscompiles.workbench import Workbench
 from trtsmith.onnx_runtime.probe import inner_tensors
 from trtsmith.runtime.runner import Runner
+from trtsmith.tensorrt.layers import MARK
 from trtsmith.verification.compare import Difference, compare
 from trtsmith.verification.locate import ever_earlier, spread
 

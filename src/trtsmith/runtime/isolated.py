@@ -72,8 +72,8 @@ def _apply(method: Any, *arguments: Any) -> Any:
 
 
 def _memory() -> Memory:
-    plan = _held[0]._plan
+
     with _held[0]._context:
         status, free, _ = driver.cuMemGetInfo()
         check((status,))
-        return Memory(plan.trt.scratch_size(plan.engine), free)
+        return Memory(_held[0]._plan.scratch_size, free)

@@ -46,6 +46,10 @@ class Runner(abc.ABC):
         """The JSON of an engine's manifest, if it has one."""
         return self._manifest.document if self._manifest else None
 
+    @manifest.setter
+    def manifest(self, document: dict[str, Any] | None) -> None:
+        self._manifest = None if document is None else Manifest.of(document)
+
     @abc.abstractmethod
     def __call__(self, inputs: Any) -> dict[str, Any]:
         """Run once, on a dict by input name or on a bare array for a single input."""
@@ -64,12 +68,12 @@ class Runner(abc.ABC):
             for batch in ([batches] if single else batches)
             for piece in self._split(by_name(batch, self.inputs), independent)
         )
-        parts = []
+        parts, joiner = [], batching.Joiner(self)
         with contextlib.closing(self._pipeline(pieces)) as finished:
             for piece, outputs in finished:
-                parts.append(piece.own_rows(outputs))
+                parts.append((piece, outputs))
                 if single or piece.last:
-                    yield batching.join(parts)
+                    yield joiner.join(parts)
                     parts = []
 
     def _split(self, inputs: dict[str, Any], independent: bool | None) -> Iterator[batching.Piece]:

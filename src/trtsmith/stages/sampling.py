@@ -44,7 +44,7 @@ def judging_samples(
 ) -> Samples:
     if data.inputs is None or data.outputs:
         return Samples(data, ())
-    return Samples(data, data.inputs.first_samples(source.inputs, profiles, spec.max_samples))
+    return Samples(data, data.inputs.drawn_samples(source.inputs, profiles, spec.max_samples))
 
 
 def choose_samples(

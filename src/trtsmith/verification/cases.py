@@ -39,7 +39,7 @@ class Call:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """One call to check. A large batch holds its samples apart, and is put together when it runs."""
+    """One call to check. A large batch holds its samples apart, and is joined when it runs."""
 
     label: str
     parts: Sequence[Call]

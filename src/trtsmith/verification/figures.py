@@ -1,5 +1,6 @@
 """Measures how far a result is from its reference, for each sample."""
 
+import collections
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -52,7 +53,7 @@ def measure(
     lower is its floor. `quietness` lowers it further, and None keeps it whole.
     """
     samples, size = len(reference), max(1, math.prod(reference.shape[1:]))
-    sums = {key: np.zeros(samples) for key in ("gap", "ref", "ref4", "fill", "filled", "centred", "unequal", "nonzero")}  # fmt: skip
+    sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(samples))
     groups = [g for g in scales.channels if reference.shape[g.axis :][:1] == g.members.shape]
     channel_sums = np.zeros((len(groups), 2, samples))
     largest, products, counts = np.zeros(2), np.zeros(3), np.zeros(3, int)
@@ -67,7 +68,7 @@ def measure(
             relative = np.divide(gap, ref, out=np.zeros_like(gap), where=ref != 0)
             largest = np.maximum(largest, [np.abs(gap).max(), np.abs(relative).max()])
             products += np.vdot(out, out), np.vdot(out, ref), np.vdot(ref, ref)
-            terms = {}
+            terms: dict[str, np.ndarray] = {}
             if scales.fill < math.inf:
                 fills = np.abs(ref) >= scales.fill
                 terms |= {"fill": (gap * fills) ** 2, "filled": (ref * fills) ** 2}
@@ -98,7 +99,10 @@ def measure(
             usual = group.size**2 * size * group.members.mean()
             channel_errors = np.maximum(channel_errors, np.sqrt(gaps / np.maximum(refs, usual)))
         centred = np.sqrt(_ratio(sums["centred"], size * scales.spread**2))
-    return Figures(errors, channel_errors, centred, *largest.tolist(), products, *counts.tolist())
+    (absolute, most_relative), (nan, inf, misplaced) = largest.tolist(), counts.tolist()
+    return Figures(
+        errors, channel_errors, centred, absolute, most_relative, products, nan, inf, misplaced
+    )
 
 
 def _ratio(part: Any, whole: Any) -> np.ndarray:

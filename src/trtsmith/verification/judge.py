@@ -109,7 +109,7 @@ class Judge:
             rows = self.samples[0][detector.outputs[0]].shape[:2]
             if self.samples[0][name].shape[:2] == rows:
                 return DETECTIONS, with_slack(default, _MOST_SLACK, _MOST_ERROR)
-        # An error of the logits moves the probabilities by as many times more as the logits are large.
+        # Probabilities move by the logits' absolute error, which grows with their size.
         return facts.kind, with_slack(
             default, min(max(facts.logit_size, 1), _MOST_SLACK), _MOST_ERROR
         )
@@ -182,7 +182,7 @@ class Judge:
             checks = value_checks(figures, allowed, default if given is None else given)
         if allowed is not None and rule == PROBABILITIES and figures.max_absolute >= _DECIDED - 0.5:
             lost = [
-                _decisions_lost(*row, facts) for pair in pairs for row in zip(*pair, strict=True)
+                _decisions_lost(a, b, facts) for pair in pairs for a, b in zip(*pair, strict=True)
             ]
             words = "{:.1%} of the clear decisions for one class change (at most {:.1%} may)"
             checks.append(Check(np.array(lost), allowed / 2, words))
@@ -214,7 +214,6 @@ def _decisions_lost(found: np.ndarray, expected: np.ndarray, facts: OutputFacts)
     else:
         axis = facts.class_axis - 1
         clear = expected.max(axis) >= _DECIDED
-        tally = metrics.overlap(
-            *(np.asarray(a.argmax(axis))[clear] for a in (found, expected)), None
-        )
+        ours, theirs = (np.asarray(each.argmax(axis))[clear] for each in (found, expected))
+        tally = metrics.overlap(ours, theirs, background=None)
     return 1 - metrics.agreement(tally)

@@ -70,14 +70,15 @@ class Reference:
     def judge(self, runner: Runner, case: Case, tolerance: float) -> CaseResult:
         return self._results([case], [self._run(runner, case, tolerance)])[0][0]
 
-    def check(self, runner: Runner, tolerance: float) -> Verification:
+    def check(self, runner: Runner, tolerance: float, quiet: bool = False) -> Verification:
         """Run every case. `tolerance` is for the outputs that the criteria say nothing of."""
         example: dict[str, tuple[Any, Any]] = {}
         done, width = itertools.count(1), runner._side_by_side
 
         def run(case: Case) -> _Found:
             each = self._run(runner, case, tolerance, example if case is self.cases[0] else None)
-            advance(log, next(done), len(self.cases))
+            if not quiet:
+                advance(log, next(done), len(self.cases))
             return each
 
         found = side_by_side(run, self.cases, width) if width > 1 else list(map(run, self.cases))
@@ -180,7 +181,7 @@ class Reference:
                 not facts.axis
                 and len(shape) > 2
                 and all(shape)
-                and np.shape(outputs.get(name)) == shape
+                and np.shape(outputs.get(name, ())) == shape
             ):
                 rows = [row for part in case.parts[:8] for row in part.outputs[name][:8]]
                 some = (np.nan_to_num(r.flat[:: 1 + r.size // 65537].astype(float)) for r in rows)

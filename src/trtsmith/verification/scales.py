@@ -81,7 +81,7 @@ def _least_fill(ref: np.ndarray) -> float:
 
 def channel_axes(shape: tuple[int, ...], first: int) -> list[int]:
     """List the axes that may hold channels, the likelier first."""
-    axes = {first, len(shape) - 1} if len(shape) > first and math.prod(shape) else set()
+    axes = {first, len(shape) - 1} if len(shape) > first and all(shape) else set()
     return sorted(axes, key=shape.__getitem__)
 
 
