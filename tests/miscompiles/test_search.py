@@ -32,7 +32,7 @@ def layers(*activations):
     )
     rotation = np.linalg.qr(random(16, 16))[0]
     text = f"(float[N,16] x0) => (float[N,16] x{len(activations)}) {{ {steps} }}"
-    return models.save(text, w=rotation, b=random(16, scale=0.1))
+    return models.save(text, opset=18, w=rotation, b=random(16, scale=0.1))
 
 
 def spoiling(wrong, **how):
@@ -138,6 +138,34 @@ def test_a_small_miss_is_left_to_the_search_for_wider_types():
     with compiler(layers("Elu"), execute) as made, pytest.raises(ToleranceError) as raised:
         made.compile(in_fp16(made))
     assert not raised.value.final and len(plans) == 1
+
+
+def diluted():
+    """A Tanh, far from the end, gives a small share of the output."""
+    chain = " ".join(f"t{i + 1} = Neg(t{i})" for i in range(40))
+    return models.save(
+        f"""(float[N,16] x) => (float[N,16] y) {{
+            a = Add(x, small)  t0 = Tanh(a)  {chain}  share = Mul(t40, small)  y = Add(x, share)
+        }}""",
+        small=0.01,
+    )
+
+
+def test_a_gross_fault_that_makes_only_a_small_miss_is_found_too():
+    with compiler(diluted(), spoiling(fused("Add", "Tanh")), exact_budget=0) as made:
+        engine = made.compile(in_fp16(made))
+    assert [each.fault_at for each in engine.variant.workarounds] == ["t0_node"]
+
+
+def test_rounding_that_is_left_beside_a_fault_goes_back_to_the_search():
+    def execute(graph, plan):
+        if any(node.op_type == "Neg" for node in graph.graph):
+            return Spoilt(graph, fused("Add", "Elu"), factor=1.025)
+        return Spoilt(graph, fused("Add", "Tanh"))
+
+    with compiler(layers("Tanh", "Elu"), execute) as made, pytest.raises(ToleranceError) as raised:
+        made.compile(in_fp16(made))
+    assert not raised.value.final and raised.value.verification.error < 0.05
 
 
 def test_an_overflow_that_the_emulation_shares_is_no_fault_of_tensorrt():

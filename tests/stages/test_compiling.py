@@ -15,8 +15,8 @@ def faithfully(graph, plan):
 
 @pytest.mark.parametrize("execute", [None, faithfully])
 def test_a_rewrite_that_causes_a_miss_is_dropped_and_named(monkeypatch, execute):
-    def wrong(node, editor):
-        return editor.before(node, "Abs", node.inputs[0]) if node.op_type == "Relu" else None
+    def wrong(node, add):
+        return add("Abs", node.inputs[0]) if node.op_type == "Relu" else None
 
     monkeypatch.setitem(RULES, "weighted-sum", wrong)
     with compiler(models.residual_cnn(), execute, batch=2) as made:

@@ -110,8 +110,8 @@ def _by_definition(node: ir.Node, editor: Editor) -> bool:
         for theirs, ours in zip(step.outputs, copy.outputs, strict=True):
             ours.name, values[theirs] = editor.name(f"{name}_output"), ours
         node.graph.insert_before(node, copy)
-    for old, result in zip(node.outputs, body.outputs, strict=False):
-        if old.name and (new := values[result]) is not None:
+    for old, result in zip((v for v in node.outputs if v.name), body.outputs, strict=True):
+        if (new := values[result]) is not None:
             new.type, new.shape = old.type, old.shape
             old.replace_all_uses_with(new, replace_graph_outputs=True)
             old.name, new.name = new.name, old.name
@@ -139,7 +139,14 @@ def _definition(node: ir.Node) -> ir.Function | None:
         text = schema.get_function_with_opset_version(max(known))
     else:
         return None
-    body = ir.serde.deserialize_function(onnx.FunctionProto.FromString(text))
+    function = onnx.FunctionProto.FromString(text)
+    wanted = [
+        name for name, value in zip(function.output, node.outputs, strict=False) if value.name
+    ]
+    if not set(wanted) <= {name for step in function.node for name in step.output}:
+        return None
+    function.output[:] = wanted  # It computes only the optional outputs that the node has.
+    body = ir.serde.deserialize_function(function)
     return body if len(body) and not any(map(bodies, body)) else None
 
 

@@ -1,8 +1,9 @@
 """Tells a fault of TensorRT from rounding, and searches for the cheapest way round it."""
 
 import logging
+import math
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -17,6 +18,8 @@ from trtsmith.verification.compare import Difference
 from trtsmith.verification.locate import spread, telling_error
 
 log = logging.getLogger(__name__)
+
+Edits = tuple[Workaround, ...]
 
 _BEYOND_ROUNDING = 0.05  # The emulation lacks TF32, and the order of TensorRT's sums.
 _NOISE = 1.03  # Engines within this factor count as equally fast.
@@ -38,6 +41,11 @@ def beyond_rounding(executed: Difference, emulated: Difference, tolerance: float
     return executed.error > max(10 * emulated.error, 3 * tolerance, _BEYOND_ROUNDING)
 
 
+def suspicious(executed: Difference, emulated: Difference) -> bool:
+    """Say whether a small miss may still be a gross fault in a part that matters little."""
+    return executed.error > 3 * emulated.error
+
+
 @dataclass
 class WayRound:
     """One search, for one call that an engine gets wrong."""
@@ -47,48 +55,51 @@ class WayRound:
     miss: Difference
     tolerance: float
     passes: Callable[[Runner], bool]  # Whether an engine of the whole gets the call right.
+    certain: bool  # If not, the miss may be rounding, and only the quick search is made.
     fault: Fault = field(init=False)  # The smallest that has been seen.
     reproduced: bool = field(init=False, default=True)
     out_of_time: bool = field(init=False, default=False)
 
     def __post_init__(self) -> None:
         self.fault = Fault(self.whole, self.miss)
-        self._shrinker = Shrinker(self.bench, telling_error(self.miss.error, self.tolerance))
+        error = self.miss.error if self.certain else math.inf
+        self._shrinker = Shrinker(self.bench, telling_error(error, self.tolerance))
         self._tried: set[tuple[str, tuple[str, ...]]] = set()
         self._decides = self._widening_helps = False
 
     @property
     def may_be_rounding(self) -> bool:
         """Whether what the search saw leaves hope for wider types."""
-        return self._decides or self._widening_helps
+        return not self.certain or self._decides or self._widening_helps
 
-    def find(self) -> list[Workaround] | None:
-        """Return what makes the whole right, or None if nothing was found by the deadline."""
+    def find(self) -> Edits:
+        """Return the workarounds for the faults of the whole, or none if one cannot be avoided."""
         try:
             return self._mend()
         except TimeoutError:
             self.out_of_time = True
-            return None
+            return ()
 
-    def _mend(self) -> list[Workaround] | None:
-        whole, kept = self.whole, list[Workaround]()
+    def _mend(self) -> Edits:
+        found: list[list[Workaround]] = []  # For each fault, its cures.
         while True:
-            for rough in self._suspects(whole):
-                if cures := self._cures(rough):
+            while rough := self._shrinker.faulty_sections(self._mended(found)):
+                if not (cures := self._cures(rough[0])):
                     break
-            else:
-                return None
-            if best := self._best_for(whole, cures):
-                return [*kept, best]
-            # The part is mended and the whole is not, so there is another fault to find.
-            graph, applied = apply_workarounds(
-                whole.graph, [with_like_nodes(cures[0], whole.graph)]
-            )
-            whole, kept = whole.with_graph(graph), [*kept, *applied]
+                found.append(cures)
+            if found and (best := self._best_for_whole(found)):
+                return best
+            if not self.certain:
+                return self._widest(found, 0)
+            if not (cures := self._cures(Fault(self._mended(found), self.miss))):
+                return () if self.reproduced else self._widest(found, 0)  # The rest is rounding.
+            found.append(cures)
 
-    def _suspects(self, whole: Part) -> Iterator[Fault]:
-        yield from self._shrinker.faulty_sections(whole)[:1]
-        yield Fault(whole, self.miss)
+    def _widest(self, found: Sequence[Sequence[Workaround]], rank: int) -> Edits:
+        return tuple(with_like_nodes(cure, self.whole.graph) for cure in _ranked(found, rank))
+
+    def _mended(self, found: Sequence[Sequence[Workaround]]) -> Part:
+        return self.whole.with_graph(apply_workarounds(self.whole.graph, self._widest(found, 0))[0])
 
     def _cures(self, rough: Fault) -> list[Workaround]:
         """Shrink a fault, and return the edits that mend its part, the cheapest first."""
@@ -104,9 +115,11 @@ class WayRound:
         for ways in _ROUNDS:
             candidates = self._candidates(ways)
             log.info("Trying %d ways round it", len(candidates))
-            if cures := self._passing(part, candidates, self._agrees_with_emulation):
-                self._widening_helps |= any(cure.way == "widen" for cure in cures)
-                cheapest = sorted(cures, key=lambda c: (len(c.nodes), cures[c]))[:_MOST_CURES]
+            singly: list[Edits] = [(candidate,) for candidate in candidates]
+            if cures := self._passing(part, singly, self._agrees_with_emulation):
+                self._widening_helps |= any(cure.way == "widen" for (cure,) in cures)
+                ranked = sorted(cures, key=lambda edits: (_reach(edits), cures[edits]))
+                cheapest = [cure for (cure,) in ranked[:_MOST_CURES]]
                 self._tried.update((cure.way, cure.nodes) for cure in cheapest)
                 return cheapest
         return []
@@ -131,22 +144,22 @@ class WayRound:
     def _agrees_with_emulation(self, engine: Runner) -> bool:
         return worst_output(self.fault.part, engine, self._shrinker.limit).passed
 
-    def _best_for(self, whole: Part, cures: Sequence[Workaround]) -> Workaround | None:
-        """Try cures on the whole graph, alone and on all like nodes.
+    def _best_for_whole(self, found: Sequence[Sequence[Workaround]]) -> Edits:
+        """Try cures on the whole graph, where the faults were seen and on all like nodes.
 
-        Of those that are equally fast, the widest is kept: the fault may recur at other shapes.
+        Of those that are equally fast, the widest is kept: a fault may recur at other shapes.
         """
-        scopes = (each for cure in cures for each in (with_like_nodes(cure, whole.graph), cure))
+        ranks = range(_MOST_CURES)
+        scopes = (each for n in ranks for each in (self._widest(found, n), _ranked(found, n)))
         candidates = list(dict.fromkeys(scopes))[: max(2, self.bench.width)]
-        log.info("Trying %d of them on the whole graph", len(candidates))
-        if not (passing := self._passing(whole, candidates, self.passes)):
-            return None
-        enough = _NOISE * min(passing.values())
-        return max((c for c in passing if passing[c] <= enough), key=lambda c: len(c.nodes))
+        log.info("Trying %d ways on the whole graph", len(candidates))
+        passing = self._passing(self.whole, candidates, self.passes)
+        enough = _NOISE * min(passing.values(), default=0)
+        return max((each for each in passing if passing[each] <= enough), key=_reach, default=())
 
     def _passing(
-        self, part: Part, candidates: Sequence[Workaround], passes: Callable[[Runner], bool]
-    ) -> dict[Workaround, float]:
+        self, part: Part, candidates: Sequence[Edits], passes: Callable[[Runner], bool]
+    ) -> dict[Edits, float]:
         """Return the candidates with which the part's engine passes, and its time with each."""
 
         def seconds(engine: Runner) -> float | None:
@@ -154,12 +167,23 @@ class WayRound:
                 return None
             return statistics.median(engine._device_seconds(part.inputs, _RUNS) or [0])
 
-        def attempt(candidate: Workaround) -> float | None:
-            graph, _ = apply_workarounds(part.graph, [candidate])
-            return self.bench.attempt(part.with_graph(graph), seconds)
+        def attempt(candidate: Edits) -> float | None:
+            graph, _ = apply_workarounds(part.graph, candidate)
+            taken = self.bench.attempt(part.with_graph(graph), seconds)
+            log.debug("%s: %s", candidate, "no help" if taken is None else f"{taken * 1e3:.3f} ms")
+            return taken
 
         timed = zip(candidates, self.bench.each(attempt, candidates), strict=True)
         return {candidate: time for candidate, time in timed if time is not None}
+
+
+def _ranked(found: Sequence[Sequence[Workaround]], rank: int) -> Edits:
+    """Pick for each fault its cure of this rank, or its last."""
+    return tuple(cures[: rank + 1][-1] for cures in found)
+
+
+def _reach(edits: Edits) -> int:
+    return sum(len(workaround.nodes) for workaround in edits)
 
 
 def _decides_on_rounded_values(model: ir.Model) -> bool:

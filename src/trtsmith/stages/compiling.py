@@ -20,7 +20,7 @@ from trtsmith.graph import rewrites
 from trtsmith.graph.describe import precision_of
 from trtsmith.miscompiles.evidence import explain
 from trtsmith.miscompiles.parts import Part
-from trtsmith.miscompiles.search import WayRound, beyond_rounding
+from trtsmith.miscompiles.search import WayRound, beyond_rounding, suspicious
 from trtsmith.miscompiles.workbench import SECONDS, Execute, Workbench
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.runtime.pool import EnginePool
@@ -54,7 +54,7 @@ class Compiler:
     execute: Execute | None = None  # What runs a plan, in place of this machine's GPU.
 
     def __post_init__(self) -> None:
-        self._learnt: dict[str, tuple[Workaround, ...]] = {}  # By precision.
+        self._learnt: dict[str, tuple[Workaround, ...]] = {}  # By precision, once searched.
         self._seconds_left: float = SECONDS
         self._width = 1  # How many engines of this model may run at once.
 
@@ -142,12 +142,16 @@ class Compiler:
 
         if self.model.runnable:
             emulated = {output.name: output for output in emulate(engine.graph).outputs}
-            if wrong := [m for m in misses if beyond_rounding(m, emulated[m.name], tolerance)]:
-                log.info("The engine is far from its graph, so TensorRT computes a node wrongly")
-                search = WayRound(bench, whole, wrong[0], tolerance, passes)
+            wrong = [m for m in misses if beyond_rounding(m, emulated[m.name], tolerance)]
+            odd = [m for m in misses if suspicious(m, emulated[m.name])]
+            precision = precision_of(engine.typed)
+            if wrong or (odd and precision not in self._learnt):
+                log.info("The engine differs from its graph, so TensorRT is in doubt")
+                self._learnt[precision] = variant.workarounds
+                search = WayRound(bench, whole, (wrong or odd)[0], tolerance, passes, bool(wrong))
                 if found := search.find():
                     return replace(variant, workarounds=(*variant.workarounds, *found))
-            elif not engine.rewrites or not emulate(engine.typed).passed:
+            if not wrong and not (engine.rewrites and emulate(engine.typed).passed):
                 raise refusal
         with contextlib.suppress(TimeoutError):
             if fewer := without_culprits(variant, engine.rewrites, verification, passing):
