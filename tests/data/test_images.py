@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import trtsmith
+from trtsmith.spec.groups import Preprocessing
 
 LEVELS = np.arange(4096).reshape(64, 64)
 
@@ -96,6 +97,8 @@ def test_the_mean_works_on_any_scale_and_the_result_says_which(options, white, e
 
 
 @pytest.mark.parametrize(("mean", "std"), [(123.7, 0.229), (0.485, 58.4)])
-def test_a_mean_and_a_deviation_of_two_scales_are_refused(mean, std):
+def test_a_mean_and_a_deviation_of_two_scales_are_refused_only_when_used(mean, std):
+    assert Preprocessing(mean=mean, std=std).given()  # A stored manifest may hold them.
+    Image.new("L", (8, 8)).save("a.png")
     with pytest.raises(trtsmith.InputError, match="differ in scale"):
-        trtsmith.read_data("a.png", (1, 1, 8, 8), mean=mean, std=std)
+        list(trtsmith.read_data("a.png", (1, 1, 8, 8), mean=mean, std=std))

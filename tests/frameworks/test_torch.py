@@ -271,3 +271,31 @@ def test_a_module_on_the_gpu_is_built_verified_and_timed_there():
     assert [row.ran_on.endswith(torch.cuda.get_device_name()) for row in rows] == [True, True]
     assert rows[1].error < 1e-2
     assert module.training and next(module.parameters()).is_cuda
+
+
+def test_inspect_reads_the_inputs_types_from_the_data():
+    ids, options = np.arange(8).reshape(2, 4), {"shapes": {"input": "2,4"}, "precision": "fp32"}
+    module = nn.Sequential(nn.Embedding(8, 4), nn.Linear(4, 4))
+    trtsmith.build(module, "net.engine", data=ids, **options)
+    assert trtsmith.inspect("net.engine", source=module, data=ids).size.parts
+
+
+class OnlyOnTheCpu(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + torch.ones(8)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("layer", "device"), [(nn.Linear, "cuda"), (OnlyOnTheCpu, "cpu")])
+def test_the_reference_runs_on_the_gpu_in_true_fp32_where_it_can(layer, device, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    module = layer(512, 8)
+    result = trtsmith.export(
+        module,
+        "net.onnx",
+        shapes={"x": "1:32:64,512"} if device == "cpu" else {"input": "1:32:64,512"},
+        precision="fp32",
+    )
+    assert device in result.reference.lower()
+    assert result.verification.error < 1e-5
+    assert module.weight.device.type == "cpu"

@@ -46,7 +46,7 @@ def test_a_long_search_reports_its_best_result(caplog):
 
 def test_with_no_time_the_result_is_wider_and_still_right():
     path, x = overflowing(), random(4, 16)
-    full = trtsmith.export(path, "full.onnx", batch=4, precision="fp16")
+    full = trtsmith.export(path, "full.onnx", batch=4, precision="fp16", search_seconds=np.inf)
     hurried = trtsmith.export(path, "out.onnx", batch=4, precision="fp16", search_seconds=0)
     assert hurried.verification.passed
     assert hurried.mix.evaluations < full.mix.evaluations

@@ -10,11 +10,12 @@ from trtsmith.core.progress import DETAIL
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 10
+_ENDLESS = 1e6  # Shares of the time are set aside, so it must be finite.
 
 
 class Budget:
     def __init__(self, seconds: float, now: Callable[[], float] = time.monotonic) -> None:
-        self.seconds, self.trials, self.ran_out = seconds, 0, False
+        self.seconds, self.trials, self.ran_out = min(seconds, _ENDLESS), 0, False
         self.trial_seconds = 0.0  # What the last one took.
         self._now = now
         self._start = self._last_line = now()

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.core.shapes import Profile, batched_inputs
+from trtsmith.data.dataset import Dataset
 from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.graph.tidy import tidy
 from trtsmith.miscompiles.workarounds import apply_workarounds
@@ -48,13 +49,17 @@ def recorded_source(manifest: Manifest, stack: contextlib.ExitStack) -> Source |
 
 
 def open_as_built(
-    model: Any, manifest: Manifest, spec: ModelOptions, stack: contextlib.ExitStack
+    model: Any,
+    manifest: Manifest,
+    spec: ModelOptions,
+    stack: contextlib.ExitStack,
+    data: Dataset | None = None,
 ) -> Source:
     profiles, batch = manifest.profiles, None
     if any(repair.name == dynamic_batch.NAME for repair in manifest.repairs):
         batch = next((profiles[0][name][0] for name in batched_inputs(profiles)), None)
     spec = replace(spec_as_built(spec, manifest), shapes=profiles, batch=batch)
-    source = stack.enter_context(open_source(model, spec, None, manifest.uint8_images))
+    source = stack.enter_context(open_source(model, spec, data, manifest.uint8_images))
     return untraced(source, profiles)
 
 
