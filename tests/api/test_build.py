@@ -143,11 +143,11 @@ def test_a_build_stops_promptly_and_leaves_no_engine(stop):
     ) as process:
         next(line for line in process.stderr if line.startswith("Building"))
         time.sleep(0.5)
-        (child,) = psutil.Process(process.pid).children()
+        children = psutil.Process(process.pid).children()
         process.send_signal(stop)
         assert process.wait(timeout=2) == (-9 if stop == signal.SIGKILL else 130)
-    psutil.wait_procs([child], timeout=2)
-    assert not child.is_running() or child.status() == psutil.STATUS_ZOMBIE
+    _, left = psutil.wait_procs(children, timeout=2)
+    assert children and all(child.status() == psutil.STATUS_ZOMBIE for child in left)
     assert [name for name in os.listdir() if stop != signal.SIGKILL or name[0] != "."] == [
         "model.onnx"
     ]

@@ -193,7 +193,7 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What native code prints must not land among the replies.
     faulthandler.enable()
-    sending, busy = threading.Lock(), threading.Event()
+    sending, busy, orphaned = threading.Lock(), threading.Event(), threading.Event()
 
     def reply(kind: str, content: Any) -> None:
         with sending, contextlib.suppress(BrokenPipeError):
@@ -204,6 +204,7 @@ def serve() -> None:
             reply("log", (record.name, record.levelno, record.getMessage()))
 
     def stop_if_orphaned() -> None:
+        orphaned.set()
         if busy.is_set():
             os._exit(1)
 
@@ -214,6 +215,8 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # Nor may a user's code read the requests.
     while request := requests.get():
         busy.set()
+        if orphaned.is_set():  # The parent ended while this process was starting.
+            return
         try:
             outcome = "result", request[0](*request[1])
         except TrtsmithError as error:
