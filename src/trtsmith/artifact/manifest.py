@@ -55,6 +55,7 @@ class Manifest:
     values: dict[str, Any] = field(default_factory=dict)
     plugins: tuple[records.PluginRecord, ...] = ()
     rewrites: dict[str, list[str]]
+    workarounds: tuple[records.Workaround, ...] = ()
     tolerances: dict[str, float] | None = None  # Those that were given, by output or for "*".
     metrics: dict[str, str] = field(default_factory=dict)
     output_kinds: dict[str, str] = field(default_factory=dict)

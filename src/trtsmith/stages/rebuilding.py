@@ -13,6 +13,7 @@ from trtsmith.core.shapes import Profile
 from trtsmith.data.dataset import Dataset
 from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.graph.tidy import tidy
+from trtsmith.miscompiles.workarounds import apply_workarounds
 from trtsmith.precision.recipe import Recipe
 from trtsmith.repairs import narrow_floats, repaired
 from trtsmith.sources.opening import open_source, recorded_batch, untraced
@@ -73,4 +74,5 @@ def as_built(
 ) -> ir.Model:
     recipe = Recipe(**vars(manifest.recipe))
     chosen = manifest.rewrites if rewrites is None else rewrites
-    return apply_rewrites(recipe.apply(recipe.prepare(model)), chosen)[0]
+    rewritten, _ = apply_rewrites(recipe.apply(recipe.prepare(model)), chosen)
+    return apply_workarounds(rewritten, manifest.workarounds)[0]

@@ -15,8 +15,9 @@ from trtsmith.graph.rewrites import RULES, apply_rewrites
 from trtsmith.precision.calibration import Calibration
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.spec.precisions import CALIBRATED
-from trtsmith.stages.compiling import CompiledEngine, Compiler, Variant
+from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted, fit_precision
+from trtsmith.stages.variants import Variant
 from trtsmith.tensorrt.messages import ParseError
 
 log = logging.getLogger(__name__)
@@ -132,7 +133,7 @@ def tune(compiler: Compiler, start: Fitted[CompiledEngine], clock: Clock) -> Fit
             continue
         log.info("Tuning: %s", option)
         try:
-            engine = compiler.compile(best.typed, change(best.variant))
+            engine = compiler.build_and_check(best.typed, change(best.variant))
             if not engine.verification.passed:
                 raise ToleranceError(engine.verification.first_miss())
             timing = _time(compiler, engine, clock)
