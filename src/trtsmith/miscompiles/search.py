@@ -38,7 +38,8 @@ _DECIDING = {
 
 def beyond_rounding(executed: Difference, emulated: Difference, tolerance: float) -> bool:
     """Say whether an engine's output is too far from the reference for its graph to explain."""
-    return executed.error > max(10 * emulated.error, 3 * tolerance, _BEYOND_ROUNDING)
+    allowed = executed.tolerance or tolerance
+    return executed.error > max(10 * emulated.error, 3 * allowed, _BEYOND_ROUNDING)
 
 
 def suspicious(executed: Difference, emulated: Difference) -> bool:

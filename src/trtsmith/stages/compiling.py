@@ -26,6 +26,8 @@ from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.runtime.pool import EnginePool
 from trtsmith.runtime.runner import Runner
 from trtsmith.spec.commands import BuildSpec
+from trtsmith.spec.criteria import EVERY_OUTPUT
+from trtsmith.spec.precisions import TF32_NOTE, engine_tolerance
 from trtsmith.stages.fitting import CheckedGraph, check_graph
 from trtsmith.stages.repairing import PreparedModel
 from trtsmith.stages.variants import Variant, edited, without_culprits
@@ -124,7 +126,7 @@ class Compiler:
 
     def _amended(self, engine: CompiledEngine, bench: Workbench) -> Variant:
         """Return a variant that gets the engine's smallest missed call right, or refuse."""
-        reference, tolerance = self.model.reference, self.spec.allowed_error
+        reference, tolerance = self.model.reference, engine.verification.tolerance
         variant, verification, profiles = engine.variant, engine.verification, engine.plan.profiles
         case, misses = reference.smallest_miss(verification)
         whole = Part(engine.graph, profiles[choose_profile(profiles, case.shapes)], case.inputs)
@@ -191,10 +193,20 @@ class Compiler:
         verification = verification or self._check(graph, plan)
         return CompiledEngine(graph, verification, typed, plan, variant, rewritten, added, notes)
 
+    def _tf32_tolerance(self, graph: ir.Model) -> float | None:
+        """Return the default that allows for TF32, if this engine needs it and none was given."""
+        spec = self.spec
+        if spec.precision not in ("fp32", "auto") or EVERY_OUTPUT in spec.criteria.tolerances:
+            return None
+        return engine_tolerance(precision_of(graph), self.builder.toolchain.flavour)
+
     def _check(self, graph: ir.Model, plan: Plan) -> Verification:
         reference, tolerance = self.model.reference, self.spec.allowed_error
         if not self.executes:
             return check_graph(self.model, graph, tolerance).verification
+        if allowing_tf32 := self._tf32_tolerance(graph):
+            reference = replace(reference, notes=(*reference.notes, TF32_NOTE))
+            tolerance = allowing_tf32
         log.info("Running the engine")
         if self.execute:
             self._width = room_for(plan.size)

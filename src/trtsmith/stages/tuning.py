@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 _AUTO = ("fp16", "bf16", "int8", "fp8", "int8-weights", "fp32")
 _ROUNDS, _RUNS = 5, 30
 _LEAST_GAIN = 0.01
+_TIMED = ("opt", "min", "max", "listed", "saved")
 
 Change = Callable[[Variant], Variant]
 
@@ -38,7 +39,7 @@ class Clock:
         self, compiler: Compiler, engine: CompiledEngine, runs: int
     ) -> list[list[float]]:
         """Time the engine's runs at each shape that matters."""
-        cases = [c for c in compiler.model.reference.cases if c.label not in ("between", "samples")]
+        cases = [c for c in compiler.model.reference.cases if c.label in _TIMED]
         with IsolatedEngine(engine.plan.path, compiler.spec.plugins) as running:
             return [running._device_seconds(case.inputs, runs) for case in cases]
 
