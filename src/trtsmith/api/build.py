@@ -19,7 +19,7 @@ from trtsmith.stages.calibrating import calibrate
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.exporting import first_faithful_export
 from trtsmith.stages.publishing import publish_engine, reserve_outputs
-from trtsmith.stages.repairing import blockers_first, repair, require_buildable
+from trtsmith.stages.repairing import blockers_first, make_buildable, repair
 from trtsmith.stages.reporting import along_layers
 from trtsmith.stages.results import BuildResult
 from trtsmith.stages.sampling import choose_samples, open_data
@@ -49,8 +49,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         samples = choose_samples(data, source, profiles, spec)
         with blockers_first(builder, source, profiles):
             export = first_faithful_export(source, profiles, samples, spec)
-        model = repair(export, spec)
-        require_buildable(builder, model)
+        model = make_buildable(builder, repair(export, spec))
         calibration = calibrate(model, samples, spec)
         compiler = Compiler(builder, model, spec, outputs.target)
         clock = Clock() if builder.toolchain.runs_here else None

@@ -33,7 +33,7 @@ from trtsmith.spec.options import takes
 from trtsmith.spec.precisions import TF32_NOTE, TF32_TOLERANCE, TOLERANCES, engine_tolerance
 from trtsmith.stages.locating import first_divergence
 from trtsmith.stages.ranges import shared_profiles
-from trtsmith.stages.rebuilding import as_built, float_graph, spec_as_built
+from trtsmith.stages.rebuilding import as_built, recorded_graph, spec_as_built
 from trtsmith.stages.recording import record_reference
 from trtsmith.stages.reporting import along_layers
 from trtsmith.stages.sampling import judging_samples, open_data
@@ -183,7 +183,7 @@ def _page(
     for runner, result in zip(runners, results, strict=True):
         errors = []
         if (manifest := runner._manifest) and manifest.source.sha256 == source.sha256:
-            graph = float_graph(source, manifest.profiles, manifest.source.exporter)
+            graph = recorded_graph(source, manifest)
             errors = along_layers(graph, as_built(graph, manifest), reference)
         elif not runner.is_engine and not source.framework:
             graph = tidy(source.export(reference.profiles, None).model)

@@ -51,6 +51,7 @@ class Manifest:
     narrow_share: float | None = None
     recipe: records.RecipeRecord
     repairs: tuple[records.Repair, ...] = ()
+    lowered: tuple[tuple[str, ...], ...] = ()  # The nodes that TensorRT refused, by round.
     cut_at: tuple[str, ...] = ()
     values: dict[str, Any] = field(default_factory=dict)
     plugins: tuple[records.PluginRecord, ...] = ()

@@ -22,7 +22,7 @@ from trtsmith.size.accounting import MEASURED, Part, Size, account
 from trtsmith.size.anatomy import dissect
 from trtsmith.sources.opening import open_source
 from trtsmith.spec.commands import InspectSpec
-from trtsmith.stages.rebuilding import float_graph, open_as_built, recorded_source
+from trtsmith.stages.rebuilding import open_as_built, recorded_graph, recorded_source
 from trtsmith.tensorrt.flavour import TITLES
 from trtsmith.tensorrt.layers import Layer
 
@@ -125,8 +125,7 @@ def _source_graph(
             else:
                 data = open_dataset(given.data, given, manifest)
                 source = open_as_built(model, manifest, given, stack, data)
-            exporter = manifest.source.exporter
-            return float_graph(source, manifest.profiles, exporter) if source else None, profiles
+            return recorded_graph(source, manifest) if source else None, profiles
         if model is None:
             return None, profiles
         source = stack.enter_context(

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.artifact.records import Repair
-from trtsmith.compile.blockers import Blocker, find_blockers, known_blockers
+from trtsmith.compile.blockers import Blocker, known_blockers
 from trtsmith.compile.builder import Builder
 from trtsmith.core.cuda import find_gpu
 from trtsmith.core.shapes import Profile, Range, Shapes, corner, resolve_profiles
@@ -26,6 +26,7 @@ from trtsmith.repairs.narrow_floats import with_wide_floats
 from trtsmith.size.accounting import MEASURED, Part, Size
 from trtsmith.spec.commands import InspectSpec
 from trtsmith.spec.groups import BuilderSettings
+from trtsmith.stages.lowering import lower_blockers
 
 _LARGEST_WEIGHTS = 5
 _NEEDED_BYTES = 64 << 10  # Smaller weights may be shapes or settings, and so are read.
@@ -102,7 +103,8 @@ def graph_facts(path: Path, given: InspectSpec) -> GraphFacts:
         ready, more = repaired(tidy(wide, profiles), profiles)
         repairs += [*widened, *more]
         arithmetic = _arithmetic(ready, corner(profiles[0], "opt")) if profiles else None
-        blockers = _blockers(ready, given, notes)
+        lowered, blockers = _lowering(ready, profiles, given, notes)
+        repairs += lowered
     except (InputError, BuildError) as error:
         repairs, arithmetic = [], None
         blockers = [Blocker("", "", str(error), "No build can start before that is mended.")]
@@ -168,13 +170,17 @@ def _arithmetic(model: ir.Model, at: Shapes) -> Arithmetic:
     return Arithmetic(at, total, len(model.graph) - len(known))
 
 
-def _blockers(model: ir.Model, given: InspectSpec, notes: list[str]) -> list[Blocker]:
+def _lowering(
+    model: ir.Model, profiles: Sequence[Profile], given: InspectSpec, notes: list[str]
+) -> tuple[Sequence[Repair], Sequence[Blocker]]:
+    """Return what a build would lower, and what would still block it."""
     try:
         with Builder(BuilderSettings(), find_gpu(), given.plugins) as builder:
-            return find_blockers(builder, model)
+            found = lower_blockers(builder, model, profiles)
+            return found.repairs, found.blockers
     except UnavailableError as error:
         notes.append(f"Only the best-known blockers were looked for. {error}")
-        return list(known_blockers(model))
+        return (), list(known_blockers(model))
 
 
 def _size(files: Sequence[Path], weights: Sequence[ir.TensorProtocol]) -> Size:

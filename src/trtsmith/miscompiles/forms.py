@@ -1,14 +1,11 @@
 """Other ways to spell a node. Each function edits one, and returns whether it applied."""
 
-from typing import Any
-
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from trtsmith.graph.describe import bodies
 from trtsmith.graph.edit import Editor
-from trtsmith.tensorrt.layers import MARK
+from trtsmith.lowerings import definitions
+from trtsmith.lowerings.form import Form
 
 _WIDER = {
     ir.DataType.FLOAT16: ir.DataType.FLOAT,
@@ -92,75 +89,8 @@ def _pooling_cropped(node: ir.Node, editor: Editor) -> bool:
 
 def _by_definition(node: ir.Node, editor: Editor) -> bool:
     assert node.graph is not None
-    if (body := _definition(node)) is None:
-        return False
-    values = dict(zip(body.inputs, node.inputs, strict=False))
-    for step in body:
-        attributes = [_resolved(attribute, node) for attribute in step.attributes.values()]
-        name = editor.name(f"{node.name}{MARK}{step.op_type}")
-        inputs = [values.get(value) if value else None for value in step.inputs]
-        copy = ir.Node(
-            "",
-            step.op_type,
-            inputs,
-            filter(None, attributes),
-            name=name,
-            num_outputs=len(step.outputs),
-        )
-        for theirs, ours in zip(step.outputs, copy.outputs, strict=True):
-            ours.name, values[theirs] = editor.name(f"{name}_output"), ours
-        node.graph.insert_before(node, copy)
-    for old, result in zip((v for v in node.outputs if v.name), body.outputs, strict=True):
-        if (new := values[result]) is not None:
-            new.type, new.shape = old.type, old.shape
-            old.replace_all_uses_with(new, replace_graph_outputs=True)
-            old.name, new.name = new.name, old.name
-    return True
-
-
-def _definition(node: ir.Node) -> ir.Function | None:
-    """Return the node's function in ONNX's standard, if it has one without control flow."""
-    assert node.graph is not None
-    opset = node.graph.opset_imports[""]
-    schema: Any = onnx.defs.get_schema(node.op_type, opset)
-    if known := [v for v in schema.context_dependent_function_opset_versions if v <= opset]:
-        types = [onnx.TypeProto() for _ in node.inputs]
-        for described, value in zip(types, node.inputs, strict=True):
-            if value is not None and value.type is not None:
-                ir.serde.serialize_type_into(described, value.type)
-                if value.shape is not None:
-                    ir.serde.serialize_shape_into(described, value.shape)
-        text = schema.get_context_dependent_function_with_opset_version(
-            max(known),
-            ir.serde.serialize_node(node).SerializeToString(),
-            [described.SerializeToString() for described in types],
-        )
-    elif known := [version for version in schema.function_opset_versions if version <= opset]:
-        text = schema.get_function_with_opset_version(max(known))
-    else:
-        return None
-    function = onnx.FunctionProto.FromString(text)
-    wanted = [
-        name for name, value in zip(function.output, node.outputs, strict=False) if value.name
-    ]
-    if not set(wanted) <= {name for step in function.node for name in step.output}:
-        return None
-    function.output[:] = wanted  # It computes only the optional outputs that the node has.
-    body = ir.serde.deserialize_function(function)
-    return body if len(body) and not any(map(bodies, body)) else None
-
-
-def _resolved(attribute: ir.Attr, node: ir.Node) -> ir.Attr | None:
-    """Give an attribute of a definition the value that the node has for it, or its default."""
-    if not (wanted := attribute.ref_attr_name):
-        return attribute
-    assert node.graph is not None
-    schema = onnx.defs.get_schema(node.op_type, node.graph.opset_imports[""])
-    default = schema.attributes[wanted].default_value
-    if wanted not in node.attributes and not default.name:
-        return None
-    given = node.attributes.get(wanted) or ir.serde.deserialize_attribute(default)
-    return ir.Attr(attribute.name, given.type, given.value)
+    form = Form(node, editor, node.graph.opset_imports[""])
+    return (results := definitions.lower(node, form)) is not None and form.replace(results)
 
 
 _FORMS = {

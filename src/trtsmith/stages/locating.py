@@ -22,7 +22,7 @@ from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.pool import engines_that_fit
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.source import Source
-from trtsmith.stages.rebuilding import as_built, float_graph, recorded_source, settings_as_built
+from trtsmith.stages.rebuilding import as_built, recorded_graph, recorded_source, settings_as_built
 from trtsmith.verification import locate
 from trtsmith.verification.blame import blame
 from trtsmith.verification.compare import Difference
@@ -76,7 +76,7 @@ def _in_engine(
                 "a plan cannot be looked into, so locating needs its manifest and the model that "
                 "it was built from",
             )
-        given = float_graph(origin, manifest.profiles, manifest.source.exporter)
+        given = recorded_graph(origin, manifest)
         reference = given if source.framework else tidy(source.export(runner.profiles, None).model)
         shapes = {name: array.shape for name, array in inputs.items()}
         profile = runner.profiles[choose_profile(runner.profiles, shapes)]

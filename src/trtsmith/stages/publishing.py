@@ -117,6 +117,7 @@ def _manifest(
         narrow_share=result.mix.narrow_share,
         recipe=fitted.recipe,
         repairs=result.repairs,
+        lowered=compiler.model.lowered,
         cut_at=spec.cut_at,
         values=values,
         plugins=tuple(records.PluginRecord(str(path), sha256([path])) for path in spec.plugins),

@@ -13,6 +13,7 @@ from trtsmith.core.shapes import Profile
 from trtsmith.data.dataset import Dataset
 from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.graph.tidy import tidy
+from trtsmith.lowerings import lowered_again
 from trtsmith.miscompiles.workarounds import apply_workarounds
 from trtsmith.precision.recipe import Recipe
 from trtsmith.repairs import narrow_floats, repaired
@@ -67,6 +68,12 @@ def float_graph(
 ) -> ir.Model:
     exporter = exporter if exporter in source.exporters else source.exporters[0]
     return repaired(tidy(source.export(profiles, exporter).model, profiles), profiles)[0]
+
+
+def recorded_graph(source: Source, manifest: Manifest) -> ir.Model:
+    """Return the float graph that the build had, with the same nodes lowered."""
+    graph = float_graph(source, manifest.profiles, manifest.source.exporter)
+    return lowered_again(graph, manifest.lowered, manifest.profiles)
 
 
 def as_built(

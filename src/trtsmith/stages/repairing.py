@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -13,10 +13,11 @@ from trtsmith.core.shapes import Profile
 from trtsmith.core.values import ValueRanges, ranges_seen, value_ranges
 from trtsmith.onnx_runtime.runner import can_run
 from trtsmith.onnx_runtime.sessions import Unrunnable
-from trtsmith.repairs.checking import repair_checked
+from trtsmith.repairs.checking import check_repair, repair_checked
 from trtsmith.sources.source import Source
 from trtsmith.spec.commands import ExportSpec
 from trtsmith.stages.exporting import Export
+from trtsmith.stages.lowering import lower_blockers
 from trtsmith.stages.rebuilding import float_graph
 from trtsmith.verification.reference import Reference
 
@@ -30,6 +31,7 @@ class PreparedModel:
     repairs: tuple[Repair, ...]
     runnable: bool  # Whether anything but TensorRT can run it.
     values: ValueRanges  # Of the inputs that may be shapes.
+    lowered: tuple[tuple[str, ...], ...] = ()
 
     @property
     def reference(self) -> Reference:
@@ -48,10 +50,24 @@ def repair(export: Export, spec: ExportSpec) -> PreparedModel:
     return PreparedModel(export, graph, (*export.graph.repairs, *repairs), runnable, values)
 
 
-def require_buildable(builder: Builder, model: PreparedModel) -> None:
-    blockers.refuse_blockers(builder, model.graph)
+def make_buildable(builder: Builder, model: PreparedModel) -> PreparedModel:
+    """Lower what this TensorRT cannot take, and refuse what is left."""
+    found = lower_blockers(builder, model.graph, model.reference.profiles)
+    if found.blockers:
+        blockers.refuse_blockers(builder, found.graph)
+    if found.rounds:
+        if model.runnable:
+            check_repair(model.graph, found.graph, found.repairs, model.reference)
+        model = replace(
+            model,
+            graph=found.graph,
+            repairs=(*model.repairs, *found.repairs),
+            runnable=model.runnable or can_run(found.graph),
+            lowered=found.rounds,
+        )
     if model.runnable:
         hazards.check_loops(model.graph, model.reference)
+    return model
 
 
 @contextlib.contextmanager
@@ -60,5 +76,6 @@ def blockers_first(builder: Builder, source: Source, profiles: Sequence[Profile]
     try:
         yield
     except Unrunnable:
-        blockers.refuse_blockers(builder, float_graph(source, profiles))
+        found = lower_blockers(builder, float_graph(source, profiles), profiles)
+        blockers.refuse_blockers(builder, found.graph)
         raise
