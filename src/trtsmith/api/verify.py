@@ -33,7 +33,7 @@ from trtsmith.spec.options import takes
 from trtsmith.spec.precisions import TF32_NOTE, TF32_TOLERANCE, TOLERANCES, engine_tolerance
 from trtsmith.stages.locating import first_divergence
 from trtsmith.stages.ranges import shared_profiles
-from trtsmith.stages.rebuilding import as_built, recorded_graph, spec_as_built
+from trtsmith.stages.rebuilding import as_built, lacking_functions, recorded_graph, spec_as_built
 from trtsmith.stages.recording import record_reference
 from trtsmith.stages.reporting import along_layers
 from trtsmith.stages.sampling import judging_samples, open_data
@@ -183,8 +183,11 @@ def _page(
     for runner, result in zip(runners, results, strict=True):
         errors = []
         if (manifest := runner._manifest) and manifest.source.sha256 == source.sha256:
-            graph = recorded_graph(source, manifest)
-            errors = along_layers(graph, as_built(graph, manifest), reference)
+            if lacking := lacking_functions(source, manifest):
+                log.warning("The page shows no errors by layer. %s", lacking)
+            else:
+                graph = recorded_graph(source, manifest)
+                errors = along_layers(graph, as_built(graph, manifest), reference)
         elif not runner.is_engine and not source.framework:
             graph = tidy(source.export(reference.profiles, None).model)
             errors = along_layers(graph, tidy(read_model(result.path)), reference)

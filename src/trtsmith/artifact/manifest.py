@@ -55,6 +55,7 @@ class Manifest:
     cut_at: tuple[str, ...] = ()
     values: dict[str, Any] = field(default_factory=dict)
     plugins: tuple[records.PluginRecord, ...] = ()
+    operators: tuple[records.OperatorRecord, ...] = ()
     rewrites: dict[str, list[str]]
     workarounds: tuple[records.Workaround, ...] = ()
     tolerances: dict[str, float] | None = None  # Those that were given, by output or for "*".

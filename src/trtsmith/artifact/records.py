@@ -33,6 +33,15 @@ class PluginRecord:
 
 
 @dataclass(frozen=True)
+class OperatorRecord:
+    """The function that was given for an operator. Only an ONNX file has a hash."""
+
+    name: str
+    function: str
+    sha256: str | None = None
+
+
+@dataclass(frozen=True)
 class PixelInputs:
     """The inputs that take UINT8 NHWC pixels. Each gets `(pixel / 255 - mean) / std`."""
 

@@ -6,7 +6,7 @@ import hashlib
 import importlib
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,6 +69,8 @@ class ExportJob:
 class Conversion:
     inputs: tuple[str, ...]  # The graph's name for each input. Outputs go by position.
     write: Callable[[str], None] | None = None  # To a path. None if it is written already.
+    decompositions: tuple[str, ...] = ()  # What was written in other operations, in words.
+    replaced: tuple[str, ...] = ()  # The operators that the user's functions stood in for.
 
 
 class Adapter(abc.ABC):
@@ -84,6 +86,13 @@ class Adapter(abc.ABC):
 
     def describe(self) -> tuple[str, Parameters, tuple[str, ...]]:
         return self.framework, self.parameters, self.notes
+
+    def use_equivalents(self, functions: Mapping[str, Callable[..., Any] | None]) -> None:  # noqa: B027
+        """Take the user's functions for their own operators. None stands for an ONNX function."""
+
+    def unchecked_operators(self) -> dict[str, str]:
+        """Say why each of those operators failed, if its function served in the reference."""
+        return {}
 
     def speed_up(self, device: int | str | None) -> None:
         """Run as users would from now on: on "cpu", on this GPU, or on the first if any."""

@@ -27,8 +27,8 @@ def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
         raise FrameworkError(summary(error)) from error
 
 
-def load(origin: opening.Origin, example: Any) -> None:
-    _held[:] = [attempt(opening.load, origin, example)]
+def load(origin: opening.Origin, example: Any, functions: opening.Functions) -> None:
+    _held[:] = [attempt(opening.open_model, origin, example, functions)]
 
 
 def call(method: str, *arguments: Any) -> Any:

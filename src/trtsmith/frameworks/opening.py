@@ -5,6 +5,7 @@ import importlib.machinery
 import importlib.util
 import random
 import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,16 @@ class Origin:
     allow_pickle: bool = False
 
 
+@dataclass(frozen=True)
+class LiveFunction:
+    """A PyTorch function of the caller's, for an operator of their own."""
+
+    function: Callable[..., Any]
+
+
+Functions = Mapping[str, Origin | LiveFunction | None]  # By operator. None for an ONNX function.
+
+
 def class_names(model: Any) -> set[str]:
     """Name its classes as PACKAGE.CLASS, so that none has to be imported."""
     return {f"{base.__module__.partition('.')[0]}.{base.__name__}" for base in type(model).__mro__}
@@ -52,17 +63,36 @@ def _loaders(framework: str) -> Any:
     return importlib.import_module(f"trtsmith.frameworks.{framework}_loading")
 
 
-def adapt(model: Any, example: Any) -> Adapter:
-    """Wrap a caller's own model, and leave it as it is."""
-    return _loaders(str(framework_of(model))).adapt(model, example, owned=False)
+def open_model(model: Any, example: Any, functions: Functions) -> Adapter:
+    """Load an `Origin`, or wrap a caller's own model and leave it as it is.
+
+    The functions come first, as their files may register the operators that the model needs.
+    """
+    found = {name: each and _function(each) for name, each in functions.items()}
+    if isinstance(model, Origin):
+        adapter = _load(model, example)
+    elif isinstance(model, LiveFunction):
+        adapter = _loaders("torch").adapt_function(model.function)
+    else:
+        adapter = _loaders(str(framework_of(model))).adapt(model, example, owned=False)
+    adapter.use_equivalents(found)
+    return adapter
 
 
-def load(origin: Origin, example: Any) -> Adapter:
+def _function(given: Origin | LiveFunction) -> Any:
+    if isinstance(given, LiveFunction):
+        return given.function
+    sys.path.append(str(Path.cwd()))
+    with reading(f"{given.path}:{given.name}", "Check the file that --operator names."):
+        return imported(given)
+
+
+def _load(origin: Origin, example: Any) -> Adapter:
     if origin.name or origin.allow_pickle:  # For the classes that a factory or a pickle names.
         sys.path.append(str(Path.cwd()))
     if origin.framework:
         loader = getattr(_loaders(origin.framework), f"load_{origin.kind}")
-        with reading(origin.path):
+        with reading(origin.path, *(["Check that file."] if origin.name else [])):
             return loader(origin, example)
     with reading(f"{origin.path}:{origin.name}", "The factory must work with no arguments."):
         model = _call_factory(origin)
@@ -79,23 +109,42 @@ def load(origin: Origin, example: Any) -> Adapter:
 
 
 def _call_factory(origin: Origin) -> Any:
+    found = imported(origin)
+    _seed()
+    return found if framework_of(found) else found()
+
+
+def imported(origin: Origin) -> Any:
+    """Return what FILE.py:NAME or package.module:NAME names."""
     if origin.path.lower().endswith(".py"):
-        file = Path(origin.path).absolute()
-        sys.path.insert(0, str(file.parent))
-        name = file.stem if file.stem not in sys.modules else f"_{file.stem}"
-        loader = importlib.machinery.SourceFileLoader(name, str(file))
-        spec = importlib.util.spec_from_file_location(name, file, loader=loader)
-        assert spec is not None
-        found: Any = sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
-        loader.exec_module(found)
+        found = _import_file(Path(origin.path).absolute())
     else:
         found = importlib.import_module(origin.path)
     for part in str(origin.name).split("."):
         if not hasattr(found, part):
             raise InputError(f"'{origin.path}' defines no {origin.name!r}. Check the name.")
         found = getattr(found, part)
-    _seed()
-    return found if framework_of(found) else found()
+    return found
+
+
+def _import_file(file: Path) -> Any:
+    """Run it only once, since an operator cannot be registered twice."""
+    name = file.stem
+    while name in sys.modules:
+        if Path(getattr(sys.modules[name], "__file__", None) or "").resolve() == file.resolve():
+            return sys.modules[name]
+        name = f"_{name}"
+    sys.path.insert(0, str(file.parent))
+    loader = importlib.machinery.SourceFileLoader(name, str(file))
+    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
+    assert spec is not None
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        loader.exec_module(sys.modules[name])
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return sys.modules[name]
 
 
 def _seed() -> None:

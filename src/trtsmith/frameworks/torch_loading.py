@@ -16,7 +16,8 @@ from trtsmith.frameworks.adapter import (
     weights_alone,
 )
 from trtsmith.frameworks.checkpoints import find_state
-from trtsmith.frameworks.opening import Origin, class_names
+from trtsmith.frameworks.opening import Origin, class_names, imported
+from trtsmith.frameworks.torch_function import TorchFunction
 from trtsmith.frameworks.torch_model import TorchModel, TorchProgram
 
 
@@ -33,6 +34,14 @@ def adapt(model: Any, example: Any, owned: bool) -> Adapter:
     if "ultralytics.BaseModel" in bases:
         return _ultralytics(model, example)
     return TorchModel(model, example)
+
+
+def adapt_function(function: Any) -> Adapter:
+    return TorchFunction(_copy(function) if isinstance(function, torch.nn.Module) else function)
+
+
+def load_function(origin: Origin, _: Any) -> Adapter:
+    return adapt_function(imported(origin))
 
 
 def _copy(module: torch.nn.Module) -> torch.nn.Module:

@@ -5,6 +5,7 @@ import copy
 import inspect
 import logging
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from torch.utils import _pytree
 
 from trtsmith.core import trees
-from trtsmith.frameworks import torch_export
+from trtsmith.frameworks import decompositions, torch_export, torch_operators
 from trtsmith.frameworks.adapter import (
     Adapter,
     Arrays,
@@ -26,6 +27,7 @@ from trtsmith.frameworks.adapter import (
 from trtsmith.frameworks.calling import Calling
 from trtsmith.frameworks.fingerprints import Fingerprint, Step, fingerprints
 from trtsmith.frameworks.torch_guards import NoBranchOnData, doubtful_shapes, refuse_training
+from trtsmith.frameworks.torch_substitutes import name_of
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,15 @@ class TorchModel(Adapter):
         self._device = tensors[0].device if tensors else torch.device("cpu")
         self._exact = True
         self._input_names: list[str] = []
+        self._equivalents: torch_operators.Equivalents = {}
+        self._failures: dict[str, str] = {}  # Of the user's own operators, in the last run.
+        self._unchecked: dict[str, str] = {}
+
+    def use_equivalents(self, functions: torch_operators.Equivalents) -> None:
+        self._equivalents = functions
+
+    def unchecked_operators(self) -> dict[str, str]:
+        return self._unchecked
 
     def _gpu_names(self) -> list[str]:
         return [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
@@ -82,10 +93,21 @@ class TorchModel(Adapter):
         self._input_names = list(inputs)
         on_gpu = self._device.type == "cuda"
         self.device = torch.cuda.get_device_name(self._device) if on_gpu else "CPU"
-        with torch.no_grad(), _true_fp32() if on_gpu and self._exact else contextlib.nullcontext():
+        self._failures = {}
+        with (
+            torch.no_grad(),
+            _true_fp32() if on_gpu and self._exact else contextlib.nullcontext(),
+            torch_operators.falling_back(self._equivalents, self._failures),
+        ):
             return self._call(self._module, self._tensors(inputs))
 
     def reference(self, inputs: Arrays) -> Arrays:
+        self._failures = {}
+        outputs = self._where_quickest(inputs)
+        self._unchecked |= self._failures
+        return outputs
+
+    def _where_quickest(self, inputs: Arrays) -> Arrays:
         """Run a copy on the GPU, unless the model turns out to work only on the CPU."""
         if not (self._exact and self._suits_gpu and torch.cuda.is_available()):
             return self.run(inputs)
@@ -101,6 +123,7 @@ class TorchModel(Adapter):
 
     def _on_gpu(self) -> "TorchModel":
         twin = copy.copy(self)
+        twin._equivalents = {}  # An operator that fails there may yet run on the CPU.
         twin._device = self._device if self._device.type == "cuda" else torch.device("cuda")
         if twin._device != self._device:
             twin._module = copy.deepcopy(self._module)
@@ -136,7 +159,14 @@ class TorchModel(Adapter):
         return [torch_export.DYNAMO, torch_export.LEGACY]
 
     def export(self, job: ExportJob) -> Conversion:
-        names, call = list(job.example), self._call
+        used: dict[str, None] = {}
+        conversion = self._trace(job, used)
+        replaced = tuple(name for name in used if self._equivalents.get(name))
+        described = decompositions.descriptions(used.keys() - self._equivalents.keys())
+        return replace(conversion, decompositions=described, replaced=replaced)
+
+    def _trace(self, job: ExportJob, used: dict[str, None]) -> Conversion:
+        names, call, equivalents = list(job.example), self._call, self._equivalents
 
         class FlatModule(torch.nn.Module):
             def __init__(self, model: torch.nn.Module, traced: bool) -> None:
@@ -145,7 +175,10 @@ class TorchModel(Adapter):
                 self.eval()
 
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-                with NoBranchOnData(tensors) if self._traced else contextlib.nullcontext():
+                with (
+                    NoBranchOnData(tensors) if self._traced else contextlib.nullcontext(),
+                    torch_operators.exporting(equivalents, used),
+                ):
                     result = call(self.model, dict(zip(names, tensors, strict=True)))
                 return tuple(trees.tensors_in(result))
 
@@ -233,7 +266,16 @@ class TorchProgram(TorchModel):
         return [torch_export.DYNAMO]
 
     def export(self, job: ExportJob) -> Conversion:
-        return torch_export.program(self._program, job)
+        """Trace the program again only where an operator needs another form."""
+        called = {name_of(node.target) for node in self._program.graph.nodes}
+        if not called.isdisjoint(self._equivalents):
+            return super().export(job)
+        try:
+            return torch_export.program(self._program, job)
+        except Exception:
+            if called.isdisjoint(decompositions.SUBSTITUTES):
+                raise
+        return super().export(job)
 
     def steps(self, inputs: Arrays) -> list[Step]:
         steps, prints = [], self._prints

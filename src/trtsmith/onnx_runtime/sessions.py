@@ -2,7 +2,9 @@
 
 import contextlib
 import re
+import shlex
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +21,38 @@ from trtsmith.graph.describe import every_node
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 SILENT = 4  # Failures arrive as exceptions; ONNX Runtime would also print them.
 TITLE = f"ONNX Runtime {onnxruntime.__version__}"
+_LACKING = "NOT_IMPLEMENTED|till opset|not supported|MLDataType"
 
 
 class Unrunnable(InputError):
     """Nothing here but TensorRT could run the graph."""
+
+
+@contextlib.contextmanager
+def users_graph(can_cut: bool = True) -> Iterator[None]:
+    """Give a refusal the advice for a graph that the user wrote. Any other is trtsmith's own."""
+    try:
+        yield
+    except Unrunnable as error:
+        refusal = error.__cause__
+        assert isinstance(refusal, Exception)
+        others = "; or give outputs that you trust with --data and --reference"
+        others += "; or leave that part out with --cut-at." if can_cut else "."
+        if operator := unknown_operator(refusal):
+            advice = f"Give an equivalent with --operator {shlex.quote(operator)}=FUNCTION{others}"
+        elif re.search(f"{_LACKING}|IR version", str(refusal)):
+            advice = f"Try a newer onnxruntime{others}"
+        else:
+            advice = "The graph is invalid. Export it again, or mend that node."
+        raise Unrunnable(f"{TITLE} cannot load the model: {reason(refusal)} {advice}") from refusal
+
+
+def unknown_operator(refusal: object) -> str | None:
+    """Name the operator that ONNX Runtime has never heard of, as --operator takes it."""
+    if found := re.search(r"([\w.-]*):(\w+)\(-?\d+\) is not a registered", str(refusal)):
+        return f"{found[1]}::{found[2]}" if found[1] else found[2]
+    found = re.search(r"No Op registered for (\w+)", str(refusal))
+    return found[1] if found else None
 
 
 def literal_options() -> Any:
@@ -59,12 +89,13 @@ def open_session(
             opset = readable.opset_imports.get("")
             older = f", as opset {opset}" if opset != model.opset_imports.get("") else ""
             return session, f"{TITLE}, {session.get_providers()[0]}{older}"
-    if judging and re.search(r"NOT_IMPLEMENTED|till opset|not supported|MLDataType", str(refusal)):
+    if judging and re.search(_LACKING, str(refusal)):
         with contextlib.suppress(Exception):
             return _Evaluator(model), f"the evaluator of onnx {onnx.__version__}, as {TITLE} cannot"
     raise Unrunnable(
-        f"{TITLE} cannot load the model: {reason(refusal)} Upgrade onnxruntime; or give outputs "
-        "that you trust with --data and --reference; or leave that part out with --cut-at."
+        f"{TITLE} cannot load a graph that trtsmith made from the model: {reason(refusal)} "
+        "That is a fault of trtsmith: please report it. Meanwhile, try another --precision, or "
+        "give an equivalent of that node's operator with --operator."
     ) from refusal
 
 

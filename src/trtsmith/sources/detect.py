@@ -15,7 +15,7 @@ from trtsmith.frameworks import pickles
 from trtsmith.frameworks.adapter import weights_alone
 from trtsmith.frameworks.opening import Origin
 
-_FACTORY = re.compile(r"(.+\.py|[^\W\d][\w.]*):([^\W\d][\w.]*)", re.IGNORECASE)
+FACTORY = re.compile(r"(.+\.py|[^\W\d][\w.]*):([^\W\d][\w.]*)", re.IGNORECASE)
 _PADDLE_PROGRAMS = (".json", ".pdmodel")
 _PICKLED = {"pickle": "a whole model", "ultralytics": "an Ultralytics model"}
 _TENSORFLOW_NODE = re.compile(rb"\x12[\x05\x0b](Const|Placeholder)")  # The field `op`, as stored.
@@ -24,7 +24,7 @@ _TENSORFLOW_NODE = re.compile(rb"\x12[\x05\x0b](Const|Placeholder)")  # The fiel
 def detect(source: PathLike, weights: PathLike | None, allow_pickle: bool) -> Origin | None:
     """Recognise a framework's model. Anything else is left to the ONNX reader."""
     text = os.fspath(source)
-    if (factory := _FACTORY.fullmatch(text)) and not os.path.exists(text):
+    if (factory := FACTORY.fullmatch(text)) and not os.path.exists(text):
         if factory[1].lower().endswith(".py"):
             existing_file(factory[1], "factory's file")
         return Origin(None, "factory", factory[1], factory[2], *_weights(weights), allow_pickle)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from trtsmith.artifact.records import Repair
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays
 from trtsmith.core.files import scratch_folder, sha256
 from trtsmith.core.shapes import Profile, any_size, bounds, choose_profile, fixed_axes
@@ -25,6 +26,7 @@ from trtsmith.frameworks.opening import Origin
 from trtsmith.graph.io import read_model
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.detect import files_of
+from trtsmith.sources.equivalents import torch_functions
 from trtsmith.sources.exported import adopt
 from trtsmith.sources.hosting import Host
 from trtsmith.sources.signature import Clues, infer_inputs, under_peer_names
@@ -32,6 +34,8 @@ from trtsmith.sources.source import Source, SourceGraph
 from trtsmith.spec.groups import ModelOptions
 
 log = logging.getLogger(__name__)
+
+DECOMPOSITION = "decomposition"
 
 
 def live_name(model: Any) -> str:
@@ -49,9 +53,10 @@ class FrameworkSource(Source):
             self.name = live_name(model)
         self._files_suffice = isinstance(model, Origin) and model.name is None
         log.info("Loading the model")
+        functions = torch_functions(spec.operators or {})
         with contextlib.ExitStack() as stack:
             try:
-                self._host = Host(model, spec.example_inputs, spec.python)
+                self._host = Host(model, spec.example_inputs, spec.python, functions)
             except FrameworkError as failure:
                 raise InputError(f"'{self.name}' cannot be loaded. {failure}") from failure
             stack.callback(self._host.close)
@@ -109,7 +114,9 @@ class FrameworkSource(Source):
             log.warning("The export's assumptions about sizes cannot be read. %s", failure)
             doubted = []
         doubtful = [dict(zip(example, shapes, strict=True)) for shapes in doubted]
-        return SourceGraph(model, (), doubtful, self._host.call("structure"))
+        repairs = tuple(Repair(DECOMPOSITION, words) for words in conversion.decompositions)
+        structure = self._host.call("structure")
+        return SourceGraph(model, repairs, doubtful, structure, conversion.replaced)
 
     def _example(self, profile: Profile, axes: Axes) -> tuple[Arrays, list[str]]:
         """Return inputs to trace, and the outputs' names. Exporters fix an axis of size 0 or 1."""
@@ -138,6 +145,9 @@ class FrameworkSource(Source):
         except FrameworkError as failure:
             log.debug("The layers could not be watched: %s", failure)
             return []
+
+    def unchecked_operators(self) -> dict[str, str]:
+        return self._host.call("unchecked_operators")
 
     def close(self) -> None:
         self._cleanup.close()

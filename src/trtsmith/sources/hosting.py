@@ -1,12 +1,17 @@
 """Where a framework's model lives: in the caller's process if it is live, else in a child."""
 
+import contextlib
+import logging
 from typing import Any
 
 from trtsmith.core import trees
 from trtsmith.core.children import Child
+from trtsmith.core.progress import printing_to
 from trtsmith.errors import InputError
 from trtsmith.frameworks import host, opening
 from trtsmith.frameworks.adapter import Conversion, Declared
+
+log = logging.getLogger(__name__)
 
 _ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "2",
@@ -31,15 +36,22 @@ def _start(task: str, python: str | None) -> Child:
 class Host:
     """Calls the methods of one `Adapter`. The framework's own errors are `host.FrameworkError`."""
 
-    def __init__(self, model: Any, example: Any, python: str | None) -> None:
+    def __init__(
+        self, model: Any, example: Any, python: str | None, functions: opening.Functions
+    ) -> None:
         """Take an `Origin` or a live object."""
         self._python = python
         self._child: Child | None = None
         example = _portable(example)
         if not isinstance(model, opening.Origin):
-            self._adapter = host.attempt(opening.adapt, model, example)
+            self._adapter = host.attempt(opening.open_model, model, example, functions)
             return
-        self._opening = model, example
+        if live := [n for n, each in functions.items() if isinstance(each, opening.LiveFunction)]:
+            raise InputError(
+                "A model from a file is loaded in another process, which cannot reach the function "
+                f"for {live[0]}. Name it as FILE.py:NAME, or give the live model."
+            )
+        self._opening = model, example, functions
         self._open()
 
     def _open(self) -> None:
@@ -52,7 +64,8 @@ class Host:
 
     def call(self, method: str, *arguments: Any) -> Any:
         if self._child is None:
-            return host.attempt(getattr(self._adapter, method), *arguments)
+            with printing_to(log) if method == "export" else contextlib.nullcontext():
+                return host.attempt(getattr(self._adapter, method), *arguments)
         if not self._child.alive:  # One exporter has crashed, and another may do better.
             self.close()
             self._open()

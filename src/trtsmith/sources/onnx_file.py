@@ -10,6 +10,7 @@ from trtsmith.graph.cutting import end_at
 from trtsmith.graph.describe import input_specs
 from trtsmith.graph.io import read_model, weight_files
 from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.onnx_runtime.sessions import users_graph
 from trtsmith.repairs.distinct_outputs import with_distinct_outputs
 from trtsmith.repairs.narrow_floats import with_wide_floats
 from trtsmith.runtime.runner import Runner
@@ -37,4 +38,5 @@ class OnnxFile(Source):
         return SourceGraph(self.model, self._repairs)
 
     def runner(self) -> Runner:
-        return OnnxRunner(self.model, self._path, literal=True)
+        with users_graph():
+            return OnnxRunner(self.model, self._path, literal=True)

@@ -23,6 +23,7 @@ from trtsmith.runtime.runner import Runner
 from trtsmith.sources.detect import detect
 from trtsmith.sources.framework import FrameworkSource
 from trtsmith.sources.onnx_file import OnnxFile
+from trtsmith.sources.own_operators import WithOwnOperators
 from trtsmith.sources.signature import Clues
 from trtsmith.sources.source import Source
 from trtsmith.sources.views import WithDynamicBatch, WithFrozenInputs, WithPixelInputs
@@ -109,7 +110,11 @@ def open_source(
     else:
         source = OnnxFile(model, spec.cut_at, widen)
     # Importing Paddle sets the root logger to INFO, at which these log a line for each node.
-    with contextlib.closing(source), logging_at(logging.ERROR, *GRAPH_LIBRARIES):
+    with contextlib.ExitStack() as stack:
+        stack.callback(source.close)
+        stack.enter_context(logging_at(logging.ERROR, *GRAPH_LIBRARIES))
+        if spec.operators:
+            source = WithOwnOperators(source, spec, stack)
         if frozen := parse_values(spec.values, source.inputs)[0]:
             source = WithFrozenInputs(source, frozen)
         if (

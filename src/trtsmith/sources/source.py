@@ -26,6 +26,7 @@ class SourceGraph:
     repairs: tuple[Repair, ...] = ()
     doubtful: Sequence[Shapes] = ()  # Where the graph is most likely to be wrong.
     structure: dict[str, Any] | None = None  # How a PyTorch module is called, and what it returns.
+    replaced: tuple[str, ...] = ()  # The operators that the user's functions stand in for.
 
     def after(self, model: ir.Model, *repairs: Repair) -> "SourceGraph":
         return replace(self, model=model, repairs=self.repairs + repairs)
@@ -41,6 +42,7 @@ class Source(abc.ABC):
     exporters: Sequence[str | None] = (None,)  # The ways to a graph, best first.
     notes: Sequence[str] = ()
     model: ir.Model | None = None  # The graph, if it is at hand with no export.
+    operators: Sequence[str] = ()  # Those that the user gave functions for.
 
     @abc.abstractmethod
     def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph: ...
@@ -61,6 +63,10 @@ class Source(abc.ABC):
     def steps(self, inputs: Arrays) -> list[Step]:
         """Run the model, and return what the framework's layers took and gave."""
         return []
+
+    def unchecked_operators(self) -> dict[str, str]:
+        """Say why each of the user's operators did not run, if a runner used its function."""
+        return {}
 
     def close(self) -> None:  # noqa: B027
         pass

@@ -25,6 +25,7 @@ class View(Source):
         self.inner, self.inputs, self._settings = inner, tuple(inputs), settings
         self.name, self.files, self.notes = inner.name, inner.files, inner.notes
         self.framework, self.exporters, self.model = inner.framework, inner.exporters, inner.model
+        self.operators = inner.operators
 
     @functools.cached_property
     def sha256(self) -> str:
@@ -45,6 +46,9 @@ class View(Source):
 
     def steps(self, inputs: Arrays) -> list[Step]:
         return self.inner.steps(self.inner_inputs(inputs))
+
+    def unchecked_operators(self) -> dict[str, str]:
+        return self.inner.unchecked_operators()
 
     def close(self) -> None:
         self.inner.close()

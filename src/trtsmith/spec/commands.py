@@ -104,7 +104,7 @@ class Device(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class BenchSpec(Reporting, Device, ModelOptions):
-    without_flags = _FOR_CONVERTING
+    without_flags = (*_FOR_CONVERTING, "operators")
     seconds: float = option(k.NUMBER, "How long to time each row, after warming up.", 1.0)
     layers: bool = option(k.SWITCH, "Also time each layer of each engine.", False)
 

@@ -98,6 +98,11 @@ class ModelOptions(Plugins, Preprocessing, Ranges):
         k.pairs("NAME=VALUES"), "Freeze an input, or give a shape input's ranges: 3,8:16:32."
     )
     cut_at: tuple[str, ...] = option(k.names("TENSOR"), "End an ONNX graph at this tensor.", ())
+    operators: Mapping[str, Any] | None = option(
+        k.FUNCTIONS,
+        "An equivalent of your own operator: FILE.py:NAME or FILE.onnx.",
+        flag="--operator",
+    )
     reference: Any = option(k.DATA, "Saved outputs for the data, in place of the source's.")
     allow_random: bool = option(k.SWITCH, "Check only the shapes of random outputs.", False)
 

@@ -68,6 +68,23 @@ def _commas(value: Any) -> list[str]:
     return [shapes.spell(_flat(value))]
 
 
+def _functions(value: Any) -> dict[str, Any]:
+    named = isinstance(value, Mapping)
+    given = dict(value) if named else dict(text.partition("=")[::2] for text in as_names(value))
+    if not all(isinstance(name, str) and name and function for name, function in given.items()):
+        raise ValueError(value)
+    return given
+
+
+def spell_function(function: Any) -> str:
+    """Name a file by its whole path, and a live object in angle brackets."""
+    if not isinstance(function, str | os.PathLike):
+        return f"<{getattr(function, '__name__', type(function).__name__)}>"
+    file = (text := os.fspath(function)).rpartition(":")[0]
+    in_module = file and not file.lower().endswith(".py") and not os.path.exists(text)
+    return text if in_module else os.path.abspath(text)
+
+
 def names(placeholder: str) -> Kind:
     return Kind(placeholder, list[str], as_names, list, "a name, or a list of names")
 
@@ -119,6 +136,14 @@ PATH = Kind("PATH", Path, spell=_absolute)
 PROGRAM = Kind("PATH", str, os.fspath, lambda path: _absolute(shutil.which(path) or path))
 DATA = Kind("PATH", Path, spell=_absolute, in_python="Or an array, a dict, or an iterable of them.")
 PLUGINS = Kind("LIBRARY", list[Path], plugin_files, list)
+FUNCTIONS = Kind(
+    "NAME=FUNCTION",
+    list[str],
+    _functions,
+    lambda value: [f"{name}={spell_function(function)}" for name, function in value.items()],
+    "NAME=FILE.py:FUNCTION or NAME=FILE.onnx",
+    "A dict by name. A PyTorch function, a FunctionProto or a ModelProto serves too.",
+)
 TARGETS = Kind("smNN", list[str], _targets, list)
 RANGE = Kind("MIN:OPT:MAX", str, shapes.parse_range)
 BATCHES = Kind("1,2,4", str, shapes.parse_batches, _commas)

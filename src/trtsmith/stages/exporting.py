@@ -2,10 +2,9 @@
 
 import itertools
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
-import onnx_ir as ir
 
 from trtsmith.core.shapes import Profile, Shapes, corner
 from trtsmith.errors import BuildError, InputError, ToleranceError, TrtsmithError
@@ -13,7 +12,9 @@ from trtsmith.graph.branches import branch_shapes
 from trtsmith.graph.describe import output_specs
 from trtsmith.graph.limits import check_tensors
 from trtsmith.graph.tidy import inferred_shapes, tidy
-from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.onnx_runtime.runner import OnnxRunner, can_run
+from trtsmith.onnx_runtime.sessions import unknown_operator
+from trtsmith.sources.framework import DECOMPOSITION
 from trtsmith.sources.source import Source, SourceGraph
 from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.criteria import EVERY_OUTPUT
@@ -49,6 +50,7 @@ def first_faithful_export(
     for exporter in source.exporters:
         try:
             graph = _tidy_export(source, profiles, exporter)
+            _refuse_idle_functions(source, graph)
             reference = reference or record_reference(
                 source,
                 profiles,
@@ -58,8 +60,8 @@ def first_faithful_export(
                 output_specs(graph.model),
                 [*graph.doubtful, *branch_shapes(graph.model, profiles)],
             )
-            if exporter:
-                reference = _checked(source, exporter, graph.model, reference)
+            if exporter or (graph.replaced and can_run(graph.model)):
+                reference = _checked(source, exporter, graph, reference)
         except (BuildError, ToleranceError) as failure:
             if not exporter:
                 raise
@@ -71,14 +73,32 @@ def first_faithful_export(
             return Export(source, graph, exporter, reference, tuple(told_once))
     told = "\n".join(map(str, failures))
     if wrong := next((f for f in failures if isinstance(f, ToleranceError)), None):
-        raise ToleranceError(
-            f"{told}\nThe exporter is at fault, not TensorRT. Write that part of the model with "
-            "other operations, or try another --opset.",
-            wrong.verification,
+        advice = (
+            "The exporter is at fault, not TensorRT. Write that part of the model with other "
+            f"operations, or try another --opset.{_own_operator_advice(source, told)}"
         )
-    raise BuildError(
-        f"{told}\nChange that part of the model, or try another --opset."
-    ) from failures[0]
+        raise ToleranceError(told if source.operators else f"{told}\n{advice}", wrong.verification)
+    advice = f"Change that part of the model, or try another --opset.{_own_operator_advice(source, told)}"
+    raise BuildError(f"{told}\n{advice}") from failures[0]
+
+
+def _own_operator_advice(source: Source, failures: str) -> str:
+    if not str(source.framework).startswith("PyTorch"):
+        return ""
+    named = re.search(r"\b(?!prim::|onnx::|torch::|c10::)(\w+::\w+)", failures)
+    if not named:
+        return " An operator or autograd.Function of your own needs --operator NAME=FUNCTION."
+    return f" Or give an equivalent with --operator {named[1]}=FUNCTION."
+
+
+def _refuse_idle_functions(source: Source, graph: SourceGraph) -> None:
+    if idle := [name for name in source.operators if name not in graph.replaced]:
+        nodes = graph.model.graph.all_nodes()
+        own = sorted({f"{node.domain}::{node.op_type}" for node in nodes if node.domain})
+        raise InputError(
+            f"--operator names {idle[0]}, which the model does not use. "
+            + (f"Its own are {', '.join(own)}." if own else "Check the name, or leave it out.")
+        )
 
 
 def _tidy_export(source: Source, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
@@ -95,19 +115,24 @@ def _tidy_export(source: Source, profiles: Sequence[Profile], exporter: str | No
 
 
 def _invalid(exporter: str, error: InputError) -> BuildError:
+    if operator := unknown_operator(error.__cause__):
+        return BuildError(f"{exporter} wrote {operator}, which is no standard operator.")
     return BuildError(f"{exporter} wrote an invalid graph: {error.__cause__ or error}")
 
 
-def _checked(source: Source, exporter: str, model: ir.Model, whole: Reference) -> Reference:
+def _checked(
+    source: Source, exporter: str | None, graph: SourceGraph, whole: Reference
+) -> Reference:
     """Refuse a graph that differs from the source. Return the cases that hold for it."""
-    log.info("Checking the export against %s", source.framework)
+    model, original = graph.model, source.framework or "the source"
+    log.info("Checking the export against %s", original)
     criteria = replace(whole.outputs.criteria, metrics={})
     reference = whole.judged_by(criteria).one_of_each_shape()
     tolerance = criteria.tolerances.get(EVERY_OUTPUT, EXPORT_TOLERANCE)
     try:
         verification = reference.check(OnnxRunner(model, literal=True), tolerance)
     except InputError as error:
-        raise _invalid(exporter, error) from error
+        raise _invalid(exporter or "--operator", error) from error
     if verification.passed:
         return whole
     missed_cases = [each for each in verification.cases if not each.passed]
@@ -120,13 +145,15 @@ def _checked(source: Source, exporter: str, model: ir.Model, whole: Reference) -
     where = ""
     if any(other.passed for other in verification.cases):
         where = " It is right at other shapes, so a size or a branch may have been traced in."
-    if not any(output.unrunnable for output in missed):
+    if exporter and not any(output.unrunnable for output in missed):
         found = blame(source.steps(case.inputs), model, case.inputs, tolerance)
         where += f" {found.in_words()}"
+    where += "".join(f" {each.description}" for each in graph.repairs if each.name == DECOMPOSITION)
+    if graph.replaced:
+        where += f" Check first that your function for {', '.join(graph.replaced)} is equivalent."
+    subject = f"{exporter} wrote a graph that" if exporter else "With your functions, the graph"
     raise ToleranceError(
-        f"{exporter} wrote a graph that differs from {source.framework}. "
-        f"{verification.first_miss()}{where}",
-        verification,
+        f"{subject} differs from {original}. {verification.first_miss()}{where}", verification
     )
 
 

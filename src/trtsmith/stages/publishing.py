@@ -16,6 +16,7 @@ from trtsmith.core.records import plain
 from trtsmith.core.staging import Staging
 from trtsmith.graph.io import write_model
 from trtsmith.precision.calibration import Calibration, save_calibration
+from trtsmith.sources.equivalents import operator_records
 from trtsmith.spec.commands import BuildSpec, ExportSpec
 from trtsmith.spec.criteria import EVERY_OUTPUT, named_metrics
 from trtsmith.spec.groups import Preprocessing
@@ -121,6 +122,7 @@ def _manifest(
         cut_at=spec.cut_at,
         values=values,
         plugins=tuple(records.PluginRecord(str(path), sha256([path])) for path in spec.plugins),
+        operators=operator_records(spec.operators or {}),
         rewrites=result.rewrites,
         workarounds=fitted.result.variant.workarounds,
         trials=result.trials,

@@ -1,6 +1,7 @@
 """Makes the graph that TensorRT was given again, from an engine's manifest and its source."""
 
 import contextlib
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +12,14 @@ import onnx_ir as ir
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.core.shapes import Profile
 from trtsmith.data.dataset import Dataset
+from trtsmith.errors import InputError
 from trtsmith.graph.rewrites import apply_rewrites
 from trtsmith.graph.tidy import tidy
 from trtsmith.lowerings import lowered_again
 from trtsmith.miscompiles.workarounds import apply_workarounds
 from trtsmith.precision.recipe import Recipe
 from trtsmith.repairs import narrow_floats, repaired
+from trtsmith.sources.equivalents import unchanged_files
 from trtsmith.sources.opening import open_source, recorded_batch, untraced
 from trtsmith.sources.source import Source
 from trtsmith.spec.groups import BuilderSettings, ModelOptions
@@ -26,11 +29,20 @@ Spec = TypeVar("Spec", bound=ModelOptions)
 
 
 def spec_as_built(spec: Spec, manifest: Manifest | None) -> Spec:
-    """Add an engine's cut and values to a spec, where it gives no others."""
+    """Add an engine's cut, values and ONNX functions to a spec, where it gives no others."""
     if manifest is None:
         return spec
     values = manifest.values | dict(spec.values or {})
-    return replace(spec, cut_at=spec.cut_at or manifest.cut_at, values=values)
+    operators = unchanged_files(manifest.operators) | dict(spec.operators or {})
+    cut_at = spec.cut_at or manifest.cut_at
+    return replace(spec, cut_at=cut_at, values=values, operators=operators or None)
+
+
+def lacking_functions(source: Source, manifest: Manifest) -> str | None:
+    """Say what the user must name again, before the build's graph can be made from the source."""
+    lacking = [each for each in manifest.operators if each.name not in source.operators]
+    flags = " ".join(f"--operator {shlex.quote(f'{x.name}={x.function}')}" for x in lacking)
+    return f"The engine was built with {flags}. Give that again." if lacking else None
 
 
 def settings_as_built(manifest: Manifest) -> BuilderSettings:
@@ -46,7 +58,8 @@ def recorded_source(manifest: Manifest, stack: contextlib.ExitStack) -> Source |
     if path.suffix.lower() != ".onnx" or not path.is_file():
         return None
     source = open_as_built(path, manifest, ModelOptions(), stack)
-    return source if source.sha256 == manifest.source.sha256 else None
+    whole = source.sha256 == manifest.source.sha256 and not lacking_functions(source, manifest)
+    return source if whole else None
 
 
 def open_as_built(
@@ -72,6 +85,8 @@ def float_graph(
 
 def recorded_graph(source: Source, manifest: Manifest) -> ir.Model:
     """Return the float graph that the build had, with the same nodes lowered."""
+    if lacking := lacking_functions(source, manifest):
+        raise InputError(lacking)
     graph = float_graph(source, manifest.profiles, manifest.source.exporter)
     return lowered_again(graph, manifest.lowered, manifest.profiles)
 

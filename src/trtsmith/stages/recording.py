@@ -57,6 +57,13 @@ def record_reference(
         with source.runner() as runner:
             recorder = Recorder(runner, profiles, inputs, value_ranges(spec.values, source.inputs))
             recording, ran_on = recorder.record(spec.batches, doubtful), runner.device
+    unchecked = [
+        f"{name} did not run, so the function that you gave for it is unchecked: the reference "
+        f"uses it too. {why}"
+        for name, why in source.unchecked_operators().items()
+    ]
+    if unchecked:
+        ran_on += f", with your function for {', '.join(source.unchecked_operators())}"
     calls = list(dict.fromkeys(part for case in recording.cases for part in case.parts))
     kinds = output_kinds(graph) if graph and own_graph else {}
     facts = output_facts(calls, recording.axes, kinds)
@@ -69,7 +76,7 @@ def record_reference(
         ran_on,
         _in_words(count, recording.resized),
         count,
-        (*recording.notes, *emptiness_notes(judged, refuse=not data.outputs)),
+        (*recording.notes, *unchecked, *emptiness_notes(judged, refuse=not data.outputs)),
         spans_range=not data.outputs,
         independent_samples=recording.independent and not any(recording.axes.values()),
     )
