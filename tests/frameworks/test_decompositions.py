@@ -148,9 +148,15 @@ def test_a_branch_of_torch_cond_still_exports():
 def test_what_cannot_be_exported_is_refused_with_nothing_on_standard_output(capfd):
     with pytest.raises(trtsmith.BuildError, match=r"(?s)17 rows.*limit is 16.*--operator"):
         trtsmith.export(Net(torch.linalg.inv), "m.onnx", shapes={"x": "17,17"})
+
+    def talkative(x):
+        if torch.compiler.is_exporting():
+            print("exporting")
+        return torch.linalg.matrix_exp(x)
+
     with pytest.raises(trtsmith.BuildError, match=r"--operator aten::linalg_matrix_exp="):
-        trtsmith.export(Net(lambda x: print("x") or torch.linalg.matrix_exp(x)), "m.onnx", shapes={"x": "3,3"})
-    assert capfd.readouterr().out == "x\n" * 1  # The model's own, from its one plain run.
+        trtsmith.export(Net(talkative), "m.onnx", shapes={"x": "3,3"})
+    assert not capfd.readouterr().out
 
 
 @pytest.mark.parametrize("opset", [None, 17])

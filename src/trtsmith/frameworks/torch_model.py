@@ -172,7 +172,7 @@ class TorchModel(Adapter):
             def __init__(self, model: torch.nn.Module, traced: bool) -> None:
                 super().__init__()
                 self.model, self._traced = model, traced
-                self.eval()
+                self.training = False
 
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
                 with (

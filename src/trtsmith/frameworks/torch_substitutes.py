@@ -23,7 +23,8 @@ class Substituting(torch.overrides.TorchFunctionMode):
         self._substitutes, self._used = substitutes, used
 
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if substitute := self._substitutes.get(name := name_of(function)):
+        compiling = torch.compiler.is_dynamo_compiling()  # As within torch.cond.
+        if not compiling and (substitute := self._substitutes.get(name := name_of(function))):
             result = substitute(function, *args, **kwargs or {})
             if result is not NotImplemented:
                 self._used[name] = None

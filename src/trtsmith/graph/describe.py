@@ -67,6 +67,11 @@ def constant(value: ir.Value | None) -> np.ndarray | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def is_collection(value: ir.Value | None) -> bool:
+    """Tell whether it is a sequence or an optional value."""
+    return value is not None and isinstance(value.type, ir.SequenceType | ir.OptionalType)
+
+
 def every_node(model: ir.Model) -> list[ir.Node]:
     """List those of the graph, its subgraphs and the model's functions."""
     return [*model.graph.all_nodes(), *(node for f in model.functions.values() for node in f)]

@@ -81,22 +81,31 @@ def splice(model: ir.Model, node: ir.Node, body: ir.Model, editor: Editor) -> No
     raise_opset(body, model.opset_imports[""], f"The function for {node.op_type}")
     for domain in {each.domain for each in body.graph.all_nodes()}:
         model.opset_imports.setdefault(domain, body.opset_imports.get(domain, 1))
-    for graph in body.graphs():
-        made = (value for each in graph for value in each.outputs if value.name != "")
-        for item in (*graph.inputs, *list(graph.initializers.values()), *made, *graph):
-            item.name = editor.name(f"{node.name}/{(item.name or 'node').lstrip('/')}")
-    graph, outer = body.graph, dict(zip(body.graph.inputs, taken, strict=True))
-    results, nodes = [outer.get(value, value) for value in graph.outputs], list(graph)
-    graph.outputs.clear()
-    for inner, value in outer.items():
-        inner.replace_all_uses_with(value)
-    for name in list(graph.initializers):
-        scope.register_initializer(graph.initializers.pop(name))
-    graph.remove(nodes)
-    scope.insert_before(node, nodes)
+    results = insert_graph(node, body.graph, taken, editor)
     for old, result in zip(node.outputs, results, strict=False):
         if old.name:
             new = editor.before(node, "Identity", result)
             new.name, new.type, new.shape = old.name, old.type, old.shape
             old.replace_all_uses_with(new, replace_graph_outputs=True)
     scope.remove(node, safe=True)
+
+
+def insert_graph(
+    node: ir.Node, graph: ir.Graph, inputs: Sequence[ir.Value], editor: Editor
+) -> list[ir.Value]:
+    """Move a graph's nodes ahead of `node`, to read these inputs. Return its results."""
+    assert node.graph is not None
+    for scope in (graph, *graph.subgraphs()):
+        made = (value for each in scope for value in each.outputs if value.name != "")
+        for item in (*scope.inputs, *scope.initializers.values(), *made, *scope):
+            item.name = editor.name(f"{node.name}/{(item.name or 'node').lstrip('/')}")
+    outer = dict(zip(graph.inputs, inputs, strict=True))
+    results, nodes = [outer.get(value, value) for value in graph.outputs], list(graph)
+    graph.outputs.clear()
+    for inner, value in outer.items():
+        inner.replace_all_uses_with(value)
+    for name in list(graph.initializers):
+        node.graph.register_initializer(graph.initializers.pop(name))
+    graph.remove(nodes)
+    node.prepend(nodes)
+    return results

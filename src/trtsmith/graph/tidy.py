@@ -15,9 +15,10 @@ from onnxscript import optimizer, version_converter
 from trtsmith.core.progress import logging_at
 from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.errors import InputError
-from trtsmith.graph.describe import input_specs
+from trtsmith.graph.describe import input_specs, is_collection
 
 _LARGEST_FOLDED = 16384  # Elements.
+_NOT_FOLDED = ("SplitToSequence", "ConcatFromSequence")
 
 
 def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
@@ -47,15 +48,19 @@ def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
 
 
 def _fold_constants(model: ir.Model) -> None:
+    # Its rules for these write nodes that older opsets lack, so they are left to a repair.
+    held = [n for n in model.graph.all_nodes() if n.op_type in _NOT_FOLDED and not n.domain]
+    for node in held:
+        node.domain = "held"
     optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_may_fold)
-    if model.opset_imports.get("", 0) < 18:  # The folder writes Split as opset 18 spells it.
-        for node in model.graph.all_nodes():
-            if node.op_type == "Split":
-                node.attributes.pop("num_outputs", None)
+    for node in held:
+        node.domain = ""
 
 
 def _may_fold(node: ir.Node) -> bool | None:
     """Refuse to make a small constant a large one. None leaves it to the folder."""
+    if any(map(is_collection, node.outputs)):
+        return False
     shapes = [value.shape for value in node.outputs]
     if not all(shape is not None and shape.is_static() for shape in shapes):
         return False if node.op_type in ("Expand", "Tile", "Range", "Pad", "OneHot") else None

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from trtsmith.artifact.records import Repair
 from trtsmith.core.shapes import Profile
 from trtsmith.graph.tidy import tidy
-from trtsmith.repairs import doubles, fixed_branches, foreign_quantisation, integers
+from trtsmith.repairs import doubles, fixed_branches, foreign_quantisation, integers, sequences
 
 _ROUNDS = 32  # A folded branch may bring another to light.
 
@@ -21,6 +21,7 @@ def repairs(model: ir.Model, profiles: Sequence[Profile]) -> Iterator[tuple[Repa
     """Each repair that applies, and the model after it."""
     rules: dict[str, Callable[[ir.Model], str | None]] = {
         "fixed-branches": lambda graph: fixed_branches.repair(graph, profiles),
+        "sequences": sequences.repair,
         "foreign-quantisation": foreign_quantisation.repair,
         "doubles": doubles.repair,
         "integers": integers.repair,

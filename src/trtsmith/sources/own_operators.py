@@ -34,7 +34,7 @@ NAME = "own-operator"
 
 
 class WithOwnOperators(View):
-    """Its runner runs the real operators where it can, and else the functions as they were given."""
+    """Its runner runs the real operators where it can, and else the functions themselves."""
 
     def __init__(self, inner: Source, spec: ModelOptions, stack: contextlib.ExitStack) -> None:
         given = spec.operators or {}

@@ -78,8 +78,8 @@ def first_faithful_export(
             f"operations, or try another --opset.{_own_operator_advice(source, told)}"
         )
         raise ToleranceError(told if source.operators else f"{told}\n{advice}", wrong.verification)
-    advice = f"Change that part of the model, or try another --opset.{_own_operator_advice(source, told)}"
-    raise BuildError(f"{told}\n{advice}") from failures[0]
+    advice = "Change that part of the model, or try another --opset."
+    raise BuildError(f"{told}\n{advice}{_own_operator_advice(source, told)}") from failures[0]
 
 
 def _own_operator_advice(source: Source, failures: str) -> str:
