@@ -15,6 +15,7 @@ from trtsmith.errors import BuildError
 from trtsmith.graph import loops
 from trtsmith.graph.describe import QUANTISING, bodies, constant
 from trtsmith.graph.tidy import drop_unused
+from trtsmith.lowerings.runtime_only import is_onnx_runtimes
 from trtsmith.repairs.foreign_quantisation import is_foreign
 from trtsmith.tensorrt.messages import Fault, advice_for
 
@@ -85,6 +86,9 @@ def known_blockers(model: ir.Model) -> Iterator[Blocker]:
         elif is_foreign(node):
             why = "TensorRT quantises only to signed types with a zero point of 0."
             yield Blocker(name, operator, why, _FLOAT_MODEL)
+        elif is_onnx_runtimes(node):  # The parser ignores domains, and no type is inferred past it.
+            why = "It is ONNX Runtime's own operator, in a form that cannot be written in others."
+            yield Blocker(name, operator, why, "Build from the model as it was before optimising.")
         elif loops.collected(node) and not loops.only_counts(node, model):
             yield Blocker(name, operator, loops.FAULT, loops.ADVICE)
 

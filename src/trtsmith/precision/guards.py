@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from trtsmith.core.tensors import is_mask
 from trtsmith.graph.describe import MOVERS, constant
+from trtsmith.graph.exactness import why_wide
 from trtsmith.precision.bounds import ValueBounds
 
 _CARRIERS = MOVERS | {"Add", "Sub", "Sum", "Neg", "Max", "Min", "Cast"}
@@ -42,7 +43,8 @@ def guarded(model: ir.Model, dtype: ir.DataType) -> dict[str, str]:
         groups["carries a constant too small for float16, such as an epsilon"] = _downstream(
             (node for node in nodes if any(map(_underflows, _constants(node)))), _builds_denominator
         )
-    return {str(n.name): reason for reason, group in reversed(groups.items()) for n in group}
+    found = {str(n.name): reason for reason, group in reversed(groups.items()) for n in group}
+    return found | {str(node.name): reason for node in nodes if (reason := why_wide(node))}
 
 
 def _fails_to_parse(node: ir.Node, dtype: ir.DataType) -> bool:

@@ -1,7 +1,7 @@
 """Q/DQ nodes made for another runtime, in the forms that have an exact twin in TensorRT's.
 
 That is INT8 with a zero point of 0. Stored values that cannot be shifted into it, such as an INT32
-bias, become floats. An activation must be UINT8 about 128, and is otherwise left to be refused.
+bias, become floats. An activation must be UINT8 about 128, and is otherwise left to be lowered.
 """
 
 import numpy as np
@@ -10,9 +10,20 @@ import onnx_ir as ir
 from trtsmith.core.tensors import some_names
 from trtsmith.graph.describe import constant
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.exactness import why_wide
 
 _Type = ir.DataType
-_PASSING = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+_RESHAPING = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+# The operators whose result holds only values of their first input.
+PASSING = _RESHAPING | {
+    "DepthToSpace",
+    "Expand",
+    "Gather",
+    "MaxPool",
+    "Slice",
+    "SpaceToDepth",
+    "Tile",
+}
 
 
 def zero_point(node: ir.Node) -> ir.Value | None:
@@ -25,7 +36,12 @@ def is_foreign(node: ir.Node) -> bool:
     stored = node.outputs[0] if node.op_type == "QuantizeLinear" else node.inputs[0]
     odd = _Type.UINT4, _Type.UINT8, _Type.INT16, _Type.UINT16, _Type.INT32
     zero = constant(zero_point(node))
-    return (stored is not None and stored.dtype in odd) or (zero is not None and bool(zero.any()))
+    if (stored is not None and stored.dtype in odd) or (zero is not None and zero.any()):
+        return True
+    maker = stored.producer() if stored else None
+    while maker and maker.op_type in PASSING and maker.inputs[0]:
+        maker = maker.inputs[0].producer()
+    return maker is not None and why_wide(maker) is not None  # A lowering made its integers.
 
 
 def repair(model: ir.Model) -> str | None:
@@ -64,7 +80,7 @@ def _activation(node: ir.Node, editor: Editor) -> bool:
         if value.is_graph_output():
             return False
         for reader in value.consumers():
-            if reader.op_type in _PASSING:
+            if reader.op_type in _RESHAPING:
                 pending += reader.outputs
             elif reader.op_type == "DequantizeLinear":
                 ends.append(reader)

@@ -9,6 +9,7 @@ from trtsmith.core.shapes import Profile
 from trtsmith.graph.cutting import end_at
 from trtsmith.graph.describe import input_specs
 from trtsmith.graph.io import read_model, weight_files
+from trtsmith.lowerings.runtime_only import runnable_on_the_cpu
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.repairs.distinct_outputs import with_distinct_outputs
 from trtsmith.repairs.narrow_floats import with_wide_floats
@@ -24,8 +25,9 @@ class OnnxFile(Source):
         whole = read_model(path)
         self.files = [path, *weight_files(whole)]
         distinct, renamed = with_distinct_outputs(end_at(whole, cut_at) if cut_at else whole)
-        self.model, widened = with_wide_floats(distinct) if widen else (distinct, [])
-        self._repairs = *renamed, *widened
+        wide, widened = with_wide_floats(distinct) if widen else (distinct, [])
+        self.model, lowered = runnable_on_the_cpu(wide)
+        self._repairs = *renamed, *widened, *lowered
         self._path = path if self.model is whole else None
         self.inputs = input_specs(self.model)
 

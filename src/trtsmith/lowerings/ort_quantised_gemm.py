@@ -1,0 +1,22 @@
+"""A Gemm of 8-bit integers, whose result is quantised only if it has a scale."""
+
+import onnx_ir as ir
+
+from trtsmith.lowerings import quantised
+from trtsmith.lowerings.form import Form
+from trtsmith.lowerings.operands import number, operands, plus, settings
+
+OPERATORS = ("com.microsoft::QGemm",)
+
+
+def lower(node: ir.Node, add: Form) -> ir.Value:
+    a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = operands(node, 9)
+    by_row = node.attributes.get_int("transB", 0)
+    sides = quantised.centred(add, a, a_zero), quantised.centred(add, b, b_zero, by_row)
+    sums = quantised.product(add, "Gemm", *sides, **settings(node, "transA", "transB"))
+    sums = plus(quantised.exact(add), sums, bias and quantised.steps(add, bias))
+    result = quantised.scaled(add, sums, number(node, "alpha", 1), a_scale, b_scale, over=scale)
+    if scale is None:
+        return result
+    steps = quantised.rounded(add, result, quantised.laid_out(add, zero), zero.dtype)
+    return quantised.stored(add, steps, zero.dtype)
