@@ -4,7 +4,7 @@ To add one, describe it as a `Stranger` in the file of its family, and name it h
 package uses trtsmith, and each file imports its framework only when it needs it.
 """
 
-from strangers import ddpm, detr, dinov2, gpt2, ocr, whisper
+from strangers import ddpm, detr, dinov2, gpt2, ocr, vit, wav2vec2, whisper
 
 MODELS = {
     "ocr-detector": ocr.DETECTOR,
@@ -15,5 +15,7 @@ MODELS = {
     "whisper-encoder": whisper.ENCODER,
     "distilgpt2": gpt2.DISTILGPT2,
     "ddpm": ddpm.DDPM,
+    "wav2vec2": wav2vec2.WAV2VEC2,
+    "vit": vit.VIT,
     "ddpm-onnx": ddpm.DDPM_AS_ONNX,
 }

@@ -1,14 +1,12 @@
 """Whisper's encoder, on sentences that the program espeak-ng speaks."""
 
 import functools
-import io
-import subprocess
-import wave
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from strangers.speech import RATE, spoken
 from strangers.stranger import (
     Arrays,
     Run,
@@ -20,8 +18,6 @@ from strangers.stranger import (
     share_equal,
 )
 
-_RATE = 16000
-
 
 @functools.cache
 def _whole(folder: Path) -> tuple[Any, Any]:
@@ -31,20 +27,11 @@ def _whole(folder: Path) -> tuple[Any, Any]:
     return model, WhisperProcessor.from_pretrained(folder)
 
 
-def _spoken(text: str) -> np.ndarray:
-    from scipy.signal import resample_poly
-
-    sound = subprocess.check_output(["espeak-ng", "-v", "en-us", "-s", "150", "--stdout", text])
-    with wave.open(io.BytesIO(sound)) as file:
-        levels = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 32768
-        return resample_poly(levels, _RATE, file.getframerate())
-
-
 def _samples(folder: Path) -> Samples:
     """Return 16 clips of two sentences each."""
     lines, (_, processor) = sentences(), _whole(folder)
-    clips = [_spoken(f"{a} {b}") for a, b in zip(lines[:16], lines[16:], strict=True)]
-    features = processor.feature_extractor(clips, sampling_rate=_RATE, return_tensors="np")
+    clips = [spoken(f"{a} {b}") for a, b in zip(lines[:16], lines[16:], strict=True)]
+    features = processor.feature_extractor(clips, sampling_rate=RATE, return_tensors="np")
     return halves({"input_features": features["input_features"]}, 2)
 
 

@@ -35,7 +35,7 @@ def sample(unet, steps: int, seed: int, calls: list | None = None) -> np.ndarray
 
 
 def build(unet, precision: str, calls: list, out: Path):
-    """Two things may stand in the way, and each is said aloud."""
+    """Build one engine. Where this TensorRT lacks INT8 convolutions, that is said aloud."""
     engine, report = out / f"{precision}.engine", out / "fp16.html" if precision == "fp16" else None
     options = {"precision": precision, "batch": PICTURES, "data": calls, "report": report}
     try:
@@ -45,11 +45,6 @@ def build(unet, precision: str, calls: list, out: Path):
             raise
         print(f"\n{refusal}\nSo int8-weights takes its place.")
         return build(unet, "int8-weights", calls, out)
-    except trtsmith.ToleranceError as miss:
-        if precision != "fp32":
-            raise
-        print(f"\nfp32 MISSES its default tolerance. {miss}\nSo it is held to that of fp16.")
-        return trtsmith.build(unet, engine, tolerance=0.01, **options)
 
 
 def main() -> None:

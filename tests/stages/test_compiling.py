@@ -32,3 +32,23 @@ def test_with_no_gpu_a_graph_that_misses_is_never_built():
             made.compile(Recipe("fp16").apply(made.model.graph))
         assert not list(made.builder._folder.glob("*.engine"))
     assert not raised.value.final and not raised.value.verification.passed
+
+
+def with_three_digits(graph, plan):
+    """Errs by about as much as TF32 does in a deep model."""
+    last = graph.graph.outputs[0].producer().name
+    return Spoilt(graph, lambda node: node.name == last, factor=1.006, rows=1)
+
+
+def test_the_default_for_fp32_allows_for_tf32_and_says_so():
+    with compiler(models.residual_cnn(), with_three_digits, precision="fp32") as made:
+        verification = made.compile(made.model.graph).verification
+    assert 2e-3 < verification.error < verification.tolerance == 2e-2
+    assert any("TF32" in note for note in verification.notes)
+
+
+def test_a_given_tolerance_makes_no_allowance_for_tf32():
+    options = {"precision": "fp32", "tolerance": 2e-3}
+    with compiler(models.residual_cnn(), with_three_digits, **options) as made:
+        verification = made.build_and_check(made.model.graph, made.default_variant).verification
+    assert not verification.passed and "TF32" not in str(verification.notes)
