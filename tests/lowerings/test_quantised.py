@@ -16,8 +16,7 @@ pairs = st.sampled_from([(np.uint8, np.uint8), (np.uint8, np.int8), (np.int8, np
 
 def steps(dtype, *shape, seed=0):
     limits = np.iinfo(dtype)
-    drawn = np.random.default_rng(seed).integers(limits.min, limits.max + 1, shape).astype(dtype)
-    return drawn
+    return np.random.default_rng(seed).integers(limits.min, limits.max + 1, shape).astype(dtype)
 
 
 def weights(dtype, *shape):
@@ -97,7 +96,7 @@ def float_products(draw):
     op, inputs = draw(st.sampled_from([
         ("DynamicQuantizeMatMul", dict(x=random(2, 3, 8), w=w, s=w_scale, z=w_zero, b=bias)),
         ("MatMulIntegerToFloat", dict(x=x, w=w, xs=x_scale, s=w_scale, xz=x_zero, z=w_zero, b=bias)),
-        ("QAttention", dict(x=x, w=w, b=bias, xs=x_scale / 4, s=w_scale, mask=None, xz=x_zero, z=w_zero)),
+        ("QAttention", dict(x=x, w=w, b=bias, xs=scales(0.005), s=w_scale, mask=None, xz=x_zero, z=w_zero)),
     ]))  # fmt: skip
     return node(MS + op, inputs, np.float32, num_heads=1 if op == "QAttention" else None)
 
@@ -203,7 +202,19 @@ def assert_equal_but_for_ties(outputs, expected, tolerance):
 @given(st.data())
 def test_a_quantised_operator_computes_the_same(kind, data):
     model, feeds = data.draw(kind())
-    assert_equal_but_for_ties(run(lowered(model), feeds), run(model, feeds), 1e-5)
+    expected, runner = run(model, feeds), OnnxRunner(ir.from_proto(lowered(model)), literal=True)
+    assert_equal_but_for_ties(list(runner(feeds).values()), expected, 1e-5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
+@settings(max_examples=4)
+@given(st.data())
+def test_a_quantised_operator_executes(kind, data):
+    model, feeds = data.draw(kind())
+    assume(any(array.any() for array in feeds.values()))
+    with trtsmith.load(assert_builds(model, feeds, precision="fp32").path) as engine:
+        assert_equal_but_for_ties(list(engine(feeds).values()), run(model, feeds), 1e-2)
 
 
 def test_long_integer_sums_are_exact():

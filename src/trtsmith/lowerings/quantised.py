@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.exactness import why_wide
+from trtsmith.graph.exactness import keep_wide, why_wide
 from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.operands import as_float, operands, wide
 from trtsmith.repairs.foreign_quantisation import PASSING
@@ -164,6 +164,7 @@ def integer_product(add: Form, op: str, a: Steps, b: Steps, **attributes: Any) -
     if not result.is_graph_output() and all(map(_casts_to_float, readers)):
         sums = product(add, op, a, b, **attributes)
         for reader in readers:
+            _keep_scaling_wide(reader.outputs[0])
             add.at(reader).replace(sums)
         return stored(add, sums, _Type.INT32)
     add, sixteen = exact(add), np.float32(16)  # By halves, FP32 holds sums of 4,096 products.
@@ -173,6 +174,13 @@ def integer_product(add: Form, op: str, a: Steps, b: Steps, **attributes: Any) -
         for half in (high, add("Sub", a, add("Mul", high, sixteen)))
     )
     return add("Add", add("Mul", upper, np.int32(16)), lower)
+
+
+def _keep_scaling_wide(sums: ir.Value) -> None:
+    """Keep wide the source's nodes that scale sums down, and those that make the tiny factor."""
+    for node in sums.consumers():
+        for each in (node, *(other for other in node.predecessors() if other.op_type == "Mul")):
+            keep_wide(each, ROUNDS)
 
 
 def _casts_to_float(node: ir.Node) -> bool:

@@ -18,6 +18,7 @@ from trtsmith.graph.describe import input_specs, output_specs, precision_of, typ
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.rounding import NARROW, with_true_rounding
 from trtsmith.onnx_runtime.sessions import CUDA, SILENT, Unrunnable, open_session, reason
+from trtsmith.onnx_runtime.unsigned_weights import with_unsigned_weights
 from trtsmith.runtime.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ class OnnxRunner(Runner):
         rounded = gpu is None and not types_used(model).isdisjoint(NARROW)
         if rounded:
             model, path = with_true_rounding(model), None
+        if literal and (unsigned := with_unsigned_weights(model)) is not model:
+            model, path = unsigned, None
         if self._odd:  # They cross as FP32, since ONNX Runtime knows no NumPy type for them.
             model, path = model.clone(), None
             Editor(model).bind_as(model.graph, self._odd, ir.DataType.FLOAT)

@@ -13,6 +13,7 @@ from trtsmith.errors import InputError
 from trtsmith.graph.describe import random_outputs
 from trtsmith.sources.source import Source
 from trtsmith.spec.groups import Judging
+from trtsmith.stages.rounding_noise import with_rounding_noise
 from trtsmith.stages.sampling import Samples
 from trtsmith.verification.cases import Call, Case
 from trtsmith.verification.close_calls import close_calls
@@ -62,7 +63,7 @@ def record_reference(
     facts = output_facts(calls, recording.axes, kinds)
     ties = Ties(graph, kinds) if graph and any(kind.decider for kind in kinds.values()) else None
     judged = {name: each for name, each in facts.items() if name not in random}
-    return Reference(
+    reference = Reference(
         (*recording.cases, *(close_calls(recording.cases, facts) if recording.joins else ())),
         Judge(calls, facts, ties, tuple(random), spec.criteria),
         profiles,
@@ -73,6 +74,7 @@ def record_reference(
         spans_range=not data.outputs,
         independent_samples=recording.independent and not any(recording.axes.values()),
     )
+    return with_rounding_noise(reference, graph) if graph and own_graph else reference
 
 
 def _as_recording(saved: SavedOutputs, profiles: Sequence[Profile]) -> Recording:

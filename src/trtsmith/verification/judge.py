@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from trtsmith.verification.ties import Ties
 SHAPE_ONLY = "shape only"
 _MOST_SLACK, _MOST_ERROR = 10, 0.25
 _QUIETEST = 1e-3
+_NOISE_SLACK, _MOST_NOISE = 1.5, 0.5  # Two runs that round apart differ by √2 times the noise.
 
 Tallies = dict[Agreement, list[metrics.Tally]]  # One for each sample of a call.
 
@@ -42,6 +43,7 @@ class Judge:
     ties: Ties | None = None
     random: Sequence[str] = ()
     criteria: Criteria = Criteria()  # noqa: RUF009
+    rounding_noise: Mapping[str, float] = field(default_factory=dict)  # Of a quantised source.
 
     def __post_init__(self) -> None:
         named = {*self.criteria.tolerances, *self.criteria.metrics} - {EVERY_OUTPUT}
@@ -89,6 +91,14 @@ class Judge:
     def notes(self) -> Iterator[str]:
         for name in self.random:
             yield f"Output {name!r} is random: only its shape is checked."
+        for name, noise in self.rounding_noise.items():
+            if self.criteria.tolerance_of(name) is None:
+                yield (
+                    f"The source is quantised, and its own rounding moves {name!r} by up to "
+                    f"{noise:.2g}. Any other runtime tips some of those roundings, so an error of "
+                    f"{self._noise_floor(name):.2g} is allowed there even where the default is "
+                    "less. A build from the float model can be checked more sharply."
+                )
         for idle in (each for each in self._asked if not each.has_content):
             yield (
                 f"The source gives nothing that {idle.metric.name} could count in "
@@ -97,6 +107,15 @@ class Judge:
 
     def rule(self, name: str, default: float) -> tuple[str, float | None]:
         """Return the name of an output's rule, and the error that it allows."""
+        rule, allowed = self._usual_rule(name, default)
+        if allowed is None or self.criteria.tolerance_of(name) is not None:
+            return rule, allowed
+        return rule, max(allowed, self._noise_floor(name))
+
+    def _noise_floor(self, name: str) -> float:
+        return min(_NOISE_SLACK * self.rounding_noise.get(name, 0), _MOST_NOISE)
+
+    def _usual_rule(self, name: str, default: float) -> tuple[str, float | None]:
         facts, given = self.facts[name], self.criteria.tolerance_of(name)
         if name in self.random:
             return SHAPE_ONLY, None
@@ -178,7 +197,8 @@ class Judge:
         )
         checks, given = [], self.criteria.tolerance_of(name)
         if allowed is not None:
-            checks = value_checks(figures, allowed, default if given is None else given)
+            usual = max(default, self._noise_floor(name))
+            checks = value_checks(figures, allowed, usual if given is None else given)
         if allowed is not None and rule == PROBABILITIES:
             samples = [sample for pair in pairs for sample in zip(*pair, strict=True)]
             axis = facts.class_axis and facts.class_axis - 1
