@@ -7,6 +7,7 @@ import pytest
 
 import trtsmith
 from trtsmith import InputError
+from trtsmith.verification.cases import ORDERS
 
 
 @pytest.mark.parametrize(
@@ -63,7 +64,7 @@ def test_sizes_that_the_network_cannot_take_are_reported_with_their_node():
     source = models.save(HALVING, twice=np.float32([1, 1, 2, 2]))
     found = trtsmith.export(source, "out.onnx", shapes={"x": "1,1,8:16:32,8:16:32"}).verification
     assert "y_node" in found.notes[0]
-    assert [case.label for case in found.cases] == ["opt", "min", "max", *["between"] * 3]
+    assert [case.label for case in found.cases] == ["opt", "min", "max", "between", *[ORDERS] * 2]
     with pytest.raises(InputError, match=r"min shape.*\(1, 1, 7, 8\).*y_node"):
         trtsmith.export(source, "out.onnx", shapes={"x": "1,1,7:16:32,8"})
 
