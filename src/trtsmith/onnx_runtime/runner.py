@@ -11,6 +11,7 @@ import onnxruntime
 
 from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays, is_numpys_own
+from trtsmith.core.padding import Padding
 from trtsmith.core.shapes import any_size, choose_profile
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
 from trtsmith.graph import io
@@ -33,7 +34,8 @@ class OnnxRunner(Runner):
         A literal runner is for judging: it runs each node as written, with no fusions, and
         Ctrl-C stops it in mid-run.
         """
-        self.inputs, self.outputs = input_specs(model), output_specs(model)
+        self._names, self._padding = [v.name for v in model.graph.outputs], Padding(output_specs(model))
+        self.inputs, self.outputs = input_specs(model), self._padding.outputs
         edges = self.inputs + self.outputs
         self._odd = {s.name: s.dtype for s in edges if not is_numpys_own(np.dtype(s.dtype))}
         self.precision = precision_of(model)
@@ -62,7 +64,7 @@ class OnnxRunner(Runner):
         feeds = conform_all(self.inputs, inputs)
         choose_profile(self.profiles, {name: array.shape for name, array in feeds.items()})
         feeds |= {name: feeds[name].astype(np.float32) for name in self._odd if name in feeds}
-        names = [spec.name for spec in self.outputs]
+        names = list(map(str, self._names))
         try:
             outputs = dict(zip(names, self._run(session, names, feeds), strict=True))
         except Exception as error:  # ONNX Runtime's errors share no base class.
@@ -70,6 +72,7 @@ class OnnxRunner(Runner):
                 f"ONNX Runtime cannot run the model on {describe_arrays(feeds)}: {reason(error)} "
                 "Check that the model takes this size and these values."
             ) from error
+        outputs = self._padding.removed(outputs)
         return outputs | {n: outputs[n].astype(t) for n, t in self._odd.items() if n in outputs}
 
     def _run(self, session: Any, names: list[str], feeds: Arrays) -> list[np.ndarray]:

@@ -13,6 +13,7 @@ from trtsmith.artifact.planfile import PlanFile
 from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform
 from trtsmith.core.cuda import check, create_event, driver, primary_context, require_gpu
+from trtsmith.core.padding import Padding
 from trtsmith.core.tensors import by_name
 from trtsmith.errors import UnavailableError
 from trtsmith.runtime import gpu_arrays, memory, timing
@@ -53,7 +54,7 @@ class Engine(Runner):
             for _ in range(_WORKERS):
                 self._workers.append(StreamWorker(plan, cached_shapes))
         self._gpu_calls = GpuCalls(self._workers[0], gpu, self._context)
-        self.inputs, self.outputs, self.profiles = plan.inputs, plan.outputs, plan.profiles
+        self.inputs, self.outputs, self.profiles = plan.inputs, plan.padding.outputs, plan.profiles
         self._manifest, self.metadata = file.manifest, file.metadata
         self.precision = file.manifest.precision if file.manifest else "unknown"
         self.device = f"{plan.trt.title}, {card.name}"
@@ -102,7 +103,7 @@ class Engine(Runner):
                 worker.end(stream)
                 if read_in_place:  # The caller is free to refill its arrays once we return.
                     check(driver.cuEventSynchronize(worker.uploaded))
-                return _Download(results, held, stream, self._pinned)
+                return _Download(results, held, stream, self._pinned, self._plan.padding)
             except BaseException:
                 worker.drain()  # Copies may still be using the pinned memory.
                 raise
@@ -132,20 +133,24 @@ class Engine(Runner):
 class _Download(Pending):
     """Results on their way to pinned memory, which the caller then gets without a second copy."""
 
-    def __init__(self, results: Arrays, held: list, stream: Any, pool: memory.PinnedPool) -> None:
+    def __init__(self, results: Arrays, held: list, stream: Any, pool: memory.PinnedPool, padding: Padding) -> None:
         super().__init__(results)
+        self._padding = padding
         self._held, self._event, self._pool = held, create_event(), pool
         check(driver.cuEventRecord(self._event, stream))
 
-    def result(self) -> Arrays:
+    def wait(self) -> None:
         with self._pool.context:
             check(driver.cuEventSynchronize(self._event))
             check(driver.cuEventDestroy(self._event))
         self._held.clear()
+
+    def result(self) -> Arrays:
+        self.wait()
         lend = self._pool.lent <= memory.LENT_LIMIT
         return {
             name: array if lend and array.nbytes >= _WORTH_LENDING else array.copy()
-            for name, array in self._outputs.items()
+            for name, array in self._padding.removed(self._outputs).items()
         }
 
 

@@ -27,7 +27,7 @@ class GpuCalls:
     def __init__(self, worker: StreamWorker, gpu: int, cuda: Context) -> None:
         self._plan, self._worker, self._gpu, self._cuda = worker.plan, worker, gpu, cuda
         self._names = [spec.name for spec in worker.plan.inputs]
-        self._output_names = [spec.name for spec in worker.plan.outputs]
+        self._output_names = [spec.name for spec in worker.plan.padding.outputs]
         self.expected: _Expected | None = None
 
     def repeat(self, inputs: Any) -> dict[str, Any] | None:
@@ -77,17 +77,17 @@ class GpuCalls:
     ) -> dict[str, Any]:
         worker, stream = self._worker, library.stream
         context = worker.context_for(key)
-        self.expected = None
+        self.expected, unsized = None, context.unsized or self._plan.padding
         worker.begin(stream)
         try:
-            if context.unsized:
+            if unsized:
                 arrays = worker.run_unsized(context, inputs, stream, library.empty)
             else:
                 arrays, outputs = results or self._allocate(library, context)
                 worker.run_in_place(context, inputs + outputs, stream)
         finally:
             worker.end(stream)
-        if library.repeats and not context.unsized and not self._plan.shape_inputs:
+        if library.repeats and not unsized and not self._plan.shape_inputs:
             self.expected = _Expected(library, key, self._allocate(library, context))
         return dict(zip(self._output_names, library.hand_over(arrays), strict=True))
 

@@ -14,6 +14,7 @@ import numpy as np
 from trtsmith.artifact.planfile import PlanFile
 from trtsmith.core.cache import CacheEntry
 from trtsmith.core.cuda import Gpu, out_of_memory
+from trtsmith.core.padding import Padding
 from trtsmith.core.shapes import Profile, Range, Shapes, choose_profile
 from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
@@ -53,6 +54,7 @@ class LoadedPlan:
         is_input = trt.api.TensorIOMode.INPUT
         self.inputs = tuple(s for s in specs if engine.get_tensor_mode(s.name) == is_input)
         self.outputs = tuple(spec for spec in specs if spec not in self.inputs)
+        self.padding = Padding(self.outputs)
         for spec in specs:
             self._check_bindable(spec)
         self.profiles = tuple(map(self._profile, range(engine.num_optimization_profiles)))

@@ -23,6 +23,9 @@ class Pending:
     def __init__(self, outputs: dict[str, Any]) -> None:
         self._outputs = outputs
 
+    def wait(self) -> None:
+        """Let the call end, for a caller who no longer wants its result."""
+
     def result(self) -> dict[str, Any]:
         return self._outputs
 
@@ -99,7 +102,7 @@ class Runner(abc.ABC):
                 yield piece, pending.result()
         finally:
             for _, pending in started:
-                pending.result()
+                pending.wait()
         if failure:
             raise failure
 

@@ -5,7 +5,11 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from trtsmith.core.arrays import Arrays
 from trtsmith.core.cuda import check, create_event, driver
+from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import InputError
 from trtsmith.runtime.loaded_plan import Key, LoadedPlan
 from trtsmith.runtime.memory import DeviceBuffer, bucket, byte_size
@@ -112,10 +116,14 @@ class StreamWorker:
         own, arrays = self.buffers(context), []
         _copy(own[: len(inputs)], inputs, context.sizes[: len(inputs)], stream)
         context.launch(own, stream)
-        for spec, shape, source in context.results(own):
-            array, target = empty(spec, shape)
-            _copy((target,), (source,), [byte_size(shape, spec.dtype)], stream)
-            arrays.append(array)
+        results, padding = context.results(own), self.plan.padding
+        counts = _fetch([each for each in results if each[0].name in padding.counts], stream)
+        padding.check(counts)
+        for spec, shape, source in results:
+            if spec.name not in counts:
+                array, target = empty(spec, true := padding.true_shape(spec.name, shape, counts))
+                _copy_corner(target, source, true, shape, spec.dtype, stream)
+                arrays.append(array)
         return tuple(arrays)
 
     def close(self) -> None:
@@ -128,6 +136,28 @@ class StreamWorker:
         check(driver.cuEventDestroy(self._idle))
         check(driver.cuEventDestroy(self.uploaded))
         check(driver.cuStreamDestroy(self.stream))
+
+
+def _fetch(results: Sequence[tuple[TensorSpec, Shape, int]], stream: Any) -> Arrays:
+    """Bring small results to the host, and wait for them."""
+    arrays = {spec.name: np.empty(shape, spec.dtype) for spec, shape, _ in results}
+    for array, (_, _, source) in zip(arrays.values(), results, strict=True):
+        check(driver.cuMemcpyDtoHAsync(array.ctypes.data, source, array.nbytes, stream))
+    if arrays:
+        check(driver.cuStreamSynchronize(stream))
+    return arrays
+
+
+def _copy_corner(
+    target: int, source: int, shape: Shape, padded: Shape, dtype: str, stream: Any
+) -> None:
+    """Copy the part of a padded array that has the true shape."""
+    if shape[1:] == padded[1:] or 0 in shape:
+        _copy((target,), (source,), [byte_size(shape, dtype)], stream)
+        return
+    narrow, wide = byte_size(shape[1:], dtype), byte_size(padded[1:], dtype)
+    for row in range(shape[0]):
+        _copy_corner(target + row * narrow, source + row * wide, shape[1:], padded[1:], dtype, stream)
 
 
 def _copy(targets: Addresses, sources: Addresses, sizes: Sequence[int], stream: Any) -> None:
