@@ -4,13 +4,20 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
+from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
 import trtsmith
 from trtsmith.graph.tidy import tidy
 from trtsmith.lowerings import lower, operator_of
 
+_NEWEST_OPSET = 28  # That ONNX Runtime reads. No form uses what is newer.
 _TYPES = {"float32": "float", "float64": "double"}
+
+
+def ints(count, low, high):
+    """A strategy for a list of that many integers."""
+    return st.lists(st.integers(low, high), min_size=count, max_size=count)
 
 
 def one_node(op, inputs, weights=None, *, outputs=("float",), opset=18, dynamic=True, **attributes):
@@ -24,6 +31,8 @@ def one_node(op, inputs, weights=None, *, outputs=("float",), opset=18, dynamic=
     feeds = {key: array for key, array in given.items() if key not in (weights or ())}
     results = [f"y{index}" for index in range(len(outputs))]
     taken = [key if key in given else "" for key in inputs]
+    while taken and not taken[-1]:
+        taken.pop()
     attributes = {key: value for key, value in attributes.items() if value is not None}
     graph = onnx.helper.make_graph(
         [onnx.helper.make_node(name, taken, results, "node", domain=domain, **attributes)],
@@ -68,6 +77,7 @@ def lowered(model, *operators, profiles=()):
     names = {node.name for node in graph.graph.all_nodes() if operator_of(node) in operators}
     graph, done = lower(graph, names, profiles)
     assert names and {each.node for each in done} == names, "a rule did not apply"
+    graph.opset_imports[""] = min(graph.opset_imports[""], _NEWEST_OPSET)
     return ir.to_proto(graph)
 
 

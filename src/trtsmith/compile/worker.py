@@ -86,7 +86,16 @@ def _parse(trt: flavour.TensorRT, graph: Path, plugins: Sequence[Path]) -> tuple
         errors = map(parser.get_error, range(parser.num_errors))
         found = [Fault(e.node_name(), e.node_operator(), cleaned(e.desc())) for e in errors]
         raise ParseError.of(trt.title, found or [Fault("", "", cleaned(trt.take_errors()))])
+    _allow_plain_attention(trt.api, network)
     return builder, network, parser
+
+
+def _allow_plain_attention(api: Any, network: Any) -> None:
+    """Let the builder use several kernels for an Attention that it has no single one for."""
+    for layer in map(network.get_layer, range(network.num_layers)):
+        if layer.type.name == "ATTENTION_INPUT":
+            layer.__class__ = api.IAttentionInputLayer  # The bindings give only the base class.
+            layer.attention.decomposable = True
 
 
 def faults(toolchain: Toolchain, graph: Path) -> tuple[Fault, ...]:

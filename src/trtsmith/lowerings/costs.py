@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import onnx_ir as ir
 
@@ -47,10 +47,7 @@ def cost_notes(before: ir.Model, after: ir.Model, profiles: Sequence[Profile]) -
     gone = {str(node.name): node for node in before.graph.all_nodes() if node.name not in kept}
     peaks = dict.fromkeys(gone, 0)
     for node in after.graph.all_nodes():
-        owner = str(node.name)
-        while MARK in owner and owner not in gone:
-            owner = owner.rpartition(MARK)[0]
-        if owner in gone:
+        if (owner := owner_of(str(node.name), gone)) in gone:
             peaks[owner] = max(peaks[owner], _largest_tensor(node, largest))
     notes = {}
     for name, peak in peaks.items():
@@ -69,6 +66,13 @@ def cost_notes(before: ir.Model, after: ir.Model, profiles: Sequence[Profile]) -
                 "maximum, or give the model less at a time."
             )
     return notes
+
+
+def owner_of(name: str, owners: Container[str | None]) -> str:
+    """Name the one of `owners` that an added node serves."""
+    while MARK in name and name not in owners:
+        name = name.rpartition(MARK)[0]
+    return name
 
 
 def _largest_tensor(node: ir.Node, largest: LargestShapes) -> int:

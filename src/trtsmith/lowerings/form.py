@@ -9,7 +9,9 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import bodies
 from trtsmith.graph.edit import Editor
+from trtsmith.tensorrt.layers import MARK
 
+WIDE = f"{MARK}wide{MARK}"  # In the name of a node that no precision may narrow.
 _LARGEST_SETTING = 64  # Elements. Inference reads constants of this size, which may be shapes.
 
 
@@ -24,6 +26,12 @@ class Form:
     """Gives the shape at the range's maximum of a value that the graph had before, if known."""
     notes: list[str] = field(default_factory=list)
     """Sentences that the user must read. A rule appends to them."""
+    is_wide: bool = False
+
+    @property
+    def wide(self) -> "Form":
+        """The same form, for nodes that stay FP32 in every precision, as positions must."""
+        return replace(self, is_wide=True)
 
     def __call__(self, op: str, *inputs: Any, **attributes: Any) -> ir.Value:
         """Insert a node with one output. Arrays become initializers, and Python integers INT64."""
@@ -33,6 +41,8 @@ class Form:
         """Insert a node with `count` outputs."""
         added = self.editor.before(self.node, op, *inputs, **attributes).producer()
         assert added is not None
+        if self.is_wide:
+            added.name = self.editor.name(f"{self.node.name}{WIDE}{op}")
         added.resize_outputs(count)
         for value in added.outputs[1:]:
             value.name = self.editor.name(f"{added.name}_output")

@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from trtsmith.core.tensors import is_mask
 from trtsmith.graph.describe import MOVERS, constant
+from trtsmith.lowerings.form import WIDE
 from trtsmith.precision.bounds import ValueBounds
 
 _CARRIERS = MOVERS | {"Add", "Sub", "Sum", "Neg", "Max", "Min", "Cast"}
@@ -25,6 +26,9 @@ def guarded(model: ir.Model, dtype: ir.DataType) -> dict[str, str]:
     groups = {
         f"TensorRT's parser rejects it in {dtype.name.lower()}": {
             node for node in nodes if _fails_to_parse(node, dtype)
+        },
+        "is a step of a lowered operator that needs all of its digits": {
+            node for node in nodes if WIDE in str(node.name)
         },
         "computes sizes or positions from a shape": _shape_arithmetic(nodes),
         f"carries a constant too large for {dtype.name.lower()}, such as a mask": _masks(

@@ -3,12 +3,15 @@
 It binds UINT8, but lets only a Cast read or write it. It has no other unsigned type, and no INT16.
 """
 
+import functools
+
 import numpy as np
 import onnx_ir as ir
 
 from trtsmith.core.tensors import some_names
 from trtsmith.graph.describe import QUANTISING
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.shifts import shift_by_arithmetic
 from trtsmith.repairs.retyping import bound_names, retype, values_of
 
 _Type = ir.DataType
@@ -20,7 +23,7 @@ _CARRIERS = {
     _Type.UINT64: _Type.INT64,
 }
 _OVERFLOWING = {
-    "Abs", "Add", "BitShift", "BitwiseNot", "Cast", "CastLike", "CumSum", "MatMul", "Mul", "Neg",
+    "Abs", "Add", "BitwiseNot", "Cast", "CastLike", "CumSum", "MatMul", "Mul", "Neg",
     "Pow", "ReduceProd", "ReduceSum", "ScatterElements", "ScatterND", "Sub",
 }  # fmt: skip
 _ON_FLOATS = {"MaxPool", "Resize"}  # These take small integers, but not their carriers.
@@ -46,6 +49,7 @@ def _carry(model: ir.Model, values: list[ir.Value], old: ir.DataType, new: ir.Da
         editor.bind_as(model.graph, bound, old)
     elif bound:
         words += f", also for {some_names(bound)}"
+    values = [_without_shift(value, editor, old.bitwidth) for value in values]
     if old == _Type.UINT64:
         return f"{words}. That narrows it: values must stay below 2^63."
     for value in values:
@@ -55,6 +59,17 @@ def _carry(model: ir.Model, values: list[ir.Value], old: ir.DataType, new: ir.Da
             node.replace_input_with(0, editor.cast_before(node, read, _Type.FLOAT))
             editor.produce_as(value, _Type.FLOAT)
     return f"{words}."
+
+
+def _without_shift(value: ir.Value, editor: Editor, bits: int) -> ir.Value:
+    """Spell out a BitShift that gives the value, as ONNX long had none for the signed carriers."""
+    node = value.producer()
+    if node is None or node.op_type != "BitShift":
+        return value
+    (x, amount), direction = filter(None, node.inputs), node.attributes.get_string("direction", "")
+    add = functools.partial(editor.before, node)
+    editor.replace(node, result := shift_by_arithmetic(add, x, amount, direction, bits))
+    return result
 
 
 def _wrap(node: ir.Node, editor: Editor, limits: np.iinfo, number: type) -> None:

@@ -1,7 +1,7 @@
 """Lowers the nodes that this TensorRT cannot take, until none is left that can be."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -11,8 +11,10 @@ from trtsmith.compile.blockers import Blocker, find_blockers
 from trtsmith.compile.builder import Builder
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import some_names
-from trtsmith.lowerings import Lowered, lower
-from trtsmith.lowerings.costs import cost_notes
+from trtsmith.graph.describe import bodies
+from trtsmith.lowerings import Lowered, lower, operator_of, rules
+from trtsmith.lowerings.costs import cost_notes, owner_of
+from trtsmith.lowerings.terms import is_typed
 
 log = logging.getLogger(__name__)
 
@@ -29,25 +31,67 @@ class Lowering:
 
 
 def lower_blockers(builder: Builder, source: ir.Model, profiles: Sequence[Profile]) -> Lowering:
-    model, rounds, done = source, list[tuple[str, ...]](), list[Lowered]()
-    while (blockers := find_blockers(builder, model)) and len(rounds) < _ROUNDS:
-        names = tuple(blocker.node for blocker in blockers)
-        model, lowered = lower(model, set(names), profiles)
-        if not lowered:
+    """Lower what can be. A node whose form TensorRT refuses too is left as the user knows it."""
+    own, spared = {node.name for node in source.graph.all_nodes()}, set[str]()
+    first = find_blockers(builder, source)
+    while True:
+        model, blockers, rounds, done = source, first, list[tuple[str, ...]](), list[Lowered]()
+        while blockers and len(rounds) < _ROUNDS:
+            names = tuple(name for name in _named(builder, model, blockers) if name not in spared)
+            model, lowered = lower(model, set(names), profiles)
+            if not lowered:
+                break
+            log.info("Wrote %s in other operators", some_names(each.operator for each in lowered))
+            rounds.append(names)
+            done += lowered
+            blockers = find_blockers(builder, model)
+        in_vain = {owner_of(each.node, own) for each in blockers if each.node not in own}
+        if not (in_vain := in_vain & {each.node for each in done}):
             break
-        log.info("Wrote %s in other operators", some_names(each.operator for each in lowered))
-        rounds.append(names)
-        done += lowered
+        log.debug("TensorRT refuses these forms too: %s", blockers)
+        spared |= in_vain
     costs = cost_notes(source, model, profiles) if done else {}
-    repairs = _in_words(done, source, costs, builder.toolchain.title)
+    repairs = _in_words(done, own, costs, builder.toolchain.title)
     return Lowering(model, tuple(rounds), repairs, tuple(blockers))
 
 
+def _named(builder: Builder, model: ir.Model, blockers: Sequence[Blocker]) -> list[str]:
+    """Name the nodes. If the parser did not, it is given each kind that has a rule by itself."""
+    names, refused = [each.node for each in blockers if each.node], dict[tuple, bool]()
+    for node in model.graph.all_nodes() if len(names) < len(blockers) else ():
+        if operator_of(node) in rules() and is_typed(node) and not bodies(node):
+            taken = ((v.dtype, len(v.shape or ()), v.is_initializer()) for v in node.inputs if v)
+            if (kind := (node.op_type, str(node.attributes), *taken)) not in refused:
+                refused[kind] = bool(builder.parse(_alone(node, model)))
+            if refused[kind] and node.name not in names:
+                names.append(str(node.name))
+    return names
+
+
+def _alone(node: ir.Node, model: ir.Model) -> ir.Model:
+    copies = {
+        value: ir.val(value.name, type=value.type, shape=value.shape, const_value=value.const_value)
+        for value in node.inputs
+        if value is not None
+    }
+    outputs = [ir.val(value.name, type=value.type) for value in node.outputs]
+    inputs = [value and copies[value] for value in node.inputs]
+    graph = ir.Graph(
+        [copy for copy in copies.values() if copy.const_value is None],
+        [value for value in outputs if value.name],
+        nodes=[ir.node(node.op_type, inputs, node.attributes, domain=node.domain, outputs=outputs)],
+        initializers=[copy for copy in copies.values() if copy.const_value is not None],
+        opset_imports=dict(model.opset_imports),
+        name="alone",
+    )
+    return ir.Model(graph, ir_version=model.ir_version)
+
+
 def _in_words(
-    done: Sequence[Lowered], source: ir.Model, costs: dict[str, str], title: str
+    done: Sequence[Lowered], own: Collection[str | None], costs: dict[str, str], title: str
 ) -> tuple[Repair, ...]:
     """Give one repair for each operator. The steps within a form show only if they have notes."""
-    own, alike = {node.name for node in source.graph.all_nodes()}, dict[str, list[Lowered]]()
+    alike: dict[str, list[Lowered]] = {}
     for each in done:
         if each.node in own or each.notes:
             alike.setdefault(each.operator, []).append(each)
