@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtsmith.core.tensors import is_mask
 from trtsmith.graph.describe import MOVERS, constant
-from trtsmith.graph.exactness import why_wide
+from trtsmith.lowerings.form import WIDE
 from trtsmith.precision.bounds import ValueBounds
 
 _CARRIERS = MOVERS | {"Add", "Sub", "Sum", "Neg", "Max", "Min", "Cast"}
@@ -26,6 +26,9 @@ def guarded(model: ir.Model, dtype: ir.DataType) -> dict[str, str]:
     groups = {
         f"TensorRT's parser rejects it in {dtype.name.lower()}": {
             node for node in nodes if _fails_to_parse(node, dtype)
+        },
+        "is a step of a lowered operator that needs all of its digits": {
+            node for node in nodes if WIDE in str(node.name)
         },
         "computes sizes or positions from a shape": _shape_arithmetic(nodes),
         f"carries a constant too large for {dtype.name.lower()}, such as a mask": _masks(
@@ -43,8 +46,7 @@ def guarded(model: ir.Model, dtype: ir.DataType) -> dict[str, str]:
         groups["carries a constant too small for float16, such as an epsilon"] = _downstream(
             (node for node in nodes if any(map(_underflows, _constants(node)))), _builds_denominator
         )
-    found = {str(n.name): reason for reason, group in reversed(groups.items()) for n in group}
-    return found | {str(node.name): reason for node in nodes if (reason := why_wide(node))}
+    return {str(n.name): reason for reason, group in reversed(groups.items()) for n in group}
 
 
 def _fails_to_parse(node: ir.Node, dtype: ir.DataType) -> bool:
