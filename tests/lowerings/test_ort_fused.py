@@ -271,8 +271,8 @@ def test_a_namesake_of_a_standard_operator_never_reaches_the_parser():
 
 
 def test_a_form_that_has_no_rule_is_refused_by_name():
-    inputs = {"x": random(1, 3, 8), "w": random(8, 24), "b": random(24)}
-    model, _ = one_node(MS + "Attention", inputs, {"w", "b"}, dynamic=False, num_heads=2, do_rotary=1)  # fmt: skip
+    inputs = {"a": random(2, 16), "b": ints(255, 3, 1, 8, dtype=np.uint8), "scales": random(3, 1)}
+    model, _ = one_node(MS + "MatMulNBits", inputs, {"b"}, dynamic=False, K=16, N=3, block_size=16)
     onnx.save(model, "m.onnx")
     with pytest.raises(BuildError, match=r"(?s)'node'.*before optimising"):
         trtsmith.build("m.onnx", "m.engine")

@@ -2,11 +2,15 @@
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from lowering import assert_close, evaluate, lowered, one_node, run
+from lowering import assert_builds, assert_close, evaluate, lowered, one_node, run
 from models import random
+
+import trtsmith
+from trtsmith.onnx_runtime.runner import OnnxRunner
 
 MS = "com.microsoft::"
 sizes, flags = st.integers(1, 3), st.booleans()

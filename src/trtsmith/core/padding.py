@@ -54,7 +54,9 @@ class Padding:
         """The model's own, with their padded axes dynamic."""
         padded = {(each.output, each.axis) for each in self.axes}
         return tuple(
-            replace(s, shape=tuple(None if (s.name, i) in padded else n for i, n in enumerate(s.shape)))
+            replace(
+                s, shape=tuple(None if (s.name, i) in padded else n for i, n in enumerate(s.shape))
+            )
             for s in self._outputs
             if s.name not in self.counts
         )

@@ -20,5 +20,5 @@ def lower(node: ir.Node, add: Form) -> ir.Value | None:
         table, indices = operands(lookup, 2)
         if constant(table) is not None:
             floats = quantised.dequantise(node, add, table)
-            return add("Gather", floats, indices, **lookup.attributes)
+            return add.at(lookup)("Gather", floats, indices, **lookup.attributes)
     return quantised.dequantise(node, add, data)

@@ -1,30 +1,11 @@
 """Reading a node's operands, and the small forms that many rules need."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.exactness import keep_wide
 from trtsmith.lowerings.form import Form
-
-
-@dataclass(frozen=True)
-class _Wide(Form):
-    reason: str = ""
-
-    def several(self, count: int, op: str, *inputs: Any, **attributes: Any) -> Sequence[ir.Value]:
-        values = super().several(count, op, *inputs, **attributes)
-        if node := values[0].producer():
-            keep_wide(node, self.reason)
-        return values
-
-
-def wide(add: Form, reason: str) -> Form:
-    """Return a form whose nodes stay in FP32. The reason completes "The node ..."."""
-    return _Wide(**vars(add) | {"reason": reason})
 
 
 def operands(node: ir.Node, count: int) -> list[Any]:

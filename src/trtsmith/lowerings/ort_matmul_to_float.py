@@ -14,7 +14,7 @@ def lower(node: ir.Node, add: Form) -> ir.Value:
     if node.op_type == "DynamicQuantizeMatMul":
         a, b, b_scale, b_zero, bias = operands(node, 5)
         steps, a_scale, zero = quantised.quantise_dynamically(add, a)
-        left = quantised.exact(add)("Sub", steps, zero)
+        left = add.wide("Sub", steps, zero)
     else:
         a, b, a_scale, b_scale, a_zero, b_zero, bias = operands(node, 7)
         left = quantised.centred(add, a, a_zero)

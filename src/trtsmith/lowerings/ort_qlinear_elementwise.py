@@ -11,7 +11,7 @@ OPERATORS = tuple(f"com.microsoft::QLinear{name}" for name in (*_ARITY, "Concat"
 
 
 def lower(node: ir.Node, add: Form) -> ir.Value | None:
-    op, add = node.op_type.removeprefix("QLinear"), quantised.exact(add)
+    op, add = node.op_type.removeprefix("QLinear"), add.wide
     if op == "Concat":
         scale, zero, *given = operands(node, len(node.inputs))
     elif op == "Where":

@@ -14,7 +14,7 @@ def lower(node: ir.Node, add: Form) -> ir.Value:
     by_row = node.attributes.get_int("transB", 0)
     sides = quantised.centred(add, a, a_zero), quantised.centred(add, b, b_zero, by_row)
     sums = quantised.product(add, "Gemm", *sides, **settings(node, "transA", "transB"))
-    sums = plus(quantised.exact(add), sums, bias and quantised.steps(add, bias))
+    sums = plus(add.wide, sums, bias and quantised.steps(add, bias))
     result = quantised.scaled(add, sums, number(node, "alpha", 1), a_scale, b_scale, over=scale)
     if scale is None:
         return result

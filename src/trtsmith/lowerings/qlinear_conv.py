@@ -19,8 +19,8 @@ def lower(node: ir.Node, add: Form) -> ir.Value | None:
     kernel = quantised.centred(add, weight, weight_zero, rank - 1)
     sums = quantised.product(add, "Conv", data, kernel, **settings(node, *fused.CONVOLVING))
     offset, by_channel = (quantised.laid_out(add, each, rank - 2) for each in (bias, weight_scale))
-    sums = plus(quantised.exact(add), sums, offset)
+    sums = plus(add.wide, sums, offset)
     unrounded = quantised.scaled(add, sums, x_scale, by_channel, over=scale)
     steps = quantised.rounded(add, unrounded, quantised.laid_out(add, zero), zero.dtype)
-    steps = channels_last(quantised.exact(add), steps, rank) if last else steps
+    steps = channels_last(add.wide, steps, rank) if last else steps
     return quantised.stored(add, steps, zero.dtype)

@@ -10,21 +10,15 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.exactness import keep_wide, why_wide
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.operands import as_float, operands, wide
+from trtsmith.lowerings.form import WIDE, Form
+from trtsmith.lowerings.operands import as_float, operands
 from trtsmith.repairs.foreign_quantisation import PASSING
 
-ROUNDS = "rounds or scales the integers of a quantised model"
 _Type = ir.DataType
 _SMALL = {_Type.INT4, _Type.UINT4, _Type.INT8, _Type.UINT8, _Type.INT16, _Type.UINT16}
 _SHRINK = np.float32(2**-14)  # With it, 8-bit steps are exact in FP16, and their sums fit.
 
 Steps = ir.Value | np.ndarray
-
-
-def exact(add: Form) -> Form:
-    return wide(add, ROUNDS)
 
 
 def is_integer(value: ir.Value) -> bool:
@@ -35,9 +29,9 @@ def steps(add: Form, value: ir.Value) -> Steps:
     """Return a tensor's integers as floats. Those of a constant are an array."""
     if (stored := constant(value)) is not None:
         return stored.astype(np.float32)
-    node, add = value.producer(), exact(add)
+    node, add = value.producer(), add.wide
     if node and not node.domain and node.inputs and (source := node.inputs[0]):
-        if node.op_type == "Cast" and why_wide(node) == ROUNDS:
+        if node.op_type == "Cast" and WIDE in str(node.name) and source.dtype == _Type.FLOAT:
             return source
         if node.op_type == "QuantizeLinear" and value.dtype:
             return quantise(node, add, value.dtype)
@@ -49,7 +43,7 @@ def steps(add: Form, value: ir.Value) -> Steps:
 def _apply(add: Form, op: str, a: Any, b: Any) -> Steps:
     """Compute in FP32: here if both are arrays, as weights are too large to be folded later."""
     if isinstance(a, ir.Value) or isinstance(b, ir.Value):
-        return exact(add)(op, a, b)
+        return add.wide(op, a, b)
     return np.asarray({"Mul": np.multiply, "Sub": np.subtract}[op](a, b))
 
 
@@ -67,7 +61,7 @@ def laid_out(add: Form, value: ir.Value | None, trailing: int = 0) -> Steps | No
         return floats
     shape = [] if single else [-1, *[1] * trailing]
     if isinstance(floats, ir.Value):
-        return exact(add)("Reshape", floats, shape)
+        return add.wide("Reshape", floats, shape)
     return floats.reshape(shape)
 
 
@@ -92,7 +86,7 @@ def _value(add: Form, given: Steps) -> ir.Value:
 
 def rounded(add: Form, unrounded: ir.Value, zero: Steps | None, dtype: ir.DataType) -> ir.Value:
     """Round to the nearest step, move by the zero point, and saturate."""
-    add = exact(add)
+    add = add.wide
     values = add("Round", unrounded)
     values = values if zero is None else add("Add", values, zero)
     return add("Clip", values, np.float32(dtype.min), np.float32(dtype.max))
@@ -100,14 +94,14 @@ def rounded(add: Form, unrounded: ir.Value, zero: Steps | None, dtype: ir.DataTy
 
 def stored(add: Form, values: ir.Value, dtype: ir.DataType) -> ir.Value:
     """Give steps their integer type."""
-    return exact(add)("Cast", values, to=int(dtype))
+    return add.wide("Cast", values, to=int(dtype))
 
 
 def requantised(
     add: Form, values: ir.Value, scale: ir.Value, zero: ir.Value | None, dtype: ir.DataType
 ) -> ir.Value:
     """Quantise real values with one scale."""
-    unrounded = exact(add)("Div", values, laid_out(add, scale))
+    unrounded = add.wide("Div", values, laid_out(add, scale))
     return stored(add, rounded(add, unrounded, laid_out(add, zero), dtype), dtype)
 
 
@@ -124,14 +118,14 @@ def spread(node: ir.Node, add: Form) -> list[Steps | None]:
         return [v and v.const_value.numpy().astype(np.float32).take(blocks, axis) for v in given]
     length = add("Gather", add("Shape", data), axis)
     index = add("Div", add("Range", 0, length, 1), block)
-    return [v if v is None else exact(add)("Gather", v, index, axis=axis) for v in found]
+    return [v if v is None else add.wide("Gather", v, index, axis=axis) for v in found]
 
 
 def quantise(node: ir.Node, add: Form, dtype: ir.DataType) -> ir.Value:
     """Return the steps that a QuantizeLinear gives."""
     (scale, zero), data = spread(node, add), operands(node, 1)[0]
-    data = as_float(exact(add), data) if is_integer(data) else data
-    return rounded(add, exact(add)("Div", data, scale), zero, dtype)
+    data = as_float(add.wide, data) if is_integer(data) else data
+    return rounded(add, add.wide("Div", data, scale), zero, dtype)
 
 
 def dequantise(node: ir.Node, add: Form, data: ir.Value) -> ir.Value:
@@ -142,7 +136,7 @@ def dequantise(node: ir.Node, add: Form, data: ir.Value) -> ir.Value:
 
 def quantise_dynamically(add: Form, x: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
     """Return the steps, the scale and the zero point that fit a tensor's own range into UINT8."""
-    add, nought, top = exact(add), np.float32(0), np.float32(255)
+    add, nought, top = add.wide, np.float32(0), np.float32(255)
     low = add("Min", add("ReduceMin", x, keepdims=0), nought)
     high = add("Max", add("ReduceMax", x, keepdims=0), nought)
     scale = add("Div", add("Sub", high, low), top)
@@ -154,7 +148,7 @@ def quantise_dynamically(add: Form, x: ir.Value) -> tuple[ir.Value, ir.Value, ir
 def product(add: Form, op: str, a: Steps, b: Steps, **attributes: Any) -> ir.Value:
     """Multiply steps by steps. The product may be narrowed, which only rounds its sums."""
     sums = add(op, a, _apply(add, "Mul", b, _SHRINK), **attributes)
-    return exact(add)("Mul", sums, 1 / _SHRINK)
+    return add.wide("Mul", sums, 1 / _SHRINK)
 
 
 def integer_product(add: Form, op: str, a: Steps, b: Steps, **attributes: Any) -> ir.Value:
@@ -164,10 +158,10 @@ def integer_product(add: Form, op: str, a: Steps, b: Steps, **attributes: Any) -
     if not result.is_graph_output() and all(map(_casts_to_float, readers)):
         sums = product(add, op, a, b, **attributes)
         for reader in readers:
-            _keep_scaling_wide(reader.outputs[0])
+            _keep_scaling_wide(add, reader.outputs[0])
             add.at(reader).replace(sums)
         return stored(add, sums, _Type.INT32)
-    add, sixteen = exact(add), np.float32(16)  # By halves, FP32 holds sums of 4,096 products.
+    add, sixteen = add.wide, np.float32(16)  # By halves, FP32 holds sums of 4,096 products.
     high = add("Floor", add("Div", a, sixteen))
     upper, lower = (
         add("Cast", add("Round", add(op, half, b, **attributes)), to=int(_Type.INT32))
@@ -176,11 +170,12 @@ def integer_product(add: Form, op: str, a: Steps, b: Steps, **attributes: Any) -
     return add("Add", add("Mul", upper, np.int32(16)), lower)
 
 
-def _keep_scaling_wide(sums: ir.Value) -> None:
+def _keep_scaling_wide(add: Form, sums: ir.Value) -> None:
     """Keep wide the source's nodes that scale sums down, and those that make the tiny factor."""
     for node in sums.consumers():
-        for each in (node, *(other for other in node.predecessors() if other.op_type == "Mul")):
-            keep_wide(each, ROUNDS)
+        for each in (*node.predecessors(), node) if node.op_type in ("Div", "Mul") else ():
+            if each.op_type in ("Div", "Mul") and WIDE not in str(each.name):
+                add.at(each).replace(add.at(each).wide(each.op_type, *each.inputs))
 
 
 def _casts_to_float(node: ir.Node) -> bool:
@@ -189,7 +184,7 @@ def _casts_to_float(node: ir.Node) -> bool:
 
 def scaled(add: Form, sums: ir.Value, *scales: Any, over: Any = None) -> ir.Value:
     """Multiply by the product of the scales, or by its ratio to another."""
-    add, factor = exact(add), scales[0]
+    add, factor = add.wide, scales[0]
     for scale in scales[1:]:
         factor = add("Mul", factor, scale)
     return add("Mul", sums, factor if over is None else add("Div", factor, over))

@@ -34,7 +34,10 @@ class OnnxRunner(Runner):
         A literal runner is for judging: it runs each node as written, with no fusions, and
         Ctrl-C stops it in mid-run.
         """
-        self._names, self._padding = [v.name for v in model.graph.outputs], Padding(output_specs(model))
+        self._names, self._padding = (
+            [v.name for v in model.graph.outputs],
+            Padding(output_specs(model)),
+        )
         self.inputs, self.outputs = input_specs(model), self._padding.outputs
         edges = self.inputs + self.outputs
         self._odd = {s.name: s.dtype for s in edges if not is_numpys_own(np.dtype(s.dtype))}

@@ -10,7 +10,6 @@ import onnx_ir as ir
 from trtsmith.core.tensors import some_names
 from trtsmith.graph.describe import constant
 from trtsmith.graph.edit import Editor
-from trtsmith.graph.exactness import why_wide
 
 _Type = ir.DataType
 _RESHAPING = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
@@ -41,7 +40,7 @@ def is_foreign(node: ir.Node) -> bool:
     maker = stored.producer() if stored else None
     while maker and maker.op_type in PASSING and maker.inputs[0]:
         maker = maker.inputs[0].producer()
-    return maker is not None and why_wide(maker) is not None  # A lowering made its integers.
+    return maker is not None and maker.op_type == "Cast"  # Its integers are computed, as floats.
 
 
 def repair(model: ir.Model) -> str | None:

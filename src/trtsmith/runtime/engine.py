@@ -133,7 +133,9 @@ class Engine(Runner):
 class _Download(Pending):
     """Results on their way to pinned memory, which the caller then gets without a second copy."""
 
-    def __init__(self, results: Arrays, held: list, stream: Any, pool: memory.PinnedPool, padding: Padding) -> None:
+    def __init__(
+        self, results: Arrays, held: list, stream: Any, pool: memory.PinnedPool, padding: Padding
+    ) -> None:
         super().__init__(results)
         self._padding = padding
         self._held, self._event, self._pool = held, create_event(), pool

@@ -157,7 +157,9 @@ def _copy_corner(
         return
     narrow, wide = byte_size(shape[1:], dtype), byte_size(padded[1:], dtype)
     for row in range(shape[0]):
-        _copy_corner(target + row * narrow, source + row * wide, shape[1:], padded[1:], dtype, stream)
+        _copy_corner(
+            target + row * narrow, source + row * wide, shape[1:], padded[1:], dtype, stream
+        )
 
 
 def _copy(targets: Addresses, sources: Addresses, sizes: Sequence[int], stream: Any) -> None:

@@ -11,9 +11,9 @@ import onnx_ir as ir
 
 from trtsmith.core.arrays import is_float
 from trtsmith.errors import TrtsmithError
-from trtsmith.graph.exactness import why_wide
 from trtsmith.lowerings import lower
-from trtsmith.lowerings.quantised import ROUNDS
+from trtsmith.lowerings.form import WIDE
+from trtsmith.lowerings.runtime_only import is_onnx_runtimes
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.spec.criteria import Criteria
 from trtsmith.verification.reference import Reference
@@ -21,6 +21,7 @@ from trtsmith.verification.reference import Reference
 log = logging.getLogger(__name__)
 
 _QUANTISING = "DynamicQuantize", "QLinear", "QuantizeLinear", "QGemm"
+_ON_STEPS = {"Add", "Cast", "Clip", "Identity", "Transpose"}
 _READING = (
     "ConvInteger", "DequantizeLinear", "MatMulInteger", "NhwcMaxPool", "QAttention",
 )  # fmt: skip
@@ -47,11 +48,16 @@ def with_rounding_noise(reference: Reference, graph: ir.Model) -> Reference:
 
 
 def _unrounded(model: ir.Model) -> ir.Model:
+    """Lower all that is quantised, and take out the roundings that this brings."""
     kinds = *_QUANTISING, *_READING
-    nodes = (node for node in model.graph.all_nodes() if node.op_type.startswith(kinds))
-    model, _ = lower(model, {str(node.name) for node in nodes})
+    while nodes := [
+        n for n in model.graph.all_nodes() if n.op_type.startswith(kinds) or is_onnx_runtimes(n)
+    ]:
+        model, done = lower(model, {str(node.name) for node in nodes})
+        if not done:
+            break
     for node in model.graph.all_nodes():
-        if node.op_type == "Round" and why_wide(node) == ROUNDS and _stays_in_floats(node):
+        if node.op_type == "Round" and WIDE in str(node.name) and _stays_in_floats(node):
             node.op_type = "Identity"
     return model
 
@@ -62,6 +68,5 @@ def _stays_in_floats(rounding: ir.Node) -> bool:
     for node in pending:
         if node.op_type == "Cast":
             return False
-        if node is rounding or node.op_type not in ("Conv", "Gemm", "MatMul", "Mul"):
-            pending += (each for each in node.successors() if why_wide(each) == ROUNDS)
+        pending += (each for each in node.successors() if each.op_type in _ON_STEPS)
     return True

@@ -40,7 +40,9 @@ def makers_among(model: ir.Model, names: Collection[str]) -> list[ir.Node]:
     return [*found, *ranges] if found or any(node.name in names for node in ranges) else []
 
 
-def pad(form: Form, graph: ir.Graph, makers: Collection[ir.Node], bounds: Mapping[str, int]) -> dict[str, int]:
+def pad(
+    form: Form, graph: ir.Graph, makers: Collection[ir.Node], bounds: Mapping[str, int]
+) -> dict[str, int]:
     """Pad the graph in place, or raise `Unpaddable`. Return the bounds that a call could pass."""
     walk, pending, makers = Walk(form, bounds), collections.deque(graph), set(makers)
     while pending:
@@ -69,7 +71,7 @@ def _visit(node: ir.Node, walk: Walk, makes: bool) -> None:
     form, op = walk.add.form, node.op_type
     infer(node, form.opset)
     if not (makes or node in walk.choices or _touched(node, walk)):
-        return
+        return None
     if node in walk.choices:
         return _replace(node, walk, moving.choose(node, walk))
     if not makes and (terms := walk.followed(node)) is not None:
@@ -135,7 +137,9 @@ def _hoisted(branching: ir.Node, walk: Walk) -> list[ir.Node]:
 def _finish(graph: ir.Graph, walk: Walk) -> None:
     """Clear the outputs' padding, and add the outputs that hold the sizes."""
     add, counts = walk.add, {need_name(name, n): v for name, (n, v) in walk.needs.items()}
-    graph.append(end := ir.node("Identity", [graph.outputs[0]], name=add.form.editor.name("padding")))
+    graph.append(
+        end := ir.node("Identity", [graph.outputs[0]], name=add.form.editor.name("padding"))
+    )
     add.form = replace(add.form, node=end)
     for index, value in enumerate(graph.outputs):
         lengths = walk.lengths(value)
@@ -148,5 +152,9 @@ def _finish(graph: ir.Graph, walk: Walk) -> None:
             value.name = add.form.editor.name(f"{value.name}{MARK}padded")
     for name, count in counts.items():
         graph.outputs.append(output := add.form("Identity", count))
-        output.name, output.type, output.shape = name, ir.TensorType(ir.DataType.INT64), ir.Shape([1])
+        output.name, output.type, output.shape = (
+            name,
+            ir.TensorType(ir.DataType.INT64),
+            ir.Shape([1]),
+        )
     graph.remove(end, safe=True)

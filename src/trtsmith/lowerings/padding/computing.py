@@ -56,7 +56,9 @@ def _like_the_first(node: ir.Node, walk: Walk) -> Lengths:
 def _by_sample(node: ir.Node, walk: Walk) -> Lengths:
     x, *others = operands(node, len(node.inputs))
     mixes = node.attributes.get_int("transA", 0) or node.attributes.get_int("training_mode", 0)
-    offsets = node.op_type == "Gemm" and any(c and rank(c) > 1 and walk.length(c, 0) != 1 for c in others[1:])
+    offsets = node.op_type == "Gemm" and any(
+        c and rank(c) > 1 and walk.length(c, 0) != 1 for c in others[1:]
+    )
     if mixes or offsets or walk.lengths(x).keys() - {0} or any(map(walk.lengths, others)):
         raise Unpaddable("it works across an axis whose length depends on the data")
     return walk.lengths(x)
@@ -148,7 +150,9 @@ def _convolve(node: ir.Node, walk: Walk) -> Lengths:
         margins = sum(attributes.get_ints("pads", [0] * 2 * count)[index::count])
         length: Term
         if node.op_type == "Conv":
-            length = add.apply("Div", add.apply("Add", lengths[axis], margins - reach + stride), stride)
+            length = add.apply(
+                "Div", add.apply("Add", lengths[axis], margins - reach + stride), stride
+            )
         else:
             extra = attributes.get_ints("output_padding", [0] * count)[index] + reach - margins
             length = add.apply("Add", add.apply("Mul", lengths[axis], stride), extra - stride)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import constant, values_read
 from trtsmith.lowerings.operands import operands
-from trtsmith.lowerings.padding.lengths import Length, Term, Unpaddable, is_natural, varies
+from trtsmith.lowerings.padding.lengths import Term, Unpaddable, is_natural, varies
 from trtsmith.lowerings.padding.suppression import suppressed
 from trtsmith.lowerings.padding.walk import Walk, fixed, rank
 
@@ -89,7 +89,9 @@ def _unique(node: ir.Node, walk: Walk) -> Results:
     targets = add("Where", add.filled(length), add("Gather", inverse, order), places)
     order = add("ScatterElements", order, targets, order)
     counts = add("Gather", add("ReduceSum", add.integers(same), [1], keepdims=0), order)
-    values, order, counts = (walk.pad(v, {0: length}) for v in (add("Gather", x, order), order, counts))
+    values, order, counts = (
+        walk.pad(v, {0: length}) for v in (add("Gather", x, order), order, counts)
+    )
     return values, order, walk.pad(inverse, {0: own}), counts
 
 
@@ -127,7 +129,11 @@ def _rows_read(value: ir.Value, walk: Walk) -> int | None:
     for node, index in value.uses():
         op, found = node.op_type, None
         settings = [None if (c := constant(v)) is None else c.ravel().tolist() for v in node.inputs]
-        if op == "Slice" and not index and all(s or not v for s, v in zip(settings[1:], node.inputs[1:], strict=True)):
+        if (
+            op == "Slice"
+            and not index
+            and all(s or not v for s, v in zip(settings[1:], node.inputs[1:], strict=True))
+        ):
             starts, ends, axes, steps = [*settings[1:], None, None][:4]
             axes = [axis % rank(value) for axis in axes or range(len(starts or ()))]
             if 0 not in axes:

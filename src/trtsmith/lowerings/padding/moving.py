@@ -65,7 +65,9 @@ def _keeps_places(walk: Walk, own: list[Term], wanted: list[Term]) -> bool:
     def grouped(shape: list[Term]) -> list[Term]:
         groups: list[Term] = [1]
         for term in shape:
-            groups[-1:] = [groups[-1], term, 1] if varies(term) else [walk.product([groups[-1], term])]
+            groups[-1:] = (
+                [groups[-1], term, 1] if varies(term) else [walk.product([groups[-1], term])]
+            )
         return groups
 
     return grouped(own) == grouped(wanted)
@@ -76,7 +78,9 @@ def _sources(walk: Walk, own: list[Term], wanted: list[Term]) -> ir.Value:
     add = walk.add
     flat = add.value(0)
     for term in wanted:
-        flat = add("Add", add("Mul", add("Unsqueeze", flat, [-1]), add.count(term)), add.places(term))
+        flat = add(
+            "Add", add("Mul", add("Unsqueeze", flat, [-1]), add.count(term)), add.places(term)
+        )
     flat, found, stride = add("Reshape", flat, [-1]), add.value(0), add.value(1)
     for term in reversed(own):
         size = add("Max", add.count(term), 1)
@@ -288,7 +292,9 @@ def choose(node: ir.Node, walk: Walk) -> ir.Value:
             lengths[axis] = Length(count, add.bound(add.apply("Max", room[0], room[-1])))
             full = [walk.fitted(side, axis, lengths[axis]) for side in full]
     if full[0].dtype == ir.DataType.BOOL:
-        chosen = add("Or", add("And", condition, full[0]), add("And", add("Not", condition), full[-1]))
+        chosen = add(
+            "Or", add("And", condition, full[0]), add("And", add("Not", condition), full[-1])
+        )
     else:
         chosen = add("Where", condition, full[0], full[-1])
     return walk.pad(chosen, lengths)

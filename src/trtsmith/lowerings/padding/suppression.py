@@ -43,7 +43,11 @@ def suppressed(
 
 
 def _body(
-    outer: Form, edges: Sequence[ir.Value], places: ir.Value, slots: ir.Value, overlap: ir.Value | None
+    outer: Form,
+    edges: Sequence[ir.Value],
+    places: ir.Value,
+    slots: ir.Value,
+    overlap: ir.Value | None,
 ) -> ir.Graph:
     kinds, name = ir.DataType, f"{outer.node.name}{MARK}turn"
     turn, going, left, picks = (
@@ -56,13 +60,18 @@ def _body(
     best = add("ReduceMax", left, [2])
     among = add("Where", add("Equal", left, best), places, np.iinfo(np.int32).max)
     pick = add("ReduceMin", among, [2])
-    own = [add("Unsqueeze", add("GatherElements", e, add("Squeeze", pick, [2]), axis=1), [2]) for e in edges]
+    own = [
+        add("Unsqueeze", add("GatherElements", e, add("Squeeze", pick, [2]), axis=1), [2])
+        for e in edges
+    ]
     others = [outer("Unsqueeze", edge, [1]) for edge in edges]
     inner = [add("Max" if i < 2 else "Min", own[i], others[i]) for i in range(4)]
     shared = _area(add, inner)
     union = add("Sub", add("Add", _area(add, own), _area(outer, others)), shared)
     covered = add("Greater", add("Div", shared, union), overlap or _NOUGHT)
-    struck = add("Or", add("And", covered, add("Greater", shared, _NOUGHT)), add("Equal", places, pick))
+    struck = add(
+        "Or", add("And", covered, add("Greater", shared, _NOUGHT)), add("Equal", places, pick)
+    )
     now = add("And", add("Equal", slots, turn), add("Greater", best, _GONE))
     left = add("Where", struck, _GONE, left)
     any_left = add("Greater", add("ReduceMax", left, keepdims=0), _GONE)

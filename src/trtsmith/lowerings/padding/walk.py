@@ -137,7 +137,9 @@ class Walk:
                 found[back] = wanted = self.shared([*own.values(), *stated])
                 for index, value in values.items():
                     if own[index] != 1:
-                        node.replace_input_with(index, self.fitted(value, rank(value) + back, wanted))
+                        node.replace_input_with(
+                            index, self.fitted(value, rank(value) + back, wanted)
+                        )
         return found
 
     def limited(self, node: ir.Node, count: ir.Value, bound: int) -> Length:
@@ -167,7 +169,9 @@ class Walk:
             shape = shape[attributes.get_int("start", 0) : attributes.get_int("end")]
             return shape if op == "Shape" else [self.product(shape)]
         taken = [value for value in given if value is not None]
-        small = all(_size(v) is not None and v not in self.padded for v in (*taken, node.outputs[0]))
+        small = all(
+            _size(v) is not None and v not in self.padded for v in (*taken, node.outputs[0])
+        )
         if node.domain or not small or any(value.dtype not in _WHOLE for value in taken):
             return None
         try:
@@ -185,7 +189,11 @@ class Walk:
             return [self.terms(given[0])[index] for index in fixed(given[1])]
         if op == "Slice" and not any(each and fixed(each) != [1] for each in given[4:]):
             return self.terms(given[0])[fixed(given[1])[0] : fixed(given[2])[0]]
-        if op in _REDUCING and _size(given[0]) and not node.attributes.get_int("noop_with_empty_axes"):
+        if (
+            op in _REDUCING
+            and _size(given[0])
+            and not node.attributes.get_int("noop_with_empty_axes")
+        ):
             step = functools.partial(self.add.apply, _REDUCING[op])
             return [functools.reduce(step, self.terms(given[0]))]
         if op not in ARITHMETIC | {"Equal", "Where"}:
