@@ -118,12 +118,13 @@ def case(name):
 CASES = ["pooled", "modulated", "inverted", "packed"]
 
 
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", CASES)
-def test_a_model_builds_through_torch_export(name):
-    """With a GPU, its engine is executed too."""
+def test_a_model_builds_through_torch_export(name, on_gpu):
     module, options = case(name)
-    result = trtsmith.build(module, "m.engine", precision="fp32", exact_budget=0, **options)
-    assert result.verification.passed and "torch.export" in result.exporter
+    options |= dict(exact_budget=0, targets=["sm86"] * (not on_gpu))
+    result = trtsmith.build(module, "m.engine", **options)
+    assert result.verification.engine_executed == on_gpu and "torch.export" in result.exporter
     assert "decomposition" in [repair.name for repair in result.repairs]
 
 

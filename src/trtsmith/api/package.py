@@ -17,6 +17,7 @@ from trtsmith.graph.describe import input_specs, output_specs
 from trtsmith.graph.io import read_model, write_model
 from trtsmith.graph.tidy import tidy
 from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.onnx_runtime.sessions import users_graph
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.serving.config import Served, config_text
 from trtsmith.serving.repository import new_version
@@ -91,7 +92,8 @@ def _engine(plan: PlanFile) -> tuple[Served, list[str]]:
 def _graph(path: Path, spec: PackageSpec) -> tuple[Served, list[str]]:
     model = read_model(path)
     inputs, outputs, largest = input_specs(model), output_specs(tidy(model)), 0
-    runner = OnnxRunner(model, path, literal=False)  # As the server will load it.
+    with users_graph(is_source=False):
+        runner = OnnxRunner(model, path, literal=False)  # As the server will load it.
     if spec.shapes or spec.batch:
         profiles = resolve_profiles(inputs, spec.shapes, spec.batch)
         recording = Recorder(runner, profiles, Noise(inputs, model)).record()

@@ -22,6 +22,7 @@ from trtsmith.graph.branches import branch_shapes, has_branches
 from trtsmith.graph.io import read_model
 from trtsmith.graph.tidy import tidy
 from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.onnx_runtime.sessions import users_graph
 from trtsmith.report.page import CheckedModel, Page, write_page
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.runner import Runner
@@ -201,7 +202,8 @@ def _page(
 def _open(path: Path, plugins: tuple[Path, ...]) -> Runner:
     if is_plan(path):
         return IsolatedEngine(path, plugins)
-    return OnnxRunner(read_model(path), path, literal=True)
+    with users_graph(is_source=False):
+        return OnnxRunner(read_model(path), path, literal=True)
 
 
 def _pixels(runners: Sequence[Runner]) -> PixelInputs:

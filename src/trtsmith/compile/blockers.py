@@ -2,18 +2,19 @@
 
 import logging
 import re
-import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
+from trtsmith.compile.advice import PLUGIN, REPLACE, WaysRound, advice_on
 from trtsmith.compile.builder import Builder
 from trtsmith.compile.capability import can_suppress
 from trtsmith.errors import BuildError
 from trtsmith.graph import loops
-from trtsmith.graph.describe import QUANTISING, bodies, constant
+from trtsmith.graph.describe import QUANTISING, bodies, constant, is_collection
 from trtsmith.graph.tidy import drop_unused
 from trtsmith.lowerings.runtime_only import is_onnx_runtimes
 from trtsmith.repairs.foreign_quantisation import is_foreign
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 _ROUNDS = 40
 _LARGEST_K = 3840
 _SIZED_BY_DATA = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
+_LACKING = "is not supported in|No importer|failed to load|not found in the plugin registry"
 _FLOAT_MODEL = "Build from the float model, with --precision int8 and --data."
 
 
@@ -59,11 +61,20 @@ def find_blockers(builder: Builder, model: ir.Model) -> list[Blocker]:
     return sorted(found.values(), key=lambda blocker: order.get(blocker.node, -1))
 
 
-def refuse_blockers(builder: Builder, model: ir.Model) -> None:
-    if not (blockers := find_blockers(builder, model)):
+def advised(blockers: Sequence[Blocker], ways: WaysRound) -> list[Blocker]:
+    """Add the options that get past each."""
+    names = [each.node for each in blockers]
+    return [
+        replace(each, advice=" ".join([each.advice, *ways.of(each.node, each.advice, names)]))
+        for each in blockers
+    ]
+
+
+def refuse_blockers(builder: Builder, blockers: Sequence[Blocker], ways: WaysRound) -> None:
+    if not blockers:
         return
     alike: dict[tuple[str, str, str], list[str]] = {}
-    for each in blockers:
+    for each in advised(blockers, ways):
         alike.setdefault((each.operator, each.why, each.advice), []).append(repr(each.node))
     lines = [
         (f"  node {', '.join(nodes)} ({operator}): " if operator else "  ") + f"{why}\n    {advice}"
@@ -82,7 +93,7 @@ def known_blockers(model: ir.Model) -> Iterator[Blocker]:
             k = constant(node.inputs[1]) if len(node.inputs) > 1 else node.attributes.get_int("k")
             if k is not None and (k := int(np.max(k))) > _LARGEST_K:
                 why = f"K is {k}, and TensorRT takes at most {_LARGEST_K}."
-                yield Blocker(name, operator, why, f"Lower K in the model. {_cut(node, model)}")
+                yield Blocker(name, operator, why, "Lower K in the model.")
         elif is_foreign(node):
             why = "TensorRT quantises only to signed types with a zero point of 0."
             yield Blocker(name, operator, why, _FLOAT_MODEL)
@@ -94,28 +105,25 @@ def known_blockers(model: ir.Model) -> Iterator[Blocker]:
 
 
 def _explain(fault: Fault, node: ir.Node | None, model: ir.Model) -> Blocker:
-    why, advice = fault.message, advice_for(fault.message)
+    why = fault.message
     if node is None:
-        return Blocker(fault.node, fault.operator, why, advice or "Change that in the model.")
-    if node.op_type in QUANTISING:
-        advice = advice or _FLOAT_MODEL
+        advice = advice_for(why) or "Change that in the model."
+        return Blocker(fault.node, fault.operator, why, advice)
+    advice = advice_on(why, node, model)
     if node.op_type in _SIZED_BY_DATA:
         why = "The size of its result depends on the data, which this TensorRT cannot do here."
-        advice = f"Run it outside the engine. {_cut(node, model)}"
-    elif node.domain and "create the plugin" not in why:
+        advice = "Run it outside the engine."
+    elif any(map(is_collection, (*node.inputs, *node.outputs))):
+        why = "TensorRT has no sequences or optional values, and this one cannot become tensors."
+        advice = "In the model, only append to lists, and give their elements one shape."
+    elif not onnx.defs.has(node.op_type, node.domain) and "create the plugin" not in why:
         why = f"It is no standard operator (domain {node.domain!r}), and no plugin provides it."
-        advice = f"Load its library with --plugin. {_cut(node, model)}"
-    elif why == "false." or re.search("is not supported in|No importer|failed to load", why):
-        why = "This TensorRT lacks the operator."
-    advice = advice or f"Replace it in the model. {_cut(node, model)}"
-    return Blocker(fault.node, node.op_type, why, advice.strip())
-
-
-def _cut(node: ir.Node, model: ir.Model) -> str:
-    computed = [str(value.name) for value in node.inputs if value and value.producer()]
-    if node.graph is not model.graph or not computed:
-        return ""
-    return "To stop before it: " + " ".join(f"--cut-at {shlex.quote(name)}" for name in computed)
+        advice = PLUGIN
+    elif why == "false." or re.search(_LACKING, why):
+        why, advice = "This TensorRT lacks the operator.", REPLACE
+    if node.op_type in QUANTISING and advice == REPLACE:
+        advice = _FLOAT_MODEL
+    return Blocker(fault.node, node.op_type, why, advice)
 
 
 def _bypass(model: ir.Model, names: Sequence[str]) -> bool:
@@ -129,13 +137,16 @@ def _bypass(model: ir.Model, names: Sequence[str]) -> bool:
                 while value in graph.outputs:
                     graph.outputs.remove(value)
                 if value.uses():
-                    like = value if value.shape is not None else node.inputs[0] or value
+                    like = (
+                        value if value.shape is not None else next(filter(None, node.inputs), value)
+                    )
                     shape = ir.Shape([n if isinstance(n, int) else None for n in like.shape or ()])
                     dtype = value.dtype or like.dtype or ir.DataType.FLOAT
                     graph.inputs.append(stand_in := ir.val(f"{value.name}/cut", dtype, shape))
                     value.replace_all_uses_with(stand_in)
             for value in filter(None, node.inputs):  # So that what feeds it is still parsed.
-                if value.producer() and value not in graph.outputs and value.shape is not None:
+                made = value.producer() and value.shape is not None and not is_collection(value)
+                if made and value not in graph.outputs:
                     graph.outputs.append(value)
     drop_unused(model)
     return not wanted and bool(graph.outputs)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,7 +20,7 @@ from trtsmith.errors import BuildError, UnavailableError
 from trtsmith.spec.groups import BuilderSettings
 from trtsmith.spec.kinds import PORTABLE
 from trtsmith.tensorrt import flavour
-from trtsmith.tensorrt.messages import Fault, ParseError, advice_for, cleaned
+from trtsmith.tensorrt.messages import NEEDS_CONSTANT, Fault, ParseError, advice_for, cleaned
 from trtsmith.tensorrt.plugins import load_plugin
 
 log = logging.getLogger(__name__)
@@ -191,6 +192,8 @@ def _make_monitor(api: Any) -> Any:
 def _build_failure(trt: flavour.TensorRT, settings: BuilderSettings) -> BuildError:
     said = cleaned(trt.take_errors())
     advice = advice_for(said) or "Try another precision or range."
+    if re.search(NEEDS_CONSTANT, said, re.I):
+        advice = "It needs a constant. Fix the sizes, or freeze an input with --values NAME=..."
     if settings.workspace is not None:
         advice = (
             f"The workspace is limited to {settings.workspace / 2**20:.4g} MiB: "

@@ -27,7 +27,8 @@ class NoBranchOnData(torch.overrides.TorchFunctionMode):
         name = getattr(function, "__name__", "")
         touched = any(tensor in self._from_data for tensor in _tensors((args, kwargs)))
         if touched and name in _TO_PYTHON:
-            line = traceback.extract_stack(limit=2)[0]
+            frames = reversed(traceback.extract_stack()[:-1])
+            line = next(frame for frame in frames if frame.name != "__torch_function__")
             raise BuildError(
                 f"At {line.filename}:{line.lineno}, Python reads a value that depends on the data, "
                 "and a trace would keep only the example's. Use torch.where or torch.cond, or "

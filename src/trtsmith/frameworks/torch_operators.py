@@ -104,7 +104,8 @@ def _as_node(name: str, real: Any, args: Sequence[Any], kwargs: Mapping[str, Any
             attributes[key] = value
     while inputs and inputs[-1] is None:
         inputs.pop()
-    with torch.no_grad():
+    # Only the results' shapes are wanted, so the operator may read its inputs' values.
+    with torch._C.DisableTorchFunction() if torch.jit.is_tracing() else contextlib.nullcontext():
         results, nesting = _pytree.tree_flatten(real(*args, **kwargs))
     operator = name if "::" in name else f"autograd::{name}"
     outputs = onnx_node(operator, inputs, attributes, [(t.dtype, t.shape) for t in results])

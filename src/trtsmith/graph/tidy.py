@@ -28,7 +28,7 @@ def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
         common.RemoveInitializersFromInputsPass()(model)
         common.TopologicalSortPass()(model)
         for node in model.graph.all_nodes():
-            node.name = node.name or node.outputs[0].name
+            node.name = node.name or next((v.name for v in node.outputs if v.name), node.op_type)
         common.NameFixPass()(model)
         if profiles:
             _state_input_shapes(model, profiles)

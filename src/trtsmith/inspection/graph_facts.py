@@ -10,7 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.artifact.records import Repair
-from trtsmith.compile.blockers import Blocker, known_blockers
+from trtsmith.compile.advice import WaysRound
+from trtsmith.compile.blockers import Blocker, advised, known_blockers
 from trtsmith.compile.builder import Builder
 from trtsmith.core.cuda import find_gpu
 from trtsmith.core.shapes import Profile, Range, Shapes, corner, resolve_profiles
@@ -24,8 +25,9 @@ from trtsmith.repairs import repaired
 from trtsmith.repairs.distinct_outputs import with_distinct_outputs
 from trtsmith.repairs.narrow_floats import with_wide_floats
 from trtsmith.size.accounting import MEASURED, Part, Size
+from trtsmith.sources.opening import open_source
 from trtsmith.spec.commands import InspectSpec
-from trtsmith.spec.groups import BuilderSettings
+from trtsmith.spec.groups import BuilderSettings, ModelOptions
 from trtsmith.stages.lowering import lower_blockers
 
 _LARGEST_WEIGHTS = 5
@@ -98,13 +100,13 @@ def graph_facts(path: Path, given: InspectSpec) -> GraphFacts:
     listed = weights if given.weight_values else weights[:_LARGEST_WEIGHTS]
     profiles, notes = _profiles(inputs, given)
     try:
-        distinct, repairs = with_distinct_outputs(_without_large_weights(model))
-        wide, widened = with_wide_floats(distinct)
-        ready, more = repaired(tidy(wide, profiles), profiles)
-        repairs += [*widened, *more]
+        exported, repairs = _exported(path, model, profiles, given)
+        ready, more = repaired(exported, profiles)
+        repairs += more
         arithmetic = _arithmetic(ready, corner(profiles[0], "opt")) if profiles else None
         lowered, blockers = _lowering(ready, profiles, given, notes)
         repairs += lowered
+        blockers = advised(blockers, WaysRound(exported, model))
     except (InputError, BuildError) as error:
         repairs, arithmetic = [], None
         blockers = [Blocker("", "", str(error), "No build can start before that is mended.")]
@@ -124,6 +126,21 @@ def graph_facts(path: Path, given: InspectSpec) -> GraphFacts:
         blockers=tuple(blockers),
         notes=tuple(notes),
     )
+
+
+def _exported(
+    path: Path, model: ir.Model, profiles: Sequence[Profile], given: InspectSpec
+) -> tuple[ir.Model, list[Repair]]:
+    """Return the tidy graph that a build would start from, and what was done to get it."""
+    if given.operators:
+        with open_source(
+            path, ModelOptions(operators=given.operators, python=given.python)
+        ) as source:
+            graph = source.export(profiles or resolve_profiles(source.inputs), None)
+            return tidy(graph.model, profiles), list(graph.repairs)
+    distinct, repairs = with_distinct_outputs(_without_large_weights(model))
+    wide, widened = with_wide_floats(distinct)
+    return tidy(wide, profiles), [*repairs, *widened]
 
 
 def _weights(model: ir.Model) -> Iterator[ir.TensorProtocol]:

@@ -17,7 +17,14 @@ from trtsmith.graph import io
 from trtsmith.graph.describe import input_specs, output_specs, precision_of, types_used
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.rounding import NARROW, with_true_rounding
-from trtsmith.onnx_runtime.sessions import CUDA, SILENT, Unrunnable, open_session, reason
+from trtsmith.onnx_runtime.sessions import (
+    CUDA,
+    SILENT,
+    Unrunnable,
+    open_session,
+    reason,
+    users_graph,
+)
 from trtsmith.onnx_runtime.unsigned_weights import with_unsigned_weights
 from trtsmith.runtime.runner import Runner
 
@@ -95,6 +102,7 @@ def can_run(model: ir.Model) -> bool:
     return True
 
 
+@users_graph(is_source=False)
 def open_onnx(path: Path, device: int | str | None) -> OnnxRunner:
     """Open it for speed: on the device named, or on the GPU if ONNX Runtime can use one."""
     model = io.read_model(path)

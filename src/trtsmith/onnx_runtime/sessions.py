@@ -29,19 +29,20 @@ class Unrunnable(InputError):
 
 
 @contextlib.contextmanager
-def users_graph(can_cut: bool = True) -> Iterator[None]:
+def users_graph(is_source: bool = True) -> Iterator[None]:
     """Give a refusal the advice for a graph that the user wrote. Any other is trtsmith's own."""
     try:
         yield
     except Unrunnable as error:
         refusal = error.__cause__
         assert isinstance(refusal, Exception)
-        others = "; or give outputs that you trust with --data and --reference"
-        others += "; or leave that part out with --cut-at." if can_cut else "."
+        others = "; or give outputs that you trust with --data and --reference" if is_source else ""
         if operator := unknown_operator(refusal):
-            advice = f"Give an equivalent with --operator {shlex.quote(operator)}=FUNCTION{others}"
+            first = "Give" if is_source else "Export the model again, and give"
+            flag = f"--operator {shlex.quote(operator)}=FILE.py:FUNCTION"
+            advice = f"{first} an equivalent with {flag}{others}."
         elif re.search(f"{_LACKING}|IR version", str(refusal)):
-            advice = f"Try a newer onnxruntime{others}"
+            advice = f"Try a newer onnxruntime{others}."
         else:
             advice = "The graph is invalid. Export it again, or mend that node."
         raise Unrunnable(f"{TITLE} cannot load the model: {reason(refusal)} {advice}") from refusal

@@ -87,8 +87,10 @@ def _own_operator_advice(source: Source, failures: str) -> str:
         return ""
     named = re.search(r"\b(?!prim::|onnx::|torch::|c10::)(\w+::\w+)", failures)
     if not named:
-        return " An operator or autograd.Function of your own needs --operator NAME=FUNCTION."
-    return f" Or give an equivalent with --operator {named[1]}=FUNCTION."
+        return (
+            " An operator or autograd.Function of your own needs --operator NAME=FILE.py:FUNCTION."
+        )
+    return f" Or give an equivalent with --operator {named[1]}=FILE.py:FUNCTION."
 
 
 def _refuse_idle_functions(source: Source, graph: SourceGraph) -> None:

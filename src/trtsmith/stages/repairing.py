@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from trtsmith.artifact.records import Repair
 from trtsmith.compile import blockers, hazards
+from trtsmith.compile.advice import WaysRound
 from trtsmith.compile.builder import Builder
 from trtsmith.core.shapes import Profile
 from trtsmith.core.values import ValueRanges, ranges_seen, value_ranges
@@ -53,8 +54,8 @@ def repair(export: Export, spec: ExportSpec) -> PreparedModel:
 def make_buildable(builder: Builder, model: PreparedModel) -> PreparedModel:
     """Lower what this TensorRT cannot take, and refuse what is left."""
     found = lower_blockers(builder, model.graph, model.reference.profiles)
-    if found.blockers:
-        blockers.refuse_blockers(builder, found.graph)
+    ways = WaysRound(model.export.graph.model, model.export.source.model)
+    blockers.refuse_blockers(builder, found.blockers, ways)
     if found.rounds:
         if model.runnable:
             check_repair(model.graph, found.graph, found.repairs, model.reference)
@@ -76,6 +77,6 @@ def blockers_first(builder: Builder, source: Source, profiles: Sequence[Profile]
     try:
         yield
     except Unrunnable:
-        found = lower_blockers(builder, float_graph(source, profiles), profiles)
-        blockers.refuse_blockers(builder, found.graph)
+        found = lower_blockers(builder, graph := float_graph(source, profiles), profiles)
+        blockers.refuse_blockers(builder, found.blockers, WaysRound(graph, source.model))
         raise

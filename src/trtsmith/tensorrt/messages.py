@@ -12,22 +12,19 @@ _CLUTTER = re.compile(
 )
 # Warnings that mean the engine would compute something else than the graph does.
 WRONG_ENGINE = re.compile(r"Defaulting to INT8|was clamped|Clamping to")
+# What can be done about these two depends on the node's operands.
+NEEDS_CONSTANT = r"be an initializer|a (build-time )?constant|isInFlight|Int64. Type is Float"
+WRONG_TYPE = r"must have type|requires inputs with type|unsupported.* type|ONNX dat[ae] type"
 _ADVICE = {
-    r"be an initializer|a (build-time )?constant|isInFlight|Int64. Type is Float": (
-        "TensorRT needs a constant here. Freeze the input that feeds it with --values NAME=..."
-    ),
     r"out ?of ?memory|insufficient memory": "Free GPU memory, or lower the range's maximum.",
     r"exceeds the limit of|volume exceeds|too large": "Lower the range's maximum.",
     r"profile|k(MIN|OPT|MAX) |reshape changes volume|dimensions not compatible": (
         "The network cannot take every size in the range. Narrow --shape."
     ),
-    r"must have type|requires inputs with type|[Uu]nsupported.* type|ONNX dat[ae] type": (
-        "Cast its operands to float32 or int32 in the model."
-    ),
     r"not find any implementation|no runners|dedicated kernel": (
         "It has no kernel for that node. Try another precision or --target, or a newer TensorRT."
     ),
-    r"call to stub": "This flavour lacks that step. Use TensorRT proper, or --cut-at before it.",
+    r"call to stub": "This flavour lacks that step. Use TensorRT proper, or leave it out.",
     r"not found in the plugin registry": "Load the plugin's library with --plugin.",
 }
 

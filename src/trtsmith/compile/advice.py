@@ -1,0 +1,90 @@
+"""What to do about a node that TensorRT cannot take. Only steps that can be followed are named."""
+
+import math
+import re
+import shlex
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from trtsmith.graph.describe import ancestry, bodies, constant, is_collection, values_read
+from trtsmith.tensorrt.layers import MARK
+from trtsmith.tensorrt.messages import NEEDS_CONSTANT, WRONG_TYPE, advice_for
+
+REPLACE = "Replace it in the model."
+PLUGIN = "Load its library with --plugin."
+_MOST_FROZEN = 16  # The elements that one would write out for --values.
+_USUAL = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64, ir.DataType.BOOL
+
+
+def advice_on(message: str, node: ir.Node, model: ir.Model) -> str:
+    """Answer the parser's message with what this node's operands allow."""
+    if re.search(NEEDS_CONSTANT, message, re.I):
+        return _make_constant(node, model)
+    if re.search(WRONG_TYPE, message, re.I):
+        types = (value.dtype for value in node.inputs if value and value.dtype)
+        if odd := next((dtype for dtype in types if dtype not in _USUAL), None):
+            usual = "float32" if odd.is_floating_point() else "int32"
+            return f"Cast its {odd.name.lower()} operands to {usual} in the model."
+    return advice_for(message) or REPLACE
+
+
+def _make_constant(node: ir.Node, model: ir.Model) -> str:
+    settings = [value for value in node.inputs[1:] if value and constant(value) is None]
+    inputs = [v for v in model.graph.inputs if any(v in _data_behind(each) for each in settings)]
+    if settings and not inputs:
+        return "It needs a constant where the graph has a size. Give each axis one size."
+    shapes = [value.shape for value in inputs]
+    if inputs and all(
+        s is not None and s.is_static() and math.prod(s.numpy()) <= _MOST_FROZEN for s in shapes
+    ):
+        flags = " ".join(f"--values {shlex.quote(str(value.name))}=..." for value in inputs)
+        return f"It needs a constant. Freeze what feeds it: {flags}"
+    return REPLACE
+
+
+def _data_behind(value: ir.Value) -> set[ir.Value]:
+    """Collect the inputs whose values, and not merely whose shapes, it is computed from."""
+    found, pending = {value}, [value]
+    while pending:
+        if (node := pending.pop().producer()) and node.op_type not in ("Shape", "Size"):
+            pending += (fresh := set(values_read(node)) - found)
+            found |= fresh
+    return {each for each in found if each.is_graph_input()}
+
+
+@dataclass(frozen=True)
+class WaysRound:
+    """The options that get past a node, as far as the user's own model offers them."""
+
+    exported: ir.Model  # Tidy, and before any repair.
+    file: ir.Model | None  # The source, if it is an ONNX file.
+
+    def of(self, name: str, advice: str, blocked: Collection[str]) -> Iterator[str]:
+        """Yield sentences for the node of this name, among all that are `blocked`."""
+        owners = {each.partition(MARK)[0] for each in blocked}
+        nodes = {str(node.name): node for node in self.exported.graph.all_nodes()}
+        if (node := nodes.get(name.partition(MARK)[0])) is None:
+            return
+        on_top = node.graph is self.exported.graph
+        if advice in (REPLACE, PLUGIN) and not bodies(node):
+            operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+            function = "FILE.py:FUNCTION" if on_top else "FILE.onnx"
+            yield f"Or give an equivalent, with --operator {shlex.quote(operator)}={function}."
+        if on_top and (cuts := self._cuts(node, owners)):
+            yield "To stop before it: " + " ".join(f"--cut-at {shlex.quote(n)}" for n in cuts)
+
+    def _cuts(self, node: ir.Node, blocked: Collection[str]) -> list[str]:
+        """Name its operands that the file has, that hold data, and that TensorRT can compute."""
+        named = {v.name for each in (self.file.graph if self.file else ()) for v in each.outputs}
+        cuts = []
+        for value in filter(None, dict.fromkeys(node.inputs)):
+            if value.name in named and value.dtype and not is_collection(value):
+                makers = [maker for each in ancestry(value) if (maker := each.producer())]
+                makers += [
+                    n for maker in makers for body in bodies(maker) for n in body.all_nodes()
+                ]
+                if _data_behind(value) and not any(n.name in blocked for n in makers):
+                    cuts.append(str(value.name))
+        return cuts
