@@ -49,7 +49,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         samples = choose_samples(data, source, profiles, spec)
         with blockers_first(builder, source, profiles):
             export = first_faithful_export(source, profiles, samples, spec)
-        model = make_buildable(builder, repair(export, spec))
+        model = make_buildable(builder, repair(export, spec), spec.bound)
         calibration = calibrate(model, samples, spec)
         compiler = Compiler(builder, model, spec, outputs.target)
         clock = Clock() if builder.toolchain.runs_here else None

@@ -10,6 +10,7 @@ import msgspec
 
 from trtsmith.artifact import records
 from trtsmith.core.files import sha256
+from trtsmith.core.padding import PaddedAxis
 from trtsmith.core.records import plain, to_json
 from trtsmith.core.shapes import Profile, parse_profiles
 from trtsmith.core.staging import write_atomically
@@ -52,6 +53,8 @@ class Manifest:
     recipe: records.RecipeRecord
     repairs: tuple[records.Repair, ...] = ()
     lowered: tuple[tuple[str, ...], ...] = ()  # The nodes that TensorRT refused, by round.
+    bounds: dict[str, int] = field(default_factory=dict)  # By node, the room for its result.
+    padded: tuple[PaddedAxis, ...] = ()  # The plan has these sizes as further outputs.
     cut_at: tuple[str, ...] = ()
     values: dict[str, Any] = field(default_factory=dict)
     plugins: tuple[records.PluginRecord, ...] = ()

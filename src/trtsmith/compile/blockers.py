@@ -16,6 +16,7 @@ from trtsmith.errors import BuildError
 from trtsmith.graph import loops
 from trtsmith.graph.describe import QUANTISING, bodies, constant, is_collection
 from trtsmith.graph.tidy import drop_unused
+from trtsmith.lowerings.padding.makers import SIZED_BY_DATA
 from trtsmith.lowerings.runtime_only import is_onnx_runtimes
 from trtsmith.repairs.foreign_quantisation import is_foreign
 from trtsmith.tensorrt.messages import Fault, advice_for
@@ -24,7 +25,6 @@ log = logging.getLogger(__name__)
 
 _ROUNDS = 40
 _LARGEST_K = 3840
-_SIZED_BY_DATA = {"Compress", "NonMaxSuppression", "NonZero", "Unique"}
 _LACKING = "is not supported in|No importer|failed to load|not found in the plugin registry"
 _FLOAT_MODEL = "Build from the float model, with --precision int8 and --data."
 
@@ -110,7 +110,7 @@ def _explain(fault: Fault, node: ir.Node | None, model: ir.Model) -> Blocker:
         advice = advice_for(why) or "Change that in the model."
         return Blocker(fault.node, fault.operator, why, advice)
     advice = advice_on(why, node, model)
-    if node.op_type in _SIZED_BY_DATA:
+    if node.op_type in SIZED_BY_DATA:
         why = "The size of its result depends on the data, which this TensorRT cannot do here."
         advice = "Run it outside the engine."
     elif any(map(is_collection, (*node.inputs, *node.outputs))):

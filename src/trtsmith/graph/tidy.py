@@ -8,6 +8,7 @@ import logging
 import math
 from collections.abc import Sequence
 
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes import common
 from onnxscript import optimizer, version_converter
@@ -18,6 +19,7 @@ from trtsmith.errors import InputError
 from trtsmith.graph.describe import input_specs, is_collection
 
 _LARGEST_FOLDED = 16384  # Elements.
+_HELD = "held"  # A domain that hides a node from a pass.
 _NOT_FOLDED = ("SplitToSequence", "ConcatFromSequence")
 
 
@@ -51,7 +53,7 @@ def _fold_constants(model: ir.Model) -> None:
     # Its rules for these write nodes that older opsets lack, so they are left to a repair.
     held = [n for n in model.graph.all_nodes() if n.op_type in _NOT_FOLDED and not n.domain]
     for node in held:
-        node.domain = "held"
+        node.domain = _HELD
     optimizer.fold_constants(model, onnx_shape_inference=True, should_fold=_may_fold)
     for node in held:
         node.domain = ""
@@ -143,6 +145,14 @@ def raise_opset(model: ir.Model, opset: int, purpose: str) -> None:
         f"{purpose} needs opset {opset}, and this model cannot be converted from {current}. "
         f"Export it with opset {opset} or later."
     )
+    # ONNX Runtime keeps a few operators of its own in the standard's domain, which stop this.
+    for node in model.graph.all_nodes():
+        if (
+            node.op_type.endswith("LayerNormalization")
+            and not node.domain
+            and not onnx.defs.has(node.op_type, current)
+        ):
+            node.domain, model.opset_imports[_HELD] = _HELD, 1
     try:
         with logging_at(logging.CRITICAL, version_converter.__name__):  # It warns of its fallback.
             version_converter.convert_version(model, opset, fallback=True)
@@ -150,6 +160,9 @@ def raise_opset(model: ir.Model, opset: int, purpose: str) -> None:
         raise refusal from error
     if model.opset_imports[""] < opset:
         raise refusal
+    if model.opset_imports.pop(_HELD, None):
+        for node in model.graph.all_nodes():
+            node.domain = "" if node.domain == _HELD else node.domain
     model.ir_version = max(model.ir_version, 10)
     _lift_constants(model)
     common.NameFixPass()(model)

@@ -11,7 +11,7 @@ import contextlib
 import functools
 import importlib
 import pkgutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 
@@ -24,6 +24,8 @@ from trtsmith.graph.tidy import raise_opset, tidy
 from trtsmith.lowerings import definitions
 from trtsmith.lowerings.costs import LargestShapes
 from trtsmith.lowerings.form import Form, infer
+from trtsmith.lowerings.padding import without_data_sizes
+from trtsmith.lowerings.padding.lengths import Unpaddable
 from trtsmith.repairs import repaired
 
 OPSET = 18
@@ -52,7 +54,10 @@ def rules() -> dict[str, list[ModuleType]]:
 
 
 def lower(
-    source: ir.Model, names: Collection[str], profiles: Sequence[Profile] = ()
+    source: ir.Model,
+    names: Collection[str],
+    profiles: Sequence[Profile] = (),
+    bounds: Mapping[str, int] | None = None,
 ) -> tuple[ir.Model, list[Lowered]]:
     """Lower those of the named nodes that can be, in a tidy and repaired copy of the model."""
     model = source.clone()
@@ -62,6 +67,13 @@ def lower(
     with contextlib.suppress(InputError):  # Then no rule applies, and the nodes stay blockers.
         raise_opset(raised := model.clone(), opset, "Lowering")
         model = raised
+    with contextlib.suppress(Unpaddable):  # The node in its way may be one of those lowered here.
+        padded, notes = without_data_sizes(
+            model, names if model.opset_imports[""] >= OPSET else (), bounds or {}
+        )
+        if notes:
+            made = [Lowered(str(n.name), n.op_type, (note,)) for n, note in notes.items()]
+            return repaired(tidy(padded, profiles), profiles)[0], made
     editor, largest, done = Editor(model), LargestShapes(source, profiles), []
     for node in list(_inner_first(model.graph)):
         if node.name in names and node.graph is not None:
@@ -76,11 +88,14 @@ def lower(
 
 
 def lowered_again(
-    model: ir.Model, rounds: Sequence[Collection[str]], profiles: Sequence[Profile]
+    model: ir.Model,
+    rounds: Sequence[Collection[str]],
+    profiles: Sequence[Profile],
+    bounds: Mapping[str, int],
 ) -> ir.Model:
     """Repeat what a build did. It needs no TensorRT."""
     for names in rounds:
-        model, _ = lower(model, names, profiles)
+        model, _ = lower(model, names, profiles, bounds)
     return model
 
 

@@ -89,6 +89,12 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     tune: bool = option(k.SWITCH, "Time equivalent engines, and keep the fastest.", False)
     tune_seconds: float = option(k.TIME_LIMIT, "The time that tuning may take.", 300)
     exact_budget: int = option(k.SIZE, "What exact profiles may add to the plan.", "64M")
+    bound: int | None = option(k.COUNT, "The room for a size that depends on the data.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.bound is not None and self.bound < 1:
+            raise InputError("With --bound below 1, no result would fit. Give 1 or more.")
 
 
 @dataclass(frozen=True, kw_only=True)

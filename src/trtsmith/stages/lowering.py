@@ -1,7 +1,7 @@
 """Lowers the nodes that this TensorRT cannot take, until none is left that can be."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -11,9 +11,14 @@ from trtsmith.compile.blockers import Blocker, find_blockers
 from trtsmith.compile.builder import Builder
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import some_names
+from trtsmith.errors import InputError
 from trtsmith.graph.describe import bodies
-from trtsmith.lowerings import Lowered, lower, operator_of, rules
+from trtsmith.graph.tidy import raise_opset
+from trtsmith.lowerings import OPSET, Lowered, lower, operator_of, rules
 from trtsmith.lowerings.costs import cost_notes, owner_of
+from trtsmith.lowerings.padding import without_data_sizes
+from trtsmith.lowerings.padding.lengths import Unpaddable
+from trtsmith.lowerings.padding.makers import MAKERS
 from trtsmith.lowerings.terms import is_typed
 
 log = logging.getLogger(__name__)
@@ -30,7 +35,12 @@ class Lowering:
     blockers: tuple[Blocker, ...]  # What is left.
 
 
-def lower_blockers(builder: Builder, source: ir.Model, profiles: Sequence[Profile]) -> Lowering:
+def lower_blockers(
+    builder: Builder,
+    source: ir.Model,
+    profiles: Sequence[Profile],
+    bounds: Mapping[str, int] | None = None,
+) -> Lowering:
     """Lower what can be. A node whose form TensorRT refuses too is left as the user knows it."""
     own, spared = {node.name for node in source.graph.all_nodes()}, set[str]()
     first = find_blockers(builder, source)
@@ -38,7 +48,7 @@ def lower_blockers(builder: Builder, source: ir.Model, profiles: Sequence[Profil
         model, blockers, rounds, done = source, first, list[tuple[str, ...]](), list[Lowered]()
         while blockers and len(rounds) < _ROUNDS:
             names = tuple(name for name in _named(builder, model, blockers) if name not in spared)
-            model, lowered = lower(model, set(names), profiles)
+            model, lowered = lower(model, set(names), profiles, bounds)
             if not lowered:
                 break
             log.info("Wrote %s in other operators", some_names(each.operator for each in lowered))
@@ -52,7 +62,24 @@ def lower_blockers(builder: Builder, source: ir.Model, profiles: Sequence[Profil
         spared |= in_vain
     costs = cost_notes(source, model, profiles) if done else {}
     repairs = _in_words(done, own, costs, builder.toolchain.title)
-    return Lowering(model, tuple(rounds), repairs, tuple(blockers))
+    return Lowering(model, tuple(rounds), repairs, (*blockers, *_against_padding(model, blockers)))
+
+
+def _against_padding(model: ir.Model, blockers: Sequence[Blocker]) -> Iterator[Blocker]:
+    """Yield the node that keeps a size which depends on the data from being padded."""
+    if not any(each.operator in MAKERS for each in blockers):
+        return
+    try:
+        raise_opset(raised := model.clone(), OPSET, "Padding")
+        without_data_sizes(raised, {each.node for each in blockers}, {})
+    except InputError as error:
+        log.debug("Nothing can be padded: %s", error)
+    except Unpaddable as error:
+        if error.node:
+            why = f"It keeps a size that depends on the data from being padded, as {error}."
+            yield Blocker(
+                str(error.node.name), error.node.op_type, why, "Run it outside the engine."
+            )
 
 
 def _named(builder: Builder, model: ir.Model, blockers: Sequence[Blocker]) -> list[str]:

@@ -12,6 +12,7 @@ from trtsmith.artifact import records
 from trtsmith.artifact.manifest import FORMAT_VERSION, Manifest, manifest_path
 from trtsmith.artifact.planfile import SUFFIXES, weights_hash, weights_path
 from trtsmith.core.files import PathLike, sha256, writing
+from trtsmith.core.padding import Padding
 from trtsmith.core.records import plain
 from trtsmith.core.staging import Staging
 from trtsmith.graph.io import write_model
@@ -119,6 +120,8 @@ def _manifest(
         recipe=fitted.recipe,
         repairs=result.repairs,
         lowered=compiler.model.lowered,
+        bounds=compiler.model.bounds,
+        padded=Padding(fitted.result.plan.outputs).axes,
         cut_at=spec.cut_at,
         values=values,
         plugins=tuple(records.PluginRecord(str(path), sha256([path])) for path in spec.plugins),

@@ -88,7 +88,7 @@ def recorded_graph(source: Source, manifest: Manifest) -> ir.Model:
     if lacking := lacking_functions(source, manifest):
         raise InputError(lacking)
     graph = float_graph(source, manifest.profiles, manifest.source.exporter)
-    return lowered_again(graph, manifest.lowered, manifest.profiles)
+    return lowered_again(graph, manifest.lowered, manifest.profiles, manifest.bounds)
 
 
 def as_built(

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -17,6 +17,7 @@ from trtsmith.onnx_runtime.sessions import Unrunnable
 from trtsmith.repairs.checking import check_repair, repair_checked
 from trtsmith.sources.source import Source
 from trtsmith.spec.commands import ExportSpec
+from trtsmith.stages.bounding import choose_bounds
 from trtsmith.stages.exporting import Export
 from trtsmith.stages.lowering import lower_blockers
 from trtsmith.stages.rebuilding import float_graph
@@ -33,6 +34,7 @@ class PreparedModel:
     runnable: bool  # Whether anything but TensorRT can run it.
     values: ValueRanges  # Of the inputs that may be shapes.
     lowered: tuple[tuple[str, ...], ...] = ()
+    bounds: dict[str, int] = field(default_factory=dict)
 
     @property
     def reference(self) -> Reference:
@@ -51,9 +53,12 @@ def repair(export: Export, spec: ExportSpec) -> PreparedModel:
     return PreparedModel(export, graph, (*export.graph.repairs, *repairs), runnable, values)
 
 
-def make_buildable(builder: Builder, model: PreparedModel) -> PreparedModel:
+def make_buildable(
+    builder: Builder, model: PreparedModel, bound: int | None = None
+) -> PreparedModel:
     """Lower what this TensorRT cannot take, and refuse what is left."""
-    found = lower_blockers(builder, model.graph, model.reference.profiles)
+    bounds = choose_bounds(model.graph, model.reference if model.runnable else None, bound)
+    found = lower_blockers(builder, model.graph, model.reference.profiles, bounds)
     ways = WaysRound(model.export.graph.model, model.export.source.model)
     blockers.refuse_blockers(builder, found.blockers, ways)
     if found.rounds:
@@ -65,6 +70,7 @@ def make_buildable(builder: Builder, model: PreparedModel) -> PreparedModel:
             repairs=(*model.repairs, *found.repairs),
             runnable=model.runnable or can_run(found.graph),
             lowered=found.rounds,
+            bounds=bounds,
         )
     if model.runnable:
         hazards.check_loops(model.graph, model.reference)

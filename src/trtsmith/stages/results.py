@@ -11,8 +11,9 @@ from trtsmith.artifact.manifest import manifest_path
 from trtsmith.artifact.records import Repair, Trial
 from trtsmith.compile.builder import Builder
 from trtsmith.compile.capability import can_refit
+from trtsmith.core.padding import Padding
 from trtsmith.core.shapes import Profile, spell
-from trtsmith.core.tensors import TensorSpec
+from trtsmith.core.tensors import TensorSpec, quoted
 from trtsmith.core.units import size_in_words
 from trtsmith.data.dataset import LEAST_FOR_HOLDING_OUT
 from trtsmith.graph.describe import input_specs, output_specs, precision_of
@@ -109,6 +110,12 @@ def build_result(
     shared = export_result(model, fitted, calibration, path, plan.size)
     bound = {spec.name: spec for spec in plan.inputs + plan.outputs}
     notes = [*shared.notes, *engine.notes]
+    if (padding := Padding(plan.outputs)).counts:
+        notes.append(
+            "A size depends on the data, so the plan is padded, and has these further outputs: "
+            f"{quoted(sorted(padding.counts))}. trtsmith reads them and gives the true shapes; "
+            "any other runtime must do the same."
+        )
     for spec in shared.inputs + shared.outputs:
         if (dtype := bound[spec.name].dtype) != spec.dtype:
             notes.append(f"TensorRT binds {spec.name!r} as {dtype}, not {spec.dtype}.")
@@ -118,7 +125,7 @@ def build_result(
         )
     notes += _bloat(size, engine.graph, compiler.builder)
     return BuildResult(
-        **vars(replace(shared, inputs=plan.inputs, outputs=plan.outputs, notes=tuple(notes))),
+        **vars(replace(shared, inputs=plan.inputs, outputs=padding.outputs, notes=tuple(notes))),
         manifest_path=manifest_path(path),
         size=size,
         tensorrt=compiler.builder.toolchain.title,

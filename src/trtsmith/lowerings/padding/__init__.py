@@ -14,10 +14,13 @@ import onnx_ir as ir
 
 from trtsmith.core.padding import need_name, size_name
 from trtsmith.graph.describe import bodies, values_read
+from trtsmith.graph.edit import Editor
+from trtsmith.graph.tidy import drop_unused
 from trtsmith.lowerings.form import Form, infer
 from trtsmith.lowerings.padding import computing, moving
 from trtsmith.lowerings.padding.lengths import Unpaddable
-from trtsmith.lowerings.padding.makers import MAKERS, ranges_of_data
+from trtsmith.lowerings.padding.makers import MAKERS, SIZED_BY_DATA, ranges_of_data
+from trtsmith.lowerings.padding.masks import as_where
 from trtsmith.lowerings.padding.walk import Walk
 from trtsmith.tensorrt.layers import MARK
 
@@ -29,22 +32,47 @@ _SIZE_INPUTS = {
 }  # fmt: skip
 
 
-def makers_among(model: ir.Model, names: Collection[str]) -> list[ir.Node]:
+def without_data_sizes(
+    source: ir.Model, names: Collection[str], bounds: Mapping[str, int]
+) -> tuple[ir.Model, dict[ir.Node, str]]:
+    """Return a copy without those of the named nodes whose size depends on the data.
+
+    With it come those nodes, each with a sentence on its form. It may raise `Unpaddable`.
+    """
+    if not _makers(source, names):
+        return source, {}
+    model = source.clone()
+    before, editor = _makers(model, names), Editor(model)
+    form = Form(before[0], editor, model.opset_imports[""])
+    for node in list(model.graph.all_nodes()):
+        if result := as_where(node, form.at(node)):
+            form.at(node).replace(result)
+    drop_unused(model)
+    notes = dict.fromkeys(before, "It only selects elements to change, so it became a Where.")
+    if makers := [node for node in before if node.graph]:
+        notes |= dict.fromkeys(makers, "Its result is padded to the most that it can hold.")
+        needs = _pad(form, model.graph, set(makers), bounds)
+        for node in (each for each in makers if each.name in needs):
+            notes[node] = (
+                f"Its result is padded to {needs[str(node.name)]} entries, and a call that needs "
+                "more is an error. --bound sets that number."
+            )
+    return model, notes
+
+
+def _makers(model: ir.Model, names: Collection[str]) -> list[ir.Node]:
     """Find the named nodes whose size depends on the data. With one, every such Range is taken."""
-    ranges = ranges_of_data(model)
-    found = [
-        node
-        for node in model.graph.all_nodes()
-        if node.name in names and node.op_type in MAKERS.keys() - {"Range"} and not node.domain
-    ]
-    return [*found, *ranges] if found or any(node.name in names for node in ranges) else []
+    named = [node for node in model.graph.all_nodes() if node.name in names and not node.domain]
+    found = [node for node in named if node.op_type in SIZED_BY_DATA]
+    ranges = ranges_of_data(model) if found or any(n.op_type == "Range" for n in named) else []
+    return [*found, *ranges] if found or not set(ranges).isdisjoint(named) else []
 
 
-def pad(
-    form: Form, graph: ir.Graph, makers: Collection[ir.Node], bounds: Mapping[str, int]
+def _pad(
+    form: Form, graph: ir.Graph, makers: set[ir.Node], bounds: Mapping[str, int]
 ) -> dict[str, int]:
-    """Pad the graph in place, or raise `Unpaddable`. Return the bounds that a call could pass."""
-    walk, pending, makers = Walk(form, bounds), collections.deque(graph), set(makers)
+    """Pad the graph in place. Return the bounds that a call could pass."""
+    walk, pending = Walk(form, bounds), collections.deque(graph)
     while pending:
         node = pending.popleft()
         walk.add.form = replace(form, node=node)
@@ -70,6 +98,8 @@ def _touched(node: ir.Node, walk: Walk) -> bool:
 def _visit(node: ir.Node, walk: Walk, makes: bool) -> None:
     form, op = walk.add.form, node.op_type
     infer(node, form.opset)
+    if (marked := walk.marked_count(node)) is not None:
+        return walk.remember(node.outputs[0], [marked])
     if not (makes or node in walk.choices or _touched(node, walk)):
         return None
     if node in walk.choices:

@@ -1,4 +1,4 @@
-"""The nodes whose result has a size that depends on the data. Each gives it padded, with a count."""
+"""The nodes whose size depends on the data. Each gives its result padded, with a count."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from trtsmith.lowerings.padding.lengths import Term, Unpaddable, is_natural, var
 from trtsmith.lowerings.padding.suppression import suppressed
 from trtsmith.lowerings.padding.walk import Walk, fixed, rank
 
+SIZED_BY_DATA = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Unique"})
 USUAL_BOUND = 1024  # Of a Range, where no run has shown what it needs.
 Results = Sequence[ir.Value]
 

@@ -255,9 +255,9 @@ def _scatter_nd(node: ir.Node, walk: Walk) -> ir.Value:
     for axis, term in walk.lengths(indices).items():
         spare = add("Mul", rows, [1, *[0] * (depth - 1)])
         targets = add("Where", add.filled(term, rank(indices) - axis - 1), targets, spare)
-    longer = add("Concat", x, add("Slice", x, [0], [1]), axis=0)
+    longer = add("Concat", x, add("Slice", x, [0], [1], [0]), axis=0)
     written = add("ScatterND", longer, targets, updates, **node.attributes)
-    return walk.pad(add("Slice", written, [0], rows), walk.lengths(x))
+    return walk.pad(add("Slice", written, [0], rows, [0]), walk.lengths(x))
 
 
 def _scatter_elements(node: ir.Node, walk: Walk) -> ir.Value:

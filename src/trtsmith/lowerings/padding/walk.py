@@ -161,6 +161,20 @@ class Walk:
             self._terms[value] = found
         return self._terms[value]
 
+    def marked_count(self, node: ir.Node) -> Length | None:
+        """Recognise the sum of a mask, which exporters use as the length of what it selects."""
+        cast = operands(node, 1)[0].producer() if node.op_type == "ReduceSum" else None
+        mask, result = (
+            operands(cast, 1)[0] if cast and cast.op_type == "Cast" else None,
+            node.outputs[0],
+        )
+        if not mask or mask.dtype != ir.DataType.BOOL or mask.shape is None or mask in self.padded:
+            return None
+        if result.dtype != ir.DataType.INT64 or _size(result) != 1:
+            return None
+        count = self.add("ReduceSum", self.add("Reshape", node.inputs[0], [-1]))
+        return Length(count, self.add.bound(self.product(self.shape(mask))))
+
     def followed(self, node: ir.Node) -> list[Term] | None:
         """Work out what a node makes of shapes, if it is one that keeps the order of sizes."""
         op, given = node.op_type, operands(node, len(node.inputs))
@@ -176,7 +190,7 @@ class Walk:
             return None
         try:
             return self._computed(node, op, given)
-        except Unpaddable:  # Its result is then a number like any other, and no size.
+        except (Unpaddable, IndexError, ZeroDivisionError):  # Its result is then no size.
             return None
 
     def _computed(self, node: ir.Node, op: str, given: list[Any]) -> list[Term] | None:
@@ -208,9 +222,11 @@ class Walk:
             return functools.reduce(functools.partial(self.add.apply, op), others, first)
         if op == "Where" and isinstance(first, int):
             return others[0] if first else others[1]
-        if op == "Equal" and isinstance(others[0], int):
-            if isinstance(first, int) or (others[0] < 0 and is_natural(first)):
-                return int(first == others[0])
+        known = isinstance(other := others[0], int) and (
+            isinstance(first, int) or (other < 0 and is_natural(first))
+        )
+        if op == "Equal" and known:
+            return int(first == other)
         add = self.add
         if any(map(varies, (first, *others))):
             raise Unpaddable("it compares sizes")
