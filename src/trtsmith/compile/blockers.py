@@ -57,6 +57,11 @@ def find_blockers(builder: Builder, model: ir.Model) -> list[Blocker]:
             break
         for fault in faults:
             found.setdefault(fault.node, _explain(fault, originals.get(fault.node), model))
+        lacking = SIZED_BY_DATA & {fault.operator for fault in faults}
+        for name, node in originals.items():  # A detector has hundreds, and each stops the parser.
+            if node.op_type in lacking and name not in found:
+                found[name] = _explain(Fault(name, "", ""), node, model)
+                fresh.append(name)
     order = {name: index for index, name in enumerate(originals)}
     return sorted(found.values(), key=lambda blocker: order.get(blocker.node, -1))
 

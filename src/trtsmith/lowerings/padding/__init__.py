@@ -10,18 +10,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from trtsmith.core.padding import need_name, size_name
-from trtsmith.graph.describe import bodies, values_read
+from trtsmith.graph.describe import bodies, constant, values_read
 from trtsmith.graph.edit import Editor
-from trtsmith.graph.tidy import drop_unused
+from trtsmith.graph.tidy import drop_unused, tidy
 from trtsmith.lowerings.form import Form, infer
 from trtsmith.lowerings.padding import computing, moving
 from trtsmith.lowerings.padding.lengths import Unpaddable
 from trtsmith.lowerings.padding.makers import MAKERS, SIZED_BY_DATA, ranges_of_data
 from trtsmith.lowerings.padding.masks import as_where
-from trtsmith.lowerings.padding.walk import Walk
+from trtsmith.lowerings.padding.walk import MOST_TERMS, Walk
 from trtsmith.tensorrt.layers import MARK
 
 _RULES: dict[str, Any] = {**moving.RULES, **computing.RULES}
@@ -41,9 +42,10 @@ def without_data_sizes(
     """
     if not _makers(source, names):
         return source, {}
-    model = source.clone()
-    before, editor = _makers(model, names), Editor(model)
-    form = Form(before[0], editor, model.opset_imports[""])
+    model = _with_settings_folded(source)
+    if not (before := _makers(model, names)):
+        return source, {}
+    form = Form(before[0], Editor(model), model.opset_imports[""])
     for node in list(model.graph.all_nodes()):
         if result := as_where(node, form.at(node)):
             form.at(node).replace(result)
@@ -58,6 +60,18 @@ def without_data_sizes(
                 "more is an error. --bound sets that number."
             )
     return model, notes
+
+
+def _with_settings_folded(source: ir.Model) -> ir.Model:
+    """Fold short runs of integers too, from which exporters compute the margins of a Pad."""
+    model = source.clone()
+    editor = Editor(model)
+    for node in [each for each in model.graph.all_nodes() if each.op_type == "ConstantOfShape"]:
+        shape, fill = constant(node.inputs[0]), node.attributes.get_tensor("value")
+        if shape is not None and fill and fill.dtype.is_integer() and shape.prod() <= MOST_TERMS:
+            array = np.full(shape, fill.numpy().item(), fill.dtype.numpy())
+            editor.replace(node, editor.before(node, "Identity", array))
+    return tidy(model)
 
 
 def _makers(model: ir.Model, names: Collection[str]) -> list[ir.Node]:

@@ -22,7 +22,7 @@ from trtsmith.lowerings.padding.lengths import (
 )
 
 Lengths = dict[int, Term]  # By axis.
-_MOST_TERMS = 16
+MOST_TERMS = 16
 _REDUCING = {"ReduceMax": "Max", "ReduceMin": "Min", "ReduceProd": "Mul", "ReduceSum": "Add"}
 _RESHAPING = {"Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _WHOLE = ir.DataType.INT32, ir.DataType.INT64, ir.DataType.BOOL
@@ -254,4 +254,4 @@ def _size(value: ir.Value) -> int | None:
     shape = value.shape
     if shape is None or not shape.is_static() or len(shape) > 1:
         return None
-    return size if (size := math.prod(shape.numpy())) <= _MOST_TERMS else None
+    return size if (size := math.prod(shape.numpy())) <= MOST_TERMS else None
