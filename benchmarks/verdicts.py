@@ -10,12 +10,13 @@ models and ddpm-onnx need none of those packages.
 """
 
 import argparse
+import logging
 import multiprocessing
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,7 @@ from trtsmith.core.cuda import find_gpu
 
 _COLUMNS = ["model", "precision", "verdict", "seconds", "narrow", "agreement on other samples"]
 _PLAIN_COLUMNS = ["plain seconds", "ratio"]
+_CORES_OF_A_PLAIN_RUN = 3
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Outcome:
     verdict: str
     seconds: float | None = None
     narrow_share: float | None = None  # Only if the build passed.
+
+    @property
+    def passed(self) -> bool:
+        return self.narrow_share is not None
 
 
 def build(job: Job) -> Outcome:
@@ -93,35 +99,46 @@ def _failure(job: Job, error: Exception) -> str:
     return "failed, " + " ".join(message.replace("|", "/").split())[:120]
 
 
-def _start_cold(caches: str) -> None:
+def _start(job: Job, caches: str) -> None:
     os.environ.update(TRTSMITH_CACHE=f"{caches}/trtsmith", CUDA_CACHE_PATH=f"{caches}/cuda")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Standard output is for the table.
+    logging.basicConfig(format=f"%(asctime)s {job.name} {job.precision}: %(message)s")
+    logging.getLogger("trtsmith").setLevel(logging.INFO)
 
 
 def _apart(step: Callable[[Job], Any], job: Job, on_failure: Callable[[str], Any] = str) -> Any:
-    """Run a step in a fresh process with cold caches. Whatever goes wrong there becomes a cell."""
-    spawn, caches = multiprocessing.get_context("spawn"), tempfile.mkdtemp(dir=job.scratch)
-    with ProcessPoolExecutor(1, spawn, _start_cold, (caches,)) as process:
+    """Run a step in a fresh process. Whatever goes wrong there becomes a cell."""
+    caches = job.scratch / ("plain" if step is plain_seconds else "ours")
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, _start, (job, str(caches))) as process:
         try:
-            return process.submit(step, job).result()
+            found = process.submit(step, job).result()
         except Exception as error:
-            return on_failure(_failure(job, error))
+            found = on_failure(_failure(job, error))
+    print(f"{job.name} {job.precision}: {step.__name__} gave {found}", file=sys.stderr)
+    return found
 
 
-def row(name: str, precision: str, folder: Path, plain: bool) -> list[str]:
-    with tempfile.TemporaryDirectory() as scratch:
-        job = Job(name, precision, folder / name, Path(scratch))
-        built = _apart(build, job, Outcome)
-        passed = built.narrow_share is not None
-        cells = [name, precision, built.verdict]
+def rows(jobs: list[Job], at_once: int, plain: bool) -> Iterator[list[str]]:
+    """Build all, then time all plainly, and then measure the agreements."""
+
+    def each(step: Callable[[Job], Any], width: int) -> list[Any]:
+        with ThreadPoolExecutor(width) as threads:
+            return list(threads.map(step, jobs))
+
+    outcomes = dict(zip(jobs, each(lambda job: _apart(build, job, Outcome), at_once), strict=True))
+    spare = max(1, (os.cpu_count() or 1) // _CORES_OF_A_PLAIN_RUN)
+    baselines = each(lambda job: _apart(plain_seconds, job) if plain else None, spare)
+    scores = each(lambda job: _apart(agreement, job) if outcomes[job].passed else "", spare)
+    for (job, built), baseline, score in zip(outcomes.items(), baselines, scores, strict=True):
+        cells = [job.name, job.precision, built.verdict]
         cells.append("" if built.seconds is None else f"{built.seconds:.1f}")
-        cells += [f"{built.narrow_share:.1%}", _apart(agreement, job)] if passed else ["", ""]
+        cells += [f"{built.narrow_share:.1%}" if built.passed else "", score]
         if plain:
-            baseline = _apart(plain_seconds, job)
             timed = isinstance(baseline, float)
             cells.append(f"{baseline:.1f}" if timed else baseline)
-            cells.append(f"{built.seconds / baseline:.1f}" if timed and passed else "")
-    return cells
+            cells.append(f"{built.seconds / baseline:.1f}" if timed and built.passed else "")
+        yield cells
 
 
 def _print_row(cells: list[str]) -> None:
@@ -135,7 +152,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
     parser.add_argument("--folder", type=Path, default="models", help="where models are kept")
     parser.add_argument("--precision", help="one precision for every model")
-    parser.add_argument("--jobs", type=int, default=1, help="rows at once; they slow each other")
+    parser.add_argument("--jobs", type=int, default=1, help="builds at once; they slow each other")
     parser.add_argument("--prepare", action="store_true", help="only fill the folder")
     parser.add_argument("--plain", action="store_true", help="also time a plain pipeline")
     arguments = parser.parse_args()
@@ -157,12 +174,18 @@ def main() -> None:
     if arguments.prepare:
         return
     chosen = [arguments.precision] if arguments.precision else None
-    rows = [(name, p) for name in names for p in chosen or MODELS[name].precisions]
     columns = _COLUMNS + _PLAIN_COLUMNS if arguments.plain else _COLUMNS
-    _print_row(columns)
-    _print_row(["---"] * len(columns))
-    with ThreadPoolExecutor(arguments.jobs) as threads:
-        for cells in threads.map(lambda each: row(*each, arguments.folder, arguments.plain), rows):
+    with tempfile.TemporaryDirectory() as scratch:
+        jobs = [
+            Job(name, precision, arguments.folder / name, Path(tempfile.mkdtemp(dir=scratch)))
+            for name in names
+            for precision in chosen or MODELS[name].precisions
+        ]
+        for cells in [
+            columns,
+            ["---"] * len(columns),
+            *rows(jobs, arguments.jobs, arguments.plain),
+        ]:
             _print_row(cells)
 
 

@@ -296,7 +296,7 @@ def test_the_reference_runs_on_the_gpu_in_true_fp32_where_it_can(layer, device, 
         shapes={"x": "1:32:64,512"} if device == "cpu" else {"input": "1:32:64,512"},
         precision="fp32",
     )
-    assert device in result.reference.lower()
+    assert result.reference.endswith("CPU" if device == "cpu" else torch.cuda.get_device_name())
     assert result.verification.error < 1e-5
     assert module.weight.device.type == "cpu"
 

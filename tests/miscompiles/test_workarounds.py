@@ -18,6 +18,7 @@ from trtsmith.spec.groups import BuilderSettings
 
 ODD = np.array([[np.nan, np.inf, -np.inf, -0.0], [1, -2, 3e-8, 65504]], np.float32)
 POOL = "<ceil_mode=1, kernel_shape=[{0},{0}], strides=[2,2], pads=[{1},{1},{1},{1}]>(x)"
+KERNELS = {"w1": random(4, 4, 3), "w2": random(6, 2, 3, 2)}
 CASES = [
     ("negate-inputs", "Concat<axis=0>(x, x)", ODD),
     ("copy-inputs", "Transpose(x)", ODD),
@@ -34,6 +35,14 @@ CASES = [
     ("spell-out", "LeakyRelu(x)", random(2, 4)),
     ("spell-out", "HardSigmoid<alpha=0.4>(x)", random(2, 4)),
     ("spell-out", "LayerNormalization(x, gain)", random(2, 4)),
+    *(
+        (way, call, random(2, 4, 7, 9)[(..., *[0] * (2 - rank))])
+        for way in ("spell-out", "unfold")
+        for rank, call in [
+            (1, "Conv<pads=[1,1]>(x, w1, gain)"),
+            (2, "Conv<pads=[0,2,1,1], strides=[2,3], dilations=[2,1], group=2>(x, w2)"),
+        ]
+    ),
 ]
 
 
@@ -48,7 +57,7 @@ def test_a_way_keeps_the_function(builder, way, call, x):
     kind = ir.DataType.from_numpy(x.dtype).name.lower()
     axes, unknown = ",".join(map(str, x.shape[1:])), ",".join("?" * x.ndim)
     text = f"({kind}[N,{axes}] x) => ({kind}[{unknown}] y) {{ y = {call} }}"
-    source = tidy(models.graph(text, 22, k=-1, gain=random(4)))
+    source = tidy(models.graph(text, 22, k=-1, gain=random(4), **KERNELS))
     edited, applied = apply_workarounds(source, [Workaround(way, ("y_node", "gone"), "y_node")])
     assert applied == (Workaround(way, ("y_node",), "y_node"),)
     assert len(edited.graph) > len(source.graph) == 1

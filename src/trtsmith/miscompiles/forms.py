@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import bodies
 from trtsmith.graph.edit import Editor
+from trtsmith.miscompiles.convolutions import padded_apart
 from trtsmith.tensorrt.layers import MARK
 
 _WIDER = {
@@ -165,6 +166,7 @@ def _resolved(attribute: ir.Attr, node: ir.Node) -> ir.Attr | None:
 
 _FORMS = {
     "AveragePool": _pooling_cropped,
+    "Conv": padded_apart,
     "MaxPool": _pooling_cropped,
     "SpaceToDepth": _space_to_depth_by_transpose,
     "Trilu": _triangle_by_mask,

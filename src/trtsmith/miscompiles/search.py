@@ -27,7 +27,7 @@ _RUNS = 30
 _MOST_SITES = 24
 _MOST_CURES = 3
 # These are tried in turn, each on single nodes and on all of the faulty part.
-_ROUNDS = (("negate-inputs", "spell-out"), ("widen", "copy-inputs", "copy-outputs"))
+_ROUNDS = (("negate-inputs", "spell-out"), ("widen", "unfold", "copy-inputs", "copy-outputs"))
 # Operators whose result jumps, so that the least rounding ahead of them can change it wholly.
 _DECIDING = {
     "ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Hardmax", "Less",

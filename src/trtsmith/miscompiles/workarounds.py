@@ -12,7 +12,7 @@ from trtsmith.errors import InputError
 from trtsmith.graph.describe import bodies
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.tidy import drop_unused, infer_types
-from trtsmith.miscompiles import fences, forms
+from trtsmith.miscompiles import convolutions, fences, forms
 
 
 class Way(NamedTuple):
@@ -27,6 +27,7 @@ WAYS = {
     ),
     "spell-out": Way(forms.spell_out, "simpler operators stand in for {}"),
     "widen": Way(forms.widen, "32 bits are used for {}"),
+    "unfold": Way(convolutions.unfolded, "the windows of {} are unfolded into channels"),
     "copy-inputs": Way(partial(fences.on_inputs, fences.scattered), "a copy is made ahead of {}"),
     "copy-outputs": Way(partial(fences.on_outputs, fences.scattered), "a copy is made after {}"),
 }
