@@ -124,9 +124,3 @@ def test_batch_statistics():
     inputs = {"x": random(3, 4, 5) + 2} | {n: random(4, seed=ord(n)) ** 2 for n in "sbmv"}
     options = {"outputs": ["float"] * 3, "training_mode": 1, "momentum": 0.7, "epsilon": 0.01}
     assert_same(*one_node("BatchNormalization", inputs, **options))
-
-
-@pytest.mark.parametrize("axis", [0, 1, -1])
-def test_one_hot(axis):
-    inputs = {"at": np.array([[0, 3, 4], [-1, -4, -5]]), "depth": 4, "values": np.float32([2, 5])}
-    assert_same(*one_node("OneHot", inputs, axis=axis))

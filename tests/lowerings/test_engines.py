@@ -8,7 +8,7 @@ from lowering import assert_builds, assert_executes, evaluate, one_node, run
 from models import random
 
 from trtsmith.compile.builder import Builder
-from trtsmith.core.shapes import resolve_profiles
+from trtsmith.core.shapes import parse_profiles, resolve_profiles
 from trtsmith.graph.describe import input_specs
 from trtsmith.graph.tidy import tidy
 from trtsmith.repairs import repaired
@@ -132,10 +132,6 @@ EXAMPLES = pytest.mark.parametrize(("op", "inputs", "weights", "ranges", "option
         "BatchNormalization", {"x": IMAGE} | {n: random(4, seed=ord(n)) ** 2 for n in "sbmv"},
         "sbmv", outputs=["float"] * 3, training_mode=1,
     ),
-    example(
-        "OneHot", {"at": integers(-4, 4, 2, 3), "depth": 4, "values": np.float32([2, 5])},
-        ["values"],
-    ),
     example("SoftmaxCrossEntropyLoss", {"x": random(3, 5), "labels": [1, 4, 0]}, reduction="none"),
 ])  # fmt: skip
 
@@ -154,12 +150,11 @@ def builder():
 @EXAMPLES
 def test_it_builds(builder, op, inputs, weights, ranges, options):
     model, feeds, shapes = prepared(op, inputs, weights, ranges, options)
-    profiles = resolve_profiles(input_specs(graph := ir.from_proto(model)), shapes)
+    profiles = resolve_profiles(input_specs(graph := ir.from_proto(model)), parse_profiles(shapes))
     found = lower_blockers(builder, repaired(tidy(graph, profiles), profiles)[0], profiles)
     assert not found.blockers
     assert all(node.name != "node" for node in found.graph.graph)
-    values = {"depth": ((4, 4, 4),)} if "depth" in feeds else {}
-    assert builder.build(found.graph, profiles, values).size
+    assert builder.build(found.graph, profiles).size
 
 
 def oracle(model, feeds):

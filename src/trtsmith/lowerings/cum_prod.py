@@ -1,4 +1,4 @@
-"""CumProd multiplies each element by the one that lies 1, 2, 4 and so on before it."""
+"""CumProd is, for each place, the product of the whole axis with the later factors set to 1."""
 
 import onnx_ir as ir
 
@@ -7,7 +7,6 @@ from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.terms import Term, is_typed, operands
 
 OPERATORS = ("CumProd",)
-_LONGEST = 2**31  # No axis in TensorRT is longer.
 
 
 def lower(node: ir.Node, add: Form) -> ir.Value | None:
@@ -23,15 +22,9 @@ def lower(node: ir.Node, add: Form) -> ir.Value | None:
 
 
 def _along(node: ir.Node, x: Term, axis: int) -> Term:
-    assert x.value.shape is not None
-    longest, later_axes, size = x.value.shape[axis], x.rank - 1 - axis, x.size(axis)
-
-    def earlier(y: Term, distance: int) -> Term:
-        places = size.count() + (distance if node.attributes.get_int("reverse") else -distance)
-        inside = (places >= 0) & (places < size)
-        return y.take(places.where(inside, 0), axis).where(inside.trailing(later_axes), 1)
-
-    y = earlier(x, 1) if node.attributes.get_int("exclusive") else x
-    for step in range(((longest if isinstance(longest, int) else _LONGEST) - 1).bit_length()):
-        y *= earlier(y, 2**step)
-    return y
+    places = x.size(axis).count()
+    ahead = places - places.trailing(1)  # By result, and by factor.
+    if node.attributes.get_int("reverse"):
+        ahead = -ahead
+    counted = ahead < 0 if node.attributes.get_int("exclusive") else ahead <= 0
+    return x.unsqueeze(axis).where(counted.trailing(x.rank - 1 - axis), 1).reduce("Prod", axis + 1)

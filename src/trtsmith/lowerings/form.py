@@ -76,9 +76,9 @@ def infer(node: ir.Node, opset: int) -> None:
     if all(value.type is not None and value.shape is not None for value in node.outputs):
         return
     small = {str(v.name): v.const_value for v in taken if v.const_value is not None}
-    try:
+    try:  # An older onnx infers nothing for LessOrEqual and GreaterOrEqual themselves.
         found = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op_type, opset),
+            onnx.defs.get_schema(node.op_type.removesuffix("OrEqual"), opset),
             ir.serde.serialize_node(node),
             {str(value.name): type_of(value) for value in taken},
             {
