@@ -11,9 +11,10 @@ from trtsmith.lowerings.padding.lengths import Term, Unpaddable, varies
 from trtsmith.lowerings.padding.walk import Lengths, Walk, fixed, rank
 
 ELEMENTWISE = frozenset({
-    "Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "BitShift", "BitwiseAnd",
-    "BitwiseNot", "BitwiseOr", "BitwiseXor", "Cast", "Ceil", "Celu", "Clip", "Cos", "Cosh", "Div",
-    "Elu", "Equal", "Erf", "Exp", "Floor", "Gelu", "Greater", "GreaterOrEqual", "HardSigmoid",
+    "Abs", "Acos", "Acosh", "Add", "And", "Asin", "Asinh", "Atan", "Atanh", "BitShift",
+    "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "Cast", "Ceil", "Celu", "Clip", "Cos",
+    "Cosh", "Div", "Elu",
+    "Equal", "Erf", "Exp", "Floor", "Gelu", "Greater", "GreaterOrEqual", "HardSigmoid",
     "HardSwish", "Identity", "IsInf", "IsNaN", "LeakyRelu", "Less", "LessOrEqual", "Log", "Max",
     "Mean", "Min", "Mish", "Mod", "Mul", "Neg", "Not", "Or", "PRelu", "Pow", "Reciprocal", "Relu",
     "Round", "Selu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Sub", "Sum",
@@ -56,7 +57,9 @@ def _like_the_first(node: ir.Node, walk: Walk) -> Lengths:
 def _by_sample(node: ir.Node, walk: Walk) -> Lengths:
     x, *others = operands(node, len(node.inputs))
     mixes = node.attributes.get_int("transA", 0) or node.attributes.get_int("training_mode", 0)
-    offsets = node.op_type == "Gemm" and any(c and rank(c) > 1 and walk.length(c, 0) != 1 for c in others[1:])
+    offsets = node.op_type == "Gemm" and any(
+        c and rank(c) > 1 and walk.length(c, 0) != 1 for c in others[1:]
+    )
     if mixes or offsets or walk.lengths(x).keys() - {0} or any(map(walk.lengths, others)):
         raise Unpaddable("it works across an axis whose length depends on the data")
     return walk.lengths(x)
@@ -148,7 +151,9 @@ def _convolve(node: ir.Node, walk: Walk) -> Lengths:
         margins = sum(attributes.get_ints("pads", [0] * 2 * count)[index::count])
         length: Term
         if node.op_type == "Conv":
-            length = add.apply("Div", add.apply("Add", lengths[axis], margins - reach + stride), stride)
+            length = add.apply(
+                "Div", add.apply("Add", lengths[axis], margins - reach + stride), stride
+            )
         else:
             extra = attributes.get_ints("output_padding", [0] * count)[index] + reach - margins
             length = add.apply("Add", add.apply("Mul", lengths[axis], stride), extra - stride)

@@ -137,7 +137,9 @@ class Walk:
                 found[back] = wanted = self.shared([*own.values(), *stated])
                 for index, value in values.items():
                     if own[index] != 1:
-                        node.replace_input_with(index, self.fitted(value, rank(value) + back, wanted))
+                        node.replace_input_with(
+                            index, self.fitted(value, rank(value) + back, wanted)
+                        )
         return found
 
     def limited(self, node: ir.Node, count: ir.Value, bound: int) -> Length:
@@ -159,6 +161,20 @@ class Walk:
             self._terms[value] = found
         return self._terms[value]
 
+    def marked_count(self, node: ir.Node) -> Length | None:
+        """Recognise the sum of a mask, which exporters use as the length of what it selects."""
+        cast = operands(node, 1)[0].producer() if node.op_type == "ReduceSum" else None
+        mask, result = (
+            operands(cast, 1)[0] if cast and cast.op_type == "Cast" else None,
+            node.outputs[0],
+        )
+        if not mask or mask.dtype != ir.DataType.BOOL or mask.shape is None or mask in self.padded:
+            return None
+        if result.dtype != ir.DataType.INT64 or _size(result) != 1:
+            return None
+        count = self.add("ReduceSum", self.add("Reshape", node.inputs[0], [-1]))
+        return Length(count, self.add.bound(self.product(self.shape(mask))))
+
     def followed(self, node: ir.Node) -> list[Term] | None:
         """Work out what a node makes of shapes, if it is one that keeps the order of sizes."""
         op, given = node.op_type, operands(node, len(node.inputs))
@@ -167,12 +183,14 @@ class Walk:
             shape = shape[attributes.get_int("start", 0) : attributes.get_int("end")]
             return shape if op == "Shape" else [self.product(shape)]
         taken = [value for value in given if value is not None]
-        small = all(_size(v) is not None and v not in self.padded for v in (*taken, node.outputs[0]))
+        small = all(
+            _size(v) is not None and v not in self.padded for v in (*taken, node.outputs[0])
+        )
         if node.domain or not small or any(value.dtype not in _WHOLE for value in taken):
             return None
         try:
             return self._computed(node, op, given)
-        except Unpaddable:  # Its result is then a number like any other, and no size.
+        except (Unpaddable, IndexError, ZeroDivisionError):  # Its result is then no size.
             return None
 
     def _computed(self, node: ir.Node, op: str, given: list[Any]) -> list[Term] | None:
@@ -185,7 +203,11 @@ class Walk:
             return [self.terms(given[0])[index] for index in fixed(given[1])]
         if op == "Slice" and not any(each and fixed(each) != [1] for each in given[4:]):
             return self.terms(given[0])[fixed(given[1])[0] : fixed(given[2])[0]]
-        if op in _REDUCING and _size(given[0]) and not node.attributes.get_int("noop_with_empty_axes"):
+        if (
+            op in _REDUCING
+            and _size(given[0])
+            and not node.attributes.get_int("noop_with_empty_axes")
+        ):
             step = functools.partial(self.add.apply, _REDUCING[op])
             return [functools.reduce(step, self.terms(given[0]))]
         if op not in ARITHMETIC | {"Equal", "Where"}:
@@ -200,9 +222,11 @@ class Walk:
             return functools.reduce(functools.partial(self.add.apply, op), others, first)
         if op == "Where" and isinstance(first, int):
             return others[0] if first else others[1]
-        if op == "Equal" and isinstance(others[0], int):
-            if isinstance(first, int) or (others[0] < 0 and is_natural(first)):
-                return int(first == others[0])
+        known = isinstance(other := others[0], int) and (
+            isinstance(first, int) or (other < 0 and is_natural(first))
+        )
+        if op == "Equal" and known:
+            return int(first == other)
         add = self.add
         if any(map(varies, (first, *others))):
             raise Unpaddable("it compares sizes")
