@@ -160,8 +160,8 @@ def test_what_cannot_be_exported_is_refused_with_nothing_on_standard_output(capf
     assert not capfd.readouterr().out
 
 
-@pytest.mark.parametrize("opset", [None, 17])
-def test_torchvisions_operators(opset):
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_torchvisions_operators(on_gpu):
     ops = pytest.importorskip("torchvision.ops")
 
     def vision(x, offsets, plain, masked):
@@ -177,5 +177,8 @@ def test_torchvisions_operators(opset):
         plain=ops.DeformConv2d(4, 4, 3, padding=1, bias=False),
         masked=ops.DeformConv2d(4, 6, 3, padding=2, dilation=2, groups=2),
     )
-    options = dict(shapes={"x": "1:2:3,4,8,8"}, precision="fp32", exact_budget=0, opset=opset)
-    assert trtsmith.build(Net(vision, **layers), "m.engine", **options).verification.passed
+    module, shapes = Net(vision, **layers), {"x": "1:2:3,4,8,8"}
+    options = dict(shapes=shapes, exact_budget=0, targets=["sm86"] * (not on_gpu))
+    assert trtsmith.build(module, "m.engine", **options).verification.engine_executed == on_gpu
+    with pytest.raises(trtsmith.InputError, match="DeformConv needs opset 19"):
+        trtsmith.export(module, "m.onnx", shapes=shapes, opset=17)

@@ -51,20 +51,26 @@ def onnx_node(
             operator, inputs, dict(attributes), dtypes=dtypes, shapes=shapes
         )
     device = next((tensor.device for tensor in inputs if tensor is not None), None)
-    sized = [(dtype, [int(size) for size in shape]) for dtype, shape in results]
+    typed = {f"{name}_{_letter(value)}": value for name, value in attributes.items()}
+    made: list[Any] = []
 
-    class Node(torch.autograd.Function):
-        @staticmethod
-        def forward(_: Any, *__: Any) -> tuple[torch.Tensor, ...]:
-            return tuple(torch.zeros(shape, dtype=dtype, device=device) for dtype, shape in sized)
+    def output(index: int, dtype: torch.dtype, shape: list[int]) -> torch.Tensor:
+        class Output(torch.autograd.Function):  # One for each, as a nested one can give no tuple.
+            @staticmethod
+            def forward(*_: Any) -> torch.Tensor:
+                return torch.zeros(shape, dtype=dtype, device=device)
 
-        @staticmethod
-        def symbolic(graph: Any, *values: Any) -> Any:
-            typed = {f"{name}_{_letter(value)}": value for name, value in attributes.items()}
-            given = (_absent(graph) if value is None else value for value in values)
-            return graph.op(operator, *given, outputs=len(sized), **typed)
+            @staticmethod
+            def symbolic(graph: Any, *values: Any) -> Any:
+                if not made:
+                    given = (_absent(graph) if value is None else value for value in values)
+                    node = graph.op(operator, *given, outputs=len(results), **typed)
+                    made.extend(node if len(results) > 1 else [node])
+                return made[index]
 
-    return Node.apply(*inputs)
+        return Output.apply(*inputs)
+
+    return [output(i, dtype, [int(n) for n in shape]) for i, (dtype, shape) in enumerate(results)]
 
 
 def _letter(attribute: Any) -> str:

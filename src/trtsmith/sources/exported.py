@@ -1,5 +1,6 @@
 """An exporter's graph, given the source's names and checked against what was asked for."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,9 +9,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from trtsmith.core.tensors import TensorSpec
-from trtsmith.errors import BuildError
+from trtsmith.errors import BuildError, InputError
 from trtsmith.frameworks.adapter import ExportJob
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.tidy import raise_opset
 
 
 def adopt(
@@ -27,6 +29,7 @@ def adopt(
             f"{exporter} wrote opset {written}, as it cannot write opset {opset} here."
         )
     _refuse_invalid_operators(model, exporter)
+    _admit_newer_operators(model, job)
     common.RemoveInitializersFromInputsPass()(model)
     found = {value.name: value for value in graph.inputs}
     if found.keys() - set(aliases) or len(graph.outputs) != len(outputs):
@@ -66,6 +69,23 @@ def _shape(value: ir.Value, spec: TensorSpec, job: ExportJob) -> ir.Shape:
             )
     symbols = (symbol if isinstance(symbol, str) else None for symbol in spec.shape)
     return ir.Shape([symbol if n is None else n for n, symbol in zip(axes, symbols, strict=True)])
+
+
+def _admit_newer_operators(model: ir.Model, job: ExportJob) -> None:
+    """Raise the opset for an operator that it lacks, such as DeformConv."""
+    written = model.opset_imports.get("", 0)
+    for operator in sorted({node.op_type for node in model.graph.all_nodes() if not node.domain}):
+        needed = _first_opsets()[operator]
+        if needed > written and job.opset:
+            raise InputError(f"{operator} needs opset {needed}. Raise --opset, or leave it out.")
+        if needed > written:
+            raise_opset(model, needed, operator)
+
+
+@functools.cache
+def _first_opsets() -> dict[str, int]:
+    schemas = sorted(onnx.defs.get_all_schemas_with_history(), key=lambda s: -s.since_version)
+    return {schema.name: schema.since_version for schema in schemas if not schema.domain}
 
 
 def _refuse_invalid_operators(model: ir.Model, exporter: str) -> None:
