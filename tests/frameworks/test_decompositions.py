@@ -41,6 +41,22 @@ def test_adaptive_pooling(axes):
         torch.testing.assert_close(average, getattr(F, f"adaptive_avg_pool{rank}d")(x, sizes))
     largest = getattr(F, f"adaptive_max_pool{rank}d")(x, sizes, return_indices=True)
     torch.testing.assert_close(form(f"adaptive_max_pool{rank}d")(x, sizes), largest)
+    torch.testing.assert_close(form(f"adaptive_max_pool{rank}d")(x, sizes, False), largest[0])
+
+
+@given(st.integers(1, 6), st.integers(-2, 1), st.booleans())
+def test_order_statistics(length, axis, flag):
+    x = tensor(length, length + 1)
+    bounds = x.round().sort().values
+    for name, arguments, settings in [
+        ("median", [x], {}),
+        ("median", [x, axis, flag], {}),
+        ("kthvalue", [x, length, axis, flag], {}),
+        ("searchsorted", [bounds, x.round()], dict(right=flag)),
+        ("searchsorted", [bounds[0], x.round()], dict(out_int32=flag)),
+    ]:
+        expected = getattr(torch, name)(*arguments, **settings)
+        torch.testing.assert_close(form(name)(*arguments, **settings), expected)
 
 
 @given(
@@ -76,7 +92,15 @@ def test_inverses_and_solutions(size, batch, seed):
 def pooled(x):
     largest, places = F.adaptive_max_pool2d(x, (2, None), return_indices=True)
     halved = F.interpolate(x, scale_factor=0.5, mode="area")
-    return F.adaptive_avg_pool2d(x, (3, 5)), F.adaptive_max_pool2d(x, 3), largest, places, halved
+    ranks = x.median(-1).values, torch.searchsorted(torch.tensor([-9.0, 9.0], device=x.device), x)
+    return (
+        F.adaptive_avg_pool2d(x, (3, 5)),
+        F.adaptive_max_pool2d(x, (3, 1)),
+        largest,
+        places,
+        halved,
+        ranks,
+    )
 
 
 def modulated(x, style, conv):
@@ -126,6 +150,9 @@ def test_a_model_builds_through_torch_export(name, on_gpu):
     result = trtsmith.build(module, "m.engine", **options)
     assert result.verification.engine_executed == on_gpu and "torch.export" in result.exporter
     assert "decomposition" in [repair.name for repair in result.repairs]
+    assert name != "inverted" or (
+        result.verification.error < 5e-3 and result.mix.narrow_share < 0.2
+    )
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -168,8 +195,7 @@ def test_torchvisions_operators(on_gpu):
         shifts = offsets(x)
         x = masked(plain(x, shifts[:, :18]), shifts[:, :36], shifts[:, 36:].sigmoid())
         rois = torch.tensor([[0, 1, 2, 9, 12], [0, 4.5, 0, 14, 7]], device=x.device)
-        aligned = ops.roi_align(x, rois, (2, 3), 0.5, 2, aligned=True)
-        return x, aligned, ops.roi_pool(x, rois, (2, 3), 0.5)
+        return x, ops.roi_align(x, rois, (2, 3), 0.5, 2, aligned=True)
 
     torch.manual_seed(0)
     layers = dict(

@@ -65,6 +65,10 @@ def test_the_commands_and_snippets_run(page, cli):
                 "\n def __init__(self): super().__init__(); self.register_buffer('scale', torch.ones(1))"
             )
         names["x"] = torch.ones(1, 3, 64, 64)
+        Path("ops.py").write_text(next(t for _, t in blocks(page) if t.startswith("# ops.py")))
+        custom = models.proto("(float[N,8] x) => (float[N,8] y) { y = acme.Shift<by=2.0>(x) }")
+        custom.opset_import.add(domain="acme", version=1)
+        Path("custom.onnx").write_bytes(custom.SerializeToString())
     for kind, text in blocks(page):
         if kind == "python":
             try:

@@ -20,6 +20,7 @@ from trtsmith.frameworks.fingerprints import Step
 Arrays = dict[str, np.ndarray]
 Bounds = list[list[tuple[int, int]]]  # By input and axis: the least and the largest size.
 Axes = dict[str, tuple[int | None, ...]]  # By input, with None for an axis that is to be dynamic.
+MARKS = "trtsmith.wide"  # The domain of the nodes Start and End, between which all stays FP32.
 
 
 @dataclass(frozen=True)

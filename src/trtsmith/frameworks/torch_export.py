@@ -34,6 +34,8 @@ def program(exported: Any, job: ExportJob, scope: str = "") -> Conversion:
         layers = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
         if len(layers) > 1 and (layer := layers[-2].removeprefix(scope).strip(".")):
             node.name = f"/{layer}/{node.op_type}"
+        elif "_symbolic" in str(node.name):
+            node.name = f"node_{node.op_type}"
         node.metadata_props.clear()
     inputs = result.model.graph.inputs
     traced = {node.name: node.meta.get("val") for node in exported.graph.nodes}

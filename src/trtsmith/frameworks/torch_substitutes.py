@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from trtsmith.frameworks.adapter import MARKS
+
 Function = Callable[..., Any]
 
 
@@ -66,11 +68,23 @@ def onnx_node(
                     given = (_absent(graph) if value is None else value for value in values)
                     node = graph.op(operator, *given, outputs=len(results), **typed)
                     made.extend(node if len(results) > 1 else [node])
-                return made[index]
+                kind = torch._C.TensorType.create_from_tensor(torch.zeros((), dtype=dtype))
+                return made[index].setType(kind.with_sizes([None] * len(shape)))
 
         return Output.apply(*inputs)
 
     return [output(i, dtype, [int(n) for n in shape]) for i, (dtype, shape) in enumerate(results)]
+
+
+def kept_wide(function: Function, *tensors: torch.Tensor) -> torch.Tensor:
+    """Call it between marks, which keep its nodes in FP32 whatever the precision."""
+
+    def marked(operator: str, x: torch.Tensor) -> torch.Tensor:
+        return onnx_node(f"{MARKS}::{operator}", [x], {}, [(x.dtype, x.shape)])[0]
+
+    if not (torch.jit.is_tracing() or torch.compiler.is_exporting()):
+        return function(*tensors)
+    return marked("End", function(*(marked("Start", each) for each in tensors)))
 
 
 def _letter(attribute: Any) -> str:

@@ -77,8 +77,9 @@ def splice(model: ir.Model, node: ir.Node, body: ir.Model, editor: Editor) -> No
     if len(body.graph.inputs) != len(taken):
         raise _misfit(node, len(body.graph.inputs), len(body.graph.outputs))
     _require_fit(node, len(node.inputs), len(body.graph.outputs))
-    body.opset_imports.setdefault("", model.opset_imports[""])
-    raise_opset(body, model.opset_imports[""], f"The function for {node.op_type}")
+    opset = max(body.opset_imports.setdefault("", model.opset_imports[""]), model.opset_imports[""])
+    for each in (body, model):
+        raise_opset(each, opset, f"The function for {node.op_type}")
     for domain in {each.domain for each in body.graph.all_nodes()}:
         model.opset_imports.setdefault(domain, body.opset_imports.get(domain, 1))
     results = insert_graph(node, body.graph, taken, editor)

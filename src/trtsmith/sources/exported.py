@@ -10,9 +10,10 @@ from onnx_ir.passes import common
 
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import BuildError, InputError
-from trtsmith.frameworks.adapter import ExportJob
+from trtsmith.frameworks.adapter import MARKS, ExportJob
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.tidy import raise_opset
+from trtsmith.lowerings.form import WIDE
 
 
 def adopt(
@@ -28,8 +29,7 @@ def adopt(
         raise BuildError(
             f"{exporter} wrote opset {written}, as it cannot write opset {opset} here."
         )
-    _refuse_invalid_operators(model, exporter)
-    _admit_newer_operators(model, job)
+    make_standard(model, exporter, opset)
     common.RemoveInitializersFromInputsPass()(model)
     found = {value.name: value for value in graph.inputs}
     if found.keys() - set(aliases) or len(graph.outputs) != len(outputs):
@@ -71,12 +71,34 @@ def _shape(value: ir.Value, spec: TensorSpec, job: ExportJob) -> ir.Shape:
     return ir.Shape([symbol if n is None else n for n, symbol in zip(axes, symbols, strict=True)])
 
 
-def _admit_newer_operators(model: ir.Model, job: ExportJob) -> None:
+def make_standard(model: ir.Model, exporter: str, opset: int | None) -> None:
+    """Leave only what the graph's opset has, or what the user has to give a function for."""
+    _refuse_invalid_operators(model, exporter)
+    _apply_marks(model)
+    _admit_newer_operators(model, opset)
+
+
+def _apply_marks(model: ir.Model) -> None:
+    """Name the nodes between two marks so that they stay wide, and make the marks harmless."""
+    marks = [node for node in model.graph.all_nodes() if node.domain == MARKS]
+    pending = [node for node in marks if node.op_type == "End"]
+    while pending:
+        node = pending.pop()
+        if WIDE not in str(node.name):
+            node.name = f"{node.name}{WIDE}{node.op_type}"
+            ends_here = node.op_type in ("Start", "Shape")
+            pending += () if ends_here else node.predecessors()
+    for node in marks:
+        node.domain, node.op_type = "", "Identity"
+    model.opset_imports.pop(MARKS, None)
+
+
+def _admit_newer_operators(model: ir.Model, opset: int | None) -> None:
     """Raise the opset for an operator that it lacks, such as DeformConv."""
     written = model.opset_imports.get("", 0)
     for operator in sorted({node.op_type for node in model.graph.all_nodes() if not node.domain}):
         needed = _first_opsets()[operator]
-        if needed > written and job.opset:
+        if needed > written and opset:
             raise InputError(f"{operator} needs opset {needed}. Raise --opset, or leave it out.")
         if needed > written:
             raise_opset(model, needed, operator)

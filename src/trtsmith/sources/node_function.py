@@ -16,6 +16,7 @@ from trtsmith.frameworks.adapter import ExportJob
 from trtsmith.frameworks.host import FrameworkError
 from trtsmith.frameworks.opening import LiveFunction, Origin
 from trtsmith.graph.io import read_model
+from trtsmith.sources.exported import make_standard
 from trtsmith.sources.hosting import Host
 
 OPSET = 18
@@ -79,7 +80,7 @@ class NodeFunction:
             except (FrameworkError, BuildError) as failure:
                 failures.append(f"{exporter}: {failure}")
                 continue
-            body = read_model(path)
+            make_standard(body := read_model(path), exporter, None)
             found = {value.name: value for value in body.graph.inputs}
             body.graph.inputs.clear()  # An exporter drops an unused input.
             body.graph.inputs.extend(

@@ -11,12 +11,13 @@ from trtsmith.frameworks.decompositions import (
     adaptive_pooling,
     folded_batch,
     inverses,
+    order_statistics,
     packed_sequences,
     vision,
 )
 from trtsmith.frameworks.torch_substitutes import Function
 
-_KINDS = adaptive_pooling, folded_batch, inverses, packed_sequences, vision
+_KINDS = adaptive_pooling, folded_batch, inverses, order_statistics, packed_sequences, vision
 
 
 def _substitute(form: Function) -> Function:

@@ -52,8 +52,11 @@ def _largest(rank: int, input: torch.Tensor, output_size: Any, return_indices: b
     if return_indices:
         places = torch.arange(math.prod(area), device=x.device).reshape(area).expand_as(x)
     for axis, count in _targets(rank, x, output_size).items():
-        starts, ends = _windows(x, axis, count)
         length = x.shape[axis]
+        if _divides(count, length) and not return_indices:
+            x = x.reshape(*x.shape[:axis], count, -1, *x.shape[axis + 1 :]).amax(axis + 1)
+            continue
+        starts, ends = _windows(x, axis, count)
         widest = (length + count - 1) // count + (0 if _divides(count, length) else 1)
         members = torch.minimum(starts + torch.arange(widest, device=x.device), ends - 1)
         chosen = (*[slice(None)] * axis, members)

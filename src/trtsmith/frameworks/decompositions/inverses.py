@@ -1,13 +1,14 @@
 """Inverses and solutions of small matrices, by Gauss-Jordan elimination with partial pivoting."""
 
+import functools
 from typing import Any
 
 import torch
 
-from trtsmith.frameworks.torch_substitutes import Function
+from trtsmith.frameworks.torch_substitutes import Function, kept_wide
 
 DESCRIPTION = (
-    "Small matrices are inverted or solved by elimination, step by step. A singular one gives "
+    "Small matrices are inverted or solved by elimination, in FP32. A singular one gives "
     "values that are not finite, where PyTorch raises an error."
 )
 LARGEST = 16  # Rows. Each takes some twenty nodes.
@@ -15,9 +16,12 @@ LARGEST = 16  # Rows. Each takes some twenty nodes.
 
 def _eliminated(matrix: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """Return X, where `matrix @ X == right`. The leading axes broadcast."""
-    size = int(matrix.shape[-1])
-    if size > LARGEST:
+    if (size := int(matrix.shape[-1])) > LARGEST:
         raise ValueError(f"A matrix of {size} rows is inverted, and the limit is {LARGEST}")
+    return kept_wide(functools.partial(_steps, size), matrix, right)
+
+
+def _steps(size: int, matrix: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     rows = torch.arange(size, device=matrix.device)[:, None]
     zeros = torch.zeros_like(matrix[..., :1]) + torch.zeros_like(right[..., :1])
     both = torch.cat([matrix + zeros, right + zeros], -1)
