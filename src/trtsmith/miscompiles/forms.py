@@ -6,6 +6,7 @@ import onnx_ir as ir
 from trtsmith.graph.edit import Editor
 from trtsmith.lowerings import definitions
 from trtsmith.lowerings.form import Form
+from trtsmith.miscompiles.convolutions import padded_apart
 
 _WIDER = {
     ir.DataType.FLOAT16: ir.DataType.FLOAT,
@@ -95,6 +96,7 @@ def _by_definition(node: ir.Node, editor: Editor) -> bool:
 
 _FORMS = {
     "AveragePool": _pooling_cropped,
+    "Conv": padded_apart,
     "MaxPool": _pooling_cropped,
     "SpaceToDepth": _space_to_depth_by_transpose,
     "Trilu": _triangle_by_mask,
