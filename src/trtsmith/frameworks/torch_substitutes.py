@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from trtsmith.frameworks.adapter import MARKS
+
 Function = Callable[..., Any]
 
 
@@ -51,20 +53,38 @@ def onnx_node(
             operator, inputs, dict(attributes), dtypes=dtypes, shapes=shapes
         )
     device = next((tensor.device for tensor in inputs if tensor is not None), None)
-    sized = [(dtype, [int(size) for size in shape]) for dtype, shape in results]
+    typed = {f"{name}_{_letter(value)}": value for name, value in attributes.items()}
+    made: list[Any] = []
 
-    class Node(torch.autograd.Function):
-        @staticmethod
-        def forward(_: Any, *__: Any) -> tuple[torch.Tensor, ...]:
-            return tuple(torch.zeros(shape, dtype=dtype, device=device) for dtype, shape in sized)
+    def output(index: int, dtype: torch.dtype, shape: list[int]) -> torch.Tensor:
+        class Output(torch.autograd.Function):  # One for each, as a nested one can give no tuple.
+            @staticmethod
+            def forward(*_: Any) -> torch.Tensor:
+                return torch.zeros(shape, dtype=dtype, device=device)
 
-        @staticmethod
-        def symbolic(graph: Any, *values: Any) -> Any:
-            typed = {f"{name}_{_letter(value)}": value for name, value in attributes.items()}
-            given = (_absent(graph) if value is None else value for value in values)
-            return graph.op(operator, *given, outputs=len(sized), **typed)
+            @staticmethod
+            def symbolic(graph: Any, *values: Any) -> Any:
+                if not made:
+                    given = (_absent(graph) if value is None else value for value in values)
+                    node = graph.op(operator, *given, outputs=len(results), **typed)
+                    made.extend(node if len(results) > 1 else [node])
+                kind = torch._C.TensorType.create_from_tensor(torch.zeros((), dtype=dtype))
+                return made[index].setType(kind.with_sizes([None] * len(shape)))
 
-    return Node.apply(*inputs)
+        return Output.apply(*inputs)
+
+    return [output(i, dtype, [int(n) for n in shape]) for i, (dtype, shape) in enumerate(results)]
+
+
+def kept_wide(function: Function, *tensors: torch.Tensor) -> torch.Tensor:
+    """Call it between marks, which keep its nodes in FP32 whatever the precision."""
+
+    def marked(operator: str, x: torch.Tensor) -> torch.Tensor:
+        return onnx_node(f"{MARKS}::{operator}", [x], {}, [(x.dtype, x.shape)])[0]
+
+    if not (torch.jit.is_tracing() or torch.compiler.is_exporting()):
+        return function(*tensors)
+    return marked("End", function(*(marked("Start", each) for each in tensors)))
 
 
 def _letter(attribute: Any) -> str:
