@@ -122,13 +122,18 @@ def ancestry(value: ir.Value) -> set[ir.Value]:
 
 def random_outputs(model: ir.Model) -> dict[str, ir.Node]:
     """Find the outputs that depend on random numbers, each with a node that draws them."""
+    drawn = random_values(model)
+    return {str(value.name): drawn[value] for value in model.graph.outputs if value in drawn}
+
+
+def random_values(model: ir.Model) -> dict[ir.Value, ir.Node]:
     drawn: dict[ir.Value, ir.Node] = {}
     for node in model.graph:
         nested = (inner for body in bodies(node) for inner in body.all_nodes())
         causes = [each for each in (node, *nested) if _draws(each)]
         if causes := causes or [drawn[value] for value in values_read(node) if value in drawn]:
             drawn.update(dict.fromkeys(node.outputs, causes[0]))
-    return {str(value.name): drawn[value] for value in model.graph.outputs if value in drawn}
+    return drawn
 
 
 def _draws(node: ir.Node) -> bool:

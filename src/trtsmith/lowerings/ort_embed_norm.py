@@ -21,7 +21,7 @@ OPERATORS = ("com.microsoft::EmbedLayerNormalization", "com.microsoft::QEmbedLay
 def lower(node: ir.Node, add: Form) -> Sequence[ir.Value]:
     ids, segments, *weights, mask, positions = operands(node, 9)
     if node.op_type.startswith("Q"):
-        positions, scales, zeros = None, node.inputs[8:13], node.inputs[13:18]
+        positions, scales, zeros = None, operands(node, 13)[8:], operands(node, 18)[13:]
         weights = [
             each and quantised.real(add, each, scale, zero)
             for each, scale, zero in zip(weights, scales, zeros, strict=True)

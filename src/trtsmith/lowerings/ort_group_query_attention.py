@@ -44,8 +44,8 @@ def lower(node: ir.Node, add: Form) -> Sequence[ir.Value] | None:
     if attributes.get_int("do_rotary", 0):
         if positions is not None or cos.shape is None or not isinstance(cos.shape[1], int):
             return None
-        angles = [add("Gather", table, add("Squeeze", own, [3])) for table in (cos, sin)]
-        turn = *angles, cos.shape[1], bool(attributes.get_int("rotary_interleaved", 0))
+        cosines, sines = (add("Gather", table, add("Squeeze", own, [3])) for table in (cos, sin))
+        turn = cosines, sines, cos.shape[1], bool(attributes.get_int("rotary_interleaved", 0))
         query, key = (fused.rotated(add, each, *turn) for each in (query, key))
     places = count_to(add, add("Max", total, size_of(add, past_key, 2)) if past_key else total)
     key, value = (

@@ -15,7 +15,7 @@ OPERATORS = tuple(
 def lower(node: ir.Node, add: Form) -> ir.Value | None:
     x, x_scale, x_zero, scale, zero = operands(node, 5)
     largest, add = node.op_type == "NhwcMaxPool", add.wide
-    last = largest or node.attributes.get_int("channels_last", 0)
+    last = largest or node.attributes.get_int("channels_last")
     if x.dtype is None or (last and x.shape is None):
         return None
     op = node.op_type.removeprefix("QLinear").removeprefix("Nhwc")

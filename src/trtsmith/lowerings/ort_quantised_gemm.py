@@ -12,8 +12,8 @@ OPERATORS = ("com.microsoft::QGemm",)
 def lower(node: ir.Node, add: Form) -> ir.Value:
     a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = operands(node, 9)
     by_row = node.attributes.get_int("transB", 0)
-    sides = quantised.centred(add, a, a_zero), quantised.centred(add, b, b_zero, by_row)
-    sums = quantised.product(add, "Gemm", *sides, **settings(node, "transA", "transB"))
+    left, right = quantised.centred(add, a, a_zero), quantised.centred(add, b, b_zero, by_row)
+    sums = quantised.product(add, "Gemm", left, right, **settings(node, "transA", "transB"))
     sums = plus(add.wide, sums, bias and quantised.steps(add, bias))
     result = quantised.scaled(add, sums, number(node, "alpha", 1), a_scale, b_scale, over=scale)
     if scale is None:

@@ -14,7 +14,7 @@ def lower(node: ir.Node, add: Form) -> ir.Value | None:
     if any(each.shape is None for each in (x, positions, *tables)):
         return None
     width, stated = tables[0].shape[1], node.attributes.get_int("rotary_embedding_dim", 0)
-    if not isinstance(width, int) or node.attributes.get_int("is_packed_batching", 0):
+    if not isinstance(width, int) or node.attributes.get_int("is_packed_batching"):
         return None
     half, flat = stated // 2 or width, len(x.shape) == 3
     if flat:

@@ -1,7 +1,8 @@
 """Records the reference: what the source gives, or what the user saved."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from trtsmith.core.shapes import Profile, Shapes, corner
@@ -10,7 +11,9 @@ from trtsmith.core.values import value_ranges
 from trtsmith.data.noise import SEED, Noise
 from trtsmith.data.saved import SavedOutputs, read_saved
 from trtsmith.errors import InputError
-from trtsmith.graph.describe import random_outputs
+from trtsmith.graph.describe import ancestry, random_outputs, random_values
+from trtsmith.lowerings.padding.makers import SIZED_BY_DATA, ranges_of_data
+from trtsmith.runtime.runner import Runner
 from trtsmith.sources.source import Source
 from trtsmith.spec.groups import Judging
 from trtsmith.stages.rounding_noise import with_rounding_noise
@@ -20,10 +23,13 @@ from trtsmith.verification.close_calls import close_calls
 from trtsmith.verification.independence import axes_by_size
 from trtsmith.verification.judge import Judge
 from trtsmith.verification.output_facts import emptiness_notes, output_facts
-from trtsmith.verification.output_kinds import output_kinds
+from trtsmith.verification.output_kinds import VALUES, OutputKind, output_kinds
 from trtsmith.verification.recorder import Recorder, Recording
 from trtsmith.verification.reference import Reference
+from trtsmith.verification.selections import selected_outputs
 from trtsmith.verification.ties import Ties
+
+_TELLING = 64  # An output with so many distinct values does not repeat itself by chance.
 
 
 def record_reference(
@@ -58,6 +64,7 @@ def record_reference(
         with source.runner() as runner:
             recorder = Recorder(runner, profiles, inputs, value_ranges(spec.values, source.inputs))
             recording, ran_on = recorder.record(spec.batches, doubtful), runner.device
+            random = _still_random(random, runner, recording.cases) if random else random
     unchecked = [
         f"{name} did not run, so the function that you gave for it is unchecked: the reference "
         f"uses it too. {why}"
@@ -67,12 +74,15 @@ def record_reference(
         ran_on += f", with your function for {', '.join(source.unchecked_operators())}"
     calls = list(dict.fromkeys(part for case in recording.cases for part in case.parts))
     kinds = output_kinds(graph) if graph and own_graph else {}
+    selected = selected_outputs(graph, calls) if graph and own_graph and not random else []
+    kinds |= {name: OutputKind(VALUES) for name in selected}
+    unsized = _random_sizes(graph, random) if graph and random else []
     facts = output_facts(calls, recording.axes, kinds)
     ties = Ties(graph, kinds) if graph and any(kind.decider for kind in kinds.values()) else None
     judged = {name: each for name, each in facts.items() if name not in random}
     reference = Reference(
         (*recording.cases, *(close_calls(recording.cases, facts) if recording.joins else ())),
-        Judge(calls, facts, ties, tuple(random), spec.criteria),
+        Judge(calls, facts, ties, tuple(random), spec.criteria, selected, unsized),
         profiles,
         ran_on,
         _in_words(count, recording.resized),
@@ -82,6 +92,30 @@ def record_reference(
         independent_samples=recording.independent and not any(recording.axes.values()),
     )
     return with_rounding_noise(reference, graph) if graph and own_graph else reference
+
+
+def _still_random(
+    random: dict[str, ir.Node], source: Runner, cases: Sequence[Case]
+) -> dict[str, ir.Node]:
+    """Leave out the outputs that these inputs keep steady, as a noise level of 0 does."""
+    steady = set(random)
+    for call in dict.fromkeys(part for case in cases for part in case.parts):
+        again = source(call.inputs) if steady else {}
+        steady = {
+            name
+            for name in steady
+            if len(np.unique(again[name])) >= _TELLING
+            and np.array_equal(again[name], call.outputs[name])
+        }
+    return {name: node for name, node in random.items() if name not in steady}
+
+
+def _random_sizes(graph: ir.Model, random: Collection[str]) -> list[str]:
+    """Name those of the random outputs that follow a node whose size is random."""
+    makers = [*ranges_of_data(graph), *(n for n in graph.graph if n.op_type in SIZED_BY_DATA)]
+    drawn = random_values(graph)
+    sizes = {value for node in makers for value in node.outputs if value in drawn}
+    return [str(v.name) for v in graph.graph.outputs if v.name in random and sizes & ancestry(v)]
 
 
 def _as_recording(saved: SavedOutputs, profiles: Sequence[Profile]) -> Recording:

@@ -12,7 +12,12 @@ from trtsmith.verification.metrics import Tally
 from trtsmith.verification.output_facts import OutputFacts
 from trtsmith.verification.output_kinds import PROBABILITIES
 
-_SPARE = {"dice": 20, "boxes": 4, "text": 2}  # What a sample needs to have, to count as ruined.
+_SPARE = {
+    "dice": 20,
+    "boxes": 4,
+    "rows": 4,
+    "text": 2,
+}  # What a sample needs to have, to count as ruined.
 
 
 @dataclass(frozen=True, eq=False)

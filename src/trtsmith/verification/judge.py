@@ -11,7 +11,7 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
 from trtsmith.spec.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metric
-from trtsmith.verification import metrics
+from trtsmith.verification import metrics, selections
 from trtsmith.verification.agreements import Agreement, bind
 from trtsmith.verification.boxes import BoxLayout
 from trtsmith.verification.cases import CLOSE_CALLS, Call, Case, by_sample
@@ -31,6 +31,7 @@ from trtsmith.verification.ties import Ties
 SHAPE_ONLY = "shape only"
 _MOST_SLACK, _MOST_ERROR = 10, 0.25
 _QUIETEST = 1e-3
+_LEAST_ROUNDING = 1e-3  # Under a stricter tolerance, a detector's rows must be the same ones.
 _NOISE_SLACK, _MOST_NOISE = 1.5, 0.5  # Two runs that round apart differ by √2 times the noise.
 
 Tallies = dict[Agreement, list[metrics.Tally]]  # One for each sample of a call.
@@ -43,6 +44,8 @@ class Judge:
     ties: Ties | None = None
     random: Sequence[str] = ()
     criteria: Criteria = Criteria()  # noqa: RUF009
+    selected: Sequence[str] = ()  # The outputs whose rows a suppression keeps.
+    random_sizes: Sequence[str] = ()  # Of the random outputs, those whose shapes are random too.
     rounding_noise: Mapping[str, float] = field(default_factory=dict)  # Of a quantised source.
 
     def __post_init__(self) -> None:
@@ -80,17 +83,28 @@ class Judge:
         return None
 
     @functools.cached_property
+    def _selection(self) -> Agreement | None:
+        """The rows that a suppression keeps, which are counted as each call is matched."""
+        if not self.selected:
+            return None
+        first, metric = self.selected[0], Metric(selections.METRIC, selections.LEAST)
+        calls = [call.outputs for call in self.calls]
+        return Agreement(metric, self.selected, lambda _, b: {"": (0, 2 * len(b[first]))}, calls)
+
+    @functools.cached_property
     def agreements(self) -> dict[str, Agreement]:
         """By output, the metric that it must meet."""
         implied = [self._detector] if self._detector else []
         implied = [
             a for a in implied if all(self.criteria.tolerance_of(n) is None for n in a.outputs)
         ]
-        return {name: a for a in implied + self._asked if a.has_content for name in a.outputs}
+        every = filter(None, (*implied, self._selection, *self._asked))
+        return {name: a for a in every if a.has_content for name in a.outputs}
 
     def notes(self) -> Iterator[str]:
         for name in self.random:
-            yield f"Output {name!r} is random: only its shape is checked."
+            checked = "number of axes" if name in self.random_sizes else "shape"
+            yield f"Output {name!r} is random: only its {checked} is checked."
         for name, noise in self.rounding_noise.items():
             if self.criteria.tolerance_of(name) is None:
                 yield (
@@ -136,6 +150,16 @@ class Judge:
         self, case: Case, outputs: Arrays, default: float
     ) -> tuple[list[Difference], Tallies]:
         """Judge one call. Its metrics are only tallied, as they are decided over all calls."""
+        expected, rows = case.parts[0].outputs, None
+        if self._selection in self.agreements.values() and len(case.parts) == 1:
+            limit = self.criteria.tolerances.get(EVERY_OUTPUT, default)
+            if limit >= _LEAST_ROUNDING and (
+                match := selections.matched(self.selected, outputs, expected, limit)
+            ):
+                outputs, rows = match
+        for name in self.random_sizes:
+            if name in outputs and outputs[name].ndim == expected[name].ndim:
+                outputs = outputs | {name: expected[name]}
         faults = {
             name: fault
             for name, facts in self.facts.items()
@@ -160,8 +184,11 @@ class Judge:
         tallies: Tallies = {}
         if case.label != CLOSE_CALLS and all(each.error < math.inf for each in found.values()):
             tallies = {
-                each: self._tallies(each, case, parts) for each in set(self.agreements.values())
+                each: self._tallies(each, case, parts)
+                for each in set(self.agreements.values()) - {self._selection}
             }
+        if self._selection and rows:
+            tallies[self._selection] = [rows]
         return [found[name] for name in self.facts], tallies
 
     def _chooses_otherwise(self, part: Arrays, call: Call, found: Mapping[str, Difference]) -> bool:

@@ -165,8 +165,8 @@ def _range(node: ir.Node, walk: Walk) -> Results:
         length = length if is_natural(length) else add.apply("Max", length, 0)
     else:
         exact, to = add.form.wide, int(ir.DataType.FLOAT)
-        span = exact("Div", exact("Cast", exact("Sub", end, start), to=to), np.float32(stride))
-        count = add("Max", add("Reshape", add.integers(exact("Ceil", span)), [1]), 0)
+        steps = exact("Div", exact("Cast", exact("Sub", end, start), to=to), np.float32(stride))
+        count = add("Max", add("Reshape", add.integers(exact("Ceil", steps)), [1]), 0)
         length = walk.limited(node, count, walk.bounds.get(str(node.name), USUAL_BOUND))
     places = add.places(length)
     if start.dtype == ir.DataType.INT64 and stride == 1 and constant(start) == 0:

@@ -233,7 +233,7 @@ def _gather_elements(node: ir.Node, walk: Walk) -> Lengths:
 def _depth(node: ir.Node, walk: Walk) -> int:
     """Return how many axes of the data each index of a GatherND or a ScatterND spans."""
     depth = walk.length(operands(node, 2)[1], -1)
-    if not isinstance(depth, int) or node.attributes.get_int("batch_dims", 0):
+    if not isinstance(depth, int) or node.attributes.get_int("batch_dims"):
         raise Unpaddable("it has batch axes, or the width of its indices is not known")
     return depth
 

@@ -70,7 +70,8 @@ class Walk:
         return [self.length(value, axis) for axis in range(rank(value))]
 
     def product(self, terms: Iterable[Term]) -> Term:
-        return functools.reduce(functools.partial(self.add.apply, "Mul"), terms, 1)
+        factors: list[Term] = [1, *terms]
+        return functools.reduce(functools.partial(self.add.apply, "Mul"), factors)
 
     def bounds_of(self, terms: Sequence[Term]) -> ir.Value:
         return self.add("Concat", *map(self.add.bound, terms), axis=0)
@@ -157,7 +158,8 @@ class Walk:
                 if value in self.padded or (size := _size(value)) is None:
                     raise Unpaddable(f"the length of {value.name!r} is not known")
                 flat = add("Reshape", add.integers(value), [-1])
-                found = [Length(*[add("Gather", flat, [i])] * 2, False) for i in range(size)]
+                numbers = (add("Gather", flat, [index]) for index in range(size))
+                found = [Length(each, each, False) for each in numbers]
             self._terms[value] = found
         return self._terms[value]
 
