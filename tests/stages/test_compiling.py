@@ -4,7 +4,7 @@ import models
 import pytest
 from spoiling import Spoilt, compiler
 
-from trtsmith.errors import ToleranceError
+from trtsmith.errors import ExecutionError, ToleranceError
 from trtsmith.graph.rewrites import RULES
 from trtsmith.precision.recipe import Recipe
 
@@ -52,3 +52,16 @@ def test_a_given_tolerance_makes_no_allowance_for_tf32():
     with compiler(models.residual_cnn(), with_three_digits, **options) as made:
         verification = made.build_and_check(made.model.graph, made.default_variant).verification
     assert not verification.passed and "TF32" not in str(verification.notes)
+
+
+def test_exact_profiles_with_which_the_engine_fails_are_dropped_and_named():
+    def execute(graph, plan):
+        if len(plan.profiles) > 1:
+            raise ExecutionError("TensorRT could not use profile 1.")
+        return faithfully(graph, plan)
+
+    with compiler(models.mlp(), execute) as made:
+        engine = made.compile(Recipe("fp16").apply(made.model.graph))
+    assert engine.verification.passed and len(engine.plan.profiles) == 1
+    (note,) = engine.notes
+    assert "no exact profiles" in note and "could not use profile 1" in note

@@ -63,7 +63,8 @@ def _configure(trt: flavour.TensorRT, builder: Any, settings: BuilderSettings) -
     if not settings.edge_masks:
         masks = 1 << int(trt.api.TacticSource.EDGE_MASK_CONVOLUTIONS)
         config.set_tactic_sources(config.get_tactic_sources() & ~masks)
-    if hasattr(trt.api.BuilderFlag, "TF32"):  # What is kept wide needs all of its digits.
+    # What is kept wide needs all of its digits. RTX has the flag too, but does not honour it.
+    if trt.flavour != "rtx" and hasattr(trt.api.BuilderFlag, "TF32"):
         config.clear_flag(trt.api.BuilderFlag.TF32)
     if settings.refit:
         config.set_flag(trt.api.BuilderFlag.REFIT)

@@ -153,7 +153,10 @@ class LoadedPlan:
             context = self.engine.create_execution_context(self._kernels[profile].settings)
         self.require(context is not None, "create a context")
         if profile:
-            self.require(context.set_optimization_profile_async(profile, stream), "set a profile")
+            chosen = False
+            with contextlib.suppress(RuntimeError):  # Its words say less than TensorRT's log.
+                chosen = context.set_optimization_profile_async(profile, stream)
+            self.require(chosen, f"use profile {profile}")
         return context
 
     @contextlib.contextmanager

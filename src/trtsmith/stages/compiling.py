@@ -15,7 +15,7 @@ from trtsmith.compile.exact_profiles import build_within_budget
 from trtsmith.compile.plan import Plan
 from trtsmith.core.shapes import Profile, at_batch, choose_profile, corner, exact_profile
 from trtsmith.core.side_by_side import room_for
-from trtsmith.errors import ToleranceError
+from trtsmith.errors import ExecutionError, ToleranceError
 from trtsmith.graph import rewrites
 from trtsmith.graph.describe import precision_of
 from trtsmith.miscompiles.evidence import explain
@@ -190,7 +190,14 @@ class Compiler:
             self.spec.exact_budget,
         )
         notes += variant.notes(self.builder.toolchain.title)
-        verification = verification or self._check(graph, plan)
+        try:
+            verification = verification or self._check(graph, plan)
+        except ExecutionError as error:
+            if not added:
+                raise
+            log.info("The engine failed to run, so it is built without exact profiles")
+            plan.delete()
+            return self._built(typed, replace(variant, exact=False, failure=str(error)), None)
         return CompiledEngine(graph, verification, typed, plan, variant, rewritten, added, notes)
 
     def _tf32_tolerance(self, graph: ir.Model) -> float | None:

@@ -25,6 +25,7 @@ class Variant:
     exact: bool = True
     workarounds: tuple[Workaround, ...] = ()
     dropped: Mapping[str, str] = field(default_factory=dict)  # Rewrites, and the miss of each.
+    failure: str | None = None  # Why it could not run while it had exact profiles.
 
     def notes(self, tensorrt: str) -> tuple[str, ...]:
         dropped = (
@@ -32,7 +33,12 @@ class Variant:
             for rule, miss in self.dropped.items()
             if rule not in self.rewrites
         )
-        return (*(in_words(workaround, tensorrt) for workaround in self.workarounds), *dropped)
+        notes = [*(in_words(workaround, tensorrt) for workaround in self.workarounds), *dropped]
+        if self.failure:
+            notes.append(
+                f"The engine has no exact profiles, as it failed with them. {self.failure}"
+            )
+        return tuple(notes)
 
 
 def edited(typed: ir.Model, variant: Variant) -> tuple[ir.Model, dict[str, list[str]], Variant]:
