@@ -52,7 +52,8 @@ def cost_notes(before: ir.Model, after: ir.Model, profiles: Sequence[Profile]) -
     notes = {}
     for name, peak in peaks.items():
         own = _largest_tensor(gone[name], largest)
-        if peak < max(_FAR * own, _NOTABLE_BYTES):
+        # Attention's scores are no cost of its form: TensorRT fuses those steps again.
+        if peak < max(_FAR * own, _NOTABLE_BYTES) or gone[name].op_type.endswith("Attention"):
             continue
         times = f", which is {peak // own} times the operator's largest" if own else ""
         notes[name] = (

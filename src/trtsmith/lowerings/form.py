@@ -8,10 +8,8 @@ import onnx
 import onnx_ir as ir
 
 from trtsmith.graph.describe import bodies
-from trtsmith.graph.edit import Editor
-from trtsmith.tensorrt.layers import MARK
+from trtsmith.graph.edit import WIDE, Editor
 
-WIDE = f"{MARK}wide{MARK}"  # In the name of a node that no precision may narrow.
 _LARGEST_SETTING = 64  # Elements. Inference reads constants of this size, which may be shapes.
 
 

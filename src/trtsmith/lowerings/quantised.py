@@ -10,7 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.lowerings.form import WIDE, Form
+from trtsmith.graph.edit import WIDE
+from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.operands import as_float, operands
 from trtsmith.repairs.foreign_quantisation import PASSING
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtsmith.core.tensors import is_mask
 from trtsmith.graph.describe import MOVERS, constant
-from trtsmith.lowerings.form import WIDE
+from trtsmith.graph.edit import WIDE
 from trtsmith.precision.bounds import ValueBounds
 
 _CARRIERS = MOVERS | {"Add", "Sub", "Sum", "Neg", "Max", "Min", "Cast"}

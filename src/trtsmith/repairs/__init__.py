@@ -12,7 +12,14 @@ import onnx_ir as ir
 from trtsmith.artifact.records import Repair
 from trtsmith.core.shapes import Profile
 from trtsmith.graph.tidy import tidy
-from trtsmith.repairs import doubles, fixed_branches, foreign_quantisation, integers, sequences
+from trtsmith.repairs import (
+    doubles,
+    fixed_branches,
+    foreign_quantisation,
+    integers,
+    sequences,
+    small_floats,
+)
 
 _ROUNDS = 32  # A folded branch may bring another to light.
 
@@ -24,6 +31,7 @@ def repairs(model: ir.Model, profiles: Sequence[Profile]) -> Iterator[tuple[Repa
         "sequences": sequences.repair,
         "foreign-quantisation": foreign_quantisation.repair,
         "doubles": doubles.repair,
+        "small-floats": small_floats.repair,
         "integers": integers.repair,
     }
     copy = model.clone()

@@ -11,9 +11,8 @@ from onnx_ir.passes import common
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import BuildError, InputError
 from trtsmith.frameworks.adapter import MARKS, ExportJob
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.edit import WIDE, Editor
 from trtsmith.graph.tidy import raise_opset
-from trtsmith.lowerings.form import WIDE
 
 
 def adopt(

@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from trtsmith.core.arrays import is_float
 from trtsmith.errors import TrtsmithError
+from trtsmith.graph.edit import WIDE
 from trtsmith.lowerings import lower
-from trtsmith.lowerings.form import WIDE
 from trtsmith.lowerings.runtime_only import is_onnx_runtimes
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.spec.criteria import Criteria
