@@ -33,7 +33,7 @@ CAUSES = {  # The first that matches a refusal counts.
     "Text, a sequence or an optional value is an input or output": (
         "not a tensor of numbers|does not state its number of axes|has no sequences"
     ),
-    "An input must be a constant, as --values makes it": "--values|needs a constant",
+    "An input must be a constant, as --values makes it": "needs a constant",
     "A float input decides a shape": "is a shape tensor",
     "A size depends on the data": "depends on the data",
     "The operator is no part of the standard set": "no standard operator",

@@ -82,11 +82,22 @@ def test_a_form_that_changes_the_results_is_refused(monkeypatch):
         assert_builds(*one_node("ArgMax", {"x": random(9)}, outputs=["int64"]))
 
 
-def test_a_node_whose_form_is_refused_too_is_named_itself():
-    inputs = {"x": random(1, 1, 4, 4), "roi": None, "scales": np.float32([1, 1, 0.5, 0.5])}
-    with pytest.raises(trtsmith.BuildError, match=r"node 'node' \(Resize\)") as refusal:
-        assert_builds(*one_node("Resize", inputs, dynamic=False, mode="linear", antialias=1))
-    assert "~" not in str(refusal.value)
+def test_a_node_whose_form_is_refused_too_is_named_itself(monkeypatch):
+    def with_a_large_determinant(node, add):
+        return add("Cast", add("Det", add("Reshape", node.inputs[0], [1, 6, 6])), to=7)
+
+    monkeypatch.setattr(arg_extreme, "lower", with_a_large_determinant)
+    with pytest.raises(trtsmith.BuildError, match=r"node 'node' \(ArgMax\)") as refusal:
+        assert_builds(*one_node("ArgMax", {"x": random(36)}, outputs=["int64"]))
+    assert "Det" not in str(refusal.value)
+
+
+def test_a_setting_that_is_an_input_is_asked_for_and_then_taken():
+    inputs = {"x": random(2, 8, 1), "length": None, "axis": 1}
+    model, feeds = one_node("DFT", inputs, opset=20, dynamic=False)
+    with pytest.raises(trtsmith.BuildError, match="--values axis="):
+        assert_builds(model, feeds)
+    assert assert_builds(model, values={"axis": 1}).repairs[-1].name == "lowering"
 
 
 def test_a_costly_form_says_so_and_is_refused_past_the_limit():

@@ -38,6 +38,15 @@ def test_a_cast_to_four_bits_wraps_around(name):
     np.testing.assert_array_equal(cast_when_repaired(x, name), expected)
 
 
+def test_a_cast_like_another_tensor_keeps_its_settings():
+    inputs = {"x": np.float32([1.1, 1e6]), "like": np.zeros(1, ml_dtypes.float8_e5m2)}
+    model, feeds = one_node(
+        "CastLike", inputs, ["like"], outputs=["FLOAT8E5M2"], opset=21, saturate=0
+    )
+    graph = repaired(tidy(ir.from_proto(model)), ())[0]
+    assert run(ir.to_proto(graph), feeds)[0].tolist() == [1, np.inf]
+
+
 def through(name):
     text = f"(float[4,8] x) => (float[4,8] y) {{ q = Cast<to={int(ir.DataType[name])}>(x)  y = Cast<to=1>(q) }}"
     return proto(text, 21), {"x": random(4, 8, scale=30)}

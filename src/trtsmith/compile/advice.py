@@ -8,7 +8,13 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from trtsmith.graph.describe import ancestry, bodies, constant, is_collection, values_read
+from trtsmith.graph.describe import (
+    ancestry,
+    bodies,
+    constant,
+    data_behind,
+    is_collection,
+)
 from trtsmith.tensorrt.layers import MARK
 from trtsmith.tensorrt.messages import NEEDS_CONSTANT, WRONG_TYPE, advice_for
 
@@ -21,7 +27,7 @@ _USUAL = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64, ir.DataType.BO
 def advice_on(message: str, node: ir.Node, model: ir.Model) -> str:
     """Answer the parser's message with what this node's operands allow."""
     if re.search(NEEDS_CONSTANT, message, re.I):
-        return _make_constant(node, model)
+        return make_constant(node, model)
     if re.search(WRONG_TYPE, message, re.I):
         types = (value.dtype for value in node.inputs if value and value.dtype)
         if odd := next((dtype for dtype in types if dtype not in _USUAL), None):
@@ -30,9 +36,9 @@ def advice_on(message: str, node: ir.Node, model: ir.Model) -> str:
     return advice_for(message) or REPLACE
 
 
-def _make_constant(node: ir.Node, model: ir.Model) -> str:
+def make_constant(node: ir.Node, model: ir.Model) -> str:
     settings = [value for value in node.inputs[1:] if value and constant(value) is None]
-    inputs = [v for v in model.graph.inputs if any(v in _data_behind(each) for each in settings)]
+    inputs = [v for v in model.graph.inputs if any(v in data_behind(each) for each in settings)]
     if settings and not inputs:
         return "It needs a constant where the graph has a size. Give each axis one size."
     shapes = [value.shape for value in inputs]
@@ -42,16 +48,6 @@ def _make_constant(node: ir.Node, model: ir.Model) -> str:
         flags = " ".join(f"--values {shlex.quote(str(value.name))}=..." for value in inputs)
         return f"It needs a constant. Freeze what feeds it: {flags}"
     return REPLACE
-
-
-def _data_behind(value: ir.Value) -> set[ir.Value]:
-    """Collect the inputs whose values, and not merely whose shapes, it is computed from."""
-    found, pending = {value}, [value]
-    while pending:
-        if (node := pending.pop().producer()) and node.op_type not in ("Shape", "Size"):
-            pending += (fresh := set(values_read(node)) - found)
-            found |= fresh
-    return {each for each in found if each.is_graph_input()}
 
 
 @dataclass(frozen=True)
@@ -85,6 +81,6 @@ class WaysRound:
                 makers += [
                     n for maker in makers for body in bodies(maker) for n in body.all_nodes()
                 ]
-                if _data_behind(value) and not any(n.name in blocked for n in makers):
+                if data_behind(value) and not any(n.name in blocked for n in makers):
                     cuts.append(str(value.name))
         return cuts

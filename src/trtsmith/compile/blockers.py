@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _ROUNDS = 40
 _LARGEST_K = 3840
-_LACKING = "is not supported in|No importer|failed to load|not found in the plugin registry"
+_LACKING = "is not supported in|No importer|failed to load|Plugin not found|the plugin registry"
 _FLOAT_MODEL = "Build from the float model, with --precision int8 and --data."
 
 

@@ -120,6 +120,16 @@ def ancestry(value: ir.Value) -> set[ir.Value]:
     return found
 
 
+def data_behind(value: ir.Value) -> set[ir.Value]:
+    """Collect the inputs whose values, and not merely whose shapes, it is computed from."""
+    found, pending = {value}, [value]
+    while pending:
+        if (node := pending.pop().producer()) and node.op_type not in ("Shape", "Size"):
+            pending += (fresh := set(values_read(node)) - found)
+            found |= fresh
+    return {each for each in found if each.is_graph_input()}
+
+
 def random_outputs(model: ir.Model) -> dict[str, ir.Node]:
     """Find the outputs that depend on random numbers, each with a node that draws them."""
     drawn: dict[ir.Value, ir.Node] = {}

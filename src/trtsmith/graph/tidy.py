@@ -50,6 +50,11 @@ def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
 
 
 def _fold_constants(model: ir.Model) -> None:
+    for node in model.graph.all_nodes():  # The folder makes a Cast of it too, without its settings.
+        like = node.inputs[1] if node.op_type == "CastLike" and node.attributes else None
+        if like is not None and like.dtype is not None:
+            node.op_type, node.attributes["to"] = "Cast", ir.AttrInt64("to", int(like.dtype))
+            node.resize_inputs(1)
     # Its rules for these write nodes that older opsets lack, so they are left to a repair.
     held = [n for n in model.graph.all_nodes() if n.op_type in _NOT_FOLDED and not n.domain]
     for node in held:

@@ -3,8 +3,9 @@
 A rule is a module here with `OPERATORS` and `lower(node, add)`. It inserts nodes with
 `add(op, *inputs, **attributes)`, and returns the values that take the place of the node's outputs,
 or None if it does not apply. `Form` is what `add` is, and says what more it can do. A rule sees a
-tidy graph of opset 18 or later, or of its own `OPSET`. Where no rule applies, the operator's
-definition in ONNX's standard is used. Modules without `OPERATORS` hold what rules share.
+tidy graph of opset 18 or later, or of its own `OPSET`. It may list, as `SETTINGS`, the places of
+the inputs that must not depend on the data. Where no rule applies, the operator's definition in
+ONNX's standard is used. Modules without `OPERATORS` hold what rules share.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ import onnx_ir as ir
 
 from trtsmith.core.shapes import Profile
 from trtsmith.errors import InputError
+from trtsmith.graph.describe import bodies, data_behind
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.tidy import raise_opset, tidy
 from trtsmith.lowerings import definitions
@@ -99,17 +101,22 @@ def lowered_again(
     return model
 
 
+def lacks_settings(rule: ModuleType, node: ir.Node) -> bool:
+    """Tell whether the data decides an input that the rule has to know."""
+    places = getattr(rule, "SETTINGS", ())
+    return any(v and data_behind(v) for place, v in enumerate(node.inputs) if place in places)
+
+
 def _inner_first(graph: ir.Graph) -> Iterator[ir.Node]:
     for node in graph:
-        for attribute in node.attributes.values():
-            if attribute.type == ir.AttributeType.GRAPH:
-                yield from _inner_first(attribute.value)
+        for body in bodies(node):
+            yield from _inner_first(body)
         yield node
 
 
 def _apply(node: ir.Node, form: Form) -> bool:
     for rule in (*rules().get(operator_of(node), ()), definitions):
-        if form.opset >= getattr(rule, "OPSET", OPSET):
+        if form.opset >= getattr(rule, "OPSET", OPSET) and not lacks_settings(rule, node):
             form.notes.clear()
             if (results := rule.lower(node, form)) is not None and form.replace(results):
                 return True

@@ -1,6 +1,7 @@
 """DeformConv samples the input at each tap's own place, and then is a 1x1 convolution."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -45,7 +46,7 @@ def lower(node: ir.Node, add: Form) -> ir.Value | None:
     return columns.op("Conv", flat, *more, group=group, kernel_shape=[1] * rank).value
 
 
-def _coordinates(node: ir.Node, shift: Term, size: Term, kernel: list[int], axis: int) -> Term:
+def _coordinates(node: ir.Node, shift: Term, size: Term, kernel: Sequence[int], axis: int) -> Term:
     """Return each tap's place along one axis, from -1 to 1 as GridSample wants it."""
     rank = len(kernel)
     stride, dilation, pad = (

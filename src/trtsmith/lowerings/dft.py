@@ -9,6 +9,7 @@ from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.terms import FLOAT, Term, is_typed, operands
 
 OPERATORS = ("DFT",)
+SETTINGS = (2,)  # The axis.
 
 
 def lower(node: ir.Node, add: Form) -> ir.Value | None:

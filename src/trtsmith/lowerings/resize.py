@@ -10,6 +10,7 @@ from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.terms import FLOAT, INT64, Term, is_typed, operands
 
 OPERATORS = ("Resize",)
+SETTINGS = (2,)  # The scales, since no float input can decide a shape.
 
 
 def lower(node: ir.Node, add: Form) -> ir.Value | None:

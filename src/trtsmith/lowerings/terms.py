@@ -141,9 +141,9 @@ def is_typed(node: ir.Node) -> bool:
     return all(v.dtype is not None and v.shape is not None for v in node.inputs if v is not None)
 
 
-def lowest(dtype: ir.DataType) -> float:
+def lowest(dtype: ir.DataType) -> Any:
     return -np.inf if dtype.is_floating_point() else dtype.min
 
 
-def highest(dtype: ir.DataType) -> float:
+def highest(dtype: ir.DataType) -> Any:
     return np.inf if dtype.is_floating_point() else dtype.max

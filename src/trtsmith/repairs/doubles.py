@@ -9,6 +9,9 @@ from trtsmith.repairs.retyping import bound_names, retype, values_of
 def repair(model: ir.Model) -> str | None:
     if not (values := set(values_of(model, ir.DataType.DOUBLE))):
         return None
+    nodes = (node for value in values for node in (value.producer(), *value.consumers()) if node)
+    if any(node.op_type == "BitCast" for node in nodes):  # It needs all 64 bits.
+        return None
     retype(values, ir.DataType.FLOAT)
     bound = bound_names(values, model)
     also = f", also in {some_names(bound)}" if bound else ""

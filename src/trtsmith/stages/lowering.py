@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from trtsmith.artifact.records import Repair
+from trtsmith.compile.advice import make_constant
 from trtsmith.compile.blockers import Blocker, find_blockers
 from trtsmith.compile.builder import Builder
 from trtsmith.core.shapes import Profile
@@ -14,7 +15,7 @@ from trtsmith.core.tensors import some_names
 from trtsmith.errors import InputError
 from trtsmith.graph.describe import bodies
 from trtsmith.graph.tidy import raise_opset
-from trtsmith.lowerings import OPSET, Lowered, lower, operator_of, rules
+from trtsmith.lowerings import OPSET, Lowered, lacks_settings, lower, operator_of, rules
 from trtsmith.lowerings.costs import cost_notes, owner_of
 from trtsmith.lowerings.padding import without_data_sizes
 from trtsmith.lowerings.padding.lengths import Unpaddable
@@ -60,9 +61,20 @@ def lower_blockers(
             break
         log.debug("TensorRT refuses these forms too: %s", blockers)
         spared |= in_vain
+    blockers = _with_settings_asked_for(blockers, model)
     costs = cost_notes(source, model, profiles) if done else {}
     repairs = _in_words(done, own, costs, builder.toolchain.title)
     return Lowering(model, tuple(rounds), repairs, (*blockers, *_against_padding(model, blockers)))
+
+
+def _with_settings_asked_for(blockers: Sequence[Blocker], model: ir.Model) -> list[Blocker]:
+    """Advise freezing an input where only that keeps a rule from applying."""
+    advice = {
+        node.name: make_constant(node, model)
+        for node in (model.graph.all_nodes() if blockers else ())
+        if any(lacks_settings(rule, node) for rule in rules().get(operator_of(node), ()))
+    }
+    return [replace(each, advice=advice.get(each.node, each.advice)) for each in blockers]
 
 
 def _against_padding(model: ir.Model, blockers: Sequence[Blocker]) -> Iterator[Blocker]:
