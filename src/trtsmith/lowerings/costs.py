@@ -42,7 +42,7 @@ class LargestShapes:
 
 
 def cost_notes(before: ir.Model, after: ir.Model, profiles: Sequence[Profile]) -> dict[str, str]:
-    """Say, for each node of `before` whose form is far larger, by how much. Refuse too much."""
+    """Say by how much each far larger form exceeds its node, the largest first. Refuse too much."""
     kept, largest = {node.name for node in after.graph.all_nodes()}, LargestShapes(after, profiles)
     gone = {str(node.name): node for node in before.graph.all_nodes() if node.name not in kept}
     peaks = dict.fromkeys(gone, 0)
@@ -50,7 +50,7 @@ def cost_notes(before: ir.Model, after: ir.Model, profiles: Sequence[Profile]) -
         if (owner := owner_of(str(node.name), gone)) in gone:
             peaks[owner] = max(peaks[owner], _largest_tensor(node, largest))
     notes = {}
-    for name, peak in peaks.items():
+    for name, peak in sorted(peaks.items(), key=lambda item: -item[1]):
         own = _largest_tensor(gone[name], largest)
         # Attention's scores are no cost of its form: TensorRT fuses those steps again.
         if peak < max(_FAR * own, _NOTABLE_BYTES) or gone[name].op_type.endswith("Attention"):

@@ -137,7 +137,10 @@ def _in_words(
     repairs = []
     for operator, nodes in alike.items():
         notes = dict.fromkeys(note for each in nodes for note in each.notes)
-        costly = [costs[each.node] for each in nodes if each.node in costs]
+        names = {each.node for each in nodes}
+        costly = [words for name, words in costs.items() if name in names]
+        if len(costly) > 1:
+            costly[1:] = [f"It is the largest of {len(costly)} such forms."]
         words = (
             f"{title} cannot take {operator} in {some_names(each.node for each in nodes)}, "
             "so it is written in other operators."
