@@ -138,6 +138,23 @@ def test_a_pytorch_function_serves_a_node_and_runs_only_when_it_is_named(on_gpu)
 
 
 @pytest.mark.frameworks
+def test_a_plugins_node_in_an_old_graph_with_a_fixed_batch():
+    """It has no domain, leaves an input out, and gives two outputs."""
+    pytest.importorskip("torch")
+    text = """(float[1,6] x) => (float[1,2] y, float[1,4] z) { r = Neg(x)
+        a, z = Divide_TRT<at=2, mode="square">(r, , w)  y = Softmax(a) }"""
+
+    def divide(x, absent, w, at, mode):
+        assert absent is None and mode == "square"
+        return x[:, :at] * w, x[:, at:] ** 2
+
+    options = dict(batch="1:2:4", operators={"Divide_TRT": divide})
+    trtsmith.export(save(text, opset=11), "m.onnx", **options)
+    x = models.random(3, 6)
+    assert models.error(models.reference("m.onnx", x=x)["z"], x[:, 2:] ** 2) < 1e-6
+
+
+@pytest.mark.frameworks
 def test_the_reference_runs_the_pytorch_function_and_not_its_export():
     torch = pytest.importorskip("torch")
 

@@ -68,7 +68,7 @@ def open_model(model: Any, example: Any, functions: Functions) -> Adapter:
 
     The functions come first, as their files may register the operators that the model needs.
     """
-    found = {name: each and _function(each) for name, each in functions.items()}
+    found = {name: _function(each) if each else None for name, each in functions.items()}
     if isinstance(model, Origin):
         adapter = _load(model, example)
     elif isinstance(model, LiveFunction):

@@ -67,7 +67,7 @@ def _intercepting(names: Sequence[str], handle: Function, used: dict[str, None])
         yield
 
 
-def _subclasses(base: type) -> Iterator[type]:
+def _subclasses(base: Any) -> Iterator[Any]:
     for kind in base.__subclasses__():
         yield kind
         yield from _subclasses(kind)

@@ -69,7 +69,13 @@ class InterleavedRunner(Runner):
         values = ir.convenience.create_value_mapping(part.graph, include_subgraphs=False)
         with_outputs(part, [values[name] for name in given]).graph.inputs.clear()
         for name in (name for name in known if name in values):
-            fed = ir.val(name, ir.DataType.from_numpy(known[name].dtype))
+            held = known[name]
+            kind = (
+                ir.TensorType(ir.DataType.from_numpy(held.dtype))
+                if isinstance(held, np.ndarray)
+                else None
+            )
+            fed = ir.Value(name=name, type=kind or values[name].type)
             values[name].replace_all_uses_with(fed)
             part.graph.inputs.append(fed)
         with_outputs(part, list(part.graph.outputs))

@@ -85,7 +85,10 @@ class WithOwnOperators(View):
             tidy(_flat(source, names), profiles),
             {n: self._equivalents[n] for n in names},
         )
-        opset = max(getattr(each, "opset", node_function.OPSET) for each in given.values())
+        exported = (
+            node_function.OPSET if profiles else 0
+        )  # The reference keeps its opset if it can.
+        opset = max(getattr(each, "opset", exported) for each in given.values())
         model.opset_imports.setdefault("", opset or node_function.OPSET)
         raise_opset(model, opset, "The function that --operator names")
         editor, left = Editor(model), {}
@@ -151,6 +154,9 @@ def _flat(source: ir.Model, names: Collection[str]) -> ir.Model:
     for key in [key for key in model.functions if _name_for(*key[:2], names)]:
         del model.functions[key]
     common.InlinePass()(model)
+    for node in _matches(model, names):
+        if not node.domain and not _is_known(node):  # No opset could be raised past it.
+            node.domain, model.opset_imports["own"] = "own", 1
     return model
 
 

@@ -27,6 +27,10 @@ def _carried(loop: ir.Node) -> Iterator[tuple[ir.Value | None, ir.Value, ir.Valu
     return (each for each in stations if is_collection(each[0]))
 
 
+def _element_type(sequence: ir.Value) -> ir.TensorType | None:
+    return None if sequence.dtype is None else ir.TensorType(sequence.dtype)
+
+
 def _unchanged(value: ir.Value | None) -> ir.Value | None:
     while value and (node := value.producer()) and node.op_type == "Identity":
         value = node.inputs[0]
@@ -51,7 +55,7 @@ def _leave_loop(loop: ir.Node, follower: Follower) -> None:
         add, rank = follower.adding(_end_of(bodies(loop)[0], follower)), element_rank(end)
         if start[0] not in end[:1] or rank is None or not (rows := stacked(end[1:], add)):
             continue
-        rows.dtype = given.dtype
+        rows.type = _element_type(given)
         rounds = _new_output(loop, [rows], follower)
         add = follower.adding(_mark_after(loop, rounds, follower))
         sizes = add("Slice", add("Shape", rounds), [2], [2 + rank])
@@ -89,7 +93,7 @@ def _leave_if(node: ir.Node, follower: Follower) -> None:
         if len(sides) == 2 and len(sides[0]) == len(sides[1]):
             follower.held[value] = held = []
             for (one, rank), (other, _) in zip(*sides, strict=True):
-                one.dtype = other.dtype = value.dtype
+                one.type = other.type = _element_type(value)
                 held.append(_new_output(node, [one, other], follower))
                 held[-1].shape = None if rank is None else ir.Shape([None] * rank)
 
@@ -129,7 +133,7 @@ def _map_in_a_loop(node: ir.Node, follower: Follower) -> None:
     assert loop is not None
     loop.resize_outputs(0)
     for value, result, rank in zip(node.outputs, results, ranks, strict=True):
-        result.dtype = value.dtype
+        result.type = _element_type(value)
         follower.held[value] = [Rows(_new_output(loop, [result], follower), rank or 0, None)]
 
 
