@@ -8,10 +8,8 @@ import onnx
 import onnx_ir as ir
 
 from trtsmith.graph.describe import bodies
-from trtsmith.graph.edit import Editor
-from trtsmith.tensorrt.layers import MARK
+from trtsmith.graph.edit import WIDE, Editor
 
-WIDE = f"{MARK}wide{MARK}"  # In the name of a node that no precision may narrow.
 _LARGEST_SETTING = 64  # Elements. Inference reads constants of this size, which may be shapes.
 
 
@@ -76,9 +74,9 @@ def infer(node: ir.Node, opset: int) -> None:
     if all(value.type is not None and value.shape is not None for value in node.outputs):
         return
     small = {str(v.name): v.const_value for v in taken if v.const_value is not None}
-    try:
+    try:  # An older onnx infers nothing for LessOrEqual and GreaterOrEqual themselves.
         found = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op_type, opset),
+            onnx.defs.get_schema(node.op_type.removesuffix("OrEqual"), opset),
             ir.serde.serialize_node(node),
             {str(value.name): type_of(value) for value in taken},
             {
