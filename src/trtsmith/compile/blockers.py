@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 _ROUNDS = 40
 _LARGEST_K = 3840
-_LACKING = "is not supported in|No importer|failed to load|not found in the plugin registry"
+_LACKING = "is not supported in|No importer|failed to load|Plugin not found|the plugin registry"
 _FLOAT_MODEL = "Build from the float model, with --precision int8 and --data."
 
 
@@ -120,7 +120,7 @@ def _explain(fault: Fault, node: ir.Node | None, model: ir.Model) -> Blocker:
         advice = "Run it outside the engine."
     elif any(map(is_collection, (*node.inputs, *node.outputs))):
         why = "TensorRT has no sequences or optional values, and this one cannot become tensors."
-        advice = "In the model, only append to lists, and give their elements one shape."
+        advice = "In the model, only append to lists, and replace None with a tensor and a flag."
     elif not onnx.defs.has(node.op_type, node.domain) and "create the plugin" not in why:
         why = f"It is no standard operator (domain {node.domain!r}), and no plugin provides it."
         advice = PLUGIN
