@@ -9,7 +9,7 @@ import pytest
 from models import random
 
 import trtsmith
-from trtsmith import BuildError, InputError
+from trtsmith import InputError
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.core.files import sha256
 from trtsmith.sources.opening import recorded_batch
@@ -239,9 +239,26 @@ def test_foreign_quantisation_is_converted_where_that_is_exact(built):
 
 
 @pytest.mark.parametrize("zero", [np.uint8(0), np.int8(5)])
-def test_other_zero_points_are_refused(zero):
-    with pytest.raises(BuildError, match=r"(?s)'q_node'.*'d_node'.*from the float model"):
-        trtsmith.build(quantised_for_another_runtime(zero), "m.engine")
+def test_other_zero_points_are_lowered(built, zero):
+    quantised_for_another_runtime(zero)
+    result, model = built()
+    assert names(result) == ["foreign-quantisation", "lowering", "lowering"]
+    x = random(32, 32)
+    assert models.error(model(x)["y"], models.reference("model.onnx", x=x)["y"]) < 2e-3
+
+
+def test_one_number_added_to_a_convolution_of_one_axis_builds(built):
+    models.save(
+        """(float[1,8,T] x) => (float[1,8,T] y) {
+            a = Conv(x, w)  s = Shape(a)  zeros = ConstantOfShape(s)  b = Add(a, zeros)  t = Tanh(b)
+            c = Conv(t, w)  y = Sub(c, one) }""",
+        w=random(8, 8, 1, scale=0.3),
+        one=1.0,
+    )
+    result, model = built(shapes={"x": "1,8,4:8:16"})
+    assert names(result) == ["uniform-offsets"]
+    x = random(1, 8, 5)
+    assert models.error(model(x)["y"], models.reference("model.onnx", x=x)["y"]) < 2e-3
 
 
 def test_an_output_that_is_an_input_gets_its_own_name(built):

@@ -19,6 +19,7 @@ from trtsmith.repairs import (
     integers,
     sequences,
     small_floats,
+    uniform_offsets,
 )
 
 _ROUNDS = 32  # A folded branch may bring another to light.
@@ -30,6 +31,7 @@ def repairs(model: ir.Model, profiles: Sequence[Profile]) -> Iterator[tuple[Repa
         "fixed-branches": lambda graph: fixed_branches.repair(graph, profiles),
         "sequences": sequences.repair,
         "foreign-quantisation": foreign_quantisation.repair,
+        "uniform-offsets": uniform_offsets.repair,
         "doubles": doubles.repair,
         "small-floats": small_floats.repair,
         "integers": integers.repair,
