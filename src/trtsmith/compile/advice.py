@@ -33,7 +33,8 @@ def advice_on(message: str, node: ir.Node, model: ir.Model) -> str:
         if odd := next((dtype for dtype in types if dtype not in _USUAL), None):
             usual = "float32" if odd.is_floating_point() else "int32"
             return f"Cast its {odd.name.lower()} operands to {usual} in the model."
-    return advice_for(message) or REPLACE
+    has_range = not all(v.shape is not None and v.shape.is_static() for v in model.graph.inputs)
+    return advice_for(message, has_range) or REPLACE
 
 
 def make_constant(node: ir.Node, model: ir.Model) -> str:
@@ -64,7 +65,7 @@ class WaysRound:
         if (node := nodes.get(name.partition(MARK)[0])) is None:
             return
         on_top = node.graph is self.exported.graph
-        if advice in (REPLACE, PLUGIN) and not bodies(node):
+        if (node.domain or advice in (REPLACE, PLUGIN)) and not bodies(node):
             operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
             function = "FILE.py:FUNCTION" if on_top else "FILE.onnx"
             yield f"Or give an equivalent, with --operator {shlex.quote(operator)}={function}."
@@ -76,7 +77,12 @@ class WaysRound:
         named = {v.name for each in (self.file.graph if self.file else ()) for v in each.outputs}
         cuts = []
         for value in filter(None, dict.fromkeys(node.inputs)):
-            if value.name in named and value.dtype and not is_collection(value):
+            if (
+                value.name in named
+                and MARK not in str(value.name)
+                and value.dtype
+                and not is_collection(value)
+            ):
                 makers = [maker for each in ancestry(value) if (maker := each.producer())]
                 makers += [
                     n for maker in makers for body in bodies(maker) for n in body.all_nodes()

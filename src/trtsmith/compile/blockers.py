@@ -121,6 +121,8 @@ def _explain(fault: Fault, node: ir.Node | None, model: ir.Model) -> Blocker:
     elif any(map(is_collection, (*node.inputs, *node.outputs))):
         why = "TensorRT has no sequences or optional values, and this one cannot become tensors."
         advice = "In the model, only append to lists, and replace None with a tensor and a flag."
+    elif node.domain == "com.microsoft":
+        why, advice = "It is ONNX Runtime's own operator, which TensorRT lacks.", REPLACE
     elif not onnx.defs.has(node.op_type, node.domain) and "create the plugin" not in why:
         why = f"It is no standard operator (domain {node.domain!r}), and no plugin provides it."
         advice = PLUGIN

@@ -140,7 +140,7 @@ def build(
         plan = builder.build_serialized_network(network, config)
     del monitor
     if plan is None:
-        raise _build_failure(trt, settings)
+        raise _build_failure(trt, settings, bool(dynamic or values))
     if trt.alarms:
         raise BuildError(
             f"{trt.title} warned that its engine differs from the graph: {cleaned(trt.alarms[0])}\n"
@@ -199,9 +199,10 @@ def _make_monitor(api: Any) -> Any:
     return Monitor()
 
 
-def _build_failure(trt: flavour.TensorRT, settings: BuilderSettings) -> BuildError:
+def _build_failure(trt: flavour.TensorRT, settings: BuilderSettings, has_range: bool) -> BuildError:
     said = cleaned(trt.take_errors())
-    advice = advice_for(said) or "Try another precision or range."
+    other = "Try another precision or range." if has_range else "Try another precision."
+    advice = advice_for(said, has_range) or other
     if re.search(NEEDS_CONSTANT, said, re.I):
         advice = "It needs a constant. Fix the sizes, or freeze an input with --values NAME=..."
     if settings.workspace is not None:

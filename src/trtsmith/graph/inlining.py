@@ -9,6 +9,7 @@ from onnx_ir.passes import common
 from trtsmith.errors import InputError
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.tidy import raise_opset
+from trtsmith.tensorrt.layers import MARK
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def insert_graph(
     for scope in (graph, *graph.subgraphs()):
         made = (value for each in scope for value in each.outputs if value.name != "")
         for item in (*scope.inputs, *scope.initializers.values(), *made, *scope):
-            item.name = editor.name(f"{node.name}/{(item.name or 'node').lstrip('/')}")
+            item.name = editor.name(f"{node.name}{MARK}{item.name or 'node'}")
     outer = dict(zip(graph.inputs, inputs, strict=True))
     results, nodes = [outer.get(value, value) for value in graph.outputs], list(graph)
     graph.outputs.clear()

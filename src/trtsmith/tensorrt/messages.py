@@ -17,15 +17,17 @@ NEEDS_CONSTANT = r"be an initializer|a (build-time )?constant|isInFlight|Int64. 
 WRONG_TYPE = r"must have type|requires inputs with type|unsupported.* type|ONNX dat[ae] type"
 _ADVICE = {
     r"out ?of ?memory|insufficient memory": "Free GPU memory, or lower the range's maximum.",
-    r"exceeds the limit of|volume exceeds|too large": "Lower the range's maximum.",
-    r"profile|k(MIN|OPT|MAX) |reshape changes volume|dimensions not compatible": (
-        "The network cannot take every size in the range. Narrow --shape."
-    ),
     r"not find any implementation|no runners|dedicated kernel": (
         "It has no kernel for that node. Try another precision or --target, or a newer TensorRT."
     ),
     r"call to stub": "This flavour lacks that step. Use TensorRT proper, or leave it out.",
     r"not found in the plugin registry": "Load the plugin's library with --plugin.",
+}
+_FOR_A_RANGE = {
+    r"exceeds the limit of|volume exceeds|too large": "Lower the range's maximum.",
+    r"profile|k(MIN|OPT|MAX) |reshape changes volume|dimensions not compatible": (
+        "The network cannot take every size in the range. Narrow --shape."
+    ),
 }
 
 
@@ -59,5 +61,6 @@ def cleaned(message: str) -> str:
     return text[:500].strip(" .:()!") + "."
 
 
-def advice_for(message: str) -> str | None:
-    return next((words for key, words in _ADVICE.items() if re.search(key, message, re.I)), None)
+def advice_for(message: str, has_range: bool = True) -> str | None:
+    known = _ADVICE | (_FOR_A_RANGE if has_range else {})
+    return next((words for key, words in known.items() if re.search(key, message, re.I)), None)
