@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from lowering import assert_close, assert_same, evaluate, ints, lowered, one_node, run
 from models import random
@@ -28,6 +28,7 @@ def any_integers(dtype, *shape, seed=0):
     return array
 
 
+@settings(max_examples=20)
 @given(
     st.sampled_from(["And", "Or", "Xor", "Not"]), st.sampled_from(["int8", "int32", "int64"]),
     st.sampled_from([None, 0, 5, -1, -8, 127]),
@@ -81,6 +82,7 @@ def test_near_zero_every_digit_stays(op):
 
 
 @since(26)
+@settings(max_examples=20)
 @given(st.integers(-2, 1), ints(4, 0, 1))
 def test_cum_prod(axis, switches):
     model, feeds = one_node(

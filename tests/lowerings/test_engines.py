@@ -16,7 +16,9 @@ from trtsmith.spec.groups import BuilderSettings
 from trtsmith.stages.lowering import lower_blockers
 
 IMAGE, IMAGES = random(2, 4, 9, 12), "1:2:3,4,7:9:20,7:12:20"
-BOXES = np.float32([[1, 2, 20, 18], [4, 4, 30, 31], [-5, 9, 11, 25]])
+BOXES = np.float32(
+    [[1.13, 2.31, 20.57, 18.29], [4.07, 4.43, 30.71, 31.19], [-5.23, 9.11, 11.37, 25.61]]
+)
 WINDOW = {"kernel_shape": [3, 2], "strides": [2, 1], "dilations": [1, 2], "pads": [1, 0, 1, 1]}
 
 
@@ -149,7 +151,7 @@ def builder():
 
 @EXAMPLES
 def test_it_builds(builder, op, inputs, weights, ranges, options):
-    model, feeds, shapes = prepared(op, inputs, weights, ranges, options)
+    model, _, shapes = prepared(op, inputs, weights, ranges, options)
     profiles = resolve_profiles(input_specs(graph := ir.from_proto(model)), parse_profiles(shapes))
     found = lower_blockers(builder, repaired(tidy(graph, profiles), profiles)[0], profiles)
     assert not found.blockers

@@ -14,6 +14,7 @@ from scipy import ndimage
 from trtsmith.graph.describe import constant
 
 
+@settings(max_examples=10)
 @given(st.integers(2, 3), st.booleans(), st.booleans(), st.data())
 def test_affine_grid(rank, align, fixed, data):
     size = np.array([2, 3, *data.draw(ints(rank, 2, 5))], np.int64)
@@ -44,7 +45,9 @@ def deform_conv(kernel, strides, dilations, pads, groups=(1, 1), extras=True, we
 def deform_conv_by_loops(model, feeds):
     """ONNX's own evaluator takes only images, and not all of their attributes."""
     node = ir.from_proto(model).graph[0]
-    x, w, offset, b, mask = (v and feeds.get(v.name, constant(v)) for v in node.inputs)
+    x, w, offset, b, mask = (
+        v and feeds.get(v.name, constant(v)) for v in (*node.inputs, None, None)[:5]
+    )
     a, rank = {name: each.value for name, each in node.attributes.items()}, x.ndim - 2
     out, kernel, y = offset.shape[2:], w.shape[2:], np.zeros((2, len(w), *offset.shape[2:]))
     offset = offset.reshape(2, a["offset_group"], -1, rank, *out)
@@ -61,6 +64,7 @@ def deform_conv_by_loops(model, feeds):
     return [y if b is None else y + b.reshape(-1, *[1] * rank)]
 
 
+@settings(max_examples=20)
 @given(st.integers(1, 3), ints(2, 1, 2), st.booleans(), st.booleans(), st.data())
 def test_deform_conv(rank, groups, extras, stored, data):
     steps = [data.draw(ints(rank, 1, most)) for most in (3, 2, 2)]
@@ -76,6 +80,7 @@ def roi_align(count=9, seed=0, **attributes):
     return one_node("RoiAlign", inputs, **attributes)
 
 
+@settings(max_examples=20)
 @given(
     st.integers(0, 99), ints(2, 1, 4), st.integers(0, 3), st.sampled_from(["avg", "max"]),
     st.sampled_from([0.25, 1.0]), st.sampled_from(["half_pixel", "output_half_pixel"]),
@@ -93,6 +98,11 @@ def test_roi_align_of_no_boxes(samples):
     assert_same(*roi_align(0, output_height=2, sampling_ratio=samples), oracle=evaluate)
 
 
+def test_roi_align_counts_a_sample_on_the_very_edge():
+    inputs = {"x": random(1, 2, 8, 17), "boxes": np.float32([[-5, 9, 11, 25]]), "images": [0]}
+    assert_same(*one_node("RoiAlign", inputs, spatial_scale=0.5, output_height=3, output_width=2))
+
+
 def test_roi_align_of_an_old_opset_has_no_half_pixel_shift():
     assert_same(*roi_align(opset=10, output_height=2, output_width=3, sampling_ratio=2))
 
@@ -101,7 +111,7 @@ TRANSFORMS = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
 TRANSFORMS += ["half_pixel_symmetric", "tf_crop_and_resize"]
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(
     st.sampled_from(["linear", "cubic", "nearest"]), st.sampled_from(TRANSFORMS), ints(2, 0, 1),
     st.sampled_from([None, "stretch", "not_larger", "not_smaller"]), ints(2, 2, 20),

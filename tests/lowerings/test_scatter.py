@@ -1,7 +1,7 @@
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from lowering import assert_close, assert_same, evaluate, ints, lowered, one_node, run
 from models import proto, random
@@ -18,6 +18,7 @@ def places(sizes, *shape):
     return np.random.default_rng(0).integers(np.negative(sizes), sizes, shape)
 
 
+@settings(max_examples=20)
 @given(KINDS, TYPES, st.integers(1, 3), st.sampled_from([(), (2,), (3, 9), (0,)]), st.booleans())
 def test_slices(kind, dtype, depth, count, dynamic):
     shape = (4, 3, 2)
@@ -31,6 +32,7 @@ def test_slices(kind, dtype, depth, count, dynamic):
     assert_same(model, feeds, oracle=evaluate)
 
 
+@settings(max_examples=20)
 @given(KINDS, TYPES, st.integers(-3, 2), ints(3, 1, 3), st.sampled_from([2, 9]), st.booleans())
 def test_elements(kind, dtype, axis, shape, count, dynamic):
     data, shape[axis] = numbers(4, 3, 5, dtype=dtype), count

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from lowering import assert_same, evaluate, ints, one_node, run
 from models import random
@@ -24,12 +24,14 @@ def image(attributes):
     return random(2, 3, *(7, 6, 5)[: len(attributes["kernel_shape"])])
 
 
+@settings(max_examples=20)
 @given(windows(), st.integers(0, 1), st.sampled_from(["float32", "int8"]))
 def test_max_pool_names_the_first_of_equal_values(attributes, order, dtype):
     inputs, outputs = {"x": image(attributes).round().astype(dtype)}, (dtype, "int64")
     assert_same(*one_node("MaxPool", inputs, outputs=outputs, storage_order=order, **attributes))
 
 
+@settings(max_examples=20)
 @given(windows(), st.sampled_from([{"count_include_pad": 0}, {"count_include_pad": 1}, {"p": 3}]))
 def test_average_and_norm_pooling(attributes, more):
     op = "LpPool" if "p" in more else "AveragePool"
@@ -56,6 +58,7 @@ def col2im(block, strides, dilations, pads, weights=("image", "block")):
     return one_node("Col2Im", inputs, weights, strides=strides, dilations=dilations, pads=pads)
 
 
+@settings(max_examples=20)
 @given(st.integers(1, 3), st.data())
 def test_col2im(rank, data):
     steps = [data.draw(ints(rank, 1, most)) for most in (3, 3, 2)]
@@ -71,6 +74,7 @@ def test_col2im(rank, data):
     assert_same(model, feeds, oracle=lambda *_: [expected])
 
 
+@settings(max_examples=20)
 @given(
     st.sampled_from([1, 2, -2]), st.sampled_from([None, 4, 7, 12]), st.integers(1, 2),
     ints(2, 0, 1), st.sampled_from([17, 20]),

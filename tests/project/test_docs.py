@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import types
 from pathlib import Path
 
 import models
@@ -9,12 +10,14 @@ import nibabel
 import numpy as np
 import pytest
 import typer.main
+from lowering import assert_same, one_node
 from PIL import Image
 
 import trtsmith
 from trtsmith.cli import app
 from trtsmith.core.cuda import find_gpu
 from trtsmith.graph.rewrites import RULES, apply_rewrites
+from trtsmith.lowerings import rules
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -116,4 +119,6 @@ def test_the_samples_of_extending_work(monkeypatch):
     assert names["repair"](model) and not names["repair"](model)
     monkeypatch.setitem(RULES, "square", names["rewrite"])
     assert [node.op_type for node in apply_rewrites(model, ["square"])[0].graph] == ["Add", "Mul"]
+    monkeypatch.setitem(rules(), "Softsign", [types.SimpleNamespace(lower=names["lower"])])
+    assert_same(*one_node("Softsign", {"x": models.random(2, 3)}))
     assert names["BuilderOptions"](sparse_weights=True).words() == ["--sparse-weights"]

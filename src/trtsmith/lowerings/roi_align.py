@@ -77,13 +77,13 @@ def _by_gathering(
 
 def _weights(bins: _Bins) -> Term:
     """Return each pixel's weight in each bin: boxes by bins by pixels."""
-    count = bins.width.op("Ceil").trailing(2)
-    step = bins.width.trailing(2) / count.at_least(1)
-    first, pixels = bins.starts.trailing(2) + step / 2, bins.pixels.to(INT64).count()
-    pixels = pixels.to(step.dtype).trailing(1)
-    nearest = ((pixels - 1 - first) / step.at_least(0.5)).op("Floor").clip(0, count - 1)
+    starts, width = bins.starts.trailing(2), bins.width.trailing(2)
+    count = width.op("Ceil")
+    step = (width / count.at_least(1)).at_least(0.5)
+    pixels = bins.pixels.to(INT64).count().to(step.dtype).trailing(1)
+    nearest = ((pixels - 1 - starts) / step - 0.5).op("Floor").clip(0, count - 1)
     numbers = nearest + np.arange(_NEAR)
-    places = first + numbers * step
+    places = starts + (numbers + 0.5) * width / count.at_least(1)  # In the operator's own order.
     counted = (numbers >= 0) & (numbers < count) & (places >= -1) & (places <= bins.pixels)
     weights = (1 - (places.clip(0, bins.pixels - 1) - pixels).op("Abs")).at_least(0)
     return (weights.where(counted, 0) / count.at_least(1)).reduce("Sum", 3)
