@@ -13,21 +13,20 @@ from models import random
 import trtsmith
 from trtsmith import BuildError, InputError, ToleranceError
 
-DETECTOR = """(float[1,5000,4] x) => (int64[K,3] kept, float[1,1,4000] top, int64[2,M] found) {
-    boxes = Sigmoid(x)  m = ReduceMax<axes=[2], keepdims=0>(x)  scores = Unsqueeze(m, zero)
-    kept = NonMaxSuppression(boxes, scores, few)  top, places = TopK(scores, k)  found = NonZero(m)
+DETECTOR = """(float[1,1,50,100] x) => (float[1,1,2,2] pooled, float[1,4000] top) {
+    boxes = Sigmoid(x)  scores = Flatten(x)
+    pooled = MaxRoiPool<pooled_shape=[2,2]>(boxes, rois)  top, places = TopK(scores, k)
 }"""
 
 
 def detector():
-    return models.save(DETECTOR, zero=[0], few=[5], k=[4000])
+    return models.save(DETECTOR, rois=[[0.0, 0, 0, 9, 9]], k=[4000])
 
 
 def test_everything_that_tensorrt_lacks_is_listed_and_the_offered_cut_builds(cli):
     message = cli("build", detector(), "-o", "m.engine", status=2).stderr
-    for words in ("'kept_node' (NonMaxSuppression)", "'found_node' (NonZero)", "K is 4000"):
+    for words in ("'pooled_node' (MaxRoiPool)", "K is 4000", "--cut-at boxes", "--cut-at scores"):
         assert words in message
-    assert "--cut-at boxes --cut-at scores" in message
     options = "--cut-at", "boxes", "--cut-at", "scores", "--json"
     result = cli("build", "model.onnx", "-o", "m.engine", *options).json
     assert [spec["name"] for spec in result["outputs"]] == ["boxes", "scores"]
@@ -41,9 +40,8 @@ def test_everything_that_tensorrt_lacks_is_listed_and_the_offered_cut_builds(cli
 
 def with_custom_operator():
     model = models.proto(
-        """(float[2,4] x) => (float[2,4] y, float d) {
-        a = Relu(x)  b = acme.Triple(a)  y = Neg(b)  m = MatMul(w, x)  d = Det(m) }""",
-        w=random(4, 2),
+        """(float[2,4] x) => (float[2,4] y, float[2,4] d) {
+        a = Relu(x)  b = acme.Triple(a)  y = Neg(b)  d = acme.Halve(x) }"""
     )
     model.opset_import.add(domain="acme", version=1)
     onnx.save(model, "model.onnx")
@@ -51,9 +49,9 @@ def with_custom_operator():
 
 
 def test_unknown_operators_are_listed_though_nothing_can_run_them():
-    with pytest.raises(BuildError, match=r"(?s)'b_node' \(Triple\).*--plugin.*'d_node' \(Det\)"):
+    with pytest.raises(BuildError, match=r"(?s)'b_node' \(Triple\).*--plugin.*'d_node' \(Halve\)"):
         trtsmith.build(with_custom_operator(), "m.engine")
-    with pytest.raises(InputError, match=r"Triple.*--reference"):
+    with pytest.raises(InputError, match=r"--operator acme::.*--reference"):
         trtsmith.export("model.onnx", "m.onnx")
 
 

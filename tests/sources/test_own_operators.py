@@ -215,6 +215,22 @@ def test_an_operator_in_pytorch_is_replaced_and_checked(own, name, given):
 
 
 @pytest.mark.frameworks
+def test_an_operator_that_pytorch_calls_from_within_its_own_functions():
+    torch = pytest.importorskip("torch")
+
+    class Unit(torch.nn.Module):
+        def forward(self, x):
+            return torch.nn.functional.normalize(x)
+
+    def norm(x, order, axes, keepdim):
+        return (x * x).sum(axes, keepdim).sqrt()
+
+    operators = {"aten::linalg_vector_norm": norm}
+    trtsmith.export(Unit(), "m.onnx", shapes=SHAPES, operators=operators)
+    assert "Sqrt" in [node.op_type for node in onnx.load("m.onnx").graph.node]
+
+
+@pytest.mark.frameworks
 def test_an_operator_in_pytorch_that_is_missing_wrong_or_cannot_run(own):
     def export(name, function=None):
         given = None if function is None else {name: function}

@@ -211,7 +211,7 @@ def summary(error: BaseException) -> str:
     """Say what happened. Frameworks wrap the innermost error in pages of advice."""
     while error.__cause__:
         error = error.__cause__
-    text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
+    text = re.sub(r"\x1b\[[\d;]*m", "", str(error)).partition("Exception raised from")[0]
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     errors = [line for line in lines if "Error: " in line]
     return f"{type(error).__name__}: {' '.join(errors[-1:] or lines[:3])[:500]}".rstrip(". ") + "."

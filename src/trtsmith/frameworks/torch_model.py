@@ -182,10 +182,22 @@ class TorchModel(Adapter):
                     result = call(self.model, dict(zip(names, tensors, strict=True)))
                 return tuple(trees.tensors_in(result))
 
+        class Retraced(torch.nn.Module):
+            def __init__(self, traced: torch.nn.Module) -> None:
+                super().__init__()
+                self.model = traced
+
+            def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+                with torch_operators.exporting(equivalents, used):
+                    return self.model(*tensors)
+
         tensors = tuple(self._tensors(job.example).values())
         if job.exporter == torch_export.DYNAMO:
             self._captured = torch_export.capture(FlatModule(self._module, False), tensors, job)
-            return torch_export.program(self._captured, job, scope="model")
+            program = self._captured
+            if _operators_in(program) & equivalents.keys():  # Called from within PyTorch's Python.
+                program = torch_export.capture(Retraced(program.module()), tensors, job)
+            return torch_export.program(program, job, scope="model")
         if self.exporters(job.opset) != self.exporters(None):  # Only it knows the sizes to doubt.
             with contextlib.suppress(Exception):
                 self._captured = torch_export.capture(FlatModule(self._module, False), tensors, job)
@@ -267,7 +279,7 @@ class TorchProgram(TorchModel):
 
     def export(self, job: ExportJob) -> Conversion:
         """Trace the program again only where an operator needs another form."""
-        called = {name_of(node.target) for node in self._program.graph.nodes}
+        called = _operators_in(self._program)
         if not called.isdisjoint(self._equivalents):
             return super().export(job)
         try:
@@ -294,6 +306,10 @@ class TorchProgram(TorchModel):
             leading, keywords = self._unflatten(self._tensors(inputs))
             Watcher(self._module).run(*leading, *keywords.values())
         return steps
+
+
+def _operators_in(program: torch.export.ExportedProgram) -> set[str]:
+    return {name_of(node.target) for node in program.graph.nodes}
 
 
 def _trains(node: torch.fx.Node) -> bool:

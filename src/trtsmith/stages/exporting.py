@@ -85,12 +85,13 @@ def first_faithful_export(
 def _own_operator_advice(source: Source, failures: str) -> str:
     if not str(source.framework).startswith("PyTorch"):
         return ""
-    named = re.search(r"(?:operator '|namespace |wrote |op=')(?!prim)(\w+)(?:::|\.)(\w+)", failures)
+    named = re.findall(
+        r"(?:operator '|namespace |wrote |op=')(?!prim)(\w+)(?:::|\.)(\w+)", failures
+    )
     if not named:
-        return (
-            " An operator or autograd.Function of your own needs --operator NAME=FILE.py:FUNCTION."
-        )
-    return f" Or give an equivalent with --operator {named[1]}::{named[2]}=FILE.py:FUNCTION."
+        return " An operator or autograd.Function of your own needs --operator."
+    # The last exporter names it as the model calls it.
+    return f" Or give an equivalent with --operator {'::'.join(named[-1])}=FILE.py:FUNCTION."
 
 
 def _refuse_idle_functions(source: Source, graph: SourceGraph) -> None:
