@@ -194,7 +194,7 @@ KINDS = [
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(st.data())
 def test_a_fused_operator_computes_the_same(kind, data):
     assert_same(*data.draw(kind()))

@@ -149,7 +149,7 @@ def quantise_dynamically(add: Form, x: ir.Value) -> tuple[ir.Value, ir.Value, ir
 def product(add: Form, op: str, a: Steps, b: Steps, **attributes: Any) -> ir.Value:
     """Multiply steps by steps. The product may be narrowed, which only rounds its sums."""
     sums = add(op, a, _apply(add, "Mul", b, _SHRINK), **attributes)
-    return add.wide("Mul", sums, 1 / _SHRINK)
+    return add.wide("Mul", sums, np.reciprocal(_SHRINK))
 
 
 def integer_product(add: Form, op: str, a: Steps, b: Steps, **attributes: Any) -> ir.Value:

@@ -36,7 +36,8 @@ def repair(model: ir.Model) -> str | None:
     for old, new in _CARRIERS.items():
         values = list(values_of(model, old))
         nodes = {node for v in values for node in (v.producer(), *v.consumers()) if node}
-        computed = old != _Type.UINT8 or any(node.op_type != "Cast" for node in nodes)
+        inside = any(value.producer() and value.uses() for value in values)
+        computed = old != _Type.UINT8 or inside or any(node.op_type != "Cast" for node in nodes)
         if values and computed and not any(_reads_the_bits(node) for node in nodes):
             return _carry(model, values, old, new)
     return None
@@ -44,7 +45,7 @@ def repair(model: ir.Model) -> str | None:
 
 def _reads_the_bits(node: ir.Node) -> bool:
     """Tell whether a carrier would change the node's meaning. Then it has to be lowered first."""
-    return node.op_type in QUANTISING | _ON_BITS
+    return node.op_type in QUANTISING | _ON_BITS or node.domain == "com.microsoft"
 
 
 def _carry(model: ir.Model, values: list[ir.Value], old: ir.DataType, new: ir.DataType) -> str:

@@ -53,7 +53,7 @@ class Engine(Runner):
             self._release = weakref.finalize(self, _release, self._workers, self._pinned, plan)
             for _ in range(_WORKERS):
                 self._workers.append(StreamWorker(plan, cached_shapes))
-        self._gpu_calls = GpuCalls(self._workers[0], gpu, self._context)
+        self._gpu_calls = GpuCalls(self._workers[0], gpu, self._pinned)
         self.inputs, self.outputs, self.profiles = plan.inputs, plan.padding.outputs, plan.profiles
         self._manifest, self.metadata = file.manifest, file.metadata
         self.precision = file.manifest.precision if file.manifest else "unknown"

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trtsmith.core.arrays import conform
-from trtsmith.core.cuda import Context
 from trtsmith.runtime import gpu_arrays
 from trtsmith.runtime.gpu_arrays import Library
 from trtsmith.runtime.loaded_plan import Key
+from trtsmith.runtime.memory import PinnedPool
 from trtsmith.runtime.shape_context import Addresses, ShapeContext
 from trtsmith.runtime.stream_worker import StreamWorker
 
@@ -24,7 +24,8 @@ class _Expected(NamedTuple):
 
 
 class GpuCalls:
-    def __init__(self, worker: StreamWorker, gpu: int, cuda: Context) -> None:
+    def __init__(self, worker: StreamWorker, gpu: int, pinned: PinnedPool) -> None:
+        self._pinned, cuda = pinned, pinned.context
         self._plan, self._worker, self._gpu, self._cuda = worker.plan, worker, gpu, cuda
         self._names = [spec.name for spec in worker.plan.inputs]
         self._output_names = [spec.name for spec in worker.plan.padding.outputs]
@@ -81,7 +82,7 @@ class GpuCalls:
         worker.begin(stream)
         try:
             if unsized:
-                arrays = worker.run_unsized(context, inputs, stream, library.empty)
+                arrays = worker.run_unsized(context, inputs, stream, library.empty, self._pinned)
             else:
                 arrays, outputs = results or self._allocate(library, context)
                 worker.run_in_place(context, inputs + outputs, stream)

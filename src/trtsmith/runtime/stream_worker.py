@@ -12,7 +12,7 @@ from trtsmith.core.cuda import check, create_event, driver
 from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import InputError
 from trtsmith.runtime.loaded_plan import Key, LoadedPlan
-from trtsmith.runtime.memory import DeviceBuffer, bucket, byte_size
+from trtsmith.runtime.memory import DeviceBuffer, PinnedPool, bucket, byte_size
 from trtsmith.runtime.shape_context import Addresses, ShapeContext
 
 _ALIGNMENT = 256  # What TensorRT asks of every tensor's address.
@@ -110,14 +110,21 @@ class StreamWorker:
         _copy(addresses[count:], own[count:], context.sizes[count:], stream)
 
     def run_unsized(
-        self, context: ShapeContext, inputs: Addresses, stream: Any, empty: Callable[..., Any]
+        self,
+        context: ShapeContext,
+        inputs: Addresses,
+        stream: Any,
+        empty: Callable[..., Any],
+        pinned: PinnedPool,
     ) -> tuple[Any, ...]:
         """Run on the caller's inputs, and copy the results to arrays made once they have a size."""
         own, arrays = self.buffers(context), []
         _copy(own[: len(inputs)], inputs, context.sizes[: len(inputs)], stream)
         context.launch(own, stream)
         results, padding = context.results(own), self.plan.padding
-        counts = _fetch([each for each in results if each[0].name in padding.counts], stream)
+        counts = _fetch(
+            [each for each in results if each[0].name in padding.counts], stream, pinned
+        )
         padding.check(counts)
         for spec, shape, source in results:
             if spec.name not in counts:
@@ -138,14 +145,19 @@ class StreamWorker:
         check(driver.cuStreamDestroy(self.stream))
 
 
-def _fetch(results: Sequence[tuple[TensorSpec, Shape, int]], stream: Any) -> Arrays:
+def _fetch(
+    results: Sequence[tuple[TensorSpec, Shape, int]], stream: Any, pinned: PinnedPool
+) -> Arrays:
     """Bring small results to the host, and wait for them."""
-    arrays = {spec.name: np.empty(shape, spec.dtype) for spec, shape, _ in results}
-    for array, (_, _, source) in zip(arrays.values(), results, strict=True):
-        check(driver.cuMemcpyDtoHAsync(array.ctypes.data, source, array.nbytes, stream))
-    if arrays:
-        check(driver.cuStreamSynchronize(stream))
-    return arrays
+    arrays = {}
+    try:
+        for spec, shape, source in results:
+            arrays[spec.name], target = pinned.take(shape, np.dtype(spec.dtype))
+            check(driver.cuMemcpyDtoHAsync(target, source, arrays[spec.name].nbytes, stream))
+    finally:
+        if arrays:
+            check(driver.cuStreamSynchronize(stream))
+    return {name: array.copy() for name, array in arrays.items()}
 
 
 def _copy_corner(
