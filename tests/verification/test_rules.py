@@ -147,6 +147,20 @@ def test_a_small_class_may_not_vanish_among_right_probabilities():
     assert "clear decisions" in found.first_miss()
 
 
+@pytest.mark.parametrize(("steps", "passes"), [(1, True), (3, False)])
+def test_one_step_of_a_line_may_tip_while_the_error_holds(steps, passes):
+    logits = np.zeros((2, 160, 5), np.float32)
+    logits[:, :, 0], logits[:, 10, 1], logits[:, 11:14, 1] = 9, 18, 7.5
+
+    def start_the_letter_sooner(_, outputs):
+        outputs["y"][:, 11 : 11 + steps, :2] = 0.45, 0.55
+
+    path = save("(float[N,160,5] x) => (float[N,160,5] y) { y = Softmax(x) }")
+    found = judged(path, start_the_letter_sooner, batch="1:2:2", data=logits)
+    assert found.error < only(found).tolerance
+    assert found.passed == passes
+
+
 @pytest.mark.parametrize(("gap", "passes"), [(1e-3, True), (1.0, False)])
 def test_a_label_may_change_only_where_the_sources_scores_tie(gap, passes):
     scores = random(8, 10)

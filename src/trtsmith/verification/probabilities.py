@@ -28,7 +28,10 @@ def probability_checks(
 
 
 def _decisions_lost(found: np.ndarray, expected: np.ndarray, axis: int | None) -> float:
-    """Measure how the classes differ, in the places where the reference is in no doubt."""
+    """Measure how the classes differ, in the places where the reference is in no doubt.
+
+    One place is no share of anything, so it is left to the error: a letter may be its class's only.
+    """
     if axis is None:
         clear = np.abs(expected - 0.5) >= _DECIDED - 0.5
         tally = metrics.overlap((found > 0.5)[clear], (expected > 0.5)[clear])
@@ -36,7 +39,7 @@ def _decisions_lost(found: np.ndarray, expected: np.ndarray, axis: int | None) -
         clear = expected.max(axis) >= _DECIDED
         ours, theirs = (np.asarray(each.argmax(axis))[clear] for each in (found, expected))
         tally = metrics.overlap(ours, theirs, background=None)
-    return 1 - metrics.agreement(tally)
+    return 1 - metrics.agreement({key: (max(0, n - 1), total) for key, (n, total) in tally.items()})
 
 
 def _logarithms_error(found: np.ndarray, expected: np.ndarray) -> float:
