@@ -158,7 +158,7 @@ def test_a_small_workspace_is_named():
         "(float[8,256,64,64] x) => (float[8,256,62,62] y) { y = Conv(x, w) }",
         w=models.random(256, 256, 3, 3, scale=0.02),
     )
-    with pytest.raises(BuildError, match="limited to 1 MiB"):
+    with pytest.raises(BuildError, match=r"(?s)limited to 1 MiB.*also fails .* in FP32"):
         trtsmith.build(source, "m.engine", workspace="1M")
 
 

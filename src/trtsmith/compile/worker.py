@@ -201,7 +201,7 @@ def _make_monitor(api: Any) -> Any:
 
 def _build_failure(trt: flavour.TensorRT, settings: BuilderSettings, has_range: bool) -> BuildError:
     said = cleaned(trt.take_errors())
-    other = "Try another precision or range." if has_range else "Try another precision."
+    other = "Try another range, or a newer TensorRT." if has_range else "Try a newer TensorRT."
     advice = advice_for(said, has_range) or other
     if re.search(NEEDS_CONSTANT, said, re.I):
         advice = "It needs a constant. Fix the sizes, or freeze an input with --values NAME=..."

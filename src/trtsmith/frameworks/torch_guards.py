@@ -1,7 +1,8 @@
 """The decisions that a PyTorch export bakes in, which running it on a few inputs would not show."""
 
+import math
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -77,15 +78,37 @@ def _breaches(environment: Any, sizes: dict[Any, range], usual: dict[Any, int]) 
             continue
         for symbol in sorted(expression.free_symbols, key=str):
             alone = expression.xreplace({s: n for s, n in usual.items() if s != symbol})
-            broken = (n for n in sizes[symbol] if n > 1 and not _holds(alone, symbol, n))
+            holds = _as_function(alone, symbol)
+            broken = (n for n in sizes[symbol] if n > 1 and not holds(n))
             if (size := next(broken, None)) is not None:
                 yield symbol, size
+
+
+def _as_function(expression: Any, symbol: Any) -> Callable[[int], bool]:
+    """Compile an assumption as PyTorch compiles its guards. SymPy takes far longer for a size."""
+    try:
+        from torch.utils._sympy.printers import PythonPrinter  # It is private, and may move.
+
+        text = PythonPrinter().doprint(
+            expression.xreplace({symbol: type(symbol)("n", **symbol.assumptions0)})
+        )
+        compiled = eval(f"lambda n: {text}", {"math": math, "torch": torch})
+    except Exception:
+        return lambda size: _holds(expression, symbol, size)
+
+    def holds(size: int) -> bool:
+        try:
+            return bool(compiled(size))
+        except Exception:  # Such as a function that only SymPy knows.
+            return _holds(expression, symbol, size)
+
+    return holds
 
 
 def _holds(expression: Any, symbol: Any, size: int) -> bool:
     try:
         return bool(expression.xreplace({symbol: size}))
-    except (ZeroDivisionError, TypeError, ValueError):
+    except (AssertionError, ZeroDivisionError, TypeError, ValueError):
         return False
 
 

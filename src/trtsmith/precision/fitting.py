@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from trtsmith.errors import InputError
+from trtsmith.errors import BuildError, InputError
 from trtsmith.graph.tidy import inferred_shapes
 from trtsmith.onnx_runtime.probe import tensor_peaks, tensor_shapes
 from trtsmith.precision import quantise
 from trtsmith.precision.account import diagnose, operations
+from trtsmith.precision.attention import nan_guards, with_buildable_guards
 from trtsmith.precision.budget import Budget
 from trtsmith.precision.calibration import Calibration
 from trtsmith.precision.cast import narrow, narrowable
@@ -20,8 +21,10 @@ from trtsmith.precision.emulation import Emulation
 from trtsmith.precision.guards import guarded
 from trtsmith.precision.recipe import Recipe
 from trtsmith.precision.search import needed_items
+from trtsmith.precision.unbuildable import buildable_nearby
 from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.precisions import CALIBRATED, QUANTISED
+from trtsmith.tensorrt.messages import ParseError
 from trtsmith.verification.cases import Case
 from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import Verification
@@ -77,7 +80,8 @@ class PrecisionSearch:
         self._nodes = {str(node.name): node for node in self._model.graph.all_nodes()}
         self._costs, self._harm = dict[str, int](), dict[str, tuple[float, str]]()
         self._units, self._layers = list[str](), list[str]()  # What can be narrow; quantised.
-        pinned = dict.fromkeys(self._match(spec.keep_wide), "pinned by the user")
+        self._pinned = dict.fromkeys(self._match(spec.keep_wide), "pinned by the user")
+        self._nan_guards, self.notes = nan_guards(self._model), list[str]()
         first = reference.shortened(reference.cases[0], 1)
         if precision != "fp32":
             shapes = (
@@ -87,7 +91,7 @@ class PrecisionSearch:
             )
             self._costs = {name: operations(node, shapes) for name, node in self._nodes.items()}
             self._units = [str(node.name) for node in narrowable(self._model, self.recipe.dtype)]
-            self.keep_wide(guarded(self._model, self.recipe.dtype) | pinned)
+            self.keep_wide(guarded(self._model, self.recipe.dtype) | self._pinned)
         if precision in QUANTISED:
             self._layers = [str(node.name) for node in quantise.layers(self._model)]
             if not self._layers:
@@ -121,8 +125,14 @@ class PrecisionSearch:
     def keep_wide(self, reasons: Mapping[str, str]) -> None:
         self.recipe = self._with(WIDE, {n: reasons[n] for n in self._units if n in reasons})
 
+    def settled(self, recipe: Recipe | None = None) -> Recipe:
+        """Return the recipe as it is built and stored: without a mix that is known to fail."""
+        recipe = recipe or self.recipe
+        wide = with_buildable_guards(recipe.wide, self._nan_guards, self._pinned)
+        return replace(recipe, wide=wide)
+
     def graph(self, recipe: Recipe | None = None) -> ir.Model:
-        return (recipe or self.recipe).apply(self._model)
+        return self.settled(recipe).apply(self._model)
 
     def narrowest_graph(self) -> ir.Model:
         """Return the graph as it was before any search."""
@@ -147,6 +157,7 @@ class PrecisionSearch:
         if self.recipe.precision == "fp32":
             return 0.0
         own = (n for n, node in self._nodes.items() if node.outputs[0].dtype == self.recipe.dtype)
+        recipe = self.settled(recipe)
         return self._share(
             self._quantised(recipe) if self._layers else {*self._narrow(recipe), *own}
         )
@@ -294,7 +305,12 @@ class PrecisionSearch:
 
         def trial(recipe: Recipe) -> bool:
             with self.budget.trial():
-                return passes(self.graph(recipe))
+                try:
+                    return passes(self.graph(recipe))
+                except BuildError as failure:  # The search steps round a mix that does not build.
+                    if isinstance(failure, ParseError) or not self._narrow(recipe):
+                        raise
+                    return False
 
         layers = sorted(self._quantised(), key=lambda name: -self._harm.get(name, (0,))[0])
         for part, order in ((UNQUANTISED, layers), (WIDE, self._cheap_first(self._narrow()))):
@@ -305,9 +321,51 @@ class PrecisionSearch:
                 return
             self.recipe = self._with(part, dict.fromkeys(order, reason))
 
+    def finish(
+        self, make: Callable[[ir.Model], object], builds: Callable[[ir.Model], bool] | None
+    ) -> None:
+        """Make a result of the graph. If the builder fails on its types, find some that build."""
+        try:
+            make(self.graph())
+        except BuildError as failure:
+            if not builds or isinstance(failure, ParseError) or not self._narrow():
+                raise
+            with self.budget.paused():
+                self._widen_to_build(builds, failure)
+            make(self.graph())
+
+    def _widen_to_build(self, builds: Callable[[ir.Model], bool], failure: BuildError) -> None:
+        precision, share = self.recipe.precision, self.narrow_share()
+        said, reason = str(failure).splitlines()[0], "TensorRT's builder failed without this"
+        log.info("The build failed, so other types are tried")
+
+        def widened(names: Sequence[str]) -> Recipe:
+            return self._with(WIDE, dict.fromkeys(names, reason))
+
+        needed = buildable_nearby(
+            [self._nodes[name] for name in self._cheap_first(self._narrow())],
+            [self._nodes[name] for name in self._units if name in self.recipe.wide],
+            lambda names: builds(self.graph(widened(names))),
+            Budget(self.budget.seconds),
+        )
+        if needed is None:
+            raise BuildError(f"{failure}\nIt also fails with every node in FP32.") from failure
+        if not needed:
+            raise failure
+        if not self.narrow_share(widened(needed)):
+            raise BuildError(
+                f"{said}\nThe likely cause is the types that trtsmith chose ({share:.1%} of the "
+                f"arithmetic in {precision}), as the graph builds with every node in FP32. No mix "
+                "that builds was found. Use --precision fp32, pin the nodes at fault with "
+                "--keep-wide, or raise --search-seconds. --debug shows TensorRT's log."
+            ) from failure
+        self.recipe = widened(needed)
+        more = "1 more node is" if len(needed) == 1 else f"{len(needed)} more nodes are"
+        self.notes.append(f"{more} kept in FP32, as the first choice of types failed. {said}")
+
     def mix(self) -> Mix:
         kept = {name: ("fp16", reason) for name, reason in self.recipe.unquantised.items()}
-        kept |= {name: ("fp32", reason) for name, reason in self.recipe.wide.items()}
+        kept |= {name: ("fp32", reason) for name, reason in self.settled().wide.items()}
         return Mix(
             narrow_share=self.narrow_share(),
             kept_wide=tuple(

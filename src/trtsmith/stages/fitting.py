@@ -63,11 +63,13 @@ def fit_precision(
     precision: str,
     finish: Callable[[ir.Model], T],
     wide: dict[str, str] | None = None,
+    builds: Callable[[ir.Model], bool] | None = None,
 ) -> Fitted[T]:
     """Find the narrowest graph that passes.
 
     The emulation proposes one from a few cases. `finish` makes the result and checks it on all; it
-    may raise `ToleranceError` in place of returning one that misses.
+    may raise `ToleranceError` in place of returning one that misses. If it raises `BuildError`,
+    `builds` is asked about other types.
     """
     search = PrecisionSearch(
         model.graph, precision, model.reference, spec, calibration, model.runnable, wide or {}
@@ -76,11 +78,11 @@ def fit_precision(
     search.fit()
     _refuse_disguise(model, search, spec)
     with search.budget.paused():  # The first result is no part of the search.
-        attempts.passes(search.graph())
+        search.finish(attempts.passes, builds)
     for _ in range(_ROUNDS):
         if attempts.best or not search.refit(attempts.misses[-1]):
             break
-        attempts.passes(search.graph())
+        search.finish(attempts.passes, builds)
     if not attempts.best and precision != "fp32":
         log.info("The result still misses, so whole results are tried")
         search.fit_by(attempts.passes)  # It settles on the last graph that passed.
@@ -93,7 +95,8 @@ def fit_precision(
             " ".join([*words, "Raise --tolerance if that error is acceptable."]), first
         )
     _refuse_disguise(model, search, spec)
-    return Fitted(search.recipe, search.mix(), attempts.best, tuple(_advice(model, search, spec)))
+    notes = (*search.notes, *_advice(model, search, spec))
+    return Fitted(search.settled(), search.mix(), attempts.best, notes)
 
 
 class _Attempts(Generic[T]):

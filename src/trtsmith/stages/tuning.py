@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import onnx_ir as ir
+
 from trtsmith.artifact.records import Trial
 from trtsmith.compile.capability import refusal_of
 from trtsmith.compile.narrow_parsing import rejected_when_narrow
-from trtsmith.errors import ToleranceError, TrtsmithError
+from trtsmith.errors import BuildError, ToleranceError, TrtsmithError
 from trtsmith.graph.rewrites import RULES, apply_rewrites
 from trtsmith.precision.calibration import Calibration
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.spec.precisions import CALIBRATED
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted, fit_precision
-from trtsmith.stages.variants import Variant
+from trtsmith.stages.variants import Variant, edited
 from trtsmith.tensorrt.messages import ParseError
 
 log = logging.getLogger(__name__)
@@ -74,12 +76,21 @@ def _fit(
     quantises_all = precision in CALIBRATED and not spec.keep_wide
     if quantises_all and (refusal := refusal_of(compiler.builder, model.graph, precision)):
         raise refusal
+
+    def builds(typed: ir.Model) -> bool:
+        graph = edited(typed, compiler.default_variant)[0]
+        try:
+            compiler.builder.build(graph, model.reference.profiles, model.values).delete()
+        except BuildError:
+            return False
+        return True
+
     try:
-        return fit_precision(model, calibration, spec, precision, compiler.compile)
+        return fit_precision(model, calibration, spec, precision, compiler.compile, None, builds)
     except ParseError:
         if not (rejected := rejected_when_narrow(compiler.builder, model.graph, precision)):
             raise
-    return fit_precision(model, calibration, spec, precision, compiler.compile, rejected)
+    return fit_precision(model, calibration, spec, precision, compiler.compile, rejected, builds)
 
 
 def fit_and_compile(
