@@ -38,4 +38,5 @@ def buildable_nearby(
         return []
     if not trial(every := [str(node.name) for node in narrow]):
         return None
-    return needed_items(next(filter(trial, map(within, _REACHES)), every), trial, budget.allows)
+    enough = next((names for names in map(within, _REACHES) if trial(names)), every)
+    return needed_items(enough, trial, budget.allows)
