@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from trtsmith.core.cuda import find_gpu
+from trtsmith.core.files import cache_folder
 
 settings.register_profile(
     "seeded",
@@ -36,6 +38,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shutil.rmtree(cache_folder("stages"), ignore_errors=True)  # Each test computes its own.
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from trtsmith.api.export import export
     from trtsmith.api.inspect import inspect
     from trtsmith.api.load import load
+    from trtsmith.api.make import make
     from trtsmith.api.package import package
     from trtsmith.api.read_data import read_data
     from trtsmith.api.run import run
@@ -42,6 +43,7 @@ __all__ = [
     "export",
     "inspect",
     "load",
+    "make",
     "package",
     "read_data",
     "run",

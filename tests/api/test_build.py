@@ -44,7 +44,13 @@ def test_build_without_a_gpu_checks_the_graph_and_says_so(cli):
     assert manifest["outputs"] == [{"name": "y", "dtype": "float32", "shape": [None, 10]}]
     assert [p["x"][0] for p in manifest["exact_profiles"]] == [[4] * 3, [1] * 3, [8] * 3]
     onnx.checker.check_model("given.onnx", full_check=True)
-    assert sorted(os.listdir()) == ["given.onnx", "m.engine", "m.engine.json", "model.onnx"]
+    assert sorted(os.listdir()) == [
+        "given.onnx",
+        "m.engine",
+        "m.engine.json",
+        "m.engine.samples",
+        "model.onnx",
+    ]
 
 
 def test_several_inputs_profiles_targets_and_settings(cli):

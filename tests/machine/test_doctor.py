@@ -1,9 +1,11 @@
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from trtsmith.machine.conflicts import problems
+from trtsmith.machine.platforms import platform_kind
 from trtsmith.machine.survey import Survey
 
 WELL = dict.fromkeys(("numpy", "onnx", "onnxscript", "typer", "tensorrt_rtx"), {})  # noqa: RUF024
@@ -58,3 +60,44 @@ def test_it_works_when_everything_else_is_broken(cli, more):
     assert "NumPy cannot be imported: ImportError: gone" in text
     assert "onnx cannot be imported: it ended with status -6" in text
     assert "could not be built" in text
+
+
+def on(platform, packages=(), modules=WELL, **more):
+    return replace(machine(packages, **more), platform=platform, modules=modules)
+
+
+PROPER = WELL | {"tensorrt": {}}
+
+
+@pytest.mark.parametrize(
+    ("survey", "fix"),
+    [
+        (on("Jetson", target="sm87"), "venv --system-site-packages"),
+        (on("Jetson", {"cuda-bindings": "13.1"}, PROPER, cuda="12.6"), "install 'cuda-bindings==12.*'"),
+        (on("Jetson", {"onnxruntime": "1.23.2"}, PROPER), "!=1.23.*"),
+        (on("WSL", {"cuda-bindings": "13.1"}, cuda="12.6"), "never inside WSL"),
+        (on("Windows", {"cuda-bindings": "13.1"}, cuda="12.6"), "Windows driver 580"),
+        (on("Linux", target="sm90", cuda="12.6"), "install tensorrt-cu12"),
+    ],
+)  # fmt: skip
+def test_the_command_suits_the_platform(survey, fix):
+    (problem,) = problems(survey)
+    assert fix in problem.fix
+
+
+@pytest.mark.parametrize(
+    ("release", "kind"), [("5.15.148-tegra", "Jetson"), ("6.6.87-microsoft-standard-WSL2", "WSL")]
+)
+def test_the_platform_is_recognised(monkeypatch, release, kind):
+    monkeypatch.setattr("platform.release", lambda: release)
+    assert platform_kind() == kind
+
+
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_the_self_test_writes_one_page(cli, on_gpu):
+    found = cli(
+        "doctor", "--self-test", "page.html", "--json", status=3, gpu=on_gpu, **hiding(*HEAVY)
+    ).json
+    outcomes = [each["outcome"] for each in found["self_tests"]]
+    assert set(outcomes) - {"not supported"} == {"passed" if on_gpu else "built, but not run"}
+    assert f"{outcomes.count('passed')} of 7 engines ran" in Path("page.html").read_text()

@@ -284,7 +284,10 @@ class StandInDriver:
         return Status.CUDA_SUCCESS, b"a stand-in for a GPU\0"
 
     def cuDeviceGetAttribute(self, attribute, device):
-        return Status.CUDA_SUCCESS, 8 if attribute.name.endswith("MAJOR") else 6
+        return Status.CUDA_SUCCESS, {"MAJOR": 8, "MINOR": 6}.get(attribute.name[-5:], 0)
+
+    def cuPointerGetAttribute(self, attribute, address):
+        return Status.CUDA_SUCCESS, 0  # The index of its GPU.
 
     def cuDevicePrimaryCtxRetain(self, device):
         return Status.CUDA_SUCCESS, object()  # Nothing that the real driver could take for its own.

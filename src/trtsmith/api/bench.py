@@ -100,14 +100,18 @@ def bench(*models: Any, **options: Any) -> BenchResult:
 
 
 def time_files(
-    paths: Sequence[Path], names: Sequence[Any], reference: Reference, plugins: Sequence[Path]
+    paths: Sequence[Path],
+    names: Sequence[Any],
+    reference: Reference,
+    plugins: Sequence[Path],
+    device: int | None = None,
 ) -> BenchResult:
     """Time them for a page: at each batch size that was verified, and under these names."""
     chosen = (case for case in reference.cases if case.label in ("min", "opt", "max", "listed"))
     batches = {batch_size(reference.profiles, case.shapes) for case in chosen} - {0}
     timed = bench(
         paths, shapes=reference.profiles, batches=sorted(batches), seconds=_PAGE_SECONDS,
-        layers=True, plugins=plugins, data=reference.cases[0].inputs,
+        layers=True, plugins=plugins, device=device, data=reference.cases[0].inputs,
     )  # fmt: skip
     known = {str(path): str(name) for path, name in zip(paths, names, strict=True)}
     rows = tuple(replace(row, model=known[row.model]) for row in timed.rows)

@@ -6,6 +6,7 @@ from typing import Any
 from trtsmith.api.bench import time_files
 from trtsmith.compile.builder import Builder
 from trtsmith.compile.capability import require_abilities
+from trtsmith.compile.configuring import Extras
 from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import PathLike
 from trtsmith.core.shapes import resolve_profiles
@@ -18,7 +19,7 @@ from trtsmith.spec.options import takes
 from trtsmith.stages.calibrating import calibrate
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.exporting import first_faithful_export
-from trtsmith.stages.publishing import publish_engine, reserve_outputs
+from trtsmith.stages.publishing import header_for, publish_engine, reserve_outputs
 from trtsmith.stages.repairing import blockers_first, make_buildable, repair
 from trtsmith.stages.reporting import along_layers
 from trtsmith.stages.results import BuildResult
@@ -36,13 +37,16 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
     succeeds. A result that misses its tolerance raises `ToleranceError`.
     """
     spec = BuildSpec(**options)
-    data = open_data(spec, spec.for_files)
+    data, extras = open_data(spec, spec.for_files), Extras.of(spec.timing_cache, spec.configure)
     with (
         open_source(source, spec, data.inputs, pixel_inputs(spec)) as source,
-        Staging(protect=[*source.files, *data.files, spec.calibration]) as staging,
-        Builder(spec.part(BuilderSettings), find_gpu(), spec.plugins) as builder,
+        Staging(
+            protect=[*source.files, *data.files, spec.calibration, spec.timing_cache]
+        ) as staging,
+        Builder(spec.part(BuilderSettings), find_gpu(spec.device), spec.plugins, extras) as builder,
     ):
         outputs = reserve_outputs(staging, output, spec)
+        header = header_for(source, spec)
         require_abilities(builder, spec.tune)
         profiles = resolve_profiles(source.inputs, spec.shapes, spec.batch)
         source = untraced(source, profiles, spec.batch)
@@ -56,16 +60,17 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         fitted = fit_and_compile(compiler, calibration, clock)
         if spec.tune and clock:
             fitted = tune(compiler, fitted, clock)
-        result = publish_engine(compiler, fitted, calibration, outputs)
+        result = publish_engine(compiler, fitted, calibration, outputs, header)
         if outputs.page:
             write_page(outputs.page, _page(compiler, fitted.result, result, outputs.main))
     return result
 
 
 def _page(compiler: Compiler, engine: CompiledEngine, result: BuildResult, plan: Path) -> Page:
-    model, timed = compiler.model, None
-    if result.verification.engine_executed:
-        timed = time_files([plan], [result.path], model.reference, compiler.spec.plugins)
+    model, spec, timed = compiler.model, compiler.spec, None
+    # Timing loads the plan in this process, and that of a version-compatible one holds code.
+    if result.verification.engine_executed and not spec.version_compatible:
+        timed = time_files([plan], [result.path], model.reference, spec.plugins, spec.device)
     errors = along_layers(model.graph, engine.graph, model.reference) if model.runnable else []
     checked = CheckedModel(str(result.path), result.verification, errors, notes=result.notes)
     title = f"build {Path(model.export.source.name).name}"

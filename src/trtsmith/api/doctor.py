@@ -1,13 +1,18 @@
 import platform
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from trtsmith import __version__
+from trtsmith.core.files import PathLike
 from trtsmith.machine import probes
 from trtsmith.machine.conflicts import Problem, problems
+from trtsmith.machine.self_tests import FAILED, SelfTest
 from trtsmith.machine.survey import MODULES, Survey, run_for_json, survey
+from trtsmith.spec.commands import DoctorSpec
+from trtsmith.spec.options import takes
 
 # `python -m` would import from the current folder.
 _START = "import sys; sys.path[:] = filter(None, sys.path); import trtsmith.__main__ as m; m.main()"
@@ -26,23 +31,46 @@ class Diagnosis:
     found: dict[str, str]
     problems: tuple[Problem, ...]
     trial: TrialBuild
+    self_tests: tuple[SelfTest, ...] = ()
 
     def lines(self) -> Iterator[str]:
         yield from (f"{name:<14}{words}" for name, words in self.found.items())
         for problem in self.problems:
             yield f"\nProblem: {problem.fault}\n  {problem.fix}"
         yield f"\n{self.trial.detail}"
+        for each in self.self_tests:
+            yield f"{each.model} in {each.precision}: {each.outcome}. {each.detail}"
 
 
-def doctor() -> Diagnosis:
+@takes(DoctorSpec)
+def doctor(**options: Any) -> Diagnosis:
     """Say what is installed and what conflicts. Then build a tiny engine, and try to run it."""
-    machine = survey()
+    spec, machine = DoctorSpec(**options), survey()
     found, trial = tuple(problems(machine)), _trial()
-    return Diagnosis(trial.built and not found, dict(_findings(machine)), found, trial)
+    diagnosis = Diagnosis(trial.built and not found, dict(_findings(machine)), found, trial)
+    if not spec.self_test:
+        return diagnosis
+    if not trial.built:
+        detail = f"{trial.detail}\nThe self-test was not started. Mend that first."
+        return replace(diagnosis, trial=replace(trial, detail=detail))
+    return _with_self_tests(diagnosis, spec.self_test)
+
+
+def _with_self_tests(diagnosis: Diagnosis, page: PathLike) -> Diagnosis:
+    from trtsmith.api.self_test import self_tests  # These need more than the standard library.
+    from trtsmith.core.staging import Staging
+    from trtsmith.report.page import render
+
+    with Staging() as staging:
+        path, tests = staging.path(page, ".html", ".htm"), tuple(self_tests())
+        healthy = diagnosis.healthy and all(each.outcome != FAILED for each in tests)
+        diagnosis = replace(diagnosis, healthy=healthy, self_tests=tests)
+        render(path, "self_test.html", diagnosis=diagnosis)
+    return diagnosis
 
 
 def _findings(machine: Survey) -> Iterator[tuple[str, str]]:
-    yield "trtsmith", f"{__version__}, Python {platform.python_version()}, {platform.system()}"
+    yield "trtsmith", f"{__version__}, Python {platform.python_version()}, {machine.platform}"
     driver, runtime = machine.driver, machine.onnxruntime
     gpus = [
         f"{g['name']}, compute capability {g['target'][2:-1]}.{g['target'][-1]}"

@@ -1,13 +1,15 @@
 from dataclasses import replace
 from typing import Any
 
+from trtsmith.compile.parser_gaps import wide_nodes
 from trtsmith.core.files import PathLike
 from trtsmith.core.shapes import resolve_profiles
 from trtsmith.core.staging import Staging
 from trtsmith.errors import InputError
 from trtsmith.sources.opening import open_source, untraced
-from trtsmith.spec.commands import ExportSpec
+from trtsmith.spec.commands import GraphSpec
 from trtsmith.spec.options import takes
+from trtsmith.stages.aiming import aim_at, trtexec_notes, with_fitting_options
 from trtsmith.stages.calibrating import calibrate
 from trtsmith.stages.exporting import first_faithful_export
 from trtsmith.stages.fitting import check_graph, fit_precision
@@ -16,16 +18,19 @@ from trtsmith.stages.repairing import repair
 from trtsmith.stages.results import ExportResult
 from trtsmith.stages.sampling import choose_samples, open_data
 from trtsmith.steps.pixel_inputs import pixel_inputs
+from trtsmith.tensorrt.versions import parse_version
 
 _UNRECORDED = (
     "An ONNX file does not record how its data is prepared. Give `run` those options again."
 )
 
 
-@takes(ExportSpec)
+@takes(GraphSpec)
 def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
     """Do as `build` does, but stop at the verified ONNX graph. It needs no TensorRT."""
-    spec = ExportSpec(**options)
+    spec = GraphSpec(**options)
+    if version := parse_version(spec.for_tensorrt) if spec.for_tensorrt else None:
+        spec = with_fitting_options(spec, version)
     if spec.precision == "auto":
         raise InputError("'auto' times engines, so it is for build. Name a precision to export.")
     data = open_data(spec, spec.for_files)
@@ -38,10 +43,13 @@ def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
         source = untraced(source, profiles, spec.batch)
         samples = choose_samples(data, source, profiles, spec)
         model = repair(first_faithful_export(source, profiles, samples, spec), spec)
+        model = aim_at(model, version) if version else model
         calibration = calibrate(model, samples, spec)
         fitted = fit_precision(
             model, calibration, spec, spec.precision,
             lambda graph: check_graph(model, graph, spec.allowed_error),
+            wide_nodes(model.graph, version, spec.precision),
         )  # fmt: skip
         result = publish_graph(model, fitted, calibration, outputs)
-    return replace(result, notes=(*result.notes, _UNRECORDED)) if spec.for_files.given() else result
+    notes = [*result.notes, *(trtexec_notes(result, version) if version else ())]
+    return replace(result, notes=(*notes, _UNRECORDED) if spec.for_files.given() else tuple(notes))

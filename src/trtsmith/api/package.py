@@ -9,7 +9,7 @@ from trtsmith import serving
 from trtsmith.artifact.manifest import manifest_path
 from trtsmith.artifact.planfile import PlanFile, is_plan, weights_path
 from trtsmith.core.files import PathLike, existing_file
-from trtsmith.core.shapes import Profile, batched_inputs, resolve_profiles
+from trtsmith.core.shapes import Profile, batched_inputs, corner, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.data.noise import Noise
 from trtsmith.errors import InputError
@@ -19,6 +19,7 @@ from trtsmith.graph.tidy import tidy
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.onnx_runtime.sessions import users_graph
 from trtsmith.runtime.isolated import IsolatedEngine
+from trtsmith.runtime.loaded_plan import HOST_CODE
 from trtsmith.serving.config import Served, config_text
 from trtsmith.serving.repository import new_version
 from trtsmith.spec.commands import PackageSpec
@@ -81,12 +82,31 @@ def _engine(plan: PlanFile) -> tuple[Served, list[str]]:
     else:
         with IsolatedEngine(plan.path) as engine:
             inputs, outputs, profiles = engine.inputs, engine.outputs, engine.profiles
+    if native and any(not spec.shape for spec in (*inputs, *outputs)):
+        native = False
+        notes.append(
+            "Triton's TensorRT backend cannot pass a scalar, so its Python backend is used."
+        )
+    if manifest and manifest.builder and manifest.builder.version_compatible:
+        how = "--backend-config=tensorrt,version-compatible=true" if native else f"{HOST_CODE}=1"
+        notes.append(f"Start the server with {how}.")
     if not largest:
         notes.append(f"{_UNBATCHED}, or the range of axis 0 does not allow it.")
     if native and manifest and manifest.plugins:
         notes.append("Start the server with --backend-config=tensorrt,plugins=LIBRARY.")
     backend, shapes = "tensorrt" if native else "python", manifest.values if manifest else {}
-    return Served(backend, inputs, outputs, largest, True, len(profiles), shapes), notes
+    return Served(backend, inputs, outputs, largest, True, _reachable(profiles), shapes), notes
+
+
+def _reachable(profiles: Sequence[Profile]) -> list[int]:
+    """List the profiles that Triton can choose: it takes the first with the nearest optimum."""
+
+    def is_shadowed(index: int) -> bool:
+        own = corner(profiles[index], "opt")
+        exact = corner(profiles[index], "min") == corner(profiles[index], "max")
+        return exact and any(corner(earlier, "opt") == own for earlier in profiles[:index])
+
+    return [index for index in range(len(profiles)) if not is_shadowed(index)]
 
 
 def _graph(path: Path, spec: PackageSpec) -> tuple[Served, list[str]]:

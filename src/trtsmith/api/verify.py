@@ -1,226 +1,69 @@
-"""`verify`."""
+"""`verify`. An engine that is checked by itself needs neither onnx nor ONNX Runtime."""
 
-import contextlib
 import logging
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import onnx_ir as ir
-
-from trtsmith.api.bench import time_files
-from trtsmith.artifact.manifest import Manifest
-from trtsmith.artifact.planfile import is_plan
-from trtsmith.artifact.records import PixelInputs
-from trtsmith.core.files import PathLike, existing_file, listed_models
-from trtsmith.core.shapes import Profile, Shapes
-from trtsmith.core.staging import Staging
-from trtsmith.errors import BuildError, InputError
-from trtsmith.graph.branches import branch_shapes, has_branches
-from trtsmith.graph.io import read_model
-from trtsmith.graph.tidy import tidy
-from trtsmith.onnx_runtime.runner import OnnxRunner
-from trtsmith.onnx_runtime.sessions import users_graph
-from trtsmith.report.page import CheckedModel, Page, write_page
+from trtsmith.artifact.planfile import PlanFile, is_plan, samples_path
+from trtsmith.core.files import PathLike, existing_file, listed_models, sha256
+from trtsmith.errors import InputError
 from trtsmith.runtime.isolated import IsolatedEngine
-from trtsmith.runtime.runner import Runner
-from trtsmith.sources.opening import open_source, stated_batch, untraced
-from trtsmith.sources.source import Source
 from trtsmith.spec.commands import VerifySpec
-from trtsmith.spec.criteria import EVERY_OUTPUT, Criteria, parse_metrics
 from trtsmith.spec.options import takes
-from trtsmith.spec.precisions import TF32_NOTE, TF32_TOLERANCE, TOLERANCES, engine_tolerance
-from trtsmith.stages.locating import first_divergence
-from trtsmith.stages.ranges import shared_profiles
-from trtsmith.stages.rebuilding import as_built, lacking_functions, recorded_graph, spec_as_built
-from trtsmith.stages.recording import record_reference
-from trtsmith.stages.reporting import along_layers
-from trtsmith.stages.sampling import judging_samples, open_data
-from trtsmith.verification.advice import metric_advice
-from trtsmith.verification.locate import Divergence
-from trtsmith.verification.output_kinds import VALUES, output_kinds
-from trtsmith.verification.reference import Reference
-from trtsmith.verification.results import Verification
+from trtsmith.verification.recorded import criteria_for, record_pass
+from trtsmith.verification.results import CandidateResult, VerifyResult
+from trtsmith.verification.stored import read_samples
 
 log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class CandidateResult:
-    path: Path
-    precision: str
-    verification: Verification
-    first_divergence: Divergence | None
-    notes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class VerifyResult:
-    passed: bool
-    first_divergence: Divergence | None  # That of the first candidate to miss.
-    candidates: tuple[CandidateResult, ...]
+_WITHOUT_A_SOURCE = {"tolerance", "metrics", "plugins", "locate"}
 
 
 @takes(VerifySpec)
 def verify(source: Any, *candidates: PathLike | Sequence[PathLike], **options: Any) -> VerifyResult:
     """Compare engines or ONNX files with a source, all on the same inputs.
 
-    A miss is reported in the result, not raised. An engine brings its own ranges and tolerance.
-    One that was built with no GPU has a pass recorded in its manifest.
+    An engine that is given alone is held to the samples that its build stored. A miss is reported
+    in the result, not raised. An engine brings its own ranges and tolerance. One that was built
+    with no GPU has a pass recorded in its manifest.
     """
     spec = VerifySpec(**options)
-    paths = [existing_file(path, "candidate") for path in listed_models(candidates, "candidate")]
-    with contextlib.ExitStack() as stack:
-        runners = [stack.enter_context(_open(path, spec.plugins)) for path in paths]
-        peer = next((runner for runner in runners if runner.is_engine), runners[0])
-        spec = spec_as_built(spec, peer._manifest)
-        data = open_data(spec, spec, peer._manifest)
-        source = stack.enter_context(open_source(source, spec, data.inputs, _pixels(runners), peer))
-        read = [*paths, *source.files, *data.files]
-        page = stack.enter_context(Staging(read)).path(spec.report) if spec.report else None
-        profiles = shared_profiles(source.inputs, runners, spec, data.inputs)
-        source = untraced(source, profiles, stated_batch(spec, peer._manifest))
-        graph, own = _graph(source, profiles, paths, runners)
-        doubtful = _branch_shapes(source, paths, profiles)
-        samples = judging_samples(data, source, profiles, spec)
-        reference = record_reference(
-            source, profiles, samples, spec, graph, peer.outputs, doubtful, own_graph=own
-        )
-        results = [
-            _check(source, reference, path, runner, spec)
-            for path, runner in zip(paths, runners, strict=True)
+    alone = isinstance(source, str | Path) and not any(candidates)
+    if alone and is_plan(path := existing_file(source, "model")):
+        results = [_by_itself(path, spec)]
+    else:
+        paths = [
+            existing_file(each, "candidate") for each in listed_models(candidates, "candidate")
         ]
-        if page:
-            write_page(page, _page(source, reference, runners, results, spec))
+        from trtsmith.api.verify_against_source import compare
+
+        results = compare(source, paths, spec)
     missed = [result for result in results if not result.verification.passed]
     return VerifyResult(not missed, missed[0].first_divergence if missed else None, tuple(results))
 
 
-def _graph(
-    source: Source, profiles: Sequence[Profile], paths: Sequence[Path], runners: Sequence[Runner]
-) -> tuple[ir.Model | None, bool]:
-    """Return a tidy graph of the model, and whether it is the source's own.
-
-    A framework's model is exported only if a candidate shows outputs that have a rule of their own.
-    """
-    graph = source.model or next((read_model(path) for path in paths if not is_plan(path)), None)
-    with contextlib.suppress(InputError, BuildError):  # Then every output is judged as values.
-        if source.model:
-            return tidy(source.export(profiles, None).model, profiles), True
-        rules = {kind.name for kind in output_kinds(tidy(graph)).values()} if graph else set()
-        for manifest in filter(None, (runner._manifest for runner in runners)):
-            rules.update(manifest.output_kinds.values())
-        if rules - {VALUES}:
-            exported = tidy(source.export(profiles, source.exporters[0]).model, profiles)
-            return exported, True
-    return graph, False
-
-
-def _criteria(runner: Runner, spec: VerifySpec) -> tuple[Criteria, float]:
-    """Return what the candidate must meet, and its default tolerance. An engine brings both."""
-    manifest, usual = runner._manifest, TOLERANCES.get(runner.precision, TOLERANCES["fp16"])
-    tolerances, metrics = dict(spec.tolerance or {}), dict(spec.metrics or {})
-    if manifest:
-        recorded = manifest.verification["tolerance"]
-        stored = (
-            {EVERY_OUTPUT: recorded} if manifest.tolerances is None and recorded != usual else {}
+def _by_itself(path: Path, spec: VerifySpec) -> CandidateResult:
+    plan, with_source = PlanFile.read(path), f"trtsmith verify SOURCE {path}"
+    given, manifest, file = spec.given(), plan.manifest, samples_path(plan.path)
+    if flags := [o.flag for o in spec.declared() if o.name in given.keys() - _WITHOUT_A_SOURCE]:
+        raise InputError(f"{flags[0]} needs the source. Leave it out, or run `{with_source}`.")
+    if not manifest or not manifest.samples_sha256:
+        why = "Its build stored no samples" if manifest else "It has no manifest"
+        raise InputError(f"'{path}' cannot be verified by itself. {why}. Run `{with_source}`.")
+    if not file.is_file() or sha256([file]) != manifest.samples_sha256:
+        raise InputError(
+            f"'{file}' is missing, or belongs to another build. Copy it with the engine, or run "
+            f"`{with_source}`."
         )
-        if EVERY_OUTPUT not in tolerances:
-            tolerances = (manifest.tolerances or stored) | tolerances
-        metrics = (parse_metrics(manifest.metrics) or {}) | metrics
-        usual = engine_tolerance(runner.precision, manifest.tensorrt.flavour) or recorded
-    return Criteria(tolerances, metrics), tolerances.get(EVERY_OUTPUT, usual)
-
-
-def _branch_shapes(
-    source: Source, paths: Sequence[Path], profiles: Sequence[Profile]
-) -> list[Shapes]:
-    """Find shapes for the branches of the source's graph, and of each candidate that is one."""
-    graphs = [read_model(path) for path in paths if not is_plan(path)]
-    if source.model and has_branches(source.model):
-        with contextlib.suppress(InputError):  # Its batch cannot be freed, though it runs singly.
-            graphs.append(source.export(profiles, None).model)
-    tidied = (tidy(graph, profiles) for graph in graphs if has_branches(graph))
-    return [shapes for graph in tidied for shapes in branch_shapes(graph, profiles)]
-
-
-def _check(
-    source: Source, reference: Reference, path: Path, runner: Runner, spec: VerifySpec
-) -> CandidateResult:
+    reference = read_samples(file, manifest.profiles)
     log.info("Checking %s", path.name)
-    manifest, divergence, notes = runner._manifest, None, list[str]()
-    criteria, tolerance = _criteria(runner, spec)
-    reference = reference.judged_by(criteria)
-    verification = reference.check(runner, tolerance)
-    if not verification.passed and verification.error < math.inf:
-        notes += metric_advice(reference, runner, tolerance)
-    if spec.locate and not verification.passed:
-        plugins = spec.plugins or (manifest.plugin_files(path) if manifest else ())
-        divergence = first_divergence(source, path, runner, reference, verification, plugins)
-    if manifest:
-        built, own = _criteria(runner, VerifySpec())
-        as_strict = criteria == built or (
-            criteria == Criteria({EVERY_OUTPUT: tolerance})
-            and tolerance <= own
-            and not built.metrics
-        )
-        if tolerance == TF32_TOLERANCE == own and EVERY_OUTPUT not in criteria.tolerances:
-            notes.append(TF32_NOTE)
-        complete = as_strict and reference.spans_range and reference.profiles == runner.profiles
-        notes += _record_pass(source, path, manifest, verification, complete)
-    return CandidateResult(path, runner.precision, verification, divergence, tuple(notes))
-
-
-def _page(
-    source: Source,
-    reference: Reference,
-    runners: Sequence[Runner],
-    results: Sequence[CandidateResult],
-    spec: VerifySpec,
-) -> Page:
-    checked = []
-    for runner, result in zip(runners, results, strict=True):
-        errors = []
-        if (manifest := runner._manifest) and manifest.source.sha256 == source.sha256:
-            if lacking := lacking_functions(source, manifest):
-                log.warning("The page shows no errors by layer. %s", lacking)
-            else:
-                graph = recorded_graph(source, manifest)
-                errors = along_layers(graph, as_built(graph, manifest), reference)
-        elif not runner.is_engine and not source.framework:
-            graph = tidy(source.export(reference.profiles, None).model)
-            errors = along_layers(graph, tidy(read_model(result.path)), reference)
-        found = result.verification, errors, result.first_divergence, result.notes
-        checked.append(CheckedModel(str(result.path), *found))
-    paths = [result.path for result in results if result.verification.error < math.inf]
-    timed = time_files(paths, paths, reference, spec.plugins) if paths else None
-    return Page(f"verify {Path(source.name).name}", checked, timed=timed)
-
-
-def _open(path: Path, plugins: tuple[Path, ...]) -> Runner:
-    if is_plan(path):
-        return IsolatedEngine(path, plugins)
-    with users_graph(is_source=False):
-        return OnnxRunner(read_model(path), path, literal=True)
-
-
-def _pixels(runners: Sequence[Runner]) -> PixelInputs:
-    """Find the pixel inputs of any engine, so that the source gets the same preprocessing."""
-    stored = (runner._manifest.uint8_images for runner in runners if runner._manifest)
-    return max(stored, key=lambda images: len(images.names), default=PixelInputs())
-
-
-def _record_pass(
-    source: Source, path: Path, manifest: Manifest, verification: Verification, complete: bool
-) -> Iterator[str]:
-    """Finish the verification that a build without a GPU left open. Yields notes."""
-    if manifest.source.sha256 != source.sha256:
-        yield "The engine was built from another model than this source."
-    elif verification.passed and complete and not manifest.verification["engine_executed"]:
-        try:
-            manifest.write(path, verification=verification)
-            yield "The manifest now records that the engine was executed and passed."
-        except InputError as error:
-            yield f"The pass was not recorded in the manifest. {error}"
+    with IsolatedEngine(path, spec.plugins) as runner:
+        criteria, tolerance = criteria_for(runner, spec.criteria)
+        found = reference.judged_by(criteria).check(runner, tolerance)
+        notes = list(record_pass(runner, plan.path, spec.criteria, found, reference.spans_range))
+    if not reference.spans_range:
+        notes.append("The stored samples do not reach both ends of the range.")
+    if not found.passed:
+        notes.append(f"To find the node that diverges, run `{with_source}`.")
+    return CandidateResult(path, manifest.precision, found, None, tuple(notes))

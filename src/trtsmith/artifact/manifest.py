@@ -2,6 +2,8 @@
 
 import functools
 import json
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,6 +39,9 @@ class Manifest:
     options_sha256: str | None = None
     plan: records.PlanRecord
     stripped_weights: str | None = None
+    samples_sha256: str | None = None
+    relative_paths: dict[str, str] = field(default_factory=dict)  # From this file's folder.
+    made_from: dict[str, Any] | None = None  # What `make` compares.
     tensorrt: records.TensorrtRecord
     targets: tuple[str, ...]
     builder: BuilderSettings | None = None
@@ -124,11 +129,19 @@ class Manifest:
         """Write the manifest beside a plan, with these keys replaced."""
         write_atomically(manifest_path(plan), to_json(self.document | changes).encode())
 
+    def locate(self, recorded: str, plan: Path) -> Path:
+        """Find a recorded path again: where it lay as seen from the plan, or else where it was."""
+        if (relative := self.relative_paths.get(recorded)) is not None:
+            moved = os.path.normpath(plan.absolute().parent / relative)
+            if os.path.exists(moved) or os.path.isfile(moved.rpartition(":")[0]):
+                return Path(moved)
+        return Path(recorded)
+
     def plugin_files(self, plan: Path) -> list[Path]:
         """Find the very plugins that were built with: beside the plan, or where they were then."""
         files = []
         for entry in self.plugins:
-            places = plan.with_name(Path(entry.path).name), Path(entry.path)
+            places = plan.with_name(Path(entry.path).name), self.locate(entry.path, plan)
             if not (found := [p for p in places if p.is_file() and sha256([p]) == entry.sha256]):
                 raise InputError(
                     f"The engine needs the plugin library '{entry.path}', which is missing or has "
@@ -141,6 +154,13 @@ class Manifest:
 @dataclass
 class _Versioned:
     format_version: int
+
+
+def relative_paths(paths: Iterable[str], plan: Path) -> dict[str, str]:
+    """Spell the absolute ones as seen from the plan's folder, unless they are on another drive."""
+    folder = plan.absolute().parent
+    near = (path for path in paths if os.path.isabs(path) and Path(path).drive == folder.drive)
+    return {path: Path(os.path.relpath(path, folder)).as_posix() for path in near}
 
 
 def manifest_path(plan: Path) -> Path:

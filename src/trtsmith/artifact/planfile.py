@@ -3,13 +3,13 @@
 import contextlib
 import hashlib
 import json
-import shlex
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from trtsmith.artifact.manifest import Manifest, manifest_path
+from trtsmith.core import commands
 from trtsmith.core.files import head, sha256, unreadable
 from trtsmith.errors import InputError
 from trtsmith.tensorrt.flavour import TITLES
@@ -31,6 +31,10 @@ def weights_path(plan: Path) -> Path:
     return plan.with_name(f"{plan.name}.onnx")
 
 
+def samples_path(plan: Path) -> Path:
+    return plan.with_name(f"{plan.name}.samples")
+
+
 def weights_hash(graph: Path) -> str:
     return sha256(path for path in (graph, Path(f"{graph}.data")) if path.is_file())
 
@@ -42,6 +46,11 @@ def split_metadata(content: bytes) -> tuple[dict[str, Any] | None, bytes]:
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(content[4:end]), content[end:]
     return None, content
+
+
+def metadata_header(metadata: dict[str, Any]) -> bytes:
+    text = json.dumps(metadata).encode()
+    return len(text).to_bytes(4, "little") + text
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ class PlanFile:
         digest = hashlib.sha256(content).hexdigest()
         manifest = Manifest.read(path, digest)
         magic, size, *version = _HEADER.unpack_from(content)
-        if len(content) < size and magic != b"ptrt":  # That of TensorRT 8 has another layout.
+        if len(content) < size and magic == b"vtrt":  # Only RTX's plans are known to have it there.
             raise InputError(
                 f"'{path}' is cut off: it has {len(content)} of {size} bytes. Copy it again."
             )
@@ -81,10 +90,14 @@ class PlanFile:
     @property
     def rebuild_command(self) -> str:
         """The recorded command, with this file as its output."""
-        words = list(self.manifest.command) if self.manifest else []
+        manifest = self.manifest
+        words = [
+            str(manifest.locate(word, self.path)) if word in manifest.relative_paths else word
+            for word in manifest.command
+        ] if manifest else []  # fmt: skip
         options = words[5:] if words[3:4] == ["-o"] else words[3:]  # It was not always recorded.
         source = words[2] if len(words) > 2 else "SOURCE"
-        return shlex.join(["trtsmith", "build", source, "-o", str(self.path), *options])
+        return commands.join(["trtsmith", "build", source, "-o", str(self.path), *options])
 
     def plugin_files(self) -> list[Path]:
         return self.manifest.plugin_files(self.path) if self.manifest else []

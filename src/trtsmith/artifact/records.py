@@ -12,6 +12,7 @@ class SourceRecord:
     sha256: str
     framework: str | None = None
     exporter: str | None = None
+    files: tuple[str, ...] = ()  # All that its hash covers.
 
 
 @dataclass(frozen=True)

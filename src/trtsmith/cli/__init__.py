@@ -40,7 +40,7 @@ _add(
     _SOURCE, _output("X.engine", "The engine."),
 )  # fmt: skip
 _add(
-    "export", specs.ExportSpec, "Write the verified ONNX graph. Needs no TensorRT.",
+    "export", specs.GraphSpec, "Write the verified ONNX graph. Needs no TensorRT.",
     _SOURCE, _output("X.onnx", "The graph."),
 )  # fmt: skip
 _add(
@@ -49,14 +49,19 @@ _add(
 )  # fmt: skip
 _add(
     "verify", specs.VerifySpec, "Compare models with their source, and name where they diverge.",
-    _SOURCE, Leading("candidates", list[Path], "CANDIDATE...", "Engines or ONNX files."),
+    _SOURCE._replace(help=f"{_ANY_MODEL} Or an engine alone, for the samples that it stored."),
+    Leading("candidates", list[Path], "[CANDIDATE...]", "Engines or ONNX files.", default=None),
 )  # fmt: skip
 _add(
     "bench", specs.BenchSpec, "Time engines, ONNX files and frameworks' models side by side.",
     Leading("models", list[str], "MODEL...", "Engines, or any sources."),
 )  # fmt: skip
 _add("inspect", specs.InspectSpec, "Describe a model's file, and say where its bytes go.", _MODEL)
-_add("doctor", Options, "Say what is installed, what conflicts, and how to mend it.")
+_add(
+    "make", specs.MakeSpec, "Build those models of a project file that have changed.",
+    Leading("project", Path, "[FILE]", "The project file.", default=Path("trtsmith.toml")),
+)  # fmt: skip
+_add("doctor", specs.DoctorSpec, "Say what is installed, what conflicts, and how to mend it.")
 _add(
     "package", specs.PackageSpec, "Add a model to a repository of Triton Inference Server.",
     _MODEL, Leading("triton", Path, "DIR", "The model repository.", ("--triton",)),

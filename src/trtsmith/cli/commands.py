@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 from trtsmith.cli.outcome import perform
 from trtsmith.core.shapes import Range, parse_assignments, parse_trtexec
 from trtsmith.errors import InputError
+from trtsmith.spec.kinds import EITHER_WAY
 from trtsmith.spec.options import Options
 from trtsmith.spec.precisions import TOLERANCES
 
@@ -25,6 +26,7 @@ class Leading(NamedTuple):
     placeholder: str
     help: str
     flags: tuple[str, ...] = ()
+    default: Any = ...
 
 
 class ConvertingCommand(TyperCommand):
@@ -38,7 +40,9 @@ class ConvertingCommand(TyperCommand):
 
 def command(name: str, spec: type[Options], leading: Sequence[Leading]) -> Callable[..., None]:
     def call(as_json: bool, debug: bool, **given: Any) -> None:
-        arguments = [given.pop(each.name) for each in leading]
+        arguments: list[Any] = [
+            [] if (a := given.pop(each.name)) is None else a for each in leading
+        ]
         perform(name, arguments, lambda: _keywords(given), as_json, debug)
 
     parameters = [
@@ -56,12 +60,13 @@ def _parameters(spec: type[Options], leading: Sequence[Leading]) -> Iterator[tup
 
     for first in leading:
         make: Any = typer.Option if first.flags else typer.Argument
-        info = make(..., *first.flags, metavar=first.placeholder, help=first.help)
+        info = make(first.default, *first.flags, metavar=first.placeholder, help=first.help)
         yield first.name, first.typed, info
     for each in spec.declared():
         if each.kind.typed is None or each.name in spec.without_flags:
             continue
-        name = f"{each.flag}/--no-{each.flag[2:]}" if each.default is True else each.flag
+        two_ways = each.default is True or each.kind is EITHER_WAY
+        name = f"{each.flag}/--no-{each.flag[2:]}" if two_ways else each.flag
         shown = f" Default: {each.default}." if each.default and each.default is not True else ""
         info = flag(name, each.kind.placeholder, each.help + shown)
         yield each.name, each.kind.typed | None, info

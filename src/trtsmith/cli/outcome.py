@@ -55,6 +55,9 @@ def perform(
     if command == "verify" and not result.passed:
         typer.echo("error: A candidate misses its tolerance. The report says where.", err=True)
         raise typer.Exit(ToleranceError.exit_status)
+    if command == "make" and not result.passed:
+        typer.echo("error: Not every model could be built. The report says why.", err=True)
+        raise typer.Exit(max(model._status for model in result.models))
     if command == "doctor" and not result.healthy:
         raise typer.Exit(trtsmith.UnavailableError.exit_status)
 

@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from trtsmith.cli.terminal import notes, say, table
+from trtsmith.core import commands
 from trtsmith.core.shapes import spell
 from trtsmith.core.tensors import some_names
 from trtsmith.core.units import size_in_words
 
 if TYPE_CHECKING:
     from trtsmith.api.bench import BenchResult, Row
+    from trtsmith.api.make import MakeResult
     from trtsmith.api.package import PackageResult
     from trtsmith.api.run import RunResult
-    from trtsmith.api.verify import VerifyResult
     from trtsmith.stages.results import BuildResult, ExportResult
-    from trtsmith.verification.results import Verification
+    from trtsmith.verification.results import Verification, VerifyResult
 
 _MOST_LINES = 12
 
@@ -91,10 +92,12 @@ def show_build(console: Console, result: "BuildResult") -> None:
     show_verification(console, result.verification)
     notes(console, result.notes)
     if not result.verification.engine_executed:
+        alone = result.samples_path is not None
+        finish = commands.join(["trtsmith", "verify", *["SOURCE"] * (not alone), str(result.path)])
         say(
             console,
             "The engine was not executed: this machine has no GPU that it is built for.\n"
-            f"On the target machine, finish with: trtsmith verify SOURCE {result.path}",
+            f"On the target machine, finish with: {finish}",
             "yellow",
         )
 
@@ -110,6 +113,17 @@ def show_verify(console: Console, result: "VerifyResult") -> None:
             if found.node is not None:
                 say(console, f"  ({found.method})")
         notes(console, candidate.notes)
+
+
+def show_make(console: Console, result: "MakeResult") -> None:
+    for model in result.models:
+        if model.error:
+            say(console, f"{model.name}: FAILED. {model.error}", "red")
+            continue
+        done = f"wrote {model.path}, as {model.reason}" if model.built else model.reason
+        unproven = "" if model.engine_executed else " Its engine has not been executed."
+        say(console, f"{model.name}: {done}.{unproven}", "bold" if model.built else "")
+        notes(console, model.notes)
 
 
 def show_run(console: Console, result: "RunResult") -> None:

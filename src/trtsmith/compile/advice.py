@@ -2,12 +2,12 @@
 
 import math
 import re
-import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from trtsmith.core import commands
 from trtsmith.graph.describe import (
     ancestry,
     bodies,
@@ -46,7 +46,7 @@ def make_constant(node: ir.Node, model: ir.Model) -> str:
     if inputs and all(
         s is not None and s.is_static() and math.prod(s.numpy()) <= _MOST_FROZEN for s in shapes
     ):
-        flags = " ".join(f"--values {shlex.quote(str(value.name))}=..." for value in inputs)
+        flags = " ".join(f"--values {commands.quote(str(value.name))}=..." for value in inputs)
         return f"It needs a constant. Freeze what feeds it: {flags}"
     return REPLACE
 
@@ -68,9 +68,9 @@ class WaysRound:
         if (node.domain or advice in (REPLACE, PLUGIN)) and not bodies(node):
             operator = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
             function = "FILE.py:FUNCTION" if on_top else "FILE.onnx"
-            yield f"Or give an equivalent, with --operator {shlex.quote(operator)}={function}."
+            yield f"Or give an equivalent, with --operator {commands.quote(operator)}={function}."
         if on_top and (cuts := self._cuts(node, owners)):
-            yield "To stop before it: " + " ".join(f"--cut-at {shlex.quote(n)}" for n in cuts)
+            yield "To stop before it: " + " ".join(f"--cut-at {commands.quote(n)}" for n in cuts)
 
     def _cuts(self, node: ir.Node, blocked: Collection[str]) -> list[str]:
         """Name its operands that the file has, that hold data, and that TensorRT can compute."""

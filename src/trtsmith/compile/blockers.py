@@ -12,6 +12,7 @@ import onnx_ir as ir
 from trtsmith.compile.advice import PLUGIN, REPLACE, WaysRound, advice_on
 from trtsmith.compile.builder import Builder
 from trtsmith.compile.capability import can_suppress
+from trtsmith.compile.parser_gaps import misread
 from trtsmith.errors import BuildError
 from trtsmith.graph import loops
 from trtsmith.graph.describe import QUANTISING, bodies, constant, is_collection
@@ -40,6 +41,10 @@ class Blocker:
 def find_blockers(builder: Builder, model: ir.Model) -> list[Blocker]:
     """List them all. The parser stops at some, so those are cut out and the rest parsed again."""
     found = {blocker.node: blocker for blocker in known_blockers(model)}
+    for node in misread(model, version) if (version := builder.toolchain.parser_version) else ():
+        why = "This TensorRT's parser would sample the nearest pixel in place of a cubic."
+        advice = "Export the model at opset 19 or below, and in another precision than bf16."
+        found[str(node.name)] = Blocker(str(node.name), node.op_type, why, advice)
     suppressing = [node for node in model.graph.all_nodes() if node.op_type == "NonMaxSuppression"]
     if suppressing and not can_suppress(builder):  # The parser takes it in any case.
         for node in suppressing:

@@ -11,14 +11,17 @@ import onnx_ir as ir
 
 from trtsmith.artifact.planfile import weights_path
 from trtsmith.compile import worker
+from trtsmith.compile.configuring import Extras
 from trtsmith.compile.plan import Plan
 from trtsmith.core.children import Child, close_all
-from trtsmith.core.cuda import Gpu
+from trtsmith.core.cuda import Gpu, only_gpu
 from trtsmith.core.files import scratch_folder
 from trtsmith.core.shapes import Profile
 from trtsmith.core.values import ValueRanges
 from trtsmith.errors import BuildError
 from trtsmith.graph.io import SCRATCH_INLINE_LIMIT, write_model
+from trtsmith.runtime.isolated import IsolatedEngine
+from trtsmith.runtime.loaded_plan import HOST_CODE
 from trtsmith.spec.groups import BuilderSettings
 from trtsmith.tensorrt import flavour
 from trtsmith.tensorrt.messages import Fault
@@ -33,8 +36,15 @@ class Builder:
     """
 
     def __init__(
-        self, settings: BuilderSettings, gpu: Gpu | None, plugins: Sequence[Path] = ()
+        self,
+        settings: BuilderSettings,
+        gpu: Gpu | None,
+        plugins: Sequence[Path] = (),
+        extras: Extras | None = None,
     ) -> None:
+        self._extras = extras or Extras()
+        # For the processes that build plans, and those that run them.
+        self.environment = only_gpu(gpu) | ({HOST_CODE: "1"} if settings.version_compatible else {})
         self.settings, self.gpu, self._plugins = settings, gpu, tuple(plugins)
         self._flavours = flavour.choose_flavour(
             flavour.installed(), gpu, settings.tensorrt, settings.targets
@@ -48,7 +58,12 @@ class Builder:
             stack.callback(self.end_processes, keep=0)
             with self._process() as child:
                 self.toolchain = child.call(
-                    worker.prepare, self._flavours, self.settings, self.gpu, self._plugins
+                    worker.prepare,
+                    self._flavours,
+                    self.settings,
+                    self.gpu,
+                    self._plugins,
+                    self._extras,
                 )
             self._cleanup = stack.pop_all()
         return self
@@ -67,11 +82,21 @@ class Builder:
         settings = dataclasses.replace(self.settings, **changes)
         plan = self._folder / f"{next(self._numbers)}.engine"
         built = self._call(
-            worker.build, model, settings, self.gpu, tuple(profiles), values or {}, plan
+            worker.build,
+            model,
+            settings,
+            self.gpu,
+            tuple(profiles),
+            values or {},
+            plan,
+            self._extras,
         )
         if settings.strip_weights:
             write_model(model, weights_path(plan))
         return built
+
+    def load(self, plan: Plan) -> IsolatedEngine:
+        return IsolatedEngine(plan.path, self._plugins, self.environment)
 
     def parse(self, model: ir.Model) -> tuple[Fault, ...]:
         """Return what the parser refuses."""
@@ -88,7 +113,7 @@ class Builder:
         try:
             child = self._idle.pop()
         except IndexError:
-            child = Child("TensorRT's builder", BuildError)
+            child = Child("TensorRT's builder", BuildError, environment=self.environment)
         try:
             yield child
         except BaseException:  # The next build starts from a clean process.

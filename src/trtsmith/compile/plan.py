@@ -8,6 +8,7 @@ from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.values import ValueRanges
 from trtsmith.tensorrt import flavour
+from trtsmith.tensorrt.versions import Version, parse_version
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,11 @@ class Toolchain:
         return self.flavour == "rtx"
 
     @property
+    def parser_version(self) -> Version | None:
+        """That of TensorRT proper, whose gaps are listed. RTX is only ever asked."""
+        return None if self.flavour == "rtx" else parse_version(self.version)
+
+    @property
     def title(self) -> str:
         return f"{flavour.TITLES[self.flavour]} {self.version}"
 
@@ -36,6 +42,7 @@ class Plan:
     outputs: tuple[TensorSpec, ...]
     profiles: tuple[Profile, ...]
     values: ValueRanges  # Of its shape inputs.
+    notes: tuple[str, ...] = ()
 
     def delete(self) -> None:
         for path in (self.path, weights_path(self.path)):

@@ -1,16 +1,23 @@
 """The calls into TensorRT's parser and builder. They run in the builder's child process."""
 
-import contextlib
 import dataclasses
 import logging
+import os
 import re
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from trtsmith.compile.configuring import (
+    Extras,
+    call_hook,
+    configure,
+    place_on_dla,
+    require_support,
+    timing_cache,
+)
 from trtsmith.compile.plan import Plan, Toolchain
-from trtsmith.core.cache import CacheEntry
+from trtsmith.core import commands
 from trtsmith.core.cuda import Gpu
 from trtsmith.core.files import writing
 from trtsmith.core.progress import DETAIL
@@ -27,10 +34,15 @@ log = logging.getLogger(__name__)
 
 
 def prepare(
-    flavours: Sequence[str], settings: BuilderSettings, gpu: Gpu | None, plugins: tuple[Path, ...]
+    flavours: Sequence[str],
+    settings: BuilderSettings,
+    gpu: Gpu | None,
+    plugins: tuple[Path, ...],
+    extras: Extras,
 ) -> Toolchain:
     trt = flavour.first_usable(flavours)
-    _configure(trt, _create_builder(trt), settings)
+    require_support(trt, builder := _create_builder(trt), settings, extras)
+    call_hook(extras, configure(trt, builder, settings))
     default = PORTABLE
     # Portable plans leave out Turing, which has to be named.
     if gpu and (not trt.builds_without_gpu or gpu.target == "sm75"):
@@ -52,39 +64,23 @@ def _create_builder(trt: flavour.TensorRT) -> Any:
         ) from error
 
 
-def _configure(trt: flavour.TensorRT, builder: Any, settings: BuilderSettings) -> Any:
-    config = builder.create_builder_config()
-    config.profiling_verbosity = trt.api.ProfilingVerbosity.DETAILED  # Keeps the node names.
-    if settings.workspace is not None:
-        config.set_memory_pool_limit(trt.api.MemoryPoolType.WORKSPACE, settings.workspace)
-    if settings.optimization_level is not None:
-        config.builder_optimization_level = settings.optimization_level
-    if settings.aux_streams is not None:
-        config.max_aux_streams = settings.aux_streams
-    if not settings.edge_masks:
-        masks = 1 << int(trt.api.TacticSource.EDGE_MASK_CONVOLUTIONS)
-        config.set_tactic_sources(config.get_tactic_sources() & ~masks)
-    # What is kept wide needs all of its digits. RTX has the flag too, but does not honour it.
-    if trt.flavour != "rtx" and hasattr(trt.api.BuilderFlag, "TF32"):
-        config.clear_flag(trt.api.BuilderFlag.TF32)
-    if settings.refit:
-        config.set_flag(trt.api.BuilderFlag.REFIT)
-    if settings.strip_weights:
-        config.set_flag(trt.api.BuilderFlag.STRIP_PLAN)
-    if settings.targets and settings.targets != (PORTABLE,):
-        trt.set_targets(config, settings.targets)
-    return config
-
-
-def _parse(trt: flavour.TensorRT, graph: Path, plugins: Sequence[Path]) -> tuple[Any, Any, Any]:
+def _parse(
+    trt: flavour.TensorRT, graph: Path, plugins: Sequence[Path], for_dla: bool = False
+) -> tuple[Any, Any, Any]:
     # The parser owns the weights, so it must live as long as the network.
     for path in plugins:
         load_plugin(trt, path)
     builder = _create_builder(trt)
-    network = trt.create_network(builder)
+    network = trt.create_network(builder, for_dla)
     parser = trt.api.OnnxParser(network, trt.logger)
     trt.take_errors()
-    if not parser.parse_from_file(str(graph)):
+    home = os.getcwd()
+    try:  # On Windows the parser cannot open a path with letters beyond the code page.
+        os.chdir(graph.parent)
+        parsed = parser.parse_from_file(graph.name)
+    finally:
+        os.chdir(home)
+    if not parsed:
         errors = map(parser.get_error, range(parser.num_errors))
         found = [Fault(e.node_name(), e.node_operator(), cleaned(e.desc())) for e in errors]
         raise ParseError.of(trt.title, found or [Fault("", "", cleaned(trt.take_errors()))])
@@ -116,15 +112,17 @@ def build(
     profiles: tuple[Profile, ...],
     known_values: ValueRanges,
     destination: Path,
+    extras: Extras,
 ) -> Plan:
     trt = flavour.load_tensorrt(toolchain.flavour)
     trt.alarms.clear()
-    builder, network, _parser = _parse(trt, graph, toolchain.plugins)
+    builder, network, _parser = _parse(trt, graph, toolchain.plugins, settings.dla is not None)
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     outputs = [network.get_output(index) for index in range(network.num_outputs)]
     if trt.builds_without_gpu:
         settings = dataclasses.replace(settings, targets=toolchain.targets)
-    config = _configure(trt, builder, settings)
+    config = configure(trt, builder, settings, gpu)
+    notes = () if settings.dla is None else place_on_dla(trt, config, network)
     config.progress_monitor = monitor = _make_monitor(trt.api)
     values = _value_ranges(inputs, known_values)
     dynamic = [tensor.name for tensor in inputs if -1 in tuple(tensor.shape)]
@@ -136,7 +134,8 @@ def build(
             profile.set_shape_input(name, *([axis[i] for axis in elements] for i in range(3)))
         if config.add_optimization_profile(profile) < 0:
             raise BuildError(f"{trt.title} refused a range: {trt.take_errors()} Check --shape.")
-    with _timing_cache(trt, config, gpu):
+    with timing_cache(trt, config, gpu, extras.timing_cache):
+        call_hook(extras, config)
         plan = builder.build_serialized_network(network, config)
     del monitor
     if plan is None:
@@ -151,7 +150,7 @@ def build(
     taken, given = (
         tuple(trt.describe(t.name, t.dtype, t.shape) for t in side) for side in (inputs, outputs)
     )
-    return Plan(destination, plan.nbytes, taken, given, profiles, values)
+    return Plan(destination, plan.nbytes, taken, given, profiles, values, notes)
 
 
 def _value_ranges(inputs: list[Any], known: ValueRanges) -> ValueRanges:
@@ -159,26 +158,9 @@ def _value_ranges(inputs: list[Any], known: ValueRanges) -> ValueRanges:
     if name := next((name for name in names if name not in known), None):
         raise BuildError(
             f"The values of input {name!r} are used as a shape. Give their range, as in --values "
-            f"{shlex.quote(f'{name}=1,3,64:128:256')}; or one number for each, to freeze them."
+            f"{commands.quote(f'{name}=1,3,64:128:256')}; or one number for each, to freeze them."
         )
     return {name: known[name] for name in names}
-
-
-@contextlib.contextmanager
-def _timing_cache(trt: flavour.TensorRT, config: Any, gpu: Gpu | None) -> Iterator[None]:
-    """Reuse the layer timings of earlier builds. RTX times nothing, and so has none."""
-    if trt.builds_without_gpu or gpu is None:
-        yield
-        return
-    entry = CacheEntry("timings", trt.version, gpu.name)
-    for content in (entry.read() or b"", b""):
-        cache = config.create_timing_cache(content)
-        if cache is not None and config.set_timing_cache(cache, False):
-            break
-        log.debug("The timing cache was not accepted: %s", trt.take_errors())
-    yield
-    if (cache := config.get_timing_cache()) is not None and (blob := cache.serialize()):
-        entry.write(bytes(blob))
 
 
 def _make_monitor(api: Any) -> Any:

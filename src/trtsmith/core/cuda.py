@@ -1,6 +1,9 @@
 """The CUDA driver: finding a GPU, and turning every status into an exception."""
 
+import ctypes
 import functools
+import os
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +42,7 @@ class Gpu:
     index: int
     name: str
     target: str  # The compute capability, as in "sm90".
+    integrated: bool = False  # Whether it shares the machine's memory, as on a Jetson.
 
 
 @functools.cache
@@ -53,8 +57,17 @@ def _start_driver() -> str | None:
     return f"the driver reports {status.name}" if status else None
 
 
-def find_gpu() -> Gpu | None:
-    return None if _start_driver() else require_gpu()
+def find_gpu(index: int | None = None) -> Gpu | None:
+    """Return the GPU of this index, which must exist; or else the first, if there is one."""
+    return None if index is None and _start_driver() else require_gpu(index or 0)
+
+
+def only_gpu(gpu: Gpu | None) -> dict[str, str]:
+    """Return the environment in which a child process sees this GPU as its first."""
+    if gpu is None or not gpu.index:
+        return {}
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return {"CUDA_VISIBLE_DEVICES": listed.split(",")[gpu.index] if listed else str(gpu.index)}
 
 
 def require_gpu(index: int = 0) -> Gpu:
@@ -69,14 +82,15 @@ def require_gpu(index: int = 0) -> Gpu:
     device = check(driver.cuDeviceGet(index))
     name = check(driver.cuDeviceGetName(256, device)).split(b"\0")[0].decode()
     attribute = driver.CUdevice_attribute
-    major, minor = (
+    major, minor, integrated = (
         check(driver.cuDeviceGetAttribute(part, device))
         for part in (
             attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
             attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+            attribute.CU_DEVICE_ATTRIBUTE_INTEGRATED,
         )
     )
-    return Gpu(index, name, f"sm{major}{minor}")
+    return Gpu(index, name, f"sm{major}{minor}", integrated == 1)
 
 
 class Context:
@@ -101,3 +115,13 @@ def create_event(timed: bool = False) -> Any:
     return check(
         driver.cuEventCreate(flags.CU_EVENT_DEFAULT if timed else flags.CU_EVENT_DISABLE_TIMING)
     )
+
+
+def seconds_between(start: Any, stop: Any) -> float:
+    try:
+        return check(driver.cuEventElapsedTime(start, stop)) / 1e3
+    except RuntimeError:  # cuda-bindings 13 knows only the form that came with driver 12.8.
+        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        handles, taken = (ctypes.c_void_p(int(event)) for event in (start, stop)), ctypes.c_float()
+        check((driver.CUresult(library.cuEventElapsedTime(ctypes.byref(taken), *handles)),))
+        return taken.value / 1e3

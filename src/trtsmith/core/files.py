@@ -1,9 +1,12 @@
 """Finds, hashes and describes files, with errors that say what is wrong with one."""
 
+import atexit
 import contextlib
+import gc
 import hashlib
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -93,7 +96,7 @@ def writing(target: PathLike) -> Iterator[None]:
     except OSError as error:
         raise InputError(
             f"Cannot write '{target}': {error.strerror or error}. "
-            "Free some space, or choose a folder that you can write to."
+            "Free some space, close what has it open, or choose a folder that you can write to."
         ) from error
 
 
@@ -101,5 +104,14 @@ def writing(target: PathLike) -> Iterator[None]:
 def scratch_folder(within: Path | None = None) -> Iterator[Path]:
     with writing(within or "a temporary folder (see TMPDIR)"):
         folder = tempfile.TemporaryDirectory("-trtsmith", dir=within, ignore_cleanup_errors=True)
-    with folder:
-        yield Path(folder.name)
+    try:
+        with folder:
+            yield Path(folder.name)
+    finally:
+        if os.path.exists(folder.name):  # Windows deletes no file while its weights are mapped.
+            atexit.register(_delete_unmapped, folder.name)
+
+
+def _delete_unmapped(folder: str) -> None:
+    gc.collect()
+    shutil.rmtree(folder, ignore_errors=True)

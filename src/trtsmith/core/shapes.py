@@ -1,10 +1,10 @@
 """Shape ranges and profiles, and the ways in which users spell them."""
 
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from trtsmith.core import commands
 from trtsmith.core.tensors import Shape, TensorSpec, quoted
 from trtsmith.errors import InputError
 
@@ -140,7 +140,7 @@ def _resolve(
         example = spell([n if isinstance(n, int) else "MIN:OPT:MAX" for n in spec.shape])
         raise InputError(
             f"Axis {index} of input {spec.name!r} is dynamic and has no range. "
-            f"Add --shape {shlex.quote(f'{spec.name}={example}')}"
+            f"Add --shape {commands.quote(f'{spec.name}={example}')}"
             + (", or --batch 1:8:32." if index == 0 else ".")
         )
 

@@ -2,8 +2,8 @@
 
 import contextlib
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -24,6 +24,7 @@ class Staging:
         """Keep every output from replacing the job's own inputs, which `protect` holds."""
         self._taken = {os.path.realpath(path) for path in protect if path}
         self._folders: dict[Path, Path] = {}
+        self._outdated: list[Path] = []
 
     def path(self, target: PathLike, *suffixes: str) -> Path:
         """Return where to write the file that will become `target`. `suffixes` suit its content."""
@@ -40,8 +41,14 @@ class Staging:
         if parent not in self._folders:
             with writing(target):
                 parent.mkdir(parents=True, exist_ok=True)
-                self._folders[parent] = Path(tempfile.mkdtemp(prefix=".trtsmith-", dir=parent))
+                # Not mkdtemp: on Windows its files would keep their owner-only rights when moved.
+                (folder := parent / f".trtsmith-{secrets.token_hex(6)}").mkdir()
+                self._folders[parent] = folder
         return self._folders[parent] / target.name
+
+    def drop_unless_written(self, target: Path) -> None:
+        """Let a job that succeeds remove this file of an earlier one, or replace it."""
+        self._outdated.append(Path(os.path.realpath(target.parent), target.name))
 
     def if_asked(self, target: PathLike | None) -> Path | None:
         return self.path(target) if target else None
@@ -72,6 +79,9 @@ class Staging:
             for file, target in moves:
                 with writing(target):
                     file.replace(target)
+            for target in set(self._outdated) - {target for _, target in moves}:
+                with writing(target):
+                    target.unlink(missing_ok=True)
 
 
 def _require_replaceable(target: Path) -> None:

@@ -156,6 +156,8 @@ class TorchModel(Adapter):
         scripted = any(isinstance(m, torch.jit.ScriptModule) for m in self._module.modules())
         if scripted or (opset or torch_export.OPSET) < torch_export.OPSET:
             return [torch_export.LEGACY]
+        if torch.__version__ < "2.7":  # Its new exporter fails on BatchNorm and on transformers.
+            return [torch_export.LEGACY, torch_export.DYNAMO]
         return [torch_export.DYNAMO, torch_export.LEGACY]
 
     def export(self, job: ExportJob) -> Conversion:

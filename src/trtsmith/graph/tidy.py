@@ -21,6 +21,11 @@ from trtsmith.graph.describe import input_specs, is_collection
 _LARGEST_FOLDED = 16384  # Elements.
 _HELD = "held"  # A domain that hides a node from a pass.
 _NOT_FOLDED = ("SplitToSequence", "ConcatFromSequence")
+_MISREAD = {
+    "GridSample": ("mode", "linear"),
+    "ScatterElements": ("reduction", "none"),
+    "ScatterND": ("reduction", "none"),
+}
 
 
 def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
@@ -45,8 +50,17 @@ def tidy(source: ir.Model, profiles: Sequence[Profile] = ()) -> ir.Model:
         raise InputError(
             f"The graph is malformed: {error.__cause__ or error}. Export the model again."
         ) from error
+    _drop_misread_defaults(model)
     infer_types(model)
     return model
+
+
+def _drop_misread_defaults(model: ir.Model) -> None:
+    """Leave out defaults that the parsers of TensorRT 10 refuse, or take for something else."""
+    for node in model.graph.all_nodes():
+        name, default = _MISREAD.get(node.op_type, ("", ""))
+        if name and not node.domain and node.attributes.get_string(name) == default:
+            del node.attributes[name]
 
 
 def _fold_constants(model: ir.Model) -> None:
@@ -170,5 +184,6 @@ def raise_opset(model: ir.Model, opset: int, purpose: str) -> None:
             node.domain = "" if node.domain == _HELD else node.domain
     model.ir_version = max(model.ir_version, 10)
     _lift_constants(model)
+    _drop_misread_defaults(model)
     common.NameFixPass()(model)
     infer_types(model)

@@ -7,7 +7,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import PlanFile
 from trtsmith.core.shapes import Profile, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
@@ -81,7 +80,7 @@ def engine_facts(path: Path, given: InspectSpec) -> EngineFacts:
                 "Its ranges can be read only where it loads. Inputs and outputs are those that "
                 "the plan's text shows."
             )
-    graph, profiles = _source_graph(manifest, profiles, given)
+    graph, profiles = _source_graph(plan, profiles, given)
     precision = manifest.precision if manifest else precision_of(graph) if graph else "unknown"
     size = account(len(plan.content), anatomy, graph, precision, layers)
     if ahead := path.stat().st_size - size.total_bytes:
@@ -114,14 +113,14 @@ def engine_facts(path: Path, given: InspectSpec) -> EngineFacts:
 
 
 def _source_graph(
-    manifest: Manifest | None, profiles: tuple[Profile, ...], given: InspectSpec
+    plan: PlanFile, profiles: tuple[Profile, ...], given: InspectSpec
 ) -> tuple[ir.Model | None, tuple[Profile, ...]]:
     """Return the graph, and the profiles, which the options give if the engine cannot."""
-    model = given.source
+    model, manifest = given.source, plan.manifest
     with contextlib.ExitStack() as stack:
         if manifest:
             if model is None:
-                source = recorded_source(manifest, stack)
+                source = recorded_source(manifest, plan.path, stack)
             else:
                 data = open_dataset(given.data, given, manifest)
                 source = open_as_built(model, manifest, given, stack, data)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trtsmith.machine import probes
+from trtsmith.machine.platforms import platform_kind
 
 _SECONDS = 120
 # By module: what to call it, and the packages that install it.
@@ -38,6 +39,7 @@ class Survey:
     cudnn: dict[str, Any]
     onnxruntime: dict[str, Any]
     modules: dict[str, dict[str, Any]]
+    platform: str = "Linux"
 
 
 def run_for_json(*arguments: str) -> dict[str, Any]:
@@ -77,5 +79,10 @@ def survey() -> Survey:
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         driver, cudnn, runtime, *rest = pool.map(lambda c: run_for_json(probes.__file__, *c), calls)
     return Survey(
-        installed_packages(), driver, cudnn, runtime, dict(zip(modules, rest, strict=True))
+        installed_packages(),
+        driver,
+        cudnn,
+        runtime,
+        dict(zip(modules, rest, strict=True)),
+        platform_kind(),
     )

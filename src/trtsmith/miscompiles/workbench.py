@@ -15,7 +15,6 @@ from trtsmith.core.side_by_side import side_by_side
 from trtsmith.core.values import ValueRanges
 from trtsmith.errors import TrtsmithError
 from trtsmith.miscompiles.parts import Part
-from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.runner import Runner
 from trtsmith.spec.groups import BuilderSettings
 
@@ -59,7 +58,5 @@ class Workbench:
         with contextlib.ExitStack() as stack:
             stack.callback(plan.delete)
             yield stack.enter_context(
-                self.execute(part.graph, plan)
-                if self.execute
-                else IsolatedEngine(plan.path, self.builder.toolchain.plugins)
+                self.execute(part.graph, plan) if self.execute else self.builder.load(plan)
             )

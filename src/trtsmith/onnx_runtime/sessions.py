@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import shlex
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,6 +12,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
+from trtsmith.core import commands
 from trtsmith.core.files import scratch_folder
 from trtsmith.errors import InputError
 from trtsmith.graph import io
@@ -39,7 +39,7 @@ def users_graph(is_source: bool = True) -> Iterator[None]:
         others = "; or give outputs that you trust with --data and --reference" if is_source else ""
         if operator := unknown_operator(refusal):
             first = "Give" if is_source else "Export the model again, and give"
-            flag = f"--operator {shlex.quote(operator)}=FILE.py:FUNCTION"
+            flag = f"--operator {commands.quote(operator)}=FILE.py:FUNCTION"
             advice = f"{first} an equivalent with {flag}{others}."
         elif re.search(f"{_LACKING}|IR version", str(refusal)):
             advice = f"Try a newer onnxruntime{others}."

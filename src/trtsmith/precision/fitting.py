@@ -73,7 +73,7 @@ class PrecisionSearch:
         """
         self.recipe = Recipe(precision, dict(wide), fp16_io=spec.fp16_io)
         self._model, self._emulates = self.recipe.prepare(model), runnable and precision != "fp32"
-        self._calibration, self._calibrator = calibration, spec.calibrator
+        self._calibration, self.calibrator = calibration, spec.calibrator
         self._nodes = {str(node.name): node for node in self._model.graph.all_nodes()}
         self._costs, self._harm = dict[str, int](), dict[str, tuple[float, str]]()
         self._units, self._layers = list[str](), list[str]()  # What can be narrow; quantised.
@@ -272,10 +272,10 @@ class PrecisionSearch:
         """Take the ranges of the method that was named, or else of the one that does best."""
         assert self._calibration is not None
         ranges, layers = self._calibration.ranges, self._quantised()
-        self._calibrator = self._calibrator or min(
+        self.calibrator = self.calibrator or min(
             ranges, key=lambda method: self._harm_of(self._quantising(layers, ranges[method]), ())
         )
-        self.recipe = replace(self.recipe, ranges=ranges[self._calibrator])
+        self.recipe = replace(self.recipe, ranges=ranges[self.calibrator])
 
     def refit(self, missed: Verification) -> bool:
         """Learn from a finished result that missed, and widen more. False if that shows no way."""
@@ -316,5 +316,5 @@ class PrecisionSearch:
                 if name in kept
             ),
             evaluations=self.budget.trials,
-            calibrator=self._calibrator if self.recipe.ranges else None,
+            calibrator=self.calibrator if self.recipe.ranges else None,
         )

@@ -44,6 +44,10 @@ class Page:
 
 
 def write_page(path: Path, page: Page) -> None:
+    render(path, "page.html", machine=_machine(), **vars(page))
+
+
+def render(path: Path, template: str, **values: Any) -> None:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("trtsmith.report"),
         autoescape=True,
@@ -53,7 +57,7 @@ def write_page(path: Path, page: Page) -> None:
     )
     templates.filters.update(size=size_in_words, axes=axes_in_words, ranges=spell, series=_series)
     templates.globals.update(line_chart=line_chart, triptychs=triptychs, enumerate=enumerate)
-    html = templates.get_template("page.html").render(vars(page), machine=_machine())
+    html = templates.get_template(template).render(values)
     with writing(path):
         path.write_text(html, "utf-8", "backslashreplace")
 

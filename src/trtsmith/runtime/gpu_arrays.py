@@ -7,6 +7,7 @@ import abc
 import itertools
 import sys
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -126,13 +127,7 @@ class _DLPack(Library):
 
         view = StridedMemoryView.from_dlpack(array, int(self.stream))
         self._check_gpu(spec, view.device_id)
-        expected = 1
-        for size, stride in reversed(list(zip(view.shape, view.strides or (), strict=False))):
-            if size > 1 and stride != expected and view.size:
-                raise InputError(f"Input {spec.name!r} is not contiguous. Pass a C-ordered copy.")
-            expected *= size
-        if view.dtype != spec.dtype:
-            raise InputError(f"Input {spec.name!r} holds {view.dtype}. Convert it to {spec.dtype}.")
+        _require_plain(spec, view.dtype, view.shape, view.strides, 1)
         return view, view.ptr
 
     def empty(self, spec: TensorSpec, shape: Shape) -> tuple[Any, int]:
@@ -149,6 +144,49 @@ class _DLPack(Library):
         if not hasattr(self._example, "__array_namespace__"):
             return arrays
         return [self._example.__array_namespace__().from_dlpack(array) for array in arrays]
+
+
+class CudaArray:
+    """A result for PyCUDA or Numba, which read it through `__cuda_array_interface__`."""
+
+    def __init__(self, memory: OwnedBuffer, shape: Shape, dtype: np.dtype) -> None:
+        self._memory, self.shape, self.dtype = memory, shape, dtype
+        self.__cuda_array_interface__ = {
+            "version": 3, "shape": shape, "typestr": dtype.str, "data": (memory.address, False),
+        }  # fmt: skip
+
+
+class _ArrayInterface(Library):
+    """Waits for the GPU before and after a call, as these arrays need not name their stream."""
+
+    def view(self, spec: TensorSpec, array: Any) -> tuple[Any, int]:
+        told = array.__cuda_array_interface__
+        dtype, (address, _) = np.dtype(told["typestr"]), told["data"]
+        _require_plain(spec, dtype, told["shape"], told.get("strides"), dtype.itemsize)
+        if address:
+            ordinal = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+            self._check_gpu(spec, check(driver.cuPointerGetAttribute(ordinal, address)))
+        stream = told.get("stream")
+        check(driver.cuStreamSynchronize(stream) if stream else driver.cuCtxSynchronize())
+        return SimpleNamespace(shape=tuple(told["shape"]), owner=array), address
+
+    def empty(self, spec: TensorSpec, shape: Shape) -> tuple[Any, int]:
+        memory = OwnedBuffer(self._gpu, max(byte_size(shape, spec.dtype), 1))
+        return CudaArray(memory, shape, np.dtype(spec.dtype)), memory.address
+
+    def hand_over(self, arrays: Sequence[Any]) -> Sequence[Any]:
+        check(driver.cuStreamSynchronize(self.stream))
+        return arrays
+
+
+def _require_plain(spec: TensorSpec, dtype: Any, shape: Shape, strides: Any, step: int) -> None:
+    """Refuse another type, or gaps. `step` is the stride of neighbouring elements."""
+    for size, stride in reversed(list(zip(shape, strides or (), strict=False))):
+        if size > 1 and stride != step and all(shape):
+            raise InputError(f"Input {spec.name!r} is not contiguous. Pass a C-ordered copy.")
+        step *= size
+    if dtype != spec.dtype:
+        raise InputError(f"Input {spec.name!r} holds {dtype}. Convert it to {spec.dtype}.")
 
 
 def _checked(library: Any, spec: TensorSpec, array: Any, converted: Any) -> Any:
@@ -171,9 +209,12 @@ def library_of(array: Any) -> type[Library] | None:
     if (cupy := sys.modules.get("cupy")) and isinstance(array, cupy.ndarray):
         return _Cupy
     on_gpu = hasattr(array, "__dlpack_device__") and array.__dlpack_device__()[0] in _DLPACK_GPU
-    return _DLPack if on_gpu else None
+    if on_gpu:
+        return _DLPack
+    return _ArrayInterface if hasattr(array, "__cuda_array_interface__") else None
 
 
 def foreign_view(spec: TensorSpec, array: Any, gpu: int, stream: Any) -> tuple[Any, int]:
-    """View a second library's array through DLPack, ordered before `stream`."""
-    return _DLPack(array, gpu, int(stream) or 1).view(spec, array)  # DLPack calls stream 0 "1".
+    """View a second library's array, ordered before `stream`."""
+    kind = _ArrayInterface if library_of(array) is _ArrayInterface else _DLPack
+    return kind(array, gpu, int(stream) or 1).view(spec, array)  # DLPack calls stream 0 "1".

@@ -4,6 +4,7 @@ RTX compiles its kernels when a plan is first used. That takes seconds, cannot b
 has been seen to end the process.
 """
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,8 +30,16 @@ class Memory(NamedTuple):
 class IsolatedEngine(Runner):
     is_engine = True
 
-    def __init__(self, path: Path, plugins: tuple[Path, ...] = ()) -> None:
-        self._child = Child("TensorRT, running the engine,", ExecutionError)
+    def __init__(
+        self,
+        path: Path,
+        plugins: tuple[Path, ...] = (),
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        self.path = path
+        self._child = Child(
+            "TensorRT, running the engine,", ExecutionError, environment=environment
+        )
         try:
             vars(self).update(self._child.call(_open, path.absolute(), plugins))
         except BaseException:

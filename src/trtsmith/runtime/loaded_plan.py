@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import re
 import threading
 import time
@@ -27,7 +28,9 @@ from trtsmith.tensorrt.plugins import load_plugin
 log = logging.getLogger(__name__)
 
 Key = tuple[Shape, ...]  # The inputs' shapes, and then the values of those that are shapes.
+HOST_CODE = "TRTSMITH_ALLOW_HOST_CODE"
 _COMPILE_SECONDS = 0.25  # A first run that takes longer than this has compiled kernels.
+_TRUST = f"Loading it runs code that the plan holds. If you trust it, set {HOST_CODE}=1."
 
 
 class LoadedPlan:
@@ -43,6 +46,13 @@ class LoadedPlan:
         for path in plugins or file.plugin_files():
             load_plugin(trt, path)
         self._runtime = trt.api.Runtime(trt.logger)
+        built = file.manifest.builder if file.manifest else None
+        if os.environ.get(HOST_CODE) == "1":
+            self._runtime.engine_host_code_allowed = True
+        elif built and built.version_compatible:
+            raise InputError(f"'{file.path}' is version-compatible. {_TRUST}")
+        if built and built.dla is not None:
+            self._runtime.DLA_core = built.dla
         self.engine = engine = self._runtime.deserialize_cuda_engine(file.content)
         if engine is None:
             raise self._refusal(file, gpu)
@@ -92,7 +102,9 @@ class LoadedPlan:
     def _refusal(self, file: PlanFile, gpu: Gpu) -> UnavailableError:
         reason = self._reason()
         advice = f"Build it again on this machine: {file.rebuild_command}"
-        if self.trt.builds_without_gpu and gpu.target not in self.trt.known_targets():
+        if re.search("host ?code|lean runtime", reason, re.IGNORECASE):
+            advice = _TRUST
+        elif self.trt.builds_without_gpu and gpu.target not in self.trt.known_targets():
             advice = (
                 f"TensorRT-RTX does not support this GPU: run {install_command('tensorrt')}, and "
                 "build again. To build for other machines only, name them with --target."

@@ -3,7 +3,9 @@
 TensorRT-RTX compiles for seconds when a profile is first used, and again for each new shape.
 """
 
+import functools
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -42,11 +44,17 @@ class EnginePool(Runner):
     is_engine = True
 
     def __init__(
-        self, path: Path, plugins: tuple[Path, ...], call_bytes: int, *, several: bool = True
+        self,
+        path: Path,
+        plugins: tuple[Path, ...],
+        call_bytes: int,
+        *,
+        several: bool = True,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
         """`call_bytes` is the size of the largest call's inputs and outputs."""
-        self._path, self._plugins, self._lock = path, plugins, threading.Lock()
-        first = IsolatedEngine(path, plugins)
+        self._open = functools.partial(IsolatedEngine, path, plugins, environment)
+        self._lock, first = threading.Lock(), self._open()
         self._members = [_Member(first)]
         try:
             vars(self).update({name: getattr(first, name) for name in SHARED})
@@ -59,7 +67,7 @@ class EnginePool(Runner):
     def __call__(self, inputs: Any) -> Arrays:
         member = self._member_for(by_name(inputs, self.inputs))
         with member.lock:
-            member.engine = member.engine or IsolatedEngine(self._path, self._plugins)
+            member.engine = member.engine or self._open()
             return member.engine(inputs)
 
     def _member_for(self, inputs: Arrays) -> _Member:

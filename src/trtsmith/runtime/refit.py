@@ -25,7 +25,11 @@ def restore_weights(trt: TensorRT, engine: Any, plan: PlanFile) -> None:
         log.warning("The plan has no manifest, so its weights in '%s' are unchecked.", graph)
     refitter = trt.api.Refitter(engine, trt.logger)
     reader = trt.api.OnnxParserRefitter(refitter, trt.logger)
-    if not (reader.refit_from_file(str(graph)) and refitter.refit_cuda_engine()):
+    if str(graph).isascii():  # On Windows the parser cannot open every other path.
+        read = reader.refit_from_file(str(graph))
+    else:
+        read = reader.refit_from_bytes(graph.read_bytes(), str(graph))
+    if not (read and refitter.refit_cuda_engine()):
         raise InputError(
             f"The weights in '{graph}' do not fit the engine: {trt.take_errors()} Build it again."
         )

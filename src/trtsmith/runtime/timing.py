@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 
-from trtsmith.core.cuda import check, create_event, driver
+from trtsmith.core.cuda import check, create_event, driver, seconds_between
 from trtsmith.runtime.loaded_plan import Key
 from trtsmith.runtime.stream_worker import StreamWorker
 
@@ -20,7 +20,7 @@ def time_runs(worker: StreamWorker, key: Key, runs: int) -> list[float]:
         context.launch(addresses, stream)
         check(driver.cuEventRecord(stop, stream))
         check(driver.cuEventSynchronize(stop))
-        times.append(check(driver.cuEventElapsedTime(start, stop)) / 1e3)
+        times.append(seconds_between(start, stop))
     check(driver.cuEventDestroy(start))
     check(driver.cuEventDestroy(stop))
     return times

@@ -1,7 +1,7 @@
 """A model's `config.pbtxt`."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from google.protobuf import text_encoding
@@ -19,7 +19,7 @@ class Served:
     outputs: tuple[TensorSpec, ...]
     max_batch_size: int  # 0 if requests may not be joined, and then state their whole shape.
     on_gpu: bool
-    profiles: int = 1
+    profiles: Sequence[int] = (0,)  # Those that the server is to use.
     shape_inputs: Collection[str] = ()
 
 
@@ -31,8 +31,11 @@ def config_text(name: str, model: Served, instances: int, queue_microseconds: in
     if model.max_batch_size:
         lines.append(f"dynamic_batching {{ max_queue_delay_microseconds: {queue_microseconds} }}")
     group = f"count: {instances} kind: KIND_{'GPU' if model.on_gpu else 'CPU'}"
-    if model.backend == "tensorrt" and model.profiles > 1:
-        group += f" profile: [{', '.join(_quoted(str(index)) for index in range(model.profiles))}]"
+    if model.backend == "tensorrt" and len(model.profiles) > 1:
+        group += f" profile: [{', '.join(_quoted(str(index)) for index in model.profiles)}]"
+        # Each profile has a context, which would otherwise get the scratch memory of the largest.
+        strategy = 'key: "execution_context_allocation_strategy"'
+        lines.append(f'parameters {{ {strategy} value {{ string_value: "ON_PROFILE_CHANGE" }} }}')
     return "\n".join([*lines, f"instance_group {{ {group} }}", ""])
 
 

@@ -52,6 +52,8 @@ class FrameworkSource(Source):
         else:
             self.name = live_name(model)
         self._files_suffice = isinstance(model, Origin) and model.name is None
+        # A pickle names code that lies elsewhere.
+        self.is_self_contained = self._files_suffice and not (spec.allow_pickle or spec.operators)
         log.info("Loading the model")
         functions = torch_functions(spec.operators or {})
         with contextlib.ExitStack() as stack:

@@ -20,6 +20,7 @@ from trtsmith.sources.source import Source, SourceGraph, hash_with
 
 class OnnxFile(Source):
     model: ir.Model
+    is_self_contained = True
 
     def __init__(self, path: Path, cut_at: Sequence[str] = (), widen: bool = True) -> None:
         self.name, self._cut_at = str(path.absolute()), cut_at

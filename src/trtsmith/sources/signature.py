@@ -1,11 +1,11 @@
 """A framework model's inputs, pieced together from what it declares and what the user gave."""
 
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from trtsmith.core import commands
 from trtsmith.core.arrays import is_float
 from trtsmith.core.shapes import Profile, fixed_axes
 from trtsmith.core.tensors import Shape, TensorSpec, quoted
@@ -138,7 +138,7 @@ def _spec(own: _Evidence, everyone: Sequence[_Evidence], batched: bool) -> Tenso
     else:
         raise InputError(
             f"The shape of input {own.name!r} is not known. Add --shape "
-            f"{shlex.quote(f'{own.name}=1:8:32,3,224,224')} with its sizes, or --data."
+            f"{commands.quote(f'{own.name}=1:8:32,3,224,224')} with its sizes, or --data."
         )
     if batched and shape and (own.axes is None or own.axes[0] is None):
         shape[0] = "batch"

@@ -43,6 +43,7 @@ class Source(abc.ABC):
     notes: Sequence[str] = ()
     model: ir.Model | None = None  # The graph, if it is at hand with no export.
     operators: Sequence[str] = ()  # Those that the user gave functions for.
+    is_self_contained = False  # Whether its identity covers all that it computes, code included.
 
     @abc.abstractmethod
     def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph: ...

@@ -25,7 +25,7 @@ class View(Source):
         self.inner, self.inputs, self._settings = inner, tuple(inputs), settings
         self.name, self.files, self.notes = inner.name, inner.files, inner.notes
         self.framework, self.exporters, self.model = inner.framework, inner.exporters, inner.model
-        self.operators = inner.operators
+        self.operators, self.is_self_contained = inner.operators, inner.is_self_contained
 
     @functools.cached_property
     def sha256(self) -> str:

@@ -45,6 +45,9 @@ class ExportSpec(Judging):
         flag="--uint8-image",
     )
     fp16_io: bool = option(k.SWITCH, "Make FP32 inputs and outputs FP16.", False)
+    cache: bool = option(
+        k.SWITCH, "Keep and reuse the stages before TensorRT.", True, recorded=False
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,6 +84,11 @@ class ExportSpec(Judging):
 
 
 @dataclass(frozen=True, kw_only=True)
+class GraphSpec(ExportSpec):
+    for_tensorrt: str | None = option(k.VERSION, "Aim at this TensorRT's trtexec, such as 8.6.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     precision: str = option(_PRECISION, "The narrow type, or auto to time them all.", "fp16")
     save_onnx: PathLike | None = option(
@@ -90,6 +98,19 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     tune_seconds: float = option(k.TIME_LIMIT, "The time that tuning may take.", 300)
     exact_budget: int = option(k.SIZE, "What exact profiles may add to the plan.", "64M")
     bound: int | None = option(k.COUNT, "The room for a size that depends on the data.")
+    device: int | None = option(k.COUNT, "The index of the GPU to build on.")
+    timing_cache: PathLike | None = option(
+        k.PATH, "Read and update TensorRT's timings in this file.", recorded=False
+    )
+    configure: Any = option(k.HOOK, "A function that gets TensorRT's IBuilderConfig, to change it.")
+    store_samples: str = option(
+        k.choice(("data", "noise", "none"), "is nothing to store"),
+        "What `verify` may use with no source, in X.engine.samples.",
+        "data",
+    )
+    ultralytics_header: bool = option(
+        k.SWITCH, "Put the model's metadata ahead of the plan, for Ultralytics' loader.", False
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -101,6 +122,19 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
 class VerifySpec(Reporting, Judging):
     without_flags = ("opset",)
     locate: bool = option(k.SWITCH, "On a miss, find the first node that diverges.", True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MakeSpec(Options):
+    only: tuple[str, ...] = option(k.names("NAME"), "Make just this model.", ())
+    force: bool = option(k.SWITCH, "Build even what is up to date.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DoctorSpec(Options):
+    self_test: PathLike | None = option(
+        k.PATH, "Also build, run and time several small models, and write this HTML page."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -134,7 +134,7 @@ class Reporting(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class BuilderOptions(Options):
-    """What TensorRT's builder is told. `compile/worker.py` applies each."""
+    """What TensorRT's builder is told. `compile/configuring.py` applies each."""
 
     workspace: int | None = option(k.SIZE, "A limit on scratch memory, such as 2G.")
     optimization_level: int | None = option(
@@ -149,11 +149,18 @@ class BuilderOptions(Options):
     )
     refit: bool = option(k.SWITCH, "Let TensorRT's refitter replace the weights later.", False)
     strip_weights: bool = option(k.SWITCH, "Keep the weights outside, in X.engine.onnx.", False)
+    tf32: bool | None = option(k.EITHER_WAY, "Allow TF32 in FP32 products. By default it is off.")
+    sparsity: bool = option(k.SWITCH, "Use sparse kernels where the weights allow it.", False)
+    aux_streams: int | None = option(
+        k.choice(range(33), "is no number of streams"), "The most auxiliary streams."
+    )
+    dla: int | None = option(k.COUNT, "Run what it can on this DLA core of a Jetson.")
+    hardware_compatible: bool = option(k.SWITCH, "Build for every GPU from Ampere on.", False)
+    version_compatible: bool = option(k.SWITCH, "Build for later TensorRT versions too.", False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuilderSettings(BuilderOptions):
-    """Those options, and the ones that only tuning and experiments change."""
+    """Those options, and the one that only experiments change."""
 
-    aux_streams: int | None = None
     edge_masks: bool = True

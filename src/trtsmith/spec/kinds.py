@@ -60,6 +60,20 @@ def _targets(value: Any) -> tuple[str, ...]:
     return unique
 
 
+def _version(value: Any) -> str:
+    if isinstance(value, float):  # 10.10 would be 10.1.
+        raise TypeError(value)
+    if tuple(map(int, f"{value}.0".split("."))) < (8, 5):
+        raise ValueError(value)
+    return str(value)
+
+
+def _callable(value: Any) -> Any:
+    if not callable(value):
+        raise TypeError(value)
+    return value
+
+
 def _absolute(value: Any) -> list[str]:
     return [os.path.abspath(value)] if isinstance(value, str | os.PathLike) and value else []
 
@@ -125,6 +139,8 @@ class _Shapes(Kind):
 
 
 SWITCH = Kind("", bool, bool)
+EITHER_WAY = Kind("", bool, bool)  # A switch that may also be left open.
+VERSION = Kind("N.M", str, _version, takes="a version from 8.5 on, such as '10.3'")
 TEXT = Kind("NAME")
 COUNT = Kind("N", int, lambda n: int(min(float(n), shapes.LARGEST_SIZE)), takes="a whole number")
 TIME_LIMIT = Kind("SECONDS", float, float, takes="a number")
@@ -153,4 +169,5 @@ SHAPES = _Shapes(
     shapes.parse_profiles,
     in_python="A dict by input name, or a list of dicts for several profiles.",
 )
+HOOK = Kind("", None, _callable, lambda _: [], "a function")
 PYTHON_ONLY = Kind("", None, spell=lambda _: [])

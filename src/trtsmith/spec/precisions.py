@@ -12,8 +12,8 @@ TOLERANCES = {
 # For an FP32 engine whose TensorRT insists on TF32, which keeps no more digits than FP16.
 TF32_TOLERANCE = 2e-2
 TF32_NOTE = (
-    "TensorRT-RTX computes FP32 products in TF32, which keeps about three digits, so the default "
-    f"tolerance is {TF32_TOLERANCE:g} for this engine. TensorRT proper computes true FP32."
+    "This engine computes FP32 products in TF32, which keeps about three digits, so its default "
+    f"tolerance is {TF32_TOLERANCE:g}. TensorRT proper, without --tf32, computes true FP32."
 )
 RESOLUTIONS = {"fp16": 2**-11, "bf16": 2**-8}  # The relative error of a single rounding.
 QUANTISED = ("int8", "fp8", "int8-weights")
@@ -21,6 +21,6 @@ CALIBRATED = ("int8", "fp8")
 CALIBRATORS = ("minmax", "percentile", "entropy")
 
 
-def engine_tolerance(precision: str, flavour: str) -> float | None:
+def engine_tolerance(precision: str, flavour: str, tf32: bool) -> float | None:
     """Return the default tolerance of an engine that runs, where it is not its precision's."""
-    return TF32_TOLERANCE if (precision, flavour) == ("fp32", "rtx") else None
+    return TF32_TOLERANCE if precision == "fp32" and (tf32 or flavour == "rtx") else None

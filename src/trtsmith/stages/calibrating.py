@@ -1,5 +1,6 @@
 """Calibrates the graph that is to be quantised."""
 
+import functools
 from dataclasses import replace
 
 from trtsmith.core.shapes import corner
@@ -9,6 +10,8 @@ from trtsmith.precision.calibration import Calibration, measure_ranges
 from trtsmith.precision.quantise import activations
 from trtsmith.precision.recipe import Recipe
 from trtsmith.spec.commands import ExportSpec
+from trtsmith.stages.graph_keys import behaviour_of
+from trtsmith.stages.remembering import remembered_json
 from trtsmith.stages.repairing import PreparedModel
 from trtsmith.stages.sampling import Samples, stale_calibration
 
@@ -33,13 +36,18 @@ def calibrate(model: PreparedModel, samples: Samples, spec: ExportSpec) -> Calib
         split = replace(split, held_out=frozenset())
     numbered = enumerate(data.samples(source.inputs, profiles))
     calibrating = (sample for index, sample in numbered if index not in split.held_out)
+    measure = functools.partial(measure_ranges, graph, calibrating, profiles)
+    if spec.cache:
+        held_out = sorted(split.held_out)
+        key = "calibration", behaviour_of(graph, model.reference), split.sha256, held_out
+        ranges = remembered_json(key, measure, dict[str, dict[str, float]])
     return Calibration(
         model_sha256=source.identity,
         data_sha256=split.sha256,
         count=split.total - len(split.held_out),
         held_out=bool(split.held_out),
         on_noise=samples.data.inputs is None,
-        ranges=measure_ranges(graph, calibrating, profiles),
+        ranges=ranges if spec.cache else measure(),
         samples=split.judging,
         preprocessing=spec.for_files.given(),
     )

@@ -75,8 +75,12 @@ class Compiler:
         """
         ranges, exact = self.model.reference.profiles, list[Profile]()
         shapes = [at_batch(ranges, batch) for batch in self.spec.batches]
-        shapes += [corner(profile, which) for which in ("opt", "min", "max") for profile in ranges]
-        for profile in map(exact_profile, shapes if self.spec.exact_budget else ()):
+        # A Jetson takes minutes to time each profile, so it gets only those that are asked for.
+        slow = self.builder.gpu and self.builder.gpu.integrated
+        if not slow or "exact_budget" in self.spec.given():
+            shapes += [corner(each, which) for which in ("opt", "min", "max") for each in ranges]
+        wanted = self.spec.exact_budget and self.spec.dla is None  # A DLA takes one profile.
+        for profile in map(exact_profile, shapes if wanted else ()):
             if profile not in (*ranges, *exact):
                 exact.append(profile)
         return exact
@@ -189,7 +193,7 @@ class Compiler:
             self.model.values,
             self.spec.exact_budget,
         )
-        notes += variant.notes(self.builder.toolchain.title)
+        notes += plan.notes + variant.notes(self.builder.toolchain.title)
         try:
             verification = verification or self._check(graph, plan)
         except ExecutionError as error:
@@ -205,7 +209,9 @@ class Compiler:
         spec = self.spec
         if spec.precision not in ("fp32", "auto") or EVERY_OUTPUT in spec.criteria.tolerances:
             return None
-        return engine_tolerance(precision_of(graph), self.builder.toolchain.flavour)
+        return engine_tolerance(
+            precision_of(graph), self.builder.toolchain.flavour, bool(spec.tf32)
+        )
 
     def _check(self, graph: ir.Model, plan: Plan) -> Verification:
         reference, tolerance = self.model.reference, self.spec.allowed_error
@@ -221,7 +227,11 @@ class Compiler:
                 return reference.check(runner, tolerance)
         several = self.builder.toolchain.compiles_at_run_time
         with EnginePool(
-            plan.path, self.spec.plugins, _largest_call(reference), several=several
+            plan.path,
+            self.spec.plugins,
+            _largest_call(reference),
+            several=several,
+            environment=self.builder.environment,
         ) as pool:
             self._width = pool.room
             return reference.check(pool, tolerance)

@@ -19,6 +19,7 @@ from trtsmith.sources.source import Source, SourceGraph
 from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.criteria import EVERY_OUTPUT
 from trtsmith.stages.recording import record_reference
+from trtsmith.stages.remembering import exported
 from trtsmith.stages.sampling import Samples
 from trtsmith.verification.blame import blame
 from trtsmith.verification.cases import ORDERS
@@ -49,7 +50,7 @@ def first_faithful_export(
     reference, failures = None, list[TrtsmithError]()
     for exporter in source.exporters:
         try:
-            graph = _tidy_export(source, profiles, exporter)
+            graph = _tidy_export(source, profiles, exporter, spec)
             _refuse_idle_functions(source, graph)
             reference = reference or record_reference(
                 source,
@@ -59,6 +60,7 @@ def first_faithful_export(
                 graph.model,
                 output_specs(graph.model),
                 [*graph.doubtful, *branch_shapes(graph.model, profiles)],
+                cache=spec.cache,
             )
             if exporter or (graph.replaced and can_run(graph.model)):
                 reference = _checked(source, exporter, graph, reference)
@@ -104,8 +106,14 @@ def _refuse_idle_functions(source: Source, graph: SourceGraph) -> None:
         )
 
 
-def _tidy_export(source: Source, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
-    graph = source.export(profiles, exporter)
+def _tidy_export(
+    source: Source, profiles: Sequence[Profile], exporter: str | None, spec: ExportSpec
+) -> SourceGraph:
+    graph = (
+        exported(source, profiles, exporter, spec.opset)
+        if spec.cache
+        else source.export(profiles, exporter)
+    )
     try:
         model = tidy(graph.model, profiles)
     except InputError as error:

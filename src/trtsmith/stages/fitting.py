@@ -15,6 +15,8 @@ from trtsmith.precision.fitting import Mix, PrecisionSearch
 from trtsmith.precision.recipe import Recipe
 from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.precisions import QUANTISED, RESOLUTIONS
+from trtsmith.stages.graph_keys import behaviour_of
+from trtsmith.stages.remembering import remembered_json
 from trtsmith.stages.repairing import PreparedModel
 from trtsmith.verification.advice import metric_advice
 from trtsmith.verification.results import Verification
@@ -73,7 +75,7 @@ def fit_precision(
         model.graph, precision, model.reference, spec, calibration, model.runnable, wide or {}
     )
     attempts = _Attempts(finish)
-    search.fit()
+    _search(search, model, calibration, spec)
     _refuse_disguise(model, search, spec)
     with search.budget.paused():  # The first result is no part of the search.
         attempts.passes(search.graph())
@@ -94,6 +96,29 @@ def fit_precision(
         )
     _refuse_disguise(model, search, spec)
     return Fitted(search.recipe, search.mix(), attempts.best, tuple(_advice(model, search, spec)))
+
+
+def _search(
+    search: PrecisionSearch, model: PreparedModel, calibration: Calibration | None, spec: ExportSpec
+) -> None:
+    """Let the emulation propose the types, or take its proposal from an earlier build."""
+    own_metric = any(callable(each.kind) for each in spec.criteria.metrics.values())
+    if not spec.cache or own_metric or search.recipe.precision == "fp32":
+        search.fit()
+        return
+
+    def propose() -> tuple[Recipe, str | None, bool]:
+        search.fit()
+        return search.recipe, search.calibrator, search.budget.ran_out
+
+    limits = spec.allowed_error, spec.criteria, spec.search_seconds, spec.calibrator
+    behaviour, ranges = (
+        behaviour_of(model.graph, model.reference),
+        calibration and calibration.ranges,
+    )
+    key = "search", behaviour, search.recipe, limits, ranges
+    found = remembered_json(key, propose, tuple[Recipe, str | None, bool])
+    search.recipe, search.calibrator, search.budget.ran_out = found
 
 
 class _Attempts(Generic[T]):

@@ -26,9 +26,8 @@ from trtsmith.stages.rebuilding import as_built, recorded_graph, recorded_source
 from trtsmith.verification import locate
 from trtsmith.verification.blame import blame
 from trtsmith.verification.compare import Difference
-from trtsmith.verification.locate import Divergence
 from trtsmith.verification.reference import Reference
-from trtsmith.verification.results import Verification
+from trtsmith.verification.results import Divergence, Verification
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +68,7 @@ def _in_engine(
         manifest = runner._manifest
         origin: Source | None = source
         if manifest and source.sha256 != manifest.source.sha256:
-            origin = recorded_source(manifest, stack)
+            origin = recorded_source(manifest, runner.path, stack)
         if manifest is None or origin is None:
             return Divergence(
                 None,

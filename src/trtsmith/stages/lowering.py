@@ -25,7 +25,7 @@ from trtsmith.lowerings.terms import is_typed
 log = logging.getLogger(__name__)
 
 NAME = "lowering"
-_ROUNDS = 12  # A form may hold further nodes that TensorRT lacks, or bring some to light.
+ROUNDS = 12  # A form may hold further nodes that TensorRT lacks, or bring some to light.
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def lower_blockers(
     first = find_blockers(builder, source)
     while True:
         model, blockers, rounds, done = source, first, list[tuple[str, ...]](), list[Lowered]()
-        while blockers and len(rounds) < _ROUNDS:
+        while blockers and len(rounds) < ROUNDS:
             names = tuple(name for name in _named(builder, model, blockers) if name not in spared)
             model, lowered = lower(model, set(names), profiles, bounds)
             if not lowered:

@@ -9,15 +9,23 @@ import numpy as np
 
 from trtsmith import __version__
 from trtsmith.artifact import records
-from trtsmith.artifact.manifest import FORMAT_VERSION, Manifest, manifest_path
-from trtsmith.artifact.planfile import SUFFIXES, weights_hash, weights_path
+from trtsmith.artifact.manifest import FORMAT_VERSION, Manifest, manifest_path, relative_paths
+from trtsmith.artifact.planfile import (
+    SUFFIXES,
+    metadata_header,
+    samples_path,
+    weights_hash,
+    weights_path,
+)
 from trtsmith.core.files import PathLike, sha256, writing
 from trtsmith.core.padding import Padding
 from trtsmith.core.records import plain
 from trtsmith.core.staging import Staging
+from trtsmith.errors import InputError
 from trtsmith.graph.io import write_model
 from trtsmith.precision.calibration import Calibration, save_calibration
 from trtsmith.sources.equivalents import operator_records
+from trtsmith.sources.source import Source
 from trtsmith.spec.commands import BuildSpec, ExportSpec
 from trtsmith.spec.criteria import EVERY_OUTPUT, named_metrics
 from trtsmith.spec.groups import Preprocessing
@@ -26,6 +34,7 @@ from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted
 from trtsmith.stages.repairing import PreparedModel
 from trtsmith.stages.results import BuildResult, ExportResult, build_result, export_result
+from trtsmith.stages.storing import store_samples
 from trtsmith.steps.pixel_inputs import pixel_inputs
 
 
@@ -39,6 +48,7 @@ class Outputs:
     graph: Path | None = None
     weights: Path | None = None
     page: Path | None = None
+    samples: Path | None = None
 
 
 def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Outputs:
@@ -51,7 +61,22 @@ def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Out
     staging.path(manifest_path(target))
     weights = staging.path(weights_path(target)) if spec.strip_weights else None
     graph, page = staging.if_asked(spec.save_onnx), staging.if_asked(spec.report)
-    return replace(outputs, graph=graph, weights=weights, page=page)
+    samples = staging.path(samples_path(target))
+    staging.drop_unless_written(samples_path(target))  # It may hold data from an earlier build.
+    return replace(outputs, graph=graph, weights=weights, page=page, samples=samples)
+
+
+def header_for(source: Source, spec: BuildSpec) -> bytes:
+    """Return what goes ahead of the plan: nothing, unless Ultralytics' loader is to read it."""
+    if not spec.ultralytics_header:
+        return b""
+    metadata = dict(source.model.metadata_props) if source.model else {}
+    if not {"names", "task"} <= metadata.keys():
+        raise InputError(
+            "--ultralytics-header needs the class names and the task, which this model does not "
+            "state. Build from the ONNX file that Ultralytics exports."
+        )
+    return metadata_header(metadata)
 
 
 def publish_graph(
@@ -68,14 +93,21 @@ def publish_engine(
     fitted: Fitted[CompiledEngine],
     calibration: Calibration | None,
     outputs: Outputs,
+    header: bytes = b"",
 ) -> BuildResult:
     if calibration and outputs.calibration:
         save_calibration(calibration, outputs.calibration)
     for path in filter(None, (outputs.graph, outputs.weights)):
         write_model(fitted.result.graph, path)
-    with writing(outputs.target):
-        shutil.copyfile(fitted.result.plan.path, outputs.main)
+    with writing(outputs.target), outputs.main.open("wb") as file:
+        file.write(header)
+        with fitted.result.plan.path.open("rb") as plan:
+            shutil.copyfileobj(plan, file)
     result = build_result(compiler, fitted, calibration, outputs.target)
+    if outputs.samples and compiler.spec.store_samples != "none":
+        notes = store_samples(compiler, fitted.result, outputs.samples)
+        stored = samples_path(outputs.target) if outputs.samples.exists() else None
+        result = replace(result, notes=(*result.notes, *notes), samples_path=stored)
     _manifest(compiler, fitted, calibration, result, outputs).write(outputs.main)
     return result
 
@@ -96,13 +128,20 @@ def _manifest(
     for name, elements in fitted.result.plan.values.items():
         values[name] = ",".join(":".join(map(str, axis)) for axis in elements)
     options = _repeatable(compiler, result).words()
+    command = "trtsmith", "build", source.name, "-o", os.path.abspath(result.path), *options
+    files = tuple(map(os.path.abspath, source.files))
+    stored_samples = outputs.samples if result.samples_path else None
     return Manifest(
         format_version=FORMAT_VERSION,
         trtsmith=__version__,
-        source=records.SourceRecord(source.name, source.sha256, source.framework, result.exporter),
-        command=("trtsmith", "build", source.name, "-o", os.path.abspath(result.path), *options),
+        source=records.SourceRecord(
+            source.name, source.sha256, source.framework, result.exporter, files
+        ),
+        command=command,
+        relative_paths=relative_paths([*command, *files], result.path),
+        samples_sha256=sha256([stored_samples]) if stored_samples else None,
         options_sha256=spec.digest(),
-        plan=records.PlanRecord(result.size_bytes, sha256([outputs.main])),
+        plan=records.PlanRecord(result.size_bytes, sha256([fitted.result.plan.path])),
         stripped_weights=weights_hash(outputs.weights) if outputs.weights else None,
         tensorrt=records.TensorrtRecord(toolchain.flavour, toolchain.version),
         targets=result.targets,

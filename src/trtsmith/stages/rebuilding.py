@@ -1,7 +1,6 @@
 """Makes the graph that TensorRT was given again, from an engine's manifest and its source."""
 
 import contextlib
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from trtsmith.artifact.manifest import Manifest
+from trtsmith.core import commands
 from trtsmith.core.shapes import Profile
 from trtsmith.data.dataset import Dataset
 from trtsmith.errors import InputError
@@ -41,7 +41,7 @@ def spec_as_built(spec: Spec, manifest: Manifest | None) -> Spec:
 def lacking_functions(source: Source, manifest: Manifest) -> str | None:
     """Say what the user must name again, before the build's graph can be made from the source."""
     lacking = [each for each in manifest.operators if each.name not in source.operators]
-    flags = " ".join(f"--operator {shlex.quote(f'{x.name}={x.function}')}" for x in lacking)
+    flags = " ".join(f"--operator {commands.quote(f'{x.name}={x.function}')}" for x in lacking)
     return f"The engine was built with {flags}. Give that again." if lacking else None
 
 
@@ -52,9 +52,9 @@ def settings_as_built(manifest: Manifest) -> BuilderSettings:
     return replace(manifest.builder or BuilderSettings(targets=named), tensorrt=flavour)
 
 
-def recorded_source(manifest: Manifest, stack: contextlib.ExitStack) -> Source | None:
+def recorded_source(manifest: Manifest, plan: Path, stack: contextlib.ExitStack) -> Source | None:
     """Open the source if it is an unchanged ONNX file. No factory is run on a manifest's word."""
-    path = Path(manifest.source.path)
+    path = manifest.locate(manifest.source.path, plan)
     if path.suffix.lower() != ".onnx" or not path.is_file():
         return None
     source = open_as_built(path, manifest, ModelOptions(), stack)

@@ -16,18 +16,19 @@ from trtsmith.lowerings.padding.makers import SIZED_BY_DATA, ranges_of_data
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.source import Source
 from trtsmith.spec.groups import Judging
+from trtsmith.stages.remembering import RememberingRunner
 from trtsmith.stages.rounding_noise import with_rounding_noise
 from trtsmith.stages.sampling import Samples
 from trtsmith.verification.cases import Call, Case
 from trtsmith.verification.close_calls import close_calls
+from trtsmith.verification.deciding_scores import ties_of
 from trtsmith.verification.independence import axes_by_size
 from trtsmith.verification.judge import Judge
+from trtsmith.verification.kinds import VALUES
 from trtsmith.verification.output_facts import emptiness_notes, output_facts
-from trtsmith.verification.output_kinds import VALUES, OutputKind, output_kinds
+from trtsmith.verification.output_kinds import OutputKind, output_kinds, selected_outputs
 from trtsmith.verification.recorder import Recorder, Recording
 from trtsmith.verification.reference import Reference
-from trtsmith.verification.selections import selected_outputs
-from trtsmith.verification.ties import Ties
 
 _TELLING = 64  # An output with so many distinct values does not repeat itself by chance.
 
@@ -42,6 +43,7 @@ def record_reference(
     doubtful: Sequence[Shapes] = (),
     *,
     own_graph: bool = True,
+    cache: bool = False,
 ) -> Reference:
     """Record it. A tidy `graph` bounds the noise's indices, and shows what the outputs are.
 
@@ -61,7 +63,8 @@ def record_reference(
         recording, count, ran_on = _as_recording(saved, profiles), saved.samples, "saved outputs"
     else:
         count, inputs = len(samples.judging), samples.judging or Noise(source.inputs, graph)
-        with source.runner() as runner:
+        repeats = cache and source.is_self_contained and not (random or source.operators)
+        with RememberingRunner(source, source.runner()) if repeats else source.runner() as runner:
             recorder = Recorder(runner, profiles, inputs, value_ranges(spec.values, source.inputs))
             recording, ran_on = recorder.record(spec.batches, doubtful), runner.device
             random = _still_random(random, runner, recording.cases) if random else random
@@ -78,7 +81,7 @@ def record_reference(
     kinds |= {name: OutputKind(VALUES) for name in selected}
     unsized = _random_sizes(graph, random) if graph and random else []
     facts = output_facts(calls, recording.axes, kinds)
-    ties = Ties(graph, kinds) if graph and any(kind.decider for kind in kinds.values()) else None
+    ties = ties_of(graph, kinds) if graph else None
     judged = {name: each for name, each in facts.items() if name not in random}
     reference = Reference(
         (*recording.cases, *(close_calls(recording.cases, facts) if recording.joins else ())),

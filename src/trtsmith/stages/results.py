@@ -57,6 +57,7 @@ class BuildResult(ExportResult):
     exact_profile_bytes: int  # What they add to the plan.
     rewrites: dict[str, list[str]]  # The nodes that each rule replaced.
     trials: tuple[Trial, ...]
+    samples_path: Path | None = None  # The file with which `verify` needs no source.
 
 
 def export_result(
@@ -122,6 +123,10 @@ def build_result(
     for name, elements in plan.values.items():
         notes.append(
             f"The values of {name!r} are a shape, and must lie in {spell(elements)}. See --values."
+        )
+    if compiler.spec.configure:
+        notes.append(
+            "Your `configure` changed the builder. The recorded command cannot repeat that."
         )
     notes += _bloat(size, engine.graph, compiler.builder)
     return BuildResult(

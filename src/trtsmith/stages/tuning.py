@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from trtsmith.artifact.records import Trial
 from trtsmith.compile.capability import refusal_of
 from trtsmith.compile.narrow_parsing import rejected_when_narrow
+from trtsmith.compile.parser_gaps import wide_nodes
 from trtsmith.errors import ToleranceError, TrtsmithError
 from trtsmith.graph.rewrites import RULES, apply_rewrites
 from trtsmith.precision.calibration import Calibration
-from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.spec.precisions import CALIBRATED
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted, fit_precision
@@ -40,7 +40,7 @@ class Clock:
     ) -> list[list[float]]:
         """Time the engine's runs at each shape that matters."""
         cases = [c for c in compiler.model.reference.cases if c.label in _TIMED]
-        with IsolatedEngine(engine.plan.path, compiler.spec.plugins) as running:
+        with compiler.builder.load(engine.plan) as running:
             return [running._device_seconds(case.inputs, runs) for case in cases]
 
 
@@ -74,12 +74,13 @@ def _fit(
     quantises_all = precision in CALIBRATED and not spec.keep_wide
     if quantises_all and (refusal := refusal_of(compiler.builder, model.graph, precision)):
         raise refusal
+    wide = wide_nodes(model.graph, compiler.builder.toolchain.parser_version, precision)
     try:
-        return fit_precision(model, calibration, spec, precision, compiler.compile)
+        return fit_precision(model, calibration, spec, precision, compiler.compile, wide)
     except ParseError:
         if not (rejected := rejected_when_narrow(compiler.builder, model.graph, precision)):
             raise
-    return fit_precision(model, calibration, spec, precision, compiler.compile, rejected)
+    return fit_precision(model, calibration, spec, precision, compiler.compile, wide | rejected)
 
 
 def fit_and_compile(
@@ -160,7 +161,7 @@ def _changes(compiler: Compiler, start: CompiledEngine) -> Iterator[tuple[str, C
             yield f"{'without' if rule in chosen else 'with'} {rule}", toggle(rule)
     if compiler.spec.optimization_level is None:
         yield "optimisation level 5", setting(optimization_level=5)
-    for streams in (0, 4):
+    for streams in (0, 4) if compiler.spec.aux_streams is None else ():
         yield f"{streams} auxiliary streams", setting(aux_streams=streams)
     if compiler.exact_profiles:
         yield "without exact profiles", lambda v: replace(v, exact=False)

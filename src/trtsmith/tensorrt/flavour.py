@@ -35,7 +35,9 @@ _DTYPES = {
 
 
 def install_command(flavour: str) -> str:
-    return f"`pip install {MODULES[flavour].replace('_', '-')}`"
+    if flavour == "tensorrt":  # The right package depends on the driver, and a Jetson has its own.
+        return "`trtsmith doctor` for the command that installs TensorRT"
+    return "`pip install tensorrt-rtx`"
 
 
 def installed() -> list[str]:
@@ -67,7 +69,7 @@ def choose_flavour(
     if wish:
         raise UnavailableError(f"{TITLES[wish]} is not installed. Run {install_command(wish)}.")
     raise UnavailableError(
-        f"No TensorRT is installed. Run {install_command('tensorrt')} for any GPU, "
+        f"No TensorRT is installed. Run {install_command('tensorrt')}, "
         f"or {install_command('rtx')} for an RTX card."
     )
 
@@ -103,7 +105,7 @@ class TensorRT:
         if not hasattr(api, "ExecutionContextAllocationStrategy"):
             raise UnavailableError(
                 f"{self.title} is too old: trtsmith needs TensorRT 10 or later, or TensorRT-RTX. "
-                "Run `pip install --upgrade tensorrt`."
+                "Upgrade it, or use `trtsmith export --for-tensorrt` and trtexec."
             )
         self._errors: collections.deque[str] = collections.deque(maxlen=8)
         self.alarms: collections.deque[str] = collections.deque(maxlen=8)  # See WRONG_ENGINE.
@@ -121,16 +123,20 @@ class TensorRT:
         with contextlib.suppress(IndexError):
             while True:
                 messages.append(self._errors.popleft())
-        return " ".join(dict.fromkeys(messages))
+        fatal = [message for message in messages if "Skipping tactic" not in message]
+        return " ".join(dict.fromkeys(fatal or messages))
 
     def describe(self, name: str, dtype: Any, shape: Any) -> TensorSpec:
         axes = tuple(None if size < 0 else size for size in shape)
         return TensorSpec(name, _DTYPES.get(dtype.name, dtype.name.lower()), axes)
 
-    def create_network(self, builder: Any) -> Any:
-        """Make a strongly typed network: opt-in on TensorRT 10, and the only kind since."""
+    def create_network(self, builder: Any, for_dla: bool = False) -> Any:
+        """Make a strongly typed network: opt-in on TensorRT 10, and the only kind since.
+
+        TensorRT 10 puts only the other kind on a DLA.
+        """
         flag = getattr(self.api.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
-        return builder.create_network(0 if flag is None else 1 << int(flag))
+        return builder.create_network(0 if flag is None or for_dla else 1 << int(flag))
 
     def known_targets(self) -> list[str]:
         names = self.api.ComputeCapability.__members__ if self.builds_without_gpu else ()

@@ -58,7 +58,9 @@ def cleaned(message: str) -> str:
     )
     text = " ".join(_CLUTTER.sub(" ", message).split())
     text = re.sub(r"Cuda Runtime \( ?\)?|\s\)(?=\s|$)", "", text)
-    return text[:500].strip(" .:()!") + "."
+    if len(text) > 500:  # The error that ended the work comes last.
+        text = f"{text[:150]} ... {text[-350:]}"
+    return text.strip(" .:()!") + "."
 
 
 def advice_for(message: str, has_range: bool = True) -> str | None:

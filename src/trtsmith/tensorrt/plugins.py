@@ -15,7 +15,8 @@ def load_plugin(trt: TensorRT, path: Path) -> Any:
     try:
         if path.suffix.lower() == ".py":
             return runpy.run_path(str(path))
-        library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)  # Older ones register as they load.
+        # Older ones register as they load. On Windows, mode 0 finds TensorRT's own on the PATH.
+        library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL, winmode=0)
     except Exception as error:
         raise InputError(
             f"The plugin library '{path}' cannot be loaded: {error}. "

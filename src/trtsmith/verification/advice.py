@@ -1,8 +1,8 @@
 """Finds a metric that a result would pass, where it misses on its error alone."""
 
-import shlex
 from collections.abc import Iterator
 
+from trtsmith.core import commands
 from trtsmith.runtime.runner import Runner
 from trtsmith.spec.criteria import Criteria, parse_metrics
 from trtsmith.verification.agreements import fitting_kinds
@@ -32,5 +32,5 @@ def metric_advice(reference: Reference, runner: Runner, tolerance: float) -> Ite
                 yield (
                     f"Output {each.name!r} has an error of {each.error:.2g}. If it holds "
                     f"{_HOLDS[each.rule]}, it agrees to {each.agreement:.2%}, and passes with "
-                    f"--metric {shlex.quote(f'{each.name}={each.rule}')}."
+                    f"--metric {commands.quote(f'{each.name}={each.rule}')}."
                 )

@@ -8,9 +8,9 @@ from trtsmith.errors import InputError
 from trtsmith.spec.criteria import Metric
 from trtsmith.verification import metrics
 from trtsmith.verification.boxes import BoxLayout, Outputs
+from trtsmith.verification.kinds import PROBABILITIES
 from trtsmith.verification.metrics import Tally
 from trtsmith.verification.output_facts import OutputFacts
-from trtsmith.verification.output_kinds import PROBABILITIES
 
 _SPARE = {
     "dice": 20,

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from trtsmith.core.arrays import Arrays
 from trtsmith.frameworks.fingerprints import Fingerprint, Step, fingerprints
 from trtsmith.onnx_runtime.probe import inner_tensors, stream_tensors, tensor_shapes
-from trtsmith.verification.locate import Divergence
+from trtsmith.verification.results import Divergence
 
 _SAME = 1e-5  # Between a tensor and itself, as one layer gives it and the next takes it.
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from trtsmith.verification.cases import CLOSE_CALLS, Call, Case
+from trtsmith.verification.kinds import PROBABILITIES
 from trtsmith.verification.output_facts import OutputFacts
-from trtsmith.verification.output_kinds import PROBABILITIES
 
 
 def close_calls(cases: Sequence[Case], facts: Mapping[str, OutputFacts]) -> Iterator[Case]:

@@ -23,8 +23,8 @@ from trtsmith.verification.compare import (
     with_slack,
 )
 from trtsmith.verification.figures import Figures, measure
+from trtsmith.verification.kinds import DETECTIONS, PROBABILITIES
 from trtsmith.verification.output_facts import OutputFacts
-from trtsmith.verification.output_kinds import DETECTIONS, PROBABILITIES
 from trtsmith.verification.probabilities import probability_checks
 from trtsmith.verification.ties import Ties
 

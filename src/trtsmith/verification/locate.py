@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import onnx_ir as ir
@@ -14,28 +13,11 @@ from trtsmith.graph.describe import ancestry
 from trtsmith.onnx_runtime.probe import cut_at, inner_tensors, stream_tensors, tensor_shapes
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.verification.compare import Difference, compare
+from trtsmith.verification.results import Divergence
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Divergence:
-    """`node` is a node of the source, or None if none was found. `method` says how or why."""
-
-    node: str | None
-    method: str
-    operator: str | None = None
-    tensor: str | None = None
-    error: float | None = None
-    fault: str | None = None
-
-    def in_words(self) -> str:
-        if self.node is None:
-            return f"The first divergence was not found: {self.method}."
-        tensor = f", tensor {self.tensor!r}" if self.tensor else ""
-        return f"First divergence: {self.node!r} ({self.operator}){tensor}: {self.fault}."
 
 
 def _found(value: ir.Value, difference: Difference, method: str) -> Divergence:

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from trtsmith.errors import InputError
 from trtsmith.verification.cases import BatchAxes, Call, by_sample
-from trtsmith.verification.output_kinds import PROBABILITIES, VALUES, OutputKind
+from trtsmith.verification.kinds import PROBABILITIES, VALUES
 from trtsmith.verification.scales import Scales
+
+if TYPE_CHECKING:  # Judging needs no onnx.
+    from trtsmith.verification.output_kinds import OutputKind
 
 _LEAST_PROBABILITY = 1e-4
 _MOST_NAN = 0.9
@@ -26,7 +30,7 @@ class OutputFacts:
 
 
 def output_facts(
-    calls: Sequence[Call], axes: BatchAxes, kinds: Mapping[str, OutputKind]
+    calls: Sequence[Call], axes: BatchAxes, kinds: Mapping[str, "OutputKind"]
 ) -> dict[str, OutputFacts]:
     return {
         name: _facts([by_sample(c.outputs[name], axis) for c in calls], axis, kinds.get(name))
@@ -34,7 +38,7 @@ def output_facts(
     }
 
 
-def _facts(arrays: list[np.ndarray], axis: int | None, shown: OutputKind | None) -> OutputFacts:
+def _facts(arrays: list[np.ndarray], axis: int | None, shown: "OutputKind | None") -> OutputFacts:
     scales, kind = Scales.of(arrays, 1 if axis is not None else 2), shown.name if shown else VALUES
     emptiness, filled = None, [array for array in arrays if array.size]
     if scales.nan_share > _MOST_NAN:

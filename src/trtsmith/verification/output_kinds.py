@@ -1,13 +1,13 @@
 """What a graph shows about the meaning of its outputs."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
 
-from trtsmith.graph.describe import MOVERS, ancestry, constant, values_read
-
-VALUES, PROBABILITIES, LABELS, RANKED_ROWS = "values", "probabilities", "labels", "ranked rows"
-DETECTIONS = "detections"
+from trtsmith.graph.describe import MOVERS, ancestry, bodies, constant, values_read
+from trtsmith.verification.cases import Call
+from trtsmith.verification.kinds import LABELS, PROBABILITIES, RANKED_ROWS, VALUES
 
 _ORDERLY = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _CHOICES = {"ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
@@ -50,3 +50,20 @@ def _behind(value: ir.Value | None, passing: set[str] | frozenset[str]) -> ir.No
     while node and node.op_type in passing and node.inputs[0] and constant(node.inputs[0]) is None:
         node = node.inputs[0].producer()
     return node
+
+
+def selected_outputs(graph: ir.Model, calls: Sequence[Call]) -> list[str]:
+    """Name the outputs that have one row for each box that a NonMaxSuppression keeps."""
+    kept = {value for node in graph.graph if _suppresses(node) for value in node.outputs}
+    names = [
+        str(value.name)
+        for value in (graph.graph.outputs if kept else ())
+        if value.shape and not isinstance(value.shape[0], int) and kept & ancestry(value)
+    ]
+    lengths = [[call.outputs[name].shape[:1] for call in calls] for name in names]
+    return [n for n, own in zip(names, lengths, strict=True) if own == lengths[0] and all(own)]
+
+
+def _suppresses(node: ir.Node) -> bool:
+    inner = (each for body in bodies(node) for each in body.all_nodes())
+    return any(each.op_type == "NonMaxSuppression" for each in (node, *inner))

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from trtsmith.core.shapes import Shapes
@@ -73,3 +74,37 @@ class Verification:
             else f"the tolerance of {limit:.3g}"
         )
         return f"Output {output.name!r} misses {missed} at {shapes}: {output.fault}."
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """`node` is a node of the source, or None if none was found. `method` says how or why."""
+
+    node: str | None
+    method: str
+    operator: str | None = None
+    tensor: str | None = None
+    error: float | None = None
+    fault: str | None = None
+
+    def in_words(self) -> str:
+        if self.node is None:
+            return f"The first divergence was not found: {self.method}."
+        tensor = f", tensor {self.tensor!r}" if self.tensor else ""
+        return f"First divergence: {self.node!r} ({self.operator}){tensor}: {self.fault}."
+
+
+@dataclass(frozen=True)
+class CandidateResult:
+    path: Path
+    precision: str
+    verification: Verification
+    first_divergence: Divergence | None
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    passed: bool
+    first_divergence: Divergence | None  # That of the first candidate to miss.
+    candidates: tuple[CandidateResult, ...]

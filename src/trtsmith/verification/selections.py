@@ -3,33 +3,13 @@
 from collections.abc import Sequence
 
 import numpy as np
-import onnx_ir as ir
 
 from trtsmith.core.arrays import Arrays
-from trtsmith.graph.describe import ancestry, bodies
-from trtsmith.verification.cases import Call
 from trtsmith.verification.metrics import Tally
 
 METRIC, LEAST = "rows", 0.95
 _MOST_ROWS = 4096
 _MOVE = 0.1  # The share of a list by which a row may move, besides to a neighbour's place.
-
-
-def selected_outputs(graph: ir.Model, calls: Sequence[Call]) -> list[str]:
-    """Name the outputs that have one row for each box that a NonMaxSuppression keeps."""
-    kept = {value for node in graph.graph if _suppresses(node) for value in node.outputs}
-    names = [
-        str(value.name)
-        for value in (graph.graph.outputs if kept else ())
-        if value.shape and not isinstance(value.shape[0], int) and kept & ancestry(value)
-    ]
-    lengths = [[call.outputs[name].shape[:1] for call in calls] for name in names]
-    return [n for n, own in zip(names, lengths, strict=True) if own == lengths[0] and all(own)]
-
-
-def _suppresses(node: ir.Node) -> bool:
-    inner = (each for body in bodies(node) for each in body.all_nodes())
-    return any(each.op_type == "NonMaxSuppression" for each in (node, *inner))
 
 
 def matched(

@@ -5,64 +5,50 @@ A result's choice is replaced by the reference's only where the source's own sco
 
 import functools
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-import onnx_ir as ir
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.errors import TrtsmithError
-from trtsmith.graph.describe import constant
-from trtsmith.onnx_runtime.probe import cut_at
-from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.verification.cases import Call
-from trtsmith.verification.output_kinds import LABELS, OutputKind
 
 _MOST_EXCUSED = 0.25
 
 
+@dataclass(frozen=True)
+class Choice:
+    outputs: tuple[str, ...]  # Those that follow from it.
+    scores: tuple[str, ...]  # The tensors that decide it.
+    gives_labels: bool  # If not, it ranks rows.
+    axis: int
+
+
 class Ties:
-    def __init__(self, graph: ir.Model, kinds: Mapping[str, OutputKind]) -> None:
-        """`graph` is the source's own, in floats."""
-        self._graph, self._lock = graph, threading.Lock()
-        self._outputs: dict[ir.Node, list[str]] = {}
-        for name, kind in kinds.items():
-            if kind.decider:
-                self._outputs.setdefault(kind.decider, []).append(name)
-        self._labels = {kind.decider for kind in kinds.values() if kind.name == LABELS}
-        self.names = [name for names in self._outputs.values() for name in names]
-        self._scores = functools.lru_cache(8)(self._compute_scores)
-
-    def _deciding(self, node: ir.Node) -> list[ir.Value]:
-        values = node.inputs if node in self._labels else node.outputs[:1]
-        return [value for value in values if value is not None]
-
-    @functools.cached_property
-    def _runner(self) -> OnnxRunner:
-        values = (value for node in self._outputs for value in self._deciding(node))
-        names = dict.fromkeys(str(value.name) for value in values if value.producer())
-        return OnnxRunner(cut_at(self._graph, names), literal=True)
-
-    def _compute_scores(self, call: Call) -> Arrays:
-        wanted = any(v.producer() for node in self._outputs for v in self._deciding(node))
-        return call.inputs | (self._runner(call.inputs) if wanted else {})
+    def __init__(self, choices: Sequence[Choice], scores: Callable[[Call], Arrays]) -> None:
+        """`scores` gives the deciding tensors, as the source has them in a call."""
+        self.choices, self.scores = choices, functools.lru_cache(16)(scores)
+        self.names = [name for choice in choices for name in choice.outputs]
+        self._lock = threading.Lock()
 
     def settled(self, outputs: Arrays, call: Call, tolerance: float) -> Arrays:
         """Return the outputs, with each choice within a tie as the reference made it."""
         try:
             with self._lock:
-                known = self._scores(call)
+                known = self.scores(call)
         except TrtsmithError:  # Without the scores, no tie is proven.
             return outputs
-        for node, names in self._outputs.items():
-            values = (known.get(str(v.name), constant(v)) for v in self._deciding(node))
-            scores = [np.asarray(each, np.float64) for each in values]
-            if node in self._labels:
+        for choice in self.choices:
+            scores = [np.asarray(known[name], np.float64) for name in choice.scores]
+            names, shape = choice.outputs, scores[0].shape
+            if choice.gives_labels:
                 outputs = outputs | {
-                    n: _labels(node, scores, outputs[n], call.outputs[n], tolerance) for n in names
+                    n: _labels(choice.axis, scores, outputs[n], call.outputs[n], tolerance)
+                    for n in names
                 }
-            elif node.attributes.get_int("axis", -1) in (-1, scores[0].ndim - 1):
-                ranked = [n for n in names if outputs[n].shape[: scores[0].ndim] == scores[0].shape]
+            elif choice.axis in (-1, len(shape) - 1):
+                ranked = [n for n in names if outputs[n].shape[: len(shape)] == shape]
                 outputs = outputs | _rows(ranked, scores[0], outputs, call.outputs, tolerance)
         return outputs
 
@@ -74,13 +60,12 @@ def _margin(scores: np.ndarray, tolerance: float, axis: int | None = None) -> np
 
 
 def _labels(
-    node: ir.Node, scores: list[np.ndarray], found: np.ndarray, expected: np.ndarray, limit: float
+    axis: int, scores: list[np.ndarray], found: np.ndarray, expected: np.ndarray, limit: float
 ) -> np.ndarray:
     if len(scores) == 2:
         distance = np.abs(scores[0] - scores[1])
         tied = distance < limit * np.sqrt(np.mean(distance**2))
     else:
-        axis = node.attributes.get_int("axis", 0) or 0
         shape = np.take(scores[0], [0], axis).shape
         if found.size != np.prod(shape):
             return found

@@ -1,0 +1,145 @@
+"""`make`. Nothing heavy is imported unless a model has to be built."""
+
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import trtsmith
+from trtsmith.artifact.manifest import Manifest
+from trtsmith.artifact.planfile import PlanFile, samples_path, weights_path
+from trtsmith.core.contents import content_hash
+from trtsmith.core.cuda import find_gpu
+from trtsmith.core.files import PathLike
+from trtsmith.core.records import to_json
+from trtsmith.core.tensors import quoted
+from trtsmith.errors import InputError, TrtsmithError
+from trtsmith.machine.survey import installed_packages
+from trtsmith.spec.commands import BuildSpec, MakeSpec
+from trtsmith.spec.options import takes
+from trtsmith.spec.project import Model, read_project
+
+log = logging.getLogger(__name__)
+
+_SIDE_OUTPUTS = "report", "save_onnx", "save_calibration"
+_CHANGES = {
+    "source": "its source changed",
+    "data": "its data changed",
+    "tensorrt": "TensorRT changed",
+    "gpu": "the GPU changed",
+    "trtsmith": "trtsmith changed",
+}
+
+
+@dataclass(frozen=True)
+class MadeModel:
+    name: str
+    path: Path
+    built: bool
+    reason: str  # Why it had to be built, or that it is up to date.
+    error: str | None = None
+    engine_executed: bool | None = None  # None if its build failed.
+    notes: tuple[str, ...] = ()
+    _status: int = field(default=0, metadata={"json": False})
+
+
+@dataclass(frozen=True)
+class MakeResult:
+    passed: bool
+    models: tuple[MadeModel, ...]
+
+
+@takes(MakeSpec)
+def make(project: PathLike = "trtsmith.toml", **options: Any) -> MakeResult:
+    """Build those models of a project file that have changed.
+
+    A build that fails is reported in the result, not raised, and the others go on.
+    """
+    spec, models = MakeSpec(**options), read_project(project)
+    if unknown := set(spec.only) - (names := {model.name for model in models}):
+        raise InputError(
+            f"There is no model {min(unknown)!r}. Choose from {quoted(sorted(names))}."
+        )
+    made = tuple(_make(m, spec.force) for m in models if m.name in (spec.only or names))
+    return MakeResult(not any(each.error for each in made), made)
+
+
+def _make(model: Model, force: bool) -> MadeModel:
+    reason = "it was never built"
+    try:
+        spec, before = BuildSpec(**model.keywords), _manifest(model.output)
+        stamp = _stamp(model, spec)  # Taken first, so that a change during the build is seen.
+        if not (
+            reason := "it was forced" if force else ", and ".join(_stale(model, before, stamp))
+        ):
+            executed = bool(before and before.verification["engine_executed"])
+            return MadeModel(model.name, model.output, False, "it is up to date", None, executed)
+        log.info("Building %s, as %s", model.name, reason)
+        result = trtsmith.build(model.source, model.output, **model.keywords)
+        if built := _manifest(model.output):
+            built.write(model.output, made_from=stamp | {"files": _files_hash(built, model.output)})
+    except Exception as error:
+        log.debug("%s failed", model.name, exc_info=True)
+        ours = isinstance(error, TrtsmithError)
+        words = str(error) if ours else f"{type(error).__name__}: {error}. Run it with --debug."
+        status = getattr(error, "exit_status", InputError.exit_status)
+        return MadeModel(model.name, model.output, False, reason, words, _status=status)
+    found = result.verification
+    notes = *found.notes, *result.notes
+    return MadeModel(model.name, model.output, True, reason, None, found.engine_executed, notes)
+
+
+def _manifest(path: Path) -> Manifest | None:
+    try:
+        return PlanFile.read(path).manifest
+    except (OSError, InputError):
+        return None
+
+
+def _stamp(model: Model, spec: BuildSpec) -> dict[str, Any]:
+    """Describe all that decides the engine, in a way that holds in every checkout."""
+
+    def hashed(*names: Any) -> str:
+        texts = [os.fspath(name) for name in names if name]
+        return content_hash(
+            Path(t if os.path.exists(t) else t.rpartition(":")[0] or t) for t in texts
+        )
+
+    gpu, packages = find_gpu(spec.device), installed_packages()
+    return {
+        "source": hashed(
+            model.source, spec.weights, *spec.plugins, *(spec.operators or {}).values()
+        ),
+        "data": hashed(spec.data, spec.reference, spec.calibration),
+        "options": {key: " ".join(to_json(value).split()) for key, value in model.table.items()},
+        "tensorrt": {name: packages[name] for name in sorted(packages) if "tensorrt" in name},
+        "gpu": gpu and gpu.name,
+        "trtsmith": trtsmith.__version__,
+    }
+
+
+def _files_hash(manifest: Manifest, plan: Path) -> str:
+    """Hash the files that only the build could name, such as a graph's external weights."""
+    return content_hash(manifest.locate(file, plan) for file in manifest.source.files[1:])
+
+
+def _stale(model: Model, manifest: Manifest | None, stamp: dict[str, Any]) -> Iterator[str]:
+    if manifest is None:
+        yield "its engine is damaged" if model.output.exists() else "it was never built"
+        return
+    if not (before := manifest.made_from):
+        yield "its engine was not built by make"
+        return
+    changed = [key for key in _CHANGES if before.get(key) != stamp[key]]
+    if "source" not in changed and before.get("files") != _files_hash(manifest, model.output):
+        changed.append("source")
+    yield from map(_CHANGES.__getitem__, changed)
+    old, new = dict(before.get("options", {})), stamp["options"]
+    if keys := sorted(key for key in old | new if old.get(key) != new.get(key)):
+        yield f"its options changed: {', '.join(keys)}"
+    files = [Path(model.keywords[key]) for key in _SIDE_OUTPUTS if key in model.keywords]
+    files += [samples_path(model.output)] if manifest.samples_sha256 else []
+    files += [weights_path(model.output)] if manifest.stripped_weights else []
+    yield from (f"'{file.name}' is missing" for file in files if not file.exists())

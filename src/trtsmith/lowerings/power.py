@@ -1,0 +1,16 @@
+"""Pow of a float gets its exponent in the same type, which parsers before TensorRT 10.8 need."""
+
+import onnx_ir as ir
+
+from trtsmith.lowerings.form import Form
+
+OPERATORS = ("Pow",)
+
+
+def lower(node: ir.Node, add: Form) -> ir.Value | None:
+    base, exponent = node.inputs
+    if not base or not exponent or not base.dtype or not base.dtype.is_floating_point():
+        return None
+    if base.dtype == exponent.dtype:
+        return None
+    return add("Pow", base, add("Cast", exponent, to=int(base.dtype)))

@@ -1,0 +1,96 @@
+"""Reads `trtsmith.toml`: the models of a project, each with the keywords of its build."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from trtsmith.core.files import PathLike, existing_file
+from trtsmith.errors import InputError
+from trtsmith.spec import kinds
+from trtsmith.spec.commands import BuildSpec
+
+_OPTIONS = {each.name: each for each in BuildSpec.declared() if each.kind.typed is not None}
+_PATH_KINDS = kinds.PATH, kinds.DATA, kinds.PLUGINS, kinds.FUNCTIONS, kinds.PROGRAM
+_BACKSLASHES = "Write paths with / between folders, or put them in single quotes."
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    source: str
+    output: Path
+    keywords: dict[str, Any]  # With paths that hold in any current folder.
+    table: dict[str, Any]  # As the file has it, so that it is the same in every checkout.
+
+
+def read_project(path: PathLike) -> list[Model]:
+    file = existing_file(path, "project file")
+    try:
+        document = msgspec.toml.decode(file.read_text("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise InputError(f"'{file}' is not in UTF-8, as TOML must be. Save it so.") from error
+    except msgspec.DecodeError as error:
+        hint = _BACKSLASHES if "\\" in file.read_text("utf-8-sig") else "Mend that line."
+        raise InputError(f"'{file}' is not valid TOML: {error}. {hint}") from error
+    _require_known(document, ("defaults", "models"), f"'{file}'")
+    defaults, tables = document.get("defaults", {}), document.get("models")
+    if not tables or not isinstance(tables, dict):
+        raise InputError(f"'{file}' has no models. Add a table such as [models.detector].")
+    known = "source", "output", *_OPTIONS
+    _require_known(defaults, known, "[defaults]")
+    models: list[Model] = []
+    for name, table in tables.items():
+        _require_known(table, known, f"[models.{name}]")
+        models.append(_model(name, defaults | table, file.absolute().parent))
+        if twin := next((m for m in models[:-1] if m.output == models[-1].output), None):
+            raise InputError(f"{twin.name!r} and {name!r} have the same output. Rename one.")
+    return models
+
+
+def _require_known(table: Any, known: Iterable[str], where: str) -> None:
+    if not isinstance(table, dict):
+        raise InputError(f"{where} must be a table of keys. Write its name in brackets.")
+    by_flag = {o.flag[2:]: name for name, o in _OPTIONS.items() if name in known}
+    for key in (key for key in table if key not in known):
+        nearest = by_flag.get(key) or difflib.get_close_matches(key, list(known), 1, 0)[0]
+        raise InputError(f"{where} has the unknown key {key!r}. The nearest known is {nearest!r}.")
+
+
+def _model(name: str, table: dict[str, Any], folder: Path) -> Model:
+    for key in ("source", "output"):
+        if not isinstance(table.get(key), str):
+            raise InputError(f"[models.{name}] has no {key}. Add a line such as {key} = 'PATH'.")
+
+    def placed(value: Any, key: str) -> Any:
+        if isinstance(value, list):
+            return [placed(each, key) for each in value]
+        if isinstance(value, dict):
+            return {label: placed(each, key) for label, each in value.items()}
+        if not isinstance(value, str):
+            raise InputError(f"In [models.{name}], {key} takes a path, not {value!r}. Quote it.")
+        if not value.isprintable():  # In double quotes, \n and \t are no folder's start.
+            raise InputError(f"In [models.{name}], {key} is {value!r}. {_BACKSLASHES}")
+        whole = os.path.normpath(folder / os.path.expanduser(value.replace("\\", "/")))
+        return value if _names_no_file(key, value, whole) else whole
+
+    keywords = {
+        key: placed(value, key)
+        if key not in _OPTIONS or _OPTIONS[key].kind in _PATH_KINDS
+        else value
+        for key, value in table.items()
+    }
+    return Model(name, keywords.pop("source"), Path(keywords.pop("output")), keywords, table)
+
+
+def _names_no_file(key: str, value: str, whole: str) -> bool:
+    """Tell a program on the search path, or a function in an installed module."""
+    module = value.rpartition(":")[0]
+    if key == "python":
+        return not os.path.exists(whole)
+    in_module = all(map(str.isidentifier, module.split("."))) and not module.endswith(".py")
+    return key in ("source", "operators") and len(module) > 1 and in_module

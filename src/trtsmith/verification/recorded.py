@@ -1,0 +1,51 @@
+"""What a manifest says that its engine must meet, and recording there that it did."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from trtsmith.artifact.manifest import Manifest
+from trtsmith.errors import InputError
+from trtsmith.runtime.runner import Runner
+from trtsmith.spec.criteria import EVERY_OUTPUT, Criteria, parse_metrics
+from trtsmith.spec.precisions import TF32_NOTE, TF32_TOLERANCE, TOLERANCES, engine_tolerance
+from trtsmith.verification.results import Verification
+
+
+def criteria_for(runner: Runner, given: Criteria) -> tuple[Criteria, float]:
+    """Return what a candidate must meet, and its default tolerance. An engine brings both."""
+    manifest, usual = runner._manifest, TOLERANCES.get(runner.precision, TOLERANCES["fp16"])
+    tolerances, metrics = dict(given.tolerances), dict(given.metrics)
+    if manifest:
+        recorded = manifest.verification["tolerance"]
+        stored = (
+            {EVERY_OUTPUT: recorded} if manifest.tolerances is None and recorded != usual else {}
+        )
+        if EVERY_OUTPUT not in tolerances:
+            tolerances = (manifest.tolerances or stored) | tolerances
+        metrics = (parse_metrics(manifest.metrics) or {}) | metrics
+        tf32 = bool(manifest.builder and manifest.builder.tf32)
+        usual = engine_tolerance(runner.precision, manifest.tensorrt.flavour, tf32) or recorded
+    return Criteria(tolerances, metrics), tolerances.get(EVERY_OUTPUT, usual)
+
+
+def record_pass(
+    runner: Runner, path: Path, given: Criteria, verification: Verification, complete: bool
+) -> Iterator[str]:
+    """Finish the verification that a build without a GPU left open. Yields notes.
+
+    A pass counts if the check was `complete`, and as strict as the build's.
+    """
+    manifest: Manifest | None = runner._manifest
+    (criteria, tolerance), (built, own) = (criteria_for(runner, c) for c in (given, Criteria()))
+    if tolerance == TF32_TOLERANCE == own and EVERY_OUTPUT not in criteria.tolerances:
+        yield TF32_NOTE
+    as_strict = criteria == built or (
+        criteria == Criteria({EVERY_OUTPUT: tolerance}) and tolerance <= own and not built.metrics
+    )
+    counts = verification.passed and complete and as_strict
+    if manifest and counts and not manifest.verification["engine_executed"]:
+        try:
+            manifest.write(path, verification=verification)
+            yield "The manifest now records that the engine was executed and passed."
+        except InputError as error:
+            yield f"The pass was not recorded in the manifest. {error}"

@@ -1,0 +1,181 @@
+"""Writes and reads `X.engine.samples`: a few cases of a reference, which need no source."""
+
+import itertools
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import ml_dtypes  # noqa: F401  # It teaches NumPy the name bfloat16.
+import msgspec
+import numpy as np
+
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.files import writing
+from trtsmith.core.shapes import Profile
+from trtsmith.errors import InputError, TrtsmithError
+from trtsmith.verification.cases import CLOSE_CALLS, Call, Case
+from trtsmith.verification.judge import Judge
+from trtsmith.verification.output_facts import OutputFacts
+from trtsmith.verification.reference import Reference
+from trtsmith.verification.ties import Choice, Ties
+
+FORMAT_VERSION = 1
+USUAL_BYTES, MOST_BYTES = 16 << 20, 64 << 20  # The second holds only a smallest call.
+_MOST_CASES, _DISTINCT = 8, 2
+_FIRST = ("min", "opt", "max")
+_CONTENTS = "samples.json"
+
+
+@dataclass(frozen=True)
+class _Array:
+    member: str
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Call:
+    inputs: dict[str, _Array]
+    outputs: dict[str, _Array]
+    scores: dict[str, _Array]
+
+
+@dataclass(frozen=True)
+class _Contents:
+    format_version: int
+    calls: list[_Call]
+    cases: list[tuple[str, list[int]]]  # Each one's label, and the calls that are joined in it.
+    facts: dict[str, OutputFacts]
+    choices: Sequence[Choice]
+    random: Sequence[str]
+    selected: Sequence[str]
+    random_sizes: Sequence[str]
+    rounding_noise: dict[str, float]
+    ran_on: str
+    real: bool
+    spans_range: bool
+
+
+def few_cases(reference: Reference) -> list[Case]:
+    """Choose the range's ends and then other shapes, as far as they fit.
+
+    A large batch repeats two samples, and so costs no more than those.
+    """
+    cases = [
+        replace(case, parts=_repeating(case.parts))
+        for case in sorted(reference.cases, key=lambda c: (c.label not in _FIRST, c.size))
+        if case.label != CLOSE_CALLS
+    ]
+    chosen: list[Case] = []
+    for case in cases:
+        room = USUAL_BYTES if chosen else MOST_BYTES
+        if len(chosen) < _MOST_CASES and _bytes([*chosen, case], reference.outputs.ties) <= room:
+            chosen.append(case)
+    return chosen
+
+
+def _repeating(parts: Sequence[Call]) -> list[Call]:
+    return list(itertools.islice(itertools.cycle(parts[:_DISTINCT]), len(parts)))
+
+
+def _calls(cases: Sequence[Case]) -> list[Call]:
+    return list(dict.fromkeys(part for case in cases for part in case.parts))
+
+
+def _sides(call: Call, ties: Ties | None) -> Iterator[Arrays]:
+    yield from (call.inputs, call.outputs)
+    try:
+        yield ties.scores(call) if ties else {}
+    except TrtsmithError:
+        yield {}
+
+
+def _bytes(cases: Sequence[Case], ties: Ties | None) -> int:
+    plain = sum(a.nbytes for c in _calls(cases) for s in _sides(c, None) for a in s.values())
+    if not ties or plain > MOST_BYTES:
+        return plain
+    return sum(a.nbytes for c in _calls(cases) for s in _sides(c, ties) for a in s.values())
+
+
+def write_samples(reference: Reference, cases: Sequence[Case], path: Path) -> None:
+    judge, calls, numbers = reference.outputs, _calls(cases), itertools.count()
+    ends = [{c.label for c in some} & {*_FIRST} for some in (cases, reference.cases)]
+    with writing(path), zipfile.ZipFile(path, "w") as archive:
+
+        def stored(array: np.ndarray) -> _Array:
+            member = zipfile.ZipInfo(f"{next(numbers)}.bin")
+            archive.writestr(member, array.tobytes())
+            return _Array(member.filename, array.dtype.name, array.shape)
+
+        contents = _Contents(
+            FORMAT_VERSION,
+            [
+                _Call(*({n: stored(a) for n, a in side.items()} for side in _sides(c, judge.ties)))
+                for c in calls
+            ],
+            [(case.label, [calls.index(part) for part in case.parts]) for case in cases],
+            dict(judge.facts),
+            judge.ties.choices if judge.ties else (),
+            judge.random,
+            judge.selected,
+            judge.random_sizes,
+            dict(judge.rounding_noise),
+            reference.ran_on,
+            bool(reference.real_samples),
+            reference.spans_range and ends[0] == ends[1],
+        )
+        document = msgspec.to_builtins(contents, enc_hook=lambda value: value.tolist())
+        archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(document))
+
+
+def read_samples(path: Path, profiles: Sequence[Profile]) -> Reference:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            document = json.loads(archive.read(_CONTENTS))
+            if (version := document["format_version"]) <= FORMAT_VERSION:
+                contents = msgspec.convert(document, _Contents, dec_hook=lambda _, v: np.array(v))
+                return _reference(contents, archive, profiles)
+    except (
+        zipfile.BadZipFile, zlib.error, LookupError, OSError, TypeError, ValueError,
+        msgspec.ValidationError,
+    ) as error:  # fmt: skip
+        raise InputError(f"'{path}' is damaged ({error}). Copy it again.") from error
+    raise InputError(
+        f"'{path}' has format {version}, and this trtsmith reads up to {FORMAT_VERSION}. "
+        "Upgrade trtsmith."
+    )
+
+
+def _reference(stored: _Contents, archive: zipfile.ZipFile, ranges: Sequence[Profile]) -> Reference:
+    def arrays(side: dict[str, _Array]) -> Arrays:
+        return {
+            name: np.frombuffer(archive.read(each.member), each.dtype).reshape(each.shape)
+            for name, each in side.items()
+        }
+
+    scores = {Call(arrays(c.inputs), arrays(c.outputs)): arrays(c.scores) for c in stored.calls}
+    calls = list(scores)
+    proven = stored.choices and all(scores.values())
+    judge = Judge(
+        calls,
+        stored.facts,
+        Ties(stored.choices, scores.__getitem__) if proven else None,
+        stored.random,
+        selected=stored.selected,
+        random_sizes=stored.random_sizes,
+        rounding_noise=stored.rounding_noise,
+    )
+    count = len(judge.samples)
+    kind = "real samples" if stored.real else "samples of seeded noise"
+    return Reference(
+        tuple(Case(label, [calls[index] for index in parts]) for label, parts in stored.cases),
+        judge,
+        ranges,
+        stored.ran_on,
+        f"{count} {kind} that the build stored, with the answers of {stored.ran_on}",
+        count if stored.real else 0,
+        spans_range=stored.spans_range,
+    )

@@ -1,0 +1,119 @@
+import json
+import shutil
+import time
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+from models import random
+
+import trtsmith
+from trtsmith import InputError
+from trtsmith.spec.project import read_project
+
+PROJECT = """
+[defaults]
+batch = "1:2:4"
+exact_budget = 0
+targets = ["sm86"]
+
+[models.a]
+source = 'nets\\a.onnx'
+output = "out/a.engine"
+data = "samples"
+
+[models.b]
+source = "nets/b.onnx"
+output = "out/b.engine"
+precision = "fp32"
+"""
+
+
+@pytest.fixture
+def project():
+    for folder in ("p/nets", "p/samples"):
+        Path(folder).mkdir(parents=True)
+    for name in "ab":
+        models.mlp(f"p/nets/{name}.onnx")
+    np.save("p/samples/one.npy", random(4, 16))
+    Path("p/trtsmith.toml").write_text(PROJECT, "utf-8-sig", newline="\r\n")  # As on Windows.
+    return Path("p/trtsmith.toml")
+
+
+def reasons(project, **options):
+    return {m.name: m.reason for m in trtsmith.make(project, **options).models if m.built}
+
+
+def test_only_what_changed_is_built_and_the_reason_is_given(project, cli, monkeypatch):
+    assert reasons(project) == dict.fromkeys("ab", "it was never built")
+    began = time.process_time()
+    assert reasons(project) == {}
+    assert time.process_time() - began < 2
+    shutil.copytree("p", "checkout")
+    found = cli("make", "checkout/trtsmith.toml", "--json", gpu=True).json
+    assert [(m["name"], m["built"]) for m in found["models"]] == [("a", False), ("b", False)]
+
+    np.save("p/samples/two.npy", random(4, 16, seed=1))
+    project.write_text(PROJECT.replace("fp32", "fp16"))
+    assert reasons(project) == {"a": "its data changed", "b": "its options changed: precision"}
+    models.mlp("p/nets/a.onnx", b1=random(32, seed=8))
+    Path("p/out/b.engine").write_bytes(b"")
+    assert reasons(project) == {"a": "its source changed", "b": "its engine is damaged"}
+    monkeypatch.setattr("trtsmith.api.make.installed_packages", lambda: {"tensorrt-rtx": "9"})
+    assert reasons(project, only="b") == {"b": "TensorRT changed"}
+
+
+def test_external_weights_count_as_the_source(project):
+    def save(seed):
+        Path("p/nets/b.data").unlink(missing_ok=True)
+        model = models.onnx.load(models.mlp(w1=random(16, 32, seed=seed)))
+        models.onnx.save(model, "p/nets/b.onnx", save_as_external_data=True, location="b.data")
+
+    save(1)
+    assert reasons(project, only="b")
+    save(2)
+    assert reasons(project, only="b") == {"b": "its source changed"}
+
+
+def test_one_failure_leaves_the_others_and_the_earlier_files(project, cli):
+    reasons(project, only="a")
+    before = {file: file.read_bytes() for file in Path("p/out").iterdir()}
+    Path("p/nets/a.onnx").write_text("<html>")
+    first, second = cli("make", project, "--json", status=2).json["models"]
+    assert (first["built"], second["built"]) == (False, True)
+    assert "HTML page" in first["error"]
+    assert all(file.read_bytes() == content for file, content in before.items())
+    assert json.loads(Path("p/out/b.engine.json").read_text())["precision"] == "fp32"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("precision =", "precison =", r"\[models.b\] has the unknown key 'precison'.*'precision'"),
+        ("targets =", "target =", "nearest known is 'targets'"),
+        ("[defaults]", "[default]", "nearest known is 'defaults'"),
+        ('"nets/b.onnx"', '"nets\\b.onnx"', "single quotes"),
+        ('"nets/b.onnx"', '"nets\\model.onnx"', "not valid TOML.*single quotes"),
+        ("out/b.engine", "out/a.engine", "same output"),
+        ('output = "out/b.engine"', "", "has no output"),
+    ],
+)
+def test_a_fault_in_the_file_is_named(project, old, new, words):
+    project.write_text(PROJECT.replace(old, new))
+    with pytest.raises(InputError, match=words):
+        read_project(project)
+
+
+def test_a_file_from_powershell_is_refused_with_the_cause(project):
+    project.write_text(PROJECT, "utf-16")
+    with pytest.raises(InputError, match="not in UTF-8"):
+        read_project(project)
+
+
+def test_a_factory_in_a_file_is_a_path_and_one_in_a_module_is_not(project):
+    project.write_text(
+        PROJECT.replace("nets\\a.onnx", "nets.py:make").replace("nets/b.onnx", "pkg.nets:make")
+    )
+    sources = [model.source for model in read_project(project)]
+    assert sources == [f"{Path('p/nets.py').absolute()}:make", "pkg.nets:make"]

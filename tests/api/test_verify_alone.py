@@ -1,0 +1,139 @@
+"""An engine is verified by itself, on the samples that its build stored."""
+
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+from models import random
+
+import trtsmith
+from trtsmith import InputError
+from trtsmith.artifact.planfile import PlanFile
+from trtsmith.verification.stored import USUAL_BYTES, read_samples
+
+FIXTURE = Path(__file__).parents[1] / "fixtures/samples-1.engine.samples"
+RANKING = "(float[N,40] x) => (float[N,5] v, int64[N,5] i) { s = Tanh(x)  v, i = TopK(s, k) }"
+
+
+def built(source=None, **options):
+    options = {"batch": "1:2:4", "exact_budget": 0, "targets": "sm86"} | options
+    return trtsmith.build(source or models.mlp(), "m.engine", **options)
+
+
+def stored(path="m.engine.samples"):
+    return read_samples(Path(path), PlanFile.read(Path("m.engine")).manifest.profiles)
+
+
+def holds(row):
+    return row.tobytes() in Path("m.engine.samples").read_bytes()
+
+
+def test_the_samples_tell_the_model_from_another():
+    built()
+    reference = stored()
+    assert reference.spans_range
+    assert reference.check(trtsmith.load("model.onnx"), 1e-4).passed
+    other = trtsmith.load(models.mlp("other.onnx", b1=random(32, seed=9)))
+    assert not reference.check(other, 1e-2).passed
+
+
+def test_the_user_chooses_whether_their_data_is_stored():
+    data = random(4, 16, seed=7)
+    assert any("holds some of your data" in note for note in built(data=data).notes)
+    assert any(map(holds, data)) and stored().real_samples
+    result = built(data=data, store_samples="noise")
+    assert not any(map(holds, data)) and not stored().real_samples
+    assert "your data" not in str(result.notes)
+    assert built(data=data, store_samples="none").samples_path is None
+    assert not Path("m.engine.samples").exists()
+    with pytest.raises(InputError, match=r"stored no samples.*verify SOURCE"):
+        trtsmith.verify("m.engine")
+
+
+def test_a_large_batch_costs_only_two_samples():
+    source = models.save("(float[N,200000] x) => (float[N,200000] y) { y = Tanh(x) }")
+    built(source, batch="1:2:64", precision="fp32")
+    assert Path("m.engine.samples").stat().st_size < USUAL_BYTES + 65536
+    assert {case.shapes["x"][0] for case in stored().cases} >= {1, 2, 64}
+
+
+def test_rows_that_tie_may_swap_with_no_graph_at_hand():
+    data = random(4, 40, scale=0.1)
+    data[:, 3], data[:, 9] = 1, 1.0001
+    built(models.save(RANKING, k=[5]), data=data, precision="fp32")
+    reference = stored()
+
+    def swapping(first, second):
+        class Swapped(type(runner := trtsmith.load("model.onnx"))):
+            def __call__(self, inputs):
+                order = np.arange(5)
+                order[[first, second]] = second, first
+                return {name: a[:, order] for name, a in super().__call__(inputs).items()}
+
+        runner.__class__ = Swapped
+        return runner
+
+    assert reference.check(swapping(0, 1), 2e-3).passed
+    assert not reference.check(swapping(1, 2), 2e-3).passed
+
+
+def test_a_foreign_missing_or_needless_input_is_named():
+    built()
+    with pytest.raises(InputError, match="--data needs the source"):
+        trtsmith.verify("m.engine", data=random(2, 16))
+    shutil.copyfile(FIXTURE, "m.engine.samples")
+    with pytest.raises(InputError, match="belongs to another build"):
+        trtsmith.verify("m.engine")
+
+
+def test_format_1_opens_and_a_later_or_damaged_one_is_refused():
+    reference = read_samples(FIXTURE, [])
+    assert reference.check(trtsmith.load(models.save(RANKING, k=[5])), 1e-4).passed
+    with zipfile.ZipFile("later", "w") as archive:
+        archive.writestr("samples.json", json.dumps({"format_version": 2}))
+    with pytest.raises(InputError, match="Upgrade trtsmith"):
+        read_samples(Path("later"), [])
+    Path("cut").write_bytes(FIXTURE.read_bytes()[:500])
+    with pytest.raises(InputError, match="damaged"):
+        read_samples(Path("cut"), [])
+
+
+def test_a_moved_folder_still_finds_its_source():
+    Path("a/engines").mkdir(parents=True)
+    trtsmith.build(models.mlp("a/model.onnx"), "a/engines/m.engine", batch=2, targets="sm86")
+    Path("a").rename("b")
+    plan = PlanFile.read(Path("b/engines/m.engine"))
+    assert str(Path("b/model.onnx").absolute()) in plan.rebuild_command
+    assert "--source" not in str(trtsmith.inspect(plan.path).notes)
+
+
+WITHOUT_ONNX = """
+import sys
+sys.modules.update(dict.fromkeys(["onnx", "onnx_ir", "onnxruntime", "onnxscript", "PIL", "nibabel", "jinja2"]))
+from trtsmith.__main__ import main
+main()
+"""
+
+
+def without_onnx(*words):
+    command = [sys.executable, "-c", WITHOUT_ONNX, *words, "--json"]
+    return json.loads(subprocess.run(command, capture_output=True, text=True).stdout)
+
+
+@pytest.mark.gpu
+def test_an_engine_from_a_machine_with_no_gpu_verifies_and_runs_by_itself(cli):
+    np.savez("data.npz", x=(x := random(4, 16)))
+    cli("build", models.mlp(), "-o", "a/m.engine", "--batch", "1:2:4", "--data", "data.npz")
+    expected = models.reference("model.onnx", x=x)["y"]
+    Path("model.onnx").unlink()
+    Path("a").rename("b")
+    assert without_onnx("verify", "b/m.engine")["passed"]
+    assert PlanFile.read(Path("b/m.engine")).manifest.verification["engine_executed"]
+    without_onnx("run", "b/m.engine", "--data", "data.npz", "-o", "out.npz")
+    assert models.error(np.load("out.npz")["y"], expected) < 1e-2

@@ -1,0 +1,95 @@
+import concurrent.futures
+
+import models
+import pytest
+from models import random
+
+import trtsmith
+from trtsmith.core.files import cache_folder
+from trtsmith.precision.fitting import PrecisionSearch
+from trtsmith.sources import onnx_file
+from trtsmith.stages import calibrating, remembering
+
+DATA = random(8, 16)
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Keeps every stage, and lists those that are really computed."""
+    done = []
+
+    def counted(owner, name, stage):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a: done.append(stage) or real(*a))
+
+    class Counted(onnx_file.OnnxRunner):
+        def __call__(self, inputs):
+            done.append("answer")
+            return super().__call__(inputs)
+
+    monkeypatch.setattr(remembering, "WORTH_KEEPING", 0)
+    monkeypatch.setattr(onnx_file, "OnnxRunner", Counted)
+    counted(calibrating, "measure_ranges", "calibration")
+    counted(PrecisionSearch, "fit", "search")
+    return done
+
+
+def export(work, source="model.onnx", **options):
+    work.clear()
+    options = {"batch": "1:2:4", "precision": "int8", "data": DATA} | options
+    return trtsmith.export(source, "out.onnx", **options), set(work)
+
+
+def test_a_second_job_repeats_no_stage_and_is_checked_alike(work):
+    models.mlp()
+    (first, fresh), (second, repeated) = export(work), export(work)
+    assert (fresh, repeated) == ({"answer", "calibration", "search"}, set())
+    assert second.verification == first.verification
+    assert (second.mix.kept_wide, second.mix.calibrator) == (
+        first.mix.kept_wide,
+        first.mix.calibrator,
+    )
+    assert export(work, cache=False)[1] == fresh
+    assert export(work, tolerance=0.2)[1] == {"search"}
+    assert export(work, data=DATA + 1)[1] == fresh
+    assert export(work, models.mlp(b1=random(32, seed=5)))[1] == fresh
+
+
+def test_damage_costs_only_time(work):
+    first, fresh = export(work, models.mlp())
+    for file in cache_folder("stages").iterdir():
+        file.write_bytes(file.read_bytes()[:-3] + b"bad")
+    again, repeated = export(work)
+    assert (again.verification, repeated) == (first.verification, fresh)
+
+
+def test_a_proposal_that_is_wrong_is_caught_like_any_other(work, monkeypatch):
+    options = {"precision": "fp16", "batch": 2, "data": None}
+    with monkeypatch.context() as patch:
+        patch.setattr(PrecisionSearch, "fit", lambda *_: None)
+        patch.setattr(PrecisionSearch, "fit_by", lambda *_: None)
+        with pytest.raises(trtsmith.ToleranceError):
+            export(work, source := models.overflowing(), **options)
+    result, _ = export(work, source, **options)
+    assert result.verification.passed and result.mix.kept_wide
+
+
+def test_two_processes_share_it(cli):
+    models.mlp()
+    words = "export", "model.onnx", "--batch", "1:2:4", "--precision", "fp16", "--json", "-o"
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        first, second = pool.map(lambda name: cli(*words, name).json, ("a.onnx", "b.onnx"))
+    assert first["verification"] == second["verification"]
+
+
+@pytest.mark.frameworks
+def test_a_file_is_exported_once_and_a_live_model_every_time(work, caplog):
+    torch = pytest.importorskip("torch")
+    module = torch.nn.Linear(16, 4)
+    torch.jit.script(module).save("net.pt")
+    caplog.set_level("INFO", "trtsmith")
+    for source, times in (("net.pt", 1), (module, 2)):
+        caplog.clear()
+        for _ in range(2):
+            assert export(work, source, precision="fp32", opset=17)[0].verification.passed
+        assert caplog.text.count("Exporting with") == times
