@@ -7,6 +7,7 @@ import pytest
 
 import trtsmith
 from trtsmith import InputError
+from trtsmith.graph.io import read_model, serialise
 from trtsmith.verification.cases import ORDERS
 
 
@@ -149,3 +150,13 @@ def test_a_link_to_an_engine_finds_its_manifest():
     trtsmith.build(models.mlp(), "built/m.engine", batch="1:2:4", targets=["sm86"])
     Path("latest.engine").symlink_to("built/m.engine")
     assert trtsmith.package("latest.engine", "repo").max_batch_size == 4
+
+
+def test_a_view_of_an_external_weight_does_not_stop_the_graph_from_being_written():
+    weight = models.random(64, 64)
+    model = models.proto("(float[1,64] x) => (float[1,64] y) { y = MatMul(x, w) }", w=weight)
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="w.bin")
+    graph = read_model(Path("m.onnx"))
+    view = graph.graph.initializers["w"].const_value.numpy().reshape(-1)
+    written = onnx.load_model_from_string(serialise(graph)).graph.initializer[0]
+    assert written.raw_data == view.tobytes() == weight.tobytes()

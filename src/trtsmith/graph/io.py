@@ -1,5 +1,6 @@
 """ONNX files, read and written."""
 
+import contextlib
 import logging
 import os
 from pathlib import Path
@@ -57,6 +58,15 @@ def read_model(path: Path) -> ir.Model:
     return model
 
 
+class _MappedTensor(ir.ExternalTensor):
+    """A weight on disk, whose mapping stays open while another constant is a view of it."""
+
+    def release(self) -> None:
+        with contextlib.suppress(BufferError):
+            super().release()
+        self.raw = None
+
+
 def _located(tensor: ir.ExternalTensor, model: Path) -> ir.ExternalTensor:
     """Give a weight its whole path: beside the model or, if that is a link, beside its target.
 
@@ -74,7 +84,7 @@ def _located(tensor: ir.ExternalTensor, model: Path) -> ir.ExternalTensor:
         raise InputError(
             f"The weight file '{places[0]}' is missing or cut off. Copy it beside '{model.name}'."
         )
-    return ir.ExternalTensor(
+    return _MappedTensor(
         file, tensor.offset, tensor.length, tensor.dtype, shape=tensor.shape, name=tensor.name or ""
     )
 
