@@ -107,7 +107,7 @@ def modulated(x, style, conv):
     count = x.shape[0]
     kernels = (conv.weight[None] * style[:, None, :, None, None]).flatten(0, 1)
     y = F.conv2d(x.reshape(1, count * 4, 6, 6), kernels, padding=1, groups=count)
-    return F.conv_transpose2d(y, kernels, stride=2, groups=count).reshape(count, 4, 13, 13)
+    return F.conv_transpose2d(y, kernels, stride=2, groups=count).reshape(count, 4, 14, 15)
 
 
 def inverted(x):
@@ -129,7 +129,7 @@ def case(name):
         return Net(pooled), dict(shapes={"x": "1:2:2,2,5:12:20,4:9:20"})
     if name == "modulated":
         shapes = {"x": "1:2:4,4,6,6", "y": "1:2:4,4"}
-        return Net(modulated, conv=nn.Conv2d(4, 4, 3)), dict(shapes=shapes)
+        return Net(modulated, conv=nn.Conv2d(4, 4, (2, 1))), dict(shapes=shapes)
     if name == "inverted":
         return Net(inverted), dict(shapes={"x": "1:2:4,3,3"})
     layers = dict(

@@ -1,7 +1,6 @@
 """A user's own operator is replaced by the function that they give, and checked where it runs."""
 
 import json
-import runpy
 from pathlib import Path
 
 import models
@@ -11,11 +10,11 @@ import pytest
 
 import trtsmith
 from trtsmith import BuildError, InputError, ToleranceError
+from trtsmith.core.files import sha256
 
 SHAPES = {"x": "1:2:4,3:5:8"}
 TWICE = """(float[N,T] x) => (float[N,T] y) { r = Tanh(x)  a = acme.Shift<by=2.0>(r, w)
     s = Add(a, r)  y = acme.Shift<by=-0.5>(s, w) }"""
-IN_PYTORCH = "def shift(x, w, by): return x * w + by * x.sum(1, keepdim=True) / x.shape[1]\n"
 
 
 def save(text=TWICE, opset=17, domain="acme"):
@@ -121,20 +120,24 @@ def test_bad_functions(operators, words):
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 def test_a_pytorch_function_serves_a_node_and_runs_only_when_it_is_named(on_gpu):
     pytest.importorskip("torch")
-    Path("ops.py").write_text(f"open('ran', 'w').close()\n{IN_PYTORCH}")
-    options = dict(shapes=SHAPES, operators={"acme::Shift": "ops.py:shift"}, exact_budget=0)
-    trtsmith.build(
-        save(), "m.engine", precision="fp32", save_onnx="m.onnx", targets=["sm86"] * (not on_gpu), **options
-    )  # fmt: skip
+
+    def in_pytorch(x, w, by):
+        return x * w + by * x.sum(1, keepdim=True) / x.shape[1]
+
+    options = dict(shapes=SHAPES, operators={"acme::Shift": in_pytorch})
+    where = dict(targets=["sm86"] * (not on_gpu), exact_budget=0, save_onnx="m.onnx")
+    trtsmith.build(save(), "m.engine", precision="fp32", **options, **where)
     assert_shifts_twice("m.onnx")
-    Path("ran").unlink()
+    Path("ops.py").write_text("open('ran', 'w').close()")
+    manifest = json.loads(Path("m.engine.json").read_text())
+    manifest["operators"][0] |= {"function": "ops.py:shift", "sha256": sha256([Path("ops.py")])}
+    Path("m.engine.json").write_text(json.dumps(manifest))
     assert trtsmith.inspect("m.engine").size.parts
     candidate = "m.engine" if on_gpu else "m.onnx"
     with pytest.raises(InputError, match="--operator acme::Shift="):
         trtsmith.verify("model.onnx", candidate, shapes=SHAPES)
     assert not Path("ran").exists()
-    again = {"acme::Shift": runpy.run_path("ops.py")["shift"]}
-    assert trtsmith.verify("model.onnx", candidate, shapes=SHAPES, operators=again).passed
+    assert trtsmith.verify("model.onnx", candidate, **options).passed
 
 
 @pytest.mark.frameworks
