@@ -75,7 +75,7 @@ def _engine(plan: PlanFile) -> tuple[Served, list[str]]:
     manifest, native, largest, notes = plan.manifest, plan.flavour == "tensorrt", 0, []
     if manifest:
         inputs, outputs, profiles = manifest.inputs, manifest.outputs, manifest.all_profiles
-        native = native and not manifest.stripped_weights
+        native = native and not (manifest.stripped_weights or manifest.padded or manifest.bounds)
         if manifest.independent_samples:
             largest = _largest_batch(inputs, outputs, profiles, native)
     else:

@@ -16,14 +16,13 @@ from trtsmith.lowerings.operands import as_float, operands
 from trtsmith.repairs.foreign_quantisation import PASSING
 
 _Type = ir.DataType
-_SMALL = {_Type.INT4, _Type.UINT4, _Type.INT8, _Type.UINT8, _Type.INT16, _Type.UINT16}
 _SHRINK = np.float32(2**-14)  # With it, 8-bit steps are exact in FP16, and their sums fit.
 
 Steps = ir.Value | np.ndarray
 
 
 def is_integer(value: ir.Value) -> bool:
-    return value.dtype in _SMALL or value.dtype == _Type.INT32
+    return value.dtype is not None and value.dtype.is_integer()
 
 
 def steps(add: Form, value: ir.Value) -> Steps:

@@ -12,6 +12,7 @@ from trtsmith.graph.describe import constant
 from trtsmith.graph.edit import Editor
 
 _Type = ir.DataType
+_NATIVE = _Type.INT4, _Type.INT8
 _RESHAPING = {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 # The operators whose result holds only values of their first input.
 PASSING = _RESHAPING | {
@@ -33,9 +34,11 @@ def is_foreign(node: ir.Node) -> bool:
     if node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
         return False
     stored = node.outputs[0] if node.op_type == "QuantizeLinear" else node.inputs[0]
-    odd = _Type.UINT4, _Type.UINT8, _Type.INT16, _Type.UINT16, _Type.INT32
-    zero = constant(zero_point(node))
-    if (stored is not None and stored.dtype in odd) or (zero is not None and zero.any()):
+    zero = constant(given := zero_point(node))
+    if zero is not None and zero.any():
+        return True
+    whole = stored is not None and stored.dtype is not None and stored.dtype.is_integer()
+    if stored and whole and (stored.dtype not in _NATIVE or (given and zero is None)):
         return True
     maker = stored.producer() if stored else None
     while maker and maker.op_type in PASSING and maker.inputs[0]:
