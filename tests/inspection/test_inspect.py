@@ -42,9 +42,10 @@ def test_an_onnx_file(cli):
 
 
 def test_what_would_be_repaired_and_what_would_block():
-    facts = trtsmith.inspect(models.save("(double[3,3] x) => (double y) { y = Det(x) }"))
+    text = "(double[1,5000] x) => (double[1,4000] y) { y, places = TopK(x, k) }"
+    facts = trtsmith.inspect(models.save(text, k=[4000]))
     assert [repair.name for repair in facts.repairs] == ["doubles"]
-    assert [(blocker.node, blocker.operator) for blocker in facts.blockers] == [("y_node", "Det")]
+    assert [(blocker.node, blocker.operator) for blocker in facts.blockers] == [("y_node", "TopK")]
     facts = trtsmith.inspect(
         models.save("(seq(float[3]) x) => (int64 y) { y = SequenceLength(x) }")
     )
