@@ -15,6 +15,8 @@ from models import random
 import trtsmith
 from trtsmith import InputError
 from trtsmith.artifact.planfile import PlanFile
+from trtsmith.core.shapes import parse_profiles
+from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.verification.stored import USUAL_BYTES, read_samples
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/samples-1.engine.samples"
@@ -70,14 +72,14 @@ def test_rows_that_tie_may_swap_with_no_graph_at_hand():
     reference = stored()
 
     def swapping(first, second):
-        class Swapped(type(runner := trtsmith.load("model.onnx"))):
+        order = np.arange(5)
+        order[[first, second]] = second, first
+
+        class Swapped(OnnxRunner):
             def __call__(self, inputs):
-                order = np.arange(5)
-                order[[first, second]] = second, first
                 return {name: a[:, order] for name, a in super().__call__(inputs).items()}
 
-        runner.__class__ = Swapped
-        return runner
+        return Swapped(models.graph(RANKING, k=[5]), literal=True)
 
     assert reference.check(swapping(0, 1), 2e-3).passed
     assert not reference.check(swapping(1, 2), 2e-3).passed
@@ -93,7 +95,7 @@ def test_a_foreign_missing_or_needless_input_is_named():
 
 
 def test_format_1_opens_and_a_later_or_damaged_one_is_refused():
-    reference = read_samples(FIXTURE, [])
+    reference = read_samples(FIXTURE, parse_profiles({"x": "1:2:4,40"}))
     assert reference.check(trtsmith.load(models.save(RANKING, k=[5])), 1e-4).passed
     with zipfile.ZipFile("later", "w") as archive:
         archive.writestr("samples.json", json.dumps({"format_version": 2}))

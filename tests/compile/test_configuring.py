@@ -57,9 +57,10 @@ def test_what_rtx_cannot_honour_exits_3(cli, words):
 
 def test_the_options_are_recorded_and_the_hook_gets_the_real_config():
     seen = Path("seen").absolute()
-    hook = lambda config: seen.write_text(
-        f"{config.get_flag(FLAG.SPARSE_WEIGHTS)} {config.max_aux_streams}"
-    )  # noqa: E731
+
+    def hook(config):
+        seen.write_text(f"{config.get_flag(FLAG.SPARSE_WEIGHTS)} {config.max_aux_streams}")
+
     options = {"sparsity": True, "aux_streams": 0, "tf32": True}
     result = trtsmith.build(models.mlp(), "m.engine", configure=hook, **options, **QUICK)
     assert seen.read_text() == "True 0"

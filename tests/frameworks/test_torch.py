@@ -323,3 +323,10 @@ class CausalIfSquare(nn.Module):
 def test_a_branch_on_two_equal_lengths_is_not_traced_in():
     with pytest.raises(ToleranceError, match="branch may have been traced in"):
         trtsmith.export(CausalIfSquare(), "net.onnx", shapes=dict.fromkeys("qk", "1,2:16:64,8"))
+
+
+def test_pytorch_2_6_tries_its_older_exporter_first(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion("2.6.0"))
+    module = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))
+    result = trtsmith.export(module, "net.onnx", shapes={"input": "1:2:4,4"})
+    assert "TorchScript" in result.exporter and "was used, because" not in str(result.notes)

@@ -94,3 +94,12 @@ def test_an_optimised_graph_of_an_old_opset():
         "FusedGemm",
     ]
     assert trtsmith.build("o.onnx", "m.engine", batch=4, exact_budget=0).mix.narrow_share > 0.9
+
+
+def test_a_source_that_its_own_rounding_ruins_needs_a_tolerance_from_the_user():
+    text = "(float[N,64] x) => (float[N,64] y) { q = QuantizeLinear(x, step, zero)  y = DequantizeLinear(q, step, zero) }"
+    source = models.save(text, step=2.0, zero=np.int8(0))
+    unrounded = models.save("(float[N,64] x) => (float[N,64] y) { y = Identity(x) }", "other.onnx")
+    found = trtsmith.verify(source, unrounded, batch=4, locate=False).candidates[0].verification
+    assert not found.passed and found.by_output()[0].tolerance == 0.25
+    assert "give --tolerance" in str(found.notes)

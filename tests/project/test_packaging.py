@@ -7,6 +7,7 @@ from pathlib import Path
 
 import models
 import numpy as np
+import pytest
 
 import trtsmith
 
@@ -37,33 +38,17 @@ def test_the_base_install_pulls_in_no_framework():
     assert not found & {"torch", "tensorflow", "paddlepaddle", "pycuda", "tensorrt", "tensorrt-rtx"}
 
 
+@pytest.mark.network
 def test_the_install_that_only_runs_engines_is_small_and_enough():
-    pending, files, modules = (
-        re.findall(r"(?m)^[\w-]+", (ROOT / "requirements-run.txt").read_text()),
-        set(),
-        set(),
-    )
-    for name in pending:
-        for distribution in importlib.metadata.distributions(name=name):
-            files |= {file.locate() for file in distribution.files if file.suffix != ".pyc"}
-            modules |= {file.parts[0].partition(".")[0] for file in distribution.files}
-            needs = (
-                re.match(r"[\w.-]+", r)[0] for r in distribution.requires or () if "extra" not in r
-            )
-            pending += set(needs) - set(pending)
-    files |= set((ROOT / "src").rglob("*.py"))
-    assert sum(file.stat().st_size for file in files) < 120e6
-    others = set(importlib.metadata.packages_distributions()) - modules - {"trtsmith"}
-    hidden = [
-        name for name in others if "tensorrt" not in name and name not in sys.stdlib_module_names
-    ]
-    assert "onnx" in hidden
-    start = f"import sys; sys.modules.update(dict.fromkeys({hidden})); import trtsmith.__main__ as m; m.main()"
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", "site"]
+    subprocess.run([*pip, "-r", ROOT / "requirements-run.txt"], check=True)
+    subprocess.run([*pip, "--no-deps", ROOT], check=True)
+    assert sum(file.stat().st_size for file in Path("site").rglob("*") if file.is_file()) < 120e6
+    assert not list(Path("site").glob("onnx*"))
     trtsmith.build(models.mlp(), "m.engine", batch=2, targets="sm86")
     np.save("x.npy", models.random(2, 16))
+    alone = {"PYTHONPATH": str(Path("site").absolute()), "CUDA_VISIBLE_DEVICES": ""}
     for words in ("verify m.engine", "run m.engine --data x.npy -o y.npz"):
-        done = subprocess.run(
-            [sys.executable, "-c", start, *words.split()],
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True,
-        )  # fmt: skip
+        command = [sys.executable, "-S", "-m", "trtsmith", *words.split()]
+        done = subprocess.run(command, env=alone, capture_output=True, text=True)
         assert "needs an NVIDIA GPU" in done.stderr

@@ -28,7 +28,8 @@ SAMPLES = dict(
     max_samples=3, tolerance=0, metrics={"y": "top1"}, precision="int8", keep_wide=["/a/*", "Exp"],
     calibrator="entropy", calibration="/c.npz", uint8_images="x", fp16_io=True, workspace="1.5G",
     optimization_level=0, targets="8.6,sm_89", tensorrt="rtx", refit=True, strip_weights=True,
-    bound=7,
+    bound=7, tf32=False, sparsity=True, aux_streams=0, dla=0, hardware_compatible=True, device=1,
+    version_compatible=True, store_samples="noise", ultralytics_header=True, operators={"a::b": "/f.py:g"},
     tune=True, tune_seconds=5, search_seconds=9, exact_budget=0, calibrate_on_noise=True,
 )  # fmt: skip
 

@@ -4,6 +4,7 @@ import models
 import pytest
 from spoiling import Spoilt, compiler
 
+from trtsmith.core.cuda import Gpu
 from trtsmith.errors import ExecutionError, ToleranceError
 from trtsmith.graph.rewrites import RULES
 from trtsmith.precision.recipe import Recipe
@@ -65,3 +66,10 @@ def test_exact_profiles_with_which_the_engine_fails_are_dropped_and_named():
     assert engine.verification.passed and len(engine.plan.profiles) == 1
     (note,) = engine.notes
     assert "no exact profiles" in note and "could not use profile 1" in note
+
+
+def test_a_jetson_gets_only_the_exact_profiles_that_are_asked_for():
+    for options, count in (({}, 0), ({"batches": [2]}, 1), ({"exact_budget": "32M"}, 3)):
+        with compiler(models.mlp(), None, **options) as made:
+            made.builder.gpu = Gpu(0, "Orin", "sm87", integrated=True)
+            assert len(made.exact_profiles) == count

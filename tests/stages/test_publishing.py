@@ -7,6 +7,7 @@ from pathlib import Path
 
 import models
 import numpy as np
+import onnx
 import pytest
 
 import trtsmith
@@ -73,3 +74,14 @@ def test_a_moved_engine_is_rebuilt_in_its_new_place_and_located_with_its_setting
     assert (words[3:7], words.count("-o")) == (["-o", "moved.engine", "--batch", "2"], 1)
     settings = settings_as_built(plan.manifest)
     assert settings.given() == BUILDER | {"targets": ("sm86", "sm89"), "workspace": 1 << 30}
+
+
+def test_ultralytics_header_holds_the_models_metadata():
+    model, metadata = onnx.load(models.mlp()), {"task": "detect", "names": "{0: 'chat noir'}"}
+    options = {"batch": 2, "targets": "sm86", "ultralytics_header": True}
+    with pytest.raises(trtsmith.InputError, match="class names and the task"):
+        trtsmith.build("model.onnx", "m.engine", **options)
+    onnx.helper.set_model_props(model, metadata)
+    onnx.save(model, "model.onnx")
+    plan = PlanFile.read(trtsmith.build("model.onnx", "m.engine", **options).path)
+    assert plan.metadata == metadata and plan.manifest.verification["passed"]

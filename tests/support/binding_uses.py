@@ -53,7 +53,10 @@ def dotted(node, file):
 def counts(function):
     """The numbers of arguments that pybind11's signatures allow, beside `self`."""
     for listed in re.findall(r"(?m)^(?:\d+\. )?\w+\((.*)\) -> ", function.__doc__ or ""):
-        parameters = re.findall(r"(?:^|, )(\w+): ([^:]*?)(?=, \w+: |$)", listed.replace("::", "."))
+        parameters = re.findall(
+            r"(?:^|, )(\w+): ([^:]*?)(?=, \w+: |$)",
+            re.sub(r"<.*?>", "_", listed).replace("::", "."),
+        )
         taken = [kind for name, kind in parameters if name != "self"]
         yield from range(sum(" = " not in kind for kind in taken), len(taken) + 1)
 

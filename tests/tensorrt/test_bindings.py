@@ -21,11 +21,15 @@ ONLY_RTX = {
     "IBuilderConfig.dynamic_shapes_kernel_specialization_strategy",
     "IBuilderConfig.set_execution_context_allocation_strategy",
 }  # fmt: skip
+OF_A_SUBCLASS = {"ILayer.attention"}
 VERSIONS = {
-    "tensorrt-cu12-bindings==10.3.0": set(),
+    "tensorrt-cu12-bindings==10.3.0": {
+        "EngineStat", "EngineStat.STRIPPED_WEIGHTS_SIZE", "IAttentionInputLayer",
+        "ICudaEngine.create_runtime_config", "ICudaEngine.get_engine_stat",
+    },
     "tensorrt-cu13-bindings==10.14.*": set(),
-    "tensorrt-cu13-bindings==11.*": set(),
-}
+    "tensorrt-cu13-bindings==11.*": {"BuilderFlag.FP16", "BuilderFlag.INT8", "ICudaEngine.device_memory_size"},
+}  # fmt: skip
 
 
 def output(*words, **more):
@@ -44,7 +48,7 @@ def test_every_name_signature_and_callback_exists(requirement):
         output("gcc", "-shared", "-fPIC", "empty.c", "-o", library)
     here = {"LD_LIBRARY_PATH": ".", "PYTHONPATH": "."}
     found = json.loads(output(sys.executable, binding_uses.__file__, SOURCE, env=here))
-    assert set(found) == ONLY_RTX | VERSIONS[requirement]
+    assert set(found) == ONLY_RTX | OF_A_SUBCLASS | VERSIONS[requirement]
 
 
 def test_every_file_that_uses_the_bindings_is_read():

@@ -30,7 +30,7 @@ def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
     """Do as `build` does, but stop at the verified ONNX graph. It needs no TensorRT."""
     spec = GraphSpec(**options)
     if version := parse_version(spec.for_tensorrt) if spec.for_tensorrt else None:
-        spec = with_fitting_options(spec, version)
+        spec = with_fitting_options(spec, version, source)
     if spec.precision == "auto":
         raise InputError("'auto' times engines, so it is for build. Name a precision to export.")
     data = open_data(spec, spec.for_files)

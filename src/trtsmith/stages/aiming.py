@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -14,15 +16,15 @@ from trtsmith.errors import BuildError, InputError
 from trtsmith.graph.tidy import tidy
 from trtsmith.lowerings import lower, operator_of
 from trtsmith.repairs.checking import check_repair
+from trtsmith.sources.opening import recognise
 from trtsmith.spec.commands import GraphSpec
-from trtsmith.spec.precisions import QUANTISED
 from trtsmith.stages.lowering import NAME, ROUNDS
 from trtsmith.stages.repairing import PreparedModel
 from trtsmith.stages.results import ExportResult
 from trtsmith.tensorrt.versions import Version
 
 
-def with_fitting_options(spec: GraphSpec, version: Version) -> GraphSpec:
+def with_fitting_options(spec: GraphSpec, version: Version, source: Any) -> GraphSpec:
     """Export at an opset that the version reads, and refuse a precision that needs a later one."""
     if not (opset := newest_opset(version)):
         return spec
@@ -31,6 +33,8 @@ def with_fitting_options(spec: GraphSpec, version: Version) -> GraphSpec:
             f"{spec.precision} needs a later opset than TensorRT {spec.for_tensorrt} reads. "
             "Use fp16 or fp32."
         )
+    if isinstance(recognise([source], spec)[0], Path):  # An ONNX file has its own.
+        return spec
     return replace(spec, opset=spec.opset or opset - (version < (8, 6)))  # 17 has LayerNorm.
 
 
@@ -74,7 +78,7 @@ def trtexec_notes(result: ExportResult, version: Version) -> Iterator[str]:
     words = ["trtexec", f"--onnx={result.path.name}", f"--saveEngine={result.path.stem}.engine"]
     if version >= (10, 0):
         words += ["--noTF32", *["--stronglyTyped"] * (version < (11, 0))]
-    elif result.precision == "fp16" or result.precision in QUANTISED:
+    elif result.precision == "fp16":
         words.append("--fp16")
         yield "TensorRT 8 chooses types itself, so the nodes that are kept wide may not stay so."
     dynamic = [s.name for s in result.inputs if not all(isinstance(n, int) for n in s.shape)]

@@ -32,7 +32,7 @@ SHAPE_ONLY = "shape only"
 _MOST_SLACK, _MOST_ERROR = 10, 0.25
 _QUIETEST = 1e-3
 _LEAST_ROUNDING = 1e-3  # Under a stricter tolerance, a detector's rows must be the same ones.
-_NOISE_SLACK, _MOST_NOISE = 1.5, 0.5  # Two runs that round apart differ by √2 times the noise.
+_NOISE_SLACK = 1.5  # Two runs that round apart differ by √2 times the noise.
 
 Tallies = dict[Agreement, list[metrics.Tally]]  # One for each sample of a call.
 
@@ -112,6 +112,10 @@ class Judge:
                     f"{noise:.2g}. Any other runtime tips some of those roundings, so an error of "
                     f"{self._noise_floor(name):.2g} is allowed there even where the default is "
                     "less. A build from the float model can be checked more sharply."
+                ) + (
+                    f" To accept all that its rounding explains, give --tolerance {needed:.2g}."
+                    if (needed := _NOISE_SLACK * noise) > _MOST_ERROR
+                    else ""
                 )
         for idle in (each for each in self._asked if not each.has_content):
             yield (
@@ -127,7 +131,7 @@ class Judge:
         return rule, max(allowed, self._noise_floor(name))
 
     def _noise_floor(self, name: str) -> float:
-        return min(_NOISE_SLACK * self.rounding_noise.get(name, 0), _MOST_NOISE)
+        return min(_NOISE_SLACK * self.rounding_noise.get(name, 0), _MOST_ERROR)
 
     def _usual_rule(self, name: str, default: float) -> tuple[str, float | None]:
         facts, given = self.facts[name], self.criteria.tolerance_of(name)
