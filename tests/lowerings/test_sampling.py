@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 from hypothesis import assume, given, settings
@@ -111,6 +112,9 @@ TRANSFORMS = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
 TRANSFORMS += ["half_pixel_symmetric", "tf_crop_and_resize"]
 
 
+@pytest.mark.skipif(
+    onnx.defs.onnx_opset_version() < 29, reason="older evaluators place corners otherwise"
+)
 @settings(max_examples=50)
 @given(
     st.sampled_from(["linear", "cubic", "nearest"]), st.sampled_from(TRANSFORMS), ints(2, 0, 1),

@@ -29,7 +29,7 @@ def test_slices(kind, dtype, depth, count, dynamic):
     }
     model, feeds = one_node("ScatterND", inputs, outputs=[dtype], dynamic=dynamic, reduction=kind)
     model.graph.input[1].type.tensor_type.shape.dim[-1].dim_value = depth
-    assert_same(model, feeds, oracle=evaluate)
+    assert_same(model, feeds)
 
 
 @settings(max_examples=20)

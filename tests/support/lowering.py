@@ -40,7 +40,7 @@ def one_node(op, inputs, weights=None, *, outputs=("float",), opset=18, dynamic=
         [
             onnx.helper.make_tensor_value_info(
                 key,
-                onnx.helper.np_dtype_to_tensor_dtype(array.dtype),
+                ir.DataType.from_numpy(array.dtype),
                 [f"{key}_{axis}" for axis in range(array.ndim)] if dynamic else array.shape,
             )
             for key, array in feeds.items()
@@ -51,7 +51,7 @@ def one_node(op, inputs, weights=None, *, outputs=("float",), opset=18, dynamic=
             )
             for key, kind in zip(results, outputs, strict=True)
         ],
-        [onnx.numpy_helper.from_array(given[key], key) for key in given if key not in feeds],
+        [ir.to_proto(ir.tensor(given[key], name=key)) for key in given if key not in feeds],
     )
     opsets = [onnx.helper.make_opsetid(*pair) for pair in {domain: 1, "": opset}.items()]
     return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10), feeds
