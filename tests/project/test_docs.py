@@ -60,6 +60,8 @@ def what_the_reader_has():
 def test_the_commands_and_snippets_run(page, cli):
     """With no GPU, a step that executes an engine must say so, and nothing else may fail."""
     names = what_the_reader_has()
+    for project in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL):
+        Path("trtsmith.toml").write_text(project)
     if page.name == "sources.md":
         torch = pytest.importorskip("torch")
         torch.save({"scale": torch.ones(1)}, "last.pth")
