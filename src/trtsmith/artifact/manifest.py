@@ -125,7 +125,7 @@ class Manifest:
         vars(manifest)["document"] = document
         return manifest
 
-    def write(self, plan: Path, **changes: Any) -> None:
+    def write(self, plan: Path, /, **changes: Any) -> None:
         """Write the manifest beside a plan, with these keys replaced."""
         write_atomically(manifest_path(plan), to_json(self.document | changes).encode())
 
