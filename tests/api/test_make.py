@@ -95,6 +95,7 @@ def test_one_failure_leaves_the_others_and_the_earlier_files(project, cli):
         ("[defaults]", "[default]", "nearest known is 'defaults'"),
         ('"nets/b.onnx"', '"nets\\b.onnx"', "single quotes"),
         ('"nets/b.onnx"', '"nets\\model.onnx"', "not valid TOML.*single quotes"),
+        ('precision = "fp32"', 'tune = "false"', "true or false"),
         ("out/b.engine", "out/a.engine", "same output"),
         ('output = "out/b.engine"', "", "has no output"),
     ],
@@ -117,3 +118,20 @@ def test_a_factory_in_a_file_is_a_path_and_one_in_a_module_is_not(project):
     )
     sources = [model.source for model in read_project(project)]
     assert sources == [f"{Path('p/nets.py').absolute()}:make", "pkg.nets:make"]
+
+
+def test_lists_links_and_damaged_samples(project):
+    for version in (1, 2):
+        Path(f"p/v{version}").mkdir()
+        model = models.onnx.load(models.mlp(w1=random(16, 32, seed=version)))
+        models.onnx.save(model, f"p/v{version}/a.onnx", save_as_external_data=True, location="w")
+    project.write_text(
+        PROJECT.replace('"samples"', '["samples/one.npy"]').replace("nets\\a", "now/a")
+    )
+    Path("p/now").symlink_to("v1")
+    assert reasons(project, only="a")
+    Path("p/now").unlink()
+    Path("p/now").symlink_to("v2")
+    assert reasons(project, only="a") == {"a": "its source changed"}
+    Path("p/out/a.engine.samples").write_text("junk")
+    assert reasons(project, only="a") == {"a": "'a.engine.samples' is missing or damaged"}

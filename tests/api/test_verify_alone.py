@@ -139,3 +139,17 @@ def test_an_engine_from_a_machine_with_no_gpu_verifies_and_runs_by_itself(cli):
     assert PlanFile.read(Path("b/m.engine")).manifest.verification["engine_executed"]
     without_onnx("run", "b/m.engine", "--data", "data.npz", "-o", "out.npz")
     assert models.error(np.load("out.npz")["y"], expected) < 1e-2
+
+
+def test_noise_keeps_to_the_values_that_the_engine_takes():
+    source = models.save("(float[2] x, int64[1] n) => (float[K] y) { y = Tile(x, n) }")
+    data = [{"x": random(2, seed=n), "n": np.array([n])} for n in (20, 24, 30)]
+    built(source, batch=None, data=data, store_samples="noise")
+    assert all(20 <= case.inputs["n"][0] <= 30 for case in stored().cases)
+
+
+@pytest.mark.parametrize("kind", ["data", "noise"])
+def test_a_call_that_is_too_large_is_not_stored(monkeypatch, kind):
+    monkeypatch.setattr("trtsmith.verification.stored.MOST_BYTES", 10)
+    result = built(data=random(4, 16), store_samples=kind)
+    assert result.samples_path is None and "No samples are stored" in str(result.notes)

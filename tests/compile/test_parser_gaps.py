@@ -82,3 +82,9 @@ def test_what_a_version_cannot_have_is_refused(options, words):
     with pytest.raises(InputError, match=words):
         trtsmith.export(models.mlp(), "out.onnx", batch=2, **options)
     assert not Path("out.onnx").exists()
+
+
+def test_a_precision_that_would_raise_the_opset_again_is_refused():
+    text = "(float[N,8] x) => (float[N,8] y) { q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  y = MatMul(d, w) }"
+    with pytest.raises(BuildError, match="Export it in fp32"):
+        aimed(text, "8.6", 13, "fp16", s=0.05, z=np.int8(0), w=random(8, 8))

@@ -41,7 +41,9 @@ def test_a_form_is_lowered_further_and_reported_once_and_made_again(monkeypatch)
     manifest = Manifest.of(json.loads(Path("lowered.engine.json").read_text()))
     assert len(manifest.lowered) == 2
     with contextlib.ExitStack() as stack:
-        again = as_built(recorded_graph(recorded_source(manifest, stack), manifest), manifest)
+        again = as_built(
+            recorded_graph(recorded_source(manifest, Path("m.engine"), stack), manifest), manifest
+        )
     assert ir.to_proto(again) == ir.to_proto(given[-1])
 
 

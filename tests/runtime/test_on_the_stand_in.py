@@ -231,7 +231,7 @@ def test_an_isolated_engine_passes_each_call_on(plan, stand_in, monkeypatch):
         def close(self):
             isolated._held.pop().close()
 
-    monkeypatch.setattr(isolated, "Child", lambda *_: InThisProcess())
+    monkeypatch.setattr(isolated, "Child", lambda *_, **__: InThisProcess())
     monkeypatch.setattr(isolated.refit.log, "disabled", False)
     with isolated.IsolatedEngine(plan) as engine:
         call(engine)

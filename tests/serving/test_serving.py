@@ -57,7 +57,7 @@ def test_an_engine_of_each_flavour(cli):
     trtsmith.package("m.engine", "repo", name="native")
     assert (config("native").backend, config("native").instance_group[0].profile) == (
         "tensorrt",
-        list("0123"),
+        list("023"),  # The exact profile at the optimum would never be chosen.
     )
     assert Path("repo/native/1/model.plan").read_bytes() == Path("m.engine").read_bytes()
 

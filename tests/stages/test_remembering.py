@@ -93,3 +93,34 @@ def test_a_file_is_exported_once_and_a_live_model_every_time(work, caplog):
         for _ in range(2):
             assert export(work, source, precision="fp32", opset=17)[0].verification.passed
         assert caplog.text.count("Exporting with") == times
+
+
+def test_weights_that_keep_the_function_are_calibrated_anew(work):
+    text = "(float[N,16] x) => (float[N,16] y) { a = MatMul(x, v)  b = Relu(a)  y = MatMul(b, w) }"
+    for scale in (1, 64):
+        source = models.save(text, v=random(16, 16) * scale, w=random(16, 16, seed=1) / scale)
+        assert {"calibration", "search"} <= export(work, source)[1]
+
+
+def test_a_file_that_is_replaced_while_it_is_loaded_leaves_nothing_behind(work):
+    def data():
+        models.mlp(b1=random(32, seed=5))
+        yield DATA
+
+    export(work, models.mlp(), data=data(), precision="fp32")
+    assert export(work, precision="fp32")[0].verification.error < 1e-5
+
+
+@pytest.mark.frameworks
+def test_an_examples_constants_are_never_taken_from_an_earlier_job(work):
+    torch = pytest.importorskip("torch")
+
+    class Gain(torch.nn.Module):
+        def forward(self, x, gain: float):
+            return x * gain
+
+    torch.jit.script(Gain()).save("gain.pt")
+    for gain in (1.0, 5.0):
+        trtsmith.export("gain.pt", "out.onnx", example_inputs=(torch.ones(2, 16), gain))
+    (found,) = trtsmith.load("out.onnx")(DATA[:2]).values()
+    assert models.error(found, 5 * DATA[:2]) < 1e-6

@@ -9,7 +9,7 @@ from trtsmith.errors import InputError
 from trtsmith.sources.opening import open_source, untraced
 from trtsmith.spec.commands import GraphSpec
 from trtsmith.spec.options import takes
-from trtsmith.stages.aiming import aim_at, trtexec_notes, with_fitting_options
+from trtsmith.stages.aiming import aim_at, require_opset, trtexec_notes, with_fitting_options
 from trtsmith.stages.calibrating import calibrate
 from trtsmith.stages.exporting import first_faithful_export
 from trtsmith.stages.fitting import check_graph, fit_precision
@@ -50,6 +50,8 @@ def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
             lambda graph: check_graph(model, graph, spec.allowed_error),
             wide_nodes(model.graph, version, spec.precision),
         )  # fmt: skip
+        if version:
+            require_opset(fitted.result.graph, version, spec.precision)
         result = publish_graph(model, fitted, calibration, outputs)
     notes = [*result.notes, *(trtexec_notes(result, version) if version else ())]
     return replace(result, notes=(*notes, _UNRECORDED) if spec.for_files.given() else tuple(notes))

@@ -9,17 +9,17 @@ from typing import Any
 
 import trtsmith
 from trtsmith.artifact.manifest import Manifest
-from trtsmith.artifact.planfile import PlanFile, samples_path, weights_path
+from trtsmith.artifact.planfile import PlanFile, samples_path, weights_hash, weights_path
 from trtsmith.core.contents import content_hash
 from trtsmith.core.cuda import find_gpu
-from trtsmith.core.files import PathLike
+from trtsmith.core.files import PathLike, sha256
 from trtsmith.core.records import to_json
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError, TrtsmithError
 from trtsmith.machine.survey import installed_packages
 from trtsmith.spec.commands import BuildSpec, MakeSpec
 from trtsmith.spec.options import takes
-from trtsmith.spec.project import Model, read_project
+from trtsmith.spec.project import Model, names_a_module, read_project
 
 log = logging.getLogger(__name__)
 
@@ -100,19 +100,11 @@ def _manifest(path: Path) -> Manifest | None:
 
 def _stamp(model: Model, spec: BuildSpec) -> dict[str, Any]:
     """Describe all that decides the engine, in a way that holds in every checkout."""
-
-    def hashed(*names: Any) -> str:
-        texts = [os.fspath(name) for name in names if name]
-        return content_hash(
-            Path(t if os.path.exists(t) else t.rpartition(":")[0] or t) for t in texts
-        )
-
+    sources = _paths(model.source, spec.weights, spec.plugins, *(spec.operators or {}).values())
     gpu, packages = find_gpu(spec.device), installed_packages()
     return {
-        "source": hashed(
-            model.source, spec.weights, *spec.plugins, *(spec.operators or {}).values()
-        ),
-        "data": hashed(spec.data, spec.reference, spec.calibration),
+        "source": [content_hash(sources), _link_target(sources[0])],
+        "data": content_hash(_paths(spec.data, spec.reference, spec.calibration)),
         "options": {key: " ".join(to_json(value).split()) for key, value in model.table.items()},
         "tensorrt": {name: packages[name] for name in sorted(packages) if "tensorrt" in name},
         "gpu": gpu and gpu.name,
@@ -120,9 +112,23 @@ def _stamp(model: Model, spec: BuildSpec) -> dict[str, Any]:
     }
 
 
+def _paths(*given: Any) -> list[Path]:
+    """List the files in these values. `FILE:NAME` stands for its file."""
+    lists = (each if isinstance(each, list | tuple) else [each] for each in given if each)
+    texts = (os.fspath(each) for listed in lists for each in listed)
+    return [Path(t if os.path.exists(t) else t.rpartition(":")[0] or t) for t in texts]
+
+
+def _link_target(path: Path) -> str:
+    """Say where the links on a path lead, as other weights may lie beside the same graph there."""
+    whole, real = path.absolute(), os.path.realpath(path)
+    links = (each for each in (whole, *whole.parents) if each.is_symlink())
+    return real if any(links) else ""
+
+
 def _files_hash(manifest: Manifest, plan: Path) -> str:
     """Hash the files that only the build could name, such as a graph's external weights."""
-    return content_hash(manifest.locate(file, plan) for file in manifest.source.files[1:])
+    return content_hash(manifest.locate(file, plan) for file in manifest.source.files)
 
 
 def _stale(model: Model, manifest: Manifest | None, stamp: dict[str, Any]) -> Iterator[str]:
@@ -132,6 +138,8 @@ def _stale(model: Model, manifest: Manifest | None, stamp: dict[str, Any]) -> It
     if not (before := manifest.made_from):
         yield "its engine was not built by make"
         return
+    if any(map(names_a_module, (model.source, *model.keywords.get("operators", {}).values()))):
+        yield "it comes from a module, in which no change can be seen"
     changed = [key for key in _CHANGES if before.get(key) != stamp[key]]
     if "source" not in changed and before.get("files") != _files_hash(manifest, model.output):
         changed.append("source")
@@ -140,6 +148,11 @@ def _stale(model: Model, manifest: Manifest | None, stamp: dict[str, Any]) -> It
     if keys := sorted(key for key in old | new if old.get(key) != new.get(key)):
         yield f"its options changed: {', '.join(keys)}"
     files = [Path(model.keywords[key]) for key in _SIDE_OUTPUTS if key in model.keywords]
-    files += [samples_path(model.output)] if manifest.samples_sha256 else []
-    files += [weights_path(model.output)] if manifest.stripped_weights else []
     yield from (f"'{file.name}' is missing" for file in files if not file.exists())
+    samples, weights = samples_path(model.output), weights_path(model.output)
+    for file, recorded, found in (
+        (samples, manifest.samples_sha256, sha256([samples]) if samples.is_file() else None),
+        (weights, manifest.stripped_weights, weights_hash(weights)),
+    ):
+        if recorded and recorded != found:
+            yield f"'{file.name}' is missing or damaged"

@@ -1,10 +1,11 @@
 """The calls into TensorRT's parser and builder. They run in the builder's child process."""
 
+import contextlib
 import dataclasses
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -74,18 +75,28 @@ def _parse(
     network = trt.create_network(builder, for_dla)
     parser = trt.api.OnnxParser(network, trt.logger)
     trt.take_errors()
-    home = os.getcwd()
-    try:  # On Windows the parser cannot open a path with letters beyond the code page.
-        os.chdir(graph.parent)
-        parsed = parser.parse_from_file(graph.name)
-    finally:
-        os.chdir(home)
+    with _plainly_named(graph) as name:
+        parsed = parser.parse_from_file(name)
     if not parsed:
         errors = map(parser.get_error, range(parser.num_errors))
         found = [Fault(e.node_name(), e.node_operator(), cleaned(e.desc())) for e in errors]
         raise ParseError.of(trt.title, found or [Fault("", "", cleaned(trt.take_errors()))])
     _allow_plain_attention(trt.api, network)
     return builder, network, parser
+
+
+@contextlib.contextmanager
+def _plainly_named(file: Path) -> Iterator[str]:
+    """Give a path in ASCII, as on Windows the parser cannot open every other."""
+    if str(file).isascii():
+        yield str(file)
+        return
+    home = os.getcwd()
+    os.chdir(file.parent)
+    try:
+        yield file.name
+    finally:
+        os.chdir(home)
 
 
 def _allow_plain_attention(api: Any, network: Any) -> None:

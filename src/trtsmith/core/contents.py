@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from trtsmith.core.cache import CacheEntry
-from trtsmith.core.files import sha256
+from trtsmith.core.files import sha256, state_of
 
 _SETTLED_NS = 3 * 10**9  # A file system may not tell two writes within this time apart.
 
@@ -19,13 +19,13 @@ def content_hash(paths: Iterable[Path]) -> str:
 
 def _of_one(path: Path) -> str:
     files = list(_files(path))
-    states = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(os.stat, files)]
+    states = list(map(state_of, files))
     entry = CacheEntry("hashes", os.path.abspath(path), files, states)
     if known := entry.read():
         return known.decode()
     parts = (f"{file.relative_to(path).as_posix()} {sha256([file])}" for file in files)
     found = hashlib.sha256(" ".join(parts).encode(errors="surrogateescape")).hexdigest()
-    if all(time.time_ns() - max(state[1:3]) > _SETTLED_NS for state in states):
+    if all(time.time_ns() - max(state[1:3], default=0) > _SETTLED_NS for state in states):
         entry.write(found.encode())
     return found
 

@@ -84,6 +84,14 @@ def sha256(paths: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
+def state_of(path: Path) -> tuple[int, ...]:
+    """Return what changes whenever a file is written or replaced."""
+    with contextlib.suppress(OSError):
+        found = path.stat()
+        return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
+    return ()
+
+
 def cache_folder(name: str) -> Path:
     base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or "~/.cache"
     return Path(os.environ.get("TRTSMITH_CACHE") or Path(base, "trtsmith")).expanduser() / name

@@ -14,7 +14,7 @@ import numpy as np
 
 from trtsmith.artifact.records import Repair
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays
-from trtsmith.core.files import scratch_folder, sha256
+from trtsmith.core.files import scratch_folder, sha256, state_of
 from trtsmith.core.shapes import Profile, any_size, bounds, choose_profile, fixed_axes
 from trtsmith.core.timing import Latency
 from trtsmith.data.noise import Noise
@@ -52,8 +52,10 @@ class FrameworkSource(Source):
         else:
             self.name = live_name(model)
         self._files_suffice = isinstance(model, Origin) and model.name is None
-        # A pickle names code that lies elsewhere.
-        self.is_self_contained = self._files_suffice and not (spec.allow_pickle or spec.operators)
+        # A pickle names code that lies elsewhere, and an example may hold constants.
+        more = spec.allow_pickle or spec.operators or spec.example_inputs is not None
+        if self._files_suffice and not more:
+            self._as_loaded = list(map(state_of, self.files))
         log.info("Loading the model")
         functions = torch_functions(spec.operators or {})
         with contextlib.ExitStack() as stack:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
+from trtsmith.core.files import state_of
 from trtsmith.core.shapes import Profile
 from trtsmith.graph.cutting import end_at
 from trtsmith.graph.describe import input_specs
@@ -20,12 +21,12 @@ from trtsmith.sources.source import Source, SourceGraph, hash_with
 
 class OnnxFile(Source):
     model: ir.Model
-    is_self_contained = True
 
     def __init__(self, path: Path, cut_at: Sequence[str] = (), widen: bool = True) -> None:
         self.name, self._cut_at = str(path.absolute()), cut_at
-        whole = read_model(path)
+        before, whole = state_of(path), read_model(path)
         self.files = [path, *weight_files(whole)]
+        self._as_loaded = [before, *map(state_of, self.files[1:])]
         distinct, renamed = with_distinct_outputs(end_at(whole, cut_at) if cut_at else whole)
         wide, widened = with_wide_floats(distinct) if widen else (distinct, [])
         self.model, lowered = runnable_on_the_cpu(wide)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from trtsmith.artifact.records import Repair
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.files import sha256
+from trtsmith.core.files import sha256, state_of
 from trtsmith.core.records import to_json
 from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.core.tensors import TensorSpec
@@ -43,7 +43,7 @@ class Source(abc.ABC):
     notes: Sequence[str] = ()
     model: ir.Model | None = None  # The graph, if it is at hand with no export.
     operators: Sequence[str] = ()  # Those that the user gave functions for.
-    is_self_contained = False  # Whether its identity covers all that it computes, code included.
+    _as_loaded: Sequence[tuple[int, ...]] | None = None  # Its files' states, if they are all of it.
 
     @abc.abstractmethod
     def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph: ...
@@ -60,6 +60,13 @@ class Source(abc.ABC):
     def identity(self) -> str:
         """A hash of all that decides the function."""
         return self.sha256
+
+    @property
+    def is_self_contained(self) -> bool:
+        """Whether the identity covers all that it computes. Training may replace a loaded file."""
+        if self._as_loaded is None or not self.sha256:
+            return False
+        return self._as_loaded == list(map(state_of, self.files))
 
     def steps(self, inputs: Arrays) -> list[Step]:
         """Run the model, and return what the framework's layers took and gave."""

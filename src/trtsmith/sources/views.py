@@ -25,7 +25,7 @@ class View(Source):
         self.inner, self.inputs, self._settings = inner, tuple(inputs), settings
         self.name, self.files, self.notes = inner.name, inner.files, inner.notes
         self.framework, self.exporters, self.model = inner.framework, inner.exporters, inner.model
-        self.operators, self.is_self_contained = inner.operators, inner.is_self_contained
+        self.operators = inner.operators
 
     @functools.cached_property
     def sha256(self) -> str:
@@ -34,6 +34,10 @@ class View(Source):
     @property
     def identity(self) -> str:
         return hash_with(self.inner.identity, self._settings)
+
+    @property
+    def is_self_contained(self) -> bool:
+        return self.inner.is_self_contained
 
     def inner_inputs(self, inputs: Arrays) -> Arrays:
         raise NotImplementedError

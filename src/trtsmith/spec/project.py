@@ -66,6 +66,12 @@ def _model(name: str, table: dict[str, Any], folder: Path) -> Model:
         if not isinstance(table.get(key), str):
             raise InputError(f"[models.{name}] has no {key}. Add a line such as {key} = 'PATH'.")
 
+    for key, value in table.items():
+        if key in _OPTIONS and _OPTIONS[key].kind.typed is bool and not isinstance(value, bool):
+            raise InputError(f"In [models.{name}], {key} is {value!r}. Write true or false, bare.")
+    if not isinstance(table.get("operators", {}), dict):
+        raise InputError(f"In [models.{name}], write operators = {{'NAME' = 'FILE.onnx'}}.")
+
     def placed(value: Any, key: str) -> Any:
         if isinstance(value, list):
             return [placed(each, key) for each in value]
@@ -87,10 +93,14 @@ def _model(name: str, table: dict[str, Any], folder: Path) -> Model:
     return Model(name, keywords.pop("source"), Path(keywords.pop("output")), keywords, table)
 
 
+def names_a_module(text: str) -> bool:
+    """Tell `package.module:function` from a file, and from a function in one."""
+    module = text.rpartition(":")[0]
+    importable = all(map(str.isidentifier, module.split("."))) and not module.endswith(".py")
+    return len(module) > 1 and importable
+
+
 def _names_no_file(key: str, value: str, whole: str) -> bool:
-    """Tell a program on the search path, or a function in an installed module."""
-    module = value.rpartition(":")[0]
-    if key == "python":
+    if key == "python":  # It may be a program on the search path.
         return not os.path.exists(whole)
-    in_module = all(map(str.isidentifier, module.split("."))) and not module.endswith(".py")
-    return key in ("source", "operators") and len(module) > 1 and in_module
+    return key in ("source", "operators") and names_a_module(value)

@@ -73,6 +73,15 @@ def _at_opset(model: ir.Model, opset: int, title: str) -> ir.Model:
         ) from error
 
 
+def require_opset(graph: ir.Model, version: Version, precision: str) -> None:
+    """Refuse a graph whose precision has raised its opset again, as FP16 does beside Q/DQ."""
+    if (limit := newest_opset(version)) and graph.opset_imports.get("", 0) > limit:
+        raise BuildError(
+            f"In {precision} this model needs a later opset than TensorRT {version[0]} reads. "
+            "Export it in fp32, and give trtexec --fp16."
+        )
+
+
 def trtexec_notes(result: ExportResult, version: Version) -> Iterator[str]:
     """Yield the command that builds the graph there, and what that leaves unchecked."""
     words = ["trtexec", f"--onnx={result.path.name}", f"--saveEngine={result.path.stem}.engine"]

@@ -39,7 +39,12 @@ def calibrate(model: PreparedModel, samples: Samples, spec: ExportSpec) -> Calib
     measure = functools.partial(measure_ranges, graph, calibrating, profiles)
     if spec.cache:
         held_out = sorted(split.held_out)
-        key = "calibration", behaviour_of(graph, model.reference), split.sha256, held_out
+        key = (
+            "calibration",
+            behaviour_of(graph, model.reference, source.identity),
+            split.sha256,
+            held_out,
+        )
         ranges = remembered_json(key, measure, dict[str, dict[str, float]])
     return Calibration(
         model_sha256=source.identity,

@@ -116,7 +116,7 @@ def _search(
 
     limits = spec.allowed_error, spec.criteria, spec.search_seconds, spec.calibrator
     behaviour, ranges = (
-        behaviour_of(model.graph, model.reference),
+        behaviour_of(model.graph, model.reference, model.export.source.identity),
         calibration and calibration.ranges,
     )
     key = "search", behaviour, search.recipe, limits, ranges

@@ -18,8 +18,8 @@ def digest_of(sets: Iterable[Arrays]) -> str:
     return digest.hexdigest()
 
 
-def behaviour_of(graph: ir.Model, reference: Reference) -> str:
-    """Hash a graph's nodes, and what its source answered. Any change of weights shows there."""
+def behaviour_of(graph: ir.Model, reference: Reference, identity: str) -> str:
+    """Hash a graph's nodes, its source's identity, and the answers, in which code shows too."""
     nodes = [(n.name, n.op_type, [v.name for v in n.outputs]) for n in graph.graph.all_nodes()]
     calls = (side for call in reference.outputs.calls for side in (call.inputs, call.outputs))
-    return hashlib.sha256(f"{nodes} {digest_of(calls)}".encode()).hexdigest()
+    return hashlib.sha256(f"{identity} {nodes} {digest_of(calls)}".encode()).hexdigest()

@@ -1,8 +1,10 @@
 """Stores a few inputs with the source's outputs, so that the engine can be verified by itself."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
+from trtsmith.core.shapes import spell
 from trtsmith.core.units import size_in_words
 from trtsmith.errors import InputError
 from trtsmith.graph.describe import output_specs
@@ -43,11 +45,14 @@ def _on_noise(compiler: Compiler, engine: CompiledEngine) -> Reference:
     if spec.reference is not None:
         raise InputError("The saved outputs are only for your data.")
     log.info("Recording samples of noise")
+    values = {name: spell(elements) for name, elements in engine.plan.values.items()}
+    spec = replace(spec, values={**(spec.values or {}), **values})  # Their range may be the data's.
     graph, no_data = model.export.graph.model, Samples(UserData(None, None), ())
     reference = record_reference(
         model.export.source, model.reference.profiles, no_data, spec, graph, output_specs(graph)
     )
     runner, tolerance = OnnxRunner(engine.graph, literal=True), engine.verification.tolerance
-    if not (found := reference.only(few_cases(reference)).check(runner, tolerance)).passed:
+    cases = few_cases(reference)
+    if cases and not (found := reference.only(cases).check(runner, tolerance)).passed:
         raise InputError(found.first_miss())
     return reference
