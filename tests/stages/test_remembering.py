@@ -1,4 +1,5 @@
 import concurrent.futures
+import importlib
 
 import models
 import pytest
@@ -102,13 +103,19 @@ def test_weights_that_keep_the_function_are_calibrated_anew(work):
         assert {"calibration", "search"} <= export(work, source)[1]
 
 
-def test_a_file_that_is_replaced_while_it_is_loaded_leaves_nothing_behind(work):
-    def data():
-        models.mlp(b1=random(32, seed=5))
-        yield DATA
-
-    export(work, models.mlp(), data=data(), precision="fp32")
-    assert export(work, precision="fp32")[0].verification.error < 1e-5
+@pytest.mark.frameworks
+def test_a_file_that_is_replaced_after_loading_leaves_nothing_behind(work, monkeypatch):
+    torch = pytest.importorskip("torch")
+    old, new = (torch.jit.script(torch.nn.Linear(16, 4)) for _ in range(2))
+    old.save("best.pt")
+    with monkeypatch.context() as patch:
+        module = importlib.import_module("trtsmith.api.export")
+        choose = module.choose_samples
+        patch.setattr(module, "choose_samples", lambda *a: new.save("best.pt") or choose(*a))
+        export(work, "best.pt", precision="fp32")
+    export(work, "best.pt", precision="fp32")
+    (found,) = trtsmith.load("out.onnx")(DATA[:2]).values()
+    assert models.error(found, new(torch.tensor(DATA[:2])).detach().numpy()) < 1e-5
 
 
 @pytest.mark.frameworks
