@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from trtsmith.api.package import package
     from trtsmith.api.read_data import read_data
     from trtsmith.api.run import run
+    from trtsmith.api.stream import stream
     from trtsmith.api.verify import verify
 
 __version__ = "0.1.0"
@@ -47,6 +48,7 @@ __all__ = [
     "package",
     "read_data",
     "run",
+    "stream",
     "verify",
 ]
 

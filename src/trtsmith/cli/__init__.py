@@ -23,7 +23,7 @@ app = typer.Typer(
 _ANY_MODEL = "An ONNX, PyTorch, Paddle or TensorFlow model, or a factory such as models.py:make."
 _SOURCE = Leading("source", str, "SOURCE", _ANY_MODEL)
 _MODEL = Leading("model", Path, "MODEL", "An engine or an ONNX file.")
-_DATA = Leading("data", Path, "PATH", "Arrays, images or NIfTI: a file or a folder.", ("--data",))
+_DATA = Leading("data", Path, "PATH", "A file or a folder of samples.", ("--data",))
 
 
 def _output(placeholder: str, help: str) -> Leading:
@@ -45,7 +45,7 @@ _add(
 )  # fmt: skip
 _add(
     "run", specs.RunSpec, "Run an engine or an ONNX file, and save its outputs.",
-    _MODEL, _DATA, _output("OUT.npz", "The results; or a .nii.gz."),
+    _MODEL, _DATA, _output("OUT", "The results: .json, .jsonl, .npz or .nii.gz."),
 )  # fmt: skip
 _add(
     "verify", specs.VerifySpec, "Compare models with their source, and name where they diverge.",

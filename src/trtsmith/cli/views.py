@@ -129,6 +129,8 @@ def show_make(console: Console, result: "MakeResult") -> None:
 def show_run(console: Console, result: "RunResult") -> None:
     say(console, f"Wrote {some_names(map(str, result.written))}", "bold")
     say(console, f"  Ran in {result.precision} on {result.ran_on}")
+    skipped = f"; damaged files skipped: {len(result.skipped)}" if result.skipped else ""
+    say(console, f"  Samples: {result.samples}{skipped}")
     for spec in result.outputs[:_MOST_LINES]:
         say(console, f"  {spec.name!r}: {spec.dtype} {spec.shape}")
     notes(console, result.notes)

@@ -5,17 +5,20 @@ import copy
 import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from trtsmith.artifact.records import Steps
 from trtsmith.core.files import PathLike, existing_file
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, some_names
-from trtsmith.data import numpy_files
+from trtsmith.data import numpy_files, videos
 from trtsmith.data.layout import Layout
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import Preprocessing
+from trtsmith.steps.placement import Placement
 
 log = logging.getLogger(__name__)
 
@@ -24,22 +27,38 @@ _KINDS = {
     "arrays": r"\.np[yz]$",
     "images": r"\.(avif|bmp|gif|jfif|jpe?g|p[bgp]m|png|tiff?|webp)$",
     "volumes": r"\.nii(\.gz)?$",
+    "videos": r"\.(3gp|asf|avi|flv|h26[45]|hevc|m2?ts|m4v|mkv|mov|mp4|mpe?g|mxf|ogv|ts|webm|wmv)$",
 }
+# These often lie beside other data. A folder is of such a kind only if it holds no earlier one.
+_LESSER_KINDS = ("videos",)
+PICTURES = ("images", "videos")
+_NOTING = threading.Lock()
 
 
 class Batch(dict[str, Any]):
-    """Arrays by input name. It is valid until the next batch is asked for."""
+    """Arrays by input name. They are valid until the next batch is asked for."""
 
-    origins: Sequence[str] = ()  # The file of all of its samples, or of each.
+    files: Sequence[Path] = ()  # The file of all of its samples, or of each.
+    origins: Sequence[str] = ()  # Their names within the folder.
+    details: Sequence[Mapping[str, Any]] = ()  # For each sample, which one of its file it is.
+    placements: Sequence[Placement | None] = ()  # For each picture, where it lies in the input.
     grid: Any = None  # A volume's.
 
 
 class Files:
     """A file or a folder of one kind, and how its content becomes inputs."""
 
-    def __init__(self, path: PathLike, how: Preprocessing) -> None:
-        self.path, self.how = Path(path), how
-        self.is_folder, self.notes = os.path.isdir(path), list[str]()
+    def __init__(
+        self,
+        path: PathLike,
+        how: Preprocessing,
+        steps: Steps | None = None,
+        skip_damaged: bool | None = None,
+    ) -> None:
+        """`steps` are the model's. `skip_damaged` is None for a job that offers no such choice."""
+        self.path, self.how, self.steps, self._skip_damaged = Path(path), how, steps, skip_damaged
+        self.is_folder, self.notes, self.skipped = os.path.isdir(path), list[str](), list[str]()
+        self._most_frames: int | None = None  # Of each video.
         found = list(_walk(self.path)) if self.is_folder else [existing_file(path, "data file")]
         by_kind: dict[str | None, list[Path]] = {}
         for file in found:
@@ -49,35 +68,62 @@ class Files:
             by_kind = {"arrays": found}
         if how.modalities and "volumes" in by_kind:  # Beside them there may be previews.
             by_kind = {"volumes": by_kind["volumes"]}
+        for kind in reversed(_LESSER_KINDS):
+            if len(by_kind) > 1:
+                by_kind.pop(kind, None)
         if len(by_kind) != 1:
             held = " and ".join(f"{kind} ({files[0].name})" for kind, files in by_kind.items())
             raise InputError(
                 f"'{path}' holds {held or 'no kind of data that can be read'}. Give one kind: "
-                "arrays (.npy, .npz), images (such as .png, .jpg, .tif) or NIfTI (.nii, .nii.gz)."
+                "arrays (.npy, .npz), images (such as .png, .jpg, .tif), videos (such as .mp4) "
+                "or NIfTI (.nii, .nii.gz)."
             )
         ((self.kind, files),) = by_kind.items()
-        self.files = [existing_file(file, "data file") for file in files]
+        self.files = list[Path]()
+        for file in files:
+            with self._reading(file):
+                self.files.append(existing_file(file, "data file"))
         self._leave_out("Files of other kinds", sorted(set(found) - set(files)))
+        if self.kind == "videos":
+            videos.pyav()
         if self.kind == "volumes":
             from trtsmith.data.volumes import find_cases
 
             self._cases, strays = find_cases(files, how.modalities)
             self._leave_out("Cases with none of the --modalities", strays)
 
+    @contextlib.contextmanager
+    def _reading(self, file: Path) -> Iterator[None]:
+        """Take a bad input in the block for damage of this file."""
+        try:
+            yield
+        except InputError as error:
+            self._damaged(file, error)
+
+    def _damaged(self, file: Path, error: InputError) -> None:
+        if self._skip_damaged:
+            self.skipped.append(self._name(file))
+            self._note(f"Skipped: {error}")
+            return
+        if self._skip_damaged is not None and self.is_folder:
+            error.args = (f"{error} Or go on past such files with --skip-damaged.",)
+        raise error
+
     def _leave_out(self, what: str, paths: Sequence[Path]) -> None:
         if paths:
             self._note(f"{what} are left out ({len(paths)}): {some_names(map(self._name, paths))}.")
 
     def _note(self, note: str) -> None:
-        if note not in self.notes:
-            self.notes.append(note)
-            log.warning("%s", note)
+        with _NOTING:
+            if note not in self.notes:
+                self.notes.append(note)
+                log.warning("%s", note)
 
     def _name(self, file: Path) -> str:
         return file.relative_to(self.path if self.is_folder else self.path.parent).as_posix()
 
     def thinned(self, most: int) -> "Files":
-        """Return at most so many of the files, evenly spread. Of volumes, an eighth as many."""
+        """Return at most so many files or frames, evenly spread. Of volumes, an eighth as many."""
 
         def spread(items: list[Any], count: int) -> list[Any]:
             return (
@@ -88,31 +134,59 @@ class Files:
 
         fewer = copy.copy(self)
         fewer.files = spread(self.files, most)
+        fewer._most_frames = most // len(fewer.files)
         if self.kind == "volumes":
             fewer._cases = dict(spread(list(self._cases.items()), max(most // 8, 1)))
         return fewer
 
+    def expected_items(self) -> int:
+        """Count the files, or estimate the frames of videos."""
+        is_video = self.kind == "videos"
+        return sum(map(videos.stated_frames, self.files)) if is_video else len(self.files)
+
     def batches(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Batch]:
-        if self.kind == "images":
-            from trtsmith.data.images import read_images
+        readers = {"arrays": self._arrays, "volumes": self._volumes}
+        readers |= dict.fromkeys(PICTURES, self._pictures)
+        return readers[str(self.kind)](specs, profiles)
 
-            layout = Layout.of(specs, profiles, [4])
-            for array, files in read_images(self.files, layout, self.how, self._note):
-                yield self._batch({specs[0].name: array}, files)
-        elif self.kind == "volumes":
-            from trtsmith.data.volumes import read_volumes
+    def _arrays(self, specs: Sequence[TensorSpec], _: Sequence[Profile]) -> Iterator[Batch]:
+        for file in self.files:
+            with contextlib.ExitStack() as stack, self._reading(file):
+                named = numpy_files.open_named(file, specs, stack)
+                for array in named.values() if self._skip_damaged else ():
+                    array.require_whole()  # Once some of its rows have run, it is too late.
+                yield self._batch(named, [file])
 
-            layout = Layout.of(specs, profiles, [4, 5])
-            for array, grid in read_volumes(self._cases, layout, self.how):
-                yield self._batch({specs[0].name: array}, [grid.case], grid)
+    def _volumes(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Batch]:
+        from trtsmith.data.volumes import read_volume
+
+        layout, alone = Layout.of(specs, profiles, [4, 5]), len(self._cases) == 1
+        for case, parts in self._cases.items():
+            with self._reading(case):
+                array, grid = read_volume(case, parts, layout, self.how, alone)
+                yield self._batch({specs[0].name: array}, [case], grid=grid)
+
+    def _pictures(
+        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]
+    ) -> Iterator[Batch]:
+        from trtsmith.data.images import Preparer
+        from trtsmith.data.pictures import frame_jobs, image_jobs, picture_batches
+
+        layout = Layout.of(specs, profiles, [4])
+        preparer = Preparer(layout, self.how, self.steps, profiles, self._note)
+        if self.kind == "videos":
+            jobs = frame_jobs(self.files, preparer, self._most_frames)
         else:
-            for file in self.files:
-                with contextlib.ExitStack() as stack:
-                    yield self._batch(numpy_files.open_named(file, specs, stack), [file])
+            jobs = image_jobs(self.files, preparer)
+        with contextlib.closing(picture_batches(jobs, preparer.layout, self._damaged)) as batches:
+            for array, pictures in batches:
+                files, details, _, placements = zip(*pictures, strict=True)
+                named = {specs[0].name: array}
+                yield self._batch(named, files, details=details, placements=placements)
 
-    def _batch(self, named: dict[str, Any], files: Sequence[Path], grid: Any = None) -> Batch:
+    def _batch(self, named: dict[str, Any], files: Sequence[Path], **facts: Any) -> Batch:
         batch = Batch(named)
-        batch.origins, batch.grid = list(map(self._name, files)), grid
+        vars(batch).update(facts, files=files, origins=list(map(self._name, files)))
         return batch
 
 

@@ -55,6 +55,12 @@ class StoredArray:
         start, stop, _ = rows.indices(len(self))
         return self._read(start * math.prod(self.shape[1:]), (stop - start, *self.shape[1:]))
 
+    def require_whole(self) -> None:
+        """Read it all, a little at a time, to find any damage now."""
+        total, step = math.prod(self.shape), 1 << 20
+        for start in range(0, total, step):
+            self._read(start, (min(step, total - start),))
+
     def _read(self, skip: int, shape: tuple[int, ...]) -> np.ndarray:
         try:
             self._stream.seek(self._start + skip * self.dtype.itemsize)

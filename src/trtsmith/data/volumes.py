@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,29 +52,28 @@ class Grid:
             image.to_filename(path)
 
 
-def read_volumes(
-    cases: dict[Path, list[Path]], layout: Layout, how: Preprocessing
-) -> Iterator[tuple[np.ndarray, Grid]]:
-    """Yield each case: as slices along its third axis for a 2-D model, and else whole."""
-    for case, parts in cases.items():
-        images = list(map(_open, parts))
-        for file, image in zip(parts, images, strict=True):
-            if image.shape[:3] != images[0].shape[:3] or not np.allclose(
-                image.affine, images[0].affine, atol=1e-3
-            ):
-                raise InputError(
-                    f"'{file}' {image.shape} is not on the grid of '{parts[0].name}' "
-                    f"{images[0].shape}: their sizes or affines differ. Register them first."
-                )
-        channels = [c for pair in zip(parts, images, strict=True) for c in _channels(*pair)]
-        if layout.channels not in (None, len(channels)):
+def read_volume(
+    case: Path, parts: Sequence[Path], layout: Layout, how: Preprocessing, alone: bool
+) -> tuple[np.ndarray, Grid]:
+    """Read a case: as slices along its third axis for a 2-D model, and else whole."""
+    images = list(map(_open, parts))
+    for file, image in zip(parts, images, strict=True):
+        if image.shape[:3] != images[0].shape[:3] or not np.allclose(
+            image.affine, images[0].affine, atol=1e-3
+        ):
             raise InputError(
-                f"The model takes {layout.channels} channels, and '{case}' gives {len(channels)}. "
-                "Name the files' endings in the channels' order: --modalities flair,t1,t1ce,t2."
+                f"'{file}' {image.shape} is not on the grid of '{parts[0].name}' "
+                f"{images[0].shape}: their sizes or affines differ. Register them first."
             )
-        volume = np.stack([prepared(channel, how, case) for channel in channels], -1)
-        samples = volume[None] if len(layout.spec.shape) == 5 else np.moveaxis(volume, 2, 0)
-        yield layout.arranged(samples), Grid(case, parts, images[0], layout, len(cases) == 1)
+    channels = [c for pair in zip(parts, images, strict=True) for c in _channels(*pair)]
+    if layout.channels not in (None, len(channels)):
+        raise InputError(
+            f"The model takes {layout.channels} channels, and '{case}' gives {len(channels)}. "
+            "Name the files' endings in the channels' order: --modalities flair,t1,t1ce,t2."
+        )
+    volume = np.stack([prepared(channel, how, case) for channel in channels], -1)
+    samples = volume[None] if len(layout.spec.shape) == 5 else np.moveaxis(volume, 2, 0)
+    return layout.arranged(samples), Grid(case, parts, images[0], layout, alone)
 
 
 def find_cases(

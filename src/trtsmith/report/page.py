@@ -15,6 +15,7 @@ from trtsmith.core.shapes import spell
 from trtsmith.core.units import axes_in_words, size_in_words
 from trtsmith.machine.survey import MODULES, installed_packages
 from trtsmith.report.charts import line_chart
+from trtsmith.report.layers import NodeError, layer_plot
 from trtsmith.report.pictures import triptychs
 from trtsmith.size.accounting import Size
 from trtsmith.verification.results import Verification
@@ -26,7 +27,7 @@ _PACKAGES = (*(pip.split()[0] for _, pip in MODULES.values()), "onnxruntime", "o
 class CheckedModel:
     name: str
     verification: Verification
-    along_layers: Sequence[tuple[str, float]] = ()  # Each node's error, in the graph's order.
+    along_layers: Sequence[NodeError] = ()  # In the graph's order.
     divergence: Any = None
     notes: tuple[str, ...] = ()
 
@@ -57,6 +58,7 @@ def render(path: Path, template: str, **values: Any) -> None:
     )
     templates.filters.update(size=size_in_words, axes=axes_in_words, ranges=spell, series=_series)
     templates.globals.update(line_chart=line_chart, triptychs=triptychs, enumerate=enumerate)
+    templates.globals.update(layer_plot=layer_plot)
     html = templates.get_template(template).render(values)
     with writing(path):
         path.write_text(html, "utf-8", "backslashreplace")

@@ -159,8 +159,16 @@ class InspectSpec(Reporting, ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSpec(Device, Plugins, Preprocessing):
+class StreamSpec(Device, Plugins, Preprocessing):
     independent: bool | None = option(k.SWITCH, "Vouch that a long batch may be run in pieces.")
+    skip_damaged: bool = option(k.SWITCH, "Name a file that cannot be read, and go on.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec(StreamSpec):
+    draw: PathLike | None = option(
+        k.PATH, "Also draw the answers on the images or videos: a folder, or one file's name."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,39 @@
+import contextlib
+from collections.abc import Generator
+from typing import Any
+
+from trtsmith.api.load import load
+from trtsmith.core.files import PathLike
+from trtsmith.errors import InputError
+from trtsmith.results.answers import Answerer
+from trtsmith.results.calls import finished_calls, open_run_data
+from trtsmith.runtime.runner import Runner
+from trtsmith.spec.commands import StreamSpec
+from trtsmith.spec.options import takes
+
+
+@takes(StreamSpec)
+def stream(
+    model: PathLike | Runner, data: Any, **options: Any
+) -> Generator[dict[str, Any], None, None]:
+    """Yield the answer for each picture, frame or row of `data`, in order and in bounded memory.
+
+    Each is the dict that `run` writes as JSON, but that masks and outputs that are not decoded stay
+    NumPy arrays. `model` is a file, or what `load` returned, which then stays open.
+    """
+    spec = StreamSpec(**options)
+    if isinstance(model, Runner) and (spec.device is not None or spec.plugins):
+        raise InputError("The model is loaded already. Give `device` and `plugins` to `load`.")
+    return _answers(model, data, spec)
+
+
+def _answers(
+    model: PathLike | Runner, data: Any, spec: StreamSpec
+) -> Generator[dict[str, Any], None, None]:
+    with contextlib.ExitStack() as stack:
+        if not isinstance(model, Runner):
+            model = stack.enter_context(load(model, device=spec.device, plugins=spec.plugins))
+        calls = finished_calls(model, open_run_data(model, data, spec), spec.independent)
+        answerer = Answerer(model)
+        for call in stack.enter_context(contextlib.closing(calls)):
+            yield from answerer(call)

@@ -1,0 +1,118 @@
+"""Calls a model on each batch of the data, and keeps track of whose samples are in each call."""
+
+import collections
+import contextlib
+import logging
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.progress import advance
+from trtsmith.core.shapes import batched_inputs
+from trtsmith.data.dataset import Dataset
+from trtsmith.data.files import Batch
+from trtsmith.errors import ExecutionError, InputError
+from trtsmith.runtime.batching import Piece
+from trtsmith.runtime.runner import Runner
+from trtsmith.spec.commands import StreamSpec
+from trtsmith.spec.groups import FOR_IMAGES
+
+log = logging.getLogger(__name__)
+
+
+class FinishedCall(NamedTuple):
+    """One piece of one batch, with its outputs."""
+
+    number: int  # The batch's.
+    batch: Batch
+    rows: slice  # The batch's samples that are in this piece.
+    piece: Piece
+    outputs: Arrays
+
+    @property
+    def origins(self) -> Sequence[str]:
+        """The file of all of the piece's samples, or of each."""
+        origins = self.batch.origins or [str(self.number)]
+        return origins[self.rows] if len(origins) > 1 else origins
+
+
+def open_run_data(runner: Runner, data: Any, spec: StreamSpec) -> Dataset:
+    """Open the data, to be prepared as the model's manifest or metadata records."""
+    steps = runner._steps
+    for name, value in spec.given().items():
+        recorded = getattr(steps.preprocessing, name, None) if steps and steps.frames else value
+        if name in FOR_IMAGES and value != recorded:
+            raise InputError(
+                f"This model takes frames and prepares them itself, so --{name.replace('_', '-')} "
+                "cannot change. Leave it out, or build the model again."
+            )
+    given = spec.without_images() if steps and steps.frames else spec
+    return Dataset(
+        data, given, runner._manifest, steps, read_once=True, skip_damaged=spec.skip_damaged
+    )
+
+
+def finished_calls(
+    runner: Runner, data: Dataset, independent: bool | None
+) -> Generator[FinishedCall, None, None]:
+    """Yield every call in order. Later ones are being read and computed meanwhile."""
+    owners: collections.deque[tuple[int, Batch, slice]] = collections.deque()
+
+    def pieces(batches: Iterator[Batch]) -> Iterator[Piece]:
+        progress = _Progress(data)
+        for number, batch in enumerate(batches):
+            for spec in runner.inputs:
+                if batch[spec.name].ndim == len(spec.shape) - 1:  # One sample, with no batch axis.
+                    batch[spec.name] = np.asarray(batch[spec.name])[None]
+            leading = (batch[name] for name in [*batched_inputs(runner.profiles), *batch])
+            total, done = next((len(array) for array in leading if array.ndim), 1), 0
+            with _naming(batch):
+                for piece in runner._split(batch, independent):
+                    rows = piece.rows or total
+                    inputs = {name: np.asarray(array) for name, array in piece.inputs.items()}
+                    owners.append((number, batch, slice(done, done := done + rows)))
+                    progress.show(batch, done, total)
+                    yield piece._replace(inputs=inputs, size=piece.size or total, rows=rows)
+
+    with (
+        contextlib.closing(data.batches(runner.inputs, runner.profiles)) as batches,
+        contextlib.closing(runner._pipeline(pieces(batches))) as finished,
+    ):
+        try:
+            for piece, outputs in finished:
+                yield FinishedCall(*owners.popleft(), piece, outputs)
+        except (InputError, ExecutionError):
+            if not owners:
+                raise
+            with _naming(owners[0][1]):
+                raise
+
+
+class _Progress:
+    """Counts files, or the frames of videos."""
+
+    def __init__(self, data: Dataset) -> None:
+        self._expected, self._seen = max(data.expected_items(), 1), 0
+
+    def show(self, batch: Batch, done: int, total: int) -> None:
+        """Report that so many of a batch's samples have started."""
+        items = len(batch.origins) * len(getattr(batch.grid, "files", [0]))
+        if items == total:
+            now, whole = self._seen + done, self._expected
+        else:  # A file holds many samples. Take the others to be as long.
+            now, whole = self._seen * total + max(items, 1) * done, self._expected * total
+        advance(log, now, max(now, whole))
+        if done == total:
+            self._seen += items
+
+
+@contextlib.contextmanager
+def _naming(batch: Batch) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, ExecutionError) as error:
+        if not batch.origins:
+            raise
+        raise type(error)(f"'{batch.origins[0]}': {error}") from error
