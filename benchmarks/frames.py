@@ -1,0 +1,208 @@
+"""1080p NumPy frames to boxes: trtsmith's one engine, beside Ultralytics around a plain engine.
+
+Usage: python benchmarks/frames.py [--check]
+
+Both get the same YOLO11n and the same frames in ordinary memory, and end with boxes on the host.
+The plain engine is in FP16, has the batch's exact shape, and replays a CUDA graph. Ultralytics' own
+predictor prepares its input and decodes its output. The run fails if the two find other boxes, or
+if a speed-up is missed. With --check, no GPU is needed and nothing is timed: the engines are only
+built, and the same two ways are compared on ONNX Runtime. Needs torch, torchvision and ultralytics.
+"""
+
+import argparse
+import copy
+import math
+import statistics
+import sys
+import tempfile
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import contenders
+import networks
+import numpy as np
+import plain_pipeline
+import torch
+from PIL import Image
+
+import trtsmith
+from trtsmith.core.timing import time_calls
+
+HEIGHT, WIDTH, SIDE = 1080, 1920, 640
+LEAST_SPEEDUPS = {8: 5.0, 1: 3.0}  # By batch.
+CANDIDATES, MIN_SCORE, IOU = 100, 0.25, 0.7
+ROUNDS, SECONDS = 5, 0.3
+# Two FP16 engines round differently, which decides a few close calls of the threshold and the NMS.
+LEAST_SHARED = {"fp32": 1.0, "fp16": 0.95}
+
+Boxes = list[np.ndarray]  # By frame, rows of x1, y1, x2, y2, score and label.
+Detect = Callable[[], Boxes]
+
+
+def camera_frames(count: int) -> np.ndarray:
+    """Make RGB frames with shapes of several sizes."""
+    random, frames = np.random.default_rng(0), []
+    for _ in range(count):
+        grids = (random.integers(0, 256, (9 * n, 16 * n, 3), np.uint8) for n in (1, 4, 16))
+        layers = [np.asarray(Image.fromarray(grid).resize((WIDTH, HEIGHT))) for grid in grids]
+        frames.append(np.mean(layers, 0, np.float32).astype(np.uint8))
+    return np.stack(frames)
+
+
+def predictor_on(device: str) -> Any:
+    """Set Ultralytics' predictor up as for an engine of fixed shape with FP32 inputs."""
+    import torchvision  # noqa: F401  (Ultralytics takes its fast NMS only if it is imported)
+    from ultralytics.models.yolo.detect import DetectionPredictor
+
+    predictor = DetectionPredictor(overrides={"conf": MIN_SCORE, "iou": IOU, "task": "detect"})
+    names = {label: str(label) for label in range(80)}
+    predictor.model = types.SimpleNamespace(fp16=False, format="engine", stride=32, names=names)
+    predictor.imgsz, predictor.device = (SIDE, SIDE), torch.device(device)
+    predictor.batch = [[""] * max(LEAST_SPEEDUPS)]  # The frames' paths.
+    return predictor
+
+
+def detector_for(frames: np.ndarray) -> tuple[torch.nn.Module, list[int]]:
+    """Make YOLO11n with random weights, and count each frame's candidates.
+
+    Its last layers are scaled so that the scores spread as a trained model's do.
+    """
+    torch.manual_seed(0)
+    network, images = networks.yolo11n(), predictor_on("cpu").preprocess(as_opencv(frames))
+    lasts, logits = [branch[-1] for branch in network.model[-1].cv3], []
+    hooks = [last.register_forward_hook(lambda _, __, y: logits.append(y)) for last in lasts]
+    network(images)
+    for hook in hooks:
+        hook.remove()
+    standard = []
+    for last, found in zip(lasts, logits, strict=True):
+        deviation, mean = torch.std_mean(found, (0, 2, 3))
+        last.weight *= (2 / deviation)[:, None, None, None]
+        last.bias.copy_((last.bias - mean) * 2 / deviation)
+        standard.append((2 * (found - mean[:, None, None]) / deviation[:, None, None]).amax(1))
+    best = torch.cat([each.flatten() for each in standard]).topk(CANDIDATES * len(frames) + 1)
+    for last in lasts:
+        last.bias += math.log(MIN_SCORE / (1 - MIN_SCORE)) - best.values[-2:].mean()
+    return network, (network(images)[:, 4:].amax(1) > MIN_SCORE).sum(1).tolist()
+
+
+def as_opencv(frames: np.ndarray) -> list[np.ndarray]:
+    return [np.ascontiguousarray(frame[..., ::-1]) for frame in frames]
+
+
+def theirs(network: Callable[[torch.Tensor], Any], frames: np.ndarray, device: str) -> Detect:
+    predictor, given = predictor_on(device), as_opencv(frames)
+
+    def detect() -> Boxes:
+        images = predictor.preprocess(given)
+        results = predictor.postprocess(network(images), images, given)
+        return [result.boxes.data.cpu().numpy() for result in results]
+
+    return detect
+
+
+def ours(model: Any, frames: np.ndarray) -> Detect:
+    def detect() -> Boxes:
+        found = model(frames)
+        rows = np.dstack([found["boxes"], found["scores"], found["labels"]])
+        return [each[:count] for each, count in zip(rows, found["count"], strict=True)]
+
+    return detect
+
+
+def shared(one: Boxes, other: Boxes) -> float:
+    """Return the share of both sides' boxes that the other has too, to 2 pixels or 2% of a side."""
+    matched = []
+    for a, b in zip(one, other, strict=True):
+        slack = np.maximum(2, 0.02 * (a[:, 2:4] - a[:, :2]).max(1, keepdims=True))
+        gaps = np.abs(a[:, None] - b[None])
+        same = (gaps[..., :4].max(2) <= slack) & (gaps[..., 4] <= 0.05) & (gaps[..., 5] == 0)
+        matched += [*same.any(0), *same.any(1)]
+    return float(np.mean(matched))
+
+
+class _InHalf(torch.nn.Module):
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network).half()
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.network(images.half()).float()
+
+
+def plain_plans(network: torch.nn.Module, folder: Path, device: str) -> dict[int, Any]:
+    """Export in FP16, and build with TensorRT's defaults for each batch."""
+    example = {"images": torch.zeros(1, 3, SIDE, SIDE, device=device)}
+    networks.export(_InHalf(network).to(device), example, graph := folder / "plain.onnx")
+    return {
+        batch: plain_pipeline.build(graph, [{"images": torch.empty(batch, 3, SIDE, SIDE)}] * 3)
+        for batch in LEAST_SPEEDUPS
+    }
+
+
+def replaying(plan: Any, batch: int) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Run a plan as Ultralytics' backend does: copy into its input, and replay a CUDA graph."""
+    bound = torch.zeros(batch, 3, SIDE, SIDE, device="cuda")
+    replay = contenders.graphed(contenders._Bare(plan).enqueuer({"images": bound}))
+
+    def run(images: torch.Tensor) -> torch.Tensor:
+        bound.copy_(images)
+        return replay()
+
+    return run
+
+
+def on_onnx_runtime(source: Path) -> Callable[[torch.Tensor], torch.Tensor]:
+    model = trtsmith.load(source, device="cpu")
+    return lambda images: torch.from_numpy(model(images.numpy())["output"])
+
+
+def milliseconds(*ways: Detect) -> list[float]:
+    """The ways take turns, so that a drift of the clocks falls on all alike."""
+    rounds = [[time_calls(way, SECONDS).median_ms for way in ways] for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def main(check: bool, folder: Path) -> int:
+    torch.set_grad_enabled(False)
+    device, most = "cpu" if check else "cuda", max(LEAST_SPEEDUPS)
+    if not check:
+        torch.cuda.set_stream(torch.cuda.Stream())
+    np.save(data := folder / "frames.npy", frames := camera_frames(most))
+    for index, frame in enumerate(frames):
+        Image.fromarray(frame).save(folder / f"{index}.bmp")
+    network, candidates = detector_for(frames)
+    print(f"Candidates by frame: {candidates}")
+    networks.export(network, {"images": torch.zeros(1, 3, SIDE, SIDE)}, source := folder / "m.onnx")
+    options = {
+        "batch": (1, most, most), "frames": f"{HEIGHT},{WIDTH}", "fit": "letterbox", "data": data,
+        "decode": "boxes", "box_layout": "yolov8", "min_score": MIN_SCORE, "iou": IOU,
+    }  # fmt: skip
+    built = trtsmith.build(source, folder / "m.engine", **options)
+    plans = plain_plans(network, folder, device)
+    print(f"Built with {built.tensorrt}, and verified on {built.verification.ran_on}")
+    path = trtsmith.export(source, folder / "whole.onnx", **options).path if check else built.path
+    passed = True
+    with trtsmith.load(path, device="cpu" if check else 0) as model:
+        print(f"Running in {model.precision} on {model.device}")
+        for batch, least in LEAST_SPEEDUPS.items():
+            plain = on_onnx_runtime(source) if check else replaying(plans[batch], batch)
+            ways = theirs(plain, frames[:batch], device), ours(model, frames[:batch])
+            found = [way() for way in ways]
+            counts, share = [sum(map(len, boxes)) for boxes in found], shared(*found)
+            print(f"Batch {batch}: {counts[0]} boxes against our {counts[1]}, {share:.1%} shared")
+            passed &= share >= LEAST_SHARED[model.precision]
+            if not check:
+                slow, fast = milliseconds(*ways)
+                print(f"  {slow:.2f} ms against our {fast:.2f}: {slow / fast:.1f}x, of {least:g}x")
+                passed &= slow / fast >= least
+    return int(not passed)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--check", action="store_true", help="compare on the CPU, and time nothing")
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(main(parser.parse_args().check, Path(scratch)))
