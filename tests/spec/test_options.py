@@ -31,7 +31,12 @@ SAMPLES = dict(
     bound=7, tf32=False, sparsity=True, aux_streams=0, dla=0, hardware_compatible=True, device=1,
     version_compatible=True, store_samples="noise", ultralytics_header=True, operators={"a::b": "/f.py:g"},
     tune=True, tune_seconds=5, search_seconds=9, exact_budget=0, calibrate_on_noise=True,
+    resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
+    decode_outputs="y", box_layout="detr", min_score=0, iou=0.5, max_boxes=9, short_side=8,
 )  # fmt: skip
+NEEDED = {"precision", "data", "fit"}
+OF_DECODING = {"decode", "decode_outputs", "box_layout", "min_score", "iou", "max_boxes"}
+AGAINST_STEPS = {"uint8_images", "fp16_io", "reference"}
 
 
 def through_the_command_line(spec):
@@ -47,10 +52,12 @@ def test_every_recorded_option_has_a_sample():
 
 @given(st.sets(st.sampled_from(sorted(SAMPLES))))
 def test_words_give_the_same_spec_and_each_option_changes_the_digest(names):
-    spec = BuildSpec(**{name: SAMPLES[name] for name in names | {"precision", "data"}})
+    needed = NEEDED | ({"decode"} if names & OF_DECODING else set())
+    names = names - AGAINST_STEPS if names & {"frames", *OF_DECODING} else names
+    spec = BuildSpec(**{name: SAMPLES[name] for name in names | needed})
     assert through_the_command_line(spec).words() == spec.words()
-    assert len(spec.given()) == len(names | {"precision", "data"})
-    for name in names - {"precision", "data"}:
+    assert len(spec.given()) == len(names | needed)
+    for name in names - needed:
         assert dataclasses.replace(spec, **{name: None}).digest() != spec.digest()
 
 

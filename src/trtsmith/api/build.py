@@ -9,10 +9,9 @@ from trtsmith.compile.capability import require_abilities
 from trtsmith.compile.configuring import Extras
 from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import PathLike
-from trtsmith.core.shapes import resolve_profiles
 from trtsmith.core.staging import Staging
 from trtsmith.report.page import CheckedModel, Page, write_page
-from trtsmith.sources.opening import open_source, untraced
+from trtsmith.sources.opening import open_source
 from trtsmith.spec.commands import BuildSpec
 from trtsmith.spec.groups import BuilderSettings
 from trtsmith.spec.options import takes
@@ -24,6 +23,7 @@ from trtsmith.stages.repairing import blockers_first, make_buildable, repair
 from trtsmith.stages.reporting import along_layers
 from trtsmith.stages.results import BuildResult
 from trtsmith.stages.sampling import choose_samples, open_data
+from trtsmith.stages.surrounding import surround
 from trtsmith.stages.tuning import Clock, fit_and_compile, tune
 from trtsmith.steps.pixel_inputs import pixel_inputs
 
@@ -39,7 +39,9 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
     spec = BuildSpec(**options)
     data, extras = open_data(spec, spec.for_files), Extras.of(spec.timing_cache, spec.configure)
     with (
-        open_source(source, spec, data.inputs, pixel_inputs(spec)) as source,
+        open_source(
+            source, spec, None if spec.frames else data.inputs, pixel_inputs(spec)
+        ) as source,
         Staging(
             protect=[*source.files, *data.files, spec.calibration, spec.timing_cache]
         ) as staging,
@@ -48,8 +50,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         outputs = reserve_outputs(staging, output, spec)
         header = header_for(source, spec)
         require_abilities(builder, spec.tune)
-        profiles = resolve_profiles(source.inputs, spec.shapes, spec.batch)
-        source = untraced(source, profiles, spec.batch)
+        source, profiles, data = surround(source, data, spec)
         samples = choose_samples(data, source, profiles, spec)
         with blockers_first(builder, source, profiles):
             export = first_faithful_export(source, profiles, samples, spec)

@@ -3,10 +3,9 @@ from typing import Any
 
 from trtsmith.compile.parser_gaps import wide_nodes
 from trtsmith.core.files import PathLike
-from trtsmith.core.shapes import resolve_profiles
 from trtsmith.core.staging import Staging
 from trtsmith.errors import InputError
-from trtsmith.sources.opening import open_source, untraced
+from trtsmith.sources.opening import open_source
 from trtsmith.spec.commands import GraphSpec
 from trtsmith.spec.options import takes
 from trtsmith.stages.aiming import aim_at, require_opset, trtexec_notes, with_fitting_options
@@ -17,12 +16,9 @@ from trtsmith.stages.publishing import publish_graph, reserve_outputs
 from trtsmith.stages.repairing import repair
 from trtsmith.stages.results import ExportResult
 from trtsmith.stages.sampling import choose_samples, open_data
+from trtsmith.stages.surrounding import surround
 from trtsmith.steps.pixel_inputs import pixel_inputs
 from trtsmith.tensorrt.versions import parse_version
-
-_UNRECORDED = (
-    "An ONNX file does not record how its data is prepared. Give `run` those options again."
-)
 
 
 @takes(GraphSpec)
@@ -35,12 +31,13 @@ def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
         raise InputError("'auto' times engines, so it is for build. Name a precision to export.")
     data = open_data(spec, spec.for_files)
     with (
-        open_source(source, spec, data.inputs, pixel_inputs(spec)) as source,
+        open_source(
+            source, spec, None if spec.frames else data.inputs, pixel_inputs(spec)
+        ) as source,
         Staging(protect=[*source.files, *data.files, spec.calibration]) as staging,
     ):
         outputs = reserve_outputs(staging, output, spec)
-        profiles = resolve_profiles(source.inputs, spec.shapes, spec.batch)
-        source = untraced(source, profiles, spec.batch)
+        source, profiles, data = surround(source, data, spec)
         samples = choose_samples(data, source, profiles, spec)
         model = repair(first_faithful_export(source, profiles, samples, spec), spec)
         model = aim_at(model, version) if version else model
@@ -52,6 +49,6 @@ def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
         )  # fmt: skip
         if version:
             require_opset(fitted.result.graph, version, spec.precision)
-        result = publish_graph(model, fitted, calibration, outputs)
-    notes = [*result.notes, *(trtexec_notes(result, version) if version else ())]
-    return replace(result, notes=(*notes, _UNRECORDED) if spec.for_files.given() else tuple(notes))
+        result = publish_graph(model, fitted, calibration, outputs, spec)
+    aimed = trtexec_notes(result, version) if version else ()
+    return replace(result, notes=(*result.notes, *aimed))

@@ -101,10 +101,11 @@ def _manifest(path: Path) -> Manifest | None:
 def _stamp(model: Model, spec: BuildSpec) -> dict[str, Any]:
     """Describe all that decides the engine, in a way that holds in every checkout."""
     sources = _paths(model.source, spec.weights, spec.plugins, *(spec.operators or {}).values())
+    labels = None if isinstance(spec.labels, tuple) else spec.labels
     gpu, packages = find_gpu(spec.device), installed_packages()
     return {
         "source": [content_hash(sources), _link_target(sources[0])],
-        "data": content_hash(_paths(spec.data, spec.reference, spec.calibration)),
+        "data": content_hash(_paths(spec.data, spec.reference, spec.calibration, labels)),
         "options": {key: " ".join(to_json(value).split()) for key, value in model.table.items()},
         "tensorrt": {name: packages[name] for name in sorted(packages) if "tensorrt" in name},
         "gpu": gpu and gpu.name,

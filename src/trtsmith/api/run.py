@@ -69,6 +69,8 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
     with contextlib.ExitStack() as stack:
         runner = stack.enter_context(load(model, device=spec.device, plugins=spec.plugins))
         data = Dataset(data, spec, runner._manifest, read_once=True)
+        if steps := runner._steps:
+            data = data.prepared_as(spec.over(steps.for_files))
         staging = stack.enter_context(Staging([model, *data.files]))
         log.info("Running on %s", runner.device)
         results = stack.enter_context(contextlib.closing(_results(runner, data, spec.independent)))

@@ -23,7 +23,7 @@ from trtsmith.onnx_runtime.sessions import users_graph
 from trtsmith.report.page import CheckedModel, Page, write_page
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.runner import Runner
-from trtsmith.sources.opening import open_source, stated_batch, untraced
+from trtsmith.sources.opening import open_source, open_with_steps, stated_batch, untraced
 from trtsmith.sources.source import Source
 from trtsmith.spec.commands import VerifySpec
 from trtsmith.stages.locating import first_divergence
@@ -48,7 +48,13 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
         peer = next((runner for runner in runners if runner.is_engine), runners[0])
         spec = spec_as_built(spec, peer._manifest)
         data = open_data(spec, spec, peer._manifest)
-        source = stack.enter_context(open_source(source, spec, data.inputs, _pixels(runners), peer))
+        if steps := peer._steps:
+            data = data.prepared_as(spec.over(steps.for_files))
+        if steps and steps.change_the_graph:
+            source = stack.enter_context(open_with_steps(source, spec, steps))
+        else:
+            pixels = _pixels(runners)
+            source = stack.enter_context(open_source(source, spec, data.inputs, pixels, peer))
         read = [*paths, *source.files, *data.files]
         page = stack.enter_context(Staging(read)).path(spec.report) if spec.report else None
         profiles = shared_profiles(source.inputs, runners, spec, data.inputs)

@@ -51,6 +51,7 @@ class Manifest:
     exact_profiles: tuple[Profile, ...]
     uint8_images: records.PixelInputs
     preprocessing: Preprocessing | None = None
+    steps: records.Steps | None = None
     structure: dict[str, Any] | None = None
     independent_samples: bool
     precision: str

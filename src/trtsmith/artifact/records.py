@@ -1,9 +1,12 @@
 """The parts of a manifest. Results and recipes share those that they have in common with it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from typing_extensions import Required, TypedDict
+
+from trtsmith.core.shapes import Profile, Range
+from trtsmith.spec.groups import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,68 @@ class PixelInputs:
     names: tuple[str, ...] = ()
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+
+
+@dataclass(frozen=True)
+class PictureInput:
+    """The model's own input that takes pictures."""
+
+    name: str
+    channels_last: bool
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How the model's own outputs become boxes, classes, a mask or text."""
+
+    kind: Literal["boxes", "classes", "mask", "text"]
+    outputs: tuple[str, ...]  # Those that it reads. Of two, the boxes come first.
+    classes: int  # 0 if the model gives labels, and no score for each class.
+    class_axis: int = -1  # 0 if there is none.
+    activation: Literal["none", "softmax", "sigmoid"] = "none"  # What makes scores probabilities.
+    layout: str | None = None  # One of those that the kind knows.
+    min_score: float = 0.25
+    iou: float = 0.7
+    max_boxes: int = 300
+    blank: int = 0  # The class that CTC leaves out.
+
+
+@dataclass(frozen=True)
+class Steps:
+    """What is done before and after the model: all that `run` needs to turn files into answers."""
+
+    profiles: tuple[Profile, ...]  # Of the model's own inputs.
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    picture: PictureInput | None = None
+    frames: bool = False  # Whether the graph takes UINT8 NHWC frames, and prepares them itself.
+    decoding: Decoding | None = None
+    labels: tuple[str, ...] = ()  # By class.
+
+    def __post_init__(self) -> None:
+        name = self.picture.name if self.picture else None
+        ranks = {len(profile.get(name or "", ())) for profile in self.profiles}
+        if not ranks or ((name or self.frames) and ranks != {4}):
+            raise ValueError("its steps do not fit its inputs")
+
+    @property
+    def change_the_graph(self) -> bool:
+        return self.frames or self.decoding is not None
+
+    @property
+    def decode(self) -> str | None:
+        return self.decoding.kind if self.decoding else None
+
+    @property
+    def sides(self) -> tuple[Range, ...]:
+        """The ranges of the height and the width that the model itself takes."""
+        assert self.picture is not None
+        axes = self.profiles[0][self.picture.name]
+        return axes[1:3] if self.picture.channels_last else axes[2:]
+
+    @property
+    def for_files(self) -> Preprocessing:
+        """What is left to do on the CPU."""
+        return self.preprocessing.without_images() if self.frames else self.preprocessing
 
 
 @dataclass(frozen=True)

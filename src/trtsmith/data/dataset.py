@@ -21,11 +21,10 @@ from trtsmith.data import numpy_files
 from trtsmith.data.files import Batch, Files
 from trtsmith.data.samples import cut_samples, is_blank, room_for
 from trtsmith.errors import InputError
-from trtsmith.spec.groups import Preprocessing
+from trtsmith.spec.groups import FOR_IMAGES, Preprocessing
 
 LEAST_FOR_HOLDING_OUT = 16
 _MOST_READ = 16  # Of an iterable's samples, for each that is drawn.
-_FOR_IMAGES = ("fit", "bgr", "mean", "std")
 
 
 @dataclass(frozen=True)
@@ -74,6 +73,17 @@ class Dataset:
         """What was left out of the files or taken for granted, as far as they have been read."""
         scale = self._how.notes if any(part.kind == "images" for part in self._on_disk) else ()
         return [*scale, *(note for part in self._on_disk for note in part.notes)]
+
+    def prepared_as(self, how: Preprocessing) -> "Dataset":
+        """Return the same data with its files prepared in this way, whatever their kind."""
+        other = copy.copy(self)
+        other._how = how
+        if isinstance(self._parts, list):
+            other._parts = [copy.copy(p) if isinstance(p, Files) else p for p in self._parts]
+            other._on_disk = [part for part in other._parts if isinstance(part, Files)]
+            for part in other._on_disk:
+                part.how = how
+        return other
 
     def _opened(self, part: Any) -> Any:
         return Files(part, self._how) if isinstance(part, str | os.PathLike) else part
@@ -161,7 +171,7 @@ def open_dataset(data: Any, given: Preprocessing, built: Manifest | None = None)
 def refuse_idle_options(given: Preprocessing, kinds: set[str | None]) -> None:
     """Refuse an option that the data ignores: the user would get other inputs than they meant."""
     for name in given.given():
-        if (kind := "images" if name in _FOR_IMAGES else "volumes") not in kinds:
+        if (kind := "images" if name in FOR_IMAGES else "volumes") not in kinds:
             also = "--uint8-image, or to " if name in ("mean", "std") else ""
             raise InputError(
                 f"Options such as --{name} apply to {also}{kind} in --data, and there are none. "

@@ -16,7 +16,8 @@ from trtsmith.core.files import unreadable
 from trtsmith.data.layout import Layout
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import Preprocessing
-from trtsmith.steps.images import fitted, normalised
+from trtsmith.steps.images import fitted, in_channel_order, normalised
+from trtsmith.steps.placement import distortion
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
@@ -36,18 +37,17 @@ def read_images(
     takes_floats = is_float(np.dtype(layout.spec.dtype))
     if (how.mean or how.std) and not takes_floats:
         raise InputError(f"Input {layout.spec.name!r} takes whole pixels. Drop --mean and --std.")
-    if how.fit and None in layout.optimal:
-        raise InputError("The model takes any size, so --fit has none to aim for. Leave it out.")
-    sizes = layout.optimal if how.fit else layout.fixed
 
     def read(file: Path) -> np.ndarray:
         image, white = _decode(file, _MODES[channels], note)
-        if isinstance(image, Image.Image):
-            pixels = np.atleast_3d(fitted(image, sizes, how))
-        else:
-            pixels = _fitted_wide(image, channels, sizes, how, white)
-        if how.bgr and channels > 1:
-            pixels = pixels[..., [2, 1, 0, 3][:channels]]
+        narrow = isinstance(image, Image.Image)
+        values = np.atleast_3d(image) if narrow else _with_channels(image, channels, white)
+        pixels, placement = fitted(values, layout.sides, how, white)
+        if not (white or is_float(values.dtype)):
+            pixels = pixels.round()
+        if warning := distortion(placement, layout.sides, how):
+            note(warning)
+        pixels = in_channel_order(pixels, how)
         if not white:
             note("Signed, 32-bit and float images have no white, so their values are not scaled.")
         elif white > 255 and takes_floats:
@@ -65,20 +65,14 @@ def read_images(
             yield layout.arranged(np.stack([a for a, _ in group])), [file for _, file in group]
 
 
-def _fitted_wide(
-    values: np.ndarray, channels: int, sizes: Sequence[int | None], how: Preprocessing, white: int
-) -> np.ndarray:
-    """Give wide values the model's channels and size. Pillow resizes them only plane by plane."""
+def _with_channels(values: np.ndarray, channels: int, white: int) -> np.ndarray:
+    """Give wide values the model's channels."""
+    if values.shape[2] == channels:
+        return values
     colour = np.broadcast_to(values[..., :3], (*values.shape[:2], 3))
     if channels == 1:
-        values = values if values.shape[2] == 1 else colour @ _LUMA
-    elif values.shape[2] != channels:
-        values = np.dstack([colour, np.full_like(colour, white)])[..., :channels]
-    if all(size in (None, own) for size, own in zip(sizes, values.shape, strict=False)):
-        return values
-    planes = map(Image.fromarray, np.moveaxis(values, 2, 0).astype(np.float32))
-    resized = np.dstack([fitted(plane, sizes, how, white) for plane in planes])
-    return resized if white or is_float(values.dtype) else resized.round()
+        return colour @ _LUMA
+    return np.dstack([colour, np.full_like(colour, white)])[..., :channels]
 
 
 def _decode(file: Path, mode: str, note: Callable[[str], None]) -> tuple[Any, int]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtsmith.core.shapes import Profile
+from trtsmith.core.shapes import LARGEST_SIZE, Profile, Range
 from trtsmith.core.tensors import TensorSpec, quoted
 from trtsmith.errors import InputError
 
@@ -20,6 +20,7 @@ class Layout:
     fixed: tuple[int | None, ...]  # The sizes of the other axes, but for the batch.
     optimal: tuple[int | None, ...]
     batch: int
+    sides: tuple[Range, ...]  # Their ranges. One from 0 stands for any size.
 
     @classmethod
     def of(
@@ -41,7 +42,10 @@ class Layout:
         last = (axes[-1] or np.inf) < (axes[1] or np.inf) and (axes[-1] or 0) <= _MOST_CHANNELS
         sides = slice(1, -1) if last else slice(2, None)
         channels = axes[-1 if last else 1]
-        return cls(spec, last, channels, tuple(axes[sides]), tuple(best[sides]), best[0] or 1)
+        given = profiles[0][spec.name] if profiles else [Range(0, 1, LARGEST_SIZE)] * len(axes)
+        ranges = [Range.fixed(n) if n else own for n, own in zip(axes, given, strict=True)]
+        sizes = tuple(axes[sides]), tuple(best[sides])
+        return cls(spec, last, channels, *sizes, best[0] or 1, tuple(ranges[sides]))
 
     def arranged(self, samples: np.ndarray) -> np.ndarray:
         """Move the channels, which come last, to where the model has them."""

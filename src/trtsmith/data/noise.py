@@ -41,9 +41,20 @@ class Noise:
         limits = np.iinfo(dtype)
         if size := self._table_sizes.get(spec.name):
             return random.integers(0, min(size, limits.max), shape)
+        if dtype == np.uint8 and len(shape) == 4 and shape[3] <= 4 and all(shape):
+            return self._frames(shape)
         if dtype.itemsize == 1:
             return random.integers(limits.min, limits.max + 1, shape)
         return random.integers(0, 2, shape) if self._blind else random.integers(1, 10, shape)
+
+    def _frames(self, shape: Shape) -> np.ndarray:
+        """Draw patches of several sizes, as fine noise turns grey when it is shrunk."""
+        frames = self._random.integers(0, 16, shape, np.uint8)
+        for cells, levels in ((4, 129), (13, 65), (47, 49)):
+            patches = self._random.integers(0, levels, (shape[0], cells, cells, shape[3]), np.uint8)
+            rows, columns = (np.arange(size) * cells // size for size in shape[1:3])
+            frames += patches.take(rows, 1).take(columns, 2)
+        return frames
 
 
 def _table_size(start: ir.Value) -> int | None:

@@ -81,12 +81,16 @@ class Adapter(abc.ABC):
     _exporter: str
     parameters: Parameters
     notes: tuple[str, ...] = ()
+    metadata: tuple[tuple[str, str], ...] = ()  # As its makers' own export would store it.
     device = "CPU"  # Where the last run really was.
     _output_names: tuple[str, ...] = ()  # Where the model has names of its own.
     _output_tree: trees.Tree | None = None
 
     def describe(self) -> tuple[str, Parameters, tuple[str, ...]]:
         return self.framework, self.parameters, self.notes
+
+    def stated(self) -> dict[str, str]:
+        return dict(self.metadata)
 
     def use_equivalents(self, functions: Mapping[str, Callable[..., Any] | None]) -> None:  # noqa: B027
         """Take the user's functions for their own operators. None stands for an ONNX function."""

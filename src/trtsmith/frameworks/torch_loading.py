@@ -121,11 +121,21 @@ def _ultralytics(network: Any, example: Any) -> Adapter:
         if hasattr(layer, "forward_split"):
             layer.forward = layer.forward_split
     adapter = TorchModel(_Detector(network), example)
+    settings = getattr(network, "args", {})
+    size = (settings if isinstance(settings, dict) else vars(settings)).get("imgsz", 640)
+    sides = tuple(size) if isinstance(size, list | tuple) else (size, size)
+    channels = network.yaml.get("channels", network.yaml.get("ch", 3))
+    stated = {
+        "task": require("ultralytics.nn.tasks").guess_model_task(network),
+        "head": type(network.model[-1]).__name__,
+        "names": network.names,
+        "stride": int(max(getattr(network, "stride", [32]))),
+        "imgsz": list(sides),
+        "channels": channels,
+        "end2end": getattr(network, "end2end", False),
+    }
+    adapter.metadata = tuple((key, str(value)) for key, value in stated.items())
     if example is None:
-        settings = getattr(network, "args", {})
-        size = (settings if isinstance(settings, dict) else vars(settings)).get("imgsz", 640)
-        sides = tuple(size) if isinstance(size, list | tuple) else (size, size)
-        channels = network.yaml.get("channels", network.yaml.get("ch", 3))
         images = Declared("images", "float32", usual=(1, channels, *sides))
         adapter.parameters = Parameters((images,))
     return adapter

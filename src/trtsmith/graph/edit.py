@@ -9,6 +9,7 @@ import onnx_ir as ir
 from trtsmith.tensorrt.layers import MARK
 
 WIDE = f"{MARK}wide{MARK}"  # In the name of a node that no precision may narrow.
+FRAMING, DECODING = "frames", "decode"  # Ahead of that, in the steps around a model.
 Add = Callable[..., ir.Value]  # `Editor.before`, bound to one node.
 
 

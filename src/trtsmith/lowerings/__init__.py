@@ -22,10 +22,10 @@ from trtsmith.core.shapes import Profile
 from trtsmith.errors import InputError
 from trtsmith.graph.describe import bodies, data_behind
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.form import Form, infer
 from trtsmith.graph.tidy import raise_opset, tidy
 from trtsmith.lowerings import definitions
 from trtsmith.lowerings.costs import LargestShapes
-from trtsmith.lowerings.form import Form, infer
 from trtsmith.lowerings.padding import without_data_sizes
 from trtsmith.lowerings.padding.lengths import Unpaddable
 from trtsmith.repairs import repaired

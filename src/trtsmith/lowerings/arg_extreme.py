@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
+from trtsmith.graph.form import Form
 
 OPERATORS = ("ArgMax", "ArgMin")
 

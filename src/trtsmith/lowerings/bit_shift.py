@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
+from trtsmith.graph.form import Form
 from trtsmith.graph.shifts import shift_by_arithmetic
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import INT32, Term, is_typed, operands
+from trtsmith.graph.terms import INT32, Term, is_typed, operands
 
 OPERATORS = ("BitShift",)
 

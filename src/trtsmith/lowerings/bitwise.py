@@ -10,8 +10,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import INT32, Term, is_typed, operands
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import INT32, Term, is_typed, operands
 
 OPERATORS = ("BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor")
 

@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import Term, is_typed, operands
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import Term, is_typed, operands
 
 OPERATORS = ("CumProd",)
 

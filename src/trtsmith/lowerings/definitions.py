@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from trtsmith.graph.describe import bodies
-from trtsmith.lowerings.form import Form, infer, type_of
+from trtsmith.graph.form import Form, infer, type_of
 from trtsmith.tensorrt.layers import MARK
 
 OPSET = 0

@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import Term, is_typed, operands, term
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import Term, is_typed, operands, term
 
 OPERATORS = ("DeformConv",)
 OPSET = 20  # GridSample takes volumes from here on.

@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
+from trtsmith.graph.form import Form
 from trtsmith.lowerings import quantised
-from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.operands import operands
 
 OPERATORS = ("DequantizeLinear", "com.microsoft::DequantizeLinear")

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import is_typed, operands
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import is_typed, operands
 
 OPERATORS = ("Det",)
 _LARGEST = 4  # Past this, the products grow many and cancel badly.

@@ -5,8 +5,8 @@ import math
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import FLOAT, Term, is_typed, operands
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import FLOAT, Term, is_typed, operands
 
 OPERATORS = ("DFT",)
 SETTINGS = (2,)  # The axis.

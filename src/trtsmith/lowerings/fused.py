@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
+from trtsmith.graph.form import Form
 from trtsmith.lowerings.operands import as_float, as_integer, count_to, plus, size_of
 
 CONVOLVING = "auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import is_typed, joined, operands
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import is_typed, joined, operands
 
 OPERATORS = ("MaxUnpool",)
 

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import INT32, is_typed, operands
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import INT32, is_typed, operands
 
 OPERATORS = ("Mod",)
 

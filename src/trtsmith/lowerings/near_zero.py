@@ -4,8 +4,8 @@ import math
 
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import Term, is_typed, operands
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import Term, is_typed, operands
 
 OPERATORS = ("Expm1", "Log1p")
 _NEAR = 0.25  # The series reach FP32's precision up to here.

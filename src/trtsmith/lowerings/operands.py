@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
+from trtsmith.graph.form import Form
 
 
 def operands(node: ir.Node, count: int) -> list[Any]:

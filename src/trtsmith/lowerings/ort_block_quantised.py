@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
+from trtsmith.graph.form import Form
 from trtsmith.lowerings import quantised
-from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.operands import operands, plus
 
 OPERATORS = ("com.microsoft::GatherBlockQuantized", "com.microsoft::MatMulNBits")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.graph.form import Form
 from trtsmith.lowerings import quantised
-from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.operands import (
     count_to,
     number,

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
+from trtsmith.graph.form import Form
 from trtsmith.lowerings import fused
-from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.operands import settings
 
 OPERATORS = ("com.microsoft::FusedGemm",)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
+from trtsmith.graph.form import Form
 from trtsmith.lowerings.operands import (
     channels_first,
     channels_last,

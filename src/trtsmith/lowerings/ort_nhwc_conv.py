@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
+from trtsmith.graph.form import Form
 from trtsmith.lowerings import fused
-from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.operands import channels_first, channels_last, operands, settings
 
 OPERATORS = ("com.microsoft::NhwcConv",)

@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
+from trtsmith.graph.form import Form
 from trtsmith.lowerings import fused, quantised
-from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.operands import channels_first, channels_last, operands, settings
 
 OPERATORS = tuple(

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
+from trtsmith.graph.form import Form
 from trtsmith.lowerings import fused
-from trtsmith.lowerings.form import Form
 from trtsmith.lowerings.operands import (
     number,
     operands,

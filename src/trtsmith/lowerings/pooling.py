@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import FLOAT, Term, is_typed, lowest, operands
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import FLOAT, Term, is_typed, lowest, operands
 
 OPERATORS = ("AveragePool", "LpPool", "MaxPool")
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
 from trtsmith.graph.edit import WIDE
-from trtsmith.lowerings.form import Form
+from trtsmith.graph.form import Form
 from trtsmith.lowerings.operands import as_float, operands
 from trtsmith.repairs.foreign_quantisation import PASSING
 

@@ -6,8 +6,8 @@ It is for what TensorRT lacks: antialiasing, cropping, `axes`, and keeping the a
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import FLOAT, INT64, Term, is_typed, operands
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import FLOAT, INT64, Term, is_typed, operands
 
 OPERATORS = ("Resize",)
 SETTINGS = (2,)  # The scales, since no float input can decide a shape.

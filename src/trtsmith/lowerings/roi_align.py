@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import INT64, Term, is_typed, operands
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import INT64, Term, is_typed, operands
 
 OPERATORS = ("RoiAlign",)
 _NEAR = 6  # Samples lie over half a pixel apart, so at most this many are tried for one pixel.

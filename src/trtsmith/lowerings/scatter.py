@@ -9,8 +9,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
-from trtsmith.lowerings.terms import INT64, Term, highest, is_typed, lowest, operands
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import INT64, Term, highest, is_typed, lowest, operands
 
 OPERATORS = ("ScatterElements", "ScatterND")
 _STEPS = {"add": "Add", "mean": "Add", "mul": "Mul", "max": "Max", "min": "Min"}

@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.form import Form
 from trtsmith.lowerings import definitions
-from trtsmith.lowerings.form import Form
 from trtsmith.miscompiles.convolutions import padded_apart
 
 _WIDER = {

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime
 
+from trtsmith.artifact.carried import carried_steps
 from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays, is_numpys_own
 from trtsmith.core.padding import Padding
@@ -50,7 +51,7 @@ class OnnxRunner(Runner):
         self._odd = {s.name: s.dtype for s in edges if not is_numpys_own(np.dtype(s.dtype))}
         self.precision = precision_of(model)
         self.profiles = (any_size(self.inputs),)
-        self._literal = literal
+        self._literal, self._carried = literal, carried_steps(model.metadata_props)
         rounded = gpu is None and not types_used(model).isdisjoint(NARROW)
         if rounded:
             model, path = with_true_rounding(model), None

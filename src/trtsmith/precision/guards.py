@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtsmith.core.tensors import is_mask
 from trtsmith.graph.describe import MOVERS, constant
-from trtsmith.graph.edit import WIDE
+from trtsmith.graph.edit import DECODING, FRAMING, WIDE
 from trtsmith.precision.bounds import ValueBounds
 
 _CARRIERS = MOVERS | {"Add", "Sub", "Sum", "Neg", "Max", "Min", "Cast"}
@@ -26,6 +26,9 @@ def guarded(model: ir.Model, dtype: ir.DataType) -> dict[str, str]:
     groups = {
         f"TensorRT's parser rejects it in {dtype.name.lower()}": {
             node for node in nodes if _fails_to_parse(node, dtype)
+        },
+        "prepares frames or decodes outputs": {
+            node for node in nodes if str(node.name).startswith((FRAMING + WIDE, DECODING + WIDE))
         },
         "is a step of a lowered operator that needs all of its digits": {
             node for node in nodes if WIDE in str(node.name)

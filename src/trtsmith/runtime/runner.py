@@ -10,6 +10,7 @@ from typing import Any
 from typing_extensions import Self
 
 from trtsmith.artifact.manifest import Manifest
+from trtsmith.artifact.records import Steps
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
@@ -39,6 +40,7 @@ class Runner(abc.ABC):
     precision: str
     device: str  # What really runs it, in words.
     _manifest: Manifest | None = None
+    _carried: Steps | None = None  # By an ONNX file.
     metadata: dict[str, Any] | None = None  # What Ultralytics stores ahead of a plan.
     is_engine = False
     _side_by_side = 1  # How many threads a check may call it from, to save time.
@@ -52,6 +54,11 @@ class Runner(abc.ABC):
     @manifest.setter
     def manifest(self, document: dict[str, Any] | None) -> None:
         self._manifest = None if document is None else Manifest.of(document)
+
+    @property
+    def _steps(self) -> Steps | None:
+        """What is done before and after the model, where that was recorded."""
+        return self._manifest.steps if self._manifest else self._carried
 
     @abc.abstractmethod
     def __call__(self, inputs: Any) -> dict[str, Any]:

@@ -69,6 +69,7 @@ class FrameworkSource(Source):
             declared, self._own_names = under_peer_names(declared, clues)
             self.inputs, self._peer_outputs = infer_inputs(declared, clues), clues.peer_outputs
             self.exporters = self._host.call("exporters", spec.opset)
+            self.metadata = self._host.call("stated")
             self._cleanup = stack.pop_all()
 
     @functools.cached_property

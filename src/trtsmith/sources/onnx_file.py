@@ -32,7 +32,7 @@ class OnnxFile(Source):
         self.model, lowered = runnable_on_the_cpu(wide)
         self._repairs = *renamed, *widened, *lowered
         self._path = path if self.model is whole else None
-        self.inputs = input_specs(self.model)
+        self.inputs, self.metadata = input_specs(self.model), dict(whole.metadata_props)
 
     @property
     def identity(self) -> str:

@@ -4,12 +4,14 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trtsmith.artifact.carried import carried_steps
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import is_plan
-from trtsmith.artifact.records import PixelInputs
+from trtsmith.artifact.records import PixelInputs, Steps
 from trtsmith.core.progress import GRAPH_LIBRARIES, logging_at
 from trtsmith.core.shapes import Profile, Range, batched_inputs
 from trtsmith.core.values import parse_values
@@ -27,6 +29,7 @@ from trtsmith.sources.own_operators import WithOwnOperators
 from trtsmith.sources.signature import Clues
 from trtsmith.sources.source import Source
 from trtsmith.sources.views import WithDynamicBatch, WithFrozenInputs, WithPixelInputs
+from trtsmith.sources.with_steps import with_steps
 from trtsmith.spec.groups import ModelOptions
 
 NO_PIXELS = PixelInputs()
@@ -126,6 +129,21 @@ def open_source(
         elif not batch and not spec.shapes and peer and peer.is_engine:
             _refuse_other_batch(source, peer.profiles)
         yield WithPixelInputs(source, pixels) if pixels.names else source
+
+
+@contextlib.contextmanager
+def open_with_steps(
+    model: Any, spec: ModelOptions, steps: Steps, widen: bool = True
+) -> Iterator[Source]:
+    """Open a model inside the steps that a result of it has."""
+    names, batch = batched_inputs(steps.profiles), spec.batch
+    leads = {axes[0] for axes in steps.profiles[0].values() if axes}
+    if not batch and len(leads) == 1 and (names or steps.picture):
+        (batch,) = leads
+    spec = replace(spec, shapes=steps.profiles, batch=batch)
+    with open_source(model, spec, widen=widen) as source:
+        own = source if carried_steps(source.metadata) else untraced(source, steps.profiles, batch)
+        yield with_steps(own, steps)
 
 
 def _refuse_other_batch(source: Source, profiles: Sequence[Profile]) -> None:

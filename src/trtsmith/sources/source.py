@@ -3,14 +3,15 @@
 import abc
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import onnx_ir as ir
 
-from trtsmith.artifact.records import Repair
+from trtsmith.artifact.records import Repair, Steps
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import sha256, state_of
 from trtsmith.core.records import to_json
@@ -42,6 +43,8 @@ class Source(abc.ABC):
     exporters: Sequence[str | None] = (None,)  # The ways to a graph, best first.
     notes: Sequence[str] = ()
     model: ir.Model | None = None  # The graph, if it is at hand with no export.
+    metadata: Mapping[str, str] = MappingProxyType({})  # What it says of itself, as ONNX holds it.
+    around: Steps | None = None  # The steps in its graph. Its runner leaves out the decoding.
     operators: Sequence[str] = ()  # Those that the user gave functions for.
     _as_loaded: Sequence[tuple[int, ...]] | None = None  # Its files' states, if they are all of it.
 

@@ -25,7 +25,7 @@ class View(Source):
         self.inner, self.inputs, self._settings = inner, tuple(inputs), settings
         self.name, self.files, self.notes = inner.name, inner.files, inner.notes
         self.framework, self.exporters, self.model = inner.framework, inner.exporters, inner.model
-        self.operators = inner.operators
+        self.operators, self.metadata = inner.operators, inner.metadata
 
     @functools.cached_property
     def sha256(self) -> str:

@@ -15,6 +15,7 @@ from trtsmith.spec.groups import (
     Preprocessing,
     Ranges,
     Reporting,
+    StepOptions,
 )
 from trtsmith.spec.options import Options, option
 from trtsmith.spec.precisions import CALIBRATED, CALIBRATORS, QUANTISED, TOLERANCES
@@ -24,7 +25,7 @@ _FOR_CONVERTING = ("opset", "cut_at", "reference", "allow_random")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportSpec(Judging):
+class ExportSpec(StepOptions, Judging):
     precision: str = option(_PRECISION, "The narrow type. Only build takes auto.", "fp32")
     keep_wide: tuple[str, ...] = option(
         k.names("NODE"), "Keep nodes in FP32, by name, pattern or operator.", ()
@@ -53,6 +54,12 @@ class ExportSpec(Judging):
         super().__post_init__()
         if self.fp16_io and self.precision not in ("fp16", *QUANTISED):
             raise InputError("--fp16-io needs a precision that computes in FP16. Use fp16 or int8.")
+        if self.uint8_images and (self.frames or self.decode):
+            raise InputError("--uint8-image does not go with --frames or --decode. Use --frames.")
+        if self.fp16_io and self.decode:
+            raise InputError("Decoded outputs need all of their digits. Drop --fp16-io.")
+        if self.reference is not None and (self.frames or self.decode):
+            raise InputError("--frames and --decode need a source that runs. Drop --reference.")
         asked = self.calibration or self.save_calibration or self.calibrate_on_noise
         if (asked or self.calibrator) and self.precision not in (*CALIBRATED, "auto"):
             raise InputError(
@@ -78,8 +85,13 @@ class ExportSpec(Judging):
 
     @property
     def for_files(self) -> Preprocessing:
-        """The preprocessing of files. A graph that takes pixels scales them itself."""
+        """The preprocessing of files. A graph that takes pixels scales them itself.
+
+        With --frames or --decode, the steps decide it once the model is open.
+        """
         how = self.part(Preprocessing)
+        if self.frames or self.decode:
+            return how.without_images()
         return replace(how, mean=None, std=None) if self.uint8_images else how
 
 

@@ -12,6 +12,11 @@ from trtsmith.spec import kinds as k
 from trtsmith.spec.criteria import METRICS, TOLERANCES, Criteria, Metric
 from trtsmith.spec.options import Options, option
 
+FOR_IMAGES = ("fit", "resample", "short_side", "multiple", "bgr", "mean", "std")
+BOX_LAYOUTS = ("yolov5", "yolov8", "end-to-end", "detr", "rt-detr")
+_FOR_BOXES = ("box_layout", "min_score", "iou", "max_boxes")
+_MOST_BOXES = 3840
+
 
 @dataclass(frozen=True, kw_only=True)
 class Ranges(Options):
@@ -26,9 +31,15 @@ class Preprocessing(Options):
     """How images and volumes become inputs. The manifest keeps it, so `run` can repeat it."""
 
     fit: str | None = option(
-        k.choice(("resize", "crop", "letterbox"), "is no way to fit an image"),
+        k.choice(("resize", "crop", "letterbox", "aspect"), "is no way to fit an image"),
         "How an image gets the model's size (default resize).",
     )
+    resample: str | None = option(
+        k.choice(("bilinear", "bicubic", "opencv"), "is no way to resample an image"),
+        "Pillow's antialiased filters, or OpenCV's linear one, as in letterbox and aspect.",
+    )
+    short_side: int | None = option(k.COUNT, "For crop and aspect: scale the shorter side to this.")
+    multiple: int | None = option(k.COUNT, "Round an image's dynamic sizes to a multiple of this.")
     bgr: bool = option(k.SWITCH, "Put blue first in images.", False)
     mean: tuple[float, ...] | None = option(k.NUMBERS, "By channel, from 0 to 1 or in pixels.")
     std: tuple[float, ...] | None = option(k.NUMBERS, "By channel, what it is then divided by.")
@@ -41,10 +52,21 @@ class Preprocessing(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if any(size is not None and size < 1 for size in (self.short_side, self.multiple)):
+            raise InputError("--short-side and --multiple count pixels. Give 1 or more.")
+        if self.short_side and self.fit not in ("crop", "aspect"):
+            raise InputError("--short-side goes with --fit crop or --fit aspect. Add one of them.")
         if 0 in (self.std or ()):
             raise InputError("--std cannot be zero. Give each channel's deviation.")
         if self.clip and not (len(self.clip) == 2 and 0 <= self.clip[0] < self.clip[1] <= 100):
             raise InputError("--clip takes two rising percentiles. Write it like 1,99.")
+
+    @property
+    def resampling(self) -> str:
+        return self.resample or ("opencv" if self.fit in ("letterbox", "aspect") else "bilinear")
+
+    def without_images(self) -> "Preprocessing":
+        return replace(self.part(Preprocessing), **dict.fromkeys(FOR_IMAGES))  # type: ignore[arg-type]
 
     @property
     def white(self) -> int:
@@ -64,7 +86,49 @@ class Preprocessing(Options):
 
     def over(self, recorded: "Preprocessing | None") -> "Preprocessing":
         """Return what was recorded, but for what is given here."""
-        return replace(recorded or Preprocessing(), **self.part(Preprocessing).given())
+        given = self.part(Preprocessing).given()
+        stale: dict[str, Any] = (
+            {"short_side": None} if given.get("fit") in ("resize", "letterbox") else {}
+        )
+        return replace(recorded or Preprocessing(), **stale | given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepOptions(Options):
+    """What the graph does before and after the model."""
+
+    frames: tuple[Range, ...] | None = option(
+        k.SIDES, "Take UINT8 NHWC frames of this size, and fit and scale them in the graph."
+    )
+    decode: str | None = option(
+        k.choice(("boxes", "classes", "mask", "text"), "is nothing to decode"),
+        "Give these in place of the model's own outputs.",
+    )
+    decode_outputs: tuple[str, ...] = option(
+        k.names("NAME"), "Decode this output, where several would suit.", (), flag="--decode-output"
+    )
+    labels: PathLike | tuple[str, ...] | None = option(
+        k.LABELS, "Class names or characters, one a line, in place of the metadata's."
+    )
+    box_layout: str | None = option(
+        k.choice(BOX_LAYOUTS, "is no layout of boxes"), "How the model gives its boxes."
+    )
+    min_score: float | None = option(k.NUMBER, "Keep the boxes that score above this (0.25).")
+    iou: float | None = option(k.NUMBER, "Drop a box that overlaps a better one by more (0.7).")
+    max_boxes: int | None = option(k.COUNT, "The most boxes in a frame (300).")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for each in StepOptions.declared():
+            given = each.name in _FOR_BOXES and getattr(self, each.name) is not None
+            if given and self.decode != "boxes":
+                raise InputError(f"{each.flag} goes with --decode boxes. Add that.")
+        if self.decode_outputs and not self.decode:
+            raise InputError("--decode-output goes with --decode. Add that.")
+        if not all(0 <= (share or 0) <= 1 for share in (self.min_score, self.iou)):
+            raise InputError("--min-score and --iou are shares. Give each from 0 to 1.")
+        if self.max_boxes is not None and not 1 <= self.max_boxes <= _MOST_BOXES:
+            raise InputError(f"--max-boxes must be from 1 to {_MOST_BOXES}, TensorRT's limit.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -74,6 +74,19 @@ def _callable(value: Any) -> Any:
     return value
 
 
+def _sides(value: Any) -> tuple[shapes.Range, ...]:
+    sides = shapes.parse_axes(value)
+    if len(sides) != 2 or not all(side.min for side in sides):
+        raise ValueError(value)
+    return sides
+
+
+def _labels(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return tuple(str(value[index]) for index in sorted(value, key=int))
+    return value if isinstance(value, str | os.PathLike) else tuple(map(str, value))
+
+
 def _absolute(value: Any) -> list[str]:
     return [os.path.abspath(value)] if isinstance(value, str | os.PathLike) and value else []
 
@@ -162,6 +175,10 @@ FUNCTIONS = Kind(
 )
 TARGETS = Kind("smNN", list[str], _targets, list)
 RANGE = Kind("MIN:OPT:MAX", str, shapes.parse_range)
+SIDES = Kind(
+    "H,W", str, _sides, lambda sides: [shapes.spell(sides)], "a height and a width, like 1080,1920"
+)
+LABELS = Kind("FILE", Path, _labels, _absolute, "a file", "Or the names themselves.")
 BATCHES = Kind("1,2,4", str, shapes.parse_batches, _commas)
 SHAPES = _Shapes(
     "NAME=AXES",

@@ -86,7 +86,9 @@ def _model(name: str, table: dict[str, Any], folder: Path) -> Model:
 
     keywords = {
         key: placed(value, key)
-        if key not in _OPTIONS or _OPTIONS[key].kind in _PATH_KINDS
+        if key not in _OPTIONS
+        or _OPTIONS[key].kind in _PATH_KINDS
+        or (key == "labels" and isinstance(value, str))  # A list holds the names themselves.
         else value
         for key, value in table.items()
     }

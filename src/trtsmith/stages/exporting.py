@@ -62,7 +62,7 @@ def first_faithful_export(
                 [*graph.doubtful, *branch_shapes(graph.model, profiles)],
                 cache=spec.cache,
             )
-            if exporter or (graph.replaced and can_run(graph.model)):
+            if exporter or ((graph.replaced or source.around) and can_run(graph.model)):
                 reference = _checked(source, exporter, graph, reference)
         except (BuildError, ToleranceError) as failure:
             if not exporter:
@@ -162,7 +162,8 @@ def _checked(
     where += "".join(f" {each.description}" for each in graph.repairs if each.name == DECOMPOSITION)
     if graph.replaced:
         where += f" Check first that your function for {', '.join(graph.replaced)} is equivalent."
-    subject = f"{exporter} wrote a graph that" if exporter else "With your functions, the graph"
+    changed = "With your functions" if graph.replaced else "With the steps around it"
+    subject = f"{exporter} wrote a graph that" if exporter else f"{changed}, the graph"
     raise ToleranceError(
         f"{subject} differs from {original}. {verification.first_miss()}{where}", verification
     )

@@ -14,13 +14,13 @@ from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import some_names
 from trtsmith.errors import InputError
 from trtsmith.graph.describe import bodies
+from trtsmith.graph.terms import is_typed
 from trtsmith.graph.tidy import raise_opset
 from trtsmith.lowerings import OPSET, Lowered, lacks_settings, lower, operator_of, rules
 from trtsmith.lowerings.costs import cost_notes, owner_of
 from trtsmith.lowerings.padding import without_data_sizes
 from trtsmith.lowerings.padding.lengths import Unpaddable
 from trtsmith.lowerings.padding.makers import MAKERS
-from trtsmith.lowerings.terms import is_typed
 
 log = logging.getLogger(__name__)
 

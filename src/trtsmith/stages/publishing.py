@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import onnx_ir as ir
 
 from trtsmith import __version__
 from trtsmith.artifact import records
+from trtsmith.artifact.carried import as_metadata
 from trtsmith.artifact.manifest import FORMAT_VERSION, Manifest, manifest_path, relative_paths
 from trtsmith.artifact.planfile import (
     SUFFIXES,
@@ -26,6 +28,7 @@ from trtsmith.graph.io import write_model
 from trtsmith.precision.calibration import Calibration, save_calibration
 from trtsmith.sources.equivalents import operator_records
 from trtsmith.sources.source import Source
+from trtsmith.sources.with_steps import WithSteps
 from trtsmith.spec.commands import BuildSpec, ExportSpec
 from trtsmith.spec.criteria import EVERY_OUTPUT, named_metrics
 from trtsmith.spec.groups import Preprocessing
@@ -35,6 +38,7 @@ from trtsmith.stages.fitting import Fitted
 from trtsmith.stages.repairing import PreparedModel
 from trtsmith.stages.results import BuildResult, ExportResult, build_result, export_result
 from trtsmith.stages.storing import store_samples
+from trtsmith.stages.surrounding import recorded_steps
 from trtsmith.steps.pixel_inputs import pixel_inputs
 
 
@@ -70,21 +74,42 @@ def header_for(source: Source, spec: BuildSpec) -> bytes:
     """Return what goes ahead of the plan: nothing, unless Ultralytics' loader is to read it."""
     if not spec.ultralytics_header:
         return b""
-    metadata = dict(source.model.metadata_props) if source.model else {}
+    metadata = dict(source.metadata)
     if not {"names", "task"} <= metadata.keys():
         raise InputError(
             "--ultralytics-header needs the class names and the task, which this model does not "
-            "state. Build from the ONNX file that Ultralytics exports."
+            "state. Build from Ultralytics' own model, or the ONNX file that it exports."
         )
+    if spec.frames or spec.decode:
+        raise InputError("Ultralytics' loader prepares and decodes by itself. Drop its header.")
     return metadata_header(metadata)
 
 
+def _steps(
+    model: PreparedModel, calibration: Calibration | None, spec: ExportSpec
+) -> records.Steps | None:
+    how = spec.for_files.over(Preprocessing(**calibration.preprocessing) if calibration else None)
+    return recorded_steps(model.export.source, model.reference.profiles, spec, how)
+
+
+def _carrying(graph: ir.Model, steps: records.Steps | None) -> ir.Model:
+    if steps:
+        graph = graph.clone()
+        graph.metadata_props.update(as_metadata(steps))
+    return graph
+
+
 def publish_graph(
-    model: PreparedModel, fitted: Fitted, calibration: Calibration | None, outputs: Outputs
+    model: PreparedModel,
+    fitted: Fitted,
+    calibration: Calibration | None,
+    outputs: Outputs,
+    spec: ExportSpec,
 ) -> ExportResult:
     if calibration and outputs.calibration:
         save_calibration(calibration, outputs.calibration)
-    size = write_model(fitted.result.graph, outputs.main)
+    steps = _steps(model, calibration, spec)
+    size = write_model(_carrying(fitted.result.graph, steps), outputs.main)
     return export_result(model, fitted, calibration, outputs.target, size)
 
 
@@ -97,8 +122,9 @@ def publish_engine(
 ) -> BuildResult:
     if calibration and outputs.calibration:
         save_calibration(calibration, outputs.calibration)
+    graph = _carrying(fitted.result.graph, _steps(compiler.model, calibration, compiler.spec))
     for path in filter(None, (outputs.graph, outputs.weights)):
-        write_model(fitted.result.graph, path)
+        write_model(graph, path)
     with writing(outputs.target), outputs.main.open("wb") as file:
         file.write(header)
         with fitted.result.plan.path.open("rb") as plan:
@@ -120,7 +146,7 @@ def _manifest(
     outputs: Outputs,
 ) -> Manifest:
     spec, export, toolchain = compiler.spec, compiler.model.export, compiler.builder.toolchain
-    source, stored = export.source, calibration.preprocessing if calibration else {}
+    source, steps = export.source, _steps(compiler.model, calibration, spec)
     values = {
         n: v if isinstance(v, str) else np.asarray(v).tolist()
         for n, v in (spec.values or {}).items()
@@ -151,7 +177,8 @@ def _manifest(
         profiles=result.profiles,
         exact_profiles=result.exact_profiles,
         uint8_images=pixel_inputs(spec),
-        preprocessing=spec.for_files.over(Preprocessing(**stored)),
+        preprocessing=steps.for_files if steps else Preprocessing(),
+        steps=steps,
         structure=export.graph.structure,
         independent_samples=export.reference.independent_samples,
         precision=result.precision,
@@ -192,8 +219,8 @@ def _repeatable(compiler: Compiler, result: BuildResult) -> BuildSpec:
         spec = replace(spec, precision=result.precision, tolerance=tolerances, calibrator=method)
     in_memory = spec.data is not None and not isinstance(spec.data, str | os.PathLike)
     if source.framework and (in_memory or spec.example_inputs is not None):
-        dtypes = {
-            each.name: each.dtype for each in source.inputs if each.name not in spec.uint8_images
-        }
-        spec = replace(spec, shapes=result.profiles, dtypes={**(spec.dtypes or {}), **dtypes})
+        own = source.inner.inputs if isinstance(source, WithSteps) else source.inputs
+        dtypes = {each.name: each.dtype for each in own if each.name not in spec.uint8_images}
+        shapes = source.around.profiles if source.around else result.profiles
+        spec = replace(spec, shapes=tuple(shapes), dtypes={**(spec.dtypes or {}), **dtypes})
     return spec

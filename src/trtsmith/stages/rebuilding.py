@@ -20,7 +20,7 @@ from trtsmith.miscompiles.workarounds import apply_workarounds
 from trtsmith.precision.recipe import Recipe
 from trtsmith.repairs import narrow_floats, repaired
 from trtsmith.sources.equivalents import unchanged_files
-from trtsmith.sources.opening import open_source, recorded_batch, untraced
+from trtsmith.sources.opening import open_source, open_with_steps, recorded_batch, untraced
 from trtsmith.sources.source import Source
 from trtsmith.spec.groups import BuilderSettings, ModelOptions
 from trtsmith.spec.kinds import PORTABLE
@@ -72,6 +72,8 @@ def open_as_built(
     profiles, batch = manifest.profiles, recorded_batch(manifest)
     spec = replace(spec_as_built(spec, manifest), shapes=profiles, batch=batch)
     widen = any(repair.name == narrow_floats.NAME for repair in manifest.repairs)
+    if manifest.steps and manifest.steps.change_the_graph:
+        return stack.enter_context(open_with_steps(model, spec, manifest.steps, widen))
     source = stack.enter_context(open_source(model, spec, data, manifest.uint8_images, None, widen))
     return untraced(source, profiles, batch)
 

@@ -16,6 +16,7 @@ from trtsmith.lowerings.padding.makers import SIZED_BY_DATA, ranges_of_data
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.source import Source
 from trtsmith.spec.groups import Judging
+from trtsmith.stages.decoding import decoded
 from trtsmith.stages.remembering import RememberingRunner
 from trtsmith.stages.rounding_noise import with_rounding_noise
 from trtsmith.stages.sampling import Samples
@@ -75,6 +76,35 @@ def record_reference(
     ]
     if unchecked:
         ran_on += f", with your function for {', '.join(source.unchecked_operators())}"
+    judge: Judge
+    if source.around and source.around.decoding:
+        (recording, judge), empty = decoded(recording, source.around, spec.criteria), []
+    else:
+        judge = _judge(recording, graph, own_graph, random, spec)
+        judged = {name: each for name, each in judge.facts.items() if name not in random}
+        empty = list(emptiness_notes(judged, refuse=not data.outputs))
+    unsure = close_calls(recording.cases, judge.facts) if recording.joins else ()
+    reference = Reference(
+        (*recording.cases, *unsure),
+        judge,
+        profiles,
+        ran_on,
+        _in_words(count, recording.resized),
+        count,
+        (*recording.notes, *unchecked, *empty),
+        spans_range=not data.outputs,
+        independent_samples=recording.independent and not any(recording.axes.values()),
+    )
+    return with_rounding_noise(reference, graph) if graph and own_graph else reference
+
+
+def _judge(
+    recording: Recording,
+    graph: ir.Model | None,
+    own_graph: bool,
+    random: Collection[str],
+    spec: Judging,
+) -> Judge:
     calls = list(dict.fromkeys(part for case in recording.cases for part in case.parts))
     kinds = output_kinds(graph) if graph and own_graph else {}
     selected = selected_outputs(graph, calls) if graph and own_graph and not random else []
@@ -82,19 +112,7 @@ def record_reference(
     unsized = _random_sizes(graph, random) if graph and random else []
     facts = output_facts(calls, recording.axes, kinds)
     ties = ties_of(graph, kinds) if graph else None
-    judged = {name: each for name, each in facts.items() if name not in random}
-    reference = Reference(
-        (*recording.cases, *(close_calls(recording.cases, facts) if recording.joins else ())),
-        Judge(calls, facts, ties, tuple(random), spec.criteria, selected, unsized),
-        profiles,
-        ran_on,
-        _in_words(count, recording.resized),
-        count,
-        (*recording.notes, *unchecked, *emptiness_notes(judged, refuse=not data.outputs)),
-        spans_range=not data.outputs,
-        independent_samples=recording.independent and not any(recording.axes.values()),
-    )
-    return with_rounding_noise(reference, graph) if graph and own_graph else reference
+    return Judge(calls, facts, ties, tuple(random), spec.criteria, selected, unsized)
 
 
 def _still_random(

@@ -1,7 +1,7 @@
 """Opens the user's data, and chooses the samples that judge the result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtsmith.artifact.manifest import Manifest
@@ -24,6 +24,9 @@ class UserData:
     @property
     def files(self) -> list[Path]:
         return [file for each in (self.inputs, self.outputs) if each for file in each.files]
+
+    def prepared_as(self, how: Preprocessing) -> "UserData":
+        return replace(self, inputs=self.inputs and self.inputs.prepared_as(how))
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,93 @@
-"""Prepares a decoded image for a model: its size, the order of its channels, and its scale."""
+"""Prepares a decoded picture on the CPU: its size, the order of its channels, and its scale."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
+from trtsmith.artifact.records import Steps
+from trtsmith.core.shapes import Profile, Range
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import Preprocessing
+from trtsmith.steps import resampling
+from trtsmith.steps.placement import Placement, Span, place
 
 _BARS = 114  # The grey that detectors are trained to see beside a letterboxed picture.
 
 
 def fitted(
-    image: Image.Image, sizes: Sequence[int | None], how: Preprocessing, white: float = 255
-) -> np.ndarray:
-    """Bring an image to this height and width. Where one is None, it keeps its own."""
-    height, width = sizes
-    size, smooth = (width or image.width, height or image.height), Image.Resampling.BILINEAR
-    if how.fit == "crop":
-        return np.asarray(ImageOps.fit(image, size, smooth))
+    pixels: np.ndarray, sides: Sequence[Range], how: Preprocessing, white: float = 255
+) -> tuple[np.ndarray, Placement]:
+    """Fit a picture of (height, width, channels) to a model whose sides have these ranges.
+
+    One of 8 bits gets the very pixels that a graph with --frames makes. Any other becomes FP32.
+    """
+    placement = place(pixels.shape[:2], sides, how)
+    if placement == Placement.whole(pixels.shape[:2]):
+        return pixels, placement
+    scaled = _resized(pixels, placement.rows.scaled, placement.columns.scaled, how.resampling)
+    canvas = np.empty((*placement.canvas, pixels.shape[2]), scaled.dtype)
+    canvas[...] = padding_colour(how, pixels.shape[2], white)
+    to, of = zip(*map(_overlap, placement), strict=True)
+    canvas[to] = scaled[of]
+    return canvas, placement
+
+
+def _overlap(span: Span) -> tuple[slice, slice]:
+    """Return what the canvas and the scaled picture share, as seen from each."""
+    start, end = max(span.start, 0), min(span.start + span.scaled, span.canvas)
+    return slice(start, end), slice(start - span.start, end - span.start)
+
+
+def padding_colour(how: Preprocessing, channels: int, white: float = 255) -> np.ndarray:
+    """Return the colour beside a picture, red first: grey bars, or else the mean."""
     if how.fit == "letterbox":
-        grey = (round(_BARS * white / 255),) * len(image.getbands())
-        return np.asarray(ImageOps.pad(image, size, smooth, grey))
-    return np.asarray(image.resize(size, smooth))
+        return np.full(channels, round(_BARS * white / 255))
+    mean = np.resize(np.array(how.mean or (0.0,)) * white / how.white, channels)
+    return in_channel_order(mean, how).round().clip(0, white)
+
+
+def in_channel_order(pixels: np.ndarray, how: Preprocessing) -> np.ndarray:
+    channels = pixels.shape[-1]
+    return pixels[..., [2, 1, 0, 3][:channels]] if how.bgr and channels > 2 else pixels
+
+
+def _resized(pixels: np.ndarray, height: int, width: int, method: str) -> np.ndarray:
+    if method == "opencv":
+        return _as_opencv(pixels, height, width)
+    smooth = Image.Resampling[method.upper()]
+
+    def filtered(array: np.ndarray) -> np.ndarray:
+        # Columns first, as in the graph. Pillow's own order depends on its version.
+        narrowed = Image.fromarray(array).resize((width, len(array)), smooth)
+        return np.asarray(narrowed.resize((width, height), smooth))
+
+    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
+        return filtered(pixels)
+    planes = np.moveaxis(pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32), 2, 0)
+    return np.dstack([filtered(plane) for plane in planes])
+
+
+def _as_opencv(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    rows, columns = (
+        resampling.neighbours(Span(own, new, 0, new), np.arange(new))
+        for own, new in zip(pixels.shape, (height, width), strict=False)
+    )
+    narrow = pixels.dtype == np.uint8
+    dtype = np.int32 if narrow else np.float32
+    across, down = (resampling.across, resampling.down) if narrow else (_blend, _blend)
+
+    def blended(lines: np.ndarray) -> np.ndarray:
+        left, right = (lines.take(places, 1).astype(dtype) for places in columns[:2])
+        return across(left, right, columns.weight[:, None].astype(dtype))
+
+    upper, lower = blended(pixels[rows.first]), blended(pixels[rows.second])
+    result = down(upper, lower, rows.weight[:, None, None].astype(dtype))
+    return result.astype(np.uint8) if narrow else result
+
+
+def _blend(first: np.ndarray, second: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    return first + (second - first) * (weight / resampling.UNIT)
 
 
 def normalised(
@@ -35,3 +100,43 @@ def normalised(
             "or one for each channel."
         )
     return (pixels - unit * np.array(mean, np.float32)) / (unit * np.array(std, np.float32))
+
+
+def standard_size(steps: Steps) -> tuple[int, int]:
+    """Return the size of the frames that `as_frame` makes, or the usual one if they vary."""
+    how, sides = steps.preprocessing, steps.sides
+    if how.fit == "crop" and how.short_side:
+        return how.short_side, how.short_side
+    return sides[0].opt, sides[1].opt
+
+
+def as_frame(
+    pixels: np.ndarray, steps: Steps, profiles: Sequence[Profile]
+) -> tuple[np.ndarray, Placement | None]:
+    """Prepare a picture of any size for a graph that takes frames, and has these ranges.
+
+    It is fitted here to a standard size, at which the graph gives the same answer, so that pictures
+    of many sizes compile one shape. Where the ranges lack that size it stays as it is, or failing
+    that gets their optimal size. The placement is that of the picture in the frame.
+    """
+    assert steps.picture is not None
+    how, ranges = steps.preprocessing, [each[steps.picture.name][1:3] for each in profiles]
+
+    def admitted(size: Sequence[int]) -> bool:
+        return any(all(a.min <= n <= a.max for a, n in zip(r, size, strict=True)) for r in ranges)
+
+    canvas = place(pixels.shape[:2], steps.sides, how).canvas
+    size = standard_size(steps) if how.fit == "crop" else canvas
+    again = place(size, steps.sides, how)
+    if admitted(size) and again.canvas == canvas and all(s.own == s.scaled for s in again):
+        ready, first = fitted(pixels, steps.sides, how)
+        frame = np.zeros((*size, pixels.shape[2]), pixels.dtype)
+        to, of = zip(*map(_overlap, again), strict=True)
+        frame[of] = ready[to]
+        spans = zip(first, again, strict=True)
+        return frame, Placement(
+            *(Span(a.own, a.scaled, a.start - b.start, b.own) for a, b in spans)
+        )
+    if admitted(pixels.shape[:2]):
+        return pixels, None
+    return fitted(pixels, [Range.fixed(axis.opt) for axis in ranges[0]], how)

@@ -6,6 +6,7 @@ from trtsmith.core import commands
 from trtsmith.runtime.runner import Runner
 from trtsmith.spec.criteria import Criteria, parse_metrics
 from trtsmith.verification.agreements import fitting_kinds
+from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.reference import Reference
 
 _HOLDS = {"boxes": "boxes", "dice": "a mask", "text": "text for CTC", "top1": "class scores"}
@@ -19,6 +20,7 @@ def metric_advice(reference: Reference, runner: Runner, tolerance: float) -> Ite
         name: kinds
         for name, facts in judge.facts.items()
         if name not in judge.criteria.metrics
+        and not isinstance(judge, DecodedJudge)
         and (kinds := list(fitting_kinds(name, facts, judge.samples)))
     }
     while kinds_tried := {name: rest.pop(0) for name, rest in options.items() if rest}:

@@ -9,6 +9,8 @@ from trtsmith.verification.output_facts import OutputFacts
 
 def close_calls(cases: Sequence[Case], facts: Mapping[str, OutputFacts]) -> Iterator[Case]:
     """Yield one more case for each shape. The samples must be independent."""
+    if all(each.kind != PROBABILITIES for each in facts.values()):
+        return
     axes = {name: each.axis for name, each in facts.items()}
     by_size: dict[tuple, list[Call]] = {}
     for call in dict.fromkeys(part for case in cases for part in case.parts):

@@ -97,7 +97,7 @@ def text(output: np.ndarray, reference: np.ndarray, blank: int) -> Tally:
 
     found, expected = read(output), read(reference)
     return {
-        "": (0 if found == expected else _edits(found, expected), max(len(found), len(expected)))
+        "": (0 if found == expected else edits(found, expected), max(len(found), len(expected)))
     }
 
 
@@ -111,7 +111,7 @@ def blank_class(references: Iterable[np.ndarray]) -> int:
     return classes - 1 if last > first else 0
 
 
-def _edits(a: list[int], b: list[int]) -> int:
+def edits(a: list[int], b: list[int]) -> int:
     steps, other = np.arange(len(b) + 1), np.array(b)
     row = steps
     for label in a:

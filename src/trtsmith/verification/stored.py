@@ -12,11 +12,13 @@ import ml_dtypes  # noqa: F401  # It teaches NumPy the name bfloat16.
 import msgspec
 import numpy as np
 
+from trtsmith.artifact.records import Decoding
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import Profile
 from trtsmith.errors import InputError, TrtsmithError
 from trtsmith.verification.cases import CLOSE_CALLS, Call, Case
+from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge
 from trtsmith.verification.output_facts import OutputFacts
 from trtsmith.verification.reference import Reference
@@ -57,6 +59,7 @@ class _Contents:
     ran_on: str
     real: bool
     spans_range: bool
+    decoding: Decoding | None = None
 
 
 def few_cases(reference: Reference) -> list[Case]:
@@ -126,6 +129,7 @@ def write_samples(reference: Reference, cases: Sequence[Case], path: Path) -> No
             reference.ran_on,
             bool(reference.real_samples),
             reference.spans_range and ends[0] == ends[1],
+            judge.decoding if isinstance(judge, DecodedJudge) else None,
         )
         document = msgspec.to_builtins(contents, enc_hook=lambda value: value.tolist())
         archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(document))
@@ -168,6 +172,8 @@ def _reference(stored: _Contents, archive: zipfile.ZipFile, ranges: Sequence[Pro
         random_sizes=stored.random_sizes,
         rounding_noise=stored.rounding_noise,
     )
+    if stored.decoding:
+        judge = DecodedJudge(calls, stored.facts, decoding=stored.decoding)
     count = len(judge.samples)
     kind = "real samples" if stored.real else "samples of seeded noise"
     return Reference(

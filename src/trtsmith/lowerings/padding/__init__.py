@@ -16,8 +16,8 @@ import onnx_ir as ir
 from trtsmith.core.padding import need_name, size_name
 from trtsmith.graph.describe import bodies, constant, values_read
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.form import Form, infer
 from trtsmith.graph.tidy import drop_unused, tidy
-from trtsmith.lowerings.form import Form, infer
 from trtsmith.lowerings.padding import computing, moving
 from trtsmith.lowerings.padding.lengths import Unpaddable
 from trtsmith.lowerings.padding.makers import MAKERS, SIZED_BY_DATA, ranges_of_data

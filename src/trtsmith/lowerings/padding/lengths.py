@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
+from trtsmith.graph.form import Form
 
 
 class Unpaddable(Exception):

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.lowerings.form import Form
+from trtsmith.graph.form import Form
 from trtsmith.lowerings.operands import operands
 from trtsmith.lowerings.padding.computing import ELEMENTWISE
 

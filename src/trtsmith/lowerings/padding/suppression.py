@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
+from trtsmith.graph.form import Form
 from trtsmith.lowerings.operands import count_to, size_of
 from trtsmith.tensorrt.layers import MARK
 

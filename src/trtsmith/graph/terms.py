@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.lowerings.form import Form
+from trtsmith.graph.form import Form
 
 FLOAT, INT32, INT64 = ir.DataType.FLOAT, ir.DataType.INT32, ir.DataType.INT64
 
@@ -28,10 +28,12 @@ class Term:
     add: Form
     value: ir.Value
 
+    __array_ufunc__ = None  # An array on its left leaves the operation to it.
     __add__, __radd__ = _binary("Add"), _binary("Add", True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", True)
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul", True)
     __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", True)
+    __floordiv__, __rfloordiv__ = __truediv__, __rtruediv__  # For integers from 0 up.
     __mod__, __matmul__ = _binary("Mod"), _binary("MatMul")
     __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
     __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
@@ -75,6 +77,9 @@ class Term:
     def to(self, dtype: ir.DataType) -> "Term":
         return self if self.dtype == dtype else self.op("Cast", to=int(dtype))
 
+    def astype(self, dtype: type[np.generic]) -> "Term":
+        return self.to(ir.DataType.from_numpy(np.dtype(dtype)))
+
     def clip(self, low: Any, high: Any) -> "Term":
         return self.at_least(low).at_most(high)
 
@@ -99,6 +104,18 @@ class Term:
     def take(self, places: Any, axis: int = 0) -> "Term":
         return self.op("Gather", places, axis=axis)
 
+    def pick(self, places: "Term") -> "Term":
+        """Take from each row its own places."""
+        return self.op("GatherElements", places, axis=1)
+
+    def largest(self, count: int) -> tuple["Term", "Term"]:
+        """Return the largest values along the last axis, in order, and their places."""
+        values, places = self.add.several(2, "TopK", self.value, [count])
+        return Term(self.add, values), Term(self.add, places)
+
+    def joined(self, *sizes: "Term | int") -> "Term":
+        return joined(self.add, sizes)
+
     def unsqueeze(self, *axes: int) -> "Term":
         return self.op("Unsqueeze", list(axes)) if axes else self
 
@@ -114,6 +131,8 @@ class Term:
         return self.op("Reshape", joined(self.add, sizes), allowzero=1)
 
     def reduce(self, kind: str, *axes: int) -> "Term":
+        if self.add.opset < 18 and kind != "Sum":
+            return self.op(f"Reduce{kind}", axes=list(axes), keepdims=0)
         return self.op(f"Reduce{kind}", list(axes), keepdims=0)
 
 

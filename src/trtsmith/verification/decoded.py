@@ -1,0 +1,124 @@
+"""Judges decoded outputs by their own metric."""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trtsmith.artifact.records import Decoding
+from trtsmith.core.arrays import Arrays
+from trtsmith.errors import InputError
+from trtsmith.spec.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Metric
+from trtsmith.steps.decoding.scores import EVIDENCE
+from trtsmith.verification import answers
+from trtsmith.verification.agreements import Agreement, bind
+from trtsmith.verification.cases import Case
+from trtsmith.verification.compare import Difference, compare, shape_fault
+from trtsmith.verification.judge import Judge, Tallies
+
+METRICS = {"boxes": "boxes", "classes": "top1", "mask": "dice", "text": "text"}
+_RUINED = 0.3  # One sample's best score may not move further, whatever the others do.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DecodedJudge(Judge):
+    """The calls hold the decoded outputs with their evidence, and the facts name the former."""
+
+    decoding: Decoding
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, metric in self.criteria.metrics.items():
+            if not callable(metric.kind) and metric.kind != self._kind:
+                raise InputError(
+                    f"Decoded {self.decoding.kind} is judged by {self._kind}. "
+                    f"Write --metric {name}={self._kind}:LEAST, or leave it out."
+                )
+
+    @property
+    def _kind(self) -> str:
+        return METRICS[self.decoding.kind]
+
+    def _samples_of(self, outputs: Mapping[str, np.ndarray]) -> Iterator[Arrays]:
+        for row in range(len(outputs[next(iter(self.facts))])):
+            yield {name: array[row : row + 1] for name, array in outputs.items()}
+
+    @functools.cached_property
+    def _spread(self) -> float:
+        return answers.spread([each[EVIDENCE][0] for each in self.samples[:16]], self.decoding)
+
+    def _finding(self, found: Arrays, expected: Arrays, tolerance: float) -> answers.Finding:
+        sides = ({name: array[0] for name, array in side.items()} for side in (found, expected))
+        rounding = answers.Rounding(tolerance, self._spread)
+        return answers.CHECKS[self.decoding.kind](*sides, self.decoding, rounding)
+
+    @functools.cached_property
+    def _own(self) -> Agreement:
+        named = [m.least for m in self.criteria.metrics.values() if m.kind == self._kind]
+        metric = Metric(self._kind, max(named, default=LEAST_AGREEMENT[self._kind]))
+        return Agreement(
+            metric, list(self.facts), lambda a, b: self._finding(a, b, 0).tally, self.samples
+        )
+
+    @functools.cached_property
+    def agreements(self) -> dict[str, Agreement]:
+        functions = (each for each in self._functions for _ in each.outputs)
+        return dict.fromkeys(self.facts, self._own) | {a.outputs[0]: a for a in functions}
+
+    @functools.cached_property
+    def _functions(self) -> list[Agreement]:
+
+        given = self.criteria.metrics.items()
+        return [bind(name, each, self.samples) for name, each in given if callable(each.kind)]
+
+    def notes(self) -> Iterator[str]:
+        if self.decoding.kind == "boxes" and not any(each["count"].any() for each in self.samples):
+            yield (
+                "The source finds no boxes in these samples, so only its best candidate in each "
+                "was compared. Give --data with pictures that show its objects."
+            )
+
+    def rule(self, name: str, default: float) -> tuple[str, float | None]:
+        return self.agreements[name].metric.name, None
+
+    def differences(
+        self, case: Case, outputs: Arrays, default: float
+    ) -> tuple[list[Difference], Tallies]:
+        faults = {n: shape_fault(outputs.get(n), case.expected_shape(n, 0)) for n in self.facts}
+        faults |= {
+            name: "it has NaN or Inf"
+            for name, fault in faults.items()
+            if not fault and not np.isfinite(outputs[name]).all()
+        }
+        if any(faults.values()):
+            return [Difference(n, not fault, fault=fault) for n, fault in faults.items()], {}
+        given = self.criteria.tolerances
+        tolerance = min(
+            (given[n] for n in given if n != EVERY_OUTPUT), default=given.get(EVERY_OUTPUT, default)
+        )
+        expected = [sample for part in case.parts for sample in self._samples_of(part.outputs)]
+        pairs = list(zip(self._samples_of(outputs), expected, strict=True))
+        findings = [self._finding(*pair, tolerance) for pair in pairs]
+        tallies = {each: [each.tally(*pair) for pair in pairs] for each in self._functions}
+        tallies[self._own] = [each.tally for each in findings]
+        return [self._worst(name, findings, default) for name in self.facts], tallies
+
+    def _worst(self, name: str, findings: list[answers.Finding], default: float) -> Difference:
+        """Give the figures of the sample that differs most, once ties are settled."""
+        pairs = (
+            (index, *each.pairs.get(name, (np.ones(0),) * 2)) for index, each in enumerate(findings)
+        )
+        compared = [
+            replace(compare(name, found, expected, math.inf), sample=index)
+            for index, found, expected in pairs
+            if expected.any()
+        ]
+        equal = Difference(name, True, 0.0, 0.0, 0.0, 1.0)
+        worst = max(compared, key=lambda each: each.error, default=equal)
+        moved = max((each.max_absolute for each in compared), default=0.0)
+        ruined = name == "scores" and self.decoding.kind == "classes" and moved > _RUINED
+        fault = f"one sample's score is off by {moved:.2g}" if ruined else None
+        rule, excess = self.rule(name, default)[0], moved / _RUINED if ruined else 0.0
+        return replace(worst, passed=not ruined, fault=fault, rule=rule, excess=excess)

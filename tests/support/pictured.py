@@ -1,0 +1,87 @@
+"""Small models that take pictures, and pictures for them."""
+
+import models
+import numpy as np
+import onnx
+from PIL import Image
+
+
+def photo(height, width, seed=0):
+    """Smooth patches of colour, with grain."""
+    random = np.random.default_rng(seed)
+    patches = Image.fromarray(random.integers(0, 224, (7, 9, 3), np.uint8))
+    smooth = np.asarray(patches.resize((width, height), Image.Resampling.BILINEAR))
+    return smooth + random.integers(0, 32, smooth.shape, np.uint8)
+
+
+def with_metadata(path, **metadata):
+    model = onnx.load(path)
+    onnx.helper.set_model_props(model, {key: str(value) for key, value in metadata.items()})
+    onnx.save(model, path)
+    return path
+
+
+def detector(path="model.onnx", batch="N", bias=-2.5, **metadata):
+    """Three classes on a 64x64 picture, in YOLOv8's layout, with Ultralytics' metadata."""
+    centres = np.stack(np.meshgrid(np.arange(16), np.arange(16))).reshape(2, 256) * 4 + 2
+    saved = models.save(
+        f"""(float[{batch},3,64,64] images) => (float[{batch},7,256] output0) {{
+            centred = Sub(images, half)
+            cells = Conv <strides = [4, 4]> (centred, w, b)
+            flat = Reshape(cells, shape)  shares = Sigmoid(flat)
+            scaled = Mul(shares, scale)  output0 = Add(scaled, offset)
+        }}""",
+        path,
+        half=0.45,
+        w=models.random(7, 3, 4, 4, scale=0.8),
+        b=[0.0, 0, 0, 0, bias, bias, bias],
+        shape=[0, 7, 256],
+        scale=np.array([4.0, 4, 16, 16, 1, 1, 1])[:, None],
+        offset=np.vstack([centres, np.full((2, 256), 16.0), np.zeros((3, 256))]),
+    )
+    names = {0: "cat", 1: "dog", 2: "bird"}
+    usual = {"task": "detect", "stride": 32, "imgsz": [64, 64], "names": names}
+    return with_metadata(saved, **usual | metadata)
+
+
+def classifier(path="model.onnx"):
+    return models.save(
+        """(float[N,3,16,16] x) => (float[N,7] logits) {
+            centred = Sub(x, half)  flat = Flatten(centred)  logits = MatMul(flat, w)
+        }""",
+        path,
+        half=0.45,
+        w=models.random(768, 7, scale=0.5),
+    )
+
+
+def segmenter(path="model.onnx", classes=3):
+    """It gives its scores at half the size."""
+    return models.save(
+        f"""(float[N,3,32,32] x) => (float[N,{classes},16,16] y) {{
+            centred = Sub(x, half)  y = Conv <strides = [2, 2]> (centred, w)
+        }}""",
+        path,
+        half=0.45,
+        w=models.random(classes, 3, 2, 2),
+    )
+
+
+def reader(path="model.onnx"):
+    """Five CTC classes for each four columns of a line that is 8 high."""
+    return models.save(
+        """(float[N,3,8,W] x) => (float[N,T,5] y) {
+            centred = Sub(x, half)  steps = Conv <strides = [1, 4]> (centred, w)
+            flat = Squeeze(steps, rows)  turned = Transpose <perm = [0, 2, 1]> (flat)
+            y = Softmax(turned)
+        }""",
+        path,
+        half=0.45,
+        w=models.random(5, 3, 8, 4),
+        rows=[2],
+    )
+
+
+def passing_on(shape, path="model.onnx"):
+    """Its output is its input, so that a test can say what the model finds."""
+    return models.save(f"(float[{shape}] x) => (float[{shape}] y) {{ y = Identity(x) }}", path)
