@@ -134,7 +134,7 @@ class Files:
 
         fewer = copy.copy(self)
         fewer.files = spread(self.files, most)
-        fewer._most_frames = most // len(fewer.files)
+        fewer._most_frames = most // max(len(fewer.files), 1)
         if self.kind == "volumes":
             fewer._cases = dict(spread(list(self._cases.items()), max(most // 8, 1)))
         return fewer

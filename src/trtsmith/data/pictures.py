@@ -36,10 +36,10 @@ Job = Callable[[], Picture | Damage]
 def image_jobs(files: Sequence[Path], preparer: Preparer) -> Generator[Job, None, None]:
     def read(file: Path) -> Picture | Damage:
         try:
-            image, white = decode(file, preparer.mode, preparer.note)
+            values, white = decode(file, preparer.channels, preparer.note)
         except InputError as error:
             return Damage(file, error)
-        return Picture(file, {}, *preparer.image(image, white))
+        return Picture(file, {}, *preparer.image(values, white))
 
     return (partial(read, file) for file in files)
 

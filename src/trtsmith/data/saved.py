@@ -51,7 +51,7 @@ def _pairs(
     """Yield inputs with their outputs. One file may hold those of a folder, as `run` writes it."""
     batches, answers = data.batches(specs[0], profiles), reference.batches(specs[1])
     unpaired = InputError("--data and --reference differ in their number of samples. Pair them up.")
-    if len(data.files) > 1 == len(reference.files):
+    if (len(data.files) > 1 or "videos" in data.kinds) and len(reference.files) == 1:
         whole, start = next(answers), 0
         axes = _batch_axes(whole, specs)
         for inputs in batches:

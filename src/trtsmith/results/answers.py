@@ -45,10 +45,20 @@ class Answerer:
         assert self._steps is not None
         outputs = {name: array[: call.piece.rows] for name, array in call.outputs.items()}
         for answer in decoded_answers(outputs, self._steps, call.batch.placements[call.rows]):
+            if self._steps.decode == "boxes" and answer["count"] == outputs["boxes"].shape[1]:
+                self._note_limit(outputs["boxes"].shape[1])
             yield {
                 key: value.tolist() if hasattr(value, "tolist") and key != "mask" else value
                 for key, value in answer.items()
             }
+
+    def _note_limit(self, most: int) -> None:
+        if not self.notes:
+            self.notes.append(
+                f"Some pictures reach the limit of {most} boxes, and may hold more. "
+                "Build with a larger --max-boxes or --min-score."
+            )
+            log.warning("%s", self.notes[0])
 
     def _plain(self, call: FinishedCall) -> Iterator[Answer]:
         rows = {name: self._by_sample(name, call) for name in call.outputs}

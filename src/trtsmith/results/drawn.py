@@ -17,12 +17,13 @@ from trtsmith.core.staging import Staging
 from trtsmith.data import videos
 from trtsmith.data.ahead import WORKERS
 from trtsmith.data.dataset import Dataset
-from trtsmith.data.images import for_viewing
+from trtsmith.data.files import PICTURES
+from trtsmith.data.images import decode, for_viewing
 from trtsmith.errors import InputError, UnavailableError
 from trtsmith.report.drawing import drawn
 from trtsmith.results.answers import Answer
 
-_PICTURES, _VIDEO = (".png", ".jpg", ".jpeg"), ".mp4"
+_STILLS, _VIDEO = (".png", ".jpg", ".jpeg"), ".mp4"
 _TICK = Fraction(1, 90000)
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's numbers for how PyAV converts from RGB.
 
@@ -32,7 +33,7 @@ class Drawings:
 
     def __init__(self, target: Path, data: Dataset, staging: Staging) -> None:
         """`target` is a folder, or for a single file it may be a file's name."""
-        if not data.kinds or not data.kinds <= {"images", "videos"}:
+        if not data.kinds or not data.kinds <= set(PICTURES):
             raise InputError("--draw needs images or videos in --data. Leave it out.")
         self._target, self._staging = target, staging
         self._only: Path | None = None
@@ -42,7 +43,7 @@ class Drawings:
                     f"The data has {len(data.files)} files, and --draw '{target}' names one. "
                     "Name a folder."
                 )
-            self._only = staging.path(target, *((_VIDEO,) if "videos" in data.kinds else _PICTURES))
+            self._only = staging.path(target, *((_VIDEO,) if "videos" in data.kinds else _STILLS))
         self._pool = ThreadPoolExecutor(1 if "videos" in data.kinds else WORKERS, "trtsmith-draw")
         self._started: collections.deque[Future[None]] = collections.deque()
         self._video: _DrawnVideo | None = None
@@ -50,7 +51,7 @@ class Drawings:
     def add(self, files: Sequence[Path], answers: Sequence[Answer]) -> None:
         for file, answer in zip(files, answers, strict=True):
             if "frame" not in answer:
-                self._start(partial(_draw_picture, file, self._path(answer, _PICTURES), answer))
+                self._start(partial(_draw_picture, file, self._path(answer, _STILLS), answer))
                 continue
             if self._video is None or not answer["frame"]:
                 self.finish()
@@ -82,9 +83,9 @@ class Drawings:
 
 
 def _draw_picture(file: Path, path: Path, answer: Answer) -> None:
-    picture = drawn(for_viewing(file), answer)
+    picture = drawn(for_viewing(decode(file, 3, lambda _: None)[0]), answer)
     with writing(path.name):
-        picture.save(path, "JPEG" if path.suffix.lower() in _PICTURES[1:] else "PNG", quality=90)
+        picture.save(path, "JPEG" if path.suffix.lower() in _STILLS[1:] else "PNG", quality=90)
 
 
 class _DrawnVideo:

@@ -1,10 +1,11 @@
 """Opens the user's data, and chooses the samples that judge the result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtsmith.artifact.manifest import Manifest
+from trtsmith.artifact.records import Steps
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import existing_file
 from trtsmith.core.shapes import Profile
@@ -24,6 +25,9 @@ class UserData:
     @property
     def files(self) -> list[Path]:
         return [file for each in (self.inputs, self.outputs) if each for file in each.files]
+
+    def prepared_as(self, how: Preprocessing, steps: Steps | None = None) -> "UserData":
+        return replace(self, inputs=self.inputs and self.inputs.prepared_as(how, steps))
 
 
 @dataclass(frozen=True)
