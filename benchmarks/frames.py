@@ -171,8 +171,6 @@ def main(check: bool, folder: Path) -> int:
     if not check:
         torch.cuda.set_stream(torch.cuda.Stream())
     np.save(data := folder / "frames.npy", frames := camera_frames(most))
-    for index, frame in enumerate(frames):
-        Image.fromarray(frame).save(folder / f"{index}.bmp")
     network, candidates = detector_for(frames)
     print(f"Candidates by frame: {candidates}")
     networks.export(network, {"images": torch.zeros(1, 3, SIDE, SIDE)}, source := folder / "m.onnx")

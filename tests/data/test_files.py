@@ -280,7 +280,7 @@ def test_a_broken_link_is_called_that(name, looping):
             trtsmith.run(identity("N,3,8,8"), path, "out.npz")
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.txt", "a.csv"])
+@pytest.mark.parametrize("name", ["a.pdf", "a.txt", "a.csv"])
 def test_a_file_of_another_kind_is_not_called_damaged(name):
     Path(name).write_text("1,2\n")
     with pytest.raises(InputError, match=r"no kind of data.*\.npz.*\.png.*\.nii"):

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.frameworks
 @pytest.mark.parametrize(
     ("name", "needs", "words", "files"),
     [
-        pytest.param("detector", "ultralytics", r"at batches \(1, 2, 3, 4\)", ["report.html"], marks=pytest.mark.ultralytics),
+        pytest.param("detector", "ultralytics", r"(?s)\$ trtsmith build .*\$ trtsmith run .*\n[1-9]\d* boxes in 24 frames", ["report.html", "boxes.jsonl", "boxes.mp4"], marks=pytest.mark.ultralytics),
         ("diffusion", "diffusers", r"(?s)fp32: .*weights.*fp16: .*int8", ["fp16.html", "pictures.png"]),
         ("brain_mri", "paddle", r"(?s)SYNTHETIC.* 1\.0000  ONNX Runtime", ["report.html", "masks.png", "scores_synthetic_1_synthetic_1.nii.gz"]),
         ("reflect_padding", "torch", r"\(2, 3, 63, 9\) +error", ["report.html"]),

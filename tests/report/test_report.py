@@ -1,14 +1,19 @@
 """The page in a real browser, and the terminal in tight places."""
 
+import itertools
 import os
+import re
 import shutil
 from pathlib import Path
 
 import models
+import numpy as np
 import onnx
+import pictured
 import pytest
 
 import trtsmith
+from trtsmith.report.layers import NodeError, layer_of, layer_plot
 
 HOSTILE = "<img src=x onerror=\"document.title='hacked'\"></td>{{ 7*7 }}输出"
 SHAPES = {"x": "1:2:4,3,16:32:48,16:32:48"}
@@ -78,6 +83,52 @@ def test_the_pages_of_verify_and_bench(browser, cli):
     trtsmith.bench("model.onnx", "other.onnx", batch="1:2:4", seconds=0.01, report="r.html")
     assert look_at(browser, "r.html").startswith("Fastest: ")
     assert browser.execute_script("return document.querySelectorAll('circle').length") == 12
+
+
+def test_boxes_are_drawn_side_by_side(browser, cli):
+    np.save("frames.npy", [pictured.photo(90, 160, seed) for seed in range(4)])
+    source = pictured.detector(names={0: HOSTILE, 1: "dog", 2: "bird"})
+    trtsmith.export(source, "m.onnx", frames="90,160", decode="boxes", data="frames.npy")
+    pictured.detector("shy.onnx", bias=-4.0)
+    cli("verify", "shy.onnx", "m.onnx", "--data=frames.npy", "--report=r.html", status=1)
+    counts = re.findall(r"the source: (\d+) box.*\nthe graph: (\d+) box", look_at(browser, "r.html"))
+    assert len(counts) == 3 and all(int(theirs) < int(ours) for theirs, ours in counts)
+    left, right = browser.find_elements("css selector", ".two img")[:2]
+    assert left.rect["y"] == right.rect["y"] and left.rect["x"] < right.rect["x"]
+    assert left.get_attribute("src") != right.get_attribute("src")
+
+
+@pytest.mark.parametrize(
+    ("node", "weights", "layer"),
+    [
+        ("/model.2/m.0/cv1/conv/Conv", [], "model.2.m.0.cv1.conv"),
+        ("/layer1/layer1.0/relu/Relu_1", [], "layer1.0.relu"),
+        ("/encoder.layer.3.output/Add", [], "encoder.layer.3.output"),
+        ("Conv_12", ["backbone.stem.weight"], "backbone.stem"),
+        ("p2o.Conv.3", ["conv2d_7.w_0"], "conv2d_7"),
+        ("/Add", ["onnx::Add_5"], ""),
+    ],
+)
+def test_a_layer_is_named_as_in_its_model(node, weights, layer):
+    assert layer_of(node, weights) == layer
+
+
+def test_the_plot_of_many_nodes_has_few_bars_and_marks_where_the_error_grows():
+    def nodes(blocks):
+        for block, part in itertools.product(range(blocks), range(30)):
+            error = 1e-2 if (block, part) >= (7, 4) else 1e-4 * block
+            yield NodeError(f"n{block}_{part}", f"net.{block}.part{part}" * (part < 20), error)
+
+    plot = layer_plot(list(nodes(20)))
+    assert [bar.name for bar in plot.bars] == [f"net.{block}" for block in range(20)]
+    assert [(bar.name, bar.worst.node) for bar in plot.bars if bar.grows_most] == [("net.7", "n7_4")]
+    assert plot.ticks == ["1e-5", "1e-4", "1e-3", "1e-2"]
+    assert [plot.bars[n].percent for n in (0, 1, 7)] == pytest.approx([0, 100 / 3, 100])
+    assert [bar.name for bar in layer_plot(list(nodes(120))).bars][::39] == [
+        "net.0 to net.2",
+        "net.117 to net.119",
+    ]
+    assert layer_plot([NodeError("a", "", 0.0)]) is None
 
 
 def test_a_report_never_replaces_an_input():

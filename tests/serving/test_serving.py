@@ -18,6 +18,7 @@ import models
 import numpy as np
 import onnx
 import pytest
+import scenes
 from google.protobuf import text_format
 
 import trtsmith
@@ -129,7 +130,7 @@ def serving(repository):
 
 
 def ask(client, name, arrays):
-    kinds = {"float32": "FP32", "int64": "INT64"}
+    kinds = {"float32": "FP32", "int64": "INT64", "uint8": "UINT8"}
     inputs = [
         grpc.InferInput(n, a.shape, kinds[a.dtype.name]).set_data_from_numpy(a)
         for n, a in arrays.items()
@@ -175,3 +176,17 @@ def test_concurrent_requests_to_the_real_server_equal_direct_calls(file):
             )
         assert ask(client, "flat", {"x": np.float32([[1], [2]])})["y"].tolist() == [[-1], [-2]]
         assert ask(client, "scalar", {"x": np.float32([3])})["y"].tolist() == [-3]
+
+
+@pytest.mark.parametrize("file", ["m.onnx", pytest.param("m.engine", marks=pytest.mark.gpu)])
+def test_the_real_server_turns_frames_into_boxes(file):
+    options, batch = {"frames": "32,64", "decode": "boxes"}, {"batch": "1:2:4"}
+    (trtsmith.build if "engine" in file else trtsmith.export)(scenes.detector(), file, **options, **batch)
+    packaged = trtsmith.package(file, "repo", queue_microseconds=50_000, **({} if "engine" in file else batch))
+    assert packaged.max_batch_size == 4
+    made = [scenes.scene(16, index % 4, index % 3) for index in range(12)]
+    with serving("repo") as client, concurrent.futures.ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda each: ask(client, "m", {"images": each[0][None]}), made))
+    for index, (answer, (_, box)) in enumerate(zip(answers, made, strict=True)):
+        assert (answer["count"].item(), answer["labels"][0, 0]) == (1, index % 3)
+        np.testing.assert_allclose(answer["boxes"][0, 0], box, atol=0.1)

@@ -73,6 +73,7 @@ def _page(compiler: Compiler, engine: CompiledEngine, result: BuildResult, plan:
     if result.verification.engine_executed and not spec.version_compatible:
         timed = time_files([plan], [result.path], model.reference, spec.plugins, spec.device)
     errors = along_layers(model.graph, engine.graph, model.reference) if model.runnable else []
-    checked = CheckedModel(str(result.path), result.verification, errors, notes=result.notes)
+    found = result.verification, errors, None, result.notes, model.export.source.around
+    checked = CheckedModel(str(result.path), *found)
     title = f"build {Path(model.export.source.name).name}"
     return Page(title, [checked], result, timed, size=result.size)

@@ -146,7 +146,7 @@ def _page(
         elif not runner.is_engine and not source.framework:
             graph = tidy(source.export(reference.profiles, None).model)
             errors = along_layers(graph, tidy(read_model(result.path)), reference)
-        found = result.verification, errors, result.first_divergence, result.notes
+        found = result.verification, errors, result.first_divergence, result.notes, source.around
         checked.append(CheckedModel(str(result.path), *found))
     paths = [result.path for result in results if result.verification.error < math.inf]
     timed = time_files(paths, paths, reference, spec.plugins) if paths else None

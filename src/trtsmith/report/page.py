@@ -9,6 +9,7 @@ from typing import Any
 import jinja2
 
 from trtsmith import __version__
+from trtsmith.artifact.records import Steps
 from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import spell
@@ -16,7 +17,7 @@ from trtsmith.core.units import axes_in_words, size_in_words
 from trtsmith.machine.survey import MODULES, installed_packages
 from trtsmith.report.charts import line_chart
 from trtsmith.report.layers import NodeError, layer_plot
-from trtsmith.report.pictures import triptychs
+from trtsmith.report.pictures import boxes_side_by_side, triptychs
 from trtsmith.size.accounting import Size
 from trtsmith.verification.results import Verification
 
@@ -30,6 +31,7 @@ class CheckedModel:
     along_layers: Sequence[NodeError] = ()  # In the graph's order.
     divergence: Any = None
     notes: tuple[str, ...] = ()
+    steps: Steps | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def render(path: Path, template: str, **values: Any) -> None:
     )
     templates.filters.update(size=size_in_words, axes=axes_in_words, ranges=spell, series=_series)
     templates.globals.update(line_chart=line_chart, triptychs=triptychs, enumerate=enumerate)
-    templates.globals.update(layer_plot=layer_plot)
+    templates.globals.update(layer_plot=layer_plot, boxes_side_by_side=boxes_side_by_side)
     html = templates.get_template(template).render(values)
     with writing(path):
         path.write_text(html, "utf-8", "backslashreplace")

@@ -1,4 +1,4 @@
-"""Image-like outputs as PNG: the reference, the result and their difference."""
+"""The page's pictures: the reference beside the result, as image-like outputs or as boxes."""
 
 import base64
 import io
@@ -8,11 +8,17 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from trtsmith.artifact.records import Steps
+from trtsmith.data.images import for_viewing
+from trtsmith.report.drawing import COLOURS, drawn
+from trtsmith.steps.answers import answers
+from trtsmith.steps.images import in_channel_order
 from trtsmith.verification.results import Verification
 
 _LEAST_SIDE, _MOST_SIDE = 8, 384
 _MOST_OUTPUTS = 6
-_COLOURS = np.frombuffer(bytes.fromhex("000000e69f0056b4e9009e73f0e4420072b2d55e00cc79a7"), "3u1")
+_BOXES_SIDE = 640
+_COLOURS = np.vstack([np.zeros((1, 3), np.uint8), COLOURS])
 
 
 class Triptych(NamedTuple):
@@ -41,6 +47,28 @@ def triptychs(verification: Verification) -> Iterator[Triptych]:
         yield Triptych(name, shown_as, dict(zip(captions, map(_url, pictures), strict=True)))
 
 
+def boxes_side_by_side(verification: Verification, steps: Steps | None) -> Iterator[dict[str, str]]:
+    """Yield for each of a few samples two data URLs, by caption."""
+    if not (steps and steps.picture):
+        return
+    ours = "the engine" if verification.engine_executed else "the graph"
+    for inputs, expected, found in verification._sightings:
+        values = inputs[steps.picture.name][0]
+        if not steps.frames:
+            values = values if steps.picture.channels_last else values.transpose(1, 2, 0)
+            values = in_channel_order(values, steps.preprocessing)
+        picture = for_viewing(values)
+        scale = _BOXES_SIDE / max(picture.size)
+        picture = picture.resize([max(round(side * scale), 1) for side in picture.size])
+        pair = {}
+        for side, outputs in (("the source", expected), (ours, found)):
+            (answer,) = answers(outputs | {"boxes": outputs["boxes"] * scale}, steps)
+            count = len(answer["labels"])
+            caption = f"{side}: {count} {'box' if count == 1 else 'boxes'}"
+            pair[caption] = _encoded(drawn(picture, answer), "jpeg")
+        yield pair
+
+
 def _channels_last(sample: np.ndarray) -> np.ndarray | None:
     """Arrange a picture-like sample as height, width and channels. A volume is sliced."""
     array = np.nan_to_num(sample.astype(np.float32), posinf=0, neginf=0)
@@ -57,5 +85,9 @@ def _channels_last(sample: np.ndarray) -> np.ndarray | None:
 def _url(pixels: np.ndarray) -> str:
     image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).astype(np.uint8))
     image.thumbnail((_MOST_SIDE, _MOST_SIDE))
-    image.save(stream := io.BytesIO(), "PNG")
-    return "data:image/png;base64," + base64.b64encode(stream.getvalue()).decode()
+    return _encoded(image, "png")
+
+
+def _encoded(image: Image.Image, kind: str) -> str:
+    image.save(stream := io.BytesIO(), kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(stream.getvalue()).decode()}"

@@ -1,8 +1,9 @@
 """One set of inputs, with the source's answers, that every later result is held to."""
 
+import functools
 import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,8 +19,10 @@ from trtsmith.spec.criteria import Criteria
 from trtsmith.verification import metrics
 from trtsmith.verification.cases import Case
 from trtsmith.verification.compare import Difference
+from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge, Tallies
 from trtsmith.verification.results import CaseResult, Verification
+from trtsmith.verification.sightings import sightings
 
 log = logging.getLogger(__name__)
 
@@ -72,10 +75,17 @@ class Reference:
     def check(self, runner: Runner, tolerance: float, quiet: bool = False) -> Verification:
         """Run every case. `tolerance` is for the outputs that the criteria say nothing of."""
         example: dict[str, tuple[Any, Any]] = {}
+        given: dict[Case, Arrays] = {}
         done, width = itertools.count(1), runner._side_by_side
 
+        def keep(case: Case, outputs: Arrays) -> None:
+            if case is self.cases[0]:
+                example.update(self._liveliest(case, outputs))
+            if self._has_boxes(case, outputs):
+                given[case] = outputs
+
         def run(case: Case) -> _Found:
-            each = self._run(runner, case, tolerance, example if case is self.cases[0] else None)
+            each = self._run(runner, case, tolerance, functools.partial(keep, case))
             if not quiet:
                 advance(log, next(done), len(self.cases))
             return each
@@ -95,10 +105,20 @@ class Reference:
             notes=(*self.outputs.notes(), *self.notes),
             agreements=agreements,
             example=example,
+            _sightings=sightings((case, given[case]) for case in self.cases if case in given),
+        )
+
+    def _has_boxes(self, case: Case, outputs: Arrays) -> bool:
+        """Tell whether these are decoded boxes, in arrays of the right shapes."""
+        judge = self.outputs
+        return (
+            isinstance(judge, DecodedJudge)
+            and judge.decoding.kind == "boxes"
+            and all(np.shape(outputs.get(n, ())) == case.expected_shape(n, 0) for n in judge.facts)
         )
 
     def _run(
-        self, runner: Runner, case: Case, tolerance: float, example: dict | None = None
+        self, runner: Runner, case: Case, tolerance: float, keep: Callable[[Arrays], None] | None = None
     ) -> _Found:
         try:
             outputs = runner(case.inputs)
@@ -109,8 +129,8 @@ class Reference:
             return [
                 Difference(n, False, fault=fault, unrunnable=True) for n in self.outputs.facts
             ], {}
-        if example is not None:
-            example.update(self._liveliest(case, outputs))
+        if keep:
+            keep(outputs)
         return self.outputs.differences(case, outputs, tolerance)
 
     def _results(

@@ -7,6 +7,7 @@ from typing import Any
 
 from trtsmith.core.shapes import Shapes
 from trtsmith.verification.compare import Difference
+from trtsmith.verification.sightings import Sighting
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,9 @@ class Verification:
     agreements: dict[str, float]  # By output that has a metric, over all samples.
     # By output: the reference and the result for one sample.
     example: dict[str, tuple[Any, Any]] = field(repr=False, compare=False, metadata={"json": False})
+    _sightings: tuple[Sighting, ...] = field(
+        default=(), repr=False, compare=False, metadata={"json": False}
+    )
 
     @property
     def _excess(self) -> float:
