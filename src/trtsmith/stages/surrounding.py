@@ -155,7 +155,7 @@ def _check_frames(steps: Steps, own: TensorSpec, frames: Sequence[Range]) -> Non
             )
 
 
-def _outer_profiles(steps: Steps, spec: ExportSpec) -> Sequence[Profile]:
+def _outer_profiles(steps: Steps, spec: ExportSpec) -> tuple[Profile, ...]:
     """Return the result's ranges. Frames of several sizes also get the one that `run` makes."""
     if not (spec.frames and steps.picture):
         return steps.profiles

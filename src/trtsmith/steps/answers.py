@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from trtsmith.artifact.records import Steps
+from trtsmith.core.arrays import Arrays
 from trtsmith.steps.placement import Placement, on_the_canvas
 
 Answer = dict[str, np.ndarray | list[str] | str]
@@ -27,11 +28,10 @@ def answers(
 def _answer(row: dict[str, np.ndarray], steps: Steps, placement: Placement | None) -> Answer:
     if steps.decode == "mask":
         return {"mask": mask_in_picture(row["mask"], placement) if placement else row["mask"]}
-    kept = {name: row[name] for name in ("boxes", "scores", "labels") if name in row}
+    kept: Arrays = {name: row[name] for name in ("boxes", "scores", "labels") if name in row}
     if "count" in row:
-        kept = {name: array[: row["count"]] for name, array in kept.items()} | {
-            "count": row["count"]
-        }
+        kept = {name: array[: row["count"]] for name, array in kept.items()}
+        kept["count"] = row["count"]
     if placement and "boxes" in kept:
         kept["boxes"] = clipped_to(boxes_in_picture(kept["boxes"], placement), placement.size)
     answer: Answer = dict(kept)

@@ -62,7 +62,8 @@ def _as_opencv(pixels: Term, placement: Placement) -> Term:
     sideways = _term(pixels, columns.weight).to(INT32).trailing(1)
 
     def blended(lines: Term) -> Term:
-        return resampling.across(*(lines.take(x, 2).to(INT32) for x in columns[:2]), sideways)
+        left, right = (lines.take(places, 2).to(INT32) for places in columns[:2])
+        return resampling.across(left, right, sideways)
 
     upper, lower = (blended(pixels.take(places, 1)) for places in rows[:2])
     return resampling.down(upper, lower, downwards).to(FLOAT)

@@ -33,9 +33,8 @@ def suppressed(edges: Sequence[Term], scores: Term, labels: Term, iou: float, mo
     body = ir.Graph([turn, going, *carried], [], nodes=[end], name=name)
     add, nothing = outer.at(end), scores * 0
     columns = [Term(add, each.value) for each in (*edges, labels)]
-    left, kept = _turn(
-        columns, *(Term(add, each) for each in carried), Term(add, nothing.value), iou
-    )
+    left, kept, zeros = (Term(add, each) for each in (*carried, nothing.value))
+    left, kept = _turn(columns, left, kept, zeros, iou)
     best = left.reduce("Max", 1)
     settled = (kept > best.trailing(1)).astype(np.int32).reduce("Sum", 1)
     undecided = best.where(settled < most, 0).reduce("Max", 0) > 0

@@ -14,6 +14,7 @@ from trtsmith.spec.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Metric
 from trtsmith.steps.decoding.scores import EVIDENCE
 from trtsmith.verification import answers
 from trtsmith.verification.agreements import Agreement, bind
+from trtsmith.verification.boxes import Outputs
 from trtsmith.verification.cases import Case
 from trtsmith.verification.compare import Difference, compare, shape_fault
 from trtsmith.verification.judge import Judge, Tallies
@@ -49,7 +50,7 @@ class DecodedJudge(Judge):
     def _spread(self) -> float:
         return answers.spread([each[EVIDENCE][0] for each in self.samples[:16]], self.decoding)
 
-    def _finding(self, found: Arrays, expected: Arrays, tolerance: float) -> answers.Finding:
+    def _finding(self, found: Outputs, expected: Outputs, tolerance: float) -> answers.Finding:
         sides = ({name: array[0] for name, array in side.items()} for side in (found, expected))
         rounding = answers.Rounding(tolerance, self._spread)
         return answers.CHECKS[self.decoding.kind](*sides, self.decoding, rounding)
