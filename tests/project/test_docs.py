@@ -1,5 +1,6 @@
 """The manual's commands and snippets run, and its links and options exist."""
 
+import json
 import re
 import shlex
 import types
@@ -9,6 +10,7 @@ import models
 import nibabel
 import numpy as np
 import pytest
+import scenes
 import typer.main
 from lowering import assert_same, one_node
 from PIL import Image
@@ -20,7 +22,7 @@ from trtsmith.graph.rewrites import RULES, apply_rewrites
 from trtsmith.lowerings import rules
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 MARKS = {"sources.md": pytest.mark.frameworks}
 ON_GPU = find_gpu() is not None
 
@@ -74,6 +76,10 @@ def test_the_commands_and_snippets_run(page, cli):
         custom = models.proto("(float[N,8] x) => (float[N,8] y) { y = acme.Shift<by=2.0>(x) }")
         custom.opset_import.add(domain="acme", version=1)
         Path("custom.onnx").write_bytes(custom.SerializeToString())
+    if page.name == "detector.md":
+        scenes.detector("yolo.onnx")
+        names["frame"] = scenes.scene(540, 1)[0][:, :1920]
+        scenes.video("street.mp4", [names["frame"]] * 2)
     for kind, text in blocks(page):
         if kind == "python":
             try:
@@ -83,11 +89,17 @@ def test_the_commands_and_snippets_run(page, cli):
         for words in (
             shlex.split(line)[1:] for line in text.splitlines() if line.startswith("trtsmith ")
         ):
-            executes = words[0] in ("run", "verify", "bench") and "model.engine" in words
+            executes = words[0] in ("run", "verify", "bench") and any(
+                word.endswith(".engine") for word in words
+            )
             status = 3 if executes and not ON_GPU else 0
             if words == ["doctor"]:
                 status = 0 if trtsmith.doctor().healthy else 3
             cli(*words, status=status, gpu=True)
+    if page.name == "detector.md":
+        shown, *_ = re.findall(r"```json\n(.*?)```", page.read_text(), re.DOTALL)
+        written = json.loads(Path("boxes.jsonl").read_text().splitlines()[0])
+        assert list(written) == list(json.loads(shown)) and written["names"] == ["red"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

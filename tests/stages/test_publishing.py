@@ -8,6 +8,7 @@ from pathlib import Path
 import models
 import numpy as np
 import onnx
+import pictured
 import pytest
 
 import trtsmith
@@ -85,3 +86,34 @@ def test_ultralytics_header_holds_the_models_metadata():
     onnx.save(model, "model.onnx")
     plan = PlanFile.read(trtsmith.build("model.onnx", "m.engine", **options).path)
     assert plan.metadata == metadata and plan.manifest.verification["passed"]
+
+
+@pytest.mark.frameworks
+@pytest.mark.ultralytics
+@pytest.mark.parametrize("live", [False, True], ids=["its export", "its model"])
+def test_ultralytics_own_reader_gets_the_names_the_task_and_the_engines_size(live):
+    ultralytics = pytest.importorskip("ultralytics")
+    from ultralytics.nn.backends.tensorrt import TensorRTBackend
+
+    class UpToTensorrt(TensorRTBackend):
+        """Its loader, which needs a GPU only from where it deserialises the plan."""
+
+        def load_model(self, weight):
+            offset, metadata = self.engine_header(weight)
+            self.apply_metadata(metadata)
+            self.model = Path(weight).read_bytes()[offset:]
+
+    names = {0: "chat noir", 1: "l'été", 2: "犬"}
+    if live:
+        layers = {"backbone": [[-1, 1, "Conv", [8, 3, 2]]], "head": [[-1, 1, "Classify", ["nc"]]]}
+        source = ultralytics.nn.tasks.ClassificationModel({"nc": 3, **layers}, verbose=False)
+        source.names = names
+    else:
+        stated = {"task": "classify", "stride": 1, "batch": 1, "imgsz": [224, 224], "names": names}
+        source = pictured.with_metadata(pictured.classifier(), **stated, args={"nms": False})
+    shapes = {"images" if live else "x": "4,3,16,16"}
+    trtsmith.build(source, "m.engine", shapes=shapes, targets="sm86", ultralytics_header=True)
+    loaded = UpToTensorrt("m.engine", "cpu")
+    assert (loaded.names, loaded.batch, loaded.imgsz, loaded.stride) == (names, 4, [16, 16], 1)
+    assert loaded.task == ultralytics.YOLO("m.engine").task == "classify"  # It guesses "detect".
+    assert loaded.model == PlanFile.read(Path("m.engine")).content

@@ -48,9 +48,9 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         Builder(spec.part(BuilderSettings), find_gpu(spec.device), spec.plugins, extras) as builder,
     ):
         outputs = reserve_outputs(staging, output, spec)
-        header = header_for(source, spec)
         require_abilities(builder, spec.tune)
         source, profiles, data = surround(source, data, spec)
+        header = header_for(source, profiles, spec)
         samples = choose_samples(data, source, profiles, spec)
         with blockers_first(builder, source, profiles):
             export = first_faithful_export(source, profiles, samples, spec)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from trtsmith.artifact.planfile import (
 from trtsmith.core.files import PathLike, sha256, writing
 from trtsmith.core.padding import Padding
 from trtsmith.core.records import plain
+from trtsmith.core.shapes import Profile
 from trtsmith.core.staging import Staging
 from trtsmith.errors import InputError
 from trtsmith.graph.io import write_model
@@ -70,7 +72,7 @@ def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Out
     return replace(outputs, graph=graph, weights=weights, page=page, samples=samples)
 
 
-def header_for(source: Source, spec: BuildSpec) -> bytes:
+def header_for(source: Source, profiles: Sequence[Profile], spec: BuildSpec) -> bytes:
     """Return what goes ahead of the plan: nothing, unless Ultralytics' loader is to read it."""
     if not spec.ultralytics_header:
         return b""
@@ -82,6 +84,8 @@ def header_for(source: Source, spec: BuildSpec) -> bytes:
         )
     if spec.frames or spec.decode:
         raise InputError("Ultralytics' loader prepares and decodes by itself. Drop its header.")
+    if len(axes := next(iter(profiles[0].values()), ())) == 4:  # The source's may be others.
+        metadata |= {"batch": str(axes[0].max), "imgsz": str([axes[2].opt, axes[3].opt])}
     return metadata_header(metadata)
 
 
