@@ -26,7 +26,9 @@ def main() -> None:
     parser.add_argument("--video", type=Path, help="your own; by default a drawn one")
     parser.add_argument("--frames", help="your video's height and width, such as 1080,1920")
     parser.add_argument("--out", type=Path, default=Path("out/detector"))
-    parser.add_argument("--small", action="store_true", help="a model of 64 pixels, and batches of 2")
+    parser.add_argument(
+        "--small", action="store_true", help="a model of 64 pixels, and batches of 2"
+    )
     options = parser.parse_args()
     side, size, batch = (64, (72, 128), "2") if options.small else (640, (1080, 1920), "1:8:8")
     (out := options.out).mkdir(parents=True, exist_ok=True)

@@ -42,7 +42,9 @@ def detector(path: Path, side: int, video: Path) -> Path:
         """Spread a level's class scores, and let about two in each frame pass a score of 0.25."""
         deviation, mean = torch.std_mean(logits, (0, 2, 3), keepdim=True)
         spread = 2 * (logits - mean) / deviation
-        shift = torch.tensor(0.25).logit() - spread.flatten().topk(2 * len(images)).values[-2:].mean()
+        shift = (
+            torch.tensor(0.25).logit() - spread.flatten().topk(2 * len(images)).values[-2:].mean()
+        )
         last.weight *= 2 / deviation.transpose(0, 1)
         last.bias.copy_(2 * (last.bias - mean.flatten()) / deviation.flatten() + shift)
 

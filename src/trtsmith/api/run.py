@@ -48,13 +48,9 @@ class RunResult:
         return Arrays() if _is_named(self.path, VOLUMES) else _read(Path(str(self.path)))
 
     @functools.cached_property
-    def answers(self) -> list[dict[str, Any]]:
-        """What the JSON file holds. With no file, the answers of a model that decodes them."""
-        if self._answers is not None:
-            return self._answers
-        if not _is_named(self.path, JSON):
-            raise InputError("The results are arrays. Read `arrays`, or use `trtsmith.stream`.")
-        return read_answers(Path(str(self.path)))
+    def answers(self) -> list[dict[str, Any]] | None:
+        """What the JSON file holds. With no file, those of a model that decodes. Else None."""
+        return read_answers(Path(str(self.path))) if _is_named(self.path, JSON) else self._answers
 
 
 @takes(RunSpec)
@@ -88,9 +84,9 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
                     raise _no_data(data.skipped)
                 for call in itertools.chain([first], calls):
                     answers = answerer(call) if answerer.decodes or writer.needs_answers else []
-                    writer.add(call, answers)
                     if drawings:
                         drawings.add(call.batch.files[call.rows], answers)
+                    writer.add(call, answers)
                     if held is not None:
                         held += answers
                 if drawings:

@@ -94,7 +94,7 @@ class Dataset:
         return [*scale, *(note for part in (*self._on_disk, *self._met) for note in part.notes)]
 
     def prepared_as(self, how: Preprocessing, steps: Steps | None = None) -> "Dataset":
-        """Return the same data with its files prepared in this way, for a model with these steps."""
+        """Return the same data, with its files prepared in this way for a model's steps."""
         other = copy.copy(self)
         other._how, other._steps = how, steps
         if isinstance(self._parts, list):
@@ -203,8 +203,8 @@ def refuse_idle_options(given: Preprocessing, kinds: set[str | None]) -> None:
         if kinds.isdisjoint(suited):
             also = "--uint8-image, or to " if name in ("mean", "std") else ""
             raise InputError(
-                f"Options such as --{name} apply to {also}{suited[0]} in --data, and there are none. "
-                "Leave it out."
+                f"Options such as --{name} apply to {also}{suited[0]} in --data, "
+                "and there are none. Leave it out."
             )
 
 

@@ -74,7 +74,7 @@ class Preparer:
     def frame(self, rgb: np.ndarray) -> Prepared:
         """Prepare a video's frame. They are many of one size, so that size is worth compiling."""
         if self.channels != 3:
-            rgb = np.atleast_3d(Image.fromarray(rgb).convert(_MODES[self.channels]))
+            rgb = np.atleast_3d(np.asarray(Image.fromarray(rgb).convert(_MODES[self.channels])))
         ranges = (profile[self.layout.spec.name][1:] for profile in self._profiles)
         if self._with_frames and any(admits({"": axes}, {"": rgb.shape}) for axes in ranges):
             return rgb, None
@@ -103,7 +103,7 @@ def decode(file: Path, channels: int, note: Callable[[str], None]) -> tuple[np.n
 
 
 def for_viewing(values: np.ndarray) -> Image.Image:
-    """Make an RGB picture of any values. All but those of 8 bits are stretched to the full range."""
+    """Make an RGB picture of any values. Wide ones are stretched from black to white."""
     if values.dtype != np.uint8:
         values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
         values = ((values - values.min()) * (255 / (np.ptp(values) or 1))).astype(np.uint8)
@@ -112,7 +112,7 @@ def for_viewing(values: np.ndarray) -> Image.Image:
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
-    """Hide Pillow's warnings of odd metadata and palettes. `catch_warnings` is unsafe on threads."""
+    """Hide Pillow's warnings, as of odd metadata. `catch_warnings` is not safe on threads."""
     filters: Any = warnings.filters
     filters.insert(0, _PILLOWS_WARNINGS)
     try:

@@ -27,7 +27,12 @@ def drawn(picture: Image.Image, answer: Mapping[str, Any]) -> Image.Image:
     if "boxes" not in answer:
         _write(pen, captions[0], (0, 0), labels[0], size)
         return canvas
-    found = zip(np.nan_to_num(answer["boxes"]).clip(-1, max(canvas.size)).tolist(), labels, captions, strict=True)
+    found = zip(
+        np.nan_to_num(answer["boxes"]).clip(-1, max(canvas.size)).tolist(),
+        labels,
+        captions,
+        strict=True,
+    )
     for (x1, y1, x2, y2), label, caption in reversed(list(found)):  # The best ends up on top.
         corners = min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
         pen.rectangle(corners, outline=_colour(label), width=max(1, size // 6))

@@ -132,7 +132,8 @@ def _line(answer: Answer) -> str:
 
 
 def _listed(value: Any) -> Any:
-    return storable(value).tolist() if isinstance(value, np.ndarray | np.generic) else value
+    is_numpy = isinstance(value, np.ndarray | np.generic)
+    return storable(np.asarray(value)).tolist() if is_numpy else value
 
 
 def read_answers(path: Path) -> list[Answer]:

@@ -118,7 +118,11 @@ class Reference:
         )
 
     def _run(
-        self, runner: Runner, case: Case, tolerance: float, keep: Callable[[Arrays], None] | None = None
+        self,
+        runner: Runner,
+        case: Case,
+        tolerance: float,
+        keep: Callable[[Arrays], None] | None = None,
     ) -> _Found:
         try:
             outputs = runner(case.inputs)

@@ -24,7 +24,9 @@ def sightings(results: Iterable[tuple[Case, Arrays]]) -> tuple[Sighting, ...]:
         rows = ((part, row) for part in case.parts for row in range(len(part.outputs["count"])))
         for index, (part, row) in enumerate(rows):
             expected = _row(part.outputs, row, _KEPT)
-            sighting = Sighting(_row(part.inputs, row, part.inputs), expected, _row(outputs, index, _KEPT))
+            sighting = Sighting(
+                _row(part.inputs, row, part.inputs), expected, _row(outputs, index, _KEPT)
+            )
             key = expected["scores"].round(3).tobytes() + sighting.found["count"].tobytes()
             distinct.setdefault(key, sighting)
 
