@@ -59,7 +59,7 @@ def _detect(run: Run, inputs: Arrays, _: Path) -> np.ndarray:
     return np.dstack([scores.argmax(-1), scores.max(-1), centre - size / 2, centre + size / 2])
 
 
-def _has_match(box: np.ndarray, others: np.ndarray) -> bool:
+def has_match(box: np.ndarray, others: np.ndarray) -> bool:
     sides = np.minimum(box[4:], others[:, 4:]) - np.maximum(box[2:4], others[:, 2:4])
     shared = sides.clip(0).prod(-1)
     union = (box[4:] - box[2:4]).prod() + (others[:, 4:] - others[:, 2:4]).prod(-1) - shared
@@ -72,7 +72,7 @@ def matched_boxes(expected: Answers, found: Answers) -> float:
     matches = []
     for a, b in zip(np.concatenate(expected), np.concatenate(found), strict=True):
         for boxes, others in (a, b), (b, a):
-            matches += [_has_match(box, others) for box in boxes if box[1] >= _CONFIDENT]
+            matches += [has_match(box, others) for box in boxes if box[1] >= _CONFIDENT]
     return float(np.mean(matches))
 
 

@@ -76,7 +76,7 @@ def _pages(half: int) -> list[Arrays]:
     return [{"x": np.asarray(page)[None]} for page in pages]
 
 
-def _lines(half: int) -> list[Image.Image]:
+def lines_of(half: int) -> list[Image.Image]:
     """Return 32 lines, narrowest first: 6 pieces of the scan, and 26 rendered."""
     random, scan = np.random.default_rng(half), _scan()
     lines = [
@@ -104,13 +104,13 @@ def _padded(lines: list[Image.Image], width: int) -> Arrays:
 
 
 def _lines_to_read(half: int) -> list[Arrays]:
-    lines = _lines(half)
+    lines = lines_of(half)
     groups = [lines[start : start + 8] for start in range(0, len(lines), 8)]
     return [_padded(group, np.clip(_width(group[-1]), 160, 640)) for group in groups]
 
 
 def _lines_to_turn(half: int) -> list[Arrays]:
-    lines = [line.rotate(180 * (index % 2)) for index, line in enumerate(_lines(half))]
+    lines = [line.rotate(180 * (index % 2)) for index, line in enumerate(lines_of(half))]
     return [_padded(lines, 192)]
 
 

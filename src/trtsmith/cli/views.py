@@ -1,5 +1,6 @@
 """Each command's result, for a person to read."""
 
+import itertools
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -7,7 +8,7 @@ from rich.console import Console
 from trtsmith.cli.terminal import notes, say, table
 from trtsmith.core import commands
 from trtsmith.core.shapes import spell
-from trtsmith.core.tensors import some_names
+from trtsmith.core.tensors import quoted, some_names
 from trtsmith.core.units import size_in_words
 
 if TYPE_CHECKING:
@@ -40,8 +41,9 @@ def show_verification(console: Console, verification: "Verification") -> None:
         for o in outputs
     )
     table(console, ["  output", ">rel L2", ">max abs", ">max rel", ">cosine", ">NaN", ">Inf"], rows)
-    for output in outputs:
-        say(console, f"  {output.name!r} is judged {output.judged_in_words()}")
+    for words, alike in itertools.groupby(outputs, lambda each: each.judged_in_words()):
+        names = [each.name for each in alike]
+        say(console, f"  {quoted(names)} {'is' if len(names) == 1 else 'are'} judged {words}")
     notes(console, v.notes)
 
 
