@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import os
 import subprocess
 import sys
@@ -64,10 +65,16 @@ class Half(torch.nn.Module):
 
     def __init__(self, model: torch.nn.Module, layout: torch.memory_format) -> None:
         super().__init__()
-        self.model, self.layout = model.cuda().half().to(memory_format=layout), layout
+        flat = all(weight.ndim < 5 for weight in model.parameters())  # Else it has no such layout.
+        self.layout = layout if flat else torch.contiguous_format
+        self.model = (
+            model.cuda().half().to(memory_format=self.layout if flat else torch.preserve_format)
+        )
 
     def forward(self, image: torch.Tensor, *others: torch.Tensor) -> torch.Tensor:
-        image = image.to(torch.float16, memory_format=self.layout)
+        if image.is_floating_point():
+            layout = self.layout if image.ndim == 4 else torch.contiguous_format
+            image = image.to(torch.float16, memory_format=layout)
         return self.model(image, *others).float().contiguous()
 
 
@@ -141,16 +148,24 @@ def plain(workload: Workload, _: int, folder: Path) -> list[Call]:
         calls += [
             Call("plain", batch, blocking(bare.enqueuer(on_gpu(workload, batch)))),
             Call("plain+graph", batch, graphed(bare.enqueuer(on_gpu(workload, batch)))),
-            Call("polygraphy", batch, bare.polygraphy(workload.arrays(batch))),
         ]
+        if workload.output:
+            calls.append(Call("polygraphy", batch, bare.polygraphy(workload.arrays(batch))))
     return calls
 
 
 def ours(workload: Workload, _: int, folder: Path) -> list[Call]:
-    """`trtsmith.build` with its defaults."""
-    workload.export(source := folder / "model.onnx")
-    path = trtsmith.build(source, folder / "model.engine", batch=workload.batch_range).path
+    """`trtsmith.build` with its defaults, but for the options in $TRTSMITH_OPTIONS, as JSON."""
+    path, options = folder / "model.engine", json.loads(os.environ.get("TRTSMITH_OPTIONS", "{}"))
+    if workload.output:
+        workload.export(source := folder / "model.onnx")
+    else:
+        source, options = workload.model(), {"data": workload.arrays(8), **options}
+    for trial in trtsmith.build(source, path, batch=workload.batch_range, **options).trials:
+        print(f"{workload.title}: {trial}", file=sys.stderr)
     engine = trtsmith.load(path)
+    if not workload.output:
+        return [_on_gpu_arrays(engine, workload, batch) for batch in workload.batches]
     calls = [call for batch in workload.batches for call in _our_calls(engine, workload, batch)]
     if workload.same_engine:
         batch, bare = workload.batches[0], _Bare(path.read_bytes())
@@ -159,8 +174,13 @@ def ours(workload: Workload, _: int, folder: Path) -> list[Call]:
     return calls + _load_calls(path, workload)
 
 
+def _on_gpu_arrays(engine: Any, workload: Workload, batch: int) -> Call:
+    tensors = on_gpu(workload, batch)
+    return Call("gpu", batch, blocking(lambda: engine(tensors)["output"]))
+
+
 def _our_calls(engine: Any, workload: Workload, batch: int) -> list[Call]:
-    tensors, arrays = on_gpu(workload, batch), workload.arrays(batch)
+    arrays = workload.arrays(batch)
     several = [workload.arrays(batch, seed) for seed in (1, 2, 3)] + [arrays]
     worker, stream = engine._workers[0], torch.cuda.current_stream().cuda_stream
     context = worker.context_for(tuple(array.shape for array in arrays.values()))
@@ -175,7 +195,7 @@ def _our_calls(engine: Any, workload: Workload, batch: int) -> list[Call]:
     addresses = worker.buffers(context)
 
     return [
-        Call("gpu", batch, blocking(lambda: engine(tensors)["output"])),
+        _on_gpu_arrays(engine, workload, batch),
         Call("replay", batch, blocking(lambda: context.launch(addresses, stream)), checked=False),
         Call("host", batch, lambda: engine(arrays)["output"]),
         Call("map", batch, mapped, _MAP_BATCHES),

@@ -2,6 +2,8 @@
 
 Usage: python benchmarks/speed.py [WORKLOAD...]
 
+`tuning` and `untouched` stand for the two halves of `architectures.py`.
+
 Each contender prepares in a process of its own. Once all are ready they are timed one at a time.
 Every result is checked against PyTorch in true FP32. Needs torch, polygraphy and ultralytics.
 """
@@ -22,11 +24,14 @@ from typing import Any
 import contenders
 import numpy as np
 import torch
-from workloads import WORKLOADS
+import workloads
+from architectures import TUNING, UNTOUCHED
 
 from trtsmith.core.timing import time_calls
 from trtsmith.verification.compare import compare
 
+HALVES = {"tuning": TUNING, "untouched": UNTOUCHED}
+WORKLOADS = workloads.WORKLOADS | TUNING | UNTOUCHED
 ROUNDS, SECONDS = 3, 0.12
 TOLERANCE = 1e-2
 
@@ -103,6 +108,7 @@ def table(results: Results, columns: dict[str, Any], style: str = ".3f") -> None
     means = (f"**{statistics.geometric_mean(r):.2f}x**" if r else "" for r in ratios.values())
     if any(ratios.values()):
         print(f"| geometric mean | | {' | '.join(means)} |")
+        print(f"| worst | | {' | '.join(f'{min(r):.2f}x' if r else '' for r in ratios.values())} |")
 
 
 def report(results: Results) -> None:
@@ -111,6 +117,16 @@ def report(results: Results) -> None:
         f"{torch.cuda.get_device_name()}, {contenders.tensorrt().title}, torch {torch.__version__}"
     )
     print(f"Medians in ms. Pinned memory reaches the GPU at {rate / 1e6:.0f} GB/s.")
+    for half in HALVES.values():
+        if rows := {key: row for key, row in results.items() if key[0] in half}:
+            table(rows, {
+                "torch.compile": "compile", "plain": "plain", "plain + graph": "plain+graph",
+                "trtsmith": "gpu", "against plain": ("plain", "gpu"),
+                "against plain + graph": ("plain+graph", "gpu"),
+                "against torch.compile": ("compile", "gpu"),
+            })  # fmt: skip
+    if not (results := {key: row for key, row in results.items() if WORKLOADS[key[0]].output}):
+        return
     for (name, batch), row in results.items():
         workload = WORKLOADS[name]
         shapes = [*workload.inputs.values(), workload.output]
@@ -165,4 +181,5 @@ def main(names: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:] or list(WORKLOADS)))
+    named = [each for name in sys.argv[1:] for each in HALVES.get(name, [name])]
+    sys.exit(main(named or list(workloads.WORKLOADS)))

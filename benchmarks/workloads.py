@@ -8,17 +8,20 @@ import networks
 import numpy as np
 import torch
 
+TOKENS = 1000
+
 
 @dataclass(frozen=True)
 class Workload:
     title: str
     network: Callable[[], torch.nn.Module]
     inputs: dict[str, tuple[int, ...]]  # Without the batch axis.
-    output: tuple[int, ...]
+    output: tuple[int, ...] | None  # None if only calls on GPU arrays are timed.
     batch_range: tuple[int, int, int]
     batches: tuple[int, ...]
     compiles: bool = True  # Whether torch.compile is among its baselines.
     same_engine: bool = False  # Whether Polygraphy also runs our engine.
+    vocabulary: int = 0  # If its inputs are token ids, how many there are.
 
     def model(self) -> torch.nn.Module:
         torch.manual_seed(0)
@@ -26,6 +29,11 @@ class Workload:
 
     def arrays(self, batch: int, seed: int = 0) -> dict[str, np.ndarray]:
         random = np.random.default_rng(seed)
+        if self.vocabulary:
+            return {
+                n: random.integers(self.vocabulary, size=(batch, *s))
+                for n, s in self.inputs.items()
+            }
         return {
             name: random.standard_normal((batch, *s), np.float32) for name, s in self.inputs.items()
         }

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import random
 
-from trtsmith.graph.rewrites import apply_rewrites
+from trtsmith.graph.rewrites import RULES, TIMED_ONLY, apply_rewrites, default_rewrites
 from trtsmith.graph.tidy import tidy
 from trtsmith.onnx_runtime.runner import OnnxRunner
 
@@ -16,8 +16,9 @@ from trtsmith.onnx_runtime.runner import OnnxRunner
 def rewritten_nodes(rule, body, x, batch="N", **weights):
     """Apply the rule to a graph from `x` to `y`, check the result, and say what it changed."""
     sizes = ",".join(map(str, x.shape[1:]))
+    axes = ",".join("ABCDE"[: x.ndim])
     model = tidy(
-        models.graph(f"(float[{batch},{sizes}] x) => (float[A,B,C,D] y) {{ {body} }}", **weights)
+        models.graph(f"(float[{batch},{sizes}] x) => (float[{axes}] y) {{ {body} }}", **weights)
     )
     result, changed = apply_rewrites(model, [rule])
     onnx.checker.check_model(ir.to_proto(result), full_check=True)
@@ -151,3 +152,80 @@ def test_small_group_norm(groups, members, halves, opset):
     size = [2 * half for half in halves]
     changed = rewritten_group_norms("small-group-norm", groups, members, size, batch=2, opset=opset)
     assert bool(changed) == (members * size[0] * size[1] % 16 == 0)
+
+
+def per_axis(rank, low, high):
+    return st.lists(st.integers(low, high), min_size=rank, max_size=rank)
+
+
+@given(st.integers(1, 3), st.booleans(), st.booleans(), st.data())
+def test_transposed_convolutions_of_any_rank(rank, apart, bias, data):
+    strides, size = data.draw(per_axis(rank, 1, 3)), data.draw(per_axis(rank, 3, 4))
+    kernel = strides if apart else data.draw(per_axis(rank, 1, 5))
+    pads = [0] * 2 * rank if apart else data.draw(per_axis(2 * rank, 0, 1))
+    extra = [0 if apart else data.draw(st.integers(0, step - 1)) for step in strides]
+    changed = rewritten_nodes(
+        "transposed-convolution" if apart else "sub-pixel",
+        f"y = ConvTranspose<strides={strides}, pads={pads}, output_padding={extra}>(x, w{', b' * bias})",
+        random(2, 3, *size),
+        w=random(3, 5, *kernel),
+        b=random(5),
+    )
+    assert changed or max(strides) == 1 or any(extra) or (kernel == strides and not apart)
+
+
+@given(
+    st.sampled_from(["dense-groups", "wide-groups"]),
+    st.sampled_from([(64, 1, 1), (64, 1, 2), (16, 4, 3), (12, 8, 8)]),
+    st.integers(1, 2),
+    st.data(),
+)
+def test_merged_groups(rule, layout, rank, data):
+    groups, width, filters = layout
+    strides, dilations = (data.draw(per_axis(rank, 1, 2)) for _ in range(2))
+    assert rewritten_nodes(
+        rule,
+        f"y = Conv<group={groups}, strides={strides}, dilations={dilations}, pads={data.draw(per_axis(2 * rank, 0, 2))}>(x, w, b)",
+        random(2, groups * width, *[6] * rank),
+        w=random(groups * filters, width, *[3] * rank),
+        b=random(groups * filters),
+    )
+
+
+@given(st.integers(16, 19), st.integers(1, 3), st.integers(1, 2), pairs(0, 9), st.booleans())
+def test_grouped_product(kernel, stride, dilation, pads, bias):
+    assert rewritten_nodes(
+        "grouped-product",
+        f"y = Conv<group=3, strides=[{stride}], dilations=[{dilation}], pads={pads}>(x, w{', b' * bias})",
+        random(2, 24, 41),
+        w=random(6, 8, kernel),
+        b=random(6),
+    )
+
+
+@given(pairs(8, 9), pairs(2, 3), per_axis(4, 0, 9), st.booleans())
+def test_shifted_sums(dilations, kernel, pads, bias):
+    assert rewritten_nodes(
+        "shifted-sums",
+        f"y = Conv<dilations={dilations}, pads={pads}>(x, w{', b' * bias})",
+        random(2, 5, 20, 21),
+        w=random(2, 5, *kernel),
+        b=random(2),
+    )
+
+
+@given(st.sampled_from([(3, 6), (6, 3)]), st.sampled_from([5, 7, 9]), st.booleans(), pairs(3, 4))
+def test_blocked_convolution(channels, kernel, padded, blocks):
+    changed = rewritten_nodes(
+        "blocked-convolution",
+        f"y = Conv<pads={[kernel // 2 * padded] * 4}>(x, w, b)",
+        random(2, channels[0], *(4 * count for count in blocks)),
+        w=random(channels[1], channels[0], kernel, kernel),
+        b=random(channels[1]),
+    )
+    assert bool(changed) == (padded or kernel != 7)
+
+
+def test_tensorrt_proper_gets_no_rule_untimed_and_nobody_gets_those_that_may_lose():
+    assert default_rewrites("tensorrt", "sm90") == ()
+    assert {*default_rewrites("rtx", "sm90")} == RULES.keys() - {*TIMED_ONLY}

@@ -31,7 +31,7 @@ SAMPLES = dict(
     bound=7, tf32=False, sparsity=True, aux_streams=0, dla=0, hardware_compatible=True, device=1,
     version_compatible=True, store_samples="noise", ultralytics_header=True, operators={"a::b": "/f.py:g"},
     tune=True, tune_seconds=5, search_seconds=9, exact_budget=0, calibrate_on_noise=True,
-    resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
+    layer_seconds=3, resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
     decode_outputs="y", box_layout="detr", min_score=0, iou=0.5, max_boxes=9, short_side=8,
 )  # fmt: skip
 NEEDED = {"precision", "data", "fit"}

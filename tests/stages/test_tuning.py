@@ -10,8 +10,9 @@ from trtsmith.compile.builder import Builder
 from trtsmith.graph.describe import precision_of
 from trtsmith.graph.rewrites import RULES
 from trtsmith.spec.groups import BuilderSettings
+from trtsmith.stages.clock import Clock
 from trtsmith.stages.compiling import Compiler
-from trtsmith.stages.tuning import Clock, fit_and_compile, tune
+from trtsmith.stages.tuning import fit_and_compile, tune
 
 
 class Scripted(Clock):

@@ -95,18 +95,20 @@ def test_placements(size, sides, options, scaled, start, canvas):
 @pytest.mark.ultralytics
 @pytest.mark.frameworks
 @pytest.mark.parametrize("size", [(1080, 1920), (720, 1280), (427, 640), (333, 500), (901, 517)])
-def test_the_libraries_that_train_models_make_the_same_pixels(size):
-    from torchvision import transforms
+def test_ultralytics_letterbox_makes_the_same_pixels(size):
     from ultralytics.data.augment import LetterBox
 
     pixels, square = pictured.photo(*size), parse_axes("640,640")
     ours = fitted(pixels, square, Preprocessing(fit="letterbox"))[0].astype(int)
     apart = np.abs(ours - LetterBox((640, 640))(image=pixels))
     assert apart.max() <= (size[1] not in (1920, 1280)) and apart.mean() < 0.01
-    theirs = transforms.CenterCrop(224)(transforms.Resize(256)(Image.fromarray(pixels)))
-    ours = fitted(pixels, parse_axes("224,224"), Preprocessing(fit="crop", short_side=256))[0]
-    # Pillow 13 filters the rows of an upright picture first.
-    assert np.abs(ours.astype(int) - theirs).max() <= (size[0] > size[1])
+
+
+def test_a_crop_is_pillows_resize_and_the_centre():
+    pixels = pictured.photo(375, 500)
+    theirs = Image.fromarray(pixels).resize((341, 256), Image.Resampling.BILINEAR)
+    ours, _ = fitted(pixels, parse_axes("224,224"), Preprocessing(fit="crop", short_side=256))
+    np.testing.assert_array_equal(ours, np.asarray(theirs)[16:240, 58:282])
 
 
 def test_a_line_is_not_stretched_without_a_word():

@@ -1,5 +1,6 @@
 import contextlib
 import logging
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from trtsmith.api.load import load, parse_device
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.core.arrays import Arrays
+from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import listed_models
 from trtsmith.core.shapes import Profile, Shapes, at_batch, batch_size, batched_inputs, corner
 from trtsmith.core.staging import Staging
@@ -25,6 +27,7 @@ from trtsmith.sources.framework import FrameworkSource, live_name
 from trtsmith.sources.opening import gather_clues, recognise
 from trtsmith.spec.commands import BenchSpec
 from trtsmith.spec.options import takes
+from trtsmith.speed.roofline import Limits
 from trtsmith.stages.ranges import shared_profiles
 from trtsmith.stages.rebuilding import spec_as_built
 from trtsmith.verification.compare import compare
@@ -41,6 +44,7 @@ class LayerTime:
     nodes: tuple[str, ...]  # The graph's nodes that TensorRT fused into this layer.
     layer: str
     ms: float
+    roofline_ms: float | None = None  # The least that its arithmetic and its bytes allow.
 
 
 @dataclass(frozen=True)
@@ -164,5 +168,20 @@ def _time(
             samples_per_second=batch / host.median_ms * 1e3,
             speedup=baseline / host.median_ms,
             error=max(compare(n, outputs.get(n), array, 0).error for n, array in reference.items()),
-            layers=tuple(LayerTime(tuple(nodes), name, s * 1e3) for nodes, name, s in layers),
+            layers=tuple(_layer_times(runner, inputs, layers, spec)),
         )
+
+
+def _layer_times(
+    runner: Runner, inputs: Arrays, layers: Sequence[tuple[list[str], str, float]], spec: BenchSpec
+) -> Iterator[LayerTime]:
+    manifest, device = runner._manifest, parse_device(spec.device)
+    gpu = find_gpu(device if isinstance(device, int) else None) if layers else None
+    limits = Limits.of(gpu.index, gpu.target) if gpu else None
+    for nodes, name, seconds in layers:
+        least = None
+        if manifest and limits:
+            usual = sum(map(math.prod, corner(manifest.profiles[0], "opt").values()))
+            scale = sum(array.size for array in inputs.values()) / max(usual, 1)
+            least = limits.seconds(nodes, manifest.work, manifest.precision, scale)
+        yield LayerTime(tuple(nodes), name, seconds * 1e3, least and least * 1e3)

@@ -16,6 +16,7 @@ from trtsmith.spec.commands import BuildSpec
 from trtsmith.spec.groups import BuilderSettings
 from trtsmith.spec.options import takes
 from trtsmith.stages.calibrating import calibrate
+from trtsmith.stages.clock import Clock
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.exporting import first_faithful_export
 from trtsmith.stages.publishing import header_for, publish_engine, reserve_outputs
@@ -24,7 +25,7 @@ from trtsmith.stages.reporting import along_layers
 from trtsmith.stages.results import BuildResult
 from trtsmith.stages.sampling import choose_samples, open_data
 from trtsmith.stages.surrounding import surround
-from trtsmith.stages.tuning import Clock, fit_and_compile, tune
+from trtsmith.stages.tuning import fit_and_compile, speed_up
 from trtsmith.steps.pixel_inputs import pixel_inputs
 
 
@@ -49,7 +50,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
     ):
         outputs = reserve_outputs(staging, output, spec)
         header = header_for(source, spec)
-        require_abilities(builder, spec.tune)
+        require_abilities(builder, spec.tune or bool(spec.layer_seconds))
         source, profiles, data = surround(source, data, spec)
         samples = choose_samples(data, source, profiles, spec)
         with blockers_first(builder, source, profiles):
@@ -59,8 +60,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         compiler = Compiler(builder, model, spec, outputs.target)
         clock = Clock() if builder.toolchain.runs_here else None
         fitted = fit_and_compile(compiler, calibration, clock)
-        if spec.tune and clock:
-            fitted = tune(compiler, fitted, clock)
+        fitted = speed_up(compiler, fitted, clock) if clock else fitted
         result = publish_engine(compiler, fitted, calibration, outputs, header)
         if outputs.page:
             write_page(outputs.page, _page(compiler, fitted.result, result, outputs.main))

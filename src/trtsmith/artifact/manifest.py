@@ -70,6 +70,7 @@ class Manifest:
     tolerances: dict[str, float] | None = None  # Those that were given, by output or for "*".
     metrics: dict[str, str] = field(default_factory=dict)
     output_kinds: dict[str, str] = field(default_factory=dict)
+    work: dict[str, records.Work] = field(default_factory=dict)  # By node, for its roofline.
     trials: tuple[records.Trial, ...] = ()
     notes: tuple[str, ...] = ()
     verification: records.VerificationRecord

@@ -1,7 +1,7 @@
 """The parts of a manifest. Results and recipes share those that they have in common with it."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from typing_extensions import Required, TypedDict
 
@@ -150,6 +150,14 @@ class Trial:
     kept: bool
     reason: str
     device_ms: float | None = None
+
+
+class Work(NamedTuple):
+    """What a node does at the optimal shapes. Tensors are counted in elements."""
+
+    operations: int
+    activations: int
+    weights: int
 
 
 class VerificationRecord(TypedDict, total=False):

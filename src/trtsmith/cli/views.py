@@ -173,7 +173,12 @@ def _show_layers(console: Console, row: "Row") -> None:
     slowest = sorted(row.layers, key=lambda layer: -layer.ms)[:_MOST_LINES]
     say(console, f"The slowest of {len(row.layers)} layers at batch {row.batch}:")
     cells = (
-        [f"{layer.ms:.3f}", f"{layer.ms / total:.1%}", ", ".join(layer.nodes) or layer.layer]
+        [
+            f"{layer.ms:.3f}",
+            f"{layer.ms / total:.1%}",
+            f"{layer.ms / layer.roofline_ms:.1f}x" if layer.roofline_ms else "-",
+            ", ".join(layer.nodes) or layer.layer,
+        ]
         for layer in slowest
     )
-    table(console, [">ms", ">share", "nodes"], cells)
+    table(console, [">ms", ">share", ">roofline", "nodes"], cells)

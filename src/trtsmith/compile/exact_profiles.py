@@ -20,6 +20,7 @@ from trtsmith.spec.groups import BuilderSettings
 log = logging.getLogger(__name__)
 
 _COPIES = 6  # Of the weights, in and around a builder.
+_TIMES_THE_WEIGHTS, _LEAST_BUDGET, _MOST_BUDGET = 4, 8 << 20, 64 << 20
 
 
 class BudgetedPlan(NamedTuple):
@@ -35,9 +36,11 @@ def build_within_budget(
     ranges: Sequence[Profile],
     exact: Sequence[Profile],
     values: ValueRanges,
-    budget: int,
+    budget: int | None,
 ) -> BudgetedPlan:
     """Build with the exact profiles and without, and drop the last until the rest fit."""
+    if budget is None:
+        budget = min(max(_TIMES_THE_WEIGHTS * weight_bytes(graph), _LEAST_BUDGET), _MOST_BUDGET)
 
     def build(count: int) -> Plan | BuildError:
         profiles = (*ranges, *exact[:count])  # Other programs default to the first.
@@ -58,18 +61,20 @@ def build_within_budget(
             raise refusal from general
         raise general
     notes: tuple[str, ...] = ()
-    for count in range(len(exact), 0, -1):
+    count = len(exact)
+    while count:
         if count not in built:
             log.info("Building with %d exact profiles", count)
             built[count] = build(count)
         if isinstance(plan := built[count], BuildError):
             return BudgetedPlan(general, 0, (f"The engine has no exact profiles, because {plan}",))
-        if plan.size - general.size <= budget:
+        if (added := plan.size - general.size) <= budget:
             general.delete()
-            return BudgetedPlan(plan, plan.size - general.size, notes)
+            return BudgetedPlan(plan, added, notes)
+        tried, count = count, count * budget // added  # Each adds about as much as the others.
         notes = (
-            f"Only {count - 1} of {len(exact)} exact profiles fit: one more would make them "
-            f"add {(plan.size - general.size) / 2**20:.3g} MiB. See --exact-budget.",
+            f"Only {count} of {len(exact)} exact profiles fit: {tried} would add "
+            f"{added / 2**20:.3g} MiB. See --exact-budget.",
         )
         plan.delete()
     return BudgetedPlan(general, 0, notes)

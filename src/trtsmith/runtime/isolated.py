@@ -52,6 +52,9 @@ class IsolatedEngine(Runner):
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
         return self._child.call(_apply, Engine._device_seconds, inputs, runs)
 
+    def _layer_seconds(self, inputs: Arrays, runs: int) -> list[tuple[list[str], str, float]]:
+        return self._child.call(_apply, Engine._layer_seconds, inputs, runs)
+
     def layers(self) -> tuple[tuple[Layer, ...], int]:
         return self._child.call(_apply, Engine._describe_layers)
 

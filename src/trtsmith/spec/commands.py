@@ -108,7 +108,12 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     )
     tune: bool = option(k.SWITCH, "Time equivalent engines, and keep the fastest.", False)
     tune_seconds: float = option(k.TIME_LIMIT, "The time that tuning may take.", 300)
-    exact_budget: int = option(k.SIZE, "What exact profiles may add to the plan.", "64M")
+    layer_seconds: float | None = option(
+        k.TIME_LIMIT, "Time other forms of the slowest layers for so long. Tuning does it too."
+    )
+    exact_budget: int | None = option(
+        k.SIZE, "What exact profiles may add: by default four times the weights, from 8M to 64M."
+    )
     bound: int | None = option(k.COUNT, "The room for a size that depends on the data.")
     device: int | None = option(k.COUNT, "The index of the GPU to build on.")
     timing_cache: PathLike | None = option(

@@ -63,9 +63,8 @@ class Compiler:
     @property
     def default_variant(self) -> Variant:
         gpu = self.builder.gpu if self.builder.toolchain.runs_here else None
-        return Variant(
-            rewrites.default_rewrites(gpu.target if gpu else None), self.builder.settings
-        )
+        flavour, target = self.builder.toolchain.flavour, gpu.target if gpu else None
+        return Variant(rewrites.default_rewrites(flavour, target), self.builder.settings)
 
     @property
     def exact_profiles(self) -> list[Profile]:
@@ -77,9 +76,9 @@ class Compiler:
         shapes = [at_batch(ranges, batch) for batch in self.spec.batches]
         # A Jetson takes minutes to time each profile, so it gets only those that are asked for.
         slow = self.builder.gpu and self.builder.gpu.integrated
-        if not slow or "exact_budget" in self.spec.given():
+        if not slow or self.spec.exact_budget is not None:
             shapes += [corner(each, which) for which in ("opt", "min", "max") for each in ranges]
-        wanted = self.spec.exact_budget and self.spec.dla is None  # A DLA takes one profile.
+        wanted = self.spec.exact_budget != 0 and self.spec.dla is None  # A DLA takes one profile.
         for profile in map(exact_profile, shapes if wanted else ()):
             if profile not in (*ranges, *exact):
                 exact.append(profile)
@@ -98,14 +97,26 @@ class Compiler:
         if not self.executes:
             return self._check_and_build(typed, variant)
         while not (engine := self.build_and_check(typed, variant)).verification.passed:
-            with self._workbench(engine.variant) as bench:
-                variant = self._amended(engine, bench)
+            with self.workbench(engine.variant, self._seconds_left) as bench:
+                try:
+                    variant = self._amended(engine, bench)
+                finally:
+                    self._seconds_left = bench.deadline - time.monotonic()
             self._learnt[precision] = variant.workarounds
         return engine
 
     def build_and_check(self, typed: ir.Model, variant: Variant) -> CompiledEngine:
         """Make an engine of just this variant, whether it passes or not."""
         return self._built(typed, variant, None)
+
+    def build_unchecked(self, like: CompiledEngine, variant: Variant) -> CompiledEngine:
+        """Make a variant of an engine, to be timed. It may be kept only once it is `checked`."""
+        return self._built(like.typed, variant, replace(like.verification, passed=False))
+
+    def checked(self, engine: CompiledEngine) -> CompiledEngine:
+        if not (found := self._check(engine.graph, engine.plan)).passed:
+            raise ToleranceError(found.first_miss(), found)
+        return replace(engine, verification=found)
 
     @property
     def executes(self) -> bool:
@@ -168,14 +179,13 @@ class Compiler:
         raise refusal
 
     @contextlib.contextmanager
-    def _workbench(self, variant: Variant) -> Iterator[Workbench]:
-        deadline, values = time.monotonic() + self._seconds_left, self.model.values
+    def workbench(self, variant: Variant, seconds: float) -> Iterator[Workbench]:
+        deadline, values = time.monotonic() + seconds, self.model.values
         try:
             yield Workbench(
                 self.builder, variant.settings, values, self._width, deadline, self.execute
             )
         finally:
-            self._seconds_left = deadline - time.monotonic()
             self.builder.end_processes()
 
     def _built(
@@ -183,7 +193,7 @@ class Compiler:
     ) -> CompiledEngine:
         """Build the variant, and check it unless its graph has a `verification` already."""
         graph, rewritten, variant = edited(typed, variant)
-        wanted = self.exact_profiles if variant.exact else []
+        wanted = [p for p in self.exact_profiles if variant.exact and p not in variant.idle]
         plan, added, notes = build_within_budget(
             self.builder,
             graph,

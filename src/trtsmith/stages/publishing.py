@@ -22,6 +22,7 @@ from trtsmith.artifact.planfile import (
 from trtsmith.core.files import PathLike, sha256, writing
 from trtsmith.core.padding import Padding
 from trtsmith.core.records import plain
+from trtsmith.core.shapes import corner
 from trtsmith.core.staging import Staging
 from trtsmith.errors import InputError
 from trtsmith.graph.io import write_model
@@ -33,6 +34,7 @@ from trtsmith.spec.commands import BuildSpec, ExportSpec
 from trtsmith.spec.criteria import EVERY_OUTPUT, named_metrics
 from trtsmith.spec.groups import Preprocessing
 from trtsmith.spec.precisions import CALIBRATED, TOLERANCES
+from trtsmith.speed.roofline import work_of
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted
 from trtsmith.stages.repairing import PreparedModel
@@ -194,6 +196,7 @@ def _manifest(
         operators=operator_records(spec.operators or {}),
         rewrites=result.rewrites,
         workarounds=fitted.result.variant.workarounds,
+        work=work_of(compiler.model.graph, corner(result.profiles[0], "opt")),
         trials=result.trials,
         notes=result.notes,
         tolerances=dict(spec.tolerance or {}),

@@ -1,11 +1,9 @@
 """Times engines that all verify, and keeps the fastest: `--precision auto` and `--tune`."""
 
 import logging
-import statistics
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import onnx_ir as ir
 
@@ -14,58 +12,22 @@ from trtsmith.compile.capability import refusal_of
 from trtsmith.compile.narrow_parsing import rejected_when_narrow
 from trtsmith.compile.parser_gaps import wide_nodes
 from trtsmith.errors import BuildError, ToleranceError, TrtsmithError
-from trtsmith.graph.rewrites import RULES, apply_rewrites
+from trtsmith.graph.rewrites import RULES, TIMED_ONLY, apply_rewrites
 from trtsmith.precision.calibration import Calibration
 from trtsmith.spec.precisions import CALIBRATED
+from trtsmith.stages.clock import Clock, Timing, timing_of
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted, fit_precision
+from trtsmith.stages.layer_tuning import tune_layers
 from trtsmith.stages.variants import Variant, edited
 from trtsmith.tensorrt.messages import ParseError
 
 log = logging.getLogger(__name__)
 
 _AUTO = ("fp16", "bf16", "int8", "fp8", "int8-weights", "fp32")
-_ROUNDS, _RUNS = 5, 30
-_LEAST_GAIN = 0.01
-_TIMED = ("opt", "min", "max", "listed", "saved")
+_FOR_LAYERS = 0.4  # The share of its time that `--tune` gives to forms of layers.
 
 Change = Callable[[Variant], Variant]
-
-
-class Clock:
-    """All that reads the time here, so that a test can decide what is fast."""
-
-    now = staticmethod(time.monotonic)
-
-    def device_seconds(
-        self, compiler: Compiler, engine: CompiledEngine, runs: int
-    ) -> list[list[float]]:
-        """Time the engine's runs at each shape that matters."""
-        cases = [c for c in compiler.model.reference.cases if c.label in _TIMED]
-        with compiler.builder.load(engine.plan) as running:
-            return [running._device_seconds(case.inputs, runs) for case in cases]
-
-
-class Timing(NamedTuple):
-    ms: float  # The geometric mean over the shapes.
-    noise: float  # The spread between rounds, as a share of `ms`.
-
-    def beats(self, other: "Timing") -> tuple[bool, str]:
-        gain, noise = 1 - self.ms / other.ms, max(self.noise, other.noise, _LEAST_GAIN)
-        verdict = f"{abs(gain):.1%} {'faster' if gain > 0 else 'slower'}"
-        if abs(gain) <= noise:
-            verdict += f", within the noise of {noise:.1%}"
-        return gain > noise, verdict
-
-
-def _time(compiler: Compiler, engine: CompiledEngine, clock: Clock) -> Timing:
-    by_case = clock.device_seconds(compiler, engine, (1 + _ROUNDS) * _RUNS)
-    rounds = [
-        statistics.geometric_mean(statistics.median(t[start : start + _RUNS]) for t in by_case)
-        for start in range(_RUNS, (1 + _ROUNDS) * _RUNS, _RUNS)  # The first round only warms up.
-    ]
-    middle = statistics.median(rounds)
-    return Timing(middle * 1e3, (max(rounds) - min(rounds)) / middle)
 
 
 def _fit(
@@ -122,7 +84,7 @@ def fit_and_compile(
                 "chosen as the first of fp16 and fp32 that meets the tolerance"
             )
             return replace(fitted, trials=(*trials, Trial(precision, True, reason)))
-        found.append((_time(compiler, fitted.result, clock), fitted))
+        found.append((timing_of(compiler, fitted.result, clock), fitted))
     if not found:
         raise failures[-1]
     best_time, best = found[0]
@@ -136,10 +98,23 @@ def fit_and_compile(
     return replace(best, trials=tuple(trials))
 
 
-def tune(compiler: Compiler, start: Fitted[CompiledEngine], clock: Clock) -> Fitted[CompiledEngine]:
+def speed_up(
+    compiler: Compiler, start: Fitted[CompiledEngine], clock: Clock
+) -> Fitted[CompiledEngine]:
+    """Do the timed tuning that the options ask for, if any."""
+    spec, began = compiler.spec, clock.now()
+    usual = _FOR_LAYERS * spec.tune_seconds if spec.tune else 0
+    if seconds := usual if spec.layer_seconds is None else spec.layer_seconds:
+        start = tune_layers(compiler, start, clock, seconds)
+    return tune(compiler, start, clock, clock.now() - began) if spec.tune else start
+
+
+def tune(
+    compiler: Compiler, start: Fitted[CompiledEngine], clock: Clock, spent: float = 0
+) -> Fitted[CompiledEngine]:
     """Change one thing at a time, and keep it if it verifies and is faster beyond the noise."""
-    deadline, longest, best = clock.now() + compiler.spec.tune_seconds, 0.0, start.result
-    best_time = _time(compiler, best, clock)
+    deadline, longest, best = clock.now() + compiler.spec.tune_seconds - spent, 0.0, start.result
+    best_time = timing_of(compiler, best, clock)
     trials = [*start.trials, Trial("the defaults", True, "the starting point", best_time.ms)]
     for option, change in _changes(compiler, start.result):
         if (began := clock.now()) + longest > deadline:
@@ -150,7 +125,7 @@ def tune(compiler: Compiler, start: Fitted[CompiledEngine], clock: Clock) -> Fit
             engine = compiler.build_and_check(best.typed, change(best.variant))
             if not engine.verification.passed:
                 raise ToleranceError(engine.verification.first_miss())
-            timing = _time(compiler, engine, clock)
+            timing = timing_of(compiler, engine, clock)
             trials.append(Trial(option, *timing.beats(best_time), timing.ms))
             if trials[-1].kept:
                 best, best_time = engine, timing
@@ -169,7 +144,8 @@ def _changes(compiler: Compiler, start: CompiledEngine) -> Iterator[tuple[str, C
 
     chosen = start.variant.rewrites
     for rule in sorted(RULES, key=chosen.__contains__):
-        if apply_rewrites(start.typed, [rule])[1]:
+        changed = apply_rewrites(start.typed, [rule])[1].get(rule, ())
+        if rule not in TIMED_ONLY and any(name not in start.variant.forms for name in changed):
             yield f"{'without' if rule in chosen else 'with'} {rule}", toggle(rule)
     if compiler.spec.optimization_level is None:
         yield "optimisation level 5", setting(optimization_level=5)

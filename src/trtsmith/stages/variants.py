@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 import onnx_ir as ir
 
 from trtsmith.artifact.records import Workaround
+from trtsmith.core.shapes import Profile
 from trtsmith.graph import rewrites
+from trtsmith.graph.rewrites import AS_IT_IS
 from trtsmith.miscompiles.workarounds import apply_workarounds, in_words
 from trtsmith.spec.groups import BuilderSettings
 from trtsmith.verification.results import Verification
@@ -25,6 +27,8 @@ class Variant:
     exact: bool = True
     workarounds: tuple[Workaround, ...] = ()
     dropped: Mapping[str, str] = field(default_factory=dict)  # Rewrites, and the miss of each.
+    forms: Mapping[str, str] = field(default_factory=dict)  # By node, the one rule that was timed.
+    idle: tuple[Profile, ...] = ()  # The exact profiles that gain nothing.
     failure: str | None = None  # Why it could not run while it had exact profiles.
 
     def notes(self, tensorrt: str) -> tuple[str, ...]:
@@ -43,7 +47,7 @@ class Variant:
 
 def edited(typed: ir.Model, variant: Variant) -> tuple[ir.Model, dict[str, list[str]], Variant]:
     """Return TensorRT's graph, what the rewrites replaced, and the variant as it was applied."""
-    graph, rewritten = rewrites.apply_rewrites(typed, variant.rewrites)
+    graph, rewritten = rewrites.apply_rewrites(typed, variant.rewrites, variant.forms)
     graph, applied = apply_workarounds(graph, variant.workarounds)
     return graph, rewritten, replace(variant, workarounds=applied)
 
@@ -62,7 +66,8 @@ def without_culprits(
     def without(rules: Collection[str]) -> Variant:
         dropped = {**variant.dropped, **dict.fromkeys(rules, verification.first_miss())}
         kept = tuple(rule for rule in variant.rewrites if rule not in rules)
-        return replace(variant, rewrites=kept, dropped=dropped)
+        forms = {n: AS_IT_IS if r in rules else r for n, r in variant.forms.items()}
+        return replace(variant, rewrites=kept, forms=forms, dropped=dropped)
 
     if not passing([without(applied)])[0]:
         return None

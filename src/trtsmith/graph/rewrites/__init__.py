@@ -6,12 +6,13 @@ A rule looks at one node of a graph of any float type. If it applies, it inserts
 
 import functools
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.tidy import drop_unused
+from trtsmith.tensorrt.layers import MARK
 
 _IN_ORDER = (
     "space-to-depth",
@@ -23,24 +24,55 @@ _IN_ORDER = (
     "paired-columns",
     "weighted-sum",
 )
-RULES = {n: importlib.import_module(f"{__name__}.{n.replace('-', '_')}").rewrite for n in _IN_ORDER}
+# These win on some layers and lose on others, so a node gets one only once it has been timed.
+TIMED_ONLY = (
+    "sub-pixel",
+    "dense-groups",
+    "wide-groups",
+    "grouped-product",
+    "shifted-sums",
+    "blocked-convolution",
+)
+AS_IT_IS = ""  # The form of a node that no rule is to touch.
+RULES = {
+    n: importlib.import_module(f"{__name__}.{n.replace('-', '_')}").rewrite
+    for n in _IN_ORDER + TIMED_ONLY
+}
 _OLDEST_OPSET = 13
 
 
-def default_rewrites(target: str | None) -> tuple[str, ...]:
-    """Choose for a GPU such as "sm90". Added arithmetic is used only where it was measured."""
-    return tuple(name for name in RULES if name != "paired-columns" or target == "sm90")
+def default_rewrites(flavour: str, target: str | None) -> tuple[str, ...]:
+    """Choose for a GPU such as "sm90". Added arithmetic is used only where it was measured.
+
+    All were made for the kernels of TensorRT-RTX, so TensorRT proper gets none untimed.
+    """
+    rules = _IN_ORDER if flavour == "rtx" else ()
+    return tuple(name for name in rules if name != "paired-columns" or target == "sm90")
 
 
-def apply_rewrites(source: ir.Model, names: Iterable[str]) -> tuple[ir.Model, dict[str, list[str]]]:
-    """Return a rewritten copy, and the nodes that each rule replaced."""
+def apply_rewrites(
+    source: ir.Model, rules: Iterable[str], forms: Mapping[str, str] | None = None
+) -> tuple[ir.Model, dict[str, list[str]]]:
+    """Return a rewritten copy, and the nodes that each rule replaced.
+
+    Given such a result as `rules`, it repeats that. A node in `forms` gets that rule alone.
+    """
+    chosen, timed = set(rules), forms or {}
+
+    def wants(rule: str, name: str) -> bool:
+        if name in timed or name.rpartition(MARK)[0] in timed:
+            return timed.get(name) == rule
+        return rule in chosen and (not isinstance(rules, Mapping) or name in rules[rule])
+
     model = source.clone()
     changed: dict[str, list[str]] = {}
     if model.opset_imports.get("", 0) < _OLDEST_OPSET:
         return model, changed
     editor = Editor(model)
-    for name in filter(set(names).__contains__, RULES):
-        for node in [node for node in model.graph if not node.domain]:
+    for name in filter({*chosen, *timed.values()}.__contains__, RULES):
+        for node in [
+            node for node in model.graph if not node.domain and wants(name, str(node.name))
+        ]:
             if (result := RULES[name](node, functools.partial(editor.before, node))) is not None:
                 editor.replace(node, result)
                 changed.setdefault(name, []).append(str(node.name))

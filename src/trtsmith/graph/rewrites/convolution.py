@@ -1,5 +1,6 @@
-"""What the rules need to know of a 2-D convolution."""
+"""What the rules need to know of a convolution, and what several of them do to one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,8 @@ import onnx_ir as ir
 from trtsmith.graph.describe import constant
 from trtsmith.graph.edit import Add
 
+TO_THE_END = 2**31 - 1  # For a Slice.
+
 
 @dataclass(frozen=True)
 class Convolution:
@@ -15,15 +18,25 @@ class Convolution:
     weight: np.ndarray
     bias: np.ndarray | None
     strides: tuple[int, ...]
-    pads: tuple[int, ...]  # Top, left, bottom, right.
+    pads: tuple[int, ...]  # Ahead of each axis, and then behind each.
+    dilations: tuple[int, ...]
+    groups: int
+
+    @property
+    def kernel(self) -> tuple[int, ...]:
+        return self.weight.shape[2:]
+
+    @property
+    def is_dense(self) -> bool:
+        return self.groups == 1 and set(self.dilations) == {1}
 
     def tiled_bias(self, times: int) -> list[np.ndarray]:
         """Return the bias input, if any, for this many sets of the filters."""
         return [] if self.bias is None else [np.tile(self.bias, times)]
 
 
-def plain_convolution(node: ir.Node, op: str = "Conv") -> Convolution | None:
-    """Read one that has constant weights, explicit padding, one group and no dilation."""
+def any_convolution(node: ir.Node, op: str = "Conv") -> Convolution | None:
+    """Read one that has constant weights and explicit padding."""
     if node.op_type != op:
         return None
     data, weight, bias = (*node.inputs, None)[:3]
@@ -31,17 +44,63 @@ def plain_convolution(node: ir.Node, op: str = "Conv") -> Convolution | None:
     if (
         data is None
         or weights is None
-        or weights.ndim != 4
         or (bias is not None and constant(bias) is None)
-        or attributes.get_int("group", 1) != 1
         or attributes.get_string("auto_pad", "NOTSET") not in ("NOTSET", "VALID")
-        or set(attributes.get_ints("dilations", [1])) != {1}
-        or any(attributes.get_ints("output_padding", []))
         or "output_shape" in attributes
     ):
         return None
-    strides, pads = attributes.get_ints("strides", [1, 1]), attributes.get_ints("pads", [0] * 4)
-    return Convolution(data, weights, constant(bias), tuple(strides), tuple(pads))
+    rank = weights.ndim - 2
+    strides, pads, dilations = (
+        tuple(attributes.get_ints(name, usual))
+        for name, usual in (
+            ("strides", [1] * rank),
+            ("pads", [0, 0] * rank),
+            ("dilations", [1] * rank),
+        )
+    )
+    groups = attributes.get_int("group", 1)
+    return Convolution(data, weights, constant(bias), strides, pads, dilations, groups)
+
+
+def plain_convolution(node: ir.Node) -> Convolution | None:
+    """Read one that also is 2-D, with one group and no dilation."""
+    conv = any_convolution(node)
+    return conv if conv and conv.is_dense and len(conv.kernel) == 2 else None
+
+
+def with_merged_groups(add: Add, conv: Convolution, count: int) -> ir.Value:
+    """Make one group of every `count`, with zeros between their weights."""
+    filters, width = conv.weight.shape[:2]
+    weight = np.zeros((filters, count, width, *conv.kernel), conv.weight.dtype)
+    own = np.arange(filters) // (filters // conv.groups) % count
+    weight[np.arange(filters), own] = conv.weight
+    settings = {"strides": conv.strides, "pads": conv.pads, "dilations": conv.dilations}
+    merged = weight.reshape(filters, -1, *conv.kernel)
+    return add(
+        "Conv", conv.data, merged, *conv.tiled_bias(1), group=conv.groups // count, **settings
+    )
+
+
+def by_phase(conv: Convolution) -> np.ndarray:
+    """Turn a transposed convolution's weights into filters for each place within a stride."""
+    (channels, filters), rank = conv.weight.shape[:2], len(conv.kernel)
+    pairs = list(zip(conv.kernel, conv.strides, strict=True))
+    weight = np.pad(conv.weight, [(0, 0), (0, 0), *((0, -size % step) for size, step in pairs)])
+    split = [n for size, step in pairs for n in (-(-size // step), step)]
+    taps, phases = range(2, 2 + 2 * rank, 2), range(3, 3 + 2 * rank, 2)
+    weight = np.flip(weight.reshape(channels, filters, *split), tuple(taps))
+    return weight.transpose(*phases, 1, 0, *taps).reshape(-1, channels, *split[::2])
+
+
+def interleaved(add: Add, packed: ir.Value, strides: Sequence[int], filters: int) -> ir.Value:
+    """Move each phase from the channels to its place, as DepthToSpace does in two dimensions."""
+    if (rank := len(strides)) == 2 and strides[0] == strides[1]:
+        return add("DepthToSpace", packed, blocksize=strides[0], mode="DCR")
+    sizes = add("Gather", add("Shape", packed), list(range(2, 2 + rank)))
+    split = add("Reshape", packed, add("Concat", [0, *strides, filters], sizes, axis=0))
+    order = [0, 1 + rank, *(axis for i in range(rank) for axis in (2 + rank + i, 1 + i))]
+    joined = add("Concat", [0, filters], add("Mul", sizes, list(strides)), axis=0)
+    return add("Reshape", add("Transpose", split, perm=order), joined)
 
 
 def pad_channels(

@@ -1,0 +1,153 @@
+"""Networks from torchvision, timm and transformers, in two halves of the same kinds.
+
+The halves were fixed before anything was timed. Rules may be chosen on the first alone, and the
+other shows what a stranger's network gains. Weights are random.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+from workloads import TOKENS, Workload
+
+
+class OneTensor(nn.Module):
+    """Takes one tensor and gives one. Each BatchNorm has a batch's statistics, so signals live."""
+
+    def __init__(self, network: nn.Module, shape: tuple[int, ...] | None) -> None:
+        super().__init__()
+        self.network = network.eval()
+        norms = [m for m in network.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+        for norm in norms:
+            norm.train().momentum = 1.0
+        if norms and shape:
+            with torch.no_grad():
+                self(torch.randn(4, *shape))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        result = self.network(x)
+        return result if torch.is_tensor(result) else next(iter(result.values()))
+
+
+def _torchvision(name: str, **options: Any) -> nn.Module:
+    import torchvision
+
+    return torchvision.models.get_model(name, weights=None, **options)
+
+
+def _timm(name: str) -> nn.Module:
+    import timm
+
+    return timm.create_model(name)
+
+
+def _transformers(kind: str, head: str = "Model", part: str = "", **settings: Any) -> nn.Module:
+    import transformers
+
+    config = getattr(transformers, f"{kind}Config")(**settings)
+    return getattr(transformers, kind + head)(config).get_submodule(part)
+
+
+class VolumeUNet(nn.Module):
+    """Three levels of a 3-D UNet, as nnU-Net lays them out."""
+
+    def __init__(self, width: int = 32) -> None:
+        super().__init__()
+
+        def block(source: int, target: int, stride: int = 1) -> nn.Module:
+            layers: list[nn.Module] = []
+            for channels, step in ((source, stride), (target, 1)):
+                layers += [nn.Conv3d(channels, target, 3, step, 1)]
+                layers += [nn.InstanceNorm3d(target, affine=True), nn.LeakyReLU()]
+            return nn.Sequential(*layers)
+
+        self.down = nn.ModuleList(
+            [block(1, width), block(width, 2 * width, 2), block(2 * width, 4 * width, 2)]
+        )
+        self.grow = nn.ModuleList(nn.ConvTranspose3d(2 * n, n, 2, 2) for n in (2 * width, width))
+        self.up = nn.ModuleList(block(2 * n, n) for n in (2 * width, width))
+        self.head = nn.Conv3d(width, 3, 1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        skips = [x := level(x) for level in self.down][:-1]
+        for grow, up in zip(self.grow, self.up, strict=True):
+            x = up(torch.cat([grow(x), skips.pop()], 1))
+        return self.head(x)
+
+
+def _styliser() -> nn.Module:
+    """Johnson's network for style transfer, without its residual sums."""
+
+    def layer(source: int, target: int, kernel: int, stride: int = 1) -> list[nn.Module]:
+        conv = nn.Conv2d(source, target, kernel, stride, kernel // 2, padding_mode="reflect")
+        return [conv, nn.InstanceNorm2d(target, affine=True), nn.ReLU()]
+
+    layers = [*layer(3, 32, 9), *layer(32, 64, 3, 2), *layer(64, 128, 3, 2)]
+    layers += [each for _ in range(6) for each in layer(128, 128, 3)]
+    for width in (64, 32):
+        layers += [nn.ConvTranspose2d(2 * width, width, 3, 2, 1, 1), nn.ReLU()]
+    return nn.Sequential(*layers, layer(32, 3, 9)[0])
+
+
+def _wrapped(make: Callable[[], nn.Module], shape: tuple[int, ...] | None) -> nn.Module:
+    return OneTensor(make(), shape)
+
+
+def _workloads(*rows: tuple[str, Callable[[], nn.Module], Any, int]) -> dict[str, Workload]:
+    """A row has a name, a maker, a sample's shape or its tokens, and the larger batch."""
+    return {
+        name: Workload(
+            name,
+            functools.partial(_wrapped, make, shape if isinstance(shape, tuple) else None),
+            {"x": shape if isinstance(shape, tuple) else (shape,)},
+            None,
+            (1, batch, batch),
+            (1, batch),
+            vocabulary=0 if isinstance(shape, tuple) else TOKENS,
+        )
+        for name, make, shape, batch in rows
+    }
+
+
+_PHOTO, _SCENE, _CLIP = (3, 224, 224), (3, 512, 512), (3, 16, 112, 112)
+_vision, _image_model, _library = (
+    functools.partial(functools.partial, each) for each in (_torchvision, _timm, _transformers)
+)
+TUNING = _workloads(
+    ("resnext50", _vision("resnext50_32x4d"), _PHOTO, 16),
+    ("convnext-tiny", _image_model("convnext_tiny"), _PHOTO, 16),
+    ("mobilenet-v3", _image_model("mobilenetv3_large_100"), _PHOTO, 16),
+    ("vit-small", _image_model("vit_small_patch16_224"), _PHOTO, 16),
+    ("bert-base", _library("Bert"), 128, 8),
+    ("deeplab-v3", _vision("deeplabv3_resnet50", weights_backbone=None), _SCENE, 4),
+    ("unet-3d", VolumeUNet, (1, 64, 64, 64), 2),
+    ("r2plus1d", _vision("r2plus1d_18"), _CLIP, 4),
+    ("wav2vec2", _library("Wav2Vec2"), (48000,), 4),
+    ("styliser", _styliser, (3, 256, 256), 4),
+)
+UNTOUCHED = _workloads(
+    ("regnet-y", _vision("regnet_y_1_6gf"), _PHOTO, 16),
+    ("efficientnet-b0", _image_model("efficientnet_b0"), _PHOTO, 16),
+    ("densenet121", _vision("densenet121"), _PHOTO, 16),
+    ("swin-tiny", _image_model("swin_tiny_patch4_window7_224"), _PHOTO, 16),
+    ("distilbert", _library("DistilBert"), 128, 8),
+    ("segformer-b0", _library("Segformer", "ForSemanticSegmentation"), _SCENE, 4),
+    ("r3d-18", _vision("r3d_18"), _CLIP, 4),
+    (
+        "videomae-small",
+        _library("VideoMAE", hidden_size=384, num_attention_heads=6, intermediate_size=1536),
+        (16, *_PHOTO),
+        2,
+    ),
+    ("whisper-encoder", _library("Whisper", part="encoder"), (80, 3000), 4),
+    (
+        "swin2sr",
+        _library(
+            "Swin2SR", "ForImageSuperResolution", embed_dim=60, depths=[6] * 4, num_heads=[6] * 4
+        ),
+        (3, 64, 64),
+        4,
+    ),
+)
