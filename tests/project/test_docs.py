@@ -8,6 +8,7 @@ from pathlib import Path
 import models
 import nibabel
 import numpy as np
+import pictured
 import pytest
 import typer.main
 from lowering import assert_same, one_node
@@ -39,6 +40,7 @@ def what_the_reader_has():
     Path("models.py").write_text(
         "import torch\nclass make_unet(torch.nn.Tanh):\n def forward(self, x): return x.tanh()"
     )
+    pictured.detector("yolo.onnx", batch=1)
     for folder in ("photos", "patients"):
         Path(folder).mkdir()
     Image.effect_noise((20, 10), 50).save("photos/a.jpg")
