@@ -14,7 +14,7 @@ import trtsmith
 
 def video(path: Path, size: tuple[int, int]) -> Path:
     """Write one second of drifting patches."""
-    patches = np.random.default_rng(0).integers(0, 256, (18, 32, 3), np.uint8)
+    patches = np.random.default_rng(0).integers(64, 192, (9, 16, 3), np.uint8)
     pixels = np.asarray(Image.fromarray(patches).resize(size[::-1]))
     with av.open(str(path), "w") as container:
         stream = container.add_stream("h264", 24)
@@ -35,6 +35,8 @@ def detector(path: Path, side: int, video: Path) -> Path:
     for layer in network.modules():  # With its default weights the signal dies out.
         if isinstance(layer, torch.nn.Conv2d) and layer.weight.requires_grad:
             torch.nn.init.normal_(layer.weight, std=1.4 / layer.weight[0].numel() ** 0.5)
+    for branch in network.model[-1].cv2:  # Boxes reach about one cell from their centres.
+        branch[-1].bias.copy_(-0.7 * torch.arange(16).repeat(4))
     frames = trtsmith.read_data(video, (1, 3, side, side), fit="letterbox")
     images = torch.from_numpy(np.concatenate(list(itertools.islice(frames, 0, 24, 6))))
 

@@ -13,7 +13,7 @@ import pictured
 import pytest
 
 import trtsmith
-from trtsmith.report.layers import NodeError, layer_of, layer_plot
+from trtsmith.report.layers import NodeError, layer_plot, layers_of
 
 HOSTILE = "<img src=x onerror=\"document.title='hacked'\"></td>{{ 7*7 }}输出"
 SHAPES = {"x": "1:2:4,3,16:32:48,16:32:48"}
@@ -95,24 +95,23 @@ def test_boxes_are_drawn_side_by_side(browser, cli):
         r"the source: (\d+) box.*\nthe graph: (\d+) box", look_at(browser, "r.html")
     )
     assert len(counts) == 3 and all(int(theirs) < int(ours) for theirs, ours in counts)
+    assert re.match(r"Failed\nm.onnx: agreement \d", browser.find_element("tag name", "body").text)
     left, right = browser.find_elements("css selector", ".two img")[:2]
     assert left.rect["y"] == right.rect["y"] and left.rect["x"] < right.rect["x"]
     assert left.get_attribute("src") != right.get_attribute("src")
 
 
 @pytest.mark.parametrize(
-    ("node", "weights", "layer"),
+    ("weights", "layers"),
     [
-        ("/model.2/m.0/cv1/conv/Conv", [], "model.2.m.0.cv1.conv"),
-        ("/layer1/layer1.0/relu/Relu_1", [], "layer1.0.relu"),
-        ("/encoder.layer.3.output/Add", [], "encoder.layer.3.output"),
-        ("Conv_12", ["backbone.stem.weight"], "backbone.stem"),
-        ("p2o.Conv.3", ["conv2d_7.w_0"], "conv2d_7"),
-        ("/Add", ["onnx::Add_5"], ""),
+        ({"/model.2/m.0/conv/Conv": [], "/model.3/Add": []}, ["model.2.m.0.conv", "model.3"]),
+        ({"/layer1/layer1.0/relu/Relu_1": [], "/fc/Gemm": ["net.fc.bias"]}, ["layer1.0.relu", "fc"]),
+        ({"Conv_12": ["stem.weight"], "p2o.Conv.3": ["conv2d_7.w_0"], "/Add": ["onnx::Add_5"]}, ["stem", "conv2d_7", ""]),
+        ({"/conv/Conv": ["net.model.0.conv.weight"], "/act/Mul": [], "/conv/Conv_1": ["net.model.1.conv.weight"]}, ["model.0.conv", "", "model.1.conv"]),
     ],
-)
-def test_a_layer_is_named_as_in_its_model(node, weights, layer):
-    assert layer_of(node, weights) == layer
+)  # fmt: skip
+def test_a_layer_is_named_as_in_its_model(weights, layers):
+    assert list(layers_of(weights).values()) == layers
 
 
 def test_the_plot_of_many_nodes_has_few_bars_and_marks_where_the_error_grows():

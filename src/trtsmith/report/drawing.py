@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 # They can be told apart with any common kind of colour blindness.
 COLOURS = np.frombuffer(bytes.fromhex("e69f0056b4e9009e73f0e4420072b2d55e00cc79a7"), "3u1")
-_LEAST_FONT, _LINES = 11, 48  # A label is as high as one of so many lines on the longer side.
+_LEAST_FONT, _LINES = 12, 48  # A label is as high as one of so many lines on the longer side.
 
 
 def drawn(picture: Image.Image, answer: Mapping[str, Any]) -> Image.Image:
@@ -35,7 +35,7 @@ def drawn(picture: Image.Image, answer: Mapping[str, Any]) -> Image.Image:
     )
     for (x1, y1, x2, y2), label, caption in reversed(list(found)):  # The best ends up on top.
         corners = min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
-        pen.rectangle(corners, outline=_colour(label), width=max(1, size // 6))
+        pen.rectangle(corners, outline=_colour(label), width=max(2, size // 6))
         _write(pen, caption, corners[:2], label, size)
     return canvas
 

@@ -2,8 +2,9 @@
 
 import itertools
 import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 _FEWEST_BARS, _MOST_BARS = 16, 48
@@ -57,7 +58,7 @@ def layer_plot(nodes: Sequence[NodeError]) -> Plot | None:
 
 def _groups(nodes: Sequence[NodeError]) -> list[tuple[str, list[NodeError]]]:
     """Group by the outermost layers of which there are enough, and join neighbours if too many."""
-    paths, latest = [], ""
+    paths, latest = [], next((node.layer for node in nodes if node.layer), "")
     for node in nodes:  # A node of no layer, such as a residual sum, goes with the one before it.
         latest = node.layer or latest
         paths.append(latest.split(".") if latest else [node.node])
@@ -78,11 +79,25 @@ def _groups(nodes: Sequence[NodeError]) -> list[tuple[str, list[NodeError]]]:
     ]
 
 
-def layer_of(node: str, weights: Sequence[str]) -> str:
-    """Find a node's layer in its name, such as `/body/body.0/conv/Conv`, or in its weights'."""
-    path: list[str] = []
-    scopes = node.strip("/").split("/")[:-1]
-    for before, scope in itertools.pairwise(["", *scopes]):  # An index repeats its list's name.
-        path.append(scope.removeprefix(f"{before}."))
-    named = (re.fullmatch(r"(.+)\.(weight|bias|[wb]_\d+)", name) for name in weights)
-    return ".".join(path) or next((match[1] for match in named if match), "")
+def layers_of(weights: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Find each node's layer, in its name or else in the names of the weights that it reads."""
+    by_name = {node: _scope(node) for node in weights}
+    by_weight = {node: _owner(names) for node, names in weights.items()}
+    pairs = ((f".{by_weight[node]}", f".{scope}") for node, scope in by_name.items() if scope)
+    if len({whole.removesuffix(end) for whole, end in pairs if whole.endswith(end)}) > 1:
+        by_name = {}  # The exporter has kept only the end of each path, such as `conv`.
+    layers = {node: by_name.get(node) or by_weight[node] for node in weights}
+    paths = [layer.split(".") for layer in layers.values() if layer]
+    wrappers = max(len(os.path.commonprefix(paths)) - 1, 0)
+    return {node: layer.split(".", wrappers)[-1] for node, layer in layers.items()}
+
+
+def _scope(node: str) -> str:
+    """Read a name such as `/body/body.0/conv/Conv`, in which an index repeats its list's name."""
+    scopes = itertools.pairwise(["", *node.strip("/").split("/")[:-1]])
+    return ".".join(scope.removeprefix(f"{before}.") for before, scope in scopes)
+
+
+def _owner(weights: Sequence[str]) -> str:
+    matches = (re.fullmatch(r"(.+)\.(weight|bias|[wb]_\d+)", name) for name in weights)
+    return next((match[1] for match in matches if match), "")

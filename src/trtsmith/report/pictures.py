@@ -17,7 +17,7 @@ from trtsmith.verification.results import Verification
 
 _LEAST_SIDE, _MOST_SIDE = 8, 384
 _MOST_OUTPUTS = 6
-_BOXES_SIDE = 640
+_BOXES_SIDE = 480
 _COLOURS = np.vstack([np.zeros((1, 3), np.uint8), COLOURS])
 
 

@@ -5,7 +5,8 @@ import logging
 import onnx_ir as ir
 
 from trtsmith.errors import TrtsmithError
-from trtsmith.report.layers import NodeError, layer_of
+from trtsmith.graph.edit import DECODING, FRAMING, WIDE
+from trtsmith.report.layers import NodeError, layers_of
 from trtsmith.verification.locate import errors_along
 from trtsmith.verification.reference import Reference
 
@@ -21,8 +22,11 @@ def along_layers(source: ir.Model, candidate: ir.Model, reference: Reference) ->
     except TrtsmithError as error:
         log.warning("The report has no error along the layers. %s", error)
         return []
+    steps = FRAMING + WIDE, DECODING + WIDE  # They are none of the model's layers.
     weights = {
-        node.name: [str(value.name) for value in node.inputs if value and value.is_initializer()]
+        str(node.name): [str(each.name) for each in node.inputs if each and each.is_initializer()]
         for node in source.graph
+        if not str(node.name).startswith(steps)
     }
-    return [NodeError(node, layer_of(node, weights[node]), error) for node, error in errors]
+    layers = layers_of(weights)
+    return [NodeError(node, layers[node], error) for node, error in errors if node in layers]
