@@ -20,7 +20,7 @@ from trtsmith.graph.rewrites import RULES, apply_rewrites
 from trtsmith.lowerings import rules
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 MARKS = {"sources.md": pytest.mark.frameworks}
 ON_GPU = find_gpu() is not None
 
@@ -49,6 +49,16 @@ def what_the_reader_has():
     return {"trtsmith": trtsmith, "batch": batch, "batches": [batch] * 2}
 
 
+def a_classifier_and_its_photos():
+    text = "(float[N,3,8,8] images) => (float[N,4] logits) { x = Flatten(images)  logits = MatMul(x, w) }"
+    models.save(text, "classifier.onnx", w=models.random(192, 4))
+    for index, pixels in enumerate(
+        np.random.default_rng(0).integers(0, 256, (19, 8, 8, 3), np.uint8)
+    ):
+        Image.fromarray(pixels).save(f"photos/{index}.png")
+    Path("photos/a.jpg").unlink()
+
+
 @pytest.mark.parametrize(
     "page",
     [
@@ -74,6 +84,8 @@ def test_the_commands_and_snippets_run(page, cli):
         custom = models.proto("(float[N,8] x) => (float[N,8] y) { y = acme.Shift<by=2.0>(x) }")
         custom.opset_import.add(domain="acme", version=1)
         Path("custom.onnx").write_bytes(custom.SerializeToString())
+    if page.name == "int8.md":
+        a_classifier_and_its_photos()
     for kind, text in blocks(page):
         if kind == "python":
             try:
@@ -83,7 +95,7 @@ def test_the_commands_and_snippets_run(page, cli):
         for words in (
             shlex.split(line)[1:] for line in text.splitlines() if line.startswith("trtsmith ")
         ):
-            executes = words[0] in ("run", "verify", "bench") and "model.engine" in words
+            executes = words[0] in ("run", "verify", "bench") and ".engine" in " ".join(words)
             status = 3 if executes and not ON_GPU else 0
             if words == ["doctor"]:
                 status = 0 if trtsmith.doctor().healthy else 3

@@ -16,7 +16,7 @@ from trtsmith.core.padding import PaddedAxis
 from trtsmith.core.records import plain, to_json
 from trtsmith.core.shapes import Profile, parse_profiles
 from trtsmith.core.staging import write_atomically
-from trtsmith.core.tensors import TensorSpec
+from trtsmith.core.tensors import Default, TensorSpec
 from trtsmith.core.trees import is_tree
 from trtsmith.errors import InputError
 from trtsmith.spec.criteria import parse_metrics, parse_tolerances
@@ -47,6 +47,7 @@ class Manifest:
     builder: BuilderSettings | None = None
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    optional_inputs: dict[str, Default] = field(default_factory=dict)
     profiles: tuple[Profile, ...]
     exact_profiles: tuple[Profile, ...]
     uint8_images: records.PixelInputs
@@ -169,5 +170,6 @@ def manifest_path(plan: Path) -> Path:
 
 def _is_structure(stored: dict[str, Any]) -> bool:
     msgspec.convert(stored.get("positional"), list[str])
+    msgspec.convert(stored, records.StandInFacts)
     trees = stored.get("arguments"), stored.get("result")
     return all(map(is_tree, trees)) and stored["arguments"]["kind"] == "dict"

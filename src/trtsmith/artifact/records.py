@@ -87,6 +87,26 @@ class Trial:
     device_ms: float | None = None
 
 
+@dataclass(frozen=True)
+class LibraryRecord:
+    """What a pipeline of transformers or diffusers reads of its model. It is only ever data."""
+
+    name: str
+    model: str  # The name of its class.
+    config: dict[str, Any]
+    attributes: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StandInFacts:
+    """The keys of a manifest's `structure` beside its trees."""
+
+    library: LibraryRecord | None = None
+    defaults: dict[str, Any] = field(default_factory=dict)  # Of the arguments that were left out.
+    left_out: tuple[str, ...] = ()  # Those of them that take tensors.
+    cache: tuple[str, str] | None = None  # The key-value cache's parameter, and its result's key.
+
+
 class VerificationRecord(TypedDict, total=False):
     """What the check found. JSON has no infinity, so such an error is null."""
 

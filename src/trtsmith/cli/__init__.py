@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from trtsmith import __version__
-from trtsmith.cli.commands import ConvertingCommand, Leading, command
+from trtsmith.cli.commands import Command, ConvertingCommand, Leading, command
+from trtsmith.cli.examples import EXAMPLES
 from trtsmith.spec import commands as specs
 from trtsmith.spec.options import Options
 
@@ -31,8 +32,8 @@ def _output(placeholder: str, help: str) -> Leading:
 
 
 def _add(name: str, spec: type[Options], help: str, *leading: Leading) -> None:
-    kind = ConvertingCommand if issubclass(spec, specs.ExportSpec) else None
-    app.command(name, cls=kind, help=help)(command(name, spec, leading))
+    kind = ConvertingCommand if issubclass(spec, specs.ExportSpec) else Command
+    app.command(name, cls=kind, help=help, epilog=EXAMPLES[name])(command(name, spec, leading))
 
 
 _add(
@@ -80,7 +81,10 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """A trained model in, a verified and fast TensorRT engine out."""
+    """A trained model in, a verified and fast TensorRT engine out.
+
+    Each command's --help begins with examples. Start with: trtsmith build --help
+    """
 
 
 def main() -> None:

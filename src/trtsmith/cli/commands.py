@@ -11,11 +11,15 @@ from typer.core import TyperCommand
 from trtsmith.cli.outcome import perform
 from trtsmith.core.shapes import Range, parse_assignments, parse_trtexec
 from trtsmith.errors import InputError
+from trtsmith.spec.commands import ExportSpec
+from trtsmith.spec.groups import Judging, ModelOptions, Ranges
 from trtsmith.spec.kinds import EITHER_WAY
 from trtsmith.spec.options import Options
 from trtsmith.spec.precisions import TOLERANCES
 
 _ASSIGNMENT = re.compile(r"[^;].*?=[^=;]*(?=;|$)|[^;].*")  # A name may hold ; and = too.
+_ARGUMENTS = "Arguments"
+_FIRST = (_ARGUMENTS, *(c.heading for c in (Options, Ranges, ModelOptions, ExportSpec, Judging)))
 
 
 class Leading(NamedTuple):
@@ -29,7 +33,32 @@ class Leading(NamedTuple):
     default: Any = ...
 
 
-class ConvertingCommand(TyperCommand):
+class Command(TyperCommand):
+    """Shows examples, and then the options under the headings of their specs' groups."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Examples"):
+            for line in (self.epilog or "").splitlines():  # Unwrapped, so that they can be pasted.
+                formatter.write(f"  {line}\n")
+        groups: dict[str, list[tuple[str, str]]] = {_ARGUMENTS: [], Options.heading: []}
+        for each in self.get_params(ctx):
+            if record := each.get_help_record(ctx):
+                heading = getattr(each, "rich_help_panel", None) or Options.heading
+                groups.setdefault(heading, []).append(record)
+        for heading in sorted(filter(groups.get, groups), key=_place):
+            with formatter.section(heading):
+                formatter.write_dl(groups[heading])
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        """Write nothing, as the examples come first."""
+
+
+def _place(heading: str) -> int:
+    """Put first what most builds need. Other groups keep their order."""
+    return _FIRST.index(heading) if heading in _FIRST else len(_FIRST)
+
+
+class ConvertingCommand(Command):
     """Answers trtexec's flags for a precision, which would be taken for a mistyped --fp16-io."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -55,12 +84,14 @@ def command(name: str, spec: type[Options], leading: Sequence[Leading]) -> Calla
 
 
 def _parameters(spec: type[Options], leading: Sequence[Leading]) -> Iterator[tuple[str, Any, Any]]:
-    def flag(name: str, placeholder: str, help: str) -> Any:
-        return typer.Option(None, name, metavar=placeholder or None, help=help, show_default=False)
+    def flag(name: str, placeholder: str, help: str, heading: str = Options.heading) -> Any:
+        shown: Any = {"help": help, "show_default": False, "rich_help_panel": heading}
+        return typer.Option(None, name, metavar=placeholder or None, **shown)
 
     for first in leading:
         make: Any = typer.Option if first.flags else typer.Argument
-        info = make(first.default, *first.flags, metavar=first.placeholder, help=first.help)
+        told = {"metavar": first.placeholder, "help": first.help, "rich_help_panel": _ARGUMENTS}
+        info = make(first.default, *first.flags, **told)
         yield first.name, first.typed, info
     for each in spec.declared():
         if each.kind.typed is None or each.name in spec.without_flags:
@@ -68,13 +99,14 @@ def _parameters(spec: type[Options], leading: Sequence[Leading]) -> Iterator[tup
         two_ways = each.default is True or each.kind is EITHER_WAY
         name = f"{each.flag}/--no-{each.flag[2:]}" if two_ways else each.flag
         shown = f" Default: {each.default}." if each.default and each.default is not True else ""
-        info = flag(name, each.kind.placeholder, each.help + shown)
+        info = flag(name, each.kind.placeholder, each.help + shown, each.heading)
         yield each.name, each.kind.typed | None, info
         if each.name == "shapes":
-            more = flag("--profile", "'A=AXES;B=AXES'", "A further set of ranges.")
+            more = flag("--profile", "'A=AXES;B=AXES'", "A further set of ranges.", each.heading)
             yield "profile", list[str] | None, more
             for which in Range._fields:
-                as_trtexec = flag(f"--{which}Shapes", "SHAPES", "As for trtexec: x:1x3x640x640.")
+                words = "SHAPES", "As for trtexec: x:1x3x640x640."
+                as_trtexec = flag(f"--{which}Shapes", *words, each.heading)
                 yield f"{which}_shapes", str | None, as_trtexec
     yield "as_json", bool, flag("--json", "", "Print one JSON document and nothing else.")
     yield "debug", bool, flag("--debug", "", "Show TensorRT's log, and tracebacks.")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trtsmith.core import commands
-from trtsmith.core.tensors import Shape, TensorSpec, quoted
+from trtsmith.core.tensors import OptionalInput, Shape, TensorSpec, quoted
 from trtsmith.errors import InputError
 
 LARGEST_SIZE = 2**31 - 1
@@ -137,6 +137,11 @@ def _resolve(
             return next(iter(symbols[size]))
         if spec.name in fallback:
             return fallback[spec.name][index]
+        if isinstance(spec, OptionalInput) and index and (room := spec.default.room):
+            return Range(0, (room + 1) // 2, room)
+        if isinstance(spec, OptionalInput) and spec.default.like in names[: names.index(spec.name)]:
+            like = inputs[names.index(spec.default.like)]
+            return stated[like.name][index] if like.name in stated else infer(like, index)
         example = spell([n if isinstance(n, int) else "MIN:OPT:MAX" for n in spec.shape])
         raise InputError(
             f"Axis {index} of input {spec.name!r} is dynamic and has no range. "

@@ -15,7 +15,7 @@ from numpy.lib import format as npy
 
 from trtsmith.core.arrays import Arrays, is_numpys_own
 from trtsmith.core.files import head, unreadable
-from trtsmith.core.tensors import TensorSpec, quoted
+from trtsmith.core.tensors import TensorSpec, by_name, quoted, required
 from trtsmith.errors import InputError
 
 _DAMAGE = (ValueError, EOFError, OSError, SyntaxError, zipfile.BadZipFile, zlib.error)
@@ -106,20 +106,21 @@ def open_named(
     file: Path, specs: Sequence[TensorSpec], stack: contextlib.ExitStack
 ) -> dict[str, Any]:
     names, streams = [spec.name for spec in specs], _streams(file, stack)
+    needed = [spec.name for spec in required(specs)]
     if list(streams) == [""]:
-        if len(names) != 1:
+        if len(needed) != 1:
             raise InputError(
                 f"'{file}' holds one array, but the model has the inputs {quoted(names)}. "
                 "Save an .npz with those keys."
             )
-        streams = {names[0]: streams[""]}
+        streams = {needed[0]: streams[""]}
     streams = {name: streams[key_for(name)] for name in names if key_for(name) in streams} | streams
-    if missing := [name for name in names if name not in streams]:
+    if missing := [name for name in needed if name not in streams]:
         raise InputError(
             f"'{file}' has no array {quoted(missing)}; it holds {quoted(streams) or 'nothing'}. "
             "Key its arrays by the model's names."
         )
-    return {name: StoredArray(streams[name](), file) for name in names}
+    return by_name({n: StoredArray(streams[n](), file) for n in names if n in streams}, specs)
 
 
 def storable(array: np.ndarray) -> np.ndarray:

@@ -34,6 +34,7 @@ def check_points(
     ]
     points += [Point("listed", [at_batch(profiles, batch)]) for batch in batches]
     for profile in profiles:
+        points += [Point("step", [shapes], required=False) for shapes in _with_empty_state(profile)]
         points.append(Point("between", list(_between(specs, profile)), required=False))
     unique, seen = [], []
     for point in points:
@@ -45,6 +46,21 @@ def check_points(
         if choices:
             unique.append(point._replace(choices=choices))
     return unique
+
+
+def _with_empty_state(profile: Profile) -> list[Shapes]:
+    """Return a decoder's first step and a later one, if some inputs can be empty and others not.
+
+    The least shapes show an empty cache only with the fewest tokens.
+    """
+    state = {name for name, axes in profile.items() if any(a.min == 0 < a.max for a in axes[1:])}
+    if not state or len(state) == len(profile):
+        return []
+    least, best = corner(profile, "min"), corner(profile, "opt")
+    return [
+        {n: s[:1] + least[n][1:] if (n in state) == first else s for n, s in best.items()}
+        for first in (True, False)
+    ]
 
 
 def _between(specs: Sequence[TensorSpec], profile: Profile) -> Iterator[Shapes]:

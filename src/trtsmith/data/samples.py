@@ -12,7 +12,7 @@ import numpy as np
 
 from trtsmith.core.arrays import Arrays, conform
 from trtsmith.core.shapes import Profile, Range, Shapes, batched_inputs
-from trtsmith.core.tensors import Shape, TensorSpec
+from trtsmith.core.tensors import Shape, TensorSpec, defaults_of
 from trtsmith.errors import InputError
 
 _LEAST_PICTURE = 64
@@ -96,6 +96,25 @@ class _Cut:
 def _fixed_size(ranges: Sequence[Range]) -> int | None:
     sizes = {size for axis in ranges for size in axis}
     return sizes.pop() if len(sizes) == 1 else None
+
+
+def with_real_caches(
+    samples: Sequence[Arrays],
+    specs: Sequence[TensorSpec],
+    profiles: Sequence[Profile],
+    run: Callable[[Arrays], Arrays],
+) -> Sequence[Arrays]:
+    """Give each sample whose key-value cache is empty the one that the sample before it leaves."""
+    feeds = {name: each.fed_by for name, each in defaults_of(specs).items() if each.fed_by}
+
+    def continued(sample: Arrays, before: Arrays) -> Arrays:
+        if any(sample[name].size for name in feeds):
+            return sample
+        shapes = nearest_shapes(before, profiles, 1)
+        outputs = run(stack([before], 0, shapes, batched_inputs(profiles)))
+        return sample | {name: outputs[feeds[name]][: len(sample[name])] for name in feeds}
+
+    return [continued(s, samples[i - 1]) for i, s in enumerate(samples)] if feeds else samples
 
 
 def room_for(sample: Arrays, limit: int) -> int:

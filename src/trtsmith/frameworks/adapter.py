@@ -50,6 +50,10 @@ class Declared:
 class Parameters:
     inputs: tuple[Declared, ...]
     takes_any_name: bool = False
+    optional_tensors: tuple[str, ...] = ()  # The parameters whose default is None, and may be one.
+    likely_axes: tuple[int | None, ...] | None = None  # Of the first input, after the batch.
+    most_tokens: int | None = None
+    generates: bool = False  # Whether it is set to keep a key-value cache.
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,11 @@ class Adapter(abc.ABC):
 
     def use_equivalents(self, functions: Mapping[str, Callable[..., Any] | None]) -> None:  # noqa: B027
         """Take the user's functions for their own operators. None stands for an ONNX function."""
+
+    def use_cache(self, wanted: bool) -> None:
+        """From now on, take and give a key-value cache as tensors, or stop doing so."""
+        if wanted:
+            raise InputError("It takes no Cache of transformers.")
 
     def unchecked_operators(self) -> dict[str, str]:
         """Say why each of those operators failed, if its function served in the reference."""

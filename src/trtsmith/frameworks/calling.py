@@ -28,12 +28,22 @@ class Calling:
         self._takes_keywords = _Kind.VAR_KEYWORD in kinds
         self._order = [parameter.name for parameter in named]
         self._tree: trees.Tree | None = None
+        self.shown: dict[str, Any] = {}  # The example's arguments.
         if example is None:
-            inputs = (Declared(p.name, required=p.default is p.empty) for p in named)
-            self.parameters = Parameters(tuple(inputs), self._takes_more or self._takes_keywords)
+            inputs = tuple(Declared(p.name, required=p.default is p.empty) for p in named)
         else:
-            self._tree, tensors = trees.flatten(self._bind(example), _name)
-            self.parameters = Parameters(tuple(replace(d, name=n) for n, d in tensors.items()))
+            self.shown = self._bind(example)
+            self._tree, tensors = trees.flatten(self.shown, _name)
+            inputs = tuple(replace(each, name=name) for name, each in tensors.items())
+            named = [p for p in named if p.name not in self.shown]
+        self.defaults = {
+            p.name: p.default for p in named if isinstance(p.default, bool | int | float | str)
+        }
+        self.parameters = Parameters(
+            inputs,
+            example is None and (self._takes_more or self._takes_keywords),
+            tuple(p.name for p in named if p.default is None and _may_be_tensor(p)),
+        )
 
     @classmethod
     def of(cls, method: Callable[..., Any], example: Any) -> "Calling":
@@ -58,14 +68,17 @@ class Calling:
             self.positional += [f"input_{i}" for i in range(len(self.positional), len(values))]
         return dict(zip(self.positional, values, strict=False))
 
+    def takes(self, name: str) -> bool:
+        return name in self._by_keyword
+
     def tree(self, names: Iterable[str]) -> trees.Tree:
         """Describe the arguments by parameter name, for a call with these inputs."""
         items = [[name, {"kind": "tensor", "name": name}] for name in names]
         return self._tree or {"kind": "dict", "items": items}
 
-    def call(self, method: Callable[..., Any], tensors: Mapping[str, Any]) -> Any:
+    def call(self, method: Callable[..., Any], tensors: Mapping[str, Any], /, **more: Any) -> Any:
         # Leading arguments go by position, which is all that some wrappers pass on.
-        keywords = trees.rebuild(self.tree(tensors), tensors)
+        keywords = trees.rebuild(self.tree(tensors), tensors) | more
         leading = []
         for name in self.positional:
             if name not in keywords:
@@ -74,6 +87,11 @@ class Calling:
         if self._takes_more and (not self._order or not self._takes_keywords):
             leading += [keywords.pop(k) for k in list(keywords) if k not in self._by_keyword]
         return method(*leading, **keywords)
+
+
+def _may_be_tensor(parameter: inspect.Parameter) -> bool:
+    hint = str(parameter.annotation)
+    return parameter.annotation is parameter.empty or "Tensor" in hint or "Any" in hint
 
 
 def _name(route: trees.Route, declared: Declared) -> str:

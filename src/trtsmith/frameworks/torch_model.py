@@ -13,7 +13,8 @@ import torch
 from torch.utils import _pytree
 
 from trtsmith.core import trees
-from trtsmith.frameworks import decompositions, torch_export, torch_operators
+from trtsmith.core.tensors import PAST
+from trtsmith.frameworks import decompositions, torch_export, torch_libraries, torch_operators
 from trtsmith.frameworks.adapter import (
     Adapter,
     Arrays,
@@ -26,6 +27,7 @@ from trtsmith.frameworks.adapter import (
 )
 from trtsmith.frameworks.calling import Calling
 from trtsmith.frameworks.fingerprints import Fingerprint, Step, fingerprints
+from trtsmith.frameworks.torch_cache import KeyValueCache
 from trtsmith.frameworks.torch_guards import NoBranchOnData, doubtful_shapes, refuse_training
 from trtsmith.frameworks.torch_substitutes import name_of
 
@@ -39,6 +41,7 @@ class TorchModel(Adapter):
     _captured: Any = None  # By `torch.export`.
     _twin: "TorchModel | None" = None  # On the GPU, for the reference.
     _suits_gpu = True
+    _cache: KeyValueCache | None = None
 
     def __init__(self, module: torch.nn.Module, example: Any) -> None:
         self._module = module.eval()
@@ -50,7 +53,17 @@ class TorchModel(Adapter):
             self._calling = Calling(_script_parameters(module), example)
         else:
             self._calling = Calling.of(module.forward, example)
-        self.parameters = self._calling.parameters
+        self._makes_cache = (  # It would return a Cache, which no engine can.
+            torch_libraries.library_of(module)
+            and self._calling.takes("use_cache")
+            and self._calling.shown.get(PAST) is None
+        )
+        self.parameters = replace(
+            self._calling.parameters,
+            likely_axes=torch_libraries.likely_axes(module),
+            most_tokens=torch_libraries.most_tokens(module),
+            generates=torch_libraries.generates(module, self._calling.shown),
+        )
         self._settle()
 
     def _settle(self) -> None:
@@ -64,6 +77,9 @@ class TorchModel(Adapter):
 
     def use_equivalents(self, functions: torch_operators.Equivalents) -> None:
         self._equivalents = functions
+
+    def use_cache(self, wanted: bool) -> None:
+        self._cache = KeyValueCache(self._calling) if wanted else None
 
     def unchecked_operators(self) -> dict[str, str]:
         return self._unchecked
@@ -87,6 +103,10 @@ class TorchModel(Adapter):
         }
 
     def _call(self, module: Any, tensors: dict[str, torch.Tensor]) -> Any:
+        if self._cache:
+            return self._cache.call(module, tensors)
+        if self._makes_cache:
+            return self._calling.call(module, tensors, use_cache=False)
         return self._calling.call(module, tensors)
 
     def _forward(self, inputs: Arrays) -> Any:
@@ -142,10 +162,15 @@ class TorchModel(Adapter):
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
     def structure(self) -> dict[str, Any]:
+        names = [n for n in self._input_names if not (self._cache and n.startswith(f"{PAST}."))]
         return {
             "positional": self._calling.positional,
-            "arguments": self._calling.tree(self._input_names),
+            "arguments": self._calling.tree(names),
             "result": self._output_tree,
+            "library": torch_libraries.library_facts(self._module),
+            "defaults": {k: v for k, v in self._calling.defaults.items() if k not in names},
+            "left_out": [name for name in self.parameters.optional_tensors if name not in names],
+            "cache": self._cache.names if self._cache else None,
         }
 
     def _weights(self) -> Iterable[np.ndarray]:
@@ -256,6 +281,9 @@ class TorchProgram(TorchModel):
             raise ValueError("it was exported in training mode. Call eval() before the export")
         self._settle()
 
+    def use_cache(self, wanted: bool) -> None:
+        Adapter.use_cache(self, wanted)  # Its arguments were settled when it was made.
+
     def _unflatten(self, tensors: dict[str, Any]) -> Any:
         flat = [tensors.get(a.name, getattr(a, "value", None)) for a in self._arguments]
         return _pytree.tree_unflatten(flat, self._program.call_spec.in_spec)
@@ -329,7 +357,10 @@ def _script_parameters(module: Any) -> Iterator[inspect.Parameter]:
         yield inspect.Parameter(
             argument.name.partition(".")[0],
             inspect.Parameter.POSITIONAL_OR_KEYWORD,
-            default=None if argument.has_default_value() else inspect.Parameter.empty,
+            default=argument.default_value
+            if argument.has_default_value()
+            else inspect.Parameter.empty,
+            annotation=str(argument.type),
         )
 
 

@@ -2,13 +2,15 @@
 
 import re
 
+import msgspec
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.core.tensors import TensorSpec
+from trtsmith.core.tensors import Default, TensorSpec, with_defaults
 from trtsmith.errors import InputError
 from trtsmith.graph.io import weights
 
+OPTIONAL_INPUTS = "trtsmith.optional_inputs"  # A key of the metadata, for their defaults as JSON.
 # Operators that only move or pick values, and so never round them.
 MOVERS = frozenset({
     "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "GatherElements",
@@ -29,7 +31,14 @@ def input_specs(model: ir.Model) -> tuple[TensorSpec, ...]:
                 f"Input {value.name!r} does not state its number of axes. "
                 "Export the model with input shapes."
             )
-    return tuple(map(_spec, inputs))
+    try:
+        stored = model.metadata_props.get(OPTIONAL_INPUTS, "{}")
+        defaults = msgspec.json.decode(stored, type=dict[str, Default])
+    except msgspec.DecodeError as error:
+        raise InputError(
+            f"The model's metadata {OPTIONAL_INPUTS!r} cannot be read: {error}. Export it again."
+        ) from error
+    return with_defaults(map(_spec, inputs), defaults)
 
 
 def output_specs(model: ir.Model) -> tuple[TensorSpec, ...]:

@@ -14,7 +14,7 @@ from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform
 from trtsmith.core.cuda import check, create_event, driver, primary_context, require_gpu
 from trtsmith.core.padding import Padding
-from trtsmith.core.tensors import by_name
+from trtsmith.core.tensors import by_name, with_defaults
 from trtsmith.errors import UnavailableError
 from trtsmith.runtime import gpu_arrays, memory, timing
 from trtsmith.runtime.gpu_calls import GpuCalls
@@ -53,8 +53,10 @@ class Engine(Runner):
             self._release = weakref.finalize(self, _release, self._workers, self._pinned, plan)
             for _ in range(_WORKERS):
                 self._workers.append(StreamWorker(plan, cached_shapes))
-        self._gpu_calls = GpuCalls(self._workers[0], gpu, self._pinned)
+        self._gpu, self._gpu_calls = gpu, GpuCalls(self._workers[0], gpu, self._pinned)
         self.inputs, self.outputs, self.profiles = plan.inputs, plan.padding.outputs, plan.profiles
+        if file.manifest:
+            self.inputs = with_defaults(self.inputs, file.manifest.optional_inputs)
         self._manifest, self.metadata = file.manifest, file.metadata
         self.precision = file.manifest.precision if file.manifest else "unknown"
         self.device = f"{plan.trt.title}, {card.name}"

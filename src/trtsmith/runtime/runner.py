@@ -41,6 +41,7 @@ class Runner(abc.ABC):
     _manifest: Manifest | None = None
     metadata: dict[str, Any] | None = None  # What Ultralytics stores ahead of a plan.
     is_engine = False
+    _gpu: int | None = None  # The index of the GPU on which it takes arrays.
     _side_by_side = 1  # How many threads a check may call it from, to save time.
     _in_flight = 1  # How many calls `map` keeps going at once.
 
@@ -126,10 +127,11 @@ class Runner(abc.ABC):
         """Return a `torch.nn.Module` to use in place of the one that the model was built from.
 
         It takes the same arguments, and gives tensors in the same structure on the same device.
+        A model of transformers or diffusers keeps its `config`, and can serve in their pipelines.
         """
-        from trtsmith.runtime.torch_module import EngineModule
+        from trtsmith.runtime.torch_module import as_module
 
-        return EngineModule(self)
+        return as_module(self)
 
     @abc.abstractmethod
     def close(self) -> None:

@@ -95,7 +95,9 @@ class ShapeContext:
 
     def enqueue(self, addresses: Addresses, stream: Any) -> None:
         for name, address in zip(self._names, addresses, strict=True):
-            bound = name is None or self.execution.set_tensor_address(name, address)
+            # An empty array of PyTorch has no address, and TensorRT wants one that it never reads.
+            at = address or max(addresses)
+            bound = name is None or self.execution.set_tensor_address(name, at)
             self._plan.require(bound, f"bind {name!r}")
         ran = self.execution.execute_async_v3(int(stream))
         for allocator in self.unsized.values():

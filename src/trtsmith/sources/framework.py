@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import json
 import logging
 import os
 import tempfile
@@ -15,16 +16,20 @@ import numpy as np
 from trtsmith.artifact.records import Repair
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays
 from trtsmith.core.files import scratch_folder, sha256, state_of
+from trtsmith.core.records import plain
 from trtsmith.core.shapes import Profile, any_size, bounds, choose_profile, fixed_axes
+from trtsmith.core.tensors import defaults_of
 from trtsmith.core.timing import Latency
 from trtsmith.data.noise import Noise
 from trtsmith.errors import BuildError, ExecutionError, InputError
-from trtsmith.frameworks.adapter import Axes, ExportJob
+from trtsmith.frameworks.adapter import Axes, ExportJob, Parameters
 from trtsmith.frameworks.fingerprints import Step
 from trtsmith.frameworks.host import FrameworkError
 from trtsmith.frameworks.opening import Origin
+from trtsmith.graph.describe import OPTIONAL_INPUTS
 from trtsmith.graph.io import read_model
 from trtsmith.runtime.runner import Runner
+from trtsmith.sources import optional_inputs as optional
 from trtsmith.sources.detect import files_of
 from trtsmith.sources.equivalents import torch_functions
 from trtsmith.sources.exported import adopt
@@ -58,18 +63,43 @@ class FrameworkSource(Source):
             self._as_loaded = list(map(state_of, self.files))
         log.info("Loading the model")
         functions = torch_functions(spec.operators or {})
+        example, shows_cache = optional.split_example(spec.example_inputs)
         with contextlib.ExitStack() as stack:
             try:
-                self._host = Host(model, spec.example_inputs, spec.python, functions)
+                self._host = Host(model, example, spec.python, functions)
             except FrameworkError as failure:
                 raise InputError(f"'{self.name}' cannot be loaded. {failure}") from failure
             stack.callback(self._host.close)
             self._folder, self._opset = stack.enter_context(scratch_folder()), spec.opset
             self.framework, declared, self.notes = self._host.call("describe")
-            declared, self._own_names = under_peer_names(declared, clues)
-            self.inputs, self._peer_outputs = infer_inputs(declared, clues), clues.peer_outputs
+            self._peer_outputs = clues.peer_outputs
+            self._choose_inputs(declared, spec, clues, shows_cache)
             self.exporters = self._host.call("exporters", spec.opset)
             self._cleanup = stack.pop_all()
+
+    def _choose_inputs(
+        self, declared: Parameters, spec: ModelOptions, clues: Clues, shows_cache: bool
+    ) -> None:
+        """Take the inputs that the user asked for, and add a padding mask and a cache."""
+        of_parameters = optional.without_cache(clues, declared)
+        declared, self._own_names = under_peer_names(declared, of_parameters)
+        inputs = infer_inputs(declared, of_parameters)
+        run = functools.partial(self.call, "run")
+        inputs = optional.with_mask(run, declared, inputs, spec, of_parameters)
+        self.inputs = inputs
+        asked = shows_cache or bool(spec.past_tokens) or of_parameters != clues
+        if spec.past_tokens != 0 and (asked or (declared.generates and not clues.peers)):
+            try:
+                self._host.use_cache(True)
+                self.inputs += optional.cache_inputs(run, declared, inputs, spec, clues)
+            except (InputError, FrameworkError) as failure:
+                why = f"The model's key-value cache cannot become inputs and outputs. {failure}"
+                if asked:
+                    raise InputError(f"{why} Build without it: --past-tokens 0.") from failure
+                self._host.use_cache(False)
+                self.notes = (*self.notes, f"{why} The engine has none.")
+        if str(self.framework).startswith("PyTorch"):
+            self.notes = (*self.notes, *optional.notes_on(declared, self.inputs, self._own_names))
 
     @functools.cached_property
     def sha256(self) -> str:
@@ -110,8 +140,11 @@ class FrameworkSource(Source):
             self._host.convert(conversion, job.path)
             model = read_model(path)
         except (FrameworkError, InputError, BuildError) as failure:
-            raise BuildError(f"{exporter} cannot export the model. {failure}") from failure
+            advice = optional.how_to_drop(self.inputs)
+            raise BuildError(f"{exporter} cannot export the model. {failure}{advice}") from failure
         adopt(model, job, conversion.inputs, self.inputs, outputs)
+        if defaults := defaults_of(self.inputs):
+            model.metadata_props[OPTIONAL_INPUTS] = json.dumps(plain(defaults))
         try:
             doubted = self._host.call("doubtful_shapes", [*map(bounds(profiles).get, example)])
         except FrameworkError as failure:

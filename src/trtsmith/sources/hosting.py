@@ -42,6 +42,7 @@ class Host:
         """Take an `Origin` or a live object."""
         self._python = python
         self._child: Child | None = None
+        self._with_cache = False
         example = _portable(example)
         if not isinstance(model, opening.Origin):
             self._adapter = host.attempt(opening.open_model, model, example, functions)
@@ -58,6 +59,7 @@ class Host:
         self._child = _start("The framework", self._python)
         try:
             self._child.call(host.load, *self._opening)
+            self._child.call(host.call, "use_cache", self._with_cache)
         except BaseException:
             self.close()
             raise
@@ -70,6 +72,10 @@ class Host:
             self.close()
             self._open()
         return self._child.call(host.call, method, *arguments)
+
+    def use_cache(self, wanted: bool) -> None:
+        self.call("use_cache", wanted)
+        self._with_cache = wanted
 
     def convert(self, conversion: Conversion, path: str) -> None:
         # Converters may exit or abort, so even a live model's runs in a child.

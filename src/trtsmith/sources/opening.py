@@ -107,6 +107,8 @@ def open_source(
         raise InputError(
             f"'{model}' is an ONNX file, which has its own opset and types. Drop those options."
         )
+    elif spec.leave_out or spec.past_tokens is not None:
+        raise InputError(f"'{model}' is an ONNX file, with its own inputs. Drop those options.")
     else:
         source = OnnxFile(model, spec.cut_at, widen)
     # Importing Paddle sets the root logger to INFO, at which these log a line for each node.

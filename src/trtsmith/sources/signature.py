@@ -5,12 +5,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from trtsmith.core import commands
 from trtsmith.core.arrays import is_float
 from trtsmith.core.shapes import Profile, fixed_axes
-from trtsmith.core.tensors import Shape, TensorSpec, quoted
+from trtsmith.core.tensors import Shape, TensorSpec, is_ids, quoted
 from trtsmith.errors import InputError
 from trtsmith.frameworks.adapter import Declared, Parameters
+from trtsmith.sources.shape_hints import shape_options
 from trtsmith.steps.pixel_inputs import channels_first
 
 
@@ -74,6 +74,11 @@ def infer_inputs(model: Parameters, clues: Clues) -> tuple[TensorSpec, ...]:
                 name in stated,
             )
         )
+    if unknown := [each.name for each in evidence if each.axes is None and each.seen is None]:
+        raise InputError(
+            f"The shape of input {quoted(unknown)} is not known. Add "
+            f"{shape_options(unknown, model, clues.shapes)} with your own sizes, or --data."
+        )
     return tuple(_spec(each, evidence, clues.batched) for each in evidence)
 
 
@@ -92,7 +97,7 @@ def _chosen(model: Parameters, clues: Clues, named: list[str]) -> list[Declared]
     if not chosen:
         raise InputError(
             f"Nothing says which of the model's parameters ({', '.join(own) or 'any'}) are inputs. "
-            f"Add --shape {(own or ['input'])[0]}=1:8:32,3,224,224 for each, or --data."
+            f"Add {shape_options(own[:1] or ['input'], model, ())} with your own sizes, or --data."
         )
     return chosen
 
@@ -121,7 +126,7 @@ def _dtype(declared: Declared, named: str | None, guess: str | None) -> str:
                 f"The model fixes {declared.name!r} as {declared.dtype}. Drop --dtype."
             )
         return dtype.name
-    found = declared.dtype or guess or "float32"
+    found = declared.dtype or guess or ("int64" if is_ids(declared.name) else "float32")
     if found.startswith(("str", "object")):
         raise InputError(
             f"Input {declared.name!r} holds text, and TensorRT binds only numbers. "
@@ -133,13 +138,8 @@ def _dtype(declared: Declared, named: str | None, guess: str | None) -> str:
 def _spec(own: _Evidence, everyone: Sequence[_Evidence], batched: bool) -> TensorSpec:
     if own.axes is not None:
         shape = [f"{own.name}_{i}" if n is None else n for i, n in enumerate(own.axes)]
-    elif own.seen is not None:
-        shape = [_followed(index, size, everyone) for index, size in enumerate(own.seen)]
     else:
-        raise InputError(
-            f"The shape of input {own.name!r} is not known. Add --shape "
-            f"{commands.quote(f'{own.name}=1:8:32,3,224,224')} with its sizes, or --data."
-        )
+        shape = [_followed(index, size, everyone) for index, size in enumerate(own.seen or ())]
     if batched and shape and (own.axes is None or own.axes[0] is None):
         shape[0] = "batch"
     return TensorSpec(own.name, own.dtype, tuple(shape))

@@ -25,6 +25,7 @@ _FOR_CONVERTING = ("opset", "cut_at", "reference", "allow_random")
 
 @dataclass(frozen=True, kw_only=True)
 class ExportSpec(Judging):
+    heading = "Precision"
     precision: str = option(_PRECISION, "The narrow type. Only build takes auto.", "fp32")
     keep_wide: tuple[str, ...] = option(
         k.names("NODE"), "Keep nodes in FP32, by name, pattern or operator.", ()
@@ -90,6 +91,7 @@ class GraphSpec(ExportSpec):
 
 @dataclass(frozen=True, kw_only=True)
 class BuildSpec(Reporting, BuilderOptions, ExportSpec):
+    heading = "The engine and its files"
     precision: str = option(_PRECISION, "The narrow type, or auto to time them all.", "fp16")
     save_onnx: PathLike | None = option(
         k.PATH, "Also write the exact graph that TensorRT was given.", recorded=False

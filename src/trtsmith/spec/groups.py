@@ -15,6 +15,7 @@ from trtsmith.spec.options import Options, option
 
 @dataclass(frozen=True, kw_only=True)
 class Ranges(Options):
+    heading = "Sizes of the inputs"
     shapes: tuple[Profile, ...] | None = option(
         k.SHAPES, "An input's axes, each N or MIN:OPT:MAX: 1:8:32,3,640,640.", flag="--shape"
     )
@@ -25,6 +26,7 @@ class Ranges(Options):
 class Preprocessing(Options):
     """How images and volumes become inputs. The manifest keeps it, so `run` can repeat it."""
 
+    heading = "Preparing images and volumes"
     fit: str | None = option(
         k.choice(("resize", "crop", "letterbox"), "is no way to fit an image"),
         "How an image gets the model's size (default resize).",
@@ -69,6 +71,7 @@ class Preprocessing(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Plugins(Options):
+    heading = "TensorRT"
     plugins: tuple[Path, ...] = option(
         k.PLUGINS, "A TensorRT plugin to load: a shared object or a .py file.", (), flag="--plugin"
     )
@@ -78,6 +81,7 @@ class Plugins(Options):
 class ModelOptions(Plugins, Preprocessing, Ranges):
     """Which model is meant, and what it is fed."""
 
+    heading = "The model and its data"
     batches: tuple[int, ...] = option(k.BATCHES, "Further batch sizes that matter to you.", ())
     data: Any = option(k.DATA, "Real samples: an .npz, .npy, image or NIfTI file, or a folder.")
     weights: PathLike | None = option(k.PATH, "A factory's checkpoint. FILE:KEY picks one set.")
@@ -88,6 +92,12 @@ class ModelOptions(Plugins, Preprocessing, Ranges):
     )
     dtypes: Mapping[str, str] | None = option(
         k.pairs("NAME=TYPE"), "An input's type, where nothing else gives it.", flag="--dtype"
+    )
+    leave_out: tuple[str, ...] = option(
+        k.names("NAME"), "Do not make this optional mask of a PyTorch model an input.", ()
+    )
+    past_tokens: int | None = option(
+        k.COUNT, "The most tokens in a language model's key-value cache, or 0 for no cache."
     )
     opset: int | None = option(
         k.choice(range(7, 100), "is no opset"), "The opset to export a framework's model at."
@@ -109,6 +119,7 @@ class ModelOptions(Plugins, Preprocessing, Ranges):
 
 @dataclass(frozen=True, kw_only=True)
 class Judging(ModelOptions):
+    heading = "What counts as right"
     max_samples: int = option(k.COUNT, "How many of the samples verify.", 64)
     tolerance: Mapping[str, float] | None = option(
         TOLERANCES, "The largest relative L2 error of any sample, or in one output."
@@ -136,6 +147,7 @@ class Reporting(Options):
 class BuilderOptions(Options):
     """What TensorRT's builder is told. `compile/configuring.py` applies each."""
 
+    heading = "TensorRT"
     workspace: int | None = option(k.SIZE, "A limit on scratch memory, such as 2G.")
     optimization_level: int | None = option(
         k.choice(range(6), "is no optimisation level"), "TensorRT's own, from 0 to 5."

@@ -24,6 +24,7 @@ class Option:
     help: str
     flag: str
     recorded: bool  # False for what leaves the result as it is, such as the path of a report.
+    heading: str  # Of its group in the help.
 
     def is_absent(self, value: Any) -> bool:
         """Tell whether a keyword says "none": None, False, or "" for a list of names."""
@@ -44,13 +45,16 @@ class Options:
     """A group of options. Making one parses and checks each value; None means the default."""
 
     without_flags: ClassVar[tuple[str, ...]] = ()  # Keywords that the command line leaves out.
+    heading: ClassVar[str] = "Options"  # In the help, above the options that this class declares.
 
     @classmethod
     def declared(cls) -> Iterator[Option]:
         for field in (each for each in dataclasses.fields(cls) if "option" in each.metadata):
             kind, help, flag, recorded = field.metadata["option"]
             flag = flag or f"--{field.name.replace('_', '-')}"
-            yield Option(field.name, field.default, kind, help, flag, recorded)
+            first = next(c for c in reversed(cls.__mro__) if field.name in vars(c))
+            heading = vars(first).get("heading", Options.heading)
+            yield Option(field.name, field.default, kind, help, flag, recorded, heading)
 
     def __post_init__(self) -> None:
         for each in self.declared():

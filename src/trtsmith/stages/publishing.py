@@ -21,6 +21,7 @@ from trtsmith.core.files import PathLike, sha256, writing
 from trtsmith.core.padding import Padding
 from trtsmith.core.records import plain
 from trtsmith.core.staging import Staging
+from trtsmith.core.tensors import defaults_of, is_mask
 from trtsmith.errors import InputError
 from trtsmith.graph.io import write_model
 from trtsmith.precision.calibration import Calibration, save_calibration
@@ -148,6 +149,7 @@ def _manifest(
         builder=fitted.result.variant.settings,
         inputs=result.inputs,
         outputs=result.outputs,
+        optional_inputs=defaults_of(source.inputs),
         profiles=result.profiles,
         exact_profiles=result.exact_profiles,
         uint8_images=pixel_inputs(spec),
@@ -196,4 +198,6 @@ def _repeatable(compiler: Compiler, result: BuildResult) -> BuildSpec:
             each.name: each.dtype for each in source.inputs if each.name not in spec.uint8_images
         }
         spec = replace(spec, shapes=result.profiles, dtypes={**(spec.dtypes or {}), **dtypes})
+        left_out = (compiler.model.export.graph.structure or {}).get("left_out", ())
+        spec = replace(spec, leave_out=tuple(filter(is_mask, left_out)))
     return spec

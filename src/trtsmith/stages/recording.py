@@ -9,6 +9,7 @@ from trtsmith.core.shapes import Profile, Shapes, corner
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.values import value_ranges
 from trtsmith.data.noise import SEED, Noise
+from trtsmith.data.samples import with_real_caches
 from trtsmith.data.saved import SavedOutputs, read_saved
 from trtsmith.errors import InputError
 from trtsmith.graph.describe import ancestry, random_outputs, random_values
@@ -62,9 +63,11 @@ def record_reference(
         saved = read_saved(data.inputs, data.outputs, specs, profiles, spec.max_samples)
         recording, count, ran_on = _as_recording(saved, profiles), saved.samples, "saved outputs"
     else:
-        count, inputs = len(samples.judging), samples.judging or Noise(source.inputs, graph)
+        count = len(samples.judging)
         repeats = cache and source.is_self_contained and not (random or source.operators)
         with RememberingRunner(source, source.runner()) if repeats else source.runner() as runner:
+            real = with_real_caches(samples.judging, source.inputs, profiles, runner)
+            inputs = real or Noise(source.inputs, graph)
             recorder = Recorder(runner, profiles, inputs, value_ranges(spec.values, source.inputs))
             recording, ran_on = recorder.record(spec.batches, doubtful), runner.device
             random = _still_random(random, runner, recording.cases) if random else random
