@@ -75,6 +75,7 @@ class FrameworkSource(Source):
             self._peer_outputs = clues.peer_outputs
             self._choose_inputs(declared, spec, clues, shows_cache)
             self.exporters = self._host.call("exporters", spec.opset)
+            self.metadata = self._host.call("stated")
             self._cleanup = stack.pop_all()
 
     def _choose_inputs(

@@ -77,12 +77,17 @@ def without_cache(clues: Clues, model: Parameters) -> Clues:
 
 def _small_call(inputs: Sequence[TensorSpec], shapes: Sequence[Profile]) -> Arrays:
     """Make inputs to try the model on: two rows of seven tokens, or the nearest in range."""
-    limits = bounds(shapes)
+    stated = bounds(shapes)
+    limits = {
+        symbol: limit
+        for spec in inputs
+        for symbol, limit in zip(spec.shape, stated.get(spec.name, ()), strict=False)
+    }
 
     def size(spec: TensorSpec, index: int) -> int:
-        if isinstance(fixed := spec.shape[index], int):
-            return fixed
-        low, high = limits[spec.name][index] if spec.name in limits else (0, 7)
+        if isinstance(axis := spec.shape[index], int):
+            return axis
+        low, high = limits.get(axis, (0, 7))
         return max(low, min(high, 7 if index else 2))
 
     sizes = {s.name: tuple(size(s, index) for index in range(len(s.shape))) for s in inputs}
