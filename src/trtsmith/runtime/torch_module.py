@@ -49,7 +49,8 @@ class EngineModule(torch.nn.Module):
         self.register_buffer("_place", place, persistent=False)  # It follows `to` and `half`.
         if library := facts.library:
             self.config = config_of(library.config)
-            vars(self).update({k: v for k, v in library.attributes.items() if k in _ATTRIBUTES})
+            for name in library.attributes.keys() & _ATTRIBUTES:
+                setattr(self, name, library.attributes[name])
         self.eval()
 
     @property
@@ -90,10 +91,9 @@ class EngineModule(torch.nn.Module):
         given = [arguments.pop(name, None) for name in (parameter, PAST)]
         cache = next((each for each in given if each is not None), None)
         ids = arguments.get(self.runner.inputs[0].name)
-        if cache is not None and MASK in self._parameters_taken and torch.is_tensor(ids):
-            shape = len(ids), cache.get_seq_length() + ids.shape[1]
-            if arguments.get(MASK) is None:
-                arguments[MASK] = ids.new_ones(shape)
+        if MASK in self._parameters_taken and arguments.get(MASK) is None and ids is not None:
+            past = 0 if cache is None else cache.get_seq_length()
+            arguments[MASK] = ids.new_ones(len(ids), past + ids.shape[1])
         outputs = self._run(torch_caches.with_cache(self._inputs(arguments), cache))
         result = dict(trees.rebuild(self._result, outputs))
         present = result.pop(PRESENT)

@@ -17,7 +17,7 @@ from trtsmith.artifact.records import Repair
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays
 from trtsmith.core.files import scratch_folder, sha256, state_of
 from trtsmith.core.records import plain
-from trtsmith.core.shapes import Profile, any_size, bounds, choose_profile, fixed_axes
+from trtsmith.core.shapes import Profile, Shapes, any_size, bounds, choose_profile, fixed_axes
 from trtsmith.core.tensors import defaults_of
 from trtsmith.core.timing import Latency
 from trtsmith.data.noise import Noise
@@ -101,6 +101,8 @@ class FrameworkSource(Source):
                 self.notes = (*self.notes, f"{why} The engine has none.")
         if str(self.framework).startswith("PyTorch"):
             self.notes = (*self.notes, *optional.notes_on(declared, self.inputs, self._own_names))
+        self._fewer_inputs = optional.how_to_drop(self.inputs)
+        self.inputs = optional.with_step_mask(self.inputs)
 
     @functools.cached_property
     def sha256(self) -> str:
@@ -141,8 +143,8 @@ class FrameworkSource(Source):
             self._host.convert(conversion, job.path)
             model = read_model(path)
         except (FrameworkError, InputError, BuildError) as failure:
-            advice = optional.how_to_drop(self.inputs)
-            raise BuildError(f"{exporter} cannot export the model. {failure}{advice}") from failure
+            message = f"{exporter} cannot export the model. {failure}{self._fewer_inputs}"
+            raise BuildError(message) from failure
         adopt(model, job, conversion.inputs, self.inputs, outputs)
         if defaults := defaults_of(self.inputs):
             model.metadata_props[OPTIONAL_INPUTS] = json.dumps(plain(defaults))
@@ -151,10 +153,25 @@ class FrameworkSource(Source):
         except FrameworkError as failure:
             log.warning("The export's assumptions about sizes cannot be read. %s", failure)
             doubted = []
-        doubtful = [dict(zip(example, shapes, strict=True)) for shapes in doubted]
+        doubtful = [self._tied(dict(zip(example, each, strict=True)), example) for each in doubted]
         repairs = tuple(Repair(DECOMPOSITION, words) for words in conversion.decompositions)
         structure = self._host.call("structure")
         return SourceGraph(model, repairs, doubtful, structure, conversion.replaced)
+
+    def _tied(self, shapes: Shapes, example: Arrays) -> Shapes:
+        """Change alike all axes that share a name. An exporter doubts each on its own."""
+        changed = {
+            symbol: size
+            for spec in self.inputs
+            for symbol, size, usual in zip(
+                spec.shape, shapes[spec.name], example[spec.name].shape, strict=True
+            )
+            if isinstance(symbol, str) and size != usual
+        }
+        return {
+            spec.name: tuple(map(changed.get, map(str, spec.shape), shapes[spec.name]))
+            for spec in self.inputs
+        }
 
     def _example(self, profile: Profile, axes: Axes) -> tuple[Arrays, list[str]]:
         """Return inputs to trace, and the outputs' names. Exporters fix an axis of size 0 or 1."""

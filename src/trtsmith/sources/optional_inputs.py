@@ -13,6 +13,7 @@ import numpy as np
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import Profile, bounds
 from trtsmith.core.tensors import (
+    MASK,
     PAST,
     PRESENT,
     Default,
@@ -161,7 +162,7 @@ def _usual_room(model: Parameters, lead: TensorSpec, shapes: Sequence[Profile]) 
     if model.most_tokens is None or len(lead.shape) < 2:
         return _USUAL_PAST
     stated = bounds(shapes).get(lead.name)
-    longest = stated[1][1] if stated else lead.shape[1]
+    longest = stated[1][1] if stated and len(stated) > 1 else next(iter(lead.shape[1:]))
     return min(_USUAL_PAST, model.most_tokens - (longest if isinstance(longest, int) else 0))
 
 
@@ -195,6 +196,12 @@ def cache_inputs(
         return OptionalInput(name, array.dtype.name, (lead.shape[0], *axes), default)
 
     return tuple(described(output, name) for output, name in names.items())
+
+
+def with_step_mask(inputs: Inputs) -> Inputs:
+    """Let a call with a cache leave out even a mask that was asked for: new tokens are all real."""
+    has_cache = any(default.fed_by for default in defaults_of(inputs).values())
+    return with_defaults(inputs, {MASK: Default(inputs[0].name)}) if has_cache else inputs
 
 
 def how_to_drop(inputs: Inputs) -> str:

@@ -8,7 +8,7 @@ from trtsmith.core.tensors import is_ids, is_mask
 from trtsmith.frameworks.adapter import Parameters
 
 _BATCH, _LONGEST = "1:8:32", 128
-_BY_NAME = {
+_BY_NAME: dict[str, list[object]] = {
     "input_values": ["4000:16000:160000"],
     "timestep": [],
     "timesteps": [],
