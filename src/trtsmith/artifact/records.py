@@ -1,7 +1,7 @@
 """The parts of a manifest. Results and recipes share those that they have in common with it."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from typing_extensions import Required, TypedDict
 
@@ -170,6 +170,14 @@ class StandInFacts:
     defaults: dict[str, Any] = field(default_factory=dict)  # Of the arguments that were left out.
     left_out: tuple[str, ...] = ()  # Those of them that take tensors.
     cache: tuple[str, str] | None = None  # The key-value cache's parameter, and its result's key.
+
+
+class Work(NamedTuple):
+    """What a node does at the optimal shapes. Tensors are counted in elements."""
+
+    operations: int
+    activations: int
+    weights: int
 
 
 class VerificationRecord(TypedDict, total=False):
