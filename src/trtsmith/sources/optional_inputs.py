@@ -159,11 +159,11 @@ def _alike(ours: Arrays, theirs: Arrays) -> bool:
 
 def _usual_room(model: Parameters, lead: TensorSpec, shapes: Sequence[Profile]) -> int:
     """Return the usual number of past tokens, or as many as the model has positions left for."""
-    if model.most_tokens is None or len(lead.shape) < 2:
+    if model.most_tokens is None:
         return _USUAL_PAST
-    stated = bounds(shapes).get(lead.name)
-    longest = stated[1][1] if stated and len(stated) > 1 else next(iter(lead.shape[1:]))
-    return min(_USUAL_PAST, model.most_tokens - (longest if isinstance(longest, int) else 0))
+    sizes = [most for _, most in bounds(shapes).get(lead.name, ())] or lead.shape
+    longest = sum(size for size in sizes[1:2] if isinstance(size, int))
+    return min(_USUAL_PAST, model.most_tokens - longest)
 
 
 def cache_inputs(
