@@ -1,5 +1,6 @@
 """The manual's commands and snippets run, and its links and options exist."""
 
+import json
 import re
 import shlex
 import types
@@ -10,6 +11,7 @@ import nibabel
 import numpy as np
 import pictured
 import pytest
+import scenes
 import typer.main
 from lowering import assert_same, one_node
 from PIL import Image
@@ -88,6 +90,10 @@ def test_the_commands_and_snippets_run(page, cli):
         Path("custom.onnx").write_bytes(custom.SerializeToString())
     if page.name == "int8.md":
         a_classifier_and_its_photos()
+    if page.name == "detector.md":
+        scenes.detector("yolo.onnx")
+        names["frame"] = scenes.scene(540, 1)[0][:, :1920]
+        scenes.video("street.mp4", [names["frame"]] * 2)
     for kind, text in blocks(page):
         if kind == "python":
             try:
@@ -97,11 +103,17 @@ def test_the_commands_and_snippets_run(page, cli):
         for words in (
             shlex.split(line)[1:] for line in text.splitlines() if line.startswith("trtsmith ")
         ):
-            executes = words[0] in ("run", "verify", "bench") and ".engine" in " ".join(words)
+            executes = words[0] in ("run", "verify", "bench") and any(
+                word.endswith(".engine") for word in words
+            )
             status = 3 if executes and not ON_GPU else 0
             if words == ["doctor"]:
                 status = 0 if trtsmith.doctor().healthy else 3
             cli(*words, status=status, gpu=True)
+    if page.name == "detector.md":
+        shown, *_ = re.findall(r"```json\n(.*?)```", page.read_text(), re.DOTALL)
+        written = json.loads(Path("boxes.jsonl").read_text().splitlines()[0])
+        assert list(written) == list(json.loads(shown)) and written["names"] == ["red"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -49,9 +49,9 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         Builder(spec.part(BuilderSettings), find_gpu(spec.device), spec.plugins, extras) as builder,
     ):
         outputs = reserve_outputs(staging, output, spec)
-        header = header_for(source, spec)
         require_abilities(builder, spec.tune or bool(spec.layer_seconds))
         source, profiles, data = surround(source, data, spec)
+        header = header_for(source, profiles, spec)
         samples = choose_samples(data, source, profiles, spec)
         with blockers_first(builder, source, profiles):
             export = first_faithful_export(source, profiles, samples, spec)
@@ -73,6 +73,7 @@ def _page(compiler: Compiler, engine: CompiledEngine, result: BuildResult, plan:
     if result.verification.engine_executed and not spec.version_compatible:
         timed = time_files([plan], [result.path], model.reference, spec.plugins, spec.device)
     errors = along_layers(model.graph, engine.graph, model.reference) if model.runnable else []
-    checked = CheckedModel(str(result.path), result.verification, errors, notes=result.notes)
+    found = result.verification, errors, None, result.notes, model.export.source.around
+    checked = CheckedModel(str(result.path), *found)
     title = f"build {Path(model.export.source.name).name}"
     return Page(title, [checked], result, timed, size=result.size)

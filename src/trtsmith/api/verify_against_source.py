@@ -49,7 +49,7 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
         spec = spec_as_built(spec, peer._manifest)
         data = open_data(spec, spec, peer._manifest)
         if steps := peer._steps:
-            data = data.prepared_as(spec.over(steps.for_files))
+            data = data.prepared_as(spec.over(steps.for_files), steps)
         if steps and steps.change_the_graph:
             source = stack.enter_context(open_with_steps(source, spec, steps))
         else:
@@ -146,7 +146,7 @@ def _page(
         elif not runner.is_engine and not source.framework:
             graph = tidy(source.export(reference.profiles, None).model)
             errors = along_layers(graph, tidy(read_model(result.path)), reference)
-        found = result.verification, errors, result.first_divergence, result.notes
+        found = result.verification, errors, result.first_divergence, result.notes, source.around
         checked.append(CheckedModel(str(result.path), *found))
     paths = [result.path for result in results if result.verification.error < math.inf]
     timed = time_files(paths, paths, reference, spec.plugins) if paths else None

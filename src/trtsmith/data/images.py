@@ -1,68 +1,125 @@
-"""Image files as batches."""
+"""Decodes image files, and prepares pictures for a model's input."""
 
-import itertools
+import contextlib
 import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from trtsmith.core.arrays import is_float
+from trtsmith.artifact.records import Steps
+from trtsmith.core.arrays import conform, is_float
 from trtsmith.core.files import unreadable
+from trtsmith.core.shapes import Profile, admits, any_size
 from trtsmith.data.layout import Layout
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import Preprocessing
-from trtsmith.steps.images import fitted, in_channel_order, normalised
-from trtsmith.steps.placement import distortion
+from trtsmith.steps.images import as_frame, fitted, in_channel_order, normalised
+from trtsmith.steps.placement import Placement, distortion
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_PILLOWS_WARNINGS = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
+
+Prepared = tuple[np.ndarray, Placement | None]
 
 
-def read_images(
-    files: Sequence[Path], layout: Layout, how: Preprocessing, note: Callable[[str], None]
-) -> Iterator[tuple[np.ndarray, list[Path]]]:
-    """Yield batches of neighbours that have one size, up to the optimal batch."""
-    channels = layout.channels or 3
-    if channels not in _MODES:
-        raise InputError(
-            f"Input {layout.spec.name!r} takes {channels} channels, and images have 1, 3 or 4. "
-            "Save its inputs in an .npz."
-        )
-    takes_floats = is_float(np.dtype(layout.spec.dtype))
-    if (how.mean or how.std) and not takes_floats:
-        raise InputError(f"Input {layout.spec.name!r} takes whole pixels. Drop --mean and --std.")
+class Preparer:
+    """Gives pictures the size, the channels and the scale of a model's input."""
 
-    def read(file: Path) -> np.ndarray:
-        image, white = _decode(file, _MODES[channels], note)
-        narrow = isinstance(image, Image.Image)
-        values = np.atleast_3d(image) if narrow else _with_channels(image, channels, white)
-        pixels, placement = fitted(values, layout.sides, how, white)
-        if not (white or is_float(values.dtype)):
-            pixels = pixels.round()
-        if warning := distortion(placement, layout.sides, how):
-            note(warning)
-        pixels = in_channel_order(pixels, how)
+    def __init__(
+        self,
+        layout: Layout,
+        how: Preprocessing,
+        steps: Steps | None,
+        profiles: Sequence[Profile],
+        note: Callable[[str], None],
+    ) -> None:
+        self.channels, name = layout.channels or 3, layout.spec.name
+        if self.channels not in _MODES:
+            raise InputError(
+                f"Input {name!r} takes {self.channels} channels, and images have 1, 3 or 4. "
+                "Save its inputs in an .npz."
+            )
+        self._takes_floats = is_float(np.dtype(layout.spec.dtype))
+        if (how.mean or how.std) and not self._takes_floats:
+            raise InputError(f"Input {name!r} takes whole pixels. Drop --mean and --std.")
+        self._with_frames = steps if steps and steps.frames else None
+        if steps and not steps.frames and None in layout.optimal:  # An ONNX file has no ranges.
+            built = Layout.of([layout.spec], steps.profiles, [4])
+            layout = replace(layout, sides=built.sides)
+        self.layout, self.note, self._how = layout, note, how
+        self._profiles = profiles or [any_size([layout.spec])]
+
+    def image(self, values: np.ndarray, white: int) -> Prepared:
+        """Prepare what `decode` gave."""
+        if not self._with_frames:
+            pixels, placement = fitted(values, self.layout.sides, self._how, white)
+            if not (white or is_float(values.dtype)):
+                pixels = pixels.round()
+            if warning := distortion(placement, self.layout.sides, self._how):
+                self.note(warning)
+            return self._scaled(in_channel_order(pixels, self._how), white), placement
+        pixels = conform(self.layout.spec, self._scaled(values, white))
+        if pixels.shape[:2] == self.layout.optimal:
+            return pixels, None
+        return as_frame(pixels, self._with_frames, self._profiles)
+
+    def frame(self, rgb: np.ndarray) -> Prepared:
+        """Prepare a video's frame. They are many of one size, so that size is worth compiling."""
+        if self.channels != 3:
+            rgb = np.atleast_3d(np.asarray(Image.fromarray(rgb).convert(_MODES[self.channels])))
+        ranges = (profile[self.layout.spec.name][1:] for profile in self._profiles)
+        if self._with_frames and any(admits({"": axes}, {"": rgb.shape}) for axes in ranges):
+            return rgb, None
+        return self.image(rgb, 255)
+
+    def _scaled(self, pixels: np.ndarray, white: int) -> np.ndarray:
+        how, spec, note = self._how, self.layout.spec, self.note
         if not white:
             note("Signed, 32-bit and float images have no white, so their values are not scaled.")
-        elif white > 255 and takes_floats:
+        elif white > 255 and self._takes_floats:
             note(f"Images of more than 8 bits are scaled so that {white} is white.")
-        elif white > 255 and np.dtype(layout.spec.dtype).itemsize == 1:
-            note(f"Input {layout.spec.name!r} has 8 bits, so images' {white} is scaled to 255.")
+        elif white > 255 and np.dtype(spec.dtype).itemsize == 1:
+            note(f"Input {spec.name!r} has 8 bits, so images' {white} is scaled to 255.")
             pixels = pixels * (255 / white)
-        if takes_floats:
+        if self._takes_floats:
             unit = white / how.white if white else 1
             return normalised(pixels, how.mean or (0.0,), how.std or (1.0,), unit)
         return pixels.round() if white else pixels
 
-    for _, alike in itertools.groupby(((read(f), f) for f in files), lambda pair: pair[0].shape):
-        while group := list(itertools.islice(alike, layout.batch)):
-            yield layout.arranged(np.stack([a for a, _ in group])), [file for _, file in group]
+
+def decode(file: Path, channels: int, note: Callable[[str], None]) -> tuple[np.ndarray, int]:
+    """Return the values by height, width and channel, and their white, or 0 if they have none."""
+    image, white = _decode(file, _MODES[channels], note)
+    narrow = isinstance(image, Image.Image)
+    return np.atleast_3d(image) if narrow else _with_channels(image, channels, white), white
+
+
+def for_viewing(values: np.ndarray) -> Image.Image:
+    """Make an RGB picture of any values. Wide ones are stretched from black to white."""
+    if values.dtype != np.uint8:
+        values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
+        values = ((values - values.min()) * (255 / (np.ptp(values) or 1))).astype(np.uint8)
+    return Image.fromarray(np.broadcast_to(values[..., :3], (*values.shape[:2], 3)))
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Hide Pillow's warnings, as of odd metadata. `catch_warnings` is not safe on threads."""
+    filters: Any = warnings.filters
+    filters.insert(0, _PILLOWS_WARNINGS)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ValueError):
+            filters.remove(_PILLOWS_WARNINGS)
 
 
 def _with_channels(values: np.ndarray, channels: int, white: int) -> np.ndarray:
@@ -78,8 +135,7 @@ def _with_channels(values: np.ndarray, channels: int, white: int) -> np.ndarray:
 def _decode(file: Path, mode: str, note: Callable[[str], None]) -> tuple[Any, int]:
     """Return an 8-bit image or an array of wider values, and its white, or 0 if it has none."""
     try:
-        with warnings.catch_warnings(), Image.open(file) as stored:
-            warnings.simplefilter("ignore")  # Of odd metadata, and of transparent palettes.
+        with _quietly(), Image.open(file) as stored:
             if getattr(stored, "n_frames", 1) > 1 and stored.format != "MPO":  # That is a photo.
                 raise InputError(f"'{file}' holds several pictures. Save each in its own file.")
             tile: Any = stored.tile[0] if stored.tile else ("", 0, 0, "")

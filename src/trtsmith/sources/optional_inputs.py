@@ -132,7 +132,7 @@ def with_mask(
 def _hides_padding(run: Run, call: Arrays, lead: str, name: str, dtype: str) -> bool:
     """Tell whether ones change nothing, while a token under a zero reaches no other token."""
     ones = np.ones(call[lead].shape[:2], dtype)
-    if (length := ones.shape[1]) < 2:
+    if (length := call[lead].shape[1]) < 2:
         return False
     hidden = (length - 1) // 2
     holed, other = ones.copy(), call[lead].copy()

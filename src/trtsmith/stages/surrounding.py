@@ -57,14 +57,14 @@ def surround(source: Source, data: UserData, spec: ExportSpec) -> Surrounded:
         profiles = resolve_profiles(source.inputs, spec.shapes, spec.batch)
         source = with_steps(untraced(source, profiles, spec.batch), None)
         how = spec.for_files.over(carried.for_files) if carried else None
-        return Surrounded(source, profiles, data.prepared_as(how) if how else data)
+        return Surrounded(source, profiles, data.prepared_as(how, source.around) if how else data)
     known = carried.preprocessing if carried else metadata.trained_with(source.metadata)
     if not carried and (spec.bgr or spec.mean or spec.std):  # The user has the colours in hand.
         known = replace(known, bgr=False, mean=None, std=None)
     labels = metadata.labels_of(spec.labels, source.metadata) or (carried.labels if carried else ())
     steps = replace(_with_pictures(source, spec.over(known), spec), labels=labels)
     source = untraced(source, steps.profiles, spec.batch)
-    profiles, data = _outer_profiles(steps, spec), data.prepared_as(steps.for_files)
+    profiles, data = _outer_profiles(steps, spec), data.prepared_as(steps.for_files, steps)
     if spec.decode:
         outputs, batch = _one_call(with_steps(source, steps), profiles, data)
         steps = with_decoding(steps, outputs, batch, spec, source.metadata)
