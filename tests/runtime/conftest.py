@@ -5,6 +5,7 @@ import sys
 import models
 import pytest
 import stand_in_tensorrt
+from stand_in_arrays import StandInLibrary
 from stand_in_driver import StandInDriver
 
 from trtsmith.core import cuda
@@ -47,3 +48,15 @@ def stand_in(monkeypatch, tmp_path):
         gc.collect()
     assert not driver.faults
     assert (driver.leaks(), len(api.contexts), driver.captures) == ({}, 0, {})
+
+
+@pytest.fixture
+def driver(stand_in):
+    return stand_in.driver
+
+
+@pytest.fixture(params=["torch", "cupy"])
+def library(request, driver, monkeypatch):
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    monkeypatch.setitem(sys.modules, request.param, library := StandInLibrary(driver))
+    return library

@@ -231,7 +231,8 @@ def test_a_damaged_kernel_cache_costs_only_time(plan, device):
 @pytest.mark.gpu
 def test_the_runtime_needs_no_framework_and_exits_cleanly_unclosed(plan):
     code = f"""
-import sys, threading, numpy, trtsmith
+import logging, sys, threading, numpy, trtsmith
+logging.getLogger("trtsmith.runtime.stalls").disabled = True
 x = numpy.ones((8, 200000), "float32")
 engine = trtsmith.load({str(plan)!r})
 kept = engine(dict(a=x, b=x))

@@ -5,13 +5,12 @@ The `stand_in` fixture also fails a test that leaks, races, or uses what it has 
 
 import gc
 import itertools
-import sys
 
 import models
 import numpy as np
 import pytest
 from pairs import assert_right, pair
-from stand_in_arrays import StandInLibrary, fetch
+from stand_in_arrays import fetch
 from stand_in_driver import Status
 from stand_in_tensorrt import pretend
 
@@ -25,21 +24,9 @@ INVALIDATED = Status.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
 
 
 @pytest.fixture
-def driver(stand_in):
-    return stand_in.driver
-
-
-@pytest.fixture
 def engine(plan, stand_in):
     with trtsmith.load(plan) as loaded:
         yield loaded
-
-
-@pytest.fixture(params=["torch", "cupy"])
-def library(request, driver, monkeypatch):
-    monkeypatch.delitem(sys.modules, "torch", raising=False)
-    monkeypatch.setitem(sys.modules, request.param, library := StandInLibrary(driver))
-    return library
 
 
 def call(engine, *shape, times=1):

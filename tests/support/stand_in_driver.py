@@ -67,6 +67,7 @@ class StandInDriver:
         self.faults = []  # Misuse that the real driver would punish only now and then.
         self.live = {kind: {} for kind in ("device", "pinned", "event", "graph", "stream")}
         self.captures = {}  # By stream, the work that is being recorded.
+        self.compiling = 0  # How many threads TensorRT is compiling on.
         self._lent = {}  # The memory of other libraries, which is no leak of ours.
         self._freed = []  # Kept mapped, so that a late access shows poison, and does not crash.
         self._queues = collections.defaultdict(collections.deque)
@@ -153,6 +154,11 @@ class StandInDriver:
     @call
     def cuMemcpyDtoDAsync(self, target, source, size, stream):
         self._copy(target, source, size, stream)
+
+    @call
+    def cuMemsetD8Async(self, target, value, size, stream):
+        fill = functools.partial(ctypes.memset, target, value, size)
+        self.submit(stream, Work(fill, writes=((target, size),)))
 
     # Streams and events. Streams below 1000 belong to the caller.
 
@@ -244,6 +250,8 @@ class StandInDriver:
 
     @call
     def cuStreamBeginCapture(self, stream, mode):
+        if self.compiling:
+            self.faults.append("a graph was captured while another thread compiled")
         self.captures[stream] = []
 
     def cuStreamEndCapture(self, stream):

@@ -71,6 +71,7 @@ class StandInTensorRT:
         self.calls = collections.Counter()
         self.contexts = weakref.WeakSet()
         self.capturable = self.has_statistics = True
+        self.while_compiling = lambda shapes: None  # A test may wait here, as TensorRT would.
 
     def __getattr__(self, name):
         return getattr(real, name)
@@ -80,7 +81,8 @@ class StandInTensorRT:
 
     def refuses(self, name):
         """Fail as TensorRT does, if `driver.fail` was given this name."""
-        self.calls[name] += 1
+        with self.driver.lock:
+            self.calls[name] += 1
         try:
             self.driver.refuse_if_asked(name)
         except Refusal as refusal:
@@ -203,6 +205,8 @@ class Settings:
         return True
 
     def serialize(self):
+        if self._api.driver.compiling:
+            self._api.driver.faults.append("the cache was read while another thread compiled")
         return memoryview(json.dumps(sorted(self.kernels if self.uses_cache else ())).encode())
 
     def deserialize(self, blob):
@@ -226,7 +230,7 @@ class Context:
         return True
 
     def set_device_memory(self, address, size):
-        self._scratch = address, size
+        self._scratch, self._has_run = (address, size), False
 
     device_memory = property(fset=lambda self, address: self.set_device_memory(address, SCRATCH))
 
@@ -252,6 +256,7 @@ class Context:
         )
 
     def infer_shapes(self):
+        self._api.calls["infer_shapes"] += 1
         engine = self._engine
         feeds = {name: np.zeros(self._shapes[name], engine.dtype(name)) for name in engine.inputs}
         feeds |= {name: self._read(name) for name in engine.contents.values}
@@ -268,6 +273,19 @@ class Context:
     def get_tensor_shape(self, name):
         return self._shapes[name]
 
+    def _compile(self):
+        api, driver = self._api, self._api.driver
+        with driver.lock:
+            if driver.captures:
+                driver.faults.append("a graph was captured while another thread compiled")
+            api.calls["compile"] += 1
+            driver.compiling += 1
+        try:
+            api.while_compiling(self._shapes)
+        finally:
+            with driver.lock:
+                driver.compiling -= 1
+
     def execute_async_v3(self, stream):
         api, driver, engine = self._api, self._api.driver, self._engine
         if api.refuses("execute_async_v3"):
@@ -276,8 +294,8 @@ class Context:
             driver.faults.append("a run that has to synchronise was captured")
         self._has_run = True
         if (kernel := str(self._shapes)) not in self._settings.kernels:
+            self._compile()
             self._settings.kernels.add(kernel)
-            api.calls["compile"] += 1
         feeds = {name: self._read(name) for name in engine.inputs}
         on_host = {name: feeds.pop(name).copy() for name in engine.contents.values}
         targets = {n: self._read(n) for n in engine.outputs if n not in engine.contents.unsized}

@@ -11,6 +11,7 @@ from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import listed_models
+from trtsmith.core.progress import logging_at
 from trtsmith.core.shapes import Profile, Shapes, at_batch, batch_size, batched_inputs, corner
 from trtsmith.core.staging import Staging
 from trtsmith.core.timing import Latency
@@ -20,6 +21,7 @@ from trtsmith.data.dataset import Dataset, open_dataset
 from trtsmith.data.noise import Noise
 from trtsmith.graph.io import read_model
 from trtsmith.report.page import Page, write_page
+from trtsmith.runtime import stalls
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.framework import FrameworkSource, live_name
 from trtsmith.sources.opening import gather_clues, recognise
@@ -123,10 +125,13 @@ def _open(
 ) -> tuple[list[Runner], Manifest | None, Dataset | None]:
     """Open the files first: they tell how data is prepared, and what the other models take."""
     device, runners = parse_device(spec.device), {}
+    stack.enter_context(logging_at(logging.ERROR, stalls.log.name))  # Every row is warmed up.
     for index, model in enumerate(models):
         if isinstance(model, Path):
             where = None if device == "cpu" and is_plan(model) else device
-            runners[index] = stack.enter_context(load(model, device=where, plugins=spec.plugins))
+            runners[index] = stack.enter_context(
+                load(model, device=where, plugins=spec.plugins, sizes=())
+            )
     peer = next(iter(runners.values()), None)
     manifest = next(filter(None, (each._manifest for each in runners.values())), None)
     data = open_dataset(spec.data, spec, manifest)

@@ -18,6 +18,7 @@ from trtsmith.spec.options import takes
 from trtsmith.stages.calibrating import calibrate
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.exporting import first_faithful_export
+from trtsmith.stages.keeping_kernels import keep_kernels
 from trtsmith.stages.publishing import header_for, publish_engine, reserve_outputs
 from trtsmith.stages.repairing import blockers_first, make_buildable, repair
 from trtsmith.stages.reporting import along_layers
@@ -61,6 +62,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         fitted = fit_and_compile(compiler, calibration, clock)
         if spec.tune and clock:
             fitted = tune(compiler, fitted, clock)
+        keep_kernels(compiler, fitted.result)
         result = publish_engine(compiler, fitted, calibration, outputs, header)
         if outputs.page:
             write_page(outputs.page, _page(compiler, fitted.result, result, outputs.main))

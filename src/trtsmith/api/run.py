@@ -67,7 +67,9 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
     """
     target, spec = Path(output) if output else None, RunSpec(**options)
     with contextlib.ExitStack() as stack:
-        runner = stack.enter_context(load(model, device=spec.device, plugins=spec.plugins))
+        runner = stack.enter_context(
+            load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
+        )
         data = Dataset(data, spec, runner._manifest, read_once=True)
         if steps := runner._steps:
             data = data.prepared_as(spec.over(steps.for_files))

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import onnx_ir as ir
 from trtsmith.api.bench import time_files
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.artifact.records import PixelInputs
+from trtsmith.core.named_sizes import parse_sizes
 from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.core.staging import Staging
 from trtsmith.errors import BuildError, InputError
@@ -47,6 +49,8 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
         runners = [stack.enter_context(_open(path, spec.plugins)) for path in paths]
         peer = next((runner for runner in runners if runner.is_engine), runners[0])
         spec = spec_as_built(spec, peer._manifest)
+        if peer._manifest and not (spec.sizes or spec.shapes or spec.batch):
+            spec = replace(spec, sizes=parse_sizes(peer._manifest.sizes))
         data = open_data(spec, spec, peer._manifest)
         if steps := peer._steps:
             data = data.prepared_as(spec.over(steps.for_files))

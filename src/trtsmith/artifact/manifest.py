@@ -14,7 +14,7 @@ from trtsmith.artifact import records
 from trtsmith.core.files import sha256
 from trtsmith.core.padding import PaddedAxis
 from trtsmith.core.records import plain, to_json
-from trtsmith.core.shapes import Profile, parse_profiles
+from trtsmith.core.shapes import Profile, Shapes, parse_profiles
 from trtsmith.core.staging import write_atomically
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.trees import is_tree
@@ -49,6 +49,7 @@ class Manifest:
     outputs: tuple[TensorSpec, ...]
     profiles: tuple[Profile, ...]
     exact_profiles: tuple[Profile, ...]
+    sizes: tuple[Shapes, ...] = ()  # Those that `load` compiles ahead.
     uint8_images: records.PixelInputs
     preprocessing: Preprocessing | None = None
     steps: records.Steps | None = None

@@ -1,7 +1,6 @@
 """Makes a command's flags from its spec, and its function's keywords from those flags."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,13 +8,11 @@ import typer
 from typer.core import TyperCommand
 
 from trtsmith.cli.outcome import perform
-from trtsmith.core.shapes import Range, parse_assignments, parse_trtexec
+from trtsmith.core.shapes import Range, parse_assignments, parse_trtexec, split_assignments
 from trtsmith.errors import InputError
 from trtsmith.spec.kinds import EITHER_WAY
 from trtsmith.spec.options import Options
 from trtsmith.spec.precisions import TOLERANCES
-
-_ASSIGNMENT = re.compile(r"[^;].*?=[^=;]*(?=;|$)|[^;].*")  # A name may hold ; and = too.
 
 
 class Leading(NamedTuple):
@@ -92,5 +89,5 @@ def _keywords(flags: dict[str, Any]) -> dict[str, Any]:
     if "shapes" in given:
         profiles.append(parse_assignments(given["shapes"]))
     for profile in given.pop("profile", ()):
-        profiles.append(parse_assignments([part.strip() for part in _ASSIGNMENT.findall(profile)]))
+        profiles.append(parse_assignments(split_assignments(profile)))
     return given | {"shapes": profiles} if profiles else given

@@ -9,6 +9,7 @@ from trtsmith.core.tensors import Shape, TensorSpec, quoted
 from trtsmith.errors import InputError
 
 LARGEST_SIZE = 2**31 - 1
+_ASSIGNMENT = re.compile(r"[^;].*?=[^=;]*(?=;|$)|[^;].*")  # A name may hold ; and = too.
 
 
 class Range(NamedTuple):
@@ -58,6 +59,11 @@ def parse_batches(value: str | Sequence[int]) -> tuple[int, ...]:
 
 def spell(axes: Sequence[Any]) -> str:
     return ",".join(str(axis) for axis in axes)
+
+
+def split_assignments(text: str) -> list[str]:
+    """Split `A=AXES;B=AXES` into its parts."""
+    return [part.strip() for part in _ASSIGNMENT.findall(text)]
 
 
 def parse_assignments(texts: Sequence[str]) -> dict[str, str]:

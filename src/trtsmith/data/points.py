@@ -22,8 +22,9 @@ def check_points(
     profiles: Sequence[Profile],
     batches: Sequence[int] = (),
     repeat: bool = False,
+    sizes: Sequence[Shapes] = (),
 ) -> list[Point]:
-    """Each profile's optimum, minimum, maximum and a shape between, and the listed batches.
+    """Each profile's optimum, minimum, maximum and a shape between, and all that are listed.
 
     With `repeat`, equal shapes are kept, as the inputs' values differ from point to point.
     """
@@ -33,6 +34,7 @@ def check_points(
         for which in ("opt", "min", "max")
     ]
     points += [Point("listed", [at_batch(profiles, batch)]) for batch in batches]
+    points += [Point("listed", [shapes]) for shapes in sizes]
     for profile in profiles:
         points.append(Point("between", list(_between(specs, profile)), required=False))
     unique, seen = [], []

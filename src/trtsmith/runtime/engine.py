@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import logging
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,15 +15,19 @@ from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform
 from trtsmith.core.cuda import check, create_event, driver, primary_context, require_gpu
 from trtsmith.core.padding import Padding
+from trtsmith.core.shapes import Shapes
 from trtsmith.core.tensors import by_name
 from trtsmith.errors import UnavailableError
 from trtsmith.runtime import gpu_arrays, memory, timing
+from trtsmith.runtime.compiling_ahead import SideCompiler, keep_ready
 from trtsmith.runtime.gpu_calls import GpuCalls
 from trtsmith.runtime.loaded_plan import LoadedPlan
 from trtsmith.runtime.runner import Pending, Runner
 from trtsmith.runtime.stream_worker import StreamWorker
 from trtsmith.tensorrt.flavour import load_tensorrt
 from trtsmith.tensorrt.layers import Layer
+
+log = logging.getLogger(__name__)
 
 CACHED_SHAPES = 16
 _WORKERS = 3  # One can upload while one computes and one downloads.
@@ -50,16 +55,20 @@ class Engine(Runner):
         self._workers: list[StreamWorker] = []
         with self._context:
             self._plan = plan = LoadedPlan(file, card, plugins)
-            self._release = weakref.finalize(self, _release, self._workers, self._pinned, plan)
+            self._aside = aside = SideCompiler(plan, self._context)
+            self._release = weakref.finalize(
+                self, _release, self._workers, aside, self._pinned, plan
+            )
             for _ in range(_WORKERS):
                 self._workers.append(StreamWorker(plan, cached_shapes))
-        self._gpu_calls = GpuCalls(self._workers[0], gpu, self._pinned)
+        self._gpu_calls = GpuCalls(self._workers[0], gpu, self._pinned, aside)
         self.inputs, self.outputs, self.profiles = plan.inputs, plan.padding.outputs, plan.profiles
         self._manifest, self.metadata = file.manifest, file.metadata
         self.precision = file.manifest.precision if file.manifest else "unknown"
         self.device = f"{plan.trt.title}, {card.name}"
 
     def __call__(self, inputs: Any) -> dict[str, Any]:
+        self._aside.note_caller()
         if self._gpu_calls.expected and (outputs := self._gpu_calls.repeat(inputs)):
             return outputs
         return self._start(by_name(inputs, self.inputs), 0).result()
@@ -72,14 +81,37 @@ class Engine(Runner):
         with self._context:
             return self._pinned.take(tuple(shape), np.dtype(dtype or self.inputs[0].dtype))[0]
 
+    def _compile_ahead(self, sizes: Sequence[Shapes]) -> None:
+        """Have these shapes ready for plain calls and for `map`, as long as the engine lives."""
+        if not sizes:
+            return
+        if self._plan.shape_inputs:
+            log.warning(
+                "No size is compiled ahead, as the kernels depend on the values of input %r too. "
+                "Warm the engine up with real calls.",
+                self.inputs[self._plan.shape_inputs[0]].name,
+            )
+            return
+        log.info("Compiling the named sizes")
+        keys = [tuple(shapes[spec.name] for spec in self.inputs) for shapes in sizes]
+        try:
+            keep_ready(self._workers, keys, self._context)
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"{error} The named sizes need the memory of `map` at once: `sizes=()` loads the "
+                "engine without them."
+            ) from error
+
     def _start(self, inputs: dict[str, Any], turn: int) -> Pending:
+        self._aside.note_caller()
         for array in inputs.values():
             if library := gpu_arrays.library_of(array):
                 return Pending(self._gpu_calls.run(inputs, library, array))
         arrays = [conform(spec, inputs[spec.name]) for spec in self.inputs]
-        worker = self._workers[turn % _WORKERS]
+        worker, key = self._workers[turn % _WORKERS], self._plan.key(arrays)
+        self._aside.prepare(worker, key)
         with worker.lock, self._context:
-            context = worker.context_for(self._plan.key(arrays))
+            context = worker.context_for(key)
             addresses, stream = worker.buffers(context), worker.stream
             held, results, read_in_place = [], {}, False
             worker.begin(stream)
@@ -156,10 +188,13 @@ class _Download(Pending):
         }
 
 
-def _release(workers: list[StreamWorker], pinned: memory.PinnedPool, plan: LoadedPlan) -> None:
+def _release(
+    workers: list[StreamWorker], aside: SideCompiler, pinned: memory.PinnedPool, plan: LoadedPlan
+) -> None:
     with pinned.context:
         for worker in workers:
             with worker.lock:
                 worker.close()
+        aside.close()
         pinned.close()
         plan.close()

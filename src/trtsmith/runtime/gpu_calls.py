@@ -6,6 +6,7 @@ import numpy as np
 
 from trtsmith.core.arrays import conform
 from trtsmith.runtime import gpu_arrays
+from trtsmith.runtime.compiling_ahead import SideCompiler
 from trtsmith.runtime.gpu_arrays import Library
 from trtsmith.runtime.loaded_plan import Key
 from trtsmith.runtime.memory import PinnedPool
@@ -24,8 +25,10 @@ class _Expected(NamedTuple):
 
 
 class GpuCalls:
-    def __init__(self, worker: StreamWorker, gpu: int, pinned: PinnedPool) -> None:
-        self._pinned, cuda = pinned, pinned.context
+    def __init__(
+        self, worker: StreamWorker, gpu: int, pinned: PinnedPool, aside: SideCompiler
+    ) -> None:
+        self._pinned, self._aside, cuda = pinned, aside, pinned.context
         self._plan, self._worker, self._gpu, self._cuda = worker.plan, worker, gpu, cuda
         self._names = [spec.name for spec in worker.plan.inputs]
         self._output_names = [spec.name for spec in worker.plan.padding.outputs]
@@ -68,7 +71,9 @@ class GpuCalls:
             arrays, addresses = map(list, zip(*views, strict=True))
             for index in self._plan.shape_inputs:
                 arrays[index] = _as_shape(inputs[self._names[index]])
-            outputs = self._launch(library, self._plan.key(arrays), tuple(addresses))
+        self._aside.prepare(worker, key := self._plan.key(arrays))
+        with worker.lock, self._cuda:
+            outputs = self._launch(library, key, tuple(addresses))
             if foreign:  # Their library could otherwise reuse their memory too early.
                 worker.drain()
             return outputs

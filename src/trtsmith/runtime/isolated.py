@@ -4,15 +4,16 @@ RTX compiles its kernels when a plan is first used. That takes seconds, cannot b
 has been seen to end the process.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.children import Child
 from trtsmith.core.cuda import check, driver
+from trtsmith.core.shapes import Shapes
 from trtsmith.errors import ExecutionError
-from trtsmith.runtime import refit
+from trtsmith.runtime import refit, stalls
 from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.runner import Runner
 from trtsmith.tensorrt.layers import Layer
@@ -52,6 +53,9 @@ class IsolatedEngine(Runner):
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
         return self._child.call(_apply, Engine._device_seconds, inputs, runs)
 
+    def compile_ahead(self, sizes: Sequence[Shapes]) -> None:
+        self._child.call(_apply, Engine._compile_ahead, sizes)
+
     def layers(self) -> tuple[tuple[Layer, ...], int]:
         return self._child.call(_apply, Engine._describe_layers)
 
@@ -67,6 +71,7 @@ _held: list[Engine] = []  # The child's one engine.
 
 def _open(path: Path, plugins: tuple[Path, ...]) -> dict[str, Any]:
     refit.log.disabled = True  # These runs are checks, and the builder writes no manifest.
+    stalls.log.disabled = True
     _held.append(Engine(path, plugins=plugins))
     return {name: getattr(_held[0], name) for name in SHARED}
 

@@ -19,6 +19,7 @@ from trtsmith.core.padding import Padding
 from trtsmith.core.shapes import Profile, Range, Shapes, choose_profile
 from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
+from trtsmith.runtime import stalls
 from trtsmith.runtime.refit import restore_weights
 from trtsmith.tensorrt.flavour import install_command, load_tensorrt
 from trtsmith.tensorrt.layers import Layer, parse_layers
@@ -72,6 +73,10 @@ class LoadedPlan:
         self.scratch_size = trt.scratch_size(engine)
         self._cache_key = file.sha256, trt.version, gpu.name
         self._lock = threading.Lock()
+        self._quiet = threading.Lock()  # While it is held, no thread starts to compile.
+        self._storing = threading.Lock()
+        self._compiling = 0  # How many blocks may be compiling.
+        self._told_of_a_stall = False
         self._kernels: dict[int, _Kernels] = {}
 
     def key(self, arrays: Sequence[Any]) -> Key:
@@ -174,17 +179,49 @@ class LoadedPlan:
         return context
 
     @contextlib.contextmanager
-    def compiling(self) -> Iterator[None]:
-        """Store the kernels that the block compiles, so that they outlive a killed process."""
-        start = time.perf_counter()
-        yield
-        if time.perf_counter() - start > _COMPILE_SECONDS:
-            self._store_kernels()
+    def compiling(self, awaited: Key | None = None) -> Iterator[None]:
+        """Store the kernels that the block compiles, so that they outlive a killed process.
 
-    def _store_kernels(self) -> None:
-        with self._lock:
-            for kernels in self._kernels.values():
-                kernels.store()
+        If other blocks are running, the last to end does that, since only RTX 1.8 promises that a
+        cache may be read while it is filled. `awaited` is the key of a call that waits meanwhile.
+        """
+        with self._quiet:
+            self._compiling += 1
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            with self._quiet:
+                self._compiling -= 1
+        if time.perf_counter() - start > _COMPILE_SECONDS:
+            self._store_kernels(awaited)
+
+    @contextlib.contextmanager
+    def while_nothing_compiles(self) -> Iterator[bool]:
+        """Tell, without waiting, whether no thread compiles until the block ends.
+
+        Compiling may synchronise the device, which fails while another thread captures a graph.
+        """
+        held = self._quiet.acquire(blocking=False)
+        try:
+            yield held and not self._compiling
+        finally:
+            if held:
+                self._quiet.release()
+
+    def _store_kernels(self, awaited: Key | None = None) -> None:
+        """Store them. Only a cache that grew shows that a slow call compiled, and did not load."""
+        with self._storing:
+            with self._quiet:
+                if self._compiling:
+                    return
+                with self._lock:
+                    blobs = [(kernels, kernels.serialised()) for kernels in self._kernels.values()]
+            grew = [kernels.store(blob) for kernels, blob in blobs]
+            if not any(grew) or awaited is None or self._told_of_a_stall:
+                return
+            self._told_of_a_stall = True
+        stalls.tell(self.trt.title, self.split_key(awaited)[0], not self.shape_inputs)
 
     def close(self) -> None:
         self._store_kernels()
@@ -203,12 +240,18 @@ class _Kernels:
         self._stored, self._stored_size = stored, 0
         if self._cache is not None:
             if (blob := stored.read()) and not self._cache.deserialize(blob):
+                blob = None
                 log.debug("The kernel cache was not accepted: %s", plan.trt.take_errors())
             self._stored_size = len(blob or b"")
             plan.require(self.settings.set_runtime_cache(self._cache), "use its kernel cache")
 
-    def store(self) -> None:
-        blob = None if self._cache is None else self._cache.serialize()
-        if blob is not None and blob.nbytes != self._stored_size:
+    def serialised(self) -> Any:
+        return None if self._cache is None else self._cache.serialize()
+
+    def store(self, blob: Any) -> bool:
+        """Write what `serialised` gave, if it has changed. Return whether it has grown."""
+        before = self._stored_size
+        if blob is not None and blob.nbytes != before:
             self._stored_size = blob.nbytes
             self._stored.write(bytes(blob))
+        return self._stored_size > before

@@ -27,7 +27,7 @@ class ShapeContext:
         self, plan: LoadedPlan, execution: Any, profile: int, key: Key, capture_on: Any
     ) -> None:
         """Bind the shapes. Graphs are captured on the stream `capture_on`, if one is given."""
-        self._plan, self.execution, self.profile = plan, execution, profile
+        self._plan, self.execution, self.profile, self.key = plan, execution, profile, key
         self.graphs: OrderedDict[Addresses, Any] = OrderedDict()
         self._sightings: OrderedDict[Addresses, int] = OrderedDict()
         self._has_run, self._failed_captures = False, 0
@@ -67,6 +67,10 @@ class ShapeContext:
         plan.require(not unset, "work out the output shapes")
         return outputs
 
+    def start_again(self, capture_on: Any) -> None:
+        """Take the next run for the first, as the context has been given other scratch memory."""
+        self._has_run, self._capture_on = False, None if self.unsized else capture_on
+
     def sight(self, addresses: Addresses) -> int:
         """Count how often these addresses have come lately, this time included."""
         self._sightings[addresses] = count = self._sightings.pop(addresses, 0) + 1
@@ -83,13 +87,14 @@ class ShapeContext:
         if graph is not None:
             self.graphs.move_to_end(addresses)
         elif self._has_run and self._capture_on is not None and self._failed_captures < 3:
-            graph = self._capture(addresses, self._capture_on)
+            with self._plan.while_nothing_compiles() as quiet:
+                graph = self._capture(addresses, self._capture_on) if quiet else None
         if graph is not None:
             check(driver.cuGraphLaunch(graph, stream))
         elif self._has_run:
             self.enqueue(addresses, stream)
         else:
-            with self._plan.compiling():
+            with self._plan.compiling(self.key):
                 self.enqueue(addresses, stream)
             self._has_run = True
 

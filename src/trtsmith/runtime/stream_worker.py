@@ -31,11 +31,14 @@ class StreamWorker:
         self.lock = threading.Lock()
         self.plan, self._cached_shapes = plan, cached_shapes
         self._contexts: OrderedDict[Key, ShapeContext] = OrderedDict()
+        self.kept: set[Key] = set()  # Their contexts are never evicted.
+        self.met: set[Key] = set()  # All that have had a context. It may be read without the lock.
         self._scratch = DeviceBuffer()
         self._buffers = [DeviceBuffer() for _ in plan.inputs + plan.outputs]
         self.stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self.uploaded, self._idle, self._closed = create_event(), create_event(), False
         self._last_stream: int | None = None
+        self._capture_on = self.stream if cached_shapes else None
 
     def check_open(self) -> None:
         if self._closed:
@@ -54,7 +57,7 @@ class StreamWorker:
         check(driver.cuStreamSynchronize(self.stream))
 
     def context_for(self, key: Key) -> ShapeContext:
-        """Return the context for these input shapes. The least recently used one makes room."""
+        """Return the context for these input shapes."""
         contexts = self._contexts
         if context := contexts.get(key):
             contexts.move_to_end(key)
@@ -62,27 +65,53 @@ class StreamWorker:
         self.check_open()
         profile = self.plan.profile_for(key)
         self.drain()
-        spare = None
-        if len(contexts) >= max(self._cached_shapes, len(self.plan.profiles)):
-            alike = (old for old in contexts if contexts[old].profile == profile)
-            evicted = contexts.pop(next(alike, next(iter(contexts))))
-            spare = evicted.execution if evicted.profile == profile else None
-            evicted.close()
-        with self.plan.compiling():
+        spare = self.make_room(profile)
+        with self.plan.compiling(key):
             contexts[key] = self.bind(key, profile, spare)
+        self.met.add(key)
         return contexts[key]
+
+    def make_room(self, profile: int) -> Any:
+        """Evict the least recently used context if need be. Return its execution, if that suits."""
+        contexts = self._contexts
+        loose = [key for key in contexts if key not in self.kept]
+        if len(loose) < max(self._cached_shapes, len(self.plan.profiles)):
+            return None
+        self.drain()
+        alike = (old for old in loose if contexts[old].profile == profile)
+        evicted = contexts.pop(next(alike, loose[0]))
+        spare = evicted.execution if evicted.profile == profile else None
+        evicted.close()
+        return spare
+
+    def adopt(self, context: ShapeContext) -> None:
+        """Take over a context whose work on another worker has ended."""
+        self.check_open()
+        if context.key in self._contexts:
+            context.close()
+            return
+        self.make_room(context.profile)
+        self.give_scratch(context.execution)
+        context.start_again(self._capture_on)
+        self._contexts[context.key] = context
+        self.met.add(context.key)
 
     def bind(self, key: Key, profile: int, execution: Any = None) -> ShapeContext:
         """Make a context. All of a worker's share one scratch buffer, as they never run at once."""
-        plan, scratch = self.plan, self._scratch
         if execution is None:
-            if not scratch.size:
-                scratch.resize(max(plan.scratch_size, _ALIGNMENT))
-            execution = plan.create_context(profile, int(self.stream))
-            plan.trt.give_scratch(execution, scratch.address, scratch.size)
+            self._allocate_scratch()
+            execution = self.plan.create_context(profile, int(self.stream))
+            self.give_scratch(execution)
             self.drain()
-        capture_on = self.stream if self._cached_shapes else None
-        return ShapeContext(plan, execution, profile, key, capture_on)
+        return ShapeContext(self.plan, execution, profile, key, self._capture_on)
+
+    def give_scratch(self, execution: Any) -> None:
+        self._allocate_scratch()
+        self.plan.trt.give_scratch(execution, self._scratch.address, self._scratch.size)
+
+    def _allocate_scratch(self) -> None:
+        if not self._scratch.size:
+            self._scratch.resize(max(self.plan.scratch_size, _ALIGNMENT))
 
     def buffers(self, context: ShapeContext) -> Addresses:
         """Return the worker's own input and output buffers, grown to fit."""
@@ -91,6 +120,21 @@ class StreamWorker:
                 self.drain()
                 buffer.resize(bucket(size))
         return tuple(buffer.address for buffer in self._buffers)
+
+    def run_on_zeros(self, context: ShapeContext) -> None:
+        """Run for the sake of what TensorRT does in a run, and wait for it."""
+        addresses, stream = self.buffers(context), self.stream
+        self.begin(stream)
+        try:
+            for address, size in zip(
+                addresses[: len(self.plan.inputs)], context.sizes, strict=False
+            ):
+                if size:
+                    check(driver.cuMemsetD8Async(address, 0, size, stream))
+            context.launch(addresses, stream)
+        finally:
+            self.end(stream)
+            self.drain()
 
     def run_in_place(self, context: ShapeContext, addresses: Addresses, stream: Any) -> None:
         """Run on the caller's device memory.
@@ -133,13 +177,17 @@ class StreamWorker:
                 arrays.append(array)
         return tuple(arrays)
 
+    def free_memory(self) -> None:
+        """Free the scratch memory and the buffers, which no context may be using."""
+        for buffer in (self._scratch, *self._buffers):
+            buffer.free()
+
     def close(self) -> None:
         self._closed = True
         self.drain()
         while self._contexts:
             self._contexts.popitem()[1].close()
-        for buffer in (self._scratch, *self._buffers):
-            buffer.free()
+        self.free_memory()
         check(driver.cuEventDestroy(self._idle))
         check(driver.cuEventDestroy(self.uploaded))
         check(driver.cuStreamDestroy(self.stream))

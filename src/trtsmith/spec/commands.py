@@ -15,6 +15,7 @@ from trtsmith.spec.groups import (
     Preprocessing,
     Ranges,
     Reporting,
+    Sizes,
     StepOptions,
 )
 from trtsmith.spec.options import Options, option
@@ -171,7 +172,7 @@ class InspectSpec(Reporting, ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSpec(Device, Plugins, Preprocessing):
+class RunSpec(Sizes, Device, Plugins, Preprocessing):
     independent: bool | None = option(k.SWITCH, "Vouch that a long batch may be run in pieces.")
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith.core.files import PathLike
+from trtsmith.core.named_sizes import NamedSize
 from trtsmith.core.shapes import Profile, Range
 from trtsmith.errors import InputError
 from trtsmith.spec import kinds as k
@@ -24,6 +25,16 @@ class Ranges(Options):
         k.SHAPES, "An input's axes, each N or MIN:OPT:MAX: 1:8:32,3,640,640.", flag="--shape"
     )
     batch: Range | None = option(k.RANGE, "Axis 0 of every input, such as 1:8:32.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes(Options):
+    sizes: tuple[NamedSize, ...] = option(
+        k.NAMED_SIZES,
+        "Shapes that you will use, such as ids=1/8,32..512+32. Engines compile them ahead.",
+        (),
+        flag="--size",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,7 +183,7 @@ class ModelOptions(Plugins, Preprocessing, Ranges):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Judging(ModelOptions):
+class Judging(Sizes, ModelOptions):
     max_samples: int = option(k.COUNT, "How many of the samples verify.", 64)
     tolerance: Mapping[str, float] | None = option(
         TOLERANCES, "The largest relative L2 error of any sample, or in one output."

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trtsmith.core import shapes, units
+from trtsmith.core import named_sizes, shapes, units
 from trtsmith.core.files import plugin_files
 from trtsmith.core.tensors import as_names
 from trtsmith.errors import InputError
@@ -180,6 +180,14 @@ SIDES = Kind(
 )
 LABELS = Kind("FILE", Path, _labels, _absolute, "a file", "Or the names themselves.")
 BATCHES = Kind("1,2,4", str, shapes.parse_batches, _commas)
+NAMED_SIZES = Kind(
+    "NAME=AXES",
+    list[str],
+    named_sizes.parse_sizes,
+    lambda sizes: map(named_sizes.spell_size, sizes),
+    "a list of shapes, such as [(1, 64), (8, 128)]",
+    "A list of shapes, or of dicts by input name.",
+)
 SHAPES = _Shapes(
     "NAME=AXES",
     list[str],

@@ -20,6 +20,7 @@ from trtsmith.artifact.planfile import (
     weights_path,
 )
 from trtsmith.core.files import PathLike, sha256, writing
+from trtsmith.core.named_sizes import resolve_sizes
 from trtsmith.core.padding import Padding
 from trtsmith.core.records import plain
 from trtsmith.core.staging import Staging
@@ -176,6 +177,7 @@ def _manifest(
         outputs=result.outputs,
         profiles=result.profiles,
         exact_profiles=result.exact_profiles,
+        sizes=tuple(resolve_sizes(spec.sizes, result.profiles)),
         uint8_images=pixel_inputs(spec),
         preprocessing=steps.for_files if steps else Preprocessing(),
         steps=steps,

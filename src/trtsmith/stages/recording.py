@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.core.named_sizes import resolve_sizes
 from trtsmith.core.shapes import Profile, Shapes, corner
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.values import value_ranges
@@ -58,6 +59,7 @@ def record_reference(
             f"({node.op_type}), so it cannot be verified. Make them an input of the model, "
             "or accept a check of its shape alone with --allow-random."
         )
+    sizes = resolve_sizes(spec.sizes, profiles)
     if data.outputs:
         specs = source.inputs, outputs
         saved = read_saved(data.inputs, data.outputs, specs, profiles, spec.max_samples)
@@ -67,7 +69,7 @@ def record_reference(
         repeats = cache and source.is_self_contained and not (random or source.operators)
         with RememberingRunner(source, source.runner()) if repeats else source.runner() as runner:
             recorder = Recorder(runner, profiles, inputs, value_ranges(spec.values, source.inputs))
-            recording, ran_on = recorder.record(spec.batches, doubtful), runner.device
+            recording, ran_on = recorder.record(spec.batches, doubtful, sizes), runner.device
             random = _still_random(random, runner, recording.cases) if random else random
     unchecked = [
         f"{name} did not run, so the function that you gave for it is unchecked: the reference "
@@ -76,6 +78,10 @@ def record_reference(
     ]
     if unchecked:
         ran_on += f", with your function for {', '.join(source.unchecked_operators())}"
+    if data.outputs and (
+        unsaved := [s for s in sizes if all(c.shapes != s for c in recording.cases)]
+    ):
+        unchecked.append(f"{len(unsaved)} named sizes have no saved outputs, and are unchecked.")
     judge: Judge
     if source.around and source.around.decoding:
         (recording, judge), empty = decoded(recording, source.around, spec.criteria), []

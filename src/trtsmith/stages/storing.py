@@ -46,7 +46,8 @@ def _on_noise(compiler: Compiler, engine: CompiledEngine) -> Reference:
         raise InputError("The saved outputs are only for your data.")
     log.info("Recording samples of noise")
     values = {name: spell(elements) for name, elements in engine.plan.values.items()}
-    spec = replace(spec, values={**(spec.values or {}), **values})  # Their range may be the data's.
+    values = {**(spec.values or {}), **values}  # Their range may be the data's.
+    spec = replace(spec, values=values, sizes=())
     graph, no_data = model.export.graph.model, Samples(UserData(None, None), ())
     reference = record_reference(
         model.export.source, model.reference.profiles, no_data, spec, graph, output_specs(graph)

@@ -61,11 +61,16 @@ class Recorder:
         self._answered: dict[tuple, list[Call]] = {}  # Single samples, by their shapes.
         self._checked: set[Call] = set()
 
-    def record(self, batches: Sequence[int] = (), doubtful: Sequence[Shapes] = ()) -> Recording:
+    def record(
+        self,
+        batches: Sequence[int] = (),
+        doubtful: Sequence[Shapes] = (),
+        sizes: Sequence[Shapes] = (),
+    ) -> Recording:
         """Run the source. Of the `doubtful` shapes, those that it can take are checked too."""
         log.info("Running the source for reference")
         specs, profiles, cases = self._source.inputs, self._profiles, self._cases
-        wanted = points.check_points(specs, profiles, batches, repeat=bool(self._values))
+        wanted = points.check_points(specs, profiles, batches, bool(self._values), sizes)
         doubtful = [s for s in doubtful if any(admits(profile, s) for profile in profiles)]
         self._require_room(wanted)
         with contextlib.suppress(ExecutionError):  # The required shapes will say what is wrong.
