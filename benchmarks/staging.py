@@ -26,6 +26,7 @@ import trtsmith
 from trtsmith.core.cuda import check, driver, find_gpu, primary_context
 from trtsmith.core.shapes import at_batch, batch_size, corner
 from trtsmith.runtime import memory
+from trtsmith.runtime.engine import Engine
 
 SIZES = tuple(size << 20 for size in (1, 2, 4, 8, 32))
 UNCACHED = 512 << 20
@@ -47,7 +48,9 @@ def median_seconds(work: Callable[[], object]) -> float:
 
 
 def pieces_of(source: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    return itertools.cycle([source[at : at + size] for at in range(0, len(source) - size + 1, size)])
+    return itertools.cycle(
+        [source[at : at + size] for at in range(0, len(source) - size + 1, size)]
+    )
 
 
 def print_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -158,7 +161,7 @@ def measure_map(
             yield [path.name, batch, up / 1e6, *times, ratio, verdict]
 
 
-def seconds_in_map(engine: trtsmith.Runner, batches: Sequence[dict[str, np.ndarray]]) -> float:
+def seconds_in_map(engine: Engine, batches: Sequence[dict[str, np.ndarray]]) -> float:
     return median_seconds(lambda: sum(1 for _ in engine.map(batches))) / len(batches)
 
 
@@ -181,7 +184,10 @@ def main(engines: Sequence[Path]) -> None:
         pinned, _ = pool.take((room,), np.dtype(np.uint8))
         host, link = measure_host(source, pinned, counts), measure_link(source, pinned)
     with tempfile.TemporaryDirectory() as folder:
-        paths, batches = engines or [build_idle_engine(Path(folder))], () if engines else IDLE_BATCHES
+        paths, batches = (
+            engines or [build_idle_engine(Path(folder))],
+            () if engines else IDLE_BATCHES,
+        )
         rows = [row for path in paths for row in measure_map(path, batches, link, host)]
     times = "compute", "transfer", "the host's best copy", "map from pinned", "map"
     print_table(

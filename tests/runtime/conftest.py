@@ -9,7 +9,7 @@ from stand_in_arrays import StandInLibrary
 from stand_in_driver import StandInDriver
 
 from trtsmith.core import cuda
-from trtsmith.runtime import engine, loaded_plan
+from trtsmith.runtime import engine, isolated, loaded_plan, stalls
 from trtsmith.tensorrt.flavour import TensorRT
 
 
@@ -60,3 +60,17 @@ def library(request, driver, monkeypatch):
     monkeypatch.delitem(sys.modules, "torch", raising=False)
     monkeypatch.setitem(sys.modules, request.param, library := StandInLibrary(driver))
     return library
+
+
+@pytest.fixture
+def no_child(monkeypatch):
+    class InThisProcess:
+        def call(self, function, *arguments):
+            return function(*arguments)
+
+        def close(self):
+            isolated._held.pop().close()
+
+    monkeypatch.setattr(isolated, "Child", lambda *_, **__: InThisProcess())
+    for log in (isolated.refit.log, stalls.log):
+        monkeypatch.setattr(log, "disabled", False)

@@ -210,16 +210,7 @@ def test_timing_counts_each_run_and_names_each_layer(engine):
     call(engine)
 
 
-def test_an_isolated_engine_passes_each_call_on(plan, stand_in, monkeypatch):
-    class InThisProcess:
-        def call(self, function, *arguments):
-            return function(*arguments)
-
-        def close(self):
-            isolated._held.pop().close()
-
-    monkeypatch.setattr(isolated, "Child", lambda *_, **__: InThisProcess())
-    monkeypatch.setattr(isolated.refit.log, "disabled", False)
+def test_an_isolated_engine_passes_each_call_on(plan, stand_in, no_child):
     with isolated.IsolatedEngine(plan) as engine:
         call(engine)
         assert stand_in.driver.calls["cuGraphLaunch"] == 1

@@ -171,20 +171,6 @@ def test_load_takes_the_recorded_sizes_unless_it_is_given_others(sized, stand_in
     assert stand_in.calls["compile"] == compiled
 
 
-@pytest.fixture
-def no_child(monkeypatch):
-    class InThisProcess:
-        def call(self, function, *arguments):
-            return function(*arguments)
-
-        def close(self):
-            isolated._held.pop().close()
-
-    monkeypatch.setattr(isolated, "Child", lambda *_, **__: InThisProcess())
-    for log in (isolated.refit.log, stalls.log):
-        monkeypatch.setattr(log, "disabled", False)
-
-
 def test_verify_checks_the_recorded_sizes_and_tells_of_no_stall(
     sized, stand_in, no_child, all_is_slow, caplog
 ):
