@@ -16,6 +16,7 @@ from trtsmith.spec.commands import BuildSpec
 from trtsmith.spec.groups import BuilderSettings
 from trtsmith.spec.options import takes
 from trtsmith.stages.calibrating import calibrate
+from trtsmith.stages.clock import Clock
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.exporting import first_faithful_export
 from trtsmith.stages.keeping_kernels import keep_kernels
@@ -25,7 +26,7 @@ from trtsmith.stages.reporting import along_layers
 from trtsmith.stages.results import BuildResult
 from trtsmith.stages.sampling import choose_samples, open_data
 from trtsmith.stages.surrounding import surround
-from trtsmith.stages.tuning import Clock, fit_and_compile, tune
+from trtsmith.stages.tuning import fit_and_compile, speed_up
 from trtsmith.steps.pixel_inputs import pixel_inputs
 
 
@@ -49,9 +50,9 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         Builder(spec.part(BuilderSettings), find_gpu(spec.device), spec.plugins, extras) as builder,
     ):
         outputs = reserve_outputs(staging, output, spec)
-        header = header_for(source, spec)
-        require_abilities(builder, spec.tune)
+        require_abilities(builder, spec.tune or bool(spec.layer_seconds))
         source, profiles, data = surround(source, data, spec)
+        header = header_for(source, profiles, spec)
         samples = choose_samples(data, source, profiles, spec)
         with blockers_first(builder, source, profiles):
             export = first_faithful_export(source, profiles, samples, spec)
@@ -60,8 +61,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         compiler = Compiler(builder, model, spec, outputs.target)
         clock = Clock() if builder.toolchain.runs_here else None
         fitted = fit_and_compile(compiler, calibration, clock)
-        if spec.tune and clock:
-            fitted = tune(compiler, fitted, clock)
+        fitted = speed_up(compiler, fitted, clock) if clock else fitted
         keep_kernels(compiler, fitted.result)
         result = publish_engine(compiler, fitted, calibration, outputs, header)
         if outputs.page:
@@ -75,6 +75,7 @@ def _page(compiler: Compiler, engine: CompiledEngine, result: BuildResult, plan:
     if result.verification.engine_executed and not spec.version_compatible:
         timed = time_files([plan], [result.path], model.reference, spec.plugins, spec.device)
     errors = along_layers(model.graph, engine.graph, model.reference) if model.runnable else []
-    checked = CheckedModel(str(result.path), result.verification, errors, notes=result.notes)
+    found = result.verification, errors, None, result.notes, model.export.source.around
+    checked = CheckedModel(str(result.path), *found)
     title = f"build {Path(model.export.source.name).name}"
     return Page(title, [checked], result, timed, size=result.size)

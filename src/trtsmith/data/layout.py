@@ -21,6 +21,7 @@ class Layout:
     optimal: tuple[int | None, ...]
     batch: int
     sides: tuple[Range, ...]  # Their ranges. One from 0 stands for any size.
+    least_batch: int
 
     @classmethod
     def of(
@@ -45,7 +46,7 @@ class Layout:
         given = profiles[0][spec.name] if profiles else [Range(0, 1, LARGEST_SIZE)] * len(axes)
         ranges = [Range.fixed(n) if n else own for n, own in zip(axes, given, strict=True)]
         sizes = tuple(axes[sides]), tuple(best[sides])
-        return cls(spec, last, channels, *sizes, best[0] or 1, tuple(ranges[sides]))
+        return cls(spec, last, channels, *sizes, best[0] or 1, tuple(ranges[sides]), ranges[0].min)
 
     def arranged(self, samples: np.ndarray) -> np.ndarray:
         """Move the channels, which come last, to where the model has them."""

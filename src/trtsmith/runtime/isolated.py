@@ -56,6 +56,9 @@ class IsolatedEngine(Runner):
     def compile_ahead(self, sizes: Sequence[Shapes]) -> None:
         self._child.call(_apply, Engine._compile_ahead, sizes)
 
+    def _layer_seconds(self, inputs: Arrays, runs: int) -> list[tuple[list[str], str, float]]:
+        return self._child.call(_apply, Engine._layer_seconds, inputs, runs)
+
     def layers(self) -> tuple[tuple[Layer, ...], int]:
         return self._child.call(_apply, Engine._describe_layers)
 

@@ -109,7 +109,12 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     )
     tune: bool = option(k.SWITCH, "Time equivalent engines, and keep the fastest.", False)
     tune_seconds: float = option(k.TIME_LIMIT, "The time that tuning may take.", 300)
-    exact_budget: int = option(k.SIZE, "What exact profiles may add to the plan.", "64M")
+    layer_seconds: float | None = option(
+        k.TIME_LIMIT, "Time other forms of the slowest layers for so long. Tuning does it too."
+    )
+    exact_budget: int | None = option(
+        k.SIZE, "What exact profiles may add: by default four times the weights, from 8M to 64M."
+    )
     bound: int | None = option(k.COUNT, "The room for a size that depends on the data.")
     device: int | None = option(k.COUNT, "The index of the GPU to build on.")
     timing_cache: PathLike | None = option(
@@ -172,8 +177,16 @@ class InspectSpec(Reporting, ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunSpec(Sizes, Device, Plugins, Preprocessing):
+class StreamSpec(Sizes, Device, Plugins, Preprocessing):
     independent: bool | None = option(k.SWITCH, "Vouch that a long batch may be run in pieces.")
+    skip_damaged: bool = option(k.SWITCH, "Name a file that cannot be read, and go on.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec(StreamSpec):
+    draw: PathLike | None = option(
+        k.PATH, "Also draw the answers on the images or videos: a folder, or one file's name."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

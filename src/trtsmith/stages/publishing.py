@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from trtsmith.core.files import PathLike, sha256, writing
 from trtsmith.core.named_sizes import resolve_sizes
 from trtsmith.core.padding import Padding
 from trtsmith.core.records import plain
+from trtsmith.core.shapes import Profile, corner
 from trtsmith.core.staging import Staging
 from trtsmith.errors import InputError
 from trtsmith.graph.io import write_model
@@ -34,6 +36,7 @@ from trtsmith.spec.commands import BuildSpec, ExportSpec
 from trtsmith.spec.criteria import EVERY_OUTPUT, named_metrics
 from trtsmith.spec.groups import Preprocessing
 from trtsmith.spec.precisions import CALIBRATED, TOLERANCES
+from trtsmith.speed.roofline import work_of
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted
 from trtsmith.stages.repairing import PreparedModel
@@ -71,7 +74,7 @@ def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Out
     return replace(outputs, graph=graph, weights=weights, page=page, samples=samples)
 
 
-def header_for(source: Source, spec: BuildSpec) -> bytes:
+def header_for(source: Source, profiles: Sequence[Profile], spec: BuildSpec) -> bytes:
     """Return what goes ahead of the plan: nothing, unless Ultralytics' loader is to read it."""
     if not spec.ultralytics_header:
         return b""
@@ -83,6 +86,8 @@ def header_for(source: Source, spec: BuildSpec) -> bytes:
         )
     if spec.frames or spec.decode:
         raise InputError("Ultralytics' loader prepares and decodes by itself. Drop its header.")
+    if len(axes := next(iter(profiles[0].values()), ())) == 4:  # The source's may be others.
+        metadata |= {"batch": str(axes[0].max), "imgsz": str([axes[2].opt, axes[3].opt])}
     return metadata_header(metadata)
 
 
@@ -196,6 +201,7 @@ def _manifest(
         operators=operator_records(spec.operators or {}),
         rewrites=result.rewrites,
         workarounds=fitted.result.variant.workarounds,
+        work=work_of(compiler.model.graph, corner(result.profiles[0], "opt")),
         trials=result.trials,
         notes=result.notes,
         tolerances=dict(spec.tolerance or {}),
