@@ -1,7 +1,6 @@
 """Makes a command's flags from its spec, and its function's keywords from those flags."""
 
 import inspect
-import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import typer
 from typer.core import TyperCommand
 
 from trtsmith.cli.outcome import perform
-from trtsmith.core.shapes import Range, parse_assignments, parse_trtexec
+from trtsmith.core.shapes import Range, parse_assignments, parse_trtexec, split_assignments
 from trtsmith.errors import InputError
 from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.groups import Judging, ModelOptions, Ranges
@@ -17,7 +16,6 @@ from trtsmith.spec.kinds import EITHER_WAY
 from trtsmith.spec.options import Options
 from trtsmith.spec.precisions import TOLERANCES
 
-_ASSIGNMENT = re.compile(r"[^;].*?=[^=;]*(?=;|$)|[^;].*")  # A name may hold ; and = too.
 _ARGUMENTS = "Arguments"
 _FIRST = (_ARGUMENTS, *(c.heading for c in (Options, Ranges, ModelOptions, ExportSpec, Judging)))
 
@@ -124,5 +122,5 @@ def _keywords(flags: dict[str, Any]) -> dict[str, Any]:
     if "shapes" in given:
         profiles.append(parse_assignments(given["shapes"]))
     for profile in given.pop("profile", ()):
-        profiles.append(parse_assignments([part.strip() for part in _ASSIGNMENT.findall(profile)]))
+        profiles.append(parse_assignments(split_assignments(profile)))
     return given | {"shapes": profiles} if profiles else given

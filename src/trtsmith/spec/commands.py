@@ -15,6 +15,7 @@ from trtsmith.spec.groups import (
     Preprocessing,
     Ranges,
     Reporting,
+    Sizes,
     StepOptions,
 )
 from trtsmith.spec.options import Options, option
@@ -178,7 +179,7 @@ class InspectSpec(Reporting, ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StreamSpec(Device, Plugins, Preprocessing):
+class StreamSpec(Sizes, Device, Plugins, Preprocessing):
     independent: bool | None = option(k.SWITCH, "Vouch that a long batch may be run in pieces.")
     skip_damaged: bool = option(k.SWITCH, "Name a file that cannot be read, and go on.", False)
 

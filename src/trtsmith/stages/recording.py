@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.core.named_sizes import resolve_sizes
 from trtsmith.core.shapes import Profile, Shapes, corner
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.values import value_ranges
@@ -59,6 +60,7 @@ def record_reference(
             f"({node.op_type}), so it cannot be verified. Make them an input of the model, "
             "or accept a check of its shape alone with --allow-random."
         )
+    sizes = resolve_sizes(spec.sizes, profiles)
     if data.outputs:
         specs = source.inputs, outputs
         saved = read_saved(data.inputs, data.outputs, specs, profiles, spec.max_samples)
@@ -70,7 +72,7 @@ def record_reference(
             real = with_real_caches(samples.judging, source.inputs, profiles, runner)
             inputs = real or Noise(source.inputs, graph)
             recorder = Recorder(runner, profiles, inputs, value_ranges(spec.values, source.inputs))
-            recording, ran_on = recorder.record(spec.batches, doubtful), runner.device
+            recording, ran_on = recorder.record(spec.batches, doubtful, sizes), runner.device
             random = _still_random(random, runner, recording.cases) if random else random
     unchecked = [
         f"{name} did not run, so the function that you gave for it is unchecked: the reference "
@@ -79,6 +81,10 @@ def record_reference(
     ]
     if unchecked:
         ran_on += f", with your function for {', '.join(source.unchecked_operators())}"
+    if data.outputs and (
+        unsaved := [s for s in sizes if all(c.shapes != s for c in recording.cases)]
+    ):
+        unchecked.append(f"{len(unsaved)} named sizes have no saved outputs, and are unchecked.")
     judge: Judge
     if source.around and source.around.decoding:
         (recording, judge), empty = decoded(recording, source.around, spec.criteria), []
