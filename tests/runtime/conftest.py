@@ -5,10 +5,11 @@ import sys
 import models
 import pytest
 import stand_in_tensorrt
+from stand_in_arrays import StandInLibrary
 from stand_in_driver import StandInDriver
 
 from trtsmith.core import cuda
-from trtsmith.runtime import engine, loaded_plan
+from trtsmith.runtime import engine, isolated, loaded_plan, stalls
 from trtsmith.tensorrt.flavour import TensorRT
 
 
@@ -47,3 +48,29 @@ def stand_in(monkeypatch, tmp_path):
         gc.collect()
     assert not driver.faults
     assert (driver.leaks(), len(api.contexts), driver.captures) == ({}, 0, {})
+
+
+@pytest.fixture
+def driver(stand_in):
+    return stand_in.driver
+
+
+@pytest.fixture(params=["torch", "cupy"])
+def library(request, driver, monkeypatch):
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    monkeypatch.setitem(sys.modules, request.param, library := StandInLibrary(driver))
+    return library
+
+
+@pytest.fixture
+def no_child(monkeypatch):
+    class InThisProcess:
+        def call(self, function, *arguments):
+            return function(*arguments)
+
+        def close(self):
+            isolated._held.pop().close()
+
+    monkeypatch.setattr(isolated, "Child", lambda *_, **__: InThisProcess())
+    for log in (isolated.refit.log, stalls.log):
+        monkeypatch.setattr(log, "disabled", False)

@@ -21,6 +21,7 @@ from trtsmith.spec.groups import BuilderOptions
 BUILD = typer.main.get_command(app).commands["build"]
 SAMPLES = dict(
     shapes=[{"a:0": "1:2:4,3", "b": ""}, {"a:0": [8, 3]}], batch=(1, 2, 4), batches=range(1, 3),
+    sizes=["a:0=1/2,3..9+3;b=", (2, 3)],
     fit="crop", bgr=True, mean=[-0.5, 1], std=0.25, modalities=["T1", "flair"], clip="1,99",
     standardise=True, background=0, plugins=__file__, data="/data", weights="/last.pth:ema",
     dtypes={"x": "int64"}, opset=17, python="/bin/python", allow_pickle=True,

@@ -19,6 +19,7 @@ from trtsmith.stages.calibrating import calibrate
 from trtsmith.stages.clock import Clock
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.exporting import first_faithful_export
+from trtsmith.stages.keeping_kernels import keep_kernels
 from trtsmith.stages.publishing import header_for, publish_engine, reserve_outputs
 from trtsmith.stages.repairing import blockers_first, make_buildable, repair
 from trtsmith.stages.reporting import along_layers
@@ -61,6 +62,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         clock = Clock() if builder.toolchain.runs_here else None
         fitted = fit_and_compile(compiler, calibration, clock)
         fitted = speed_up(compiler, fitted, clock) if clock else fitted
+        keep_kernels(compiler, fitted.result)
         result = publish_engine(compiler, fitted, calibration, outputs, header)
         if outputs.page:
             write_page(outputs.page, _page(compiler, fitted.result, result, outputs.main))

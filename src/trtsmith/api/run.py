@@ -63,7 +63,9 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
     """
     target, spec = Path(output) if output else None, RunSpec(**options)
     with contextlib.ExitStack() as stack:
-        runner = stack.enter_context(load(model, device=spec.device, plugins=spec.plugins))
+        runner = stack.enter_context(
+            load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
+        )
         data, answerer = open_run_data(runner, data, spec), Answerer(runner)
         if spec.draw and not answerer.decodes:
             raise InputError("--draw needs decoded answers. Build the model with --decode.")

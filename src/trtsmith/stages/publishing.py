@@ -21,10 +21,12 @@ from trtsmith.artifact.planfile import (
     weights_path,
 )
 from trtsmith.core.files import PathLike, sha256, writing
+from trtsmith.core.named_sizes import resolve_sizes
 from trtsmith.core.padding import Padding
 from trtsmith.core.records import plain
 from trtsmith.core.shapes import Profile, corner
 from trtsmith.core.staging import Staging
+from trtsmith.core.tensors import defaults_of, is_mask
 from trtsmith.errors import InputError
 from trtsmith.graph.io import write_model
 from trtsmith.precision.calibration import Calibration, save_calibration
@@ -179,8 +181,10 @@ def _manifest(
         builder=fitted.result.variant.settings,
         inputs=result.inputs,
         outputs=result.outputs,
+        optional_inputs=defaults_of(source.inputs),
         profiles=result.profiles,
         exact_profiles=result.exact_profiles,
+        sizes=tuple(resolve_sizes(spec.sizes, result.profiles)),
         uint8_images=pixel_inputs(spec),
         preprocessing=steps.for_files if steps else Preprocessing(),
         steps=steps,
@@ -229,4 +233,6 @@ def _repeatable(compiler: Compiler, result: BuildResult) -> BuildSpec:
         dtypes = {each.name: each.dtype for each in own if each.name not in spec.uint8_images}
         shapes = source.around.profiles if source.around else result.profiles
         spec = replace(spec, shapes=tuple(shapes), dtypes={**(spec.dtypes or {}), **dtypes})
+        left_out = (compiler.model.export.graph.structure or {}).get("left_out", ())
+        spec = replace(spec, leave_out=tuple(filter(is_mask, left_out)))
     return spec
