@@ -6,11 +6,13 @@ Both get the same YOLO11n and the same frames in ordinary memory, and end with b
 The plain engine is in FP16, has the batch's exact shape, and replays a CUDA graph. Ultralytics' own
 predictor prepares its input and decodes its output. The run fails if the two find other boxes, or
 if a speed-up is missed. With --check, no GPU is needed and nothing is timed: the engines are only
-built, and the same two ways are compared on ONNX Runtime. Needs torch, torchvision and ultralytics.
+built, and their graphs are compared on ONNX Runtime, in FP32 and in emulated FP16.
+Needs torch and ultralytics, and for the timing torchvision.
 """
 
 import argparse
 import copy
+import importlib
 import math
 import statistics
 import sys
@@ -39,6 +41,7 @@ LEAST_SHARED = {"fp32": 1.0, "fp16": 0.95}
 
 Boxes = list[np.ndarray]  # By frame, rows of x1, y1, x2, y2, score and label.
 Detect = Callable[[], Boxes]
+Network = Callable[[torch.Tensor], torch.Tensor]
 
 
 def camera_frames(count: int) -> np.ndarray:
@@ -53,7 +56,6 @@ def camera_frames(count: int) -> np.ndarray:
 
 def predictor_on(device: str) -> Any:
     """Set Ultralytics' predictor up as for an engine of fixed shape with FP32 inputs."""
-    import torchvision  # noqa: F401  (Ultralytics takes its fast NMS only if it is imported)
     from ultralytics.models.yolo.detect import DetectionPredictor
 
     predictor = DetectionPredictor(overrides={"conf": MIN_SCORE, "iou": IOU, "task": "detect"})
@@ -92,7 +94,7 @@ def as_opencv(frames: np.ndarray) -> list[np.ndarray]:
     return [np.ascontiguousarray(frame[..., ::-1]) for frame in frames]
 
 
-def theirs(network: Callable[[torch.Tensor], Any], frames: np.ndarray, device: str) -> Detect:
+def theirs(network: Network, frames: np.ndarray, device: str) -> Detect:
     predictor, given = predictor_on(device), as_opencv(frames)
 
     def detect() -> Boxes:
@@ -132,17 +134,17 @@ class _InHalf(torch.nn.Module):
         return self.network(images.half()).float()
 
 
-def plain_plans(network: torch.nn.Module, folder: Path, device: str) -> dict[int, Any]:
+def plain_plans(network: torch.nn.Module, graph: Path, device: str) -> dict[int, Any]:
     """Export in FP16, and build with TensorRT's defaults for each batch."""
     example = {"images": torch.zeros(1, 3, SIDE, SIDE, device=device)}
-    networks.export(_InHalf(network).to(device), example, graph := folder / "plain.onnx")
+    networks.export(_InHalf(network).to(device), example, graph)
     return {
         batch: plain_pipeline.build(graph, [{"images": torch.empty(batch, 3, SIDE, SIDE)}] * 3)
         for batch in LEAST_SPEEDUPS
     }
 
 
-def replaying(plan: Any, batch: int) -> Callable[[torch.Tensor], torch.Tensor]:
+def replaying(plan: Any, batch: int) -> Network:
     """Run a plan as Ultralytics' backend does: copy into its input, and replay a CUDA graph."""
     bound = torch.zeros(batch, 3, SIDE, SIDE, device="cuda")
     replay = contenders.graphed(contenders._Bare(plan).enqueuer({"images": bound}))
@@ -154,7 +156,7 @@ def replaying(plan: Any, batch: int) -> Callable[[torch.Tensor], torch.Tensor]:
     return run
 
 
-def on_onnx_runtime(source: Path) -> Callable[[torch.Tensor], torch.Tensor]:
+def on_the_cpu(source: Path) -> Network:
     model = trtsmith.load(source, device="cpu")
     return lambda images: torch.from_numpy(model(images.numpy())["output"])
 
@@ -165,42 +167,57 @@ def milliseconds(*ways: Detect) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def main(check: bool, folder: Path) -> int:
+def compare(model: Any, networks_by_batch: dict[int, Network], frames: np.ndarray) -> bool:
+    """Print and judge each batch's boxes, and for an engine its times."""
+    print(f"In {model.precision} on {model.device}")
+    passed, device = True, "cuda" if model.is_engine else "cpu"
+    for batch, network in networks_by_batch.items():
+        ways = theirs(network, frames[:batch], device), ours(model, frames[:batch])
+        found = [way() for way in ways]
+        counts, share = [sum(map(len, boxes)) for boxes in found], shared(*found)
+        print(f"  Batch {batch}: {counts[0]} boxes against our {counts[1]}, {share:.1%} shared")
+        passed &= share >= LEAST_SHARED[model.precision]
+        if model.is_engine:
+            (slow, fast), least = milliseconds(*ways), LEAST_SPEEDUPS[batch]
+            compute = 1e3 * statistics.median(model._device_seconds({"images": frames[:batch]}, 20))
+            print(
+                f"    {slow:.2f} ms against our {fast:.2f}, of which the GPU computes {compute:.2f}"
+            )
+            print(f"    {slow / fast:.1f} times as fast, and {least:g} are wanted")
+            passed &= slow / fast >= least
+    return passed
+
+
+def main(check: bool, folder: Path) -> bool:
     torch.set_grad_enabled(False)
-    device, most = "cpu" if check else "cuda", max(LEAST_SPEEDUPS)
     if not check:
+        importlib.import_module("torchvision")  # Only then does Ultralytics take its fast NMS.
         torch.cuda.set_stream(torch.cuda.Stream())
-    np.save(data := folder / "frames.npy", frames := camera_frames(most))
-    network, candidates = detector_for(frames)
+    most = max(LEAST_SPEEDUPS)
+    network, candidates = detector_for(frames := camera_frames(most))
     print(f"Candidates by frame: {candidates}")
-    networks.export(network, {"images": torch.zeros(1, 3, SIDE, SIDE)}, source := folder / "m.onnx")
+    source, half, whole, whole_half = (folder / f"{name}.onnx" for name in "abcd")
+    networks.export(network, {"images": torch.zeros(1, 3, SIDE, SIDE)}, source)
     options = {
-        "batch": (1, most, most), "frames": f"{HEIGHT},{WIDTH}", "fit": "letterbox", "data": data,
+        "batch": (1, most, most), "frames": f"{HEIGHT},{WIDTH}", "fit": "letterbox", "data": frames,
         "decode": "boxes", "box_layout": "yolov8", "min_score": MIN_SCORE, "iou": IOU,
     }  # fmt: skip
-    built = trtsmith.build(source, folder / "m.engine", **options)
-    plans = plain_plans(network, folder, device)
+    built = trtsmith.build(source, folder / "m.engine", save_onnx=whole_half, **options)
     print(f"Built with {built.tensorrt}, and verified on {built.verification.ran_on}")
-    path = trtsmith.export(source, folder / "whole.onnx", **options).path if check else built.path
-    passed = True
-    with trtsmith.load(path, device="cpu" if check else 0) as model:
-        print(f"Running in {model.precision} on {model.device}")
-        for batch, least in LEAST_SPEEDUPS.items():
-            plain = on_onnx_runtime(source) if check else replaying(plans[batch], batch)
-            ways = theirs(plain, frames[:batch], device), ours(model, frames[:batch])
-            found = [way() for way in ways]
-            counts, share = [sum(map(len, boxes)) for boxes in found], shared(*found)
-            print(f"Batch {batch}: {counts[0]} boxes against our {counts[1]}, {share:.1%} shared")
-            passed &= share >= LEAST_SHARED[model.precision]
-            if not check:
-                slow, fast = milliseconds(*ways)
-                print(f"  {slow:.2f} ms against our {fast:.2f}: {slow / fast:.1f}x, of {least:g}x")
-                passed &= slow / fast >= least
-    return int(not passed)
+    plans = plain_plans(network, half, "cpu" if check else "cuda")
+    if not check:
+        replays = {batch: replaying(plan, batch) for batch, plan in plans.items()}
+        return compare(trtsmith.load(built.path), replays, frames)
+    trtsmith.export(source, whole, **options)
+    verdicts = [
+        compare(trtsmith.load(own, device="cpu"), dict.fromkeys(plans, on_the_cpu(plain)), frames)
+        for own, plain in ((whole, source), (whole_half, half))
+    ]
+    return all(verdicts)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--check", action="store_true", help="compare on the CPU, and time nothing")
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(main(parser.parse_args().check, Path(scratch)))
+        sys.exit(0 if main(parser.parse_args().check, Path(scratch)) else 1)

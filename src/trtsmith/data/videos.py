@@ -101,24 +101,24 @@ def _decoded(file: Path, stream: Any) -> Iterator[Any]:
 
 
 def _frames_until_damage(stream: Any) -> Iterator[Any]:
+    """Raise EOFError at a broken frame, or if the file ends within a packet or too early."""
     av, container = pyav(), stream.container
-    end, has_begun, is_cut = -math.inf, False, False
-    for packet in container.demux():
-        if packet.pts is not None:
-            end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-        if is_cut := has_begun and packet.is_corrupt:
-            break
-        if packet.stream is stream and packet.size:
-            has_begun = has_begun or packet.is_keyframe
-            # A recording of a live stream starts with packets whose key frame it has missed.
-            with contextlib.suppress(*() if has_begun else (av.InvalidDataError,)):
-                yield from map(_intact, stream.decode(packet))
-    if is_cut:  # The frames that the decoder still holds may have a gap between them.
-        raise EOFError
-    held = stream.decode(None)
-    if -math.inf < end < (container.duration or 0) / av.time_base - _SLACK_SECONDS:
-        raise EOFError
-    yield from map(_intact, held)
+    end, has_begun, ends_broken = -math.inf, False, False
+    for packet in (each for each in container.demux() if each.size):
+        if (start := packet.dts if packet.pts is None else packet.pts) is not None:
+            end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
+        ends_broken = packet.is_corrupt
+        if packet.stream is not stream:
+            continue
+        if (has_begun := has_begun or packet.is_keyframe) and packet.is_corrupt:
+            raise EOFError
+        # A recording of a live stream starts with packets whose key frame it has missed.
+        with contextlib.suppress(*() if has_begun else (av.InvalidDataError,)):
+            yield from map(_intact, stream.decode(packet))
+    slack = max(_SLACK_SECONDS, 2 / (stream.guessed_rate or 1))
+    if ends_broken or -math.inf < end < (container.duration or 0) / av.time_base - slack:
+        raise EOFError  # The frames that the decoder still holds may have a gap between them.
+    yield from map(_intact, stream.decode(None))
 
 
 def _intact(frame: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import os
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -88,7 +87,8 @@ def layers_of(weights: Mapping[str, Sequence[str]]) -> dict[str, str]:
         by_name = {}  # The exporter has kept only the end of each path, such as `conv`.
     layers = {node: by_name.get(node) or by_weight[node] for node in weights}
     paths = [layer.split(".") for layer in layers.values() if layer]
-    wrappers = max(len(os.path.commonprefix(paths)) - 1, 0)
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*paths, strict=False))
+    wrappers = max(len(list(shared)) - 1, 0)  # Such as `module` in `module.model.0`.
     return {node: layer.split(".", wrappers)[-1] for node, layer in layers.items()}
 
 
