@@ -1,6 +1,5 @@
 """What a PyTorch module tells of itself beyond its parameters: its config, and its first layer."""
 
-import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from trtsmith.core.tensors import PAST
 from trtsmith.frameworks.opening import class_names
 
 _CONVOLUTIONS = torch.nn.Conv1d | torch.nn.Conv2d | torch.nn.Conv3d
+_COMPUTED = ("num_labels", "inputs_to_logits_ratio")
 _USUAL_SIDES = {1: 1024, 2: 224, 3: 64}  # By a convolution's number of axes.
 
 
@@ -33,14 +33,9 @@ def library_facts(module: Any) -> dict[str, Any] | None:
 
 
 def _settings(config: Any) -> dict[str, Any]:
-    """Add to a config's fields its aliases, and the numbers that it computes."""
-    settings, kind = config.to_dict(), type(config)
-    computed = (name for name in dir(kind) if isinstance(getattr(kind, name, None), property))
-    for name in (*config.attribute_map, *computed):
-        with contextlib.suppress(Exception):  # A property may not apply to this config.
-            if not name.startswith(("_", "use_return")) and type(v := getattr(config, name)) is int:
-                settings[name] = v
-    return settings
+    """Add to a config's fields its aliases, and what pipelines need it to compute."""
+    names = (name for name in (*config.attribute_map, *_COMPUTED) if hasattr(config, name))
+    return config.to_dict() | {name: getattr(config, name) for name in names}
 
 
 def generates(module: Any, example: Mapping[str, Any]) -> bool:

@@ -56,6 +56,7 @@ class Recorder:
         self._cases, self._notes = list[Case](), list[str]()
         self._next_sample, self._seen_whole, self._resized = 0, set[int](), False
         self._growth = 1.0  # A call's bytes with its outputs, for each byte of its inputs.
+        self._most_taken = 0  # The bytes of the inputs that it was measured on.
         self._axes: BatchAxes | None = None  # Known once the samples are proven independent.
         self._joins = False  # Whether large batches are made of samples that ran apart.
         self._answered: dict[tuple, list[Call]] = {}  # Single samples, by their shapes.
@@ -210,7 +211,8 @@ class Recorder:
             if all(a.any() and not (a != a).any() for a in outputs.values() if a.size):
                 break
         taken, given = (sum(a.nbytes for a in side.values()) for side in (inputs, outputs))
-        self._growth = 1 + given / taken if taken else self._growth
+        if taken > self._most_taken:  # A smaller call, as with an empty cache, would mislead.
+            self._growth, self._most_taken = 1 + given / taken, taken
         return Call(inputs, outputs)
 
     def _remaining(self) -> Iterator[Case]:
