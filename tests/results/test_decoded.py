@@ -11,7 +11,7 @@ import trtsmith
 from trtsmith import InputError
 from trtsmith.core.shapes import parse_profiles
 from trtsmith.data.videos import read_frames
-from trtsmith.report.drawing import COLOURS
+from trtsmith.report.drawing import COLOURS, drawn
 
 FRAMES = "16:32:64,16:64:128"
 CELLS = [8, 16, 16, 16, 24, 12, 40, 20, 56, 10, 16]  # The optimum is 16, and the largest 32.
@@ -121,7 +121,21 @@ def test_boxes_are_drawn_on_a_picture_and_on_videos(exported):
         ]
         for index, frame in enumerate(frames):
             assert frame.pixels[40, 64 * index + 32].argmax() == index
-            assert frame.pixels[:12, 64 * index : 64 * index + 30].mean() > 70  # Its label.
+            label = frame.pixels[:2, 64 * index + 4 : 64 * index + 30].mean((0, 1))
+            np.testing.assert_allclose(label, COLOURS[index], atol=30)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"text": "two\nlines 犬"},
+        {"labels": [3, 1], "scores": [0.7, 0.2], "names": ["cat", "dog"]},
+        {"labels": [], "scores": [], "count": 0},
+    ],
+)
+def test_a_class_or_a_text_is_one_line_in_the_corner(answer):
+    left, top, _, bottom = drawn(Image.new("L", (200, 100)), answer).getbbox()
+    assert (left, top) == (0, 0) and bottom < 20
 
 
 @pytest.mark.parametrize(

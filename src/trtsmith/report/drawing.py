@@ -21,11 +21,12 @@ def drawn(picture: Image.Image, answer: Mapping[str, Any]) -> Image.Image:
     if "text" in answer:
         _write(pen, answer["text"], (0, 0), 0, size)
         return canvas
-    labels = [int(label) for label in answer["labels"]]
-    names = answer.get("names", labels)
-    captions = [f"{name} {score:.2f}" for name, score in zip(names, answer["scores"], strict=True)]
-    if "boxes" not in answer:
-        _write(pen, captions[0], (0, 0), labels[0], size)
+    labels, scores = (np.ravel(answer[key]).tolist() for key in ("labels", "scores"))
+    names = np.ravel(answer.get("names", labels)).tolist()
+    captions = [f"{name} {score:.2f}" for name, score in zip(names, scores, strict=True)]
+    if "boxes" not in answer:  # Characters with no names come with a count, and classes without.
+        words = map(str, labels) if "count" in answer else captions[:1]
+        _write(pen, " ".join(words), (0, 0), 0, size)
         return canvas
     found = zip(
         np.nan_to_num(answer["boxes"]).clip(-1, max(canvas.size)).tolist(),
