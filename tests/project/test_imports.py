@@ -42,7 +42,7 @@ sys.modules.update(dict.fromkeys(["onnx", "onnx_ir", "onnxruntime", "onnxscript"
 import trtsmith
 for part in ("artifact", "runtime", "tensorrt", "results"):
     for found in pkgutil.iter_modules([f"{trtsmith.__path__[0]}/{part}"]):
-        if found.name != "torch_module":
+        if not found.name.startswith("torch_"):
             importlib.import_module(f"trtsmith.{part}.{found.name}")
 import trtsmith.data.pictures, trtsmith.api.stream
 print(trtsmith.load.__name__, trtsmith.run.__name__)
