@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -19,6 +20,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+gc.set_threshold(20_000)  # With several frameworks loaded, each full collection is slow.
 
 
 def pytest_collection_modifyitems(items):

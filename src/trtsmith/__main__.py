@@ -1,8 +1,11 @@
+import atexit
+import gc
 import os
 import sys
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # A last search for cycles would only delay the end.
     try:
         from trtsmith import cli
     except ImportError as error:

@@ -6,6 +6,9 @@ from pathlib import Path
 import layers
 import pytest
 
+from trtsmith.core.children import Child, close_all
+from trtsmith.sources import hosting
+
 pytestmark = pytest.mark.frameworks
 
 PAGE = (Path(__file__).parents[2] / "docs/support.md").read_text()
@@ -18,8 +21,28 @@ TABLE = {
 }
 
 
+@pytest.fixture(scope="module")
+def converters():
+    """By framework, one process for all of its layers. Starting it takes longer than a build."""
+    yield (started := {})
+    for child in started.values():
+        del child.close
+    close_all(list(started.values()))
+
+
 @pytest.mark.parametrize(("framework", "row"), sorted(TABLE))
-def test_each_layer_converts_rightly_or_fails_loudly_as_documented(framework, row, tmp_path):
+def test_each_layer_converts_rightly_or_fails_loudly_as_documented(
+    framework, row, tmp_path, converters, monkeypatch
+):
+    def shared(task, python, start=hosting._start):
+        if framework in converters and not converters[framework].alive:
+            Child.close(converters.pop(framework))
+        if framework not in converters:
+            converters[framework] = start(task, python)
+            converters[framework].close = lambda: None
+        return converters[framework]
+
     pytest.importorskip(framework)
+    monkeypatch.setattr(hosting, "_start", shared)
     assert set(layers.layers_of(framework)) == {name for each, name in TABLE if each == framework}
     assert layers.outcome(framework, row, tmp_path) == TABLE[framework, row]

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtsmith.artifact.planfile import weights_path
-from trtsmith.core.shapes import Profile
+from trtsmith.core.shapes import Profile, ValueRanges
 from trtsmith.core.tensors import TensorSpec
-from trtsmith.core.values import ValueRanges
 from trtsmith.tensorrt import flavour
 from trtsmith.tensorrt.versions import Version, parse_version
 

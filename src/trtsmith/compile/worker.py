@@ -22,8 +22,7 @@ from trtsmith.core import commands
 from trtsmith.core.cuda import Gpu
 from trtsmith.core.files import writing
 from trtsmith.core.progress import DETAIL
-from trtsmith.core.shapes import Profile
-from trtsmith.core.values import ValueRanges
+from trtsmith.core.shapes import Profile, ValueRanges
 from trtsmith.errors import BuildError, UnavailableError
 from trtsmith.spec.groups import BuilderSettings
 from trtsmith.spec.kinds import PORTABLE

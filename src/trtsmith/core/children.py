@@ -4,8 +4,10 @@ The two processes exchange pickles of our own objects over private pipes. `multi
 import the user's main script again in the child, so it is not used.
 """
 
+import atexit
 import contextlib
 import faulthandler
+import gc
 import json
 import logging
 import os
@@ -193,6 +195,9 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What native code prints must not land among the replies.
     faulthandler.enable()
+    # Searching a framework's objects for cycles took a third of a short child's time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     sending, busy, orphaned = threading.Lock(), threading.Event(), threading.Event()
 
     def reply(kind: str, content: Any) -> None:

@@ -29,6 +29,7 @@ class Range(NamedTuple):
 
 Profile = dict[str, tuple[Range, ...]]
 Shapes = dict[str, Shape]
+ValueRanges = dict[str, tuple[Range, ...]]  # For inputs that hold shapes: a range an element.
 
 
 def parse_range(value: Any) -> Range:

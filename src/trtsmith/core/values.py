@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from trtsmith.core.arrays import Arrays, conform
-from trtsmith.core.shapes import Range, admits, any_size
+from trtsmith.core.shapes import Range, ValueRanges, admits, any_size
 from trtsmith.core.tensors import TensorSpec, quoted
 from trtsmith.errors import InputError
 
-ValueRanges = dict[str, tuple[Range, ...]]  # One range for each element.
 _LONGEST_SHAPE = 64
 
 
