@@ -38,6 +38,13 @@ def test_every_frame_comes_in_order_with_its_time(name):
     assert [each["time"] for each in answers] == pytest.approx(np.arange(40) / 25)
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi"])
+def test_times_rise_though_frames_are_stored_out_of_order(name):
+    drifting = [np.roll(FRAMES[0], shift, 1) for shift in range(12)]
+    answers = trtsmith.stream(identity(), video(name, drifting, "mpeg4", max_b_frames=2))
+    assert [each["time"] for each in answers] == pytest.approx(np.arange(12) / 25)
+
+
 @pytest.mark.parametrize("degrees", [0, 90, 180, 270])
 @pytest.mark.parametrize("mirrored", [False, True])
 def test_frames_are_turned_as_a_player_shows_them(degrees, mirrored):

@@ -55,6 +55,8 @@ def video(path, frames, codec="libx264rgb", turn=(), options=None, **settings):
         stream.pix_fmt = "rgb24" if "rgb" in codec else "yuv420p"
         for name, value in settings.items():
             setattr(stream.codec_context, name, value)
+        if turn and not hasattr(stream, "set_display_rotation"):
+            pytest.skip("needs a PyAV that writes a rotation")
         if turn:
             stream.set_display_rotation(*turn)
         for pixels in frames:

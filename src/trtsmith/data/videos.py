@@ -47,10 +47,19 @@ def read_frames(file: Path, most: int | None = None) -> Generator[Frame, None, N
         found = _key_frames(stream, keys) if keys else enumerate(_decoded(file, stream))
         for number, frame in itertools.islice(found, 0, None, step):
             if matrix is None:
-                matrix, start = _display_matrix(frame), frame.time
+                matrix, start = _display_matrix(frame), frame.pts
             pixels = converter.reformat(frame, format="rgb24").to_ndarray()
-            seconds = None if None in (start, frame.time) else round(frame.time - start, 6)
-            yield Frame(number, seconds, _upright(pixels, matrix))
+            yield Frame(
+                number, _seconds(stream, number, frame.pts, start), _upright(pixels, matrix)
+            )
+
+
+def _seconds(stream: Any, number: int, ticks: int | None, start: int | None) -> float | None:
+    if stream.container.format.name == "avi" and stream.codec_context.has_b_frames:
+        return round(float(number / stream.guessed_rate), 6)  # Its stamps are in decoding order.
+    if ticks is None or start is None:
+        return None
+    return round(float((ticks - start) * stream.time_base), 6)
 
 
 def stated_frames(file: Path) -> int:
