@@ -94,6 +94,13 @@ def test_named_sizes_compile_side_by_side_and_are_stored(plan, stand_in, all_is_
     assert not told(caplog)
 
 
+def test_a_tensorrt_that_shares_no_cache_compiles_one_size_at_a_time(plan, stand_in, all_is_slow):
+    loaded_plan.load_tensorrt("rtx").compiles_side_by_side, compilers = False, set()
+    stand_in.while_compiling = lambda _: compilers.add(threading.get_ident())
+    trtsmith.load(plan, sizes="2,10..60+10").close()
+    assert (len(compilers), stand_in.calls["compile"]) == (1, 6)
+
+
 @pytest.mark.parametrize("graphs", [0, 2])
 def test_named_sizes_are_never_evicted_and_take_no_room_from_others(plan, stand_in, graphs):
     with trtsmith.load(plan, sizes=SIZES, cuda_graphs=graphs) as engine:

@@ -66,6 +66,8 @@ def _session(graph):
 class StandInTensorRT:
     """Takes the place of the module. Enumerations and base classes are the real one's."""
 
+    IRuntimeCache = SimpleNamespace(has_unserialized_changes=None)  # Threads may share this one.
+
     def __init__(self, driver):
         self.driver, self.logger = driver, None
         self.calls = collections.Counter()

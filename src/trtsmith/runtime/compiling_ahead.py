@@ -23,6 +23,10 @@ log = logging.getLogger(__name__)
 _AT_ONCE = 3  # Each new shape holds scratch memory of its own while it compiles.
 
 
+def _at_once(plan: LoadedPlan) -> int:
+    return _AT_ONCE if plan.trt.compiles_side_by_side else 1
+
+
 def keep_ready(workers: Sequence[StreamWorker], keys: Sequence[Key], cuda: Context) -> None:
     """Give every worker a context and a graph for each key, which are never evicted."""
     count, done = len(workers), itertools.count(1)
@@ -36,7 +40,7 @@ def keep_ready(workers: Sequence[StreamWorker], keys: Sequence[Key], cuda: Conte
                     worker.run_on_zeros(worker.context_for(key))
                     advance(log, next(done), count * len(keys))
 
-        side_by_side(on_worker, range(count), count)
+        side_by_side(on_worker, range(count), _at_once(workers[0].plan))
 
     with workers[0].plan.compiling():
         run_first(lambda index: keys[index::count])  # Each key is compiled by just one worker.
@@ -53,7 +57,7 @@ class SideCompiler:
     def __init__(self, plan: LoadedPlan, cuda: Context) -> None:
         self._plan, self._cuda = plan, cuda
         self._loading_thread, self._shared = threading.get_ident(), False
-        self._turns = threading.Semaphore(_AT_ONCE)
+        self._turns = threading.Semaphore(_at_once(plan))
         self._spares: list[StreamWorker] = []  # The idle ones, which hold no device memory.
         self._underway: dict[Key, threading.Lock] = {}
 
@@ -109,7 +113,7 @@ class SideCompiler:
     def close(self) -> None:
         """Wait for the shapes that are being compiled. Close the usual workers first."""
         with contextlib.ExitStack() as turns:
-            for _ in range(_AT_ONCE):
+            for _ in range(_at_once(self._plan)):
                 turns.enter_context(self._turns)
             while self._spares:
                 self._spares.pop().close()

@@ -112,6 +112,10 @@ class TensorRT:
         self.logger = _make_logger(api, self._errors, self.alarms)
         self.builds_without_gpu = hasattr(api, "ComputeCapability")
         self.compiles_at_run_time = hasattr(api, "IRuntimeCache")
+        # RTX 1.8 brought this method, and the promise that threads may share a kernel cache.
+        self.compiles_side_by_side = hasattr(
+            getattr(api, "IRuntimeCache", None), "has_unserialized_changes"
+        )
         # Used while it exists: 10.0 has no other, and its successor is reported to crash 10.7.
         self._first_memory_api = hasattr(api.ICudaEngine, "device_memory_size")
         if (start := getattr(api, "init_libnvinfer_plugins", None)) and not start(self.logger, ""):
