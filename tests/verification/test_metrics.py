@@ -11,6 +11,7 @@ import trtsmith
 from trtsmith.spec.criteria import Metric
 from trtsmith.verification import metrics
 from trtsmith.verification.agreements import bind
+from trtsmith.verification.boxes import BoxLayout
 
 
 def score(kind, output, expected):
@@ -180,3 +181,8 @@ def test_layers_stay_float_until_the_mask_holds():
         spots = model({"x": data})["y"].argmax(1)[:, 8:]
     assert spots.sum() == 20 * 36 == reference(path, x=data)["y"].argmax(1)[:, 8:].sum()
     assert 0.5 < result.mix.narrow_share < 1
+
+
+def test_logits_of_texts_that_differ_in_length_are_not_taken_for_boxes():
+    samples = [{"logits": np.ones((1, length, 50), np.float32)} for length in (8, 1)]
+    assert BoxLayout.find("logits", samples) is None

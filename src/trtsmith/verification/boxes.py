@@ -43,7 +43,10 @@ class BoxLayout:
             if name not in floats or first[name].ndim != 3 or min(first[name].shape[1:]) < 5:
                 return None
             layout = cls(name, transposed=6 != first[name].shape[2] > first[name].shape[1])
-        rows = np.concatenate([layout._rows(each) for each in samples[:8]])
+        parts = [layout._rows(each) for each in samples[:8]]
+        if len({part.shape[1:] for part in parts}) > 1:  # Such as the logits of a text's tokens.
+            return None
+        rows = np.concatenate(parts)
         scores = rows[:, 4:]
         labels = next((n for n, a in alike.items() if a.ndim == 2 and n not in floats), None)
         reading = "classes"
