@@ -3,7 +3,6 @@
 Usage: python benchmarks/trained.py [FOLDER]
 """
 
-import runpy
 import shutil
 import sys
 from collections.abc import Callable
@@ -19,8 +18,9 @@ SHAPES = {
     "ddpm": {"sample": "1:4:4,3,32,32", "timestep": "1:4:4"},
 }
 DDPM_SIGNAL = np.cumprod(1 - np.linspace(1e-4, 0.02, 1000))  # Its share of the variance, by step.
-_EXAMPLE = Path(__file__).parents[1] / "examples" / "minilm.py"
+_SENTENCES = Path(__file__).parents[1] / "examples" / "sentences.txt"
 RESNET18 = "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf"  # With revisions.
+MINILM = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
 DDPM = "google/ddpm-cifar10-32", "267b167dc01f0e4e61923ea244e8b988f84deb80"
 
 
@@ -87,7 +87,20 @@ def _resnet18(path: Path) -> None:
 
 
 def _minilm(path: Path) -> None:
-    shutil.copyfile(runpy.run_path(str(_EXAMPLE))["download"]("onnx/model.onnx"), path)
+    from huggingface_hub import hf_hub_download
+
+    shutil.copyfile(hf_hub_download(MINILM[0], "onnx/model.onnx", revision=MINILM[1]), path)
+
+
+def _minilm_samples() -> dict[str, np.ndarray]:
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM[0], "tokenizer.json", revision=MINILM[1]))
+    tokenizer.enable_padding()
+    ids = np.array([row.ids for row in tokenizer.encode_batch(_SENTENCES.read_text().splitlines())])
+    mask = (ids != 0).astype(np.int64)
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
 
 
 def export_ddpm(model: Any, path: Path) -> None:
@@ -105,7 +118,7 @@ def _ddpm(path: Path) -> None:
 
 _MAKERS: dict[str, tuple[Callable, Callable]] = {
     "resnet18": (_resnet18, _resnet18_samples),
-    "minilm": (_minilm, lambda: runpy.run_path(str(_EXAMPLE))["padded_sentences"]()),
+    "minilm": (_minilm, _minilm_samples),
     "ddpm": (_ddpm, noisy_photos),
 }
 

@@ -1,0 +1,45 @@
+"""Stores a pretrained model's processor: in `X.engine.processor`, or in an ONNX file's metadata."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import msgspec
+
+from trtsmith.core.processor import FORMAT_VERSION, Processor
+from trtsmith.errors import InputError
+
+METADATA_KEY = "trtsmith.processor"
+
+
+def processor_path(plan: Path) -> Path:
+    return plan.with_name(f"{plan.name}.processor")
+
+
+def as_json(processor: Processor) -> bytes:
+    return msgspec.json.encode(processor)
+
+
+def parse_processor(stored: str | bytes, where: str) -> Processor:
+    try:
+        document = json.loads(stored)
+        if (version := document["format_version"]) <= FORMAT_VERSION:
+            return msgspec.convert(document, Processor)
+    except (LookupError, TypeError, ValueError, msgspec.ValidationError) as error:
+        raise InputError(f"{where} is damaged ({error}). Build the model again.") from error
+    raise InputError(
+        f"{where} has format {version}, and this trtsmith reads up to {FORMAT_VERSION}. "
+        "Upgrade trtsmith."
+    )
+
+
+def read_processor(plan: Path, sha256: str) -> Processor:
+    """Read the processor beside a plan. It must be the one that the manifest names."""
+    file = processor_path(plan)
+    stored = file.read_bytes() if file.is_file() else b""
+    if hashlib.sha256(stored).hexdigest() != sha256:
+        raise InputError(
+            f"'{file}' is missing, or belongs to another build. It holds the model's tokenizer "
+            "and labels. Copy it with the engine, or build again."
+        )
+    return parse_processor(stored, f"'{file}'")

@@ -1,0 +1,36 @@
+"""What turns a pretrained model's text or sound into inputs, and its outputs into answers."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+FORMAT_VERSION = 1
+
+# What the outputs mean.
+CLASSES, TOKEN_CLASSES, SPAN, EMBEDDING = "classes", "token classes", "span", "embedding"
+NEXT_TOKEN, TRANSCRIPT = "next token", "transcript"
+
+MASK = "attention_mask"
+TOKEN_INPUTS = ("input_ids", MASK, "token_type_ids", "position_ids")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Processor:
+    """It is plain data, so that it can be stored, and reading it runs no code of the model's."""
+
+    format_version: int = FORMAT_VERSION
+    task: str | None = None
+    labels: tuple[str, ...] = ()
+    activation: Literal["softmax", "sigmoid", "none"] = "softmax"
+    tokenizer: str | None = None  # The JSON of the `tokenizers` library.
+    prompt: str = ""  # Goes ahead of each text.
+    extractor: dict[str, Any] | None = None  # The settings of transformers' feature extractor.
+    longest: int | None = None  # The most tokens that the model takes.
+    pads: bool = False  # Whether a sample may be padded.
+    pad_id: int = 0  # In a transcript, the blank.
+    window: int = 1  # How many values of sound give one step of the output,
+    stride: int = 1  # and how far the next step lies.
+
+    @property
+    def reads(self) -> str | None:
+        """The kind of file that it makes inputs of."""
+        return "text" if self.tokenizer else "audio" if self.extractor else None

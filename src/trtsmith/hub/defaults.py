@@ -1,0 +1,139 @@
+"""Gives the options that the user left open the values that a pretrained model's facts imply."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trtsmith.core import commands
+from trtsmith.core.processor import MASK
+from trtsmith.core.shapes import Profile, Range
+from trtsmith.core.tensors import TensorSpec, is_mask
+from trtsmith.frameworks.pretrained import Facts, Input, trial_picture
+from trtsmith.spec.commands import ExportSpec
+from trtsmith.spec.groups import ModelOptions, ModelSpec, Preprocessing
+from trtsmith.steps.images import fitted, in_channel_order, normalised
+
+log = logging.getLogger(__name__)
+
+Axes = tuple[Range, ...]
+
+_SAME_PICTURE = 0.02  # Libraries' own resizing differs by up to about a quarter of this.
+
+
+def with_defaults(
+    facts: Facts, spec: ModelSpec, graph: Sequence[TensorSpec] | None, as_built: bool
+) -> tuple[dict[str, Input], ModelSpec]:
+    """Return the inputs to call the model with, and the spec. `graph` is an ONNX file's inputs."""
+    assert spec.pretrained is not None
+    inputs = _inputs(facts, spec) if graph is None else _within(graph, facts.inputs)
+    processor, chosen, notes = facts.processor, dict[str, Any](), list(facts.notes)
+    if MASK in facts.inputs and MASK not in inputs:
+        processor = replace(processor, pads=False)
+    if not as_built:
+        shapes = [_profile(inputs, given, spec, graph is not None) for given in spec.shapes or [{}]]
+        chosen = _preparation(facts, spec)
+        notes += _unlike_the_library(facts, Preprocessing(**facts.preparation))
+        added = [{n: a for n, a in shapes[0].items() if n not in (spec.shapes or [{}])[0]}]
+        words = commands.join(ModelOptions(shapes=added if added[0] else None, **chosen).words())
+        told = f"Its settings gave {words}. An option of yours overrides each." if words else ""
+        notes.insert(0, f"{spec.pretrained.name} is {facts.title}. {told}".strip())
+        log.info("%s", notes[0])
+        chosen["shapes"] = shapes if any(shapes) else None
+    if isinstance(spec, ExportSpec) and spec.decode and not spec.labels and processor.labels:
+        chosen["labels"] = processor.labels
+    record = replace(
+        spec.pretrained,
+        processor=processor if processor.task or processor.reads else None,
+        prepares_images=bool(facts.preparation),
+        notes=(*notes, *spec.pretrained.notes),
+    )
+    return inputs, replace(spec, pretrained=record, **chosen)
+
+
+def _inputs(facts: Facts, spec: ModelOptions) -> dict[str, Input]:
+    """Take the model's usual inputs, with those that the user adds, drops or gives a type."""
+    inputs = {name: each for name, each in facts.inputs.items() if name not in spec.leave_out}
+    for name, axes in (spec.shapes[0] if inputs and spec.shapes else {}).items():
+        whole = is_mask(name) or name.endswith("_ids")
+        if "." not in name:  # Those of a key-value cache are added later.
+            inputs.setdefault(name, Input("int64" if whole else "float32", axes))
+    return inputs
+
+
+def _within(graph: Sequence[TensorSpec], usual: Mapping[str, Input]) -> dict[str, Input]:
+    """Keep the sizes that the graph fixes."""
+    return {
+        spec.name: Input(
+            spec.dtype,
+            tuple(
+                Range.fixed(size) if isinstance(size, int) else axis
+                for size, axis in zip(spec.shape, usual[spec.name].axes, strict=True)
+            ),
+        )
+        for spec in graph
+        if spec.name in usual and len(spec.shape) == len(usual[spec.name].axes)
+    }
+
+
+def _profile(
+    inputs: Mapping[str, Input], given: Profile, spec: ModelOptions, every: bool
+) -> Profile:
+    """Complete one set of ranges. An input that is like a stated one gets that one's ranges.
+
+    Unless `every` input is to be stated, it is then left out, so that it is tied to the other.
+    """
+    pixels = spec.uint8_images if isinstance(spec, ExportSpec) else ()
+    leads = (axes[0] for name, axes in given.items() if axes and name in inputs)
+    profile, batch = dict(given), spec.batch or next(leads, None)
+    for name, own in inputs.items():
+        if name in given:
+            continue
+        twin = next((n for n in profile if n in inputs and inputs[n].axes == own.axes), None)
+        only_batched = bool(profile) and all(axis.min == axis.max for axis in own.axes[1:])
+        if (twin or only_batched) and not every:
+            continue
+        axes: Axes = profile[twin] if twin else (batch or own.axes[0], *own.axes[1:])
+        profile[name] = (axes[0], *axes[2:], axes[1]) if name in pixels else axes
+    return profile
+
+
+def _preparation(facts: Facts, spec: ModelOptions) -> dict[str, Any]:
+    chosen = {name: value for name, value in facts.preparation.items() if name not in spec.given()}
+    side = next((each.axes[-1] for each in facts.inputs.values()), None)
+    stated = next((p[name] for p in spec.shapes or () for name in facts.inputs if name in p), None)
+    if spec.fit not in (None, facts.preparation.get("fit")):
+        chosen.pop("short_side", None)
+    elif stated and side and len(stated) == 4 and chosen.get("short_side"):
+        height, width = stated[1:3] if stated[3].max <= 4 else stated[2:]
+        if facts.preparation["fit"] == "crop":  # The crop keeps its share of the picture.
+            chosen["short_side"] = chosen["short_side"] * min(height.opt, width.opt) // side.opt
+        elif height.min == height.max and width.min == width.max and not spec.fit:
+            chosen |= {"fit": "resize", "short_side": None}
+    white = Preprocessing(mean=spec.mean, std=spec.std).white
+    for name in chosen.keys() & {"mean", "std"} if spec.mean or spec.std else ():
+        own = Preprocessing(**facts.preparation).white
+        chosen[name] = [value * white / own for value in chosen[name]]
+    return chosen
+
+
+def _unlike_the_library(facts: Facts, how: Preprocessing) -> list[str]:
+    """Prepare a trial picture as the library has, and warn if the two differ."""
+    if (expected := facts.prepared_picture) is None or len(expected) != 3:
+        return []
+    sides = next(iter(facts.inputs.values())).axes[2:]
+    pixels = in_channel_order(fitted(trial_picture(), sides, how)[0], how)
+    ours = normalised(pixels, how.mean or (0.0,), how.std or (1.0,), 255 / how.white)
+    fault = f"{ours.shape[:2]} pixels for its {expected.shape[1:]}"
+    if (ours := ours.transpose(2, 0, 1)).shape == expected.shape:
+        if (error := np.linalg.norm(ours - expected) / np.linalg.norm(expected)) <= _SAME_PICTURE:
+            return []
+        fault = f"a difference of {error:.0%}"
+    note = (
+        f"Images are not prepared quite as by the model's own processor: a trial gave {fault}. "
+        "For its very inputs, run that processor yourself, and give --data an .npz."
+    )
+    log.warning("%s", note)
+    return [note]

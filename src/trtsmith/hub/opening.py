@@ -1,0 +1,94 @@
+"""Resolves a hub's name or a saved folder into files on disk, and learns the model's facts."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from trtsmith.core.hub_names import HubName, is_hub_name
+from trtsmith.errors import InputError
+from trtsmith.frameworks import host, pretrained
+from trtsmith.frameworks.pretrained import Facts, SavedModel
+from trtsmith.graph.describe import input_specs
+from trtsmith.graph.io import read_model
+from trtsmith.hub.defaults import with_defaults
+from trtsmith.hub.folders import Choice, Folder, files_in, is_saved_model
+from trtsmith.hub.repository import Repository
+from trtsmith.sources.hosting import start
+from trtsmith.spec.groups import ModelOptions, ModelSpec, Pretrained
+
+log = logging.getLogger(__name__)
+
+
+class _Located(NamedTuple):
+    root: Path
+    choice: Choice
+    record: Pretrained
+
+
+def resolve(source: Any, spec: ModelSpec, as_built: bool = False) -> tuple[Any, ModelSpec]:
+    """Return a pretrained model as a source on disk, and the spec with what its settings add.
+
+    Any other source is returned as it is. Beside an engine, which is `as_built`, the ranges and
+    the preparation of images are left for that to decide.
+    """
+    if not is_pretrained(source):
+        _refuse_idle_options(spec)
+        return source, spec
+    root, choice, record = _locate(source, spec)
+    path, spec = root / choice.path, replace(spec, pretrained=record)
+    saved = SavedModel(
+        choice.library,
+        path=str(path if choice.library else root / (choice.settings or "")),
+        files=tuple(str(root / file) for file in choice.files),
+        part=spec.component,
+        trust_remote_code=spec.trust_remote_code,
+        pipeline_tokenizer=choice.pipeline_tokenizer and str(root / choice.pipeline_tokenizer),
+    )
+    if choice.library:
+        facts = _apart(pretrained.describe, spec, saved)
+        inputs, spec = with_defaults(facts, spec, None, as_built)
+        return replace(saved, inputs=inputs), spec
+    pretrained.chosen_part(saved, f"'{choice.path}'")
+    if choice.settings is not None:
+        graph = input_specs(read_model(path))
+        facts = _apart(pretrained.describe_graph, spec, saved, [each.name for each in graph])
+        spec = with_defaults(facts, spec, graph, as_built)[1]
+    return path, spec
+
+
+def is_pretrained(source: Any) -> bool:
+    is_path = isinstance(source, str | os.PathLike)
+    return is_path and (is_hub_name(source) or is_saved_model(Path(source)))
+
+
+def _refuse_idle_options(spec: ModelOptions) -> None:
+    if spec.component or spec.trust_remote_code:
+        flag = "--component" if spec.component else "--trust-remote-code"
+        raise InputError(f"{flag} goes with an hf:// name or a saved folder. Leave it out.")
+
+
+def _locate(source: Any, spec: ModelOptions) -> _Located:
+    if is_hub_name(source):
+        name = HubName.parse(source)
+        repository = Repository(name)
+        folder = Folder(name.repository, repository.folder, repository.files, spec.trust_remote_code)
+        repository.fetch((choice := folder.choose(name.path)).files)
+        notes = *repository.notes, *choice.notes
+        record = Pretrained(str(repository.name), repository.name.revision, notes=notes)
+        return _Located(repository.folder, choice, record)
+    whole = Path(os.path.abspath(source))
+    root = whole.parent if (whole.parent / "model_index.json").is_file() else whole
+    folder = Folder(f"The folder '{source}'", root, files_in(root), spec.trust_remote_code)
+    choice = folder.choose("" if root == whole else whole.name)
+    return _Located(root, choice, Pretrained(str(whole), notes=choice.notes))
+
+
+def _apart(describe: Callable[..., Facts], spec: ModelOptions, *arguments: Any) -> Facts:
+    """Read the facts in another process, as that loads the model's library."""
+    log.info("Reading the model's settings")
+    with contextlib.closing(start("Reading the model", spec.python)) as child:
+        return child.call(host.attempt, describe, *arguments)
