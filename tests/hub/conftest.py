@@ -1,0 +1,19 @@
+import mock_hub
+import pytest
+
+from trtsmith.hub import opening
+
+
+@pytest.fixture(autouse=True)
+def described_here(request, monkeypatch):
+    """Spare each test the start of a process, which has to import the model's library."""
+    if "cli" not in request.fixturenames:
+        monkeypatch.setattr(opening, "_apart", lambda describe, _, *given: describe(*given))
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    pytest.importorskip("transformers")
+    with mock_hub.serving(monkeypatch) as server:
+        mock_hub.classifier("hub/acme/mood")
+        yield server

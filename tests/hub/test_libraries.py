@@ -1,0 +1,258 @@
+"""Tiny saved models answer from files as their libraries do."""
+
+import json
+import shutil
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+
+import trtsmith
+from trtsmith.core.shapes import resolve_profiles, spell
+from trtsmith.data.audio import decode
+from trtsmith.frameworks.opening import open_model
+from trtsmith.hub.opening import resolve
+from trtsmith.results.tasks import Task
+from trtsmith.sources.opening import gather_clues
+from trtsmith.sources.signature import infer_inputs
+from trtsmith.spec.commands import BuildSpec
+from trtsmith.stages.sampling import open_data
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+saved_models = pytest.importorskip("saved_models")
+pytestmark = pytest.mark.frameworks
+SENTENCES = saved_models.SENTENCES
+
+
+class Opened:
+    """A saved model with all that a build gives it, but for the export."""
+
+    def __init__(self, folder, **options):
+        origin, self.spec = resolve(folder, BuildSpec(**options))
+        self.adapter = open_model(origin, None, {})
+        self.inputs = infer_inputs(self.adapter.parameters, gather_clues(self.spec, None, None))
+        self.profiles = resolve_profiles(self.inputs, self.spec.shapes, self.spec.batch)
+        self.ranges = {name: spell(axes) for name, axes in self.profiles[0].items()}
+        self.notes = " ".join(self.spec.pretrained.notes)
+
+    def batches(self):
+        return list(open_data(self.spec, self.spec.for_files).inputs.batches(self.inputs, self.profiles))  # fmt: skip
+
+    def answers(self):
+        task, found = Task(self.spec.pretrained.processor), []
+        for batch in self.batches():
+            outputs, lead = self.adapter.run(dict(batch)), next(iter(batch.values()))
+            for row, item in enumerate(batch.contents or [None] * len(lead)):
+                found.append(task({n: a[row] for n, a in outputs.items()}, item, lead.shape[1]))
+        return found
+
+
+def assert_alike(ours, theirs, *keys):
+    assert [[a[k] for k in keys] for a in ours] == [[b[k] for k in keys] for b in theirs]
+    assert [a["score"] for a in ours] == pytest.approx([b["score"] for b in theirs], abs=2e-4)
+
+
+def test_a_saved_classifier_builds_and_its_command_repeats(cli):
+    saved_models.bert("bert")
+    quick = "--exact-budget", 0, "--target", "sm86", "--save-onnx", "m.onnx"
+    said = cli("build", "bert", "-o", "m.engine", "--data", saved_models.sentences(), *quick).stdout
+    assert "--shape input_ids=1:8:16,1:40:40" in " ".join(said.split())
+    theirs = transformers.pipeline("text-classification", "bert")(SENTENCES)
+    manifest = json.loads(Path("m.engine.json").read_text())
+    assert manifest["command"][2] == str(Path("bert").absolute())
+    assert [each["name"] for each in manifest["inputs"]] == ["input_ids", "attention_mask", "token_type_ids"]  # fmt: skip
+    shutil.rmtree("bert")
+    ours = trtsmith.run("m.onnx", "sentences.txt").answers
+    assert [each["label"] for each in ours] == [each["label"] for each in theirs]
+    assert [a["score"] for a in ours] == pytest.approx([b["score"] for b in theirs], abs=5e-3)
+
+
+@pytest.mark.parametrize("problem", ["multi_label_classification", "regression"])
+def test_scores_follow_the_problem(problem):
+    saved_models.bert("bert", problem_type=problem)
+    opened = Opened("bert", data=saved_models.sentences(), batch="1:2:4")
+    assert [batch["input_ids"].shape for batch in opened.batches()] == [(2, 16), (2, 32), (1, 16)]
+    theirs = transformers.pipeline("text-classification", "bert")(SENTENCES)
+    assert_alike(opened.answers(), theirs, "label")
+
+
+def test_entities():
+    saved_models.bert("bert", "ForTokenClassification")
+    theirs = transformers.pipeline("token-classification", "bert")(SENTENCES)
+    theirs = [each | {"label": each["entity"]} for found in theirs for each in found]
+    ours = [e for a in Opened("bert", data=saved_models.sentences()).answers() for e in a["entities"]]
+    assert len(ours) > 5
+    assert_alike(ours, theirs, "label", "start", "end")
+
+
+def test_a_question_is_answered_from_its_context():
+    model, tokenizer = saved_models.bert("bert", "ForQuestionAnswering"), saved_models.tokenizer("t")
+    Path("a.jsonl").write_text(json.dumps({"context": SENTENCES[0], "question": "Who sat?"}))
+    tokens = tokenizer("Who sat?", SENTENCES[0], return_tensors="pt")
+    starts, ends = (logits[0].tolist() for logits in model(**tokens).values())
+    _, a, b = max((starts[a] + ends[b], a, b) for a in range(5, 12) for b in range(a, 12))
+    (found,) = Opened("bert", data="a.jsonl").answers()
+    assert found["answer"] == SENTENCES[0][tokens.token_to_chars(a)[0] : tokens.token_to_chars(b)[1]]
+    with pytest.raises(trtsmith.InputError, match="is one text, and the model answers a question"):
+        Opened("bert", data=saved_models.sentences()).answers()
+
+
+def test_the_next_token_follows_the_last_real_one():
+    model, tokenizer = saved_models.gpt2("gpt2"), saved_models.tokenizer("gpt2")
+    last = (model(**tokenizer(text, return_tensors="pt")).logits[0, -1] for text in SENTENCES)
+    theirs = [{"token_id": int(x.argmax()), "score": x.softmax(0).max().item()} for x in last]
+    assert_alike(Opened("gpt2", data=saved_models.sentences()).answers(), theirs, "token_id")
+
+
+def test_a_model_that_padding_changes_is_not_padded():
+    config = transformers.XLNetConfig(vocab_size=len(saved_models.tokenizer("m")), d_model=8, n_layer=1, n_head=2, d_inner=8, initializer_range=0.5, use_mems_eval=False)  # fmt: skip
+    saved_models.saved(transformers.XLNetForSequenceClassification, config, "m")
+    opened = Opened("m", data=saved_models.sentences())
+    assert "each sample keeps its own length" in opened.notes
+    assert_alike(opened.answers(), transformers.pipeline("text-classification", "m")(SENTENCES), "label")  # fmt: skip
+
+
+def test_options_override_the_defaults():
+    saved_models.bert("bert")
+    ranges = Opened("bert", shapes={"input_ids": "2,4:8:12", "position_ids": "1,4:8:12"}).ranges
+    assert ranges["attention_mask"] == "2,4:8:12" and ranges["position_ids"] == "1,4:8:12"
+    saved_models.resnet("net", transformers.BitImageProcessorPil(size={"shortest_edge": 40}, crop_size=32))  # fmt: skip
+    spec = Opened("net", shapes={"pixel_values": "1,3,64,64"}, mean=128).spec
+    assert (spec.fit, spec.short_side, spec.mean) == ("crop", 80, (128,))
+    assert spec.std == pytest.approx([68.5, 66.63, 70.32], abs=0.01)
+    assert Opened("net", fit="letterbox").spec.short_side is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("ViT", dict(size={"height": 32, "width": 48})),
+        ("ViT", dict(size={"height": 32, "width": 32}, do_normalize=False, do_rescale=False)),
+        ("ConvNext", dict(size={"shortest_edge": 56})),
+        ("Bit", dict(size={"shortest_edge": 72}, crop_size=64)),
+        ("Detr", dict(size={"shortest_edge": 64, "longest_edge": 100})),
+    ],
+)
+def test_images_are_prepared_as_by_the_processor(kind, settings):
+    processor = getattr(transformers, f"{kind}ImageProcessorPil")(**settings)
+    saved_models.resnet("net", processor)
+    pictures, opened = saved_models.photos(), Opened("net", data="photos")
+    assert "not prepared quite as" not in opened.notes
+    ours = [row for batch in opened.batches() for row in batch["pixel_values"]]
+    for row, picture in zip(ours, pictures, strict=True):
+        assert models.error(row, processor(picture)["pixel_values"][0]) < 0.06
+    assert {each["label"] for each in opened.answers()} <= {"cat", "dog", "fox"}
+
+
+def test_a_processor_that_is_not_imitated_is_named():
+    sizes = dict(size={"height": 48, "width": 48}, crop_size={"height": 32, "width": 32})
+    saved_models.resnet("net", transformers.DeiTImageProcessorPil(**sizes))
+    assert "not prepared quite as by the model's own processor" in Opened("net").notes
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_sounds_are_transcribed_as_by_the_pipeline(masked):
+    pytest.importorskip("av")
+    saved_models.wav2vec2("m", masked)
+    Path("sounds").mkdir()
+    Path("sounds/transcripts.txt").write_text("Not a sound.")
+    noises = (models.random(n).clip(-3, 3) / 3 for n in (5000, 7001, 9000))
+    sounds = [saved_models.write_wave(f"sounds/{i}.wav", x, 8000) for i, x in enumerate(noises)]
+    opened, pipeline = Opened("m", data="sounds"), transformers.pipeline("automatic-speech-recognition", "m")  # fmt: skip
+    lengths = [batch["input_values"].shape[1] for batch in opened.batches()]
+    assert lengths == ([8192, 16384] if masked else [5000, 7001, 9000])
+    theirs = [pipeline(sound)["text"] for sound in sounds]
+    assert all(theirs) and [each["text"] for each in opened.answers()] == theirs
+
+
+def test_a_sound_is_mixed_and_resampled():
+    pytest.importorskip("av")
+    tone = lambda rate: np.sin(np.arange(rate) * 2 * np.pi * 440 / rate)  # noqa: E731
+    saved_models.write_wave("a.wav", np.outer(tone(44100), [0.8, 0.2]), 44100)
+    assert models.error(decode(Path("a.wav"), 16000)[50:-50], tone(16000)[50:-50] / 2) < 1e-3
+    Path("b.wav").write_text("Not a sound.")
+    with pytest.raises(trtsmith.InputError, match=r"'b\.wav' is not a sound"):
+        decode(Path("b.wav"), 16000)
+
+
+def test_made_up_weights_are_refused():
+    saved_models.bert("bert", "Model")
+    config = Path("bert/config.json")
+    config.write_text(config.read_text().replace("BertModel", "BertForSequenceClassification"))
+    with pytest.raises(trtsmith.InputError, match=r"lack 2 of the weights .* 'classifier\.bias'"):
+        Opened("bert")
+
+
+def test_a_models_own_code_runs_only_when_asked(monkeypatch):
+    monkeypatch.setattr(transformers.dynamic_module_utils, "HF_MODULES_CACHE", str(Path("modules").absolute()))  # fmt: skip
+    saved_models.bert("bert")
+    own = {"architectures": ["Own"], "auto_map": {"AutoModelForSequenceClassification": "own.Own"}}
+    config = Path("bert/config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | own))
+    Path("bert/own.py").write_text(
+        "import transformers\nopen('ran', 'w').close()\nclass Own(transformers.BertForSequenceClassification): pass"
+    )
+    with pytest.raises(trtsmith.InputError, match="then add --trust-remote-code"):
+        Opened("bert")
+    assert not Path("ran").exists()
+    assert " is Own." in Opened("bert", trust_remote_code=True).notes and Path("ran").exists()
+
+
+def test_the_parts_of_a_diffusers_pipeline():
+    diffusers = pytest.importorskip("diffusers")
+    blocks = dict(block_out_channels=(8, 8), norm_num_groups=4, layers_per_block=1)
+    diffusers.UNet2DConditionModel(
+        8, down_block_types=["CrossAttnDownBlock2D"] * 2, up_block_types=["CrossAttnUpBlock2D"] * 2,
+        cross_attention_dim=16, attention_head_dim=2, addition_embed_type="text_time",
+        addition_time_embed_dim=2, projection_class_embeddings_input_dim=17, **blocks,
+    ).save_pretrained("sd/unet")  # fmt: skip
+    halves = dict(down_block_types=["DownEncoderBlock2D"] * 2, up_block_types=["UpDecoderBlock2D"] * 2)  # fmt: skip
+    diffusers.AutoencoderKL(sample_size=16, **halves, **blocks).save_pretrained("sd/vae")
+    tokenizer = saved_models.tokenizer("sd/tokenizer")
+    config = transformers.CLIPTextConfig(vocab_size=len(tokenizer), eos_token_id=3, bos_token_id=2, **saved_models.SIZES)  # fmt: skip
+    saved_models.saved(transformers.CLIPTextModel, config, "sd/text_encoder")
+    Path("sd/model_index.json").write_text(json.dumps(dict.fromkeys(["unet", "vae", "text_encoder"])))
+    unet = Opened("sd", batch=2)
+    assert unet.ranges == {
+        "sample": "2,4,8,8", "timestep": "2", "encoder_hidden_states": "2,77,16",
+        "added_cond_kwargs.text_embeds": "2,5", "added_cond_kwargs.time_ids": "2,6",
+    }  # fmt: skip
+    ones = {s.name: np.ones([a.opt for a in unet.profiles[0][s.name]], s.dtype) for s in unet.inputs}
+    assert unet.adapter.run(ones)["sample_output"].shape == (2, 4, 8, 8)
+    assert Opened("sd/vae").ranges == {"latents": "1:4:8,4,8,8"}
+    assert Opened("sd/vae", component="encoder").ranges == {"sample": "1:4:8,3,16,16"}
+    first = Opened("sd/text_encoder", data=saved_models.sentences()).batches()[0]
+    assert {n: a.tolist() for n, a in first.items()} == {"input_ids": tokenizer(SENTENCES[:2], padding="max_length")["input_ids"]}  # fmt: skip
+
+
+@pytest.mark.ultralytics  # These are kept apart too, as they need torchvision.
+def test_a_sentence_encoder_keeps_its_pooling_and_prompt():
+    library = pytest.importorskip("sentence_transformers")
+    saved_models.bert("bert", "Model")
+    model = library.SentenceTransformer("bert", prompts={"q": "who is "}, default_prompt_name="q")
+    model[1].include_prompt = False
+    model.save("encoder", create_model_card=False)
+    ours = [a["embedding"] for a in Opened("encoder", data=saved_models.sentences()).answers()]
+    assert models.error(np.array(ours), model.encode(SENTENCES)) < 1e-5
+
+
+@pytest.mark.ultralytics
+def test_a_model_of_timm_keeps_its_transform_and_labels():
+    timm = pytest.importorskip("timm")
+    model = timm.create_model("test_resnet", num_classes=3).eval()
+    timm.models._hub.save_for_hf(model, "net", {"label_names": ["a", "b", "c"]}, safe_serialization=True)  # fmt: skip
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    best = model(torch.stack(list(map(prepare, saved_models.photos())))).softmax(1).max(1)
+    theirs = [{"label": "abc"[i], "score": s.item()} for s, i in zip(*best, strict=True)]
+    assert_alike(Opened("net", data="photos").answers(), theirs, "label")
+
+
+@pytest.mark.gpu
+def test_an_engine_labels_images():
+    saved_models.resnet("net", transformers.ConvNextImageProcessorPil(size={"shortest_edge": 56}))
+    theirs = transformers.pipeline("image-classification", "net")(saved_models.photos())
+    trtsmith.build("net", "m.engine", data="photos", exact_budget=0)
+    ours = trtsmith.run("m.engine", "photos").answers
+    assert [a["score"] for a in ours] == pytest.approx([b[0]["score"] for b in theirs], abs=5e-3)

@@ -1,0 +1,99 @@
+"""Text files as data, and the processor that is stored for them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import mock_hub
+import pytest
+
+import trtsmith
+from trtsmith.artifact.manifest import Manifest
+from trtsmith.artifact.processor_file import parse_processor, read_processor
+from trtsmith.core.shapes import Range
+from trtsmith.data.lengths import Lengths
+
+FIXTURE = Path(__file__).parents[1] / "fixtures/processor-1.engine.processor"
+
+
+@pytest.fixture
+def model():
+    pytest.importorskip("transformers")
+    trtsmith.export(mock_hub.classifier("mood"), "m.onnx")
+    shutil.rmtree("mood")
+    return "m.onnx"
+
+
+def answers(model, name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return trtsmith.run(model, name, "out.jsonl").answers
+
+
+def test_text_gets_its_labels_however_it_was_saved(model):
+    plain = answers(model, "a.txt", "Good film\nbad bad good\ngood")
+    assert [(a["line"], a["text"], a["label"]) for a in plain] == [
+        (1, "Good film", "POSITIVE"), (2, "bad bad good", "NEGATIVE"), (3, "good", "POSITIVE"),
+    ]  # fmt: skip
+    assert answers(model, "a.txt", "\ufeffGood film\r\nbad bad good\r\ngood\r\n \r\n") == plain
+    assert answers(model, "a.txt", "Good film\rbad bad good\rgood\r") == plain
+    lines = '"Good film"\n{"text": "bad bad good", "label": 1}\n\n["good", "good film"]\n'
+    found = answers(model, "a.jsonl", lines)
+    assert [a["scores"] for a in found[:2]] == [a["scores"] for a in plain[:2]]
+    assert found[2]["line"] == 4 and found[2]["score"] > plain[2]["score"]
+
+
+def test_a_long_text_is_cut_aloud(model):
+    Path("a.txt").write_text("good\n" + "good " * 38 + "bad " * 99)
+    result = trtsmith.run(model, "a.txt")
+    assert [(a.get("truncated"), a["label"]) for a in result.answers] == [(None, "POSITIVE"), (True, "POSITIVE")]  # fmt: skip
+    assert "more than 40 tokens" in result.notes[0]
+
+
+def test_bad_text_is_refused_by_its_line(model):
+    for name, content, words in [
+        ("a.txt", "good".encode("utf-16"), "not text in UTF-8"),
+        ("a.txt", "good".encode("utf-16-le"), "not text in UTF-8"),
+        ("a.txt", "\n\n", "holds no"),
+        ("a.jsonl", '"good"\ngood', "Line 2 of 'a.jsonl' is not JSON"),
+        ("a.jsonl", '{"sentence": "good"}', "Line 1 of 'a.jsonl' holds no text"),
+        ("a.jsonl", '{"text": "good", "text_pair": 3}', "Line 1 of 'a.jsonl' holds no text"),
+        ("a.csv", "text\ngood", r"text \(\.txt"),
+    ]:
+        with pytest.raises(trtsmith.InputError, match=words):
+            answers(model, name, content)
+
+
+def test_lengths_are_padded_to_few_sizes():
+    lengths = Lengths(("input_ids",), 8, (Range(4, 48, 200),))
+    assert {lengths.padded(n, None) for n in range(1, 201)} == {16, 32, 48, 64, 128, 200}
+    assert all(lengths.padded(n, None) >= n for n in range(1, 201))
+
+
+def test_the_processor_moves_with_the_engine():
+    pytest.importorskip("transformers")
+    options = dict(exact_budget=0, targets="sm86", shapes={"attention_mask": "1:2:3,8"})
+    built = trtsmith.build(mock_hub.classifier("mood"), "a/m.engine", **options)
+    assert built.profiles[0]["input_ids"] == (Range(1, 2, 3), Range.fixed(8))
+    Path("a").rename("b")
+    digest = Manifest.of(json.loads(Path("b/m.engine.json").read_text())).processor_sha256
+    assert read_processor(Path("b/m.engine"), digest).labels == ("NEGATIVE", "POSITIVE")
+    Path("b/m.engine.processor").unlink()
+    with pytest.raises(trtsmith.InputError, match="Copy it with the engine"):
+        read_processor(Path("b/m.engine"), digest)
+
+
+def test_a_stored_processor_of_version_1_opens():
+    processor = parse_processor(FIXTURE.read_bytes(), "It")
+    assert (processor.reads, processor.longest, processor.labels[1]) == ("text", 40, "POSITIVE")
+    with pytest.raises(trtsmith.InputError, match="Upgrade trtsmith"):
+        parse_processor('{"format_version": 2}', "It")
+
+
+@pytest.mark.gpu
+def test_a_moved_engine_labels_text():
+    pytest.importorskip("transformers")
+    trtsmith.build(mock_hub.classifier("mood"), "a/m.engine", exact_budget=0)
+    shutil.rmtree("mood")
+    Path("a").rename("b")
+    found = answers("b/m.engine", "a.txt", "good film\nvery bad\n" * 10)
+    assert [each["label"] for each in found] == ["POSITIVE", "NEGATIVE"] * 10
