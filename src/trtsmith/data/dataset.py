@@ -7,24 +7,26 @@ import os
 import pickle
 import random
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from trtsmith.artifact.manifest import Manifest
+from trtsmith.artifact.records import Steps
 from trtsmith.core.arrays import Arrays, as_array
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.data import numpy_files
-from trtsmith.data.files import Batch, Files
+from trtsmith.data.files import PICTURES, Batch, Files
 from trtsmith.data.samples import cut_samples, is_blank, room_for
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import FOR_IMAGES, Preprocessing
 
 LEAST_FOR_HOLDING_OUT = 16
 _MOST_READ = 16  # Of an iterable's samples, for each that is drawn.
+_MOST_FRAMES = 512
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Dataset:
         built: Manifest | None = None,
         *,
         read_once: bool = False,
+        skip_damaged: bool | None = None,
     ) -> None:
         """Open a path, an array, a dict of arrays, or an iterable of those.
 
@@ -53,6 +56,7 @@ class Dataset:
         """
         given = (given or Preprocessing()).part(Preprocessing)
         self._how = given.over(built.preprocessing if built else None)
+        self._steps, self._skip_damaged = built.steps if built else None, skip_damaged
         if isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "shape"):
             data = [data]
         self._parts: Iterable[Any]
@@ -66,35 +70,64 @@ class Dataset:
         self._on_disk = [part for part in listed if isinstance(part, Files)]
         self.files: list[Path] = [file for part in self._on_disk for file in part.files]
         self.is_folder = len(listed) == len(self._on_disk) == 1 and listed[0].is_folder
+        self._met = list[Files]()  # Those with damage, of the paths that an iterable yields.
         refuse_idle_options(given, {part.kind for part in self._on_disk})
+
+    @property
+    def kinds(self) -> set[str | None]:
+        """The kinds of its files. None stands for arrays in memory, or for an iterable."""
+        listed = self._parts if isinstance(self._parts, list) else [None]
+        return {part.kind if isinstance(part, Files) else None for part in listed}
+
+    @property
+    def skipped(self) -> list[str]:
+        """The damaged files that have been passed over."""
+        return [name for part in (*self._on_disk, *self._met) for name in part.skipped]
+
+    def expected_items(self) -> int:
+        return sum(part.expected_items() for part in self._on_disk)
 
     @property
     def notes(self) -> list[str]:
         """What was left out of the files or taken for granted, as far as they have been read."""
-        scale = self._how.notes if any(part.kind == "images" for part in self._on_disk) else ()
-        return [*scale, *(note for part in self._on_disk for note in part.notes)]
+        scale = self._how.notes if self.kinds & set(PICTURES) else ()
+        return [*scale, *(note for part in (*self._on_disk, *self._met) for note in part.notes)]
 
-    def prepared_as(self, how: Preprocessing) -> "Dataset":
-        """Return the same data with its files prepared in this way, whatever their kind."""
+    def prepared_as(self, how: Preprocessing, steps: Steps | None = None) -> "Dataset":
+        """Return the same data with its files prepared in this way, for a model with these steps."""
         other = copy.copy(self)
-        other._how = how
+        other._how, other._steps = how, steps
         if isinstance(self._parts, list):
             other._parts = [copy.copy(p) if isinstance(p, Files) else p for p in self._parts]
             other._on_disk = [part for part in other._parts if isinstance(part, Files)]
             for part in other._on_disk:
-                part.how = how
+                part.how, part.steps = how, steps
         return other
 
     def _opened(self, part: Any) -> Any:
-        return Files(part, self._how) if isinstance(part, str | os.PathLike) else part
+        if isinstance(part, str | os.PathLike):
+            return Files(part, self._how, self._steps, self._skip_damaged)
+        return part
+
+    def _thinned(self, most: int, kind: str | None = None) -> "Dataset":
+        """Return the data with at most so many items of each path, or only of those of one kind."""
+        fewer = copy.copy(self)
+        if isinstance(self._parts, list):
+            fewer._parts = [
+                p.thinned(most) if isinstance(p, Files) and kind in (None, p.kind) else p
+                for p in self._parts
+            ]
+        return fewer
 
     def batches(
         self, specs: Sequence[TensorSpec], profiles: Sequence[Profile] = ()
-    ) -> Iterator[Batch]:
+    ) -> Generator[Batch, None, None]:
         """Yield the data as it was given. `profiles` give images their size."""
-        for part in map(self._opened, self._parts):
-            if isinstance(part, Files):
+        for given in self._parts:
+            if isinstance(part := self._opened(given), Files):
                 yield from part.batches(specs, profiles)
+                if part is not given and part.skipped:
+                    self._met.append(part)
             else:
                 yield Batch(_as_arrays(by_name(part, specs)))
 
@@ -109,7 +142,9 @@ class Dataset:
         return [TensorSpec("", "float32", (None,))]
 
     def samples(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Arrays]:
-        return (read() for read in cut_samples(self.batches(specs, profiles), specs, profiles))
+        """Yield every sample, but of videos only some frames: neighbours are much alike."""
+        batches = self._thinned(_MOST_FRAMES, "videos").batches(specs, profiles)
+        return (read() for read in cut_samples(batches, specs, profiles))
 
     def drawn_samples(
         self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: int
@@ -118,15 +153,8 @@ class Dataset:
 
         An iterable may have no end, so only its start is drawn from.
         """
-        thinned, most = (
-            copy.copy(self),
-            _MOST_READ * limit if isinstance(self._parts, _Replay) else None,
-        )
-        if isinstance(self._parts, list):
-            thinned._parts = [
-                p.thinned(2 * limit) if isinstance(p, Files) else p for p in self._parts
-            ]
-        readers = cut_samples(thinned.batches(specs, profiles), specs, profiles)
+        most = _MOST_READ * limit if isinstance(self._parts, _Replay) else None
+        readers = cut_samples(self._thinned(2 * limit).batches(specs, profiles), specs, profiles)
         chance, seen, room, blank = random.Random(0), 0, limit, list[Arrays]()
         drawn: list[tuple[int, Arrays]] = []
         for index, read in enumerate(itertools.islice(readers, most)):
@@ -171,10 +199,11 @@ def open_dataset(data: Any, given: Preprocessing, built: Manifest | None = None)
 def refuse_idle_options(given: Preprocessing, kinds: set[str | None]) -> None:
     """Refuse an option that the data ignores: the user would get other inputs than they meant."""
     for name in given.given():
-        if (kind := "images" if name in FOR_IMAGES else "volumes") not in kinds:
+        suited = PICTURES if name in FOR_IMAGES else ("volumes",)
+        if kinds.isdisjoint(suited):
             also = "--uint8-image, or to " if name in ("mean", "std") else ""
             raise InputError(
-                f"Options such as --{name} apply to {also}{kind} in --data, and there are none. "
+                f"Options such as --{name} apply to {also}{suited[0]} in --data, and there are none. "
                 "Leave it out."
             )
 
