@@ -96,7 +96,9 @@ def _minilm_samples() -> dict[str, np.ndarray]:
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM[0], "tokenizer.json", revision=MINILM[1]))
+    tokenizer = Tokenizer.from_file(
+        hf_hub_download(MINILM[0], "tokenizer.json", revision=MINILM[1])
+    )
     tokenizer.enable_padding()
     ids = np.array([row.ids for row in tokenizer.encode_batch(_SENTENCES.read_text().splitlines())])
     mask = (ids != 0).astype(np.int64)

@@ -82,19 +82,26 @@ def test_entities():
     saved_models.bert("bert", "ForTokenClassification")
     theirs = transformers.pipeline("token-classification", "bert")(SENTENCES)
     theirs = [each | {"label": each["entity"]} for found in theirs for each in found]
-    ours = [e for a in Opened("bert", data=saved_models.sentences()).answers() for e in a["entities"]]
+    ours = [
+        e for a in Opened("bert", data=saved_models.sentences()).answers() for e in a["entities"]
+    ]
     assert len(ours) > 5
     assert_alike(ours, theirs, "label", "start", "end")
 
 
 def test_a_question_is_answered_from_its_context():
-    model, tokenizer = saved_models.bert("bert", "ForQuestionAnswering"), saved_models.tokenizer("t")
+    model, tokenizer = (
+        saved_models.bert("bert", "ForQuestionAnswering"),
+        saved_models.tokenizer("t"),
+    )
     Path("a.jsonl").write_text(json.dumps({"context": SENTENCES[0], "question": "Who sat?"}))
     tokens = tokenizer("Who sat?", SENTENCES[0], return_tensors="pt")
     starts, ends = (logits[0].tolist() for logits in model(**tokens).values())
     _, a, b = max((starts[a] + ends[b], a, b) for a in range(5, 12) for b in range(a, 12))
     (found,) = Opened("bert", data="a.jsonl").answers()
-    assert found["answer"] == SENTENCES[0][tokens.token_to_chars(a)[0] : tokens.token_to_chars(b)[1]]
+    assert (
+        found["answer"] == SENTENCES[0][tokens.token_to_chars(a)[0] : tokens.token_to_chars(b)[1]]
+    )
     with pytest.raises(trtsmith.InputError, match="is one text, and the model answers a question"):
         Opened("bert", data=saved_models.sentences()).answers()
 
@@ -213,13 +220,17 @@ def test_the_parts_of_a_diffusers_pipeline():
     tokenizer = saved_models.tokenizer("sd/tokenizer")
     config = transformers.CLIPTextConfig(vocab_size=len(tokenizer), eos_token_id=3, bos_token_id=2, **saved_models.SIZES)  # fmt: skip
     saved_models.saved(transformers.CLIPTextModel, config, "sd/text_encoder")
-    Path("sd/model_index.json").write_text(json.dumps(dict.fromkeys(["unet", "vae", "text_encoder"])))
+    Path("sd/model_index.json").write_text(
+        json.dumps(dict.fromkeys(["unet", "vae", "text_encoder"]))
+    )
     unet = Opened("sd", batch=2)
     assert unet.ranges == {
         "sample": "2,4,8,8", "timestep": "2", "encoder_hidden_states": "2,77,16",
         "added_cond_kwargs.text_embeds": "2,5", "added_cond_kwargs.time_ids": "2,6",
     }  # fmt: skip
-    ones = {s.name: np.ones([a.opt for a in unet.profiles[0][s.name]], s.dtype) for s in unet.inputs}
+    ones = {
+        s.name: np.ones([a.opt for a in unet.profiles[0][s.name]], s.dtype) for s in unet.inputs
+    }
     assert unet.adapter.run(ones)["sample_output"].shape == (2, 4, 8, 8)
     assert Opened("sd/vae").ranges == {"latents": "1:4:8,4,8,8"}
     assert Opened("sd/vae", component="encoder").ranges == {"sample": "1:4:8,3,16,16"}

@@ -16,7 +16,9 @@ WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "very", "f
 def classifier(folder):
     """Save an ONNX model that counts "good" for POSITIVE and "bad" for NEGATIVE."""
     (folder := Path(folder)).mkdir(parents=True, exist_ok=True)
-    table = models.random(len(WORDS), 2) / 20 + [[w in ("bad", "[PAD]"), w == "good"] for w in WORDS]
+    table = models.random(len(WORDS), 2) / 20 + [
+        [w in ("bad", "[PAD]"), w == "good"] for w in WORDS
+    ]
     models.save(
         """(int64[N,L] input_ids, int64[N,L] attention_mask) => (float[N,2] logits) {
             last = Constant<value = int64[1] {2}>()  along = Constant<value = int64[1] {1}>()

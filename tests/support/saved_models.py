@@ -11,7 +11,31 @@ from PIL import Image
 
 from trtsmith.frameworks.pretrained import trial_picture
 
-WORDS = "a the cat dog sat ran on in mat park good bad very who where yes is it . , ? ' ##s".split()
+WORDS = [
+    "a",
+    "the",
+    "cat",
+    "dog",
+    "sat",
+    "ran",
+    "on",
+    "in",
+    "mat",
+    "park",
+    "good",
+    "bad",
+    "very",
+    "who",
+    "where",
+    "yes",
+    "is",
+    "it",
+    ".",
+    ",",
+    "?",
+    "'",
+    "##s",
+]
 SENTENCES = [
     "The cat sat on the mat.",
     "Very good.",

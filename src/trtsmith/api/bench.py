@@ -19,6 +19,7 @@ from trtsmith.data import samples as real
 from trtsmith.data.dataset import Dataset, open_dataset
 from trtsmith.data.noise import Noise
 from trtsmith.graph.io import read_model
+from trtsmith.hub.opening import is_pretrained, resolve
 from trtsmith.report.page import Page, write_page
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.framework import FrameworkSource, live_name
@@ -73,7 +74,7 @@ def bench(*models: Any, **options: Any) -> BenchResult:
     `batches` are the sizes to time: by default, the range's minimum, optimum and maximum.
     """
     spec, listed = BenchSpec(**options), listed_models(models, "model")
-    found = recognise(listed, spec)
+    found, spec = _recognised(listed, spec)
     names = [os.fspath(m) if isinstance(m, str | os.PathLike) else live_name(m) for m in listed]
     with contextlib.ExitStack() as stack:
         runners, manifest, data = _open(found, spec, stack)
@@ -118,6 +119,18 @@ def time_files(
     return BenchResult("the inputs that verified", rows)
 
 
+def _recognised(models: Sequence[Any], spec: BenchSpec) -> tuple[list[Any], BenchSpec]:
+    """Find what each is. The first pretrained model gives the defaults, unless an engine does."""
+    found, specs = list(models), list[BenchSpec]()
+    files = (Path(m) for m in models if isinstance(m, str | os.PathLike) and os.path.isfile(m))
+    as_built = any(map(is_plan, files))
+    for index, model in enumerate(models):
+        if is_pretrained(model):
+            found[index], own = resolve(model, spec, as_built=as_built)
+            specs.append(own)
+    return recognise(found, spec), next(iter(specs), spec)
+
+
 def _open(
     models: Sequence[Any], spec: BenchSpec, stack: contextlib.ExitStack
 ) -> tuple[list[Runner], Manifest | None, Dataset | None]:
@@ -129,7 +142,10 @@ def _open(
             runners[index] = stack.enter_context(load(model, device=where, plugins=spec.plugins))
     peer = next(iter(runners.values()), None)
     manifest = next(filter(None, (each._manifest for each in runners.values())), None)
-    data = open_dataset(spec.data, spec, manifest)
+    processors = (each._processor for each in runners.values() if spec.data is not None)
+    data = open_dataset(
+        spec.data, spec, manifest, spec.processor or next(filter(None, processors), None)
+    )
     for index, model in enumerate(models):
         if index not in runners:
             source = FrameworkSource(model, spec, gather_clues(spec, data, peer))

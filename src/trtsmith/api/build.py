@@ -10,6 +10,7 @@ from trtsmith.compile.configuring import Extras
 from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import PathLike
 from trtsmith.core.staging import Staging
+from trtsmith.hub.opening import resolve
 from trtsmith.report.page import CheckedModel, Page, write_page
 from trtsmith.sources.opening import open_source
 from trtsmith.spec.commands import BuildSpec
@@ -32,11 +33,12 @@ from trtsmith.steps.pixel_inputs import pixel_inputs
 def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
     """Build a TensorRT engine, verify it, and write it with its manifest.
 
-    `source` is a model's file or folder, a factory such as "models.py:make_unet", or a live
-    PyTorch, Paddle or Keras model, which is left unchanged. Nothing is written unless all
-    succeeds. A result that misses its tolerance raises `ToleranceError`.
+    `source` is a model's file or folder, a name such as "hf://microsoft/resnet-50", a factory such
+    as "models.py:make_unet", or a live PyTorch, Paddle or Keras model, which is left unchanged.
+    Nothing is written unless all succeeds. A result that misses its tolerance raises
+    `ToleranceError`.
     """
-    spec = BuildSpec(**options)
+    source, spec = resolve(source, BuildSpec(**options))
     data, extras = open_data(spec, spec.for_files), Extras.of(spec.timing_cache, spec.configure)
     with (
         open_source(
@@ -75,5 +77,7 @@ def _page(compiler: Compiler, engine: CompiledEngine, result: BuildResult, plan:
     errors = along_layers(model.graph, engine.graph, model.reference) if model.runnable else []
     found = result.verification, errors, None, result.notes, model.export.source.around
     checked = CheckedModel(str(result.path), *found)
-    title = f"build {Path(model.export.source.name).name}"
+    title = (
+        f"build {Path(spec.pretrained.name if spec.pretrained else model.export.source.name).name}"
+    )
     return Page(title, [checked], result, timed, size=result.size)

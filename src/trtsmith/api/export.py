@@ -5,6 +5,7 @@ from trtsmith.compile.parser_gaps import wide_nodes
 from trtsmith.core.files import PathLike
 from trtsmith.core.staging import Staging
 from trtsmith.errors import InputError
+from trtsmith.hub.opening import resolve
 from trtsmith.sources.opening import open_source
 from trtsmith.spec.commands import GraphSpec
 from trtsmith.spec.options import takes
@@ -24,7 +25,7 @@ from trtsmith.tensorrt.versions import parse_version
 @takes(GraphSpec)
 def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
     """Do as `build` does, but stop at the verified ONNX graph. It needs no TensorRT."""
-    spec = GraphSpec(**options)
+    source, spec = resolve(source, GraphSpec(**options))
     if version := parse_version(spec.for_tensorrt) if spec.for_tensorrt else None:
         spec = with_fitting_options(spec, version, source)
     if spec.precision == "auto":

@@ -10,12 +10,15 @@ from typing import Any
 import trtsmith
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import PlanFile, samples_path, weights_hash, weights_path
+from trtsmith.artifact.processor_file import processor_path
 from trtsmith.core.contents import content_hash
 from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import PathLike, sha256
+from trtsmith.core.hub_names import HubName, is_hub_name
 from trtsmith.core.records import to_json
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError, TrtsmithError
+from trtsmith.hub.repository import Repository
 from trtsmith.machine.survey import installed_packages
 from trtsmith.spec.commands import BuildSpec, MakeSpec
 from trtsmith.spec.options import takes
@@ -103,8 +106,12 @@ def _stamp(model: Model, spec: BuildSpec) -> dict[str, Any]:
     sources = _paths(model.source, spec.weights, spec.plugins, *(spec.operators or {}).values())
     labels = None if isinstance(spec.labels, tuple) else spec.labels
     gpu, packages = find_gpu(spec.device), installed_packages()
+    if is_hub_name(model.source):
+        source = [content_hash(sources[1:]), str(Repository(HubName.parse(model.source)).name)]
+    else:
+        source = [content_hash(sources), _link_target(sources[0])]
     return {
-        "source": [content_hash(sources), _link_target(sources[0])],
+        "source": source,
         "data": content_hash(_paths(spec.data, spec.reference, spec.calibration, labels)),
         "options": {key: " ".join(to_json(value).split()) for key, value in model.table.items()},
         "tensorrt": {name: packages[name] for name in sorted(packages) if "tensorrt" in name},
@@ -139,7 +146,8 @@ def _stale(model: Model, manifest: Manifest | None, stamp: dict[str, Any]) -> It
     if not (before := manifest.made_from):
         yield "its engine was not built by make"
         return
-    if any(map(names_a_module, (model.source, *model.keywords.get("operators", {}).values()))):
+    named = model.source, *model.keywords.get("operators", {}).values()
+    if any(names_a_module(each) and not is_hub_name(each) for each in named):
         yield "it comes from a module, in which no change can be seen"
     changed = [key for key in _CHANGES if before.get(key) != stamp[key]]
     if "source" not in changed and before.get("files") != _files_hash(manifest, model.output):
@@ -151,8 +159,10 @@ def _stale(model: Model, manifest: Manifest | None, stamp: dict[str, Any]) -> It
     files = [Path(model.keywords[key]) for key in _SIDE_OUTPUTS if key in model.keywords]
     yield from (f"'{file.name}' is missing" for file in files if not file.exists())
     samples, weights = samples_path(model.output), weights_path(model.output)
+    processor = processor_path(model.output)
     for file, recorded, found in (
         (samples, manifest.samples_sha256, sha256([samples]) if samples.is_file() else None),
+        (processor, manifest.processor_sha256, processor.is_file() and sha256([processor])),
         (weights, manifest.stripped_weights, weights_hash(weights)),
     ):
         if recorded and recorded != found:

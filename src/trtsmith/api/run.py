@@ -78,7 +78,8 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
             files.callback(writer.close)
             if drawings := Drawings(Path(spec.draw), data, staging) if spec.draw else None:
                 files.callback(drawings.close)
-            held: list[dict[str, Any]] | None = [] if answerer.decodes and not target else None
+            held: list[dict[str, Any]] | None = [] if answerer.is_brief and not target else None
+            wanted = answerer.decodes or writer.needs_answers or held is not None
             log.info("Running on %s", runner.device)
             with (
                 keeping_results(writer) if target else contextlib.nullcontext(),
@@ -87,7 +88,7 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
                 if not (first := next(calls, None)):
                     raise _no_data(data.skipped)
                 for call in itertools.chain([first], calls):
-                    answers = answerer(call) if answerer.decodes or writer.needs_answers else []
+                    answers = answerer(call) if wanted else []
                     writer.add(call, answers)
                     if drawings:
                         drawings.add(call.batch.files[call.rows], answers)

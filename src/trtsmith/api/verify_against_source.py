@@ -18,6 +18,7 @@ from trtsmith.errors import BuildError, InputError
 from trtsmith.graph.branches import branch_shapes, has_branches
 from trtsmith.graph.io import read_model
 from trtsmith.graph.tidy import tidy
+from trtsmith.hub.opening import resolve
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.onnx_runtime.sessions import users_graph
 from trtsmith.report.page import CheckedModel, Page, write_page
@@ -46,7 +47,8 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
     with contextlib.ExitStack() as stack:
         runners = [stack.enter_context(_open(path, spec.plugins)) for path in paths]
         peer = next((runner for runner in runners if runner.is_engine), runners[0])
-        spec = spec_as_built(spec, peer._manifest)
+        recorded = peer.is_engine or peer._steps is not None
+        source, spec = resolve(source, spec_as_built(spec, peer._manifest), peer.inputs, recorded)
         data = open_data(spec, spec, peer._manifest)
         if steps := peer._steps:
             data = data.prepared_as(spec.over(steps.for_files), steps)

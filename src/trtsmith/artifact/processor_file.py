@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -31,6 +32,11 @@ def parse_processor(stored: str | bytes, where: str) -> Processor:
         f"{where} has format {version}, and this trtsmith reads up to {FORMAT_VERSION}. "
         "Upgrade trtsmith."
     )
+
+
+def carried_processor(metadata: Mapping[str, str]) -> Processor | None:
+    stored = metadata.get(METADATA_KEY)
+    return parse_processor(stored, f"The model's metadata {METADATA_KEY!r}") if stored else None
 
 
 def read_processor(plan: Path, sha256: str) -> Processor:

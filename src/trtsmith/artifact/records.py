@@ -16,6 +16,7 @@ class SourceRecord:
     framework: str | None = None
     exporter: str | None = None
     files: tuple[str, ...] = ()  # All that its hash covers.
+    revision: str | None = None  # The commit of a hub's model, whose files are then not listed.
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ class Processor:
     tokenizer: str | None = None  # The JSON of the `tokenizers` library.
     prompt: str = ""  # Goes ahead of each text.
     extractor: dict[str, Any] | None = None  # The settings of transformers' feature extractor.
+    takes_images: bool = False  # Then the options for images belong to the model, data or none.
     longest: int | None = None  # The most tokens that the model takes.
     pads: bool = False  # Whether a sample may be padded.
     pad_id: int = 0  # In a transcript, the blank.

@@ -54,7 +54,9 @@ def _extractor(processor: Processor) -> Any:
     try:
         import transformers
     except ImportError as error:
-        raise UnavailableError("Sound needs the model's extractor: pip install transformers") from error
+        raise UnavailableError(
+            "Sound needs the model's extractor: pip install transformers"
+        ) from error
     settings = dict(processor.extractor or {})
     name = str(settings.get("feature_extractor_type"))
     found = getattr(transformers, name, None) if name.endswith("FeatureExtractor") else None

@@ -16,6 +16,7 @@ from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.records import Steps
 from trtsmith.core.arrays import Arrays, as_array
 from trtsmith.core.files import writing
+from trtsmith.core.processor import Processor
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.data import numpy_files
@@ -48,15 +49,18 @@ class Dataset:
         *,
         read_once: bool = False,
         skip_damaged: bool | None = None,
+        processor: Processor | None = None,
     ) -> None:
         """Open a path, an array, a dict of arrays, or an iterable of those.
 
         Files are prepared as `given`, and else as for the engine that was `built`. What an iterable
-        yields is kept on disk as it is read, unless it is to be `read_once`.
+        yields is kept on disk as it is read, unless it is to be `read_once`. Text and sound need
+        the model's `processor`.
         """
         given = (given or Preprocessing()).part(Preprocessing)
         self._how = given.over(built.preprocessing if built else None)
         self._steps, self._skip_damaged = built.steps if built else None, skip_damaged
+        self._processor = processor
         if isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "shape"):
             data = [data]
         self._parts: Iterable[Any]
@@ -71,7 +75,7 @@ class Dataset:
         self.files: list[Path] = [file for part in self._on_disk for file in part.files]
         self.is_folder = len(listed) == len(self._on_disk) == 1 and listed[0].is_folder
         self._met = list[Files]()  # Those with damage, of the paths that an iterable yields.
-        refuse_idle_options(given, {part.kind for part in self._on_disk})
+        refuse_idle_options(given, {part.kind for part in self._on_disk}, processor)
 
     @property
     def kinds(self) -> set[str | None]:
@@ -106,7 +110,7 @@ class Dataset:
 
     def _opened(self, part: Any) -> Any:
         if isinstance(part, str | os.PathLike):
-            return Files(part, self._how, self._steps, self._skip_damaged)
+            return Files(part, self._how, self._steps, self._skip_damaged, self._processor)
         return part
 
     def _thinned(self, most: int, kind: str | None = None) -> "Dataset":
@@ -188,17 +192,24 @@ class Dataset:
         return Split(judging, frozenset(held_out), total, digest.hexdigest())
 
 
-def open_dataset(data: Any, given: Preprocessing, built: Manifest | None = None) -> Dataset | None:
+def open_dataset(
+    data: Any,
+    given: Preprocessing,
+    built: Manifest | None = None,
+    processor: Processor | None = None,
+) -> Dataset | None:
     """Open the data of a job that can do without."""
     if data is not None:
-        return Dataset(data, given, built)
-    refuse_idle_options(given.part(Preprocessing), set())
+        return Dataset(data, given, built, processor=processor)
+    refuse_idle_options(given.part(Preprocessing), set(), processor)
     return None
 
 
-def refuse_idle_options(given: Preprocessing, kinds: set[str | None]) -> None:
+def refuse_idle_options(
+    given: Preprocessing, kinds: set[str | None], processor: Processor | None
+) -> None:
     """Refuse an option that the data ignores: the user would get other inputs than they meant."""
-    for name in given.given():
+    for name in (given.without_images() if processor and processor.takes_images else given).given():
         suited = PICTURES if name in FOR_IMAGES else ("volumes",)
         if kinds.isdisjoint(suited):
             also = "--uint8-image, or to " if name in ("mean", "std") else ""

@@ -12,10 +12,14 @@ from typing import Any
 
 from trtsmith.artifact.records import Steps
 from trtsmith.core.files import PathLike, existing_file
+from trtsmith.core.processor import Processor
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, some_names
 from trtsmith.data import numpy_files, videos
+from trtsmith.data.audio import read_sounds
 from trtsmith.data.layout import Layout
+from trtsmith.data.lengths import Item
+from trtsmith.data.text import count_texts, read_texts
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import Preprocessing
 from trtsmith.steps.placement import Placement
@@ -29,8 +33,14 @@ _KINDS = {
     "volumes": r"\.nii(\.gz)?$",
     "videos": r"\.(3gp|asf|avi|flv|h26[45]|hevc|m2?ts|m4v|mkv|mov|mp4|mpe?g|mxf|ogv|ts|webm|wmv)$",
 }
+# These are data only for a model whose processor reads them.
+_PROCESSED = {
+    "text": r"\.(txt|jsonl|ndjson)$",
+    "audio": r"\.(aac|aiff?|flac|m4a|mp3|og[ag]|opus|wav)$",
+}
+_IN_WORDS = {"text": "text (.txt, .jsonl)", "audio": "sound (such as .wav, .flac, .mp3)"}
 # These often lie beside other data. A folder is of such a kind only if it holds no earlier one.
-_LESSER_KINDS = ("videos",)
+_LESSER_KINDS = ("audio", "text", "videos")
 PICTURES = ("images", "videos")
 _NOTING = threading.Lock()
 
@@ -42,6 +52,7 @@ class Batch(dict[str, Any]):
     origins: Sequence[str] = ()  # Their names within the folder.
     details: Sequence[Mapping[str, Any]] = ()  # For each sample, which one of its file it is.
     placements: Sequence[Placement | None] = ()  # For each picture, where it lies in the input.
+    contents: Sequence[Item] = ()  # For each text or sound, what it was before the padding.
     grid: Any = None  # A volume's.
 
 
@@ -54,6 +65,7 @@ class Files:
         how: Preprocessing,
         steps: Steps | None = None,
         skip_damaged: bool | None = None,
+        processor: Processor | None = None,
     ) -> None:
         """`steps` are the model's. `skip_damaged` is None for a job that offers no such choice."""
         self.path, self.how, self.steps, self._skip_damaged = Path(path), how, steps, skip_damaged
@@ -61,8 +73,11 @@ class Files:
         self._most_frames: int | None = None  # Of each video.
         found = list(_walk(self.path)) if self.is_folder else [existing_file(path, "data file")]
         by_kind: dict[str | None, list[Path]] = {}
+        self._processor, kinds = processor, _KINDS
+        if reads := processor.reads if processor else None:
+            kinds = {"arrays": _KINDS["arrays"], reads: _PROCESSED[reads]}
         for file in found:
-            kind = next((k for k, key in _KINDS.items() if re.search(key, file.name, re.I)), None)
+            kind = next((k for k, key in kinds.items() if re.search(key, file.name, re.I)), None)
             by_kind.setdefault(kind, []).append(file)
         if by_kind.pop(None, None) and not self.is_folder and numpy_files.is_numpy(self.path):
             by_kind = {"arrays": found}
@@ -75,8 +90,7 @@ class Files:
             held = " and ".join(f"{kind} ({files[0].name})" for kind, files in by_kind.items())
             raise InputError(
                 f"'{path}' holds {held or 'no kind of data that can be read'}. Give one kind: "
-                "arrays (.npy, .npz), images (such as .png, .jpg, .tif), videos (such as .mp4) "
-                "or NIfTI (.nii, .nii.gz)."
+                f"arrays (.npy, .npz){_other_kinds(reads, found)}"
             )
         ((self.kind, files),) = by_kind.items()
         self.files = list[Path]()
@@ -140,13 +154,16 @@ class Files:
         return fewer
 
     def expected_items(self) -> int:
-        """Count the files, or estimate the frames of videos."""
+        """Count the files or the texts, or estimate the frames of videos."""
+        if self.kind == "text":
+            return sum(map(count_texts, self.files))
         is_video = self.kind == "videos"
         return sum(map(videos.stated_frames, self.files)) if is_video else len(self.files)
 
     def batches(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Batch]:
         readers = {"arrays": self._arrays, "volumes": self._volumes}
         readers |= dict.fromkeys(PICTURES, self._pictures)
+        readers |= dict.fromkeys(_PROCESSED, self._processed)
         return readers[str(self.kind)](specs, profiles)
 
     def _arrays(self, specs: Sequence[TensorSpec], _: Sequence[Profile]) -> Iterator[Batch]:
@@ -184,10 +201,30 @@ class Files:
                 named = {specs[0].name: array}
                 yield self._batch(named, files, details=details, placements=placements)
 
+    def _processed(
+        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]
+    ) -> Iterator[Batch]:
+        assert self._processor is not None
+        read = read_texts if self.kind == "text" else read_sounds
+        given = self.files, self._processor, specs, profiles, self._note, self._damaged
+        for named, items in read(*given):
+            files, details = [each.file for each in items], [each.details for each in items]
+            yield self._batch(named, files, details=details, contents=items)
+
     def _batch(self, named: dict[str, Any], files: Sequence[Path], **facts: Any) -> Batch:
         batch = Batch(named)
         vars(batch).update(facts, files=files, origins=list(map(self._name, files)))
         return batch
+
+
+def _other_kinds(reads: str | None, found: Sequence[Path]) -> str:
+    """End the list of the kinds of data that the model takes."""
+    if reads:
+        return f" or {_IN_WORDS[reads]}."
+    kinds = ", images (such as .png, .jpg, .tif), videos (such as .mp4) or NIfTI (.nii, .nii.gz)."
+    if any(re.search(key, file.name, re.I) for key in _PROCESSED.values() for file in found):
+        kinds += " Text and sound need a model that brings its processor: hf:// or a saved folder."
+    return kinds
 
 
 def _walk(folder: Path) -> Iterator[Path]:

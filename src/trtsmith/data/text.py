@@ -27,7 +27,9 @@ def tokenizer_of(processor: Processor) -> Any:
     try:
         import tokenizers
     except ImportError as error:
-        raise UnavailableError("Text needs the model's tokenizer: pip install tokenizers") from error
+        raise UnavailableError(
+            "Text needs the model's tokenizer: pip install tokenizers"
+        ) from error
     try:
         return tokenizers.Tokenizer.from_str(processor.tokenizer)
     except Exception as error:  # It raises nothing more exact.
@@ -43,6 +45,7 @@ def read_texts(
     specs: Sequence[TensorSpec],
     profiles: Sequence[Profile],
     note: Callable[[str], None],
+    damaged: Callable[[Path, InputError], None],
 ) -> Iterator[tuple[Arrays, list[Item]]]:
     lengths, tokenizer = Lengths.of(specs, profiles, TOKEN_INPUTS), tokenizer_of(processor)
     longest = min(lengths.longest, processor.longest or lengths.longest)
@@ -70,11 +73,22 @@ def read_texts(
         inputs = {n: np.array(c, np.int64) for n, c in zip(TOKEN_INPUTS, columns, strict=True)}
         return Item(file, details, inputs, tokens)
 
-    items = (item(file, *sample) for file in files for sample in _samples(file))
+    def items() -> Iterator[Item]:
+        for file in files:
+            try:
+                yield from (item(file, *sample) for sample in _samples(file))
+            except InputError as error:
+                damaged(file, error)
+
     if MASK in lengths.names or not processor.pads:
-        return lengths.batches(items, processor.pad_id if processor.pads else None, longest)
+        return lengths.batches(items(), processor.pad_id if processor.pads else None, longest)
     full = Lengths(lengths.names, lengths.batch, (Range.fixed(longest),))
-    return full.batches(items, processor.pad_id)  # As it was trained, with no mask.
+    return full.batches(items(), processor.pad_id)  # As it was trained, with no mask.
+
+
+def count_texts(file: Path) -> int:
+    with file.open("rb") as lines:
+        return sum(1 for line in lines if line.strip())
 
 
 def _samples(file: Path) -> Iterator[tuple[int, Texts]]:

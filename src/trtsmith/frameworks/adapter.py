@@ -182,6 +182,10 @@ class Adapter(abc.ABC):
 _PACKAGES = {
     "torch": "torch",
     "safetensors": "safetensors",
+    "transformers": "transformers",
+    "sentence_transformers": "sentence-transformers",
+    "diffusers": "diffusers",
+    "timm": "timm",
     "paddle": "paddlepaddle paddle2onnx setuptools packaging",
     "paddle2onnx": "paddle2onnx setuptools packaging",
     "tensorflow": "tensorflow tf2onnx",
@@ -228,7 +232,11 @@ def reading(what: object, advice: str = "Save or copy it again.") -> Iterator[No
     except (TrtsmithError, MemoryError):
         raise
     except ModuleNotFoundError as error:
-        if (name := str(error.name)).partition(".")[0] in _PACKAGES:
+        if (name := error.name) is None:  # A library that imports lazily has met another error.
+            raise UnavailableError(
+                f"'{what}' cannot be loaded. {summary(error)} Check that its packages fit together."
+            ) from error
+        if name.partition(".")[0] in _PACKAGES:
             raise missing(name, error) from error
         raise UnavailableError(
             f"'{what}' needs the module {name!r}. Install it, or run trtsmith in the folder that "

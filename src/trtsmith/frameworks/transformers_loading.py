@@ -77,8 +77,8 @@ def refuse_own_code(saved: SavedModel) -> None:
     if saved.trust_remote_code or not (file := Path(saved.path, "config.json")).is_file():
         return
     settings = json.loads(file.read_bytes())
-    known = settings.get("model_type") in transformers.CONFIG_MAPPING and all(
-        hasattr(transformers, name) for name in settings.get("architectures") or ()
+    known = settings.get("model_type") in transformers.CONFIG_MAPPING and (
+        set(settings.get("architectures") or ()) <= set(dir(transformers))
     )
     kernels = any("/" in str(v) for key, v in settings.items() if "_implementation" in key)
     if kernels or ("auto_map" in settings and not known):
@@ -101,7 +101,9 @@ def _load(saved: SavedModel) -> _Loaded:
     elif hasattr(whole, "get_text_features") and hasattr(whole, "get_image_features"):
         parts = tuple(_TOWERS)
         if not saved.part:
-            raise InputError(f"{name} holds two models. Add --component image, or --component text.")
+            raise InputError(
+                f"{name} holds two models. Add --component image, or --component text."
+            )
     module = whole
     if part := pretrained.chosen_part(saved, name, parts):
         module = _TOWERS[part](whole) if part in _TOWERS else whole.get_encoder()

@@ -24,16 +24,25 @@ _SAME_PICTURE = 0.02  # Libraries' own resizing differs by up to about a quarter
 
 
 def with_defaults(
-    facts: Facts, spec: ModelSpec, graph: Sequence[TensorSpec] | None, as_built: bool
+    facts: Facts,
+    spec: ModelSpec,
+    stated: Sequence[TensorSpec],
+    as_built: bool,
+    is_graph: bool = False,
 ) -> tuple[dict[str, Input], ModelSpec]:
-    """Return the inputs to call the model with, and the spec. `graph` is an ONNX file's inputs."""
+    """Return the inputs to call the model with, and the spec.
+
+    The `stated` inputs are the model's own if it `is_graph`, and else those of its peer, if any.
+    """
     assert spec.pretrained is not None
-    inputs = _inputs(facts, spec) if graph is None else _within(graph, facts.inputs)
+    inputs = _within(stated, facts.inputs)
+    if not is_graph:
+        inputs = _as_peer(stated, inputs) if inputs else _inputs(facts, spec)
     processor, chosen, notes = facts.processor, dict[str, Any](), list(facts.notes)
     if MASK in facts.inputs and MASK not in inputs:
         processor = replace(processor, pads=False)
     if not as_built:
-        shapes = [_profile(inputs, given, spec, graph is not None) for given in spec.shapes or [{}]]
+        shapes = [_profile(inputs, given, spec, is_graph) for given in spec.shapes or [{}]]
         chosen = _preparation(facts, spec)
         notes += _unlike_the_library(facts, Preprocessing(**facts.preparation))
         added = [{n: a for n, a in shapes[0].items() if n not in (spec.shapes or [{}])[0]}]
@@ -44,18 +53,18 @@ def with_defaults(
         chosen["shapes"] = shapes if any(shapes) else None
     if isinstance(spec, ExportSpec) and spec.decode and not spec.labels and processor.labels:
         chosen["labels"] = processor.labels
-    record = replace(
-        spec.pretrained,
-        processor=processor if processor.task or processor.reads else None,
-        prepares_images=bool(facts.preparation),
-        notes=(*notes, *spec.pretrained.notes),
-    )
+    processor = replace(processor, takes_images=bool(facts.preparation))
+    record = replace(spec.pretrained, processor=processor, notes=(*notes, *spec.pretrained.notes))
     return inputs, replace(spec, pretrained=record, **chosen)
 
 
 def _inputs(facts: Facts, spec: ModelOptions) -> dict[str, Input]:
     """Take the model's usual inputs, with those that the user adds, drops or gives a type."""
-    inputs = {name: each for name, each in facts.inputs.items() if name not in spec.leave_out}
+    inputs = {
+        name: each
+        for name, each in facts.inputs.items()
+        if name not in getattr(spec, "leave_out", ())
+    }
     for name, axes in (spec.shapes[0] if inputs and spec.shapes else {}).items():
         whole = is_mask(name) or name.endswith("_ids")
         if "." not in name:  # Those of a key-value cache are added later.
@@ -63,19 +72,28 @@ def _inputs(facts: Facts, spec: ModelOptions) -> dict[str, Input]:
     return inputs
 
 
-def _within(graph: Sequence[TensorSpec], usual: Mapping[str, Input]) -> dict[str, Input]:
-    """Keep the sizes that the graph fixes."""
-    return {
-        spec.name: Input(
-            spec.dtype,
-            tuple(
-                Range.fixed(size) if isinstance(size, int) else axis
-                for size, axis in zip(spec.shape, usual[spec.name].axes, strict=True)
-            ),
+def _as_peer(peers: Sequence[TensorSpec], known: Mapping[str, Input]) -> dict[str, Input]:
+    """Take the inputs that a result of the model was given, but for those of a key-value cache."""
+    added = {
+        peer.name: Input(
+            peer.dtype, tuple(Range.fixed(n if isinstance(n, int) else 1) for n in peer.shape)
         )
-        for spec in graph
-        if spec.name in usual and len(spec.shape) == len(usual[spec.name].axes)
+        for peer in peers
+        if peer.name not in known and "." not in peer.name
     }
+    return {**known, **added}
+
+
+def _within(graph: Sequence[TensorSpec], usual: Mapping[str, Input]) -> dict[str, Input]:
+    """Take the usual inputs that a graph has, with the sizes that it fixes."""
+    inputs = {}
+    for spec in graph:
+        if (own := usual.get(spec.name)) and len(spec.shape) == len(own.axes):
+            pairs = zip(spec.shape, own.axes, strict=True)
+            axes = tuple(Range.fixed(n) if isinstance(n, int) else axis for n, axis in pairs)
+            takes_frames = spec.dtype == "uint8"  # Its axes are then not the model's.
+            inputs[spec.name] = own if takes_frames else replace(own, axes=axes)
+    return inputs
 
 
 def _profile(

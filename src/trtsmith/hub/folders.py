@@ -80,7 +80,9 @@ class Folder:
             note = f"The pipeline has the parts {quoted(parts)}. For another, add it to the path."
             return self.choose(denoiser)._replace(notes=(note,))
         graphs = self._graphs(path)
-        usual = [g for g in graphs if g in (_join(path, "model.onnx"), _join(path, "onnx/model.onnx"))]
+        usual = [
+            g for g in graphs if g in (_join(path, "model.onnx"), _join(path, "onnx/model.onnx"))
+        ]
         if usual or len(graphs) == 1:
             return self._file((usual or graphs)[0])
         raise InputError(

@@ -2,13 +2,16 @@
 
 import contextlib
 import logging
+import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trtsmith.artifact.processor_file import METADATA_KEY, carried_processor
 from trtsmith.core.hub_names import HubName, is_hub_name
+from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError
 from trtsmith.frameworks import host, pretrained
 from trtsmith.frameworks.pretrained import Facts, SavedModel
@@ -29,15 +32,17 @@ class _Located(NamedTuple):
     record: Pretrained
 
 
-def resolve(source: Any, spec: ModelSpec, as_built: bool = False) -> tuple[Any, ModelSpec]:
+def resolve(
+    source: Any, spec: ModelSpec, peers: Sequence[TensorSpec] = (), as_built: bool = False
+) -> tuple[Any, ModelSpec]:
     """Return a pretrained model as a source on disk, and the spec with what its settings add.
 
-    Any other source is returned as it is. Beside an engine, which is `as_built`, the ranges and
-    the preparation of images are left for that to decide.
+    Any other source is returned as it is. `peers` are the inputs of a model that it is compared
+    with. If that one is `as_built`, it decides the ranges and the preparation of images.
     """
     if not is_pretrained(source):
         _refuse_idle_options(spec)
-        return source, spec
+        return source, _with_carried_processor(source, spec)
     root, choice, record = _locate(source, spec)
     path, spec = root / choice.path, replace(spec, pretrained=record)
     saved = SavedModel(
@@ -50,13 +55,13 @@ def resolve(source: Any, spec: ModelSpec, as_built: bool = False) -> tuple[Any, 
     )
     if choice.library:
         facts = _apart(pretrained.describe, spec, saved)
-        inputs, spec = with_defaults(facts, spec, None, as_built)
+        inputs, spec = with_defaults(facts, spec, peers, as_built)
         return replace(saved, inputs=inputs), spec
     pretrained.chosen_part(saved, f"'{choice.path}'")
     if choice.settings is not None:
         graph = input_specs(read_model(path))
         facts = _apart(pretrained.describe_graph, spec, saved, [each.name for each in graph])
-        spec = with_defaults(facts, spec, graph, as_built)[1]
+        spec = with_defaults(facts, spec, graph, as_built, is_graph=True)[1]
     return path, spec
 
 
@@ -71,11 +76,34 @@ def _refuse_idle_options(spec: ModelOptions) -> None:
         raise InputError(f"{flag} goes with an hf:// name or a saved folder. Leave it out.")
 
 
+def _with_carried_processor(source: Any, spec: ModelSpec) -> ModelSpec:
+    """Keep the processor of a file that `export` wrote. No other is parsed a second time."""
+    is_file = isinstance(source, str | os.PathLike) and os.path.isfile(source)
+    if not is_file or Path(source).suffix.lower() != ".onnx":
+        return spec
+    try:
+        with (
+            open(source, "rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
+        ):
+            has_one = content.rfind(METADATA_KEY.encode()) >= 0
+    except (OSError, ValueError):  # The reader of ONNX files will say what is wrong.
+        return spec
+    if has_one and (processor := carried_processor(read_model(Path(source)).metadata_props)):
+        record = Pretrained(
+            str(Path(source).absolute()), processor=replace(processor, takes_images=False)
+        )
+        return replace(spec, pretrained=record)
+    return spec
+
+
 def _locate(source: Any, spec: ModelOptions) -> _Located:
     if is_hub_name(source):
         name = HubName.parse(source)
         repository = Repository(name)
-        folder = Folder(name.repository, repository.folder, repository.files, spec.trust_remote_code)
+        folder = Folder(
+            name.repository, repository.folder, repository.files, spec.trust_remote_code
+        )
         repository.fetch((choice := folder.choose(name.path)).files)
         notes = *repository.notes, *choice.notes
         record = Pretrained(str(repository.name), repository.name.revision, notes=notes)

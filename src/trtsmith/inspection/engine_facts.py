@@ -15,6 +15,7 @@ from trtsmith.data.dataset import open_dataset
 from trtsmith.errors import TrtsmithError
 from trtsmith.graph.describe import precision_of
 from trtsmith.graph.tidy import tidy
+from trtsmith.hub.opening import resolve
 from trtsmith.inspection.experiments import measure_remedies
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.size.accounting import MEASURED, Part, Size, account
@@ -116,19 +117,21 @@ def _source_graph(
     plan: PlanFile, profiles: tuple[Profile, ...], given: InspectSpec
 ) -> tuple[ir.Model | None, tuple[Profile, ...]]:
     """Return the graph, and the profiles, which the options give if the engine cannot."""
-    model, manifest = given.source, plan.manifest
+    (model, given), manifest = resolve(given.source, given), plan.manifest
     with contextlib.ExitStack() as stack:
         if manifest:
             if model is None:
                 source = recorded_source(manifest, plan.path, stack)
             else:
-                data = open_dataset(given.data, given, manifest)
+                data = open_dataset(given.data, given, manifest, given.processor)
                 source = open_as_built(model, manifest, given, stack, data)
             return recorded_graph(source, manifest) if source else None, profiles
         if model is None:
             return None, profiles
         source = stack.enter_context(
-            open_source(model, given, open_dataset(given.data, given), widen=False)
+            open_source(
+                model, given, open_dataset(given.data, given, None, given.processor), widen=False
+            )
         )
         if not profiles and (given.shapes or given.batch or source.framework):
             profiles = resolve_profiles(source.inputs, given.shapes, given.batch)

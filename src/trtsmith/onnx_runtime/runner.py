@@ -1,6 +1,7 @@
 """An ONNX model on ONNX Runtime."""
 
 import concurrent.futures
+import functools
 import logging
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,11 @@ import onnx_ir as ir
 import onnxruntime
 
 from trtsmith.artifact.carried import carried_steps
+from trtsmith.artifact.processor_file import carried_processor
 from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays, is_numpys_own
 from trtsmith.core.padding import Padding
+from trtsmith.core.processor import Processor
 from trtsmith.core.shapes import any_size, choose_profile
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
 from trtsmith.graph import io
@@ -52,6 +55,7 @@ class OnnxRunner(Runner):
         self.precision = precision_of(model)
         self.profiles = (any_size(self.inputs),)
         self._literal, self._carried = literal, carried_steps(model.metadata_props)
+        self._metadata = model.metadata_props
         rounded = gpu is None and not types_used(model).isdisjoint(NARROW)
         if rounded:
             model, path = with_true_rounding(model), None
@@ -67,6 +71,10 @@ class OnnxRunner(Runner):
                 "onnxruntime, with the CUDA and cuDNN that it needs, or choose the CPU."
             )
         self.device = f"{ran_on}, 16-bit rounding emulated" if rounded else ran_on
+
+    @functools.cached_property
+    def _processor(self) -> Processor | None:
+        return carried_processor(self._metadata)
 
     def __call__(self, inputs: Any) -> Arrays:
         session = self._session

@@ -2,11 +2,13 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from trtsmith.results.calls import FinishedCall
+from trtsmith.results.tasks import Task
 from trtsmith.runtime.batching import SQUEEZED, Joiner, no_batch_axis
 from trtsmith.runtime.runner import Runner
 from trtsmith.steps.answers import answers as decoded_answers
@@ -23,6 +25,10 @@ class Answerer:
         self._runner, self._joiner, self._seen = runner, Joiner(runner), 0
         self._steps = runner._steps if runner._steps and runner._steps.decode else None
         self.decodes, self.notes = self._steps is not None, list[str]()
+        if (processor := runner._processor) and runner._steps and runner._steps.labels:
+            processor = replace(processor, labels=runner._steps.labels)
+        self._task = Task(processor) if processor else None
+        self.is_brief = self.decodes or bool(processor and processor.task)
 
     def __call__(self, call: FinishedCall) -> list[Answer]:
         contents = self._decoded(call) if self.decodes else self._plain(call)
@@ -63,7 +69,16 @@ class Answerer:
     def _plain(self, call: FinishedCall) -> Iterator[Answer]:
         rows = {name: self._by_sample(name, call) for name in call.outputs}
         for row in range(call.piece.rows):
-            yield {name: array[row] for name, array in rows.items()}
+            outputs = {name: array[row] for name, array in rows.items()}
+            yield self._read(outputs, call, call.rows.start + row)
+
+    def _read(self, outputs: Answer, call: FinishedCall, row: int) -> Answer:
+        if self._task is None:
+            return outputs
+        if not call.batch.contents:
+            return self._task(outputs, None, 0)
+        padded = next(iter(call.batch.values())).shape[1]
+        return self._task(outputs, call.batch.contents[row], padded)
 
     def _by_sample(self, name: str, call: FinishedCall) -> np.ndarray:
         """Return an output with its samples along axis 0."""

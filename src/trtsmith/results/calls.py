@@ -49,7 +49,14 @@ def open_run_data(runner: Runner, data: Any, spec: StreamSpec) -> Dataset:
                 "cannot change. Leave it out, or build the model again."
             )
     given = spec.without_images() if steps and steps.frames else spec
-    data = Dataset(data, given, runner._manifest, read_once=True, skip_damaged=spec.skip_damaged)
+    data = Dataset(
+        data,
+        given,
+        runner._manifest,
+        read_once=True,
+        skip_damaged=spec.skip_damaged,
+        processor=runner._processor,
+    )
     return data.prepared_as(given.over(steps.for_files), steps) if steps else data
 
 

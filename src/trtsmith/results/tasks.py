@@ -39,7 +39,9 @@ class Task:
         if item is None or item.tokens is None:
             return dict(row)
         # Only an output with an axis of tokens has the padded length there.
-        row = {n: a[: item.length] if a.ndim > 1 and len(a) == padded else a for n, a in row.items()}
+        row = {
+            n: a[: item.length] if a.ndim > 1 and len(a) == padded else a for n, a in row.items()
+        }
         if task == tasks.SPAN and {"start_logits", "end_logits"} <= row.keys():
             return _span(row["start_logits"], row["end_logits"], item)
         if task == tasks.TOKEN_CLASSES and "logits" in row:

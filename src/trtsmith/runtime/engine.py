@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from trtsmith.artifact.planfile import PlanFile
+from trtsmith.artifact.processor_file import read_processor
 from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform
 from trtsmith.core.cuda import check, create_event, driver, primary_context, require_gpu
 from trtsmith.core.padding import Padding
+from trtsmith.core.processor import Processor
 from trtsmith.core.tensors import by_name
 from trtsmith.errors import UnavailableError
 from trtsmith.runtime import gpu_arrays, memory, timing
@@ -58,6 +61,12 @@ class Engine(Runner):
         self._manifest, self.metadata = file.manifest, file.metadata
         self.precision = file.manifest.precision if file.manifest else "unknown"
         self.device = f"{plan.trt.title}, {card.name}"
+        self._path = path.absolute()
+
+    @functools.cached_property
+    def _processor(self) -> Processor | None:
+        digest = self._manifest.processor_sha256 if self._manifest else None
+        return read_processor(self._path, digest) if digest else None
 
     def __call__(self, inputs: Any) -> dict[str, Any]:
         if self._gpu_calls.expected and (outputs := self._gpu_calls.repeat(inputs)):

@@ -12,6 +12,7 @@ from typing_extensions import Self
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.records import Steps
 from trtsmith.core.arrays import Arrays
+from trtsmith.core.processor import Processor
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.core.timing import Latency, time_calls
@@ -59,6 +60,11 @@ class Runner(abc.ABC):
     def _steps(self) -> Steps | None:
         """What is done before and after the model, where that was recorded."""
         return self._manifest.steps if self._manifest else self._carried
+
+    @property
+    def _processor(self) -> Processor | None:
+        """A pretrained model's tokenizer or feature extractor, and the meaning of its outputs."""
+        return None
 
     @abc.abstractmethod
     def __call__(self, inputs: Any) -> dict[str, Any]:

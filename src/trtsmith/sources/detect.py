@@ -9,11 +9,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from trtsmith.core.files import PathLike, existing_file, head
+from trtsmith.core.files import PathLike, existing_file, head, names_another_format
+from trtsmith.core.hub_names import meant_hub_name
 from trtsmith.errors import InputError
 from trtsmith.frameworks import pickles
 from trtsmith.frameworks.adapter import weights_alone
 from trtsmith.frameworks.opening import Origin
+from trtsmith.frameworks.pretrained import SavedModel
 
 FACTORY = re.compile(r"(.+\.py|[^\W\d][\w.]*):([^\W\d][\w.]*)", re.IGNORECASE)
 _PADDLE_PROGRAMS = (".json", ".pdmodel")
@@ -34,6 +36,11 @@ def detect(source: PathLike, weights: PathLike | None, allow_pickle: bool) -> Or
         return Origin("tensorflow", "saved", str(folder), allow_pickle=allow_pickle)
     if files := _paddle_files(path, weights):
         return Origin("paddle", "saved", files[0], weights=files[1], allow_pickle=allow_pickle)
+    if not names_another_format(path) and (meant := meant_hub_name(text)):
+        raise InputError(
+            f"The source '{text}' does not exist. Check the path, or for a model of the Hugging "
+            f"Face hub write {meant}"
+        )
     if (kind := _kind_of_file(path)) in _PICKLED and not allow_pickle:
         raise pickles.refusal(path, _PICKLED[kind])
     framework = "tensorflow" if kind in ("keras", "frozen") else "torch"
@@ -41,6 +48,8 @@ def detect(source: PathLike, weights: PathLike | None, allow_pickle: bool) -> Or
 
 
 def files_of(origin: Origin) -> list[Path]:
+    if isinstance(origin, SavedModel):
+        return list(map(Path, origin.files))
     paths = [Path(path) for path in (origin.path, origin.weights) if path]
     if origin.framework == "tensorflow" and origin.kind == "saved":
         paths = [paths[0] / "saved_model.pb", *sorted(paths[0].glob("variables/*"))]

@@ -22,7 +22,7 @@ _ENVIRONMENT = {
 }
 
 
-def _start(task: str, python: str | None) -> Child:
+def start(task: str, python: str | None) -> Child:
     advice = "Run again with --debug to see all that it printed."
     try:
         return Child(task, host.FrameworkError, advice, python, _ENVIRONMENT)
@@ -55,7 +55,7 @@ class Host:
         self._open()
 
     def _open(self) -> None:
-        self._child = _start("The framework", self._python)
+        self._child = start("The framework", self._python)
         try:
             self._child.call(host.load, *self._opening)
         except BaseException:
@@ -75,7 +75,7 @@ class Host:
         # Converters may exit or abort, so even a live model's runs in a child.
         if conversion.write is None:
             return
-        child = self._child or _start("The converter", self._python)
+        child = self._child or start("The converter", self._python)
         try:
             child.call(host.attempt, conversion.write, path)
         except host.FrameworkError as failure:

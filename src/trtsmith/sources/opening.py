@@ -41,7 +41,7 @@ def recognise(models: Sequence[Any], spec: ModelOptions) -> list[Any]:
     for model in models:
         if isinstance(model, str | os.PathLike):
             model = detect(model, spec.weights, spec.allow_pickle) or Path(model)
-        elif not framework_of(model):
+        elif not (isinstance(model, Origin) or framework_of(model)):
             raise InputError(
                 f"A {type(model).__name__} is not a model. Give a path, a PyTorch module, a Paddle "
                 "layer or a Keras model."

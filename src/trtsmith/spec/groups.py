@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from trtsmith.core.files import PathLike
+from trtsmith.core.processor import Processor
 from trtsmith.core.shapes import Profile, Range
 from trtsmith.errors import InputError
 from trtsmith.spec import kinds as k
@@ -138,12 +139,22 @@ class Plugins(Options):
     )
 
 
+@dataclass(frozen=True)
+class Pretrained:
+    """What resolving a hub's name or a saved folder has found."""
+
+    name: str  # With the commit, if it is the hub's.
+    revision: str | None = None
+    processor: Processor | None = None
+    notes: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions(Plugins, Preprocessing, Ranges):
     """Which model is meant, and what it is fed."""
 
     batches: tuple[int, ...] = option(k.BATCHES, "Further batch sizes that matter to you.", ())
-    data: Any = option(k.DATA, "Real samples: an .npz, .npy, image or NIfTI file, or a folder.")
+    data: Any = option(k.DATA, "Real samples: arrays, images, video, NIfTI, text or sound.")
     weights: PathLike | None = option(k.PATH, "A factory's checkpoint. FILE:KEY picks one set.")
     example_inputs: Any = option(
         k.PYTHON_ONLY,
@@ -158,6 +169,11 @@ class ModelOptions(Plugins, Preprocessing, Ranges):
     )
     python: str | None = option(k.PROGRAM, "Another interpreter, which has the framework.")
     allow_pickle: bool = option(k.SWITCH, "Load a pickled model. It can run any code.", False)
+    trust_remote_code: bool = option(k.SWITCH, "Run a hub model's own Python code.", False)
+    component: str | None = option(
+        k.choice(("encoder", "decoder", "image", "text"), "is no component"),
+        "Which half to build of a hub model that has two, such as a VAE or CLIP.",
+    )
     values: Mapping[str, Any] | None = option(
         k.pairs("NAME=VALUES"), "Freeze an input, or give a shape input's ranges: 3,8:16:32."
     )
@@ -169,6 +185,14 @@ class ModelOptions(Plugins, Preprocessing, Ranges):
     )
     reference: Any = option(k.DATA, "Saved outputs for the data, in place of the source's.")
     allow_random: bool = option(k.SWITCH, "Check only the shapes of random outputs.", False)
+    pretrained: Pretrained | None = None  # No option: `hub.opening.resolve` fills it in.
+
+    @property
+    def processor(self) -> Processor | None:
+        return self.pretrained.processor if self.pretrained else None
+
+
+ModelSpec = TypeVar("ModelSpec", bound=ModelOptions)
 
 
 @dataclass(frozen=True, kw_only=True)

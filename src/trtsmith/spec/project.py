@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from trtsmith.core.files import PathLike, existing_file
+from trtsmith.core.hub_names import is_hub_name
 from trtsmith.errors import InputError
 from trtsmith.spec import kinds
 from trtsmith.spec.commands import BuildSpec
@@ -105,4 +106,6 @@ def names_a_module(text: str) -> bool:
 def _names_no_file(key: str, value: str, whole: str) -> bool:
     if key == "python":  # It may be a program on the search path.
         return not os.path.exists(whole)
+    if key == "source" and is_hub_name(value):
+        return True
     return key in ("source", "operators") and names_a_module(value)

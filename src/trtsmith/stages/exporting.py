@@ -71,7 +71,8 @@ def first_faithful_export(
         else:
             notes = (f"{exporter} was used, because {failure}" for failure in failures)
             of_data = samples.data.inputs.notes if samples.data.inputs else ()
-            told_once = dict.fromkeys([*source.notes, *notes, *spec.notes, *of_data])
+            chosen = spec.pretrained.notes if spec.pretrained else ()
+            told_once = dict.fromkeys([*chosen, *source.notes, *notes, *spec.notes, *of_data])
             return Export(source, graph, exporter, reference, tuple(told_once))
     told = "\n".join(map(str, failures))
     if wrong := next((f for f in failures if isinstance(f, ToleranceError)), None):

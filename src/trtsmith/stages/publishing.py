@@ -20,6 +20,7 @@ from trtsmith.artifact.planfile import (
     weights_hash,
     weights_path,
 )
+from trtsmith.artifact.processor_file import METADATA_KEY, as_json, processor_path
 from trtsmith.core.files import PathLike, sha256, writing
 from trtsmith.core.padding import Padding
 from trtsmith.core.records import plain
@@ -33,7 +34,7 @@ from trtsmith.sources.source import Source
 from trtsmith.sources.with_steps import WithSteps
 from trtsmith.spec.commands import BuildSpec, ExportSpec
 from trtsmith.spec.criteria import EVERY_OUTPUT, named_metrics
-from trtsmith.spec.groups import Preprocessing
+from trtsmith.spec.groups import Preprocessing, Pretrained
 from trtsmith.spec.precisions import CALIBRATED, TOLERANCES
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted
@@ -55,6 +56,7 @@ class Outputs:
     weights: Path | None = None
     page: Path | None = None
     samples: Path | None = None
+    processor: Path | None = None
 
 
 def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Outputs:
@@ -69,7 +71,17 @@ def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Out
     graph, page = staging.if_asked(spec.save_onnx), staging.if_asked(spec.report)
     samples = staging.path(samples_path(target))
     staging.drop_unless_written(samples_path(target))  # It may hold data from an earlier build.
-    return replace(outputs, graph=graph, weights=weights, page=page, samples=samples)
+    processor = staging.path(processor_path(target)) if _stored_processor(spec) else None
+    staging.drop_unless_written(processor_path(target))
+    return replace(
+        outputs, graph=graph, weights=weights, page=page, samples=samples, processor=processor
+    )
+
+
+def _stored_processor(spec: ExportSpec) -> bytes:
+    """Return the model's processor, if `run` has a use for it."""
+    processor = spec.processor
+    return as_json(processor) if processor and (processor.task or processor.reads) else b""
 
 
 def header_for(source: Source, profiles: Sequence[Profile], spec: BuildSpec) -> bytes:
@@ -96,10 +108,13 @@ def _steps(
     return recorded_steps(model.export.source, model.reference.profiles, spec, how)
 
 
-def _carrying(graph: ir.Model, steps: records.Steps | None) -> ir.Model:
-    if steps:
+def _carrying(graph: ir.Model, steps: records.Steps | None, spec: ExportSpec) -> ir.Model:
+    metadata = as_metadata(steps) if steps else {}
+    if processor := _stored_processor(spec):
+        metadata[METADATA_KEY] = processor.decode()
+    if metadata:
         graph = graph.clone()
-        graph.metadata_props.update(as_metadata(steps))
+        graph.metadata_props.update(metadata)
     return graph
 
 
@@ -113,7 +128,7 @@ def publish_graph(
     if calibration and outputs.calibration:
         save_calibration(calibration, outputs.calibration)
     steps = _steps(model, calibration, spec)
-    size = write_model(_carrying(fitted.result.graph, steps), outputs.main)
+    size = write_model(_carrying(fitted.result.graph, steps, spec), outputs.main)
     return export_result(model, fitted, calibration, outputs.target, size)
 
 
@@ -126,7 +141,11 @@ def publish_engine(
 ) -> BuildResult:
     if calibration and outputs.calibration:
         save_calibration(calibration, outputs.calibration)
-    graph = _carrying(fitted.result.graph, _steps(compiler.model, calibration, compiler.spec))
+    steps = _steps(compiler.model, calibration, compiler.spec)
+    graph = _carrying(fitted.result.graph, steps, compiler.spec)
+    if outputs.processor:
+        with writing(processor_path(outputs.target)):
+            outputs.processor.write_bytes(_stored_processor(compiler.spec))
     for path in filter(None, (outputs.graph, outputs.weights)):
         write_model(graph, path)
     with writing(outputs.target), outputs.main.open("wb") as file:
@@ -158,18 +177,20 @@ def _manifest(
     for name, elements in fitted.result.plan.values.items():
         values[name] = ",".join(":".join(map(str, axis)) for axis in elements)
     options = _repeatable(compiler, result).words()
-    command = "trtsmith", "build", source.name, "-o", os.path.abspath(result.path), *options
-    files = tuple(map(os.path.abspath, source.files))
+    named = spec.pretrained or Pretrained(source.name)
+    command = "trtsmith", "build", named.name, "-o", os.path.abspath(result.path), *options
+    files = () if named.revision else tuple(map(os.path.abspath, source.files))
     stored_samples = outputs.samples if result.samples_path else None
     return Manifest(
         format_version=FORMAT_VERSION,
         trtsmith=__version__,
         source=records.SourceRecord(
-            source.name, source.sha256, source.framework, result.exporter, files
+            named.name, source.sha256, source.framework, result.exporter, files, named.revision
         ),
         command=command,
         relative_paths=relative_paths([*command, *files], result.path),
         samples_sha256=sha256([stored_samples]) if stored_samples else None,
+        processor_sha256=sha256([outputs.processor]) if outputs.processor else None,
         options_sha256=spec.digest(),
         plan=records.PlanRecord(result.size_bytes, sha256([fitted.result.plan.path])),
         stripped_weights=weights_hash(outputs.weights) if outputs.weights else None,
