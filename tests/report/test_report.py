@@ -91,9 +91,7 @@ def test_boxes_are_drawn_side_by_side(browser, cli):
     trtsmith.export(source, "m.onnx", frames="90,160", decode="boxes", data="frames.npy")
     pictured.detector("shy.onnx", bias=-4.0)
     cli("verify", "shy.onnx", "m.onnx", "--data=frames.npy", "--report=r.html", status=1)
-    counts = re.findall(
-        r"the source: (\d+) box.*\nthe graph: (\d+) box", look_at(browser, "r.html")
-    )
+    counts = re.findall(r"the source: (\d+) box.*\nthe graph: (\d+) box", look_at(browser, "r.html"))
     assert len(counts) == 3 and all(int(theirs) < int(ours) for theirs, ours in counts)
     left, right = browser.find_elements("css selector", ".two img")[:2]
     assert left.rect["y"] == right.rect["y"] and left.rect["x"] < right.rect["x"]
@@ -123,9 +121,7 @@ def test_the_plot_of_many_nodes_has_few_bars_and_marks_where_the_error_grows():
 
     plot = layer_plot(list(nodes(20)))
     assert [bar.name for bar in plot.bars] == [f"net.{block}" for block in range(20)]
-    assert [(bar.name, bar.worst.node) for bar in plot.bars if bar.grows_most] == [
-        ("net.7", "n7_4")
-    ]
+    assert [(bar.name, bar.worst.node) for bar in plot.bars if bar.grows_most] == [("net.7", "n7_4")]
     assert plot.ticks == ["1e-5", "1e-4", "1e-3", "1e-2"]
     assert [plot.bars[n].percent for n in (0, 1, 7)] == pytest.approx([0, 100 / 3, 100])
     assert [bar.name for bar in layer_plot(list(nodes(120))).bars][::39] == [

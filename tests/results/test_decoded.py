@@ -42,12 +42,8 @@ def album():
 
 
 def assert_boxes(answers, made):
-    assert [each["names"] for each in answers] == [
-        [scenes.COLOURS[n % 3]] for n in range(len(made))
-    ]
-    np.testing.assert_allclose(
-        [each["boxes"] for each in answers], [[b] for _, b in made], atol=0.1
-    )
+    assert [each["names"] for each in answers] == [[scenes.COLOURS[n % 3]] for n in range(len(made))]
+    np.testing.assert_allclose([each["boxes"] for each in answers], [[b] for _, b in made], atol=0.1)
 
 
 @pytest.mark.parametrize("frames", [None, FRAMES])
@@ -80,9 +76,7 @@ def test_mixed_sizes_reach_an_engine_in_few_shapes(exported, monkeypatch):
     made, shapes = album(), set()
     with trtsmith.load(exported("boxes", FRAMES)) as model:
         model.profiles, start = parse_profiles({"images": f"1:3:4,{FRAMES},3"}), model._start
-        monkeypatch.setattr(
-            model, "_start", lambda x, n: shapes.add(x["images"].shape) or start(x, n)
-        )
+        monkeypatch.setattr(model, "_start", lambda x, n: shapes.add(x["images"].shape) or start(x, n))
         assert_boxes(list(trtsmith.stream(model, "in")), made)
         assert shapes == {(batch, *size, 3) for batch in (1, 3) for size in ((32, 32), (32, 64))}
         for cell, size in ((24, (48, 96)), (40, (32, 32))):  # The second is beyond the range.
@@ -103,9 +97,7 @@ def test_boxes_are_drawn_on_a_picture_and_on_videos(exported):
 
     def assert_outlined(pixels, index, atol):
         np.testing.assert_allclose(pixels[40, 64 * index], COLOURS[index], atol=atol)
-        np.testing.assert_allclose(
-            pixels[40, 64 * index + 32], made[index][0][40, 64 * index], atol=atol
-        )
+        np.testing.assert_allclose(pixels[40, 64 * index + 32], made[index][0][40, 64 * index], atol=atol)
 
     Image.fromarray(made[1][0]).save("a.bmp")
     assert Path("b.png") in trtsmith.run(model, "a.bmp", "out.json", draw="b.png").written
@@ -116,9 +108,7 @@ def test_boxes_are_drawn_on_a_picture_and_on_videos(exported):
     trtsmith.run(model, "in", "out.jsonl", draw="drawn")
     for name in ("a.mp4", "b.mkv.mp4"):
         frames = list(read_frames(Path("drawn", name)))
-        assert [(f.seconds, f.pixels.shape) for f in frames] == [
-            (n / 25, (128, 256, 3)) for n in range(3)
-        ]
+        assert [(f.seconds, f.pixels.shape) for f in frames] == [(n / 25, (128, 256, 3)) for n in range(3)]
         for index, frame in enumerate(frames):
             assert frame.pixels[40, 64 * index + 32].argmax() == index
             assert frame.pixels[:12, 64 * index : 64 * index + 30].mean() > 70  # Its label.

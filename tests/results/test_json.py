@@ -83,9 +83,7 @@ def test_a_damaged_file_is_named_and_the_results_before_it_are_kept(suffix):
         assert np.load(kept)["y"].tolist() == [0, 1, 2, 3]
     else:
         text = Path(kept).read_text()
-        assert (
-            json.loads(text if suffix == ".json" else f"[{','.join(text.split())}]") == expected[:4]
-        )
+        assert json.loads(text if suffix == ".json" else f"[{','.join(text.split())}]") == expected[:4]
 
 
 def test_the_command_can_go_on_past_damage(cli):

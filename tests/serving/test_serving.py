@@ -181,12 +181,8 @@ def test_concurrent_requests_to_the_real_server_equal_direct_calls(file):
 @pytest.mark.parametrize("file", ["m.onnx", pytest.param("m.engine", marks=pytest.mark.gpu)])
 def test_the_real_server_turns_frames_into_boxes(file):
     options, batch = {"frames": "32,64", "decode": "boxes"}, {"batch": "1:2:4"}
-    (trtsmith.build if "engine" in file else trtsmith.export)(
-        scenes.detector(), file, **options, **batch
-    )
-    packaged = trtsmith.package(
-        file, "repo", queue_microseconds=50_000, **({} if "engine" in file else batch)
-    )
+    (trtsmith.build if "engine" in file else trtsmith.export)(scenes.detector(), file, **options, **batch)
+    packaged = trtsmith.package(file, "repo", queue_microseconds=50_000, **({} if "engine" in file else batch))
     assert packaged.max_batch_size == 4
     made = [scenes.scene(16, index % 4, index % 3) for index in range(12)]
     with serving("repo") as client, concurrent.futures.ThreadPoolExecutor(4) as pool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import LARGEST_SIZE, Profile, Range
-from trtsmith.core.tensors import TensorSpec, defaults_of, quoted
+from trtsmith.core.tensors import TensorSpec, quoted
 from trtsmith.errors import InputError
 
 _SHORTEST_PADDED = 16
@@ -42,7 +42,7 @@ class Lengths:
     def of(
         cls, specs: Sequence[TensorSpec], profiles: Sequence[Profile], offered: Sequence[str]
     ) -> "Lengths":
-        optional = defaults_of(specs)
+        optional = [s.name for s in specs if hasattr(s, "default")]
         if lacking := [s.name for s in specs if s.name not in (*offered, *optional)]:
             raise InputError(
                 f"The model's processor makes no {quoted(lacking)} of these files. Save all of "
