@@ -259,17 +259,45 @@ class Model(NamedTuple):
 
 
 MODELS = {
-    "sentiment": Model("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "714eb0fa89d2f80546fda750413ed43d93601a13", texts, text_labels),
-    "embeddings": Model("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41", texts, embeddings),
-    "questions": Model("distilbert/distilbert-base-cased-distilled-squad", "564e9b582944a57a3e586bbb98fd6f0a4118db7f", questions, spans),
-    "images": Model("microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19", photos, picture_labels),
+    "sentiment": Model(
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "714eb0fa89d2f80546fda750413ed43d93601a13",
+        texts,
+        text_labels,
+    ),
+    "embeddings": Model(
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+        texts,
+        embeddings,
+    ),
+    "questions": Model(
+        "distilbert/distilbert-base-cased-distilled-squad",
+        "564e9b582944a57a3e586bbb98fd6f0a4118db7f",
+        questions,
+        spans,
+    ),
+    "images": Model(
+        "microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19", photos, picture_labels
+    ),
     "timm": Model(*trained.RESNET18, photos, timm_labels),
-    "detection": Model("facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", few_photos, boxes),
-    "speech-encoder": Model("openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af", sounds, encoded_speech),
-    "transcription": Model("facebook/wav2vec2-base-960h", "22aad52d435eb6dbaf354bdad9b0da84ce7d6156", sounds, transcripts),
-    "language": Model("distilbert/distilgpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa", texts, next_tokens),
+    "detection": Model(
+        "facebook/detr-resnet-50", "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b", few_photos, boxes
+    ),
+    "speech-encoder": Model(
+        "openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af", sounds, encoded_speech
+    ),
+    "transcription": Model(
+        "facebook/wav2vec2-base-960h",
+        "22aad52d435eb6dbaf354bdad9b0da84ce7d6156",
+        sounds,
+        transcripts,
+    ),
+    "language": Model(
+        "distilbert/distilgpt2", "2290a62682d06624634c1f46a6ad5be0f47f38aa", texts, next_tokens
+    ),
     "diffusion": Model(*trained.DDPM, noisy_photos, drawings),
-}  # fmt: skip
+}
 
 
 def measure(model: Model, folder: Path) -> tuple[list[str], bool]:

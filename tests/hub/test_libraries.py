@@ -91,7 +91,7 @@ def test_entities():
 
 def test_a_question_is_answered_from_its_context():
     model, tokenizer = (
-        saved_models.bert("bert", "ForQuestionAnswering"),
+        saved_models.bert("bert", "ForQuestionAnswering", id2label=None),
         saved_models.tokenizer("t"),
     )
     Path("a.jsonl").write_text(json.dumps({"context": SENTENCES[0], "question": "Who sat?"}))

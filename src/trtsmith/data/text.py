@@ -58,7 +58,7 @@ def read_texts(
         if processor.task == SPAN and not second:
             raise InputError(
                 f"Line {line} of '{file}' is one text, and the model answers a question about "
-                'another. Give a .jsonl file with lines such as {"question": "...", "context": "..."}.'
+                'another. Give a .jsonl file whose lines have "question" and "context".'
             )
         details: dict[str, Any] = {"line": line, **texts}
         if len(tokens := tokenizer.encode(processor.prompt + first, *second)) > longest:
@@ -66,8 +66,8 @@ def read_texts(
             note(f"Texts of more than {longest} tokens, in '{file.name}', are cut to that length.")
         if len(tokens) < shortest and not processor.pads:
             raise InputError(
-                f"Line {line} of '{file}' has {len(tokens)} tokens, the range starts at {shortest}, "
-                "and this model cannot be padded. Build it with a range that starts lower."
+                f"Line {line} of '{file}' has {len(tokens)} tokens, and this model cannot be "
+                f"padded to the {shortest} that its range needs. Build it with a lower minimum."
             )
         columns = tokens.ids, tokens.attention_mask, tokens.type_ids, range(len(tokens))
         inputs = {n: np.array(c, np.int64) for n, c in zip(TOKEN_INPUTS, columns, strict=True)}
