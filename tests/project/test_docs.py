@@ -9,6 +9,7 @@ from pathlib import Path
 import models
 import nibabel
 import numpy as np
+import pictured
 import pytest
 import scenes
 import typer.main
@@ -41,6 +42,7 @@ def what_the_reader_has():
     Path("models.py").write_text(
         "import torch\nclass make_unet(torch.nn.Tanh):\n def forward(self, x): return x.tanh()"
     )
+    pictured.detector("yolo.onnx", batch=1)
     for folder in ("photos", "patients"):
         Path(folder).mkdir()
     Image.effect_noise((20, 10), 50).save("photos/a.jpg")
@@ -49,6 +51,16 @@ def what_the_reader_has():
             f"patients/a_{ending}.nii"
         )
     return {"trtsmith": trtsmith, "batch": batch, "batches": [batch] * 2}
+
+
+def a_classifier_and_its_photos():
+    text = "(float[N,3,8,8] images) => (float[N,4] logits) { x = Flatten(images)  logits = MatMul(x, w) }"
+    models.save(text, "classifier.onnx", w=models.random(192, 4))
+    for index, pixels in enumerate(
+        np.random.default_rng(0).integers(0, 256, (19, 8, 8, 3), np.uint8)
+    ):
+        Image.fromarray(pixels).save(f"photos/{index}.png")
+    Path("photos/a.jpg").unlink()
 
 
 @pytest.mark.parametrize(
@@ -76,6 +88,8 @@ def test_the_commands_and_snippets_run(page, cli):
         custom = models.proto("(float[N,8] x) => (float[N,8] y) { y = acme.Shift<by=2.0>(x) }")
         custom.opset_import.add(domain="acme", version=1)
         Path("custom.onnx").write_bytes(custom.SerializeToString())
+    if page.name == "int8.md":
+        a_classifier_and_its_photos()
     if page.name == "detector.md":
         scenes.detector("yolo.onnx")
         names["frame"] = scenes.scene(540, 1)[0][:, :1920]

@@ -1,5 +1,6 @@
 import contextlib
 import logging
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,9 @@ from trtsmith.api.load import load, parse_device
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.core.arrays import Arrays
+from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import listed_models
+from trtsmith.core.progress import logging_at
 from trtsmith.core.shapes import Profile, Shapes, at_batch, batch_size, batched_inputs, corner
 from trtsmith.core.staging import Staging
 from trtsmith.core.timing import Latency
@@ -21,11 +24,13 @@ from trtsmith.data.noise import Noise
 from trtsmith.graph.io import read_model
 from trtsmith.hub.opening import is_pretrained, resolve
 from trtsmith.report.page import Page, write_page
+from trtsmith.runtime import stalls
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.framework import FrameworkSource, live_name
 from trtsmith.sources.opening import gather_clues, recognise
 from trtsmith.spec.commands import BenchSpec
 from trtsmith.spec.options import takes
+from trtsmith.speed.roofline import Limits
 from trtsmith.stages.ranges import shared_profiles
 from trtsmith.stages.rebuilding import spec_as_built
 from trtsmith.verification.compare import compare
@@ -42,6 +47,7 @@ class LayerTime:
     nodes: tuple[str, ...]  # The graph's nodes that TensorRT fused into this layer.
     layer: str
     ms: float
+    roofline_ms: float | None = None  # The least that its arithmetic and its bytes allow.
 
 
 @dataclass(frozen=True)
@@ -136,10 +142,13 @@ def _open(
 ) -> tuple[list[Runner], Manifest | None, Dataset | None]:
     """Open the files first: they tell how data is prepared, and what the other models take."""
     device, runners = parse_device(spec.device), {}
+    stack.enter_context(logging_at(logging.ERROR, stalls.log.name))  # Every row is warmed up.
     for index, model in enumerate(models):
         if isinstance(model, Path):
             where = None if device == "cpu" and is_plan(model) else device
-            runners[index] = stack.enter_context(load(model, device=where, plugins=spec.plugins))
+            runners[index] = stack.enter_context(
+                load(model, device=where, plugins=spec.plugins, sizes=())
+            )
     peer = next(iter(runners.values()), None)
     manifest = next(filter(None, (each._manifest for each in runners.values())), None)
     processors = (each._processor for each in runners.values() if spec.data is not None)
@@ -180,5 +189,20 @@ def _time(
             samples_per_second=batch / host.median_ms * 1e3,
             speedup=baseline / host.median_ms,
             error=max(compare(n, outputs.get(n), array, 0).error for n, array in reference.items()),
-            layers=tuple(LayerTime(tuple(nodes), name, s * 1e3) for nodes, name, s in layers),
+            layers=tuple(_layer_times(runner, inputs, layers, spec)),
         )
+
+
+def _layer_times(
+    runner: Runner, inputs: Arrays, layers: Sequence[tuple[list[str], str, float]], spec: BenchSpec
+) -> Iterator[LayerTime]:
+    manifest, device = runner._manifest, parse_device(spec.device)
+    gpu = find_gpu(device if isinstance(device, int) else None) if layers else None
+    limits = Limits.of(gpu.index, gpu.target) if gpu else None
+    for nodes, name, seconds in layers:
+        least = None
+        if manifest and limits:
+            usual = sum(map(math.prod, corner(manifest.profiles[0], "opt").values()))
+            scale = sum(array.size for array in inputs.values()) / max(usual, 1)
+            least = limits.seconds(nodes, manifest.work, manifest.precision, scale)
+        yield LayerTime(tuple(nodes), name, seconds * 1e3, least and least * 1e3)

@@ -17,15 +17,17 @@ from trtsmith.spec.commands import BuildSpec
 from trtsmith.spec.groups import BuilderSettings
 from trtsmith.spec.options import takes
 from trtsmith.stages.calibrating import calibrate
+from trtsmith.stages.clock import Clock
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.exporting import first_faithful_export
+from trtsmith.stages.keeping_kernels import keep_kernels
 from trtsmith.stages.publishing import header_for, publish_engine, reserve_outputs
 from trtsmith.stages.repairing import blockers_first, make_buildable, repair
 from trtsmith.stages.reporting import along_layers
 from trtsmith.stages.results import BuildResult
 from trtsmith.stages.sampling import choose_samples, open_data
 from trtsmith.stages.surrounding import surround
-from trtsmith.stages.tuning import Clock, fit_and_compile, tune
+from trtsmith.stages.tuning import fit_and_compile, speed_up
 from trtsmith.steps.pixel_inputs import pixel_inputs
 
 
@@ -50,7 +52,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         Builder(spec.part(BuilderSettings), find_gpu(spec.device), spec.plugins, extras) as builder,
     ):
         outputs = reserve_outputs(staging, output, spec)
-        require_abilities(builder, spec.tune)
+        require_abilities(builder, spec.tune or bool(spec.layer_seconds))
         source, profiles, data = surround(source, data, spec)
         header = header_for(source, profiles, spec)
         samples = choose_samples(data, source, profiles, spec)
@@ -61,8 +63,8 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         compiler = Compiler(builder, model, spec, outputs.target)
         clock = Clock() if builder.toolchain.runs_here else None
         fitted = fit_and_compile(compiler, calibration, clock)
-        if spec.tune and clock:
-            fitted = tune(compiler, fitted, clock)
+        fitted = speed_up(compiler, fitted, clock) if clock else fitted
+        keep_kernels(compiler, fitted.result)
         result = publish_engine(compiler, fitted, calibration, outputs, header)
         if outputs.page:
             write_page(outputs.page, _page(compiler, fitted.result, result, outputs.main))

@@ -48,13 +48,9 @@ class RunResult:
         return Arrays() if _is_named(self.path, VOLUMES) else _read(Path(str(self.path)))
 
     @functools.cached_property
-    def answers(self) -> list[dict[str, Any]]:
-        """What the JSON file holds. With no file, the answers of a model that decodes them."""
-        if self._answers is not None:
-            return self._answers
-        if not _is_named(self.path, JSON):
-            raise InputError("The results are arrays. Read `arrays`, or use `trtsmith.stream`.")
-        return read_answers(Path(str(self.path)))
+    def answers(self) -> list[dict[str, Any]] | None:
+        """What the JSON file holds. With no file, those of a model that decodes. Else None."""
+        return read_answers(Path(str(self.path))) if _is_named(self.path, JSON) else self._answers
 
 
 @takes(RunSpec)
@@ -67,7 +63,9 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
     """
     target, spec = Path(output) if output else None, RunSpec(**options)
     with contextlib.ExitStack() as stack:
-        runner = stack.enter_context(load(model, device=spec.device, plugins=spec.plugins))
+        runner = stack.enter_context(
+            load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
+        )
         data, answerer = open_run_data(runner, data, spec), Answerer(runner)
         if spec.draw and not answerer.decodes:
             raise InputError("--draw needs decoded answers. Build the model with --decode.")
@@ -89,9 +87,9 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
                     raise _no_data(data.skipped)
                 for call in itertools.chain([first], calls):
                     answers = answerer(call) if wanted else []
-                    writer.add(call, answers)
                     if drawings:
                         drawings.add(call.batch.files[call.rows], answers)
+                    writer.add(call, answers)
                     if held is not None:
                         held += answers
                 if drawings:

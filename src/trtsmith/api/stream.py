@@ -22,8 +22,10 @@ def stream(
     NumPy arrays. `model` is a file, or what `load` returned, which then stays open.
     """
     spec = StreamSpec(**options)
-    if isinstance(model, Runner) and (spec.device is not None or spec.plugins):
-        raise InputError("The model is loaded already. Give `device` and `plugins` to `load`.")
+    if isinstance(model, Runner) and (spec.device is not None or spec.plugins or spec.sizes):
+        raise InputError(
+            "The model is loaded already. Give `device`, `plugins` and `sizes` to `load`."
+        )
     return _answers(model, data, spec)
 
 
@@ -32,7 +34,9 @@ def _answers(
 ) -> Generator[dict[str, Any], None, None]:
     with contextlib.ExitStack() as stack:
         if not isinstance(model, Runner):
-            model = stack.enter_context(load(model, device=spec.device, plugins=spec.plugins))
+            model = stack.enter_context(
+                load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
+            )
         calls = finished_calls(model, open_run_data(model, data, spec), spec.independent)
         answerer = Answerer(model)
         for call in stack.enter_context(contextlib.closing(calls)):

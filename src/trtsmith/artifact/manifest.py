@@ -14,9 +14,9 @@ from trtsmith.artifact import records
 from trtsmith.core.files import sha256
 from trtsmith.core.padding import PaddedAxis
 from trtsmith.core.records import plain, to_json
-from trtsmith.core.shapes import Profile, parse_profiles
+from trtsmith.core.shapes import Profile, Shapes, parse_profiles
 from trtsmith.core.staging import write_atomically
-from trtsmith.core.tensors import TensorSpec
+from trtsmith.core.tensors import Default, TensorSpec
 from trtsmith.core.trees import is_tree
 from trtsmith.errors import InputError
 from trtsmith.spec.criteria import parse_metrics, parse_tolerances
@@ -48,8 +48,10 @@ class Manifest:
     builder: BuilderSettings | None = None
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
+    optional_inputs: dict[str, Default] = field(default_factory=dict)
     profiles: tuple[Profile, ...]
     exact_profiles: tuple[Profile, ...]
+    sizes: tuple[Shapes, ...] = ()  # Those that `load` compiles ahead.
     uint8_images: records.PixelInputs
     preprocessing: Preprocessing | None = None
     steps: records.Steps | None = None
@@ -71,6 +73,7 @@ class Manifest:
     tolerances: dict[str, float] | None = None  # Those that were given, by output or for "*".
     metrics: dict[str, str] = field(default_factory=dict)
     output_kinds: dict[str, str] = field(default_factory=dict)
+    work: dict[str, records.Work] = field(default_factory=dict)  # By node, for its roofline.
     trials: tuple[records.Trial, ...] = ()
     notes: tuple[str, ...] = ()
     verification: records.VerificationRecord
@@ -171,5 +174,6 @@ def manifest_path(plan: Path) -> Path:
 
 def _is_structure(stored: dict[str, Any]) -> bool:
     msgspec.convert(stored.get("positional"), list[str])
+    msgspec.convert(stored, records.StandInFacts)
     trees = stored.get("arguments"), stored.get("result")
     return all(map(is_tree, trees)) and stored["arguments"]["kind"] == "dict"

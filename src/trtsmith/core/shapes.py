@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trtsmith.core import commands
-from trtsmith.core.tensors import Shape, TensorSpec, quoted
+from trtsmith.core.tensors import OptionalInput, Shape, TensorSpec, quoted
 from trtsmith.errors import InputError
 
 LARGEST_SIZE = 2**31 - 1
+_ASSIGNMENT = re.compile(r"[^;].*?=[^=;]*(?=;|$)|[^;].*")  # A name may hold ; and = too.
 
 
 class Range(NamedTuple):
@@ -58,6 +59,11 @@ def parse_batches(value: str | Sequence[int]) -> tuple[int, ...]:
 
 def spell(axes: Sequence[Any]) -> str:
     return ",".join(str(axis) for axis in axes)
+
+
+def split_assignments(text: str) -> list[str]:
+    """Split `A=AXES;B=AXES` into its parts."""
+    return [part.strip() for part in _ASSIGNMENT.findall(text)]
 
 
 def parse_assignments(texts: Sequence[str]) -> dict[str, str]:
@@ -137,6 +143,11 @@ def _resolve(
             return next(iter(symbols[size]))
         if spec.name in fallback:
             return fallback[spec.name][index]
+        if isinstance(spec, OptionalInput) and index and (room := spec.default.room):
+            return Range(0, (room + 1) // 2, room)
+        if isinstance(spec, OptionalInput) and spec.default.like in names[: names.index(spec.name)]:
+            like = inputs[names.index(spec.default.like)]
+            return stated[like.name][index] if like.name in stated else infer(like, index)
         example = spell([n if isinstance(n, int) else "MIN:OPT:MAX" for n in spec.shape])
         raise InputError(
             f"Axis {index} of input {spec.name!r} is dynamic and has no range. "

@@ -63,7 +63,7 @@ def _inputs(facts: Facts, spec: ModelOptions) -> dict[str, Input]:
     inputs = {
         name: each
         for name, each in facts.inputs.items()
-        if name not in getattr(spec, "leave_out", ())
+        if name not in spec.leave_out
     }
     for name, axes in (spec.shapes[0] if inputs and spec.shapes else {}).items():
         whole = is_mask(name) or name.endswith("_ids")

@@ -15,6 +15,7 @@ from trtsmith.spec.groups import (
     Preprocessing,
     Ranges,
     Reporting,
+    Sizes,
     StepOptions,
 )
 from trtsmith.spec.options import Options, option
@@ -26,6 +27,7 @@ _FOR_CONVERTING = ("opset", "cut_at", "reference", "allow_random")
 
 @dataclass(frozen=True, kw_only=True)
 class ExportSpec(StepOptions, Judging):
+    heading = "Precision"
     precision: str = option(_PRECISION, "The narrow type. Only build takes auto.", "fp32")
     keep_wide: tuple[str, ...] = option(
         k.names("NODE"), "Keep nodes in FP32, by name, pattern or operator.", ()
@@ -102,13 +104,19 @@ class GraphSpec(ExportSpec):
 
 @dataclass(frozen=True, kw_only=True)
 class BuildSpec(Reporting, BuilderOptions, ExportSpec):
+    heading = "The engine and its files"
     precision: str = option(_PRECISION, "The narrow type, or auto to time them all.", "fp16")
     save_onnx: PathLike | None = option(
         k.PATH, "Also write the exact graph that TensorRT was given.", recorded=False
     )
     tune: bool = option(k.SWITCH, "Time equivalent engines, and keep the fastest.", False)
     tune_seconds: float = option(k.TIME_LIMIT, "The time that tuning may take.", 300)
-    exact_budget: int = option(k.SIZE, "What exact profiles may add to the plan.", "64M")
+    layer_seconds: float | None = option(
+        k.TIME_LIMIT, "Time other forms of the slowest layers for so long. Tuning does it too."
+    )
+    exact_budget: int | None = option(
+        k.SIZE, "What exact profiles may add: by default four times the weights, from 8M to 64M."
+    )
     bound: int | None = option(k.COUNT, "The room for a size that depends on the data.")
     device: int | None = option(k.COUNT, "The index of the GPU to build on.")
     timing_cache: PathLike | None = option(
@@ -171,7 +179,7 @@ class InspectSpec(Reporting, ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StreamSpec(Device, Plugins, Preprocessing):
+class StreamSpec(Sizes, Device, Plugins, Preprocessing):
     independent: bool | None = option(k.SWITCH, "Vouch that a long batch may be run in pieces.")
     skip_damaged: bool = option(k.SWITCH, "Name a file that cannot be read, and go on.", False)
 

@@ -1,9 +1,10 @@
 """Finds the shapes on which several models can be compared."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from trtsmith.core.shapes import Profile, Range, resolve_profiles
-from trtsmith.core.tensors import TensorSpec
+from trtsmith.core.tensors import TensorSpec, required
 from trtsmith.data.dataset import Dataset
 from trtsmith.errors import InputError
 from trtsmith.runtime.runner import Runner
@@ -20,7 +21,7 @@ def shared_profiles(
             return engine.profiles
         fallback = engine.profiles[0]
     elif data and (arrays := next(data.batches(specs), None)):
-        fallback = {spec.name: _ranges_of(spec, arrays[spec.name].shape) for spec in specs}
+        fallback = {s.name: _ranges_of(s, arrays[s.name].shape) for s in required(specs)}
     return resolve_profiles(specs, given.shapes, given.batch, fallback)
 
 
@@ -45,5 +46,5 @@ def _shared_inputs(inputs: Sequence[TensorSpec], runners: Sequence[Runner]) -> l
             spec = specs[other.name]
             axes = zip(spec.shape, other.shape, strict=True)
             shape = (b if isinstance(b, int) and not isinstance(a, int) else a for a, b in axes)
-            specs[other.name] = TensorSpec(spec.name, spec.dtype, tuple(shape))
+            specs[other.name] = replace(spec, shape=tuple(shape))
     return list(specs.values())
