@@ -5,10 +5,9 @@ from trtsmith.hub import opening
 
 
 @pytest.fixture(autouse=True)
-def described_here(request, monkeypatch):
+def described_here(monkeypatch):
     """Spare each test the start of a process, which has to import the model's library."""
-    if "cli" not in request.fixturenames:
-        monkeypatch.setattr(opening, "_apart", lambda describe, _, *given: describe(*given))
+    monkeypatch.setattr(opening, "_apart", lambda describe, _, *given: describe(*given))
 
 
 @pytest.fixture

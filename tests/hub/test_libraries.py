@@ -54,11 +54,11 @@ def assert_alike(ours, theirs, *keys):
     assert [a["score"] for a in ours] == pytest.approx([b["score"] for b in theirs], abs=2e-4)
 
 
-def test_a_saved_classifier_builds_and_its_command_repeats(cli):
+def test_a_saved_classifier_builds_and_answers_without_its_folder():
     saved_models.bert("bert")
-    quick = "--exact-budget", 0, "--target", "sm86", "--save-onnx", "m.onnx"
-    said = cli("build", "bert", "-o", "m.engine", "--data", saved_models.sentences(), *quick).stdout
-    assert "--shape input_ids=1:8:16,1:40:40" in " ".join(said.split())
+    quick = dict(exact_budget=0, targets="sm86", save_onnx="m.onnx")
+    result = trtsmith.build("bert", "m.engine", data=saved_models.sentences(), **quick)
+    assert "--shape input_ids=1:8:16,1:40:40" in result.notes[0]
     theirs = transformers.pipeline("text-classification", "bert")(SENTENCES)
     manifest = json.loads(Path("m.engine.json").read_text())
     assert manifest["command"][2] == str(Path("bert").absolute())
@@ -172,6 +172,22 @@ def test_sounds_are_transcribed_as_by_the_pipeline(masked):
     assert lengths == ([8192, 16384] if masked else [5000, 7001, 9000])
     theirs = [pipeline(sound)["text"] for sound in sounds]
     assert all(theirs) and [each["text"] for each in opened.answers()] == theirs
+
+
+def test_a_sound_that_the_extractor_cuts_is_named():
+    pytest.importorskip("av")
+    transformers.WhisperFeatureExtractor(feature_size=8, chunk_length=2).save_pretrained("m")
+    sizes = dict(
+        d_model=12, encoder_layers=1, decoder_layers=1, encoder_ffn_dim=8, decoder_ffn_dim=8
+    )
+    config = transformers.WhisperConfig(num_mel_bins=8, max_source_positions=100, **sizes)
+    saved_models.saved(transformers.WhisperForConditionalGeneration, config, "m")
+    Path("sounds").mkdir()
+    for seconds in (2, 3):
+        saved_models.write_wave(f"sounds/{seconds}.wav", models.random(seconds * 16000) / 9, 16000)
+    opened = Opened("m", data="sounds")
+    assert opened.batches()[0].details == [{"seconds": 2}, {"seconds": 3, "truncated": True}]
+    assert opened.answers()[0]["last_hidden_state"].shape == (100, 12)
 
 
 def test_a_sound_is_mixed_and_resampled():

@@ -6,6 +6,7 @@ import shlex
 import types
 from pathlib import Path
 
+import mock_hub
 import models
 import nibabel
 import numpy as np
@@ -53,6 +54,20 @@ def what_the_reader_has():
     return {"trtsmith": trtsmith, "batch": batch, "batches": [batch] * 2}
 
 
+@pytest.fixture
+def with_a_hub(page, monkeypatch):
+    """Serve a tiny stand-in under each name that the page's commands have."""
+    if not (named := re.findall(r"(?m)^trtsmith \w+ hf://(\S+)", page.read_text())):
+        yield
+        return
+    pytest.importorskip("transformers")
+    for name in named:
+        mock_hub.classifier(f"hub/{name}")
+    Path("sentences.txt").write_text("A very good film.\nBad.\n")
+    with mock_hub.serving(monkeypatch):
+        yield
+
+
 def a_classifier_and_its_photos():
     text = "(float[N,3,8,8] images) => (float[N,4] logits) { x = Flatten(images)  logits = MatMul(x, w) }"
     models.save(text, "classifier.onnx", w=models.random(192, 4))
@@ -71,7 +86,7 @@ def a_classifier_and_its_photos():
         if any(kind == "python" or "trtsmith " in text for kind, text in blocks(page))
     ],
 )
-def test_the_commands_and_snippets_run(page, cli):
+def test_the_commands_and_snippets_run(page, cli, with_a_hub):
     """With no GPU, a step that executes an engine must say so, and nothing else may fail."""
     names = what_the_reader_has()
     for project in re.findall(r"```toml\n(.*?)```", page.read_text(), re.DOTALL):
@@ -110,6 +125,11 @@ def test_the_commands_and_snippets_run(page, cli):
             if words == ["doctor"]:
                 status = 0 if trtsmith.doctor().healthy else 3
             cli(*words, status=status, gpu=True)
+    if page.name == "hub.md":
+        shown, *_ = re.findall(r"```json\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+        written = json.loads(Path("answers.json").read_text())
+        assert list(written[0]) == list(json.loads(shown))
+        assert [each["label"] for each in written] == ["POSITIVE", "NEGATIVE"]
     if page.name == "detector.md":
         shown, *_ = re.findall(r"```json\n(.*?)```", page.read_text(), re.DOTALL)
         written = json.loads(Path("boxes.jsonl").read_text().splitlines()[0])

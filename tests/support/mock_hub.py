@@ -72,7 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
         if revision not in ("main", commit):
             return self._answer(404, {"X-Error-Code": "RevisionNotFound"})
         if verb == "revision":
-            return self._answer(200, {}, json.dumps({"id": repository, "sha": commit}).encode())
+            about = {"id": repository, "sha": commit, "siblings": [{"rfilename": f} for f in files]}
+            return self._answer(200, {}, json.dumps(about).encode())
         hashes = {file: hashlib.sha1(content).hexdigest() for file, content in files.items()}
         if verb == "tree":
             listed = [dict(type="file", path=f, size=len(files[f]), oid=hashes[f]) for f in files]

@@ -21,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-_ANY_MODEL = "An ONNX, PyTorch, Paddle or TensorFlow model, or a factory such as models.py:make."
+_ANY_MODEL = "A model's file or folder, hf://ORG/NAME, or a factory such as models.py:make."
 _SOURCE = Leading("source", str, "SOURCE", _ANY_MODEL)
 _MODEL = Leading("model", Path, "MODEL", "An engine or an ONNX file.")
 _DATA = Leading("data", Path, "PATH", "A file or a folder of samples.", ("--data",))

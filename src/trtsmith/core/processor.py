@@ -25,7 +25,7 @@ class Processor:
     prompt: str = ""  # Goes ahead of each text.
     extractor: dict[str, Any] | None = None  # The settings of transformers' feature extractor.
     takes_images: bool = False  # Then the options for images belong to the model, data or none.
-    longest: int | None = None  # The most tokens that the model takes.
+    longest: int | None = None  # The most tokens, or values of sound, that count.
     pads: bool = False  # Whether a sample may be padded.
     pad_id: int = 0  # In a transcript, the blank.
     window: int = 1  # How many values of sound give one step of the output,

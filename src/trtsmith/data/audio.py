@@ -1,5 +1,6 @@
 """Sound files as batches, through PyAV and the model's own feature extractor."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ def read_sounds(
     damaged: Callable[[Path, InputError], None],
 ) -> Iterator[tuple[Arrays, list[Item]]]:
     lengths, extractor = Lengths.of(specs, profiles, _INPUTS), _extractor(processor)
-    rate, most = extractor.sampling_rate, getattr(extractor, "n_samples", None)
+    rate, most = extractor.sampling_rate, processor.longest
 
     def items() -> Iterator[Item]:
         for file in files:
@@ -84,7 +85,7 @@ def decode(file: Path, rate: int) -> np.ndarray:
             resampler = av.AudioResampler("fltp", rate=rate)
             parts = [
                 part.to_ndarray().mean(0)
-                for frame in (*container.decode(audio=0), None)
+                for frame in itertools.chain(container.decode(audio=0), [None])
                 for part in resampler.resample(frame)
             ]
     except (av.FFmpegError, OSError) as error:

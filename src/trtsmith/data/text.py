@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.processor import MASK, SPAN, TOKEN_INPUTS, Processor
+from trtsmith.core.processor import MASK, NEXT_TOKEN, SPAN, TOKEN_INPUTS, Processor
 from trtsmith.core.shapes import Profile, Range
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.data.lengths import Item, Lengths
@@ -47,7 +47,9 @@ def read_texts(
     note: Callable[[str], None],
     damaged: Callable[[Path, InputError], None],
 ) -> Iterator[tuple[Arrays, list[Item]]]:
-    lengths, tokenizer = Lengths.of(specs, profiles, TOKEN_INPUTS), tokenizer_of(processor)
+    # Only a language model is sure to count its positions from 0.
+    offered = [n for n in TOKEN_INPUTS if n != "position_ids" or processor.task == NEXT_TOKEN]
+    lengths, tokenizer = Lengths.of(specs, profiles, offered), tokenizer_of(processor)
     longest = min(lengths.longest, processor.longest or lengths.longest)
     shortest = min(axis.min for axis in lengths.axes)
     cutter = tokenizer_of(processor)

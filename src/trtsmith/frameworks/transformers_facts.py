@@ -1,5 +1,6 @@
 """Reads the facts of a model from transformers' config and processors. It needs no PyTorch."""
 
+import bisect
 import json
 import math
 import re
@@ -151,6 +152,9 @@ def _with_sound(facts: Facts, saved: SavedModel, config: Any, names: Collection[
     processor = replace(
         facts.processor,
         extractor=json.loads(extractor.to_json_string()),
+        longest=_heard(extractor)
+        if len({a.shape for a in next(iter(arrays.values()))}) == 1
+        else None,
         pads=pads,
         window=1 + sum((size - 1) * math.prod(strides[:i]) for i, size in enumerate(kernels)),
         stride=math.prod(strides),
@@ -158,6 +162,20 @@ def _with_sound(facts: Facts, saved: SavedModel, config: Any, names: Collection[
     if processor.task == tasks.TRANSCRIPT:
         processor = _with_letters(processor, saved, config)
     return replace(facts, inputs=inputs, processor=processor)
+
+
+def _heard(extractor: Any) -> int | None:
+    """Find where an extractor that gives one size cuts a sound off, to a tenth of a second."""
+    rate = extractor.sampling_rate
+    noise = np.random.default_rng(0).uniform(-1, 1, 4 * _LONGEST_SOUND * rate).astype(np.float32)
+
+    def features(length: int) -> bytes:
+        found = extractor(noise[:length], sampling_rate=rate)
+        return np.asarray(next(iter(found.values()))).tobytes()
+
+    whole, lengths = features(len(noise)), range(rate // 2, len(noise), rate // 10)
+    index = bisect.bisect_left(lengths, True, key=lambda length: features(length) == whole)
+    return lengths[index] if index < len(lengths) else None
 
 
 def _with_letters(processor: Processor, saved: SavedModel, config: Any) -> Processor:

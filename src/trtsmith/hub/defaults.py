@@ -36,13 +36,17 @@ def with_defaults(
     """
     assert spec.pretrained is not None
     inputs = _within(stated, facts.inputs)
+    has_own_inputs = spec.example_inputs is None and bool(inputs or not stated)
     if not is_graph:
         inputs = _as_peer(stated, inputs) if inputs else _inputs(facts, spec)
     processor, chosen, notes = facts.processor, dict[str, Any](), list(facts.notes)
-    if MASK in facts.inputs and MASK not in inputs:
+    if MASK in facts.inputs and (MASK not in inputs or MASK in (spec.values or ())):
         processor = replace(processor, pads=False)
+    if spec.cut_at:  # The outputs are then others.
+        processor = replace(processor, task=None)
     if not as_built:
-        shapes = [_profile(inputs, given, spec, is_graph) for given in spec.shapes or [{}]]
+        ranged = inputs if has_own_inputs else {}
+        shapes = [_profile(ranged, given, spec, is_graph) for given in spec.shapes or [{}]]
         chosen = _preparation(facts, spec)
         notes += _unlike_the_library(facts, Preprocessing(**facts.preparation))
         added = [{n: a for n, a in shapes[0].items() if n not in (spec.shapes or [{}])[0]}]
@@ -60,11 +64,7 @@ def with_defaults(
 
 def _inputs(facts: Facts, spec: ModelOptions) -> dict[str, Input]:
     """Take the model's usual inputs, with those that the user adds, drops or gives a type."""
-    inputs = {
-        name: each
-        for name, each in facts.inputs.items()
-        if name not in spec.leave_out
-    }
+    inputs = {name: each for name, each in facts.inputs.items() if name not in spec.leave_out}
     for name, axes in (spec.shapes[0] if inputs and spec.shapes else {}).items():
         whole = is_mask(name) or name.endswith("_ids")
         if "." not in name:  # Those of a key-value cache are added later.

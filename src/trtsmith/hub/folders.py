@@ -42,6 +42,8 @@ def files_in(folder: Path) -> list[str]:
 def is_saved_model(folder: Path) -> bool:
     if not os.path.isdir(folder) or any(folder.glob("*.pdiparams")):
         return False
+    if (folder / "saved_model.pb").is_file():
+        return False
     indexed = any((folder / name).is_file() for name in ("model_index.json", "modules.json"))
     return indexed or bool(_LIBRARIES.keys() & _read(folder / "config.json", dict))
 

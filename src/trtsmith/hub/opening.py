@@ -89,7 +89,11 @@ def _with_carried_processor(source: Any, spec: ModelSpec) -> ModelSpec:
             has_one = content.rfind(METADATA_KEY.encode()) >= 0
     except (OSError, ValueError):  # The reader of ONNX files will say what is wrong.
         return spec
-    if has_one and (processor := carried_processor(read_model(Path(source)).metadata_props)):
+    if (
+        has_one
+        and not spec.cut_at
+        and (processor := carried_processor(read_model(Path(source)).metadata_props))
+    ):
         record = Pretrained(
             str(Path(source).absolute()), processor=replace(processor, takes_images=False)
         )
@@ -99,14 +103,9 @@ def _with_carried_processor(source: Any, spec: ModelSpec) -> ModelSpec:
 
 def _locate(source: Any, spec: ModelOptions) -> _Located:
     if is_hub_name(source):
-        name = HubName.parse(source)
-        repository = Repository(name)
-        folder = Folder(
-            name.repository, repository.folder, repository.files, spec.trust_remote_code
-        )
-        repository.fetch((choice := folder.choose(name.path)).files)
-        notes = *repository.notes, *choice.notes
-        record = Pretrained(str(repository.name), repository.name.revision, notes=notes)
+        repository = Repository(HubName.parse(source))
+        choice, name = repository.fetch_model(spec.trust_remote_code), repository.name
+        record = Pretrained(str(name), name.revision, notes=choice.notes)
         return _Located(repository.folder, choice, record)
     whole = Path(os.path.abspath(source))
     root = whole.parent if (whole.parent / "model_index.json").is_file() else whole

@@ -10,7 +10,7 @@ from typing import Any
 from trtsmith.core.hub_names import HubName
 from trtsmith.core.progress import logging_at
 from trtsmith.errors import InputError, TrtsmithError, UnavailableError
-from trtsmith.hub.folders import INDEXES, files_in
+from trtsmith.hub.folders import INDEXES, Choice, Folder, files_in
 
 log = logging.getLogger(__name__)
 
@@ -21,19 +21,37 @@ class Repository:
     def __init__(self, name: HubName) -> None:
         """Settle the revision, and fetch the few files that tell what kind of model it is."""
         self._asked, self._client = name, _client()
-        self.notes: tuple[str, ...] = ()
+        self._answered = True
         inner = [f"{glob.escape(name.path)}/{index}" for index in INDEXES] if name.path else []
         self.folder = self._snapshot(name.revision, [*INDEXES, "*/config.json", *inner])
         self.name = name._replace(revision=self.folder.name)
         try:
-            self.files = self._client.list_repo_files(name.repository, revision=self.name.revision)
+            about = self._client.model_info(name.repository, revision=self.name.revision)
+            self.files = [each.rfilename for each in about.siblings]
         except Exception as error:  # Its classes vary with the client's version.
             log.debug("The repository cannot be listed: %s", error)
-            self.files = files_in(self.folder)
-            self.notes = (f"The hub did not answer, so the cached copy of {self.name} is used.",)
-            log.warning("%s", *self.notes)
+            self.files, self._answered = files_in(self.folder), False
 
-    def fetch(self, files: Sequence[str]) -> None:
+    def fetch_model(self, with_code: bool) -> Choice:
+        """Fetch just the files of the model that the name means."""
+        folder = Folder(self.name.repository, self.folder, self.files, with_code)
+        try:
+            choice = folder.choose(self.name.path)
+        except InputError as error:
+            if self._answered:
+                raise
+            raise UnavailableError(
+                f"The cache holds only a part of {self._asked}, and the hub cannot be reached. "
+                "Check the network, or give a saved folder."
+            ) from error
+        self._fetch(choice.files)
+        if self._answered:
+            return choice
+        note = f"The hub did not answer, so the cached copy of {self.name} is used."
+        log.warning("%s", note)
+        return choice._replace(notes=(note, *choice.notes))
+
+    def _fetch(self, files: Sequence[str]) -> None:
         if absent := [file for file in files if not (self.folder / file).is_file()]:
             log.info("Downloading %s", self._asked)
             self._snapshot(self.name.revision, list(map(glob.escape, absent)))

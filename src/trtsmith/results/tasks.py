@@ -24,7 +24,8 @@ class Task:
 
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
-        self._tokenizer = tokenizer_of(processor) if processor.task == tasks.NEXT_TOKEN else None
+        spells = processor.task == tasks.NEXT_TOKEN and processor.tokenizer
+        self._tokenizer = tokenizer_of(processor) if spells else None
 
     def __call__(self, row: Row, item: Item | None, padded: int) -> Answer:
         """`item` is the sample's text or sound, which was `padded` to this length."""
