@@ -63,7 +63,9 @@ def with_a_hub(page, monkeypatch):
     pytest.importorskip("transformers")
     for name in named:
         mock_hub.classifier(f"hub/{name}")
-    Path("sentences.txt").write_text("A very good film.\nBad.\n")
+    Path("examples").mkdir()
+    for file in ("sentences.txt", "examples/sentences.txt"):
+        Path(file).write_text("A very good film.\nBad.\n")
     with mock_hub.serving(monkeypatch):
         yield
 

@@ -9,6 +9,8 @@ FORMAT_VERSION = 1
 CLASSES, TOKEN_CLASSES, SPAN, EMBEDDING = "classes", "token classes", "span", "embedding"
 NEXT_TOKEN, TRANSCRIPT = "next token", "transcript"
 
+Activation = Literal["softmax", "sigmoid", "none"]
+
 MASK = "attention_mask"
 TOKEN_INPUTS = ("input_ids", MASK, "token_type_ids", "position_ids")
 
@@ -20,7 +22,7 @@ class Processor:
     format_version: int = FORMAT_VERSION
     task: str | None = None
     labels: tuple[str, ...] = ()
-    activation: Literal["softmax", "sigmoid", "none"] = "softmax"
+    activation: Activation = "softmax"
     tokenizer: str | None = None  # The JSON of the `tokenizers` library.
     prompt: str = ""  # Goes ahead of each text.
     extractor: dict[str, Any] | None = None  # The settings of transformers' feature extractor.

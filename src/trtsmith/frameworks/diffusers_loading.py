@@ -43,8 +43,8 @@ _HALVES = {"decoder": _Decoder, "encoder": _Encoder}
 def _load(saved: SavedModel) -> tuple[Any, Any, list[str]]:
     """Return the model, the part of it that is built, and the weights that its files lack."""
     name = json.loads(Path(saved.path, "config.json").read_bytes())["_class_name"]
-    found = getattr(diffusers, name, None)
-    if not (isinstance(found, type) and issubclass(found, diffusers.ModelMixin)):
+    found: Any = getattr(diffusers, name, None)
+    if diffusers.ModelMixin not in getattr(found, "__mro__", ()):
         raise InputError(
             f"diffusers {diffusers.__version__} has no model {name!r}. Upgrade diffusers, or give "
             "a factory such as models.py:make_model."

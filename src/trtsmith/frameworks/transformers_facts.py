@@ -29,7 +29,7 @@ _TASKS = {
 }
 _NO_LIMIT = 10**9  # A tokenizer that knows of no limit states a larger one.
 _SHORTEST_SOUND, _USUAL_SOUND, _LONGEST_SOUND = 0.25, 5, 30  # Seconds.
-_FILTERS = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
+_FILTERS: dict[Any, str] = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
 _UNCROPPED_FROM = 384  # From this size on, a processor with `crop_pct` stretches the picture.
 
 
@@ -77,7 +77,7 @@ def _labels(config: Any) -> tuple[str, ...]:
     return tuple(names.get(index, str(index)) for index in range(max(names, default=-1) + 1))
 
 
-def _activation(config: Any) -> str:
+def _activation(config: Any) -> tasks.Activation:
     """Choose what makes scores of logits, as transformers' pipelines and CrossEncoder do."""
     stated = getattr(config, "sentence_transformers", {}).get("activation_fn") or getattr(
         config, "sbert_ce_default_activation_function", ""
@@ -204,7 +204,7 @@ def _with_pictures(facts: Facts, saved: SavedModel, config: Any) -> Facts:
     if prepared.ndim != 3:  # Patches, or the frames of a video.
         return facts
     preparation, sides = _geometry(processor, prepared.shape[1:])
-    if resample := _FILTERS.get(getattr(processor, "resample", None)):  # type: ignore[arg-type]
+    if resample := _FILTERS.get(getattr(processor, "resample", None)):
         preparation["resample"] = resample
     if getattr(processor, "do_flip_channel_order", False):
         preparation["bgr"] = True

@@ -49,8 +49,8 @@ def with_defaults(
         shapes = [_profile(ranged, given, spec, is_graph) for given in spec.shapes or [{}]]
         chosen = _preparation(facts, spec)
         notes += _unlike_the_library(facts, Preprocessing(**facts.preparation))
-        added = [{n: a for n, a in shapes[0].items() if n not in (spec.shapes or [{}])[0]}]
-        words = commands.join(ModelOptions(shapes=added if added[0] else None, **chosen).words())
+        added = {n: a for n, a in shapes[0].items() if n not in (spec.shapes or [{}])[0]}
+        words = commands.join(ModelOptions(shapes=(added,) if added else None, **chosen).words())
         told = f"Its settings gave {words}. An option of yours overrides each." if words else ""
         notes.insert(0, f"{spec.pretrained.name} is {facts.title}. {told}".strip())
         log.info("%s", notes[0])
