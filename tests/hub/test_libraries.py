@@ -149,7 +149,7 @@ def test_images_are_prepared_as_by_the_processor(kind, settings):
     assert "not prepared quite as" not in opened.notes
     ours = [row for batch in opened.batches() for row in batch["pixel_values"]]
     for row, picture in zip(ours, pictures, strict=True):
-        assert models.error(row, processor(picture)["pixel_values"][0]) < 0.06
+        assert models.error(row, processor(picture)["pixel_values"][0]) < 1e-5
     assert {each["label"] for each in opened.answers()} <= {"cat", "dog", "fox"}
 
 

@@ -34,6 +34,8 @@ SAMPLES = dict(
     tune=True, tune_seconds=5, search_seconds=9, exact_budget=0, calibrate_on_noise=True,
     layer_seconds=3, resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
     decode_outputs="y", box_layout="detr", min_score=0, iou=0.5, max_boxes=9, short_side=8,
+    floor_crop=True, component="encoder", trust_remote_code=True,
+    leave_out="attention_mask", past_tokens=4,
 )  # fmt: skip
 NEEDED = {"precision", "data", "fit"}
 OF_DECODING = {"decode", "decode_outputs", "box_layout", "min_score", "iou", "max_boxes"}

@@ -109,6 +109,7 @@ def photos(folder="photos"):
     Path(folder).mkdir()
     whole = Image.fromarray(trial_picture())
     pictures = [whole, whole.crop((30, 0, 181, 257)), whole.crop((0, 90, 333, 201))]
+    pictures += [whole.crop((0, 0, width, 64)) for width in (67, 69)]  # These have odd margins.
     for index, picture in enumerate(pictures):
         picture.save(f"{folder}/{index}.png")
     return pictures

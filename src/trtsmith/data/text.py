@@ -31,7 +31,7 @@ def tokenizer_of(processor: Processor) -> Any:
             "Text needs the model's tokenizer: pip install tokenizers"
         ) from error
     try:
-        return tokenizers.Tokenizer.from_str(processor.tokenizer)
+        return tokenizers.Tokenizer.from_str(str(processor.tokenizer))
     except Exception as error:  # It raises nothing more exact.
         raise UnavailableError(
             f"tokenizers {tokenizers.__version__} cannot read the model's tokenizer ({error}). "

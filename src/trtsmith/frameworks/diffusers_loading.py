@@ -37,7 +37,7 @@ class _Encoder(torch.nn.Module):
         return {"mean": latents.mean, "logvar": latents.logvar}
 
 
-_HALVES = {"decoder": _Decoder, "encoder": _Encoder}
+_HALVES: dict[str, Any] = {"decoder": _Decoder, "encoder": _Encoder}
 
 
 def _load(saved: SavedModel) -> tuple[Any, Any, list[str]]:

@@ -29,7 +29,10 @@ _TASKS = {
 }
 _NO_LIMIT = 10**9  # A tokenizer that knows of no limit states a larger one.
 _SHORTEST_SOUND, _USUAL_SOUND, _LONGEST_SOUND = 0.25, 5, 30  # Seconds.
-_FILTERS: dict[Any, str] = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
+_FILTERS: dict[Any, str] = {
+    Image.Resampling.BILINEAR: "bilinear",
+    Image.Resampling.BICUBIC: "bicubic",
+}
 _UNCROPPED_FROM = 384  # From this size on, a processor with `crop_pct` stretches the picture.
 
 
@@ -219,10 +222,10 @@ def _geometry(processor: Any, shape: tuple[int, ...]) -> tuple[dict[str, Any], l
     short, long = size.get("shortest_edge"), size.get("longest_edge")
     fixed, crops = list(map(Range.fixed, shape)), getattr(processor, "do_center_crop", False)
     if short and (share := getattr(processor, "crop_pct", None)):
-        cropped = {"fit": "crop", "short_side": int(short / share)}
+        cropped = {"fit": "crop", "short_side": int(short / share), "floor_crop": True}
         return cropped if short < _UNCROPPED_FROM else {"fit": "resize"}, fixed
     if short and crops:
-        return {"fit": "crop", "short_side": short}, fixed
+        return {"fit": "crop", "short_side": short, "floor_crop": True}, fixed
     if not short:
         return {"fit": "resize"}, fixed
     long = long or 2 * short

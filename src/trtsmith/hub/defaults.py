@@ -123,7 +123,7 @@ def _preparation(facts: Facts, spec: ModelOptions) -> dict[str, Any]:
     side = next((each.axes[-1] for each in facts.inputs.values()), None)
     stated = next((p[name] for p in spec.shapes or () for name in facts.inputs if name in p), None)
     if spec.fit not in (None, facts.preparation.get("fit")):
-        chosen.pop("short_side", None)
+        chosen = {n: v for n, v in chosen.items() if n not in ("short_side", "floor_crop")}
     elif stated and side and len(stated) == 4 and chosen.get("short_side"):
         height, width = stated[1:3] if stated[3].max <= 4 else stated[2:]
         if facts.preparation["fit"] == "crop":  # The crop keeps its share of the picture.

@@ -14,7 +14,7 @@ from trtsmith.spec import kinds as k
 from trtsmith.spec.criteria import METRICS, TOLERANCES, Criteria, Metric
 from trtsmith.spec.options import Options, option
 
-FOR_IMAGES = ("fit", "resample", "short_side", "multiple", "bgr", "mean", "std")
+FOR_IMAGES = ("fit", "resample", "short_side", "floor_crop", "multiple", "bgr", "mean", "std")
 BOX_LAYOUTS = ("yolov5", "yolov8", "end-to-end", "detr", "rt-detr")
 _FOR_BOXES = ("box_layout", "min_score", "iou", "max_boxes")
 _MOST_BOXES = 3840
@@ -54,6 +54,7 @@ class Preprocessing(Options):
         "Pillow's antialiased filters, or OpenCV's linear one, as in letterbox and aspect.",
     )
     short_side: int | None = option(k.COUNT, "For crop and aspect: scale the shorter side to this.")
+    floor_crop: bool = option(k.SWITCH, "Round a crop's margin down, as transformers does.", False)
     multiple: int | None = option(k.COUNT, "Round an image's dynamic sizes to a multiple of this.")
     bgr: bool = option(k.SWITCH, "Put blue first in images.", False)
     mean: tuple[float, ...] | None = option(k.NUMBERS, "By channel, from 0 to 1 or in pixels.")

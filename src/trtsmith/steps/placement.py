@@ -93,8 +93,12 @@ def _crop(size: Sequence[Whole], sides: Sequence[Range], how: Preprocessing) -> 
     scaled = (
         most(own * scale[0] // scale[1], side.opt) for own, side in zip(size, sides, strict=True)
     )
+
+    def margin(spare: Whole) -> Whole:
+        return spare // 2 if how.floor_crop else rounded(spare, 2)
+
     return [
-        Span(own, new, 0 - rounded(new - side.opt, 2), side.opt)
+        Span(own, new, 0 - margin(new - side.opt), side.opt)
         for own, new, side in zip(size, scaled, sides, strict=True)
     ]
 
