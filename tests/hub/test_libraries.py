@@ -10,6 +10,7 @@ import pytest
 
 import trtsmith
 from trtsmith.core.shapes import resolve_profiles, spell
+from trtsmith.core.tensors import TensorSpec
 from trtsmith.data.audio import decode
 from trtsmith.frameworks.opening import open_model
 from trtsmith.hub.opening import resolve
@@ -111,6 +112,14 @@ def test_the_next_token_follows_the_last_real_one():
     last = (model(**tokenizer(text, return_tensors="pt")).logits[0, -1] for text in SENTENCES)
     theirs = [{"token_id": int(x.argmax()), "score": x.softmax(0).max().item()} for x in last]
     assert_alike(Opened("gpt2", data=saved_models.sentences()).answers(), theirs, "token_id")
+
+
+def test_beside_an_onnx_file_every_input_has_a_range():
+    saved_models.bert("bert")
+    peers = [TensorSpec(name, "int64", (2, None)) for name in ("input_ids", "attention_mask")]
+    origin, spec = resolve("bert", BuildSpec(), peers)
+    assert {n: spell(a) for n, a in spec.shapes[0].items()} == dict.fromkeys(origin.inputs, "2,1:40:40")  # fmt: skip
+    assert list(origin.inputs) == ["input_ids", "attention_mask"]
 
 
 def test_a_model_that_padding_changes_is_not_padded():

@@ -42,6 +42,19 @@ def test_text_gets_its_labels_however_it_was_saved(model):
     assert found[2]["line"] == 4 and found[2]["score"] > plain[2]["score"]
 
 
+def test_decoded_classes_get_the_scores_that_the_config_states(model):
+    plain = answers(model, "a.txt", "good")
+    trtsmith.export(mock_hub.classifier("mood"), "d.onnx", decode="classes", data="a.txt")
+    (decoded,) = answers("d.onnx", "a.txt", "good")
+    assert dict(zip(decoded["names"], decoded["scores"], strict=True)) == pytest.approx(plain[0]["scores"])  # fmt: skip
+
+
+def test_an_exported_file_builds_with_text_and_keeps_its_processor(model):
+    Path("a.txt").write_text("good film")
+    trtsmith.export(model, "again.onnx", data="a.txt", shapes={"input_ids": "1:2:2,1:8:8"})
+    assert answers("again.onnx", "a.txt", "bad")[0]["label"] == "NEGATIVE"
+
+
 def test_a_long_text_is_cut_aloud(model):
     Path("a.txt").write_text("good\n" + "good " * 38 + "bad " * 99)
     result = trtsmith.run(model, "a.txt")

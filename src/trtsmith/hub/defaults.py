@@ -46,7 +46,7 @@ def with_defaults(
         processor = replace(processor, task=None)
     if not as_built:
         ranged = inputs if has_own_inputs else {}
-        shapes = [_profile(ranged, given, spec, is_graph) for given in spec.shapes or [{}]]
+        shapes = [_profile(ranged, given, spec, bool(stated)) for given in spec.shapes or [{}]]
         chosen = _preparation(facts, spec)
         notes += _unlike_the_library(facts, Preprocessing(**facts.preparation))
         added = {n: a for n, a in shapes[0].items() if n not in (spec.shapes or [{}])[0]}

@@ -31,7 +31,7 @@ from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.groups import Preprocessing
 from trtsmith.stages.sampling import UserData
 from trtsmith.steps import metadata
-from trtsmith.steps.decoding.choosing import with_decoding
+from trtsmith.steps.decoding.choosing import as_stated, with_decoding
 from trtsmith.steps.images import normalised, standard_size
 from trtsmith.steps.placement import distortion, place
 
@@ -68,6 +68,7 @@ def surround(source: Source, data: UserData, spec: ExportSpec) -> Surrounded:
     if spec.decode:
         outputs, batch = _one_call(with_steps(source, steps), profiles, data)
         steps = with_decoding(steps, outputs, batch, spec, source.metadata)
+        steps = as_stated(steps, spec.processor) if spec.processor else steps
     source = with_steps(source, steps)
     source.notes = (*source.notes, *_notes(steps, spec, known, source.metadata))
     return Surrounded(source, profiles, data)

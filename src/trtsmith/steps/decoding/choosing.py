@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from trtsmith.artifact.records import Decoding, Steps
+from trtsmith.core import processor as tasks
 from trtsmith.core.arrays import Arrays, describe_arrays
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
@@ -37,6 +38,17 @@ def with_decoding(
             chosen, steps
         )
     return replace(steps, decoding=decoding, labels=_by_class(steps.labels, decoding))
+
+
+def as_stated(steps: Steps, processor: tasks.Processor) -> Steps:
+    """Put what a pretrained model's settings state in place of what its outputs suggest."""
+    if (decoding := steps.decoding) is None:
+        return steps
+    if (decoding.kind, processor.task) == ("classes", tasks.CLASSES):
+        decoding = replace(decoding, activation=processor.activation)
+    elif (decoding.kind, processor.task) == ("text", tasks.TRANSCRIPT):
+        decoding = replace(decoding, activation="softmax", blank=processor.pad_id)
+    return replace(steps, decoding=decoding)
 
 
 def _boxes(outputs: Arrays, options: StepOptions, labels: int, metadata: Metadata) -> Decoding:
