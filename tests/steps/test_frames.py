@@ -150,6 +150,7 @@ def test_an_engine_takes_frames_of_any_size_in_its_range(model, options, on_gpu)
         ("1,3,H,W", {"frames": "8,8", "fit": "letterbox", "batch": 1}, "has no range"),
         ("1,3,H,W", {"frames": "8,64", "shapes": {"x": "1,3,8,8:16:32"}}, "Add --fit"),
         ("1,3,8,8", {"frames": "8,8", "short_side": 4}, "goes with --fit crop"),
+        ("1,3,8,8", {"frames": "8,8:9:9", "resample": "bicubic", "for_tensorrt": "8.6"}, "INT64"),
         ("1,3,8,8", {"frames": "8,8", "uint8_images": "x"}, "does not go with"),
     ],
 )

@@ -104,3 +104,11 @@ def test_frames_with_no_boxes_still_check_the_network():
     found = reference.check(Giving(answer(shy)), 1e-2)
     assert found.passed and "finds no boxes" in found.notes[0]
     assert not reference.check(Giving(answer(shy, CROWD * 0.7)), 1e-2).passed
+
+
+def test_scores_that_are_each_within_reach_are_still_held_to_their_tolerance():
+    shifted = changed(scores=lambda a: a * 1.05)
+    for tolerances, passed in (({}, True), ({"scores": 0.04}, False)):
+        found = reference_of(BOXES).judged_by(Criteria(tolerances)).check(Giving(shifted), 0.1)
+        assert (found.passed, found.agreements["boxes"]) == (passed, 1)
+        assert found.error == pytest.approx(0.05, 1e-3)

@@ -17,8 +17,7 @@ class Layout:
     spec: TensorSpec
     channels_last: bool
     channels: int | None
-    fixed: tuple[int | None, ...]  # The sizes of the other axes, but for the batch.
-    optimal: tuple[int | None, ...]
+    optimal: tuple[int | None, ...]  # The sizes of the other axes, but for the batch.
     batch: int
     sides: tuple[Range, ...]  # Their ranges. One from 0 stands for any size.
     least_batch: int
@@ -45,8 +44,15 @@ class Layout:
         channels = axes[-1 if last else 1]
         given = profiles[0][spec.name] if profiles else [Range(0, 1, LARGEST_SIZE)] * len(axes)
         ranges = [Range.fixed(n) if n else own for n, own in zip(axes, given, strict=True)]
-        sizes = tuple(axes[sides]), tuple(best[sides])
-        return cls(spec, last, channels, *sizes, best[0] or 1, tuple(ranges[sides]), ranges[0].min)
+        return cls(
+            spec,
+            last,
+            channels,
+            tuple(best[sides]),
+            best[0] or 1,
+            tuple(ranges[sides]),
+            ranges[0].min,
+        )
 
     def arranged(self, samples: np.ndarray) -> np.ndarray:
         """Move the channels, which come last, to where the model has them."""

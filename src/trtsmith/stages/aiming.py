@@ -28,6 +28,11 @@ def with_fitting_options(spec: GraphSpec, version: Version, source: Any) -> Grap
     """Export at an opset that the version reads, and refuse a precision that needs a later one."""
     if not (opset := newest_opset(version)):
         return spec
+    if spec.resample == "bicubic" and any(side.min != side.max for side in spec.frames or ()):
+        raise InputError(
+            f"A bicubic filter for frames of any size needs INT64, which TensorRT "
+            f"{spec.for_tensorrt} lacks. Give --frames one size, or use --resample bilinear."
+        )
     if spec.precision not in ("fp32", "fp16"):
         raise InputError(
             f"{spec.precision} needs a later opset than TensorRT {spec.for_tensorrt} reads. "

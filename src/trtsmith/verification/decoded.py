@@ -16,11 +16,12 @@ from trtsmith.verification import answers
 from trtsmith.verification.agreements import Agreement, bind
 from trtsmith.verification.boxes import Outputs
 from trtsmith.verification.cases import Case
-from trtsmith.verification.compare import Difference, compare, shape_fault
+from trtsmith.verification.compare import Difference, compare, shape_fault, with_slack
 from trtsmith.verification.judge import Judge, Tallies
 
 METRICS = {"boxes": "boxes", "classes": "top1", "mask": "dice", "text": "text"}
-_RUINED = 0.3  # One sample's best score may not move further, whatever the others do.
+_SLACK, _MOST_ERROR = 5, 0.15  # For one sample's scores, as probabilities are noisier than logits.
+_RUINED = 0.3  # What they may move where the user lets a metric decide.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,12 +66,10 @@ class DecodedJudge(Judge):
 
     @functools.cached_property
     def agreements(self) -> dict[str, Agreement]:
-        functions = (each for each in self._functions for _ in each.outputs)
-        return dict.fromkeys(self.facts, self._own) | {a.outputs[0]: a for a in functions}
+        return dict.fromkeys(self.facts, self._own) | {a.outputs[0]: a for a in self._functions}
 
     @functools.cached_property
     def _functions(self) -> list[Agreement]:
-
         given = self.criteria.metrics.items()
         return [bind(name, each, self.samples) for name, each in given if callable(each.kind)]
 
@@ -82,7 +81,11 @@ class DecodedJudge(Judge):
             )
 
     def rule(self, name: str, default: float) -> tuple[str, float | None]:
-        return self.agreements[name].metric.name, None
+        """Only the scores have a limit too: each may be within reach, and yet all shifted."""
+        usual = _RUINED if self.criteria.metrics else with_slack(default, _SLACK, _MOST_ERROR)
+        given = self.criteria.tolerance_of(name)
+        allowed = usual if given is None else given
+        return self.agreements[name].metric.name, allowed if name == "scores" else None
 
     def differences(
         self, case: Case, outputs: Arrays, default: float
@@ -108,18 +111,17 @@ class DecodedJudge(Judge):
 
     def _worst(self, name: str, findings: list[answers.Finding], default: float) -> Difference:
         """Give the figures of the sample that differs most, once ties are settled."""
-        pairs = (
-            (index, *each.pairs.get(name, (np.ones(0),) * 2)) for index, each in enumerate(findings)
+        rule, allowed = self.rule(name, default)
+        worst = Difference(name, True, 0.0, 0.0, 0.0, 1.0)
+        for index, finding in enumerate(findings):
+            found, expected = finding.pairs.get(name, (np.zeros(0), np.zeros(0)))
+            if expected.any():
+                own = compare(name, found, expected, math.inf)
+                # A few low scores are held to the scale of one sure score.
+                error = own.error * min(float(np.linalg.norm(expected)), 1)
+                worst = replace(own, error=error, sample=index) if error > worst.error else worst
+        excess = 0.0 if allowed is None or not worst.error else worst.error / max(allowed, 1e-30)
+        fault = f"in sample {worst.sample}, its error is {worst.error:.2e}" if excess > 1 else None
+        return replace(
+            worst, passed=not fault, fault=fault, rule=rule, tolerance=allowed, excess=excess
         )
-        compared = [
-            replace(compare(name, found, expected, math.inf), sample=index)
-            for index, found, expected in pairs
-            if expected.any()
-        ]
-        equal = Difference(name, True, 0.0, 0.0, 0.0, 1.0)
-        worst = max(compared, key=lambda each: each.error, default=equal)
-        moved = max((each.max_absolute for each in compared), default=0.0)
-        ruined = name == "scores" and self.decoding.kind == "classes" and moved > _RUINED
-        fault = f"one sample's score is off by {moved:.2g}" if ruined else None
-        rule, excess = self.rule(name, default)[0], moved / _RUINED if ruined else 0.0
-        return replace(worst, passed=not ruined, fault=fault, rule=rule, excess=excess)
