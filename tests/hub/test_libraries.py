@@ -16,7 +16,7 @@ from trtsmith.frameworks.opening import open_model
 from trtsmith.hub.opening import resolve
 from trtsmith.results.tasks import Task
 from trtsmith.sources.opening import gather_clues
-from trtsmith.sources.signature import infer_inputs
+from trtsmith.sources.signature import infer_inputs, tied
 from trtsmith.spec.commands import BuildSpec
 from trtsmith.stages.sampling import open_data
 
@@ -114,12 +114,15 @@ def test_the_next_token_follows_the_last_real_one():
     assert_alike(Opened("gpt2", data=saved_models.sentences()).answers(), theirs, "token_id")
 
 
-def test_beside_an_onnx_file_every_input_has_a_range():
+def test_beside_an_onnx_file_every_input_has_a_range_and_the_mask_stays_tied():
     saved_models.bert("bert")
     peers = [TensorSpec(name, "int64", (2, None)) for name in ("input_ids", "attention_mask")]
     origin, spec = resolve("bert", BuildSpec(), peers)
     assert {n: spell(a) for n, a in spec.shapes[0].items()} == dict.fromkeys(origin.inputs, "2,1:40:40")  # fmt: skip
     assert list(origin.inputs) == ["input_ids", "attention_mask"]
+    apart = [TensorSpec(name, "int64", (2, f"{name}_1")) for name in origin.inputs]
+    usual = {name: each.axes for name, each in origin.inputs.items()}
+    assert {each.shape for each in tied(apart, usual)} == {(2, "input_ids_1")}
 
 
 def test_a_model_that_padding_changes_is_not_padded():

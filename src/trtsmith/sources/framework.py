@@ -26,6 +26,7 @@ from trtsmith.frameworks.adapter import Axes, ExportJob, Parameters
 from trtsmith.frameworks.fingerprints import Step
 from trtsmith.frameworks.host import FrameworkError
 from trtsmith.frameworks.opening import Origin
+from trtsmith.frameworks.pretrained import SavedModel
 from trtsmith.graph.describe import OPTIONAL_INPUTS
 from trtsmith.graph.io import read_model
 from trtsmith.runtime.runner import Runner
@@ -34,7 +35,7 @@ from trtsmith.sources.detect import files_of
 from trtsmith.sources.equivalents import torch_functions
 from trtsmith.sources.exported import adopt
 from trtsmith.sources.hosting import Host
-from trtsmith.sources.signature import Clues, infer_inputs, under_peer_names
+from trtsmith.sources.signature import Clues, infer_inputs, tied, under_peer_names
 from trtsmith.sources.source import Source, SourceGraph
 from trtsmith.spec.groups import ModelOptions
 
@@ -56,6 +57,8 @@ class FrameworkSource(Source):
             self.name = f"{path}:{model.name}" if model.name else path
         else:
             self.name = live_name(model)
+        described = model.inputs if isinstance(model, SavedModel) else {}
+        self._usual = {name: each.axes for name, each in described.items()}
         self._files_suffice = isinstance(model, Origin) and model.name is None
         # A pickle names code that lies elsewhere, and an example may hold constants.
         more = spec.allow_pickle or spec.operators or spec.example_inputs is not None
@@ -84,7 +87,7 @@ class FrameworkSource(Source):
         """Take the inputs that the user asked for, and add a padding mask and a cache."""
         of_parameters = optional.without_cache(clues, declared)
         declared, self._own_names = under_peer_names(declared, of_parameters)
-        inputs = infer_inputs(declared, of_parameters)
+        inputs = tied(infer_inputs(declared, of_parameters), self._usual)
         run = functools.partial(self.call, "run")
         inputs = optional.with_mask(run, declared, inputs, spec, of_parameters)
         self.inputs = inputs

@@ -1,12 +1,12 @@
 """A framework model's inputs, pieced together from what it declares and what the user gave."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from trtsmith.core.arrays import is_float
-from trtsmith.core.shapes import Profile, fixed_axes
+from trtsmith.core.shapes import Profile, Range, fixed_axes
 from trtsmith.core.tensors import Shape, TensorSpec, is_ids, quoted
 from trtsmith.errors import InputError
 from trtsmith.frameworks.adapter import Declared, Parameters
@@ -80,6 +80,20 @@ def infer_inputs(model: Parameters, clues: Clues) -> tuple[TensorSpec, ...]:
             f"{shape_options(unknown, model, clues.shapes)} with your own sizes, or --data."
         )
     return tuple(_spec(each, evidence, clues.batched) for each in evidence)
+
+
+def tied(inputs: Sequence[TensorSpec], usual: Profile) -> tuple[TensorSpec, ...]:
+    """Give one name to the dynamic axes that have the same place and the same usual range."""
+    names: dict[tuple[int, Range], int | str | None] = {}
+
+    def shape(spec: TensorSpec) -> Iterator[int | str | None]:
+        axes = usual.get(spec.name, ())
+        for index, size in enumerate(spec.shape):
+            free = len(axes) == len(spec.shape) and axes[index].min != axes[index].max
+            is_tied = free and not isinstance(size, int)
+            yield names.setdefault((index, axes[index]), size) if is_tied else size
+
+    return tuple(replace(spec, shape=tuple(shape(spec))) for spec in inputs)
 
 
 def _chosen(model: Parameters, clues: Clues, named: list[str]) -> list[Declared]:
