@@ -246,6 +246,8 @@ def drawings(trial: Trial) -> Agreement:
 
     theirs = draw()
     with trtsmith.load(trial.model) as runner:
+        # The graph needs the engine's manifest too, to stand in for the UNet.
+        runner.manifest = json.loads(trial.model.with_name("model.engine.json").read_text())
         pipeline.unet = runner.as_module()
         psnr = ddpm.lowest_psnr(theirs, draw())
     return Agreement(f"PSNR {psnr:.1f} dB on the worst of 4 pictures", psnr >= _LEAST_PSNR)
