@@ -34,6 +34,13 @@ class Processor:
     stride: int = 1  # and how far the next step lies.
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        """Those that it can make. Only a language model is sure to count positions from 0."""
+        if not self.tokenizer:
+            return "input_values", "input_features", MASK
+        return TOKEN_INPUTS if self.task == NEXT_TOKEN else TOKEN_INPUTS[:-1]
+
+    @property
     def reads(self) -> str | None:
         """The kind of file that it makes inputs of."""
         return "text" if self.tokenizer else "audio" if self.extractor else None

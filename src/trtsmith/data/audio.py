@@ -9,9 +9,7 @@ import numpy as np
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import unreadable
-from trtsmith.core.processor import MASK, Processor
-from trtsmith.core.shapes import Profile
-from trtsmith.core.tensors import TensorSpec
+from trtsmith.core.processor import Processor
 from trtsmith.data.lengths import Item, Lengths
 from trtsmith.errors import InputError, UnavailableError
 
@@ -20,18 +18,16 @@ _LOCAL_ONLY = {
     "format_whitelist": "aac,aiff,flac,matroska,mov,mp3,ogg,wav",
     "protocol_whitelist": "file",
 }
-_INPUTS = ("input_values", "input_features", MASK)
 
 
 def read_sounds(
     files: Sequence[Path],
     processor: Processor,
-    specs: Sequence[TensorSpec],
-    profiles: Sequence[Profile],
+    lengths: Lengths,
     note: Callable[[str], None],
     damaged: Callable[[Path, InputError], None],
 ) -> Iterator[tuple[Arrays, list[Item]]]:
-    lengths, extractor = Lengths.of(specs, profiles, _INPUTS), _extractor(processor)
+    extractor = _extractor(processor)
     rate, most = extractor.sampling_rate, processor.longest
 
     def items() -> Iterator[Item]:

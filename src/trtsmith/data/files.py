@@ -18,7 +18,7 @@ from trtsmith.core.tensors import TensorSpec, by_name, some_names
 from trtsmith.data import numpy_files, videos
 from trtsmith.data.audio import read_sounds
 from trtsmith.data.layout import Layout
-from trtsmith.data.lengths import Item
+from trtsmith.data.lengths import Item, Lengths
 from trtsmith.data.text import count_texts, read_texts
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import Preprocessing
@@ -206,8 +206,8 @@ class Files:
     ) -> Iterator[Batch]:
         assert self._processor is not None
         read = read_texts if self.kind == "text" else read_sounds
-        given = self.files, self._processor, specs, profiles, self._note, self._damaged
-        for named, items in read(*given):
+        lengths = Lengths.of(specs, profiles, self._processor.inputs)
+        for named, items in read(self.files, self._processor, lengths, self._note, self._damaged):
             files, details = [each.file for each in items], [each.details for each in items]
             yield self._batch(by_name(named, specs), files, details=details, contents=items)
 

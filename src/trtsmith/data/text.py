@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.processor import MASK, NEXT_TOKEN, SPAN, TOKEN_INPUTS, Processor
-from trtsmith.core.shapes import Profile, Range
-from trtsmith.core.tensors import TensorSpec
+from trtsmith.core.processor import MASK, SPAN, TOKEN_INPUTS, Processor
+from trtsmith.core.shapes import Range
 from trtsmith.data.lengths import Item, Lengths
 from trtsmith.errors import InputError, UnavailableError
 
@@ -42,17 +41,13 @@ def tokenizer_of(processor: Processor) -> Any:
 def read_texts(
     files: Sequence[Path],
     processor: Processor,
-    specs: Sequence[TensorSpec],
-    profiles: Sequence[Profile],
+    lengths: Lengths,
     note: Callable[[str], None],
     damaged: Callable[[Path, InputError], None],
 ) -> Iterator[tuple[Arrays, list[Item]]]:
-    # Only a language model is sure to count its positions from 0.
-    offered = [n for n in TOKEN_INPUTS if n != "position_ids" or processor.task == NEXT_TOKEN]
-    lengths, tokenizer = Lengths.of(specs, profiles, offered), tokenizer_of(processor)
     longest = min(lengths.longest, processor.longest or lengths.longest)
     shortest = min(axis.min for axis in lengths.axes)
-    cutter = tokenizer_of(processor)
+    tokenizer, cutter = tokenizer_of(processor), tokenizer_of(processor)
     cutter.enable_truncation(longest)
 
     def item(file: Path, line: int, texts: Texts) -> Item:
