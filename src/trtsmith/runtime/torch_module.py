@@ -121,7 +121,7 @@ class EngineModule(torch.nn.Module):
             if name not in self._parameters_taken and not self._changes_nothing(name, value):
                 raise InputError(
                     f"The engine was built without the argument {name!r}. Leave it out, or build "
-                    "again with it among the example inputs."
+                    "again with it in --shape or among the example inputs."
                 )
         tensors = {}
         for route, leaf in self._leaves:
