@@ -11,6 +11,8 @@ import trtsmith
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.processor_file import parse_processor, read_processor
 from trtsmith.core.shapes import Range
+from trtsmith.core.tensors import Default, OptionalInput, TensorSpec
+from trtsmith.data.dataset import Dataset
 from trtsmith.data.lengths import Lengths
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/processor-1.engine.processor"
@@ -97,3 +99,15 @@ def test_a_moved_engine_labels_text():
     Path("a").rename("b")
     found = answers("b/m.engine", "a.txt", "good film\nvery bad\n" * 10)
     assert [each["label"] for each in found] == ["POSITIVE", "NEGATIVE"] * 10
+
+
+def test_text_comes_with_an_empty_cache_for_a_model_that_has_one():
+    pytest.importorskip("tokenizers")
+    Path("a.txt").write_text("good\nbad\n")
+    ids = TensorSpec("input_ids", "int64", (None, None))
+    cache = OptionalInput("past", "float32", (None, 3, None, 4), Default("input_ids", "present"))
+    processor = parse_processor(FIXTURE.read_bytes(), FIXTURE)
+    (batch,) = Dataset("a.txt", processor=processor).batches(
+        [ids, TensorSpec("attention_mask", "int64", ids.shape), cache]
+    )
+    assert batch["past"].shape == (2, 3, 0, 4)

@@ -14,7 +14,7 @@ from trtsmith.artifact.records import Steps
 from trtsmith.core.files import PathLike, existing_file
 from trtsmith.core.processor import Processor
 from trtsmith.core.shapes import Profile
-from trtsmith.core.tensors import TensorSpec, some_names
+from trtsmith.core.tensors import TensorSpec, by_name, some_names
 from trtsmith.data import numpy_files, videos
 from trtsmith.data.audio import read_sounds
 from trtsmith.data.layout import Layout
@@ -209,7 +209,7 @@ class Files:
         given = self.files, self._processor, specs, profiles, self._note, self._damaged
         for named, items in read(*given):
             files, details = [each.file for each in items], [each.details for each in items]
-            yield self._batch(named, files, details=details, contents=items)
+            yield self._batch(by_name(named, specs), files, details=details, contents=items)
 
     def _batch(self, named: dict[str, Any], files: Sequence[Path], **facts: Any) -> Batch:
         batch = Batch(named)
