@@ -1,6 +1,7 @@
 """Facts about a graph."""
 
 import re
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -10,7 +11,7 @@ from trtsmith.core.tensors import Default, TensorSpec, with_defaults
 from trtsmith.errors import InputError
 from trtsmith.graph.io import weights
 
-OPTIONAL_INPUTS = "trtsmith.optional_inputs"  # A key of the metadata, for their defaults as JSON.
+OPTIONAL_INPUTS = "trtsmith.optional_inputs"  # A key of the metadata, for `StoredDefaults`.
 # Operators that only move or pick values, and so never round them.
 MOVERS = frozenset({
     "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "GatherElements",
@@ -23,6 +24,11 @@ QUANTISING = frozenset({
 })  # fmt: skip
 
 
+class StoredDefaults(msgspec.Struct):
+    format_version: Literal[1]
+    inputs: dict[str, Default]
+
+
 def input_specs(model: ir.Model) -> tuple[TensorSpec, ...]:
     inputs = [value for value in model.graph.inputs if not value.is_initializer()]
     for value in inputs:
@@ -32,11 +38,12 @@ def input_specs(model: ir.Model) -> tuple[TensorSpec, ...]:
                 "Export the model with input shapes."
             )
     try:
-        stored = model.metadata_props.get(OPTIONAL_INPUTS, "{}")
-        defaults = msgspec.json.decode(stored, type=dict[str, Default])
+        stored = model.metadata_props.get(OPTIONAL_INPUTS)
+        defaults = msgspec.json.decode(stored, type=StoredDefaults).inputs if stored else {}
     except msgspec.DecodeError as error:
         raise InputError(
-            f"The model's metadata {OPTIONAL_INPUTS!r} cannot be read: {error}. Export it again."
+            f"The model's metadata {OPTIONAL_INPUTS!r} cannot be read: {error}. "
+            "Upgrade trtsmith, or export the model again."
         ) from error
     return with_defaults(map(_spec, inputs), defaults)
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import json
 import logging
 import os
 import tempfile
@@ -11,12 +10,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from trtsmith.artifact.records import Repair
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays
 from trtsmith.core.files import scratch_folder, sha256, state_of
-from trtsmith.core.records import plain
 from trtsmith.core.shapes import Profile, Shapes, any_size, bounds, choose_profile, fixed_axes
 from trtsmith.core.tensors import defaults_of
 from trtsmith.core.timing import Latency
@@ -27,7 +26,7 @@ from trtsmith.frameworks.fingerprints import Step
 from trtsmith.frameworks.host import FrameworkError
 from trtsmith.frameworks.opening import Origin
 from trtsmith.frameworks.pretrained import SavedModel
-from trtsmith.graph.describe import OPTIONAL_INPUTS
+from trtsmith.graph.describe import OPTIONAL_INPUTS, StoredDefaults
 from trtsmith.graph.io import read_model
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources import optional_inputs as optional
@@ -150,7 +149,9 @@ class FrameworkSource(Source):
             raise BuildError(message) from failure
         adopt(model, job, conversion.inputs, self.inputs, outputs)
         if defaults := defaults_of(self.inputs):
-            model.metadata_props[OPTIONAL_INPUTS] = json.dumps(plain(defaults))
+            model.metadata_props[OPTIONAL_INPUTS] = msgspec.json.encode(
+                StoredDefaults(1, defaults)
+            ).decode()
         try:
             doubted = self._host.call("doubtful_shapes", [*map(bounds(profiles).get, example)])
         except FrameworkError as failure:
