@@ -34,7 +34,7 @@ def converters():
 def test_each_layer_converts_rightly_or_fails_loudly_as_documented(
     framework, row, tmp_path, converters, monkeypatch
 ):
-    def shared(task, python, start=hosting._start):
+    def shared(task, python, start=hosting.start):
         if framework in converters and not converters[framework].alive:
             Child.close(converters.pop(framework))
         if framework not in converters:
@@ -43,6 +43,6 @@ def test_each_layer_converts_rightly_or_fails_loudly_as_documented(
         return converters[framework]
 
     pytest.importorskip(framework)
-    monkeypatch.setattr(hosting, "_start", shared)
+    monkeypatch.setattr(hosting, "start", shared)
     assert set(layers.layers_of(framework)) == {name for each, name in TABLE if each == framework}
     assert layers.outcome(framework, row, tmp_path) == TABLE[framework, row]
