@@ -33,9 +33,14 @@ def test_a_pipe_is_never_replaced(job, path):
     assert sorted(os.listdir()) == ["link", "model.onnx", "pipe"]
 
 
-@pytest.mark.parametrize("path", ["x.json", "x.PNG", "x.csv", "x.npy"])
 @pytest.mark.parametrize(
-    ("job", "right"), [("build", "engine"), ("export", "onnx"), ("run", "npz")]
+    ("job", "right", "path"),
+    [
+        (job, right, path)
+        for job, right in [("build", "engine"), ("export", "onnx"), ("run", "npz")]
+        for path in ["x.json", "x.PNG", "x.csv", "x.npy"]
+        if (job, path) != ("run", "x.json")  # It writes answers there.
+    ],
 )
 def test_a_name_of_another_format_is_refused_with_the_right_one(job, right, path):
     models.mlp()

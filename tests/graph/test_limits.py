@@ -24,6 +24,7 @@ def refused_quickly(words, source="model.onnx", **options):
     assert time.monotonic() - start < 10
 
 
+@pytest.mark.alone
 def test_a_file_beyond_protobufs_limit():
     os.truncate(models.mlp(), 3 << 30)
     refused_quickly("at most 2.*external data")
