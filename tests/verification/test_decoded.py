@@ -110,5 +110,6 @@ def test_scores_that_are_each_within_reach_are_still_held_to_their_tolerance():
     shifted = changed(scores=lambda a: a * 1.05)
     for tolerances, passed in (({}, True), ({"scores": 0.04}, False)):
         found = reference_of(BOXES).judged_by(Criteria(tolerances)).check(Giving(shifted), 0.1)
-        assert (found.passed, found.agreements["boxes"]) == (passed, 1)
-        assert found.error == pytest.approx(0.05, 1e-3)
+        scores = next(each for each in found.by_output() if each.name == "scores")
+        assert found.passed == passed == ("its error is" not in str(scores.fault))
+        assert scores.error == pytest.approx(0.05, 1e-3)
