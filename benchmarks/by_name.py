@@ -135,8 +135,14 @@ def text_labels(trial: Trial) -> Agreement:
 
 
 def picture_labels(trial: Trial) -> Agreement:
-    theirs = [best for best, *_ in trial.pipeline("image-classification")(trial.pictures())]
-    return _same_scored("label", trial.answers(), theirs, "label")
+    ours, ranked = trial.answers(), trial.pipeline("image-classification")(trial.pictures())
+    found = _same_scored("label", ours, [best for best, *_ in ranked], "label")
+    close = [
+        f"; ours is its second, at {second['score']:.3f} against {best['score']:.3f}"
+        for answer, (best, second, *_) in zip(ours, ranked, strict=True)
+        if answer["label"] == second["label"]
+    ]
+    return found._replace(words=found.words + "".join(close))
 
 
 def timm_labels(trial: Trial) -> Agreement:
