@@ -35,10 +35,11 @@ SAMPLES = dict(
     layer_seconds=3, resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
     decode_outputs="y", box_layout="detr", min_score=0, iou=0.5, max_boxes=9, short_side=8,
     floor_crop=True, component="encoder", trust_remote_code=True,
-    leave_out="attention_mask", past_tokens=4,
+    leave_out="attention_mask", past_tokens=4, activation="none",
 )  # fmt: skip
 NEEDED = {"precision", "data", "fit"}
-OF_DECODING = {"decode", "decode_outputs", "box_layout", "min_score", "iou", "max_boxes"}
+OF_BOXES = {"box_layout", "min_score", "iou", "max_boxes"}
+OF_DECODING = {"decode", "decode_outputs", "activation", *OF_BOXES}
 AGAINST_STEPS = {"uint8_images", "fp16_io", "reference"}
 
 
@@ -57,7 +58,9 @@ def test_every_recorded_option_has_a_sample():
 def test_words_give_the_same_spec_and_each_option_changes_the_digest(names):
     needed = NEEDED | ({"decode"} if names & OF_DECODING else set())
     names = names - AGAINST_STEPS if names & {"frames", *OF_DECODING} else names
-    spec = BuildSpec(**{name: SAMPLES[name] for name in names | needed})
+    names = names - {"activation"} if names & OF_BOXES else names
+    samples = SAMPLES | {"decode": "boxes" if names & OF_BOXES else "classes"}
+    spec = BuildSpec(**{name: samples[name] for name in names | needed})
     assert through_the_command_line(spec).words() == spec.words()
     assert len(spec.given()) == len(names | needed)
     for name in names - needed:

@@ -143,3 +143,18 @@ def test_an_exported_file_carries_its_preparation():
         trtsmith.run("model.onnx", "a.png", **options),
     )
     np.testing.assert_allclose(found.arrays["logits"], expected.arrays["logits"], 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("own", "options", "best"),
+    [
+        ([0.7, 0.2, 0.1], {}, 0.7),
+        ([0.9, 0.9, 0.9], {}, 1 / 3),  # Logits that lie from 0 to 1 by chance.
+        ([0.9, 0.8, 0.7], {"activation": "none"}, 0.9),
+        ([0.0, -1, -2], {"activation": "sigmoid"}, 0.5),
+    ],
+)
+def test_scores_become_probabilities_once(own, options, best):
+    data = np.float32([own])
+    trtsmith.export(pictured.passing_on("1,3"), "m.onnx", decode="classes", data=data, **options)
+    assert answer_of("m.onnx", data)[0]["scores"][0] == pytest.approx(best)

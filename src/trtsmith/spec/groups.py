@@ -124,6 +124,10 @@ class StepOptions(Options):
     decode_outputs: tuple[str, ...] = option(
         k.names("NAME"), "Decode this output, where several would suit.", (), flag="--decode-output"
     )
+    activation: str | None = option(
+        k.choice(("none", "softmax", "sigmoid"), "is no activation"),
+        "What makes probabilities of the scores, for classes, text or a mask of one channel.",
+    )
     labels: PathLike | tuple[str, ...] | None = option(
         k.LABELS, "Class names or characters, one a line, in place of the metadata's."
     )
@@ -140,6 +144,8 @@ class StepOptions(Options):
             given = each.name in _FOR_BOXES and getattr(self, each.name) is not None
             if given and self.decode != "boxes":
                 raise InputError(f"{each.flag} goes with --decode boxes. Add that.")
+        if self.activation and self.decode in (None, "boxes"):
+            raise InputError("--activation goes with --decode classes, text or mask. Leave it out.")
         if self.decode_outputs and not self.decode:
             raise InputError("--decode-output goes with --decode. Add that.")
         if not all(0 <= (share or 0) <= 1 for share in (self.min_score, self.iou)):

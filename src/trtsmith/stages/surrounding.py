@@ -31,6 +31,7 @@ from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.groups import Preprocessing
 from trtsmith.stages.sampling import UserData
 from trtsmith.steps import metadata
+from trtsmith.steps.decoding import mask
 from trtsmith.steps.decoding.choosing import as_stated, with_decoding
 from trtsmith.steps.images import normalised, standard_size
 from trtsmith.steps.placement import distortion, place
@@ -69,6 +70,9 @@ def surround(source: Source, data: UserData, spec: ExportSpec) -> Surrounded:
         outputs, batch = _one_call(with_steps(source, steps), profiles, data)
         steps = with_decoding(steps, outputs, batch, spec, source.metadata)
         steps = as_stated(steps, spec.processor) if spec.processor else steps
+        if spec.activation and steps.decoding:
+            stated = replace(steps.decoding, activation=spec.activation)  # type: ignore[arg-type]
+            steps = replace(steps, decoding=stated)
     source = with_steps(source, steps)
     source.notes = (*source.notes, *_notes(steps, spec, known, source.metadata))
     return Surrounded(source, profiles, data)
@@ -207,5 +211,12 @@ def _notes(
         yield f"The boxes are read as {decoding.layout} gives them. --box-layout names another."
         if told.get("task") in ("segment", "pose"):
             yield f"Only the boxes of this model for {told['task']} are decoded."
+    elif decoding and not spec.activation and decoding.layout not in (mask.SCORES, mask.LABELS):
+        taken = (
+            "probabilities"
+            if decoding.activation == "none"
+            else f"logits for a {decoding.activation}"
+        )
+        yield f"The model's scores are taken for {taken}. --activation says otherwise."
     if decoding and not steps.labels:
         yield "The model does not name its classes, so answers hold numbers. --labels names them."

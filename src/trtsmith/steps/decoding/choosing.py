@@ -16,6 +16,8 @@ from trtsmith.steps.decoding.box_layouts import box_decoding
 from trtsmith.steps.decoding.boxes import SUPPRESSED
 from trtsmith.steps.metadata import Metadata
 
+_BY_CHANCE = 16
+
 
 def with_decoding(
     steps: Steps, outputs: Arrays, batch: int, options: StepOptions, metadata: Metadata
@@ -79,7 +81,11 @@ def _only(
 
 
 def _are_shares(scores: np.ndarray) -> bool:
-    return bool(scores.min() >= 0 and scores.max() <= 1)
+    """Tell probabilities from logits, of which a few may lie from 0 to 1 by chance."""
+    summed = np.allclose(scores.reshape(-1, scores.shape[-1]).sum(1), 1, atol=1e-2)
+    whole = np.allclose(scores.reshape(len(scores), -1).sum(1), 1, atol=1e-2)
+    telling = summed or whole or len(np.unique(scores)) > _BY_CHANCE
+    return bool(scores.min() >= 0 and scores.max() <= 1 and telling)
 
 
 def _classes(outputs: Arrays, _: Steps) -> Decoding:
@@ -122,7 +128,12 @@ def _mask(outputs: Arrays, steps: Steps) -> Decoding:
     if axis and scores.shape[axis] > 1:
         return Decoding("mask", (name,), scores.shape[axis], axis, layout=mask.SCORES)
     return Decoding(
-        "mask", (name,), 2, axis, "none" if _are_shares(scores) else "sigmoid", mask.BINARY
+        "mask",
+        (name,),
+        2,
+        axis,
+        "none" if 0 <= scores.min() <= scores.max() <= 1 else "sigmoid",
+        mask.BINARY,
     )
 
 
