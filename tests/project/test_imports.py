@@ -48,3 +48,14 @@ import trtsmith.data.pictures, trtsmith.api.stream
 print(trtsmith.load.__name__, trtsmith.run.__name__)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "load run\n"
+
+
+def test_running_on_arrays_needs_no_reader_of_other_files():
+    code = """
+import sys
+sys.modules.update(dict.fromkeys(["PIL", "av", "nibabel", "tokenizers", "jinja2"]))
+from trtsmith import load, run, stream, verify
+print(load.__name__, run.__name__, stream.__name__, verify.__name__)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed == "load run stream verify\n"

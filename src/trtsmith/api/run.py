@@ -16,7 +16,6 @@ from trtsmith.core.tensors import TensorSpec, some_names
 from trtsmith.errors import InputError
 from trtsmith.results.answers import Answerer
 from trtsmith.results.calls import finished_calls, open_run_data
-from trtsmith.results.drawn import Drawings
 from trtsmith.results.writers import JSON, VOLUMES, keeping_results, read_answers, writer_for
 from trtsmith.runtime.batching import Joiner
 from trtsmith.spec.commands import RunSpec
@@ -74,7 +73,11 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
             staging = files.enter_context(Staging([model, *data.files]))
             writer = writer_for(file, staging, Joiner(runner), data.is_folder)
             files.callback(writer.close)
-            if drawings := Drawings(Path(spec.draw), data, staging) if spec.draw else None:
+            drawings = None
+            if spec.draw:  # It needs Pillow, which the install that only runs engines lacks.
+                from trtsmith.results.drawn import Drawings
+
+                drawings = Drawings(Path(spec.draw), data, staging)
                 files.callback(drawings.close)
             held: list[dict[str, Any]] | None = [] if answerer.is_brief and not target else None
             wanted = answerer.decodes or writer.needs_answers or held is not None
