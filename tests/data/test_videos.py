@@ -89,6 +89,13 @@ def test_what_is_no_video_is_refused_and_a_playlist_is_not_followed(content, wor
         read("a.mp4")
 
 
+def test_a_title_that_is_not_utf8_does_no_harm():
+    whole = Path(video("a.avi", FRAMES)).read_bytes()
+    assert b"Lavf" in whole
+    Path("b.avi").write_bytes(whole.replace(b"Lavf", b"Caf\xe9"))
+    np.testing.assert_array_equal(read("b.avi"), read("a.avi"))
+
+
 def test_without_pyav_the_extra_is_named(monkeypatch):
     video("a.mp4", FRAMES[:2])
     monkeypatch.setitem(sys.modules, "av", None)

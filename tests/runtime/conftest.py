@@ -69,7 +69,8 @@ def no_child(monkeypatch):
             return function(*arguments)
 
         def close(self):
-            isolated._held.pop().close()
+            while isolated._held:
+                isolated._close()
 
     monkeypatch.setattr(isolated, "Child", lambda *_, **__: InThisProcess())
     for log in (isolated.refit.log, stalls.log):

@@ -19,6 +19,7 @@ from trtsmith import InputError, UnavailableError
 from trtsmith.errors import ExecutionError
 from trtsmith.runtime import isolated, loaded_plan, memory
 from trtsmith.runtime.shape_context import GRAPHS_PER_SHAPE
+from trtsmith.speed import roofline
 
 INVALIDATED = Status.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
 
@@ -220,6 +221,30 @@ def test_an_isolated_engine_passes_each_call_on(plan, stand_in, no_child):
             [("sum_node",), ("difference_node",)],
             4096,
         )
+
+
+def test_a_process_serves_the_next_engine_unless_a_call_failed_in_it(plan, stand_in, no_child):
+    processes = isolated.EngineProcesses()
+    isolated.IsolatedEngine(plan, (), processes).close()
+    (first,) = processes.idle
+    with isolated.IsolatedEngine(plan, (), processes) as engine:
+        assert not processes.idle
+        call(engine)
+    assert processes.idle == [first]
+    with isolated.IsolatedEngine(plan, (), processes) as engine, pytest.raises(InputError):
+        engine({})
+    assert not processes.idle
+
+
+def test_the_rooflines_rates_are_read_with_the_real_drivers_names(monkeypatch):
+    figures = {"MULTIPROCESSOR_COUNT": 132, "CLOCK_RATE": 2_000_000, "MEMORY_CLOCK_RATE": 2_500_000}
+    monkeypatch.setattr(roofline.driver, "cuDeviceGet", lambda index: (0, index))
+    monkeypatch.setattr(
+        roofline.driver,
+        "cuDeviceGetAttribute",
+        lambda which, _: (0, figures.get(which.name.removeprefix("CU_DEVICE_ATTRIBUTE_"), 5120)),
+    )
+    assert roofline.Limits.of(0, "sm90") == roofline.Limits(132 * 4096 * 2e9, 3.2e12)
 
 
 # The kernel cache.

@@ -20,7 +20,7 @@ class Process:
     profiles = parse_profiles([{"x": "1:4:20"}, {"x": "4"}, {"x": "20"}])
     precision, device, _manifest = "fp32", "none", None
 
-    def __init__(self, path, plugins, environment):
+    def __init__(self, path, plugins, processes):
         self.sizes = []
 
     def memory(self):

@@ -120,8 +120,8 @@ def serving(repository):
     with open("server.log", "w") as log:
         server = subprocess.Popen(command, env=os.environ | environment, stdout=log, stderr=log)
     try:
-        while "Started GRPCInferenceService" not in Path("server.log").read_text():
-            assert server.poll() is None, Path("server.log").read_text()[-3000:]
+        while "Started GRPCInferenceService" not in (said := Path("server.log").read_text()):
+            assert server.poll() is None, [line for line in said.splitlines() if "rror" in line]
             time.sleep(0.2)
         yield grpc.InferenceServerClient(f"127.0.0.1:{port}")
     finally:

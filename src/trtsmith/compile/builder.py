@@ -20,7 +20,7 @@ from trtsmith.core.shapes import Profile
 from trtsmith.core.values import ValueRanges
 from trtsmith.errors import BuildError
 from trtsmith.graph.io import SCRATCH_INLINE_LIMIT, write_model
-from trtsmith.runtime.isolated import IsolatedEngine
+from trtsmith.runtime.isolated import EngineProcesses, IsolatedEngine
 from trtsmith.runtime.loaded_plan import HOST_CODE
 from trtsmith.spec.groups import BuilderSettings
 from trtsmith.tensorrt import flavour
@@ -43,12 +43,15 @@ class Builder:
         extras: Extras | None = None,
     ) -> None:
         self._extras = extras or Extras()
-        # For the processes that build plans, and those that run them.
-        self.environment = only_gpu(gpu) | ({HOST_CODE: "1"} if settings.version_compatible else {})
+        environment = only_gpu(gpu) | ({HOST_CODE: "1"} if settings.version_compatible else {})
+        self.runners = EngineProcesses(environment)
         self.settings, self.gpu, self._plugins = settings, gpu, tuple(plugins)
         self._flavours = flavour.choose_flavour(
             flavour.installed(), gpu, settings.tensorrt, settings.targets
         )
+        # RTX needs no GPU to build. Without one it starts sooner, and builds as it does anywhere.
+        blind = self._flavours == ["rtx"] and not (plugins or settings.refit or settings.strip_weights)
+        self._environment = environment | ({"CUDA_VISIBLE_DEVICES": ""} if blind else {})
         self._numbers = itertools.count(1)
         self._idle: list[Child] = []
 
@@ -96,7 +99,7 @@ class Builder:
         return built
 
     def load(self, plan: Plan) -> IsolatedEngine:
-        return IsolatedEngine(plan.path, self._plugins, self.environment)
+        return IsolatedEngine(plan.path, self._plugins, self.runners)
 
     def parse(self, model: ir.Model) -> tuple[Fault, ...]:
         """Return what the parser refuses."""
@@ -113,7 +116,7 @@ class Builder:
         try:
             child = self._idle.pop()
         except IndexError:
-            child = Child("TensorRT's builder", BuildError, environment=self.environment)
+            child = Child("TensorRT's builder", BuildError, environment=self._environment)
         try:
             yield child
         except BaseException:  # The next build starts from a clean process.
@@ -122,6 +125,7 @@ class Builder:
         self._idle.append(child)
 
     def end_processes(self, keep: int = 1) -> None:
-        """Free the memory of the processes that building side by side has left idle."""
-        spare, self._idle = self._idle[keep:], self._idle[:keep]
+        """Free the memory of the processes that working side by side has left idle."""
+        spare = self._idle[keep:] + self.runners.idle[keep:]
+        del self._idle[keep:], self.runners.idle[keep:]
         close_all(spare)

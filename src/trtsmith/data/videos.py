@@ -79,10 +79,12 @@ def frame_rate(file: Path) -> Fraction:
 def _opened(file: Path) -> Iterator[Any]:
     """Open a file's main video stream."""
     av = pyav()
+    # Before version 19, PyAV refuses a file whose title is not UTF-8, unless it is told otherwise.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         with (
             file.open("rb") as content,
-            av.open(content, container_options=_LOCAL_ONLY, metadata_errors="replace") as container,
+            av.open(content, container_options=_LOCAL_ONLY, **lenient) as container,
         ):
             if (stream := container.streams.best("video")) is None:
                 raise InputError(f"'{file}' holds no video stream. Give a file with pictures.")

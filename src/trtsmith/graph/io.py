@@ -3,8 +3,10 @@
 import contextlib
 import logging
 import os
+import threading
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
@@ -59,12 +61,26 @@ def read_model(path: Path) -> ir.Model:
 
 
 class _MappedTensor(ir.ExternalTensor):
-    """A weight on disk, whose mapping stays open while another constant is a view of it."""
+    """A weight on disk, whose mapping stays open while another constant is a view of it.
+
+    Copies of a graph share it, and writing one releases it while other threads may be reading.
+    """
+
+    _mapping = threading.RLock()
+
+    def numpy(self) -> np.ndarray:
+        with self._mapping:
+            return super().numpy()
+
+    def tobytes(self) -> bytes:
+        with self._mapping:
+            return super().tobytes()
 
     def release(self) -> None:
-        with contextlib.suppress(BufferError):
-            super().release()
-        self.raw = None
+        with self._mapping:
+            with contextlib.suppress(BufferError):
+                super().release()
+            self.raw = None
 
 
 def _located(tensor: ir.ExternalTensor, model: Path) -> ir.ExternalTensor:

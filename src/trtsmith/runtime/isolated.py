@@ -4,19 +4,23 @@ RTX compiles its kernels when a plan is first used. That takes seconds, cannot b
 has been seen to end the process.
 """
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.children import Child
 from trtsmith.core.cuda import check, driver
 from trtsmith.core.shapes import Shapes
-from trtsmith.errors import ExecutionError
+from trtsmith.errors import ExecutionError, InputError, TrtsmithError
 from trtsmith.runtime import refit, stalls
 from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.runner import Runner
 from trtsmith.tensorrt.layers import Layer
+
+T = TypeVar("T")
 
 SHARED = ("inputs", "outputs", "profiles", "precision", "device", "_manifest")
 
@@ -28,45 +32,69 @@ class Memory(NamedTuple):
     free: int
 
 
+class EngineProcesses:
+    """Keeps the processes whose engines have closed for the next ones, as CUDA is slow to start."""
+
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        self._environment, self.idle = environment, list[Child]()
+
+    def take(self) -> Child:
+        with contextlib.suppress(IndexError):
+            return self.idle.pop()
+        return Child("TensorRT, running the engine,", ExecutionError, environment=self._environment)
+
+
 class IsolatedEngine(Runner):
     is_engine = True
 
     def __init__(
-        self,
-        path: Path,
-        plugins: tuple[Path, ...] = (),
-        environment: Mapping[str, str] | None = None,
+        self, path: Path, plugins: tuple[Path, ...] = (), processes: EngineProcesses | None = None
     ) -> None:
-        self.path = path
-        self._child = Child(
-            "TensorRT, running the engine,", ExecutionError, environment=environment
-        )
+        self.path, self._home = path, processes
+        self._child: Child | None = (processes or EngineProcesses()).take()
         try:
-            vars(self).update(self._child.call(_open, path.absolute(), plugins))
+            vars(self).update(self._call(_open, path.absolute(), plugins))
         except BaseException:
             self.close()
             raise
 
     def __call__(self, inputs: Any) -> Arrays:
-        return self._child.call(_run, inputs)
+        return self._call(_run, inputs)
 
     def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
-        return self._child.call(_apply, Engine._device_seconds, inputs, runs)
+        return self._call(_apply, Engine._device_seconds, inputs, runs)
 
     def compile_ahead(self, sizes: Sequence[Shapes]) -> None:
-        self._child.call(_apply, Engine._compile_ahead, sizes)
+        self._call(_apply, Engine._compile_ahead, sizes)
 
     def _layer_seconds(self, inputs: Arrays, runs: int) -> list[tuple[list[str], str, float]]:
-        return self._child.call(_apply, Engine._layer_seconds, inputs, runs)
+        return self._call(_apply, Engine._layer_seconds, inputs, runs)
 
     def layers(self) -> tuple[tuple[Layer, ...], int]:
-        return self._child.call(_apply, Engine._describe_layers)
+        return self._call(_apply, Engine._describe_layers)
 
     def memory(self) -> Memory:
-        return self._child.call(_memory)
+        return self._call(_memory)
+
+    def _call(self, function: Callable[..., T], *arguments: Any) -> T:
+        if self._child is None:
+            raise InputError("The engine is closed. Load it again.")
+        try:
+            return self._child.call(function, *arguments)
+        except BaseException:  # CUDA may be spoilt for good in that process.
+            self._home = None
+            raise
 
     def close(self) -> None:
-        self._child.close()
+        child, self._child = self._child, None
+        if child is None:
+            return
+        if self._home is not None:
+            with contextlib.suppress(TrtsmithError, RuntimeError, CancelledError):
+                child.call(_close)
+                self._home.idle.append(child)
+                return
+        child.close()
 
 
 _held: list[Engine] = []  # The child's one engine.
@@ -79,6 +107,10 @@ def _open(path: Path, plugins: tuple[Path, ...]) -> dict[str, Any]:
     return {name: getattr(_held[0], name) for name in SHARED}
 
 
+def _close() -> None:
+    _held.pop().close()
+
+
 def _run(inputs: Any) -> Arrays:
     _held[0](inputs)
     return _held[0](inputs)  # The second call replays a CUDA graph, as later ones will.
@@ -89,7 +121,6 @@ def _apply(method: Any, *arguments: Any) -> Any:
 
 
 def _memory() -> Memory:
-
     with _held[0]._context:
         status, free, _ = driver.cuMemGetInfo()
         check((status,))

@@ -5,17 +5,15 @@ TensorRT-RTX compiles for seconds when a profile is first used, and again for ea
 
 import functools
 import threading
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.children import close_all
 from trtsmith.core.shapes import choose_profile
-from trtsmith.core.side_by_side import room_for
+from trtsmith.core.side_by_side import room_for, side_by_side
 from trtsmith.core.tensors import Shape, by_name
-from trtsmith.runtime.isolated import SHARED, IsolatedEngine, Memory
+from trtsmith.runtime.isolated import SHARED, EngineProcesses, IsolatedEngine, Memory
 from trtsmith.runtime.runner import Runner
 
 _CONTEXT_BYTES = 768 << 20  # What a process holds on the GPU before it loads a plan.
@@ -50,10 +48,10 @@ class EnginePool(Runner):
         call_bytes: int,
         *,
         several: bool = True,
-        environment: Mapping[str, str] | None = None,
+        processes: EngineProcesses | None = None,
     ) -> None:
         """`call_bytes` is the size of the largest call's inputs and outputs."""
-        self._open = functools.partial(IsolatedEngine, path, plugins, environment)
+        self._open = functools.partial(IsolatedEngine, path, plugins, processes)
         self._lock, first = threading.Lock(), self._open()
         self._members = [_Member(first)]
         try:
@@ -89,4 +87,5 @@ class EnginePool(Runner):
             return member
 
     def close(self) -> None:
-        close_all([member.engine._child for member in self._members if member.engine])
+        engines = [member.engine for member in self._members if member.engine]
+        side_by_side(lambda engine: engine.close(), engines, len(engines))

@@ -31,7 +31,7 @@ class Limits:
     def of(cls, index: int, target: str) -> "Limits":
         device = check(driver.cuDeviceGet(index))
         cores, kilohertz, memory_kilohertz, bits = (
-            check(driver.cuDeviceGetAttribute(driver.CUdevice_attribute[name], device))
+            check(driver.cuDeviceGetAttribute(getattr(driver.CUdevice_attribute, name), device))
             for name in (
                 "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT",
                 "CU_DEVICE_ATTRIBUTE_CLOCK_RATE",

@@ -241,7 +241,7 @@ class Compiler:
             self.spec.plugins,
             _largest_call(reference),
             several=several,
-            environment=self.builder.environment,
+            processes=self.builder.runners,
         ) as pool:
             self._width = pool.room
             return reference.check(pool, tolerance)

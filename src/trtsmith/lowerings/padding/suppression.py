@@ -13,7 +13,8 @@ from trtsmith.graph.form import Form
 from trtsmith.lowerings.operands import count_to, size_of
 from trtsmith.tensorrt.layers import MARK
 
-_GONE, _NOUGHT = np.float32(-np.inf), np.float32(0)
+# TensorRT-RTX 1.6 cannot compile a loop that holds an infinite constant.
+_LOWEST, _NOUGHT = np.finfo(np.float32).min, np.float32(0)
 
 
 def suppressed(
@@ -32,10 +33,10 @@ def suppressed(
     else:
         ends = add("Min", first, second), add("Max", first, second)
     edges = [add("Gather", end, index, axis=2) for end in ends for index in (0, 1)]
-    left = add("Where", eligible, add("Max", scores, np.finfo(np.float32).min), _GONE)
+    left = add("Where", eligible, 1, add("Expand", 0, add("Shape", scores)))
     picks = add("Expand", -1, add("Concat", add("Shape", scores, end=2), turns, axis=0))
     places, slots = count_to(add, size_of(add, scores, 2)), count_to(add, turns)
-    body = _body(add, edges, places, slots, overlap)
+    body = _body(add, edges, scores, places, slots, overlap)
     carried = add.several(2, "Loop", add("Squeeze", turns, [0]), np.True_, left, picks, body=body)
     for value, inner in zip(carried, body.inputs[2:], strict=True):
         value.type, value.shape = inner.type, inner.shape
@@ -45,6 +46,7 @@ def suppressed(
 def _body(
     outer: Form,
     edges: Sequence[ir.Value],
+    scores: ir.Value,
     places: ir.Value,
     slots: ir.Value,
     overlap: ir.Value | None,
@@ -52,14 +54,15 @@ def _body(
     kinds, name = ir.DataType, f"{outer.node.name}{MARK}turn"
     turn, going, left, picks = (
         ir.val(outer.editor.name(f"{name}_input"), dtype, [None] * rank)
-        for dtype, rank in ((kinds.INT64, 0), (kinds.BOOL, 0), (kinds.FLOAT, 3), (kinds.INT64, 3))
+        for dtype, rank in ((kinds.INT64, 0), (kinds.BOOL, 0), (kinds.INT64, 3), (kinds.INT64, 3))
     )
     end = ir.node("Identity", [going], name=outer.editor.name(name))
     body = ir.Graph([turn, going, left, picks], [], nodes=[end], name=name)
     add = outer.at(end)
-    best = add("ReduceMax", left, [2])
-    among = add("Where", add("Equal", left, best), places, np.iinfo(np.int32).max)
-    pick = add("ReduceMin", among, [2])
+    present = add("Greater", left, 0)
+    ranks = add("Where", present, add("Max", scores, _LOWEST), _LOWEST)
+    best = add("And", present, add("Equal", ranks, add("ReduceMax", ranks, [2])))
+    pick = add("ReduceMin", add("Where", best, places, outer("ReduceMax", places)), [2])
     own = [
         add("Unsqueeze", add("GatherElements", e, add("Squeeze", pick, [2]), axis=1), [2])
         for e in edges
@@ -72,9 +75,9 @@ def _body(
     struck = add(
         "Or", add("And", covered, add("Greater", shared, _NOUGHT)), add("Equal", places, pick)
     )
-    now = add("And", add("Equal", slots, turn), add("Greater", best, _GONE))
-    left = add("Where", struck, _GONE, left)
-    any_left = add("Greater", add("ReduceMax", left, keepdims=0), _GONE)
+    now = add("And", add("Equal", slots, turn), add("Greater", add("ReduceMax", left, [2]), 0))
+    left = add("Where", struck, 0, left)
+    any_left = add("Greater", add("ReduceMax", left, keepdims=0), 0)
     body.outputs.extend([any_left, left, add("Where", now, pick, picks)])
     body.remove(end, safe=True)
     return body
