@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import models
@@ -11,7 +12,7 @@ from models import random
 
 import trtsmith
 from trtsmith import InputError
-from trtsmith.precision.calibration import load_calibration
+from trtsmith.precision.calibration import load_calibration, save_calibration
 from trtsmith.precision.histogram import Histogram
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -180,3 +181,12 @@ def test_int8_loses_under_a_point_on_labelled_digits(on_gpu):
     accuracy = (trtsmith.run(path, x[1000:]).arrays["y"].argmax(1) == labels[1000:]).mean()
     print(f"digits: {net.score(x[1000:], labels[1000:]):.2%} in fp32, {accuracy:.2%} in int8")
     assert accuracy > net.score(x[1000:], labels[1000:]) - 0.01 > 0.9
+
+
+def test_layers_that_a_calibration_lacks_are_measured_on_its_own_samples(caplog):
+    export(models.mlp(), data=random(20, 16), save_calibration="c.npz")
+    saved = load_calibration(Path("c.npz"))
+    fewer = {way: {"x": ranges["x"]} for way, ranges in saved.ranges.items()}
+    save_calibration(replace(saved, ranges=fewer), Path("c.npz"))
+    assert export("model.onnx", calibration="c.npz").verification.passed
+    assert "lacks some layers" in caplog.text

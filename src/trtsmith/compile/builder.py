@@ -50,7 +50,9 @@ class Builder:
             flavour.installed(), gpu, settings.tensorrt, settings.targets
         )
         # RTX needs no GPU to build. Without one it starts sooner, and builds as it does anywhere.
-        blind = self._flavours == ["rtx"] and not (plugins or settings.refit or settings.strip_weights)
+        blind = self._flavours == ["rtx"] and not (
+            plugins or settings.refit or settings.strip_weights
+        )
         self._environment = environment | ({"CUDA_VISIBLE_DEVICES": ""} if blind else {})
         self._numbers = itertools.count(1)
         self._idle: list[Child] = []

@@ -90,7 +90,7 @@ def _opened(file: Path) -> Iterator[Any]:
                 raise InputError(f"'{file}' holds no video stream. Give a file with pictures.")
             if stream.codec_context is None:
                 raise InputError(f"PyAV has no decoder for '{file}'. Convert it to H.264.")
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             yield stream
     except (av.FFmpegError, OSError) as error:
         raise unreadable(file, "a video that can be read") from error

@@ -21,6 +21,8 @@ from trtsmith.graph.describe import input_specs, is_collection
 _LARGEST_FOLDED = 16384  # Elements.
 _HELD = "held"  # A domain that hides a node from a pass.
 _NOT_FOLDED = ("SplitToSequence", "ConcatFromSequence")
+# What makes weights from a direction and a length. The folder would leave large ones to each run.
+_WEIGHT_NORM = ("Div", "Mul", "ReduceL2")
 _MISREAD = {
     "GridSample": ("mode", "linear"),
     "ScatterElements": ("reduction", "none"),
@@ -87,7 +89,9 @@ def _may_fold(node: ir.Node) -> bool | None:
         return False if node.op_type in ("Expand", "Tile", "Range", "Pad", "OneHot") else None
     taken = sum(v.const_value.size for v in node.inputs if v and v.const_value is not None)
     given = sum(math.prod(shape.numpy()) for shape in shapes if shape is not None)
-    return False if given > max(taken, _LARGEST_FOLDED) else None
+    if given > max(taken, _LARGEST_FOLDED):
+        return False
+    return True if node.op_type in _WEIGHT_NORM else None
 
 
 def inferred_shapes(source: ir.Model, inputs: Shapes) -> Shapes:

@@ -19,4 +19,6 @@ def config_of(stored: dict[str, Any]) -> Config:
     config = Config({k: config_of(v) if isinstance(v, dict) else v for k, v in stored.items()})
     if isinstance(labels := stored.get("id2label"), dict):  # JSON's keys are text.
         config.id2label = {int(k) if k.isdecimal() else k: label for k, label in labels.items()}
+    if "model_type" in stored:  # Some versions of transformers' pipelines read it.
+        config.setdefault("_commit_hash", None)
     return config

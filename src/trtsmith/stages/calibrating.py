@@ -1,6 +1,7 @@
 """Calibrates the graph that is to be quantised."""
 
 import functools
+import logging
 from dataclasses import replace
 
 from trtsmith.core.shapes import corner
@@ -15,6 +16,8 @@ from trtsmith.stages.remembering import remembered_json
 from trtsmith.stages.repairing import PreparedModel
 from trtsmith.stages.sampling import Samples, stale_calibration
 
+log = logging.getLogger(__name__)
+
 _NOISE_BATCHES = 32
 
 
@@ -25,9 +28,13 @@ def calibrate(model: PreparedModel, samples: Samples, spec: ExportSpec) -> Calib
     graph = Recipe("int8").prepare(model.graph)
     if saved := samples.calibration:
         needed = set(activations(graph))
-        if any(needed - set(ranges) for ranges in saved.ranges.values()):
+        if all(needed <= set(ranges) for ranges in saved.ranges.values()):
+            return saved
+        if not all(set(ranges) < needed for ranges in saved.ranges.values()):
             raise stale_calibration(spec)
-        return saved
+        log.warning("The calibration lacks some layers, so those are measured on its own samples.")
+        fresh = measure_ranges(graph, saved.samples, model.reference.profiles)
+        return replace(saved, ranges={way: fresh[way] | saved.ranges[way] for way in fresh})
     source, profiles = model.export.source, model.reference.profiles
     noise, shapes = Noise(source.inputs, model.graph), corner(profiles[0], "opt")
     data = samples.data.inputs or Dataset(noise.draw(shapes) for _ in range(_NOISE_BATCHES))

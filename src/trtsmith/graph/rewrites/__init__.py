@@ -2,6 +2,7 @@
 
 A rule looks at one node of a graph of any float type. If it applies, it inserts nodes with
 `add(op, *inputs, **attributes)`, and returns the value that takes the place of the node's output.
+One that changes other nodes too takes the `Editor` for `add`, and returns whether it applied.
 """
 
 import functools
@@ -23,6 +24,9 @@ _IN_ORDER = (
     "upsampled-convolution",
     "paired-columns",
     "weighted-sum",
+    "plain-transpose",
+    "late-scale",
+    "unbiased-attention",
 )
 # These win on some layers and lose on others, so a node gets one only once it has been timed.
 TIMED_ONLY = (
@@ -34,6 +38,7 @@ TIMED_ONLY = (
     "blocked-convolution",
 )
 AS_IT_IS = ""  # The form of a node that no rule is to touch.
+_EDITING = ("unbiased-attention",)
 RULES = {
     n: importlib.import_module(f"{__name__}.{n.replace('-', '_')}").rewrite
     for n in _IN_ORDER + TIMED_ONLY
@@ -73,8 +78,15 @@ def apply_rewrites(
         for node in [
             node for node in model.graph if not node.domain and wants(name, str(node.name))
         ]:
-            if (result := RULES[name](node, functools.partial(editor.before, node))) is not None:
-                editor.replace(node, result)
+            if _apply(name, node, editor):
                 changed.setdefault(name, []).append(str(node.name))
         drop_unused(model)
     return model, changed
+
+
+def _apply(rule: str, node: ir.Node, editor: Editor) -> bool:
+    if rule in _EDITING:
+        return RULES[rule](node, editor)
+    if (result := RULES[rule](node, functools.partial(editor.before, node))) is not None:
+        editor.replace(node, result)
+    return result is not None

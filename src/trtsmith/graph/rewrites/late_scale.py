@@ -1,0 +1,39 @@
+"""Attention's scale is applied to the scores, and not to the queries and the keys.
+
+TensorRT-RTX's attention kernel scales its scores itself, in FP32. Scaled operands are copied first.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.graph.describe import constant
+from trtsmith.graph.edit import Add
+
+_AHEAD_OF_SOFTMAX = ("Add", "Cast", "Reshape", "Where")
+
+
+def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+    if node.op_type != "MatMul" or node.outputs[0].dtype is None or not _gives_scores(node):
+        return None
+    (queries, first), (keys, second) = map(_unscaled, node.inputs)
+    if not 1 / 64 <= first * second < 1:  # Else FP16 has too little room.
+        return None
+    scale = np.array(first * second, node.outputs[0].dtype.numpy())
+    return add("Mul", add("MatMul", queries, keys), scale)
+
+
+def _gives_scores(node: ir.Node) -> bool:
+    return any(
+        reader.op_type == "Softmax"
+        or (reader.op_type in _AHEAD_OF_SOFTMAX and _gives_scores(reader))
+        for reader in node.successors()
+    )
+
+
+def _unscaled(value: ir.Value | None) -> tuple[ir.Value | None, float]:
+    node = value.producer() if value else None
+    if node is not None and node.op_type == "Mul":
+        for data, factor in (node.inputs, node.inputs[::-1]):
+            if (number := constant(factor)) is not None and number.size == 1 and number.ndim < 2:
+                return data, float(number.item())
+    return value, 1.0
