@@ -33,4 +33,4 @@ def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
 def _axes(value: ir.Value) -> list[object]:
     """List the sizes or their names. One that has neither equals no other."""
     sizes = value.shape or (None, None)
-    return [size if isinstance(size, int) else size and size.value or object() for size in sizes]
+    return [size if isinstance(size, int) else (size and size.value) or object() for size in sizes]
