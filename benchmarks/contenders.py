@@ -19,6 +19,7 @@ from workloads import Workload
 import trtsmith
 from trtsmith.tensorrt import flavour
 
+LOOSE_TOLERANCE = 0.4
 _MAP_BATCHES = 16
 _KEPT: list[Any] = []  # Contexts and graphs do not keep alive what they run on.
 
@@ -81,7 +82,7 @@ class Half(torch.nn.Module):
 def pytorch(workload: Workload, batch: int, _: Path) -> list[Call]:
     torch.backends.cudnn.benchmark = True
     model, inputs = workload.model().cuda(), on_gpu(workload, batch).values()
-    calls = [Call("pytorch", batch, blocking(lambda: model(*inputs)))]
+    calls = [Call("pytorch", batch, blocking(lambda: model(*inputs)))] if workload.output else []
     if workload.compiles:
         half = Half(workload.model(), torch.channels_last).eval()
         compiled = torch.compile(half, options={"freezing": True})
@@ -160,7 +161,8 @@ def ours(workload: Workload, _: int, folder: Path) -> list[Call]:
     if workload.output:
         workload.export(source := folder / "model.onnx")
     else:
-        source, options = workload.model(), {"data": workload.arrays(8), **options}
+        source = workload.model()
+        options = {"data": workload.arrays(8), "tolerance": LOOSE_TOLERANCE, **options}
     for trial in trtsmith.build(source, path, batch=workload.batch_range, **options).trials:
         print(f"{workload.title}: {trial}", file=sys.stderr)
     engine = trtsmith.load(path)

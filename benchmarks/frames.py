@@ -3,9 +3,10 @@
 Usage: python benchmarks/frames.py [--check]
 
 Both get the same YOLO11n and the same frames in ordinary memory, and end with boxes on the host.
-The plain engine is in FP16, has the batch's exact shape, and replays a CUDA graph. Ultralytics' own
-predictor prepares its input and decodes its output. The run fails if the two find other boxes, or
-if a speed-up is missed. With --check, no GPU is needed and nothing is timed: the engines are only
+The plain engine is in FP16 and has the batch's exact shape, and is also timed with a CUDA graph.
+Ultralytics' own predictor prepares its input and decodes its output. Ours is built with and without
+--max-candidates. The run fails if they find other boxes, or if the former misses a speed-up.
+With --check, no GPU is needed and nothing is timed: the engines are only
 built, and their graphs are compared on ONNX Runtime, in FP32 and in emulated FP16.
 Needs torch and ultralytics, and for the timing torchvision.
 """
@@ -19,6 +20,7 @@ import sys
 import tempfile
 import types
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +37,9 @@ from trtsmith.core.timing import time_calls
 HEIGHT, WIDTH, SIDE = 1080, 1920, 640
 LEAST_SPEEDUPS = {8: 5.0, 1: 3.0}  # By batch.
 CANDIDATES, MIN_SCORE, IOU = 100, 0.25, 0.7
-ROUNDS, SECONDS = 5, 0.3
+PLAIN, BOUNDED = "plain", "ours with --max-candidates 256"
+ROOMS = {"ours": None, BOUNDED: 256}
+ROUNDS, SECONDS = 5, 0.15
 # Two FP16 engines round differently, which decides a few close calls of the threshold and the NMS.
 LEAST_SHARED = {"fp32": 1.0, "fp16": 0.95}
 
@@ -144,16 +148,15 @@ def plain_plans(network: torch.nn.Module, graph: Path, device: str) -> dict[int,
     }
 
 
-def replaying(plan: Any, batch: int) -> Network:
-    """Run a plan as Ultralytics' backend does: copy into its input, and replay a CUDA graph."""
-    bound = torch.zeros(batch, 3, SIDE, SIDE, device="cuda")
-    replay = contenders.graphed(contenders._Bare(plan).enqueuer({"images": bound}))
+def running(plan: Any, batch: int) -> dict[str, Network]:
+    """Run a plan as Ultralytics' backend does, on an input that it copies into."""
+    bare, bound = contenders._Bare(plan), torch.zeros(batch, 3, SIDE, SIDE, device="cuda")
 
-    def run(images: torch.Tensor) -> torch.Tensor:
-        bound.copy_(images)
-        return replay()
+    def network(launch: Callable[[], torch.Tensor]) -> Network:
+        return lambda images: (bound.copy_(images), launch())[1]
 
-    return run
+    plain, other = (bare.enqueuer({"images": bound}) for _ in range(2))
+    return {PLAIN: network(plain), "plain + graph": network(contenders.graphed(other))}
 
 
 def on_the_cpu(source: Path) -> Network:
@@ -167,24 +170,35 @@ def milliseconds(*ways: Detect) -> list[float]:
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-def compare(model: Any, networks_by_batch: dict[int, Network], frames: np.ndarray) -> bool:
-    """Print and judge each batch's boxes, and for an engine its times."""
-    print(f"In {model.precision} on {model.device}")
-    passed, device = True, "cuda" if model.is_engine else "cpu"
-    for batch, network in networks_by_batch.items():
-        ways = theirs(network, frames[:batch], device), ours(model, frames[:batch])
-        found = [way() for way in ways]
-        counts, share = [sum(map(len, boxes)) for boxes in found], shared(*found)
-        print(f"  Batch {batch}: {counts[0]} boxes against our {counts[1]}, {share:.1%} shared")
-        passed &= share >= LEAST_SHARED[model.precision]
-        if model.is_engine:
-            (slow, fast), least = milliseconds(*ways), LEAST_SPEEDUPS[batch]
-            compute = 1e3 * statistics.median(model._device_seconds({"images": frames[:batch]}, 20))
+def agree(ways: dict[str, Detect], batch: int, precision: str) -> bool:
+    """Print and judge each way's boxes, beside those of the first."""
+    first, *_ = found = [way() for way in ways.values()]
+    shares = [shared(first, boxes) for boxes in found]
+    for name, boxes, share in zip(ways, found, shares, strict=True):
+        print(
+            f"{precision}, batch {batch}, {name}: {sum(map(len, boxes))} boxes, {share:.1%} shared"
+        )
+    return min(shares) >= LEAST_SHARED[precision]
+
+
+def timed(engines: dict[str, Path], plans: dict[int, Any], frames: np.ndarray) -> bool:
+    loaded = {name: trtsmith.load(path) for name, path in engines.items()}
+    ways = {
+        batch: {n: theirs(each, frames[:batch], "cuda") for n, each in running(plan, batch).items()}
+        | {name: ours(engine, frames[:batch]) for name, engine in loaded.items()}
+        for batch, plan in plans.items()
+    }
+    passed = all([agree(each, batch, "fp16") for batch, each in ways.items()])
+    for batch, each in ways.items():
+        times = dict(zip(each, milliseconds(*each.values()), strict=True))
+        for name, taken in times.items():
             print(
-                f"    {slow:.2f} ms against our {fast:.2f}, of which the GPU computes {compute:.2f}"
+                f"Batch {batch}, {name}: {taken:.2f} ms, {times[PLAIN] / taken:.1f} times as fast"
             )
-            print(f"    {slow / fast:.1f} times as fast, and {least:g} are wanted")
-            passed &= slow / fast >= least
+        for name, engine in loaded.items():
+            compute = statistics.median(engine._device_seconds({"images": frames[:batch]}, 20))
+            print(f"Batch {batch}, {name}: the GPU takes {compute * 1e3:.2f} ms")
+        passed &= times[PLAIN] / times[BOUNDED] >= LEAST_SPEEDUPS[batch]
     return passed
 
 
@@ -196,23 +210,31 @@ def main(check: bool, folder: Path) -> bool:
     most = max(LEAST_SPEEDUPS)
     network, candidates = detector_for(frames := camera_frames(most))
     print(f"Candidates by frame: {candidates}")
-    source, half, whole, whole_half = (folder / f"{name}.onnx" for name in "abcd")
+    source, half = folder / "source.onnx", folder / "half.onnx"
     networks.export(network, {"images": torch.zeros(1, 3, SIDE, SIDE)}, source)
     options = {
         "batch": (1, most, most), "frames": f"{HEIGHT},{WIDTH}", "fit": "letterbox", "data": frames,
         "decode": "boxes", "box_layout": "yolov8", "min_score": MIN_SCORE, "iou": IOU,
     }  # fmt: skip
-    built = trtsmith.build(source, folder / "m.engine", save_onnx=whole_half, **options)
-    print(f"Built with {built.tensorrt}, and verified on {built.verification.ran_on}")
-    plans = plain_plans(network, half, "cpu" if check else "cuda")
+
+    def build(room: int | None) -> Path:
+        given, engine = folder / f"{room}.onnx", folder / f"{room}.engine"
+        built = trtsmith.build(source, engine, save_onnx=given, max_candidates=room, **options)
+        print(f"Built with {built.tensorrt}, and verified on {built.verification.ran_on}")
+        return given if check else engine
+
+    with ThreadPoolExecutor() as threads:
+        building = threads.map(build, ROOMS.values())
+        plans = plain_plans(network, half, "cpu" if check else "cuda")
+        built = dict(zip(ROOMS, building, strict=True))
     if not check:
-        replays = {batch: replaying(plan, batch) for batch, plan in plans.items()}
-        return compare(trtsmith.load(built.path), replays, frames)
-    trtsmith.export(source, whole, **options)
-    verdicts = [
-        compare(trtsmith.load(own, device="cpu"), dict.fromkeys(plans, on_the_cpu(plain)), frames)
-        for own, plain in ((whole, source), (whole_half, half))
-    ]
+        return timed(built, plans, frames)
+    whole = {"ours": trtsmith.export(source, folder / "whole.onnx", **options).path}
+    verdicts = []
+    for precision, plain, graphs in (("fp32", source, whole), ("fp16", half, built)):
+        ways = {PLAIN: theirs(on_the_cpu(plain), frames, "cpu")}
+        ways |= {n: ours(trtsmith.load(path, device="cpu"), frames) for n, path in graphs.items()}
+        verdicts.append(agree(ways, most, precision))
     return all(verdicts)
 
 

@@ -1,13 +1,15 @@
 """trtsmith beside plain TensorRT, Polygraphy, PyTorch and torch.compile, on one GPU in one run.
 
-Usage: python benchmarks/speed.py [WORKLOAD...]
+Usage: python benchmarks/speed.py [--patience SECONDS] [WORKLOAD...]
 
-`tuning` and `untouched` stand for the two halves of `architectures.py`.
+`tuning` and `untouched` stand for the two halves of `architectures.py`. Their random weights make
+some of them amplify any rounding, so they are built with a loose tolerance, and the errors are shown.
 
 Each contender prepares in a process of its own. Once all are ready they are timed one at a time.
 Every result is checked against PyTorch in true FP32. Needs torch, polygraphy and ultralytics.
 """
 
+import argparse
 import contextlib
 import faulthandler
 import functools
@@ -23,6 +25,7 @@ from typing import Any
 
 import contenders
 import numpy as np
+import psutil
 import torch
 import workloads
 from architectures import TUNING, UNTOUCHED
@@ -125,6 +128,9 @@ def report(results: Results) -> None:
                 "against plain + graph": ("plain+graph", "gpu"),
                 "against torch.compile": ("compile", "gpu"),
             })  # fmt: skip
+            table(
+                rows, {f"{key} error": f"{key} error" for key in ("compile", "plain", "gpu")}, ".1e"
+            )
     if not (results := {key: row for key, row in results.items() if WORKLOADS[key[0]].output}):
         return
     for (name, batch), row in results.items():
@@ -156,7 +162,7 @@ def report(results: Results) -> None:
     print(f"Microseconds that a call adds to its graph's replay, by row: {added}")
 
 
-def main(names: list[str]) -> int:
+def main(names: list[str], patience: float | None) -> int:
     jobs = [(name, contender, 0) for name in names for contender in ("ours", "plain")]
     jobs += [(name, "pytorch", batch) for name in names for batch in WORKLOADS[name].batches]
     results: Results = {(name, batch): {} for name in names for batch in WORKLOADS[name].batches}
@@ -166,7 +172,12 @@ def main(names: list[str]) -> int:
         workers = [stack.enter_context(futures.ProcessPoolExecutor(1, spawn)) for _ in jobs]
         teams = list(zip(jobs, folders, workers, strict=True))
         ready = [worker.submit(prepare, *job, folder) for job, folder, worker in teams]
-        futures.wait(ready)
+        late = futures.wait(ready, patience).not_done
+        for worker in (worker for worker, each in zip(workers, ready, strict=True) if each in late):
+            for process in map(psutil.Process, worker._processes):
+                for each in (*process.children(recursive=True), process):
+                    with contextlib.suppress(psutil.Error):
+                        each.kill()
         for (job, _, worker), preparation in zip(teams, ready, strict=True):
             try:
                 preparation.result()
@@ -176,10 +187,16 @@ def main(names: list[str]) -> int:
                 failed = True
                 print(f"FAILED {job}:\n{traceback.format_exc()}", file=sys.stderr)
         report(results)
-    errors = [error for row in results.values() for key, error in row.items() if "error" in key]
-    return int(failed or max(errors) > TOLERANCE)
+    for (name, _), row in results.items():
+        allowed = TOLERANCE if WORKLOADS[name].output else contenders.LOOSE_TOLERANCE
+        failed |= any(error > allowed for key, error in row.items() if "error" in key)
+    return int(failed)
 
 
 if __name__ == "__main__":
-    named = [each for name in sys.argv[1:] for each in HALVES.get(name, [name])]
-    sys.exit(main(named or list(workloads.WORKLOADS)))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", default=list(workloads.WORKLOADS))
+    parser.add_argument("--patience", type=float, help="leave out what is not ready after so long")
+    asked = parser.parse_args()
+    named = [each for name in asked.names for each in HALVES.get(name, [name])]
+    sys.exit(main(named, asked.patience))

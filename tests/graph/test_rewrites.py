@@ -4,6 +4,7 @@ import models
 import numpy as np
 import onnx
 import onnx_ir as ir
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import random
@@ -11,6 +12,7 @@ from models import random
 from trtsmith.graph.rewrites import RULES, TIMED_ONLY, apply_rewrites, default_rewrites
 from trtsmith.graph.tidy import tidy
 from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.precision.recipe import Recipe
 
 
 def rewritten_nodes(rule, body, x, batch="N", **weights):
@@ -229,3 +231,90 @@ def test_blocked_convolution(channels, kernel, padded, blocks):
 def test_tensorrt_proper_gets_no_rule_untimed_and_nobody_gets_those_that_may_lose():
     assert default_rewrites("tensorrt", "sm90") == ()
     assert {*default_rewrites("rtx", "sm90")} == RULES.keys() - {*TIMED_ONLY}
+
+
+@given(
+    st.integers(1, 4),
+    st.sampled_from([(1, 2, 2), (2, 2, 2), (2, 4, 4)]),
+    st.integers(1, 3),
+    pairs(4, 7),
+    st.integers(0, 3),
+)
+def test_space_to_depth_of_a_video(channels, strides, depth, kernel, pad):
+    body = f"y = Conv<strides={[*strides]}, pads={[depth // 2, pad, pad] * 2}>(x, w, b)"
+    x, w = random(2, channels, 4, 8, 12), random(5, channels, depth, *kernel)
+    changed = rewritten_nodes("space-to-depth", body, x, w=w, b=random(5))
+    assert changed or (depth, kernel, pad) != (3, [7, 7], 3)
+
+
+@given(st.integers(1, 20), st.sampled_from([2, 6, 8, 32]), st.integers(1, 2), st.integers(1, 2))
+def test_small_groups(width, groups, times, stride):
+    body = f"y = Conv<group={groups}, strides={[stride] * 2}, pads=[1,1,1,1]>(x, w, b)"
+    filters = groups * width * times
+    x, w = random(2, groups * width, 4, 5), random(filters, width, 3, 3)
+    changed = rewritten_nodes("small-groups", body, x, w=w, b=random(filters))
+    assert not changed or 1 < width < 16
+    assert changed or (width, groups) not in {(4, 32), (8, 2)}
+
+
+@given(st.lists(st.integers(1, 2), min_size=1, max_size=3), st.integers(0, 1), st.booleans())
+def test_single_pixel(sizes, pad, bias):
+    body = f"y = Conv<pads={[pad] * 2 * len(sizes)}>(x, w{', b' * bias})"
+    x, w = random(2, 6, *sizes), random(5, 6, *[1] * len(sizes))
+    changed = rewritten_nodes("single-pixel", body, x, w=w, b=random(5))
+    assert bool(changed) == (max(sizes) == 1 and not pad)
+
+
+@given(
+    pairs(1, 16),
+    st.sampled_from(["GlobalAveragePool", "ReduceMean<axes=[-1,2]>", "ReduceMean<axes=[1,2]>"]),
+)
+def test_small_map_mean(sizes, mean):
+    changed = rewritten_nodes("small-map-mean", f"y = {mean}(x)", random(2, 5, *sizes))
+    assert bool(changed) == (1 < sizes[0] * sizes[1] <= 196 and "[1,2]" not in mean)
+
+
+@given(
+    st.integers(1, 17),
+    st.sampled_from(["Relu(a)", "Sigmoid(a)", "Mul(a, gate)", "Clip(a, low, high)", "Softmax(a)"]),
+    st.booleans(),
+)
+def test_aligned_channels(channels, activation, shared):
+    body = f"""a = Conv<pads=[1,1,1,1]>(x, v, b)  gate = HardSigmoid<alpha=0.3>(a)  m = {activation}
+        c = Conv<strides=[2,2]>(m, w)  d = Conv<strides=[2,2]>({"a" if shared else "c"}, u)
+        e = ReduceMean(d)  y = Add(c, e)"""
+    weights = dict(v=random(channels, 8, 3, 3), b=random(channels), w=random(8, channels, 1, 1))
+    weights |= dict(u=random(8, channels if shared else 8, 1, 1), low=0.5, high=6.0)
+    changed = rewritten_nodes("aligned-channels", body, random(2, 8, 4, 4), **weights)
+    assert bool(changed) == (channels % 8 > 0 and not shared and activation != "Softmax(a)")
+
+
+@settings(max_examples=12)
+@given(pairs(4, 7), pairs(0, 3), pairs(0, 3), st.booleans())
+def test_shifted_taps(kernel, before, after, bias):
+    body = f"y = Conv<group=3, pads={before + after}>(x, w{', b' * bias})"
+    weights = dict(w=random(3, 1, *kernel), b=random(3))
+    changed = rewritten_nodes("shifted-taps", body, random(2, 3, 8, 9), **weights)
+    assert bool(changed) == (min(kernel) >= 5)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "is_gelu"),
+    [
+        ("y = Gelu(u)", True),
+        ("t = Div(u, root)  e = Erf(t)  s = Add(e, one)  h = Mul(half, s)  y = Mul(u, h)", True),
+        ("t = Mul(u, inverse)  e = Erf(t)  s = Add(one, e)  h = Mul(u, s)  y = Mul(h, half)", True),
+        ("t = Mul(u, half)  e = Erf(t)  s = Add(one, e)  h = Mul(u, s)  y = Mul(h, half)", False),
+        ("t = Div(x, root)  e = Erf(t)  s = Add(e, one)  h = Mul(half, s)  y = Mul(u, h)", False),
+    ],
+)
+def test_tanh_gelu_is_only_for_16_bits_and_within_its_stated_error(spelling, is_gelu):
+    text = f"(float[N,4] x) => (float[N,4] y) {{ u = MatMul(x, w)  {spelling} }}"
+    numbers = dict(root=2**0.5, inverse=0.5**0.5, one=1.0, half=0.5, w=np.eye(4, dtype=np.float32))
+    model = tidy(models.graph(text, 20, **numbers))
+    assert apply_rewrites(model, ["tanh-gelu"])[1] == {}
+    result, changed = apply_rewrites(Recipe("fp16").apply(model), ["tanh-gelu"])
+    assert bool(changed) == is_gelu
+    x = np.float16([*np.linspace(-8, 8, 396), -3e4, -300, 300, 3e4]).astype(np.float32)
+    before, after = (OnnxRunner(m, literal=True)(x.reshape(-1, 4))["y"] for m in (model, result))
+    np.testing.assert_allclose(after, before, rtol=2**-9, atol=2e-3)

@@ -85,6 +85,46 @@ def test_no_candidate_is_cut_however_many_there_are(suppress):
     assert_keeps(suppress(as_yolov8(*crowd)), [0, 4999], *crowd)
 
 
+def bounded(job, name, data, **options):
+    source, shapes = pictured.passing_on("N,7,A", "model.onnx"), {"x": "1:1:2,7,400"}
+    options = dict(decode="boxes", iou=0.5, precision="fp32", max_candidates=128) | options
+    return job(source, name, shapes=shapes, data=data, **options)
+
+
+def few(seed, field=200):
+    corners, scores, labels = scene(400, seed, field)
+    return corners, np.where(scores > 0.7, scores, 0), labels
+
+
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_with_room_for_so_many_candidates_a_frame_is_right_or_an_error(on_gpu):
+    result = bounded(trtsmith.build, "m.engine", as_yolov8(*few(0)), save_onnx="m.onnx")
+    assert [spec.name for spec in result.outputs] == ["boxes", "scores", "labels", "count", "best"]
+    assert b"Loop" not in Path("m.onnx").read_bytes()
+    left = np.arange(400, dtype=np.float32)[:, None] * [10, 0, 10, 0] + [0, 0, 40, 40]
+
+    def chain(links):
+        return left, np.linspace(0.99, 0.3, 400) * (np.arange(400) < links), np.zeros(400, int)
+
+    with trtsmith.load("m.engine" if on_gpu else "m.onnx") as runner:
+        for scenes in ([few(1, 10), few(2, 60)], [few(3, 2000), chain(20)], [chain(0)]):
+            found = runner(np.concatenate([as_yolov8(*each) for each in scenes]))
+            for row, each in enumerate(scenes):
+                assert_keeps(found, greedy(*each, iou=0.5), *each, row)
+        for beyond in (scene(400), chain(100)):
+            with pytest.raises(trtsmith.TrtsmithError, match="larger --max-candidates"):
+                runner(np.concatenate([as_yolov8(*few(0)), as_yolov8(*beyond)]))
+
+
+def test_more_candidates_than_that_do_no_harm_once_the_best_boxes_are_found():
+    crowd = scene(400, field=2000)
+    bounded(trtsmith.export, "m.onnx", as_yolov8(*crowd), max_boxes=50)
+    found = trtsmith.load("m.onnx")(as_yolov8(*crowd))
+    assert_keeps(found, greedy(*crowd, iou=0.5, most=50), *crowd)
+    with pytest.raises(trtsmith.TrtsmithError, match="larger --max-candidates"):
+        bounded(trtsmith.export, "m.onnx", as_yolov8(*crowd))
+
+
 def constant_model(**outputs):
     """A model of 64x64 pictures that gives these whatever it sees."""
     listed = ", ".join(f"float{list(a.shape)} {name}" for name, a in outputs.items())

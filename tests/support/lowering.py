@@ -11,6 +11,7 @@ import trtsmith
 from trtsmith.graph.tidy import tidy
 from trtsmith.lowerings import lower, operator_of
 
+_TF32_STEP = 2**-11
 _NEWEST_OPSET = 28  # That ONNX Runtime reads. No form uses what is newer.
 _TYPES = {"float32": "float", "float64": "double"}
 
@@ -113,9 +114,15 @@ def assert_builds(model, feeds=None, **options):
 
 
 def assert_executes(model, feeds, *, oracle=run, tolerance=1e-4, **options):
-    """For a `gpu` test: build in FP32, run the engine, and hold it to `oracle`."""
-    result = assert_builds(model, feeds, **{"precision": "fp32"} | options)
+    """For a `gpu` test: build in FP32, run the engine, and hold it to `oracle`.
+
+    RTX rounds the operands of an FP32 product to TF32, so a form with one is held to that.
+    """
+    result = assert_builds(model, feeds, **{"precision": "fp32", "save_onnx": "g.onnx"} | options)
     assert result.verification.engine_executed
+    operators = {node.op_type for node in ir.load("g.onnx").graph.all_nodes()}
+    if "RTX" in result.tensorrt and operators & {"Conv", "Einsum", "Gemm", "MatMul"}:
+        tolerance = max(tolerance, 2 * _TF32_STEP)
     with trtsmith.load(result.path) as engine:
         assert_close(list(engine(feeds).values()), oracle(model, feeds), tolerance)
     return result

@@ -77,6 +77,7 @@ class Decoding:
     iou: float = 0.7
     max_boxes: int = 300
     blank: int = 0  # The class that CTC leaves out.
+    max_candidates: int | None = None  # If given, boxes are suppressed without a loop.
 
 
 @dataclass(frozen=True)

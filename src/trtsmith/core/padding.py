@@ -14,6 +14,7 @@ from trtsmith.errors import ExecutionError
 
 _SIZE = re.compile(r"(.*)/true_size_of_axis_(\d{1,2})", re.DOTALL)
 _NEED = re.compile(r"(.*)/must_not_exceed_(\d{1,18})", re.DOTALL)
+CANDIDATES = "candidates"  # In place of a node's name, for the boxes that are to be suppressed.
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,13 @@ class Padding:
 
     def check(self, counts: Mapping[str, Any]) -> None:
         for name, (node, bound) in self._bounds.items():
-            if (needed := counts[name].item()) > bound:
+            if (needed := counts[name].item()) > bound and node == CANDIDATES:
+                raise ExecutionError(
+                    f"A frame has more than {bound} candidate boxes, or a long chain of overlaps "
+                    "among them. Build again with a larger --max-candidates or --min-score. "
+                    "Without --max-candidates, any frame can be decoded."
+                )
+            if needed > bound:
                 raise ExecutionError(
                     f"For these inputs, node {node!r} gives {needed} or more entries, and the "
                     f"engine has room for {bound}. Build it again with a larger --bound."

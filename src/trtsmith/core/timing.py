@@ -37,3 +37,8 @@ def time_calls(call: Callable[[], object], seconds: float) -> Latency:
         call()
         times.append(time.perf_counter() - start)
     return Latency.of(times)
+
+
+def undisturbed(times: Sequence[float]) -> float:
+    """Return a low one of these times, as other work on the GPU only ever adds to them."""
+    return sorted(times)[len(times) // 5]

@@ -35,7 +35,8 @@ _READABLE = {
 def cut_at(source: ir.Model, names: Iterable[str]) -> ir.Model:
     """Return the part of the graph that computes these tensors, with them as its outputs."""
     model = source.clone()
-    tensors = inner_tensors(model) | {str(value.name): value for value in model.graph.inputs}
+    made = (value for node in model.graph for value in node.outputs)
+    tensors = {str(value.name): value for value in (*made, *model.graph.inputs)}
     with_outputs(model, [tensors[name] for name in names])
     if bfloats := {v.name for v in model.graph.outputs if v.dtype == ir.DataType.BFLOAT16}:
         Editor(model).bind_as(model.graph, bfloats, ir.DataType.FLOAT)  # NumPy cannot take them.

@@ -3,8 +3,10 @@
 TensorRT-RTX compiles for seconds when a profile is first used, and again for each new shape.
 """
 
+import contextlib
 import functools
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -63,10 +65,19 @@ class EnginePool(Runner):
         self._side_by_side = self.room if several else 1
 
     def __call__(self, inputs: Any) -> Arrays:
+        with self._engine_for(inputs) as engine:
+            return engine(inputs)
+
+    def _device_seconds(self, inputs: Arrays, runs: int) -> list[float]:
+        with self._engine_for(inputs) as engine:
+            return engine._device_seconds(inputs, runs)
+
+    @contextlib.contextmanager
+    def _engine_for(self, inputs: Any) -> Iterator[IsolatedEngine]:
         member = self._member_for(by_name(inputs, self.inputs))
         with member.lock:
             member.engine = member.engine or self._open()
-            return member.engine(inputs)
+            yield member.engine
 
     def _member_for(self, inputs: Arrays) -> _Member:
         shapes = {spec.name: inputs[spec.name].shape for spec in self.inputs}

@@ -112,7 +112,7 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     tune: bool = option(k.SWITCH, "Time equivalent engines, and keep the fastest.", False)
     tune_seconds: float = option(k.TIME_LIMIT, "The time that tuning may take.", 300)
     layer_seconds: float | None = option(
-        k.TIME_LIMIT, "Time other forms of the slowest layers for so long. Tuning does it too."
+        k.TIME_LIMIT, "On a GPU, time other forms of the slowest layers for so long (60), or 0."
     )
     exact_budget: int | None = option(
         k.SIZE, "What exact profiles may add: by default four times the weights, from 8M to 64M."

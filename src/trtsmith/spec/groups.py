@@ -16,7 +16,7 @@ from trtsmith.spec.options import Options, option
 
 FOR_IMAGES = ("fit", "resample", "short_side", "floor_crop", "multiple", "bgr", "mean", "std")
 BOX_LAYOUTS = ("yolov5", "yolov8", "end-to-end", "detr", "rt-detr")
-_FOR_BOXES = ("box_layout", "min_score", "iou", "max_boxes")
+_FOR_BOXES = ("box_layout", "min_score", "iou", "max_boxes", "max_candidates")
 _MOST_BOXES = 3840
 
 
@@ -137,6 +137,9 @@ class StepOptions(Options):
     min_score: float | None = option(k.NUMBER, "Keep the boxes that score above this (0.25).")
     iou: float | None = option(k.NUMBER, "Drop a box that overlaps a better one by more (0.7).")
     max_boxes: int | None = option(k.COUNT, "The most boxes in a frame (300).")
+    max_candidates: int | None = option(
+        k.COUNT, "Suppress faster, with room for so many candidates. A frame with more is an error."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,8 +153,12 @@ class StepOptions(Options):
             raise InputError("--decode-output goes with --decode. Add that.")
         if not all(0 <= (share or 0) <= 1 for share in (self.min_score, self.iou)):
             raise InputError("--min-score and --iou are shares. Give each from 0 to 1.")
-        if self.max_boxes is not None and not 1 <= self.max_boxes <= _MOST_BOXES:
-            raise InputError(f"--max-boxes must be from 1 to {_MOST_BOXES}, TensorRT's limit.")
+        for flag, most in (
+            ("--max-boxes", self.max_boxes),
+            ("--max-candidates", self.max_candidates),
+        ):
+            if most is not None and not 1 <= most <= _MOST_BOXES:
+                raise InputError(f"{flag} must be from 1 to {_MOST_BOXES}, TensorRT's limit.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import statistics
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,8 @@ import onnx_ir as ir
 from trtsmith.artifact.records import Trial
 from trtsmith.core.cache import CacheEntry
 from trtsmith.core.progress import advance
-from trtsmith.graph.rewrites import AS_IT_IS, RULES, apply_rewrites
+from trtsmith.core.timing import undisturbed
+from trtsmith.graph.rewrites import AS_IT_IS, NOT_BY_LAYER, RULES, apply_rewrites
 from trtsmith.miscompiles.parts import Part
 from trtsmith.miscompiles.workbench import Workbench
 from trtsmith.runtime.runner import Runner
@@ -72,7 +72,7 @@ def fastest_forms(
 
 def _kinds(whole: Part, room: Mapping[str, float]) -> list[_Kind]:
     forms: dict[str, list[str]] = {}
-    for rule in RULES:
+    for rule in (rule for rule in RULES if rule not in NOT_BY_LAYER):
         for name in apply_rewrites(whole.graph, [rule])[1].get(rule, ()):
             forms.setdefault(name, [AS_IT_IS]).append(rule)
     alike: dict[str, list[ir.Node]] = {}
@@ -122,7 +122,7 @@ def _measure(
         def seconds(runner: Runner) -> float:
             runner(part.inputs)  # RTX compiles now, while others may be timed.
             with turn:
-                return statistics.median(timer(runner, part.with_graph(graph)))
+                return undisturbed(timer(runner, part.with_graph(graph)))
 
         if (changed or form == AS_IT_IS) and (
             taken := bench.attempt(part.with_graph(graph), seconds)

@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from trtsmith.core.side_by_side import side_by_side
+from trtsmith.core.timing import undisturbed
 from trtsmith.miscompiles.parts import Part
 from trtsmith.runtime.runner import Runner
 from trtsmith.speed.roofline import Limits
@@ -31,8 +33,9 @@ class Clock:
     ) -> list[list[float]]:
         """Time the engine's runs at each shape that matters."""
         cases = timed_cases(compiler)
-        with compiler.builder.load(engine.plan) as running:
-            return [running._device_seconds(case.inputs, runs) for case in cases]
+        with compiler.loaded(engine.plan) as pool:
+            side_by_side(lambda case: pool(case.inputs), cases, pool._side_by_side)  # RTX compiles.
+            return [pool._device_seconds(case.inputs, runs) for case in cases]
 
     def layer_seconds(
         self, compiler: Compiler, engine: CompiledEngine, case: Case
@@ -51,7 +54,7 @@ class Clock:
 class Timing(NamedTuple):
     ms: float  # The geometric mean over the shapes.
     noise: float  # The spread between rounds, as a share of `ms`.
-    by_case: Sequence[float] = ()  # The median seconds of each shape.
+    by_case: Sequence[float] = ()  # The seconds of each shape.
 
     def beats(self, other: "Timing") -> tuple[bool, str]:
         gain, noise = 1 - self.ms / other.ms, max(self.noise, other.noise, _LEAST_GAIN)
@@ -64,9 +67,9 @@ class Timing(NamedTuple):
 def timing_of(compiler: Compiler, engine: CompiledEngine, clock: Clock) -> Timing:
     by_case = clock.device_seconds(compiler, engine, (1 + _ROUNDS) * _RUNS)
     rounds = [
-        statistics.geometric_mean(statistics.median(t[start : start + _RUNS]) for t in by_case)
+        statistics.geometric_mean(undisturbed(t[start : start + _RUNS]) for t in by_case)
         for start in range(_RUNS, (1 + _ROUNDS) * _RUNS, _RUNS)  # The first round only warms up.
     ]
     middle = statistics.median(rounds)
-    medians = [statistics.median(times[_RUNS:]) for times in by_case]
-    return Timing(middle * 1e3, (max(rounds) - min(rounds)) / middle, medians)
+    usual = [undisturbed(times[_RUNS:]) for times in by_case]
+    return Timing(middle * 1e3, (max(rounds) - min(rounds)) / middle, usual)

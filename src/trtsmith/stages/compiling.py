@@ -59,6 +59,7 @@ class Compiler:
         self._learnt: dict[str, tuple[Workaround, ...]] = {}  # By precision, once searched.
         self._seconds_left: float = SECONDS
         self._width = 1  # How many engines of this model may run at once.
+        self.build_seconds = 0.0  # What the builder took for the last engine.
 
     @property
     def default_variant(self) -> Variant:
@@ -194,6 +195,7 @@ class Compiler:
         """Build the variant, and check it unless its graph has a `verification` already."""
         graph, rewritten, variant = edited(typed, variant)
         wanted = [p for p in self.exact_profiles if variant.exact and p not in variant.idle]
+        began = time.monotonic()
         plan, added, notes = build_within_budget(
             self.builder,
             graph,
@@ -203,6 +205,7 @@ class Compiler:
             self.model.values,
             self.spec.exact_budget,
         )
+        self.build_seconds = time.monotonic() - began
         notes += plan.notes + variant.notes(self.builder.toolchain.title)
         try:
             verification = verification or self._check(graph, plan)
@@ -235,16 +238,18 @@ class Compiler:
             self._width = room_for(plan.size)
             with self.execute(graph, plan) as runner:
                 return reference.check(runner, tolerance)
-        several = self.builder.toolchain.compiles_at_run_time
-        with EnginePool(
-            plan.path,
-            self.spec.plugins,
-            _largest_call(reference),
-            several=several,
-            processes=self.builder.runners,
-        ) as pool:
+        with self.loaded(plan) as pool:
             self._width = pool.room
             return reference.check(pool, tolerance)
+
+    def loaded(self, plan: Plan) -> EnginePool:
+        return EnginePool(
+            plan.path,
+            self.spec.plugins,
+            _largest_call(self.model.reference),
+            several=self.builder.toolchain.compiles_at_run_time,
+            processes=self.builder.runners,
+        )
 
 
 def _largest_call(reference: Reference) -> int:

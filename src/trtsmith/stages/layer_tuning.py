@@ -18,7 +18,8 @@ from trtsmith.stages.variants import Variant, edited
 
 log = logging.getLogger(__name__)
 
-_FOR_FORMS = 0.5  # Of the time. The rest is for the whole engines.
+_OTHER_FORMS = "other forms of its layers"
+_FOR_FORMS = 0.4  # Of the time. The rest is for the whole engines.
 _LEAST_GAIN = 0.02  # Of an exact profile, which costs bytes and compiling.
 
 
@@ -27,12 +28,15 @@ def tune_layers(
 ) -> Fitted[CompiledEngine]:
     """Return an engine that verifies and is no slower than `start`, or than its plain graph."""
     best, trials, deadline = start.result, [*start.trials], clock.now() + seconds
+    if (longest := compiler.build_seconds) > (1 - _FOR_FORMS) * seconds:
+        why = f"not tried: each engine takes {longest:.0f} s to build. See --layer-seconds"
+        return replace(start, trials=(*trials, Trial(_OTHER_FORMS, False, why)))
     try:
         forms, tried = _forms(compiler, best, clock, _FOR_FORMS * seconds)
     except TrtsmithError as error:
-        forms, tried = {}, [Trial("other forms of its layers", False, str(error))]
+        forms, tried = {}, [Trial(_OTHER_FORMS, False, str(error))]
     trials += tried
-    best_time, longest = timing_of(compiler, best, clock), 0.0
+    best_time = timing_of(compiler, best, clock)
 
     def changes() -> Iterator[tuple[str, Variant]]:
         formed = replace(best.variant, forms=forms)

@@ -11,10 +11,12 @@ from trtsmith.artifact.records import Trial
 from trtsmith.compile.capability import refusal_of
 from trtsmith.compile.narrow_parsing import rejected_when_narrow
 from trtsmith.compile.parser_gaps import wide_nodes
+from trtsmith.core.shapes import corner
 from trtsmith.errors import BuildError, ToleranceError, TrtsmithError
 from trtsmith.graph.rewrites import RULES, TIMED_ONLY, apply_rewrites
 from trtsmith.precision.calibration import Calibration
 from trtsmith.spec.precisions import CALIBRATED
+from trtsmith.speed.roofline import work_of
 from trtsmith.stages.clock import Clock, Timing, timing_of
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted, fit_precision
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _AUTO = ("fp16", "bf16", "int8", "fp8", "int8-weights", "fp32")
 _FOR_LAYERS = 0.4  # The share of its time that `--tune` gives to forms of layers.
+_LAYER_SECONDS, _LEAST_OPERATIONS = 60, 50_000_000
 
 Change = Callable[[Variant], Variant]
 
@@ -101,12 +104,19 @@ def fit_and_compile(
 def speed_up(
     compiler: Compiler, start: Fitted[CompiledEngine], clock: Clock
 ) -> Fitted[CompiledEngine]:
-    """Do the timed tuning that the options ask for, if any."""
+    """Time other forms of the layers, unless that is turned off, and then tune if asked to."""
     spec, began = compiler.spec, clock.now()
-    usual = _FOR_LAYERS * spec.tune_seconds if spec.tune else 0
+    usual = _FOR_LAYERS * spec.tune_seconds if spec.tune else _usual_seconds(compiler)
     if seconds := usual if spec.layer_seconds is None else spec.layer_seconds:
         start = tune_layers(compiler, start, clock, seconds)
     return tune(compiler, start, clock, clock.now() - began) if spec.tune else start
+
+
+def _usual_seconds(compiler: Compiler) -> float:
+    """Spend none on a model that is too small to gain, or that may run on a DLA."""
+    work = work_of(compiler.model.graph, corner(compiler.model.reference.profiles[0], "max"))
+    small = sum(each.operations for each in work.values()) < _LEAST_OPERATIONS
+    return 0 if small or compiler.spec.dla is not None else _LAYER_SECONDS
 
 
 def tune(

@@ -4,6 +4,8 @@ Each turn of a loop takes the best boxes that are left. One that no better one a
 strike out is kept, and all that it overlaps go. The best is always kept, so every turn gains; and
 the result is that of greedy suppression, however long a chain of overlaps is. A usual frame needs
 one turn. The loop ends when no box is left that could still be among the best.
+
+A loop cannot be part of a CUDA graph. `suppressed_in_rounds` has none, and tells where it fails.
 """
 
 from collections.abc import Sequence
@@ -16,6 +18,7 @@ from trtsmith.graph.terms import Term
 
 AT_ONCE = 128
 _LINKS = 4  # How many boxes of one chain a turn can keep.
+_ROUNDS = 24  # Each settles one more link of every chain, and the last confirms.
 
 
 def suppressed(edges: Sequence[Term], scores: Term, labels: Term, iou: float, most: int) -> Term:
@@ -44,6 +47,21 @@ def suppressed(edges: Sequence[Term], scores: Term, labels: Term, iou: float, mo
     for value in results:
         value.type, value.shape = scores.value.type, scores.value.shape
     return Term(outer, results[1])
+
+
+def suppressed_in_rounds(
+    columns: Sequence[Term], scores: Term, iou: float, count: int
+) -> tuple[Term, Term]:
+    """Return the scores that are kept of `count` sorted ones, and by frame whether they are sure.
+
+    The columns are the edges and the labels. Only greedy suppression's result survives a round.
+    """
+    strikes = _covers(columns, columns, iou) * np.triu(np.ones((count, count)), 1)
+    kept = before = present = (scores > 0).astype(np.float32).unsqueeze(1)
+    for _ in range(_ROUNDS):
+        before, kept = kept, present.where(kept @ strikes < 0.5, 0)
+    changes = (kept - before).op("Abs").reduce("Max", 1, 2)
+    return scores * kept.take(0, 1), changes < 0.5
 
 
 def _turn(

@@ -16,6 +16,7 @@ from trtsmith.graph.tidy import drop_unused
 from trtsmith.tensorrt.layers import MARK
 
 _IN_ORDER = (
+    "aligned-channels",
     "space-to-depth",
     "channel-padding",
     "small-group-norm",
@@ -24,6 +25,10 @@ _IN_ORDER = (
     "upsampled-convolution",
     "paired-columns",
     "weighted-sum",
+    "small-groups",
+    "single-pixel",
+    "small-map-mean",
+    "tanh-gelu",
     "plain-transpose",
     "late-scale",
     "unbiased-attention",
@@ -35,7 +40,18 @@ TIMED_ONLY = (
     "wide-groups",
     "grouped-product",
     "shifted-sums",
+    "shifted-taps",
     "blocked-convolution",
+)
+# These gain between layers, or too little in each to be timed in a small engine.
+NOT_BY_LAYER = (
+    "aligned-channels",
+    "single-pixel",
+    "small-map-mean",
+    "tanh-gelu",
+    "plain-transpose",
+    "late-scale",
+    "unbiased-attention",
 )
 AS_IT_IS = ""  # The form of a node that no rule is to touch.
 _EDITING = ("unbiased-attention",)
@@ -65,7 +81,7 @@ def apply_rewrites(
     chosen, timed = set(rules), forms or {}
 
     def wants(rule: str, name: str) -> bool:
-        if name in timed or name.rpartition(MARK)[0] in timed:
+        if rule not in NOT_BY_LAYER and (name in timed or name.rpartition(MARK)[0] in timed):
             return timed.get(name) == rule
         return rule in chosen and (not isinstance(rules, Mapping) or name in rules[rule])
 

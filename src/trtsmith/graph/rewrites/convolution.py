@@ -108,8 +108,9 @@ def pad_channels(
 ) -> tuple[ir.Value, np.ndarray]:
     """Give an input and its weights zero channels, up to this multiple."""
     if spare := -weight.shape[1] % multiple:
-        data = add("Pad", data, [0, 0, 0, 0, 0, spare, 0, 0])
-        weight = np.pad(weight, [(0, 0), (0, spare), (0, 0), (0, 0)])
+        ends = [spare if axis == 1 else 0 for axis in range(weight.ndim)]
+        data = add("Pad", data, [0] * weight.ndim + ends)
+        weight = np.pad(weight, [(0, end) for end in ends])
     return data, weight
 
 

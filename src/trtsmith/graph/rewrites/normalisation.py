@@ -1,4 +1,4 @@
-"""Recognising a GroupNorm as PyTorch exports it: an InstanceNormalization between reshapes."""
+"""What the rules for norms share. PyTorch exports a GroupNorm as an InstanceNorm in reshapes."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
+from trtsmith.graph.edit import Add
 from trtsmith.graph.rewrites.convolution import fixed_sizes
 
 _SPELLING = ("Add", "Mul", "Reshape", "InstanceNormalization", "Reshape")  # From the last node.
@@ -55,3 +56,9 @@ def _restores(reshape: ir.Node, original: ir.Value) -> bool:
         whole = not reader.attributes.get_int("start", 0) and "end" not in reader.attributes
         return reader.op_type == "Shape" and reader.inputs[0] is original and whole
     return fixed_sizes(reshape.outputs[0]) == fixed_sizes(original)
+
+
+def mean_along(node: ir.Node, add: Add, value: ir.Value, axis: int, keepdims: int) -> ir.Value:
+    if node.graph is not None and node.graph.opset_imports[""] < 18:
+        return add("ReduceMean", value, axes=[axis], keepdims=keepdims)
+    return add("ReduceMean", value, [axis], keepdims=keepdims)

@@ -3,13 +3,14 @@
 TensorRT-RTX's fused kernel has a fixed cost that small tensors do not repay.
 """
 
+import functools
 import math
 
 import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.edit import Add
-from trtsmith.graph.rewrites.normalisation import group_norm_ending_at
+from trtsmith.graph.rewrites.normalisation import group_norm_ending_at, mean_along
 
 _MOST_ELEMENTS = 1_500_000
 _PARTS = 16  # Each group is summed in this many parts, to occupy more of the GPU.
@@ -25,10 +26,7 @@ def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
     if elements % (norm.groups * _PARTS):
         return None
 
-    def average(value: ir.Value, axis: int, keepdims: int) -> ir.Value:
-        if node.graph is not None and node.graph.opset_imports[""] < 18:
-            return add("ReduceMean", value, axes=[axis], keepdims=keepdims)
-        return add("ReduceMean", value, [axis], keepdims=keepdims)
+    average = functools.partial(mean_along, node, add)
 
     def squared(value: ir.Value) -> ir.Value:
         return add("Mul", value, value)

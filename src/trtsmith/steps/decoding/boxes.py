@@ -11,6 +11,7 @@ import numpy as np
 
 from trtsmith.artifact.records import Decoding
 from trtsmith.core.arrays import Arrays
+from trtsmith.core.padding import CANDIDATES, need_name
 from trtsmith.steps.answers import boxes_in_picture
 from trtsmith.steps.decoding import scores as scoring
 from trtsmith.steps.placement import Placement
@@ -107,14 +108,22 @@ def _greedily_kept(candidates: np.ndarray, decoding: Decoding) -> list[int]:
 def graph(
     own: Sequence["Term"], decoding: Decoding, placement: Placement | None
 ) -> dict[str, "Term"]:
-    from trtsmith.steps.suppression import AT_ONCE, suppressed  # It needs onnx.
+    from trtsmith.steps import suppression  # It needs onnx.
 
     edges, scores, labels = _candidates_in_graph(own, decoding, placement)
-    room = np.array([0, 0, 0, max(decoding.max_boxes, AT_ONCE)])  # TopK needs as many as it takes.
+    most, bound, needs = decoding.max_boxes, decoding.max_candidates, {}
+    room = np.array([0, 0, 0, max(most, bound or suppression.AT_ONCE)])  # As many as TopK takes.
     *edges, scores, labels = (each.op("Pad", room) for each in (*edges, scores, labels))
-    kept = scores.where(scores > decoding.min_score, 0)
-    if decoding.layout in SUPPRESSED:
-        kept = suppressed(edges, kept, labels, decoding.iou, decoding.max_boxes)
+    kept, origins = scores.where(scores > decoding.min_score, 0), None
+    if bound:
+        candidates, (ranked, origins) = _count(kept), kept.largest(bound)
+        columns = [each.pick(origins) for each in (*edges, labels)]
+        kept, sure = suppression.suppressed_in_rounds(columns, ranked, decoding.iou, bound)
+        needed = candidates.where(_count(kept) < most, 0).where(sure, bound + 1)
+        needs[need_name(CANDIDATES, bound)] = needed.reduce("Max", 0)
+        kept, origins = (each.op("Pad", np.array([0, 0, 0, most])) for each in (kept, origins))
+    elif decoding.layout in SUPPRESSED:
+        kept = suppression.suppressed(edges, kept, labels, decoding.iou, most)
 
     def corners_at(places: "Term") -> "Term":
         picked = [edge.pick(places) for edge in edges]
@@ -123,14 +132,20 @@ def graph(
             picked[index] = ((picked[index] - start) * (size / scaled)).clip(0, size)
         return picked[0].trailing(1).op("Concat", *(e.trailing(1) for e in picked[1:]), axis=2)
 
-    (found, places), (highest, place) = kept.largest(decoding.max_boxes), scores.largest(1)
+    (found, places), (highest, place) = kept.largest(most), scores.largest(1)
+    places = places if origins is None else origins.pick(places)
     return {
         "boxes": corners_at(places).where((found > 0).trailing(1), 0),
         "scores": found,
         "labels": labels.pick(places).where(found > 0, 0).astype(np.int32),
-        "count": (found > 0).astype(np.int32).reduce("Sum", 1),
+        "count": _count(found),
         "best": corners_at(place).take(0, 1).op("Concat", highest, axis=1),
+        **needs,
     }
+
+
+def _count(scores: "Term") -> "Term":
+    return (scores > 0).astype(np.int32).reduce("Sum", 1)
 
 
 def _as_float(beside: "Term", size: Whole) -> "Term":

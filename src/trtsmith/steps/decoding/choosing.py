@@ -55,12 +55,14 @@ def as_stated(steps: Steps, processor: tasks.Processor) -> Steps:
 
 def _boxes(outputs: Arrays, options: StepOptions, labels: int, metadata: Metadata) -> Decoding:
     decoding = box_decoding(outputs, options.box_layout, labels, metadata)
-    if options.iou is not None and decoding.layout not in SUPPRESSED:
-        raise InputError(f"A {decoding.layout} detector needs no suppression. Drop --iou.")
-    given = options.part(StepOptions).given()
-    return replace(
-        decoding, **{n: given[n] for n in ("min_score", "iou", "max_boxes") if n in given}
+    for flag, value in ("--iou", options.iou), ("--max-candidates", options.max_candidates):
+        if value is not None and decoding.layout not in SUPPRESSED:
+            raise InputError(f"A {decoding.layout} detector needs no suppression. Drop {flag}.")
+    given, names = (
+        options.part(StepOptions).given(),
+        ("min_score", "iou", "max_boxes", "max_candidates"),
     )
+    return replace(decoding, **{name: given[name] for name in names if name in given})
 
 
 def _only(
