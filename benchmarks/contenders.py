@@ -7,7 +7,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -131,15 +131,30 @@ def tensorrt() -> flavour.TensorRT:
     return flavour.first_usable(flavour.installed())
 
 
+def half_graphs(half: torch.nn.Module, workload: Workload, device: str) -> Iterator[bytes]:
+    """Export by tracing, and then with torch.export, as not every traced FP16 graph is valid."""
+
+    def example(batch: int) -> dict[str, torch.Tensor]:
+        return {n: torch.from_numpy(a).to(device) for n, a in workload.arrays(batch).items()}
+
+    networks.export(half, example(1), graph := io.BytesIO(), dynamic=workload.batch_range[2] > 1)
+    yield graph.getvalue()
+    print(f"{workload.title}: the plain engine is made with torch.export", file=sys.stderr)
+    given, axes = tuple(example(2).values()), [{0: torch.export.Dim.DYNAMIC}]
+    names = {"input_names": list(workload.inputs), "output_names": ["output"]}
+    program = torch.onnx.export(half.eval(), given, dynamic_shapes=axes, verbose=False, **names)
+    yield program.model_proto.SerializeToString()
+
+
 def plain(workload: Workload, _: int, folder: Path) -> list[Call]:
     """The usual recipe: export in FP16, and build with one profile over the range."""
-    trt, graph = tensorrt(), io.BytesIO()
-    half = Half(workload.model(), torch.contiguous_format)
-    networks.export(half, on_gpu(workload, 1), graph, dynamic=workload.batch_range[2] > 1)
+    trt = tensorrt()
     builder = trt.api.Builder(trt.logger)
-    network = trt.create_network(builder)
-    parser = trt.api.OnnxParser(network, trt.logger)
-    assert parser.parse(graph.getvalue()), trt.take_errors()
+    for graph in half_graphs(Half(workload.model(), torch.contiguous_format), workload, "cuda"):
+        network = trt.create_network(builder)
+        if (parser := trt.api.OnnxParser(network, trt.logger)).parse(graph):
+            break
+    assert not parser.num_errors, trt.take_errors()
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     for name, shape in workload.inputs.items():
         profile.set_shape(name, *((batch, *shape) for batch in workload.batch_range))

@@ -188,8 +188,9 @@ def timed(engines: dict[str, Path], plans: dict[int, Any], frames: np.ndarray) -
         | {name: ours(engine, frames[:batch]) for name, engine in loaded.items()}
         for batch, plan in plans.items()
     }
-    passed = all([agree(each, batch, "fp16") for batch, each in ways.items()])
+    passed = True
     for batch, each in ways.items():
+        passed &= agree(each, batch, "fp16")
         times = dict(zip(each, milliseconds(*each.values()), strict=True))
         for name, taken in times.items():
             print(

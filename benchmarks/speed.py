@@ -3,7 +3,7 @@
 Usage: python benchmarks/speed.py [--patience SECONDS] [WORKLOAD...]
 
 `tuning` and `untouched` stand for the two halves of `architectures.py`. Their random weights make
-some of them amplify any rounding, so they are built with a loose tolerance, and the errors are shown.
+some of them amplify any rounding, so they get a loose tolerance, and the errors are shown.
 
 Each contender prepares in a process of its own. Once all are ready they are timed one at a time.
 Every result is checked against PyTorch in true FP32. Needs torch, polygraphy and ultralytics.
