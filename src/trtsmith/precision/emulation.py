@@ -49,7 +49,8 @@ class Emulation:
     def worst(self, found: Verification, aim: float) -> list[Case]:
         """Return the cases that come off worst in a check of `cases`, of those above the aim."""
         excesses = (max(output.excess for output in result.outputs) for result in found.cases)
-        ranked = sorted(zip(excesses, self.cases, strict=True), key=lambda pair: -pair[0])
+        cases = (each.holding(case) for each, case in zip(found.cases, self.cases, strict=True))
+        ranked = sorted(zip(excesses, cases, strict=True), key=lambda pair: -pair[0])
         above = [case for excess, case in ranked if excess > aim]
         return self._affordable(above if self._reference.outputs.agreements else above[:2])
 

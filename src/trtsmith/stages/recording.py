@@ -1,5 +1,6 @@
 """Records the reference: what the source gives, or what the user saved."""
 
+import contextlib
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -32,6 +33,7 @@ from trtsmith.verification.output_facts import emptiness_notes, output_facts
 from trtsmith.verification.output_kinds import OutputKind, output_kinds, selected_outputs
 from trtsmith.verification.recorder import Recorder, Recording
 from trtsmith.verification.reference import Reference
+from trtsmith.verification.turns import turns
 
 _TELLING = 64  # An output with so many distinct values does not repeat itself by chance.
 
@@ -61,19 +63,33 @@ def record_reference(
             "or accept a check of its shape alone with --allow-random."
         )
     sizes = resolve_sizes(spec.sizes, profiles)
-    if data.outputs:
-        specs = source.inputs, outputs
-        saved = read_saved(data.inputs, data.outputs, specs, profiles, spec.max_samples)
-        recording, count, ran_on = _as_recording(saved, profiles), saved.samples, "saved outputs"
-    else:
-        count = len(samples.judging)
-        repeats = cache and source.is_self_contained and not (random or source.operators)
-        with RememberingRunner(source, source.runner()) if repeats else source.runner() as runner:
+    judge: Judge
+    with contextlib.ExitStack() as stack:
+        if data.outputs:
+            specs = source.inputs, outputs
+            saved = read_saved(data.inputs, data.outputs, specs, profiles, spec.max_samples)
+            recording, count = _as_recording(saved, profiles), saved.samples
+            ran_on = "saved outputs"
+        else:
+            count = len(samples.judging)
+            repeats = cache and source.is_self_contained and not (random or source.operators)
+            runner = RememberingRunner(source, source.runner()) if repeats else source.runner()
+            runner = stack.enter_context(runner)
             real = with_real_caches(samples.judging, source.inputs, profiles, runner)
             inputs = real or Noise(source.inputs, graph)
             recorder = Recorder(runner, profiles, inputs, value_ranges(spec.values, source.inputs))
             recording, ran_on = recorder.record(spec.batches, doubtful, sizes), runner.device
             random = _still_random(random, runner, recording.cases) if random else random
+        if source.around and source.around.decoding:
+            (recording, judge), empty = decoded(recording, source.around, spec.criteria), []
+        else:
+            judge = _judge(recording, graph, own_graph, random, spec)
+            judged = {name: each for name, each in judge.facts.items() if name not in random}
+            empty = list(emptiness_notes(judged, refuse=not data.outputs))
+        extras = list[Case]()
+        if recording.joins:
+            extras += close_calls(recording.cases, judge.facts)
+            extras += turns(recording.cases, judge.facts, recorder.more_samples)
     unchecked = [
         f"{name} did not run, so the function that you gave for it is unchecked: the reference "
         f"uses it too. {why}"
@@ -85,16 +101,8 @@ def record_reference(
         unsaved := [s for s in sizes if all(c.shapes != s for c in recording.cases)]
     ):
         unchecked.append(f"{len(unsaved)} named sizes have no saved outputs, and are unchecked.")
-    judge: Judge
-    if source.around and source.around.decoding:
-        (recording, judge), empty = decoded(recording, source.around, spec.criteria), []
-    else:
-        judge = _judge(recording, graph, own_graph, random, spec)
-        judged = {name: each for name, each in judge.facts.items() if name not in random}
-        empty = list(emptiness_notes(judged, refuse=not data.outputs))
-    unsure = close_calls(recording.cases, judge.facts) if recording.joins else ()
     reference = Reference(
-        (*recording.cases, *unsure),
+        (*recording.cases, *extras),
         judge,
         profiles,
         ran_on,

@@ -12,7 +12,8 @@ from trtsmith.core.shapes import Shapes
 
 BatchAxes = Mapping[str, int | None]  # By output, the axis of its samples, if it has one.
 ORDERS = "axes in another order"
-CLOSE_CALLS = "least sure"  # The label of cases that count towards no metric.
+CLOSE_CALLS, TURNS = "least sure", "other samples"
+EXTRAS = CLOSE_CALLS, TURNS  # The labels of cases that repeat a shape, and count towards no metric.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,17 @@ class Call:
             return np.nan_to_num(np.array([row.astype(np.float64).std() for row in rows]), posinf=0)
 
 
+@dataclass(frozen=True)
+class Hold:
+    """The limit of a trend over many samples, for one sample that is typical of them."""
+
+    output: str
+    figure: str
+    row: int
+    limit: float
+    among: str  # Those samples, in words.
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     """One call to check. A large batch holds its samples apart, and is joined when it runs."""
@@ -46,6 +58,7 @@ class Case:
     label: str
     parts: Sequence[Call]
     for_engines: bool = False  # It would cost the CPU much, and show little of a graph.
+    holds: Sequence[Hold] = ()  # With these, a trend that missed shows in this call alone.
 
     @property
     def inputs(self) -> Arrays:

@@ -1,11 +1,13 @@
 """Turns the figures of one output into a verdict."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from trtsmith.verification.cases import Hold
 from trtsmith.verification.figures import Figures, measure
 from trtsmith.verification.scales import Scales
 
@@ -32,6 +34,11 @@ class Difference:
     sample: int = 0  # The place in the batch of the one that comes off worst.
     excess: float = field(default=math.inf, metadata={"json": False})  # Above 1, it misses.
     unrunnable: bool = field(default=False, metadata={"json": False})  # The model failed to run.
+    # The figures in which trends are looked for, and the trend that this call misses for.
+    by_sample: Mapping[str, Sequence[float]] = field(
+        default_factory=dict, repr=False, compare=False, metadata={"json": False}
+    )
+    hold: Hold | None = field(default=None, repr=False, metadata={"json": False})
 
     def judged_in_words(self) -> str:
         limits = (

@@ -11,10 +11,10 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
 from trtsmith.spec.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metric
-from trtsmith.verification import metrics, selections
+from trtsmith.verification import metrics, selections, trends
 from trtsmith.verification.agreements import Agreement, bind
 from trtsmith.verification.boxes import BoxLayout
-from trtsmith.verification.cases import CLOSE_CALLS, Call, Case, by_sample
+from trtsmith.verification.cases import EXTRAS, Call, Case, by_sample
 from trtsmith.verification.compare import (
     Difference,
     shape_fault,
@@ -25,16 +25,19 @@ from trtsmith.verification.compare import (
 from trtsmith.verification.figures import Figures, measure
 from trtsmith.verification.kinds import DETECTIONS, PROBABILITIES
 from trtsmith.verification.output_facts import OutputFacts
-from trtsmith.verification.probabilities import probability_checks
+from trtsmith.verification.probabilities import Movement, movement, probability_checks
 from trtsmith.verification.ties import Ties
 
 SHAPE_ONLY = "shape only"
 _MOST_SLACK, _MOST_ERROR = 10, 0.25
+_SLACK_OF_MOST = 3  # For the median sample of a map or sequence of probabilities.
+_SLACK_IN_DOUBT = 2  # For one sample of those, at the places where the source has no clear class.
 _QUIETEST = 1e-3
 _LEAST_ROUNDING = 1e-3  # Under a stricter tolerance, a detector's rows must be the same ones.
 _NOISE_SLACK = 1.5  # Two runs that round apart differ by √2 times the noise.
 
 Tallies = dict[Agreement, list[metrics.Tally]]  # One for each sample of a call.
+_Measured = tuple[Figures, list[Movement]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,10 +148,30 @@ class Judge:
             rows = self.samples[0][detector.outputs[0]].shape[:2]
             if self.samples[0][name].shape[:2] == rows:
                 return DETECTIONS, with_slack(default, _MOST_SLACK, _MOST_ERROR)
-        # Probabilities move by the logits' absolute error, which grows with their size.
-        return facts.kind, with_slack(
-            default, min(max(facts.logit_size, 1), _MOST_SLACK), _MOST_ERROR
+        doubt = _SLACK_IN_DOUBT if facts.shows_trends and facts.class_axis else 1
+        return facts.kind, with_slack(self._by_logits(name, default), doubt, _MOST_ERROR)
+
+    def _by_logits(self, name: str, default: float, most: float = _MOST_SLACK) -> float:
+        """Probabilities move by the logits' absolute error, which grows with their size."""
+        times = min(max(self.facts[name].logit_size, 1), most)
+        return max(with_slack(default, times, _MOST_ERROR), self._noise_floor(name))
+
+    def _follows_trends(self, name: str, default: float) -> bool:
+        return (
+            self.facts[name].shows_trends
+            and self.criteria.tolerance_of(name) is None
+            and self.rule(name, default)[0] == PROBABILITIES
+            and default > 0
         )
+
+    def with_trends(
+        self, name: str, cases: Sequence[Case], found: Sequence[Difference], default: float
+    ) -> Sequence[Difference]:
+        """Judge one output over all these calls, given what each showed by itself."""
+        if not self._follows_trends(name, default):
+            return found
+        most, usual = self._by_logits(name, default, _SLACK_OF_MOST), self._by_logits(name, default)
+        return trends.with_trends(cases, found, most, usual / 2)
 
     def differences(
         self, case: Case, outputs: Arrays, default: float
@@ -186,13 +209,15 @@ class Judge:
             }
         found |= {name: Difference(name, False, fault=fault) for name, fault in faults.items()}
         tallies: Tallies = {}
-        if case.label != CLOSE_CALLS and all(each.error < math.inf for each in found.values()):
+        if case.label not in EXTRAS and all(each.error < math.inf for each in found.values()):
             tallies = {
                 each: self._tallies(each, case, parts)
                 for each in set(self.agreements.values()) - {self._selection}
             }
         if self._selection and rows:
             tallies[self._selection] = [rows]
+        for hold in case.holds:
+            found[hold.output] = trends.held(found[hold.output], hold)
         return [found[name] for name in self.facts], tallies
 
     def _chooses_otherwise(self, part: Arrays, call: Call, found: Mapping[str, Difference]) -> bool:
@@ -213,28 +238,39 @@ class Judge:
         ]
 
     def _difference(self, name: str, case: Case, parts: list[Arrays], default: float) -> Difference:
-        facts, (rule, allowed) = self.facts[name], self.rule(name, default)
-        pairs = [
-            tuple(by_sample(array, facts.axis) for array in (part[name], call.outputs[name]))
-            for part, call in zip(parts, case.parts, strict=True)
-        ]
-        if rule == SHAPE_ONLY:
-            pairs = [(expected, expected) for _, expected in pairs]
-        figures = Figures.joined(
-            [
-                measure(found, expected, facts.scales, self._quietness(facts, call, len(found)))
-                for (found, expected), call in zip(pairs, case.parts, strict=True)
-            ]
-        )
-        checks, given = [], self.criteria.tolerance_of(name)
+        rule, allowed = self.rule(name, default)
+        measured, last = list[_Measured](), dict[Call, tuple[np.ndarray, _Measured]]()
+        for part, call in zip(parts, case.parts, strict=True):
+            found = call.outputs[name] if rule == SHAPE_ONLY else part[name]
+            # A large batch repeats its samples, and mostly gives the same bits for them.
+            if call not in last or not np.array_equal(last[call][0], found):
+                last[call] = found, self._measure(name, found, call, rule == PROBABILITIES)
+            measured.append(last[call][1])
+        figures = Figures.joined([each for each, _ in measured])
+        checks, given, series = [], self.criteria.tolerance_of(name), {}
         if allowed is not None:
             usual = max(default, self._noise_floor(name))
             checks = value_checks(figures, allowed, usual if given is None else given)
         if allowed is not None and rule == PROBABILITIES:
-            samples = [sample for pair in pairs for sample in zip(*pair, strict=True)]
-            axis = facts.class_axis and facts.class_axis - 1
-            checks += probability_checks(samples, axis, allowed, figures.max_absolute)
-        return replace(verdict(name, figures, checks), rule=rule, tolerance=allowed)
+            moved = [each for _, some in measured for each in some]
+            usual = self._by_logits(name, default) if given is None else given
+            checks += probability_checks(moved, figures.errors, usual, allowed)
+            if self._follows_trends(name, default):
+                series = {
+                    trends.ERROR: figures.errors.tolist(),
+                    trends.LOGARITHMS: [each.logarithms_error for each in moved],
+                    trends.DRIFT: [each.drift for each in moved],
+                }
+        difference = verdict(name, figures, checks)
+        return replace(difference, rule=rule, tolerance=allowed, by_sample=series)
+
+    def _measure(self, name: str, output: np.ndarray, call: Call, as_chances: bool) -> _Measured:
+        facts = self.facts[name]
+        found, expected = (by_sample(array, facts.axis) for array in (output, call.outputs[name]))
+        figures = measure(found, expected, facts.scales, self._quietness(facts, call, len(found)))
+        axis = facts.class_axis and facts.class_axis - 1
+        pairs = zip(found, expected, strict=True) if as_chances else ()
+        return figures, [movement(*pair, axis, figures.max_absolute) for pair in pairs]
 
     @functools.cached_property
     def _usual_loudness(self) -> float:

@@ -1,5 +1,6 @@
 """What the reference shows of each output: its kind, its scales, and whether it says anything."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -10,12 +11,14 @@ from trtsmith.errors import InputError
 from trtsmith.verification.cases import BatchAxes, Call, by_sample
 from trtsmith.verification.kinds import PROBABILITIES, VALUES
 from trtsmith.verification.scales import Scales
+from trtsmith.verification.trends import LEAST_SAMPLES
 
 if TYPE_CHECKING:  # Judging needs no onnx.
     from trtsmith.verification.output_kinds import OutputKind
 
 _LEAST_PROBABILITY = 1e-4
 _MOST_NAN = 0.9
+_LEAST_PLACES = 8
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class OutputFacts:
     has_values: bool = True
     logit_size: float = 1.0  # For probabilities: the root mean square of their log-odds.
     class_axis: int | None = None  # Where they sum to 1, once the samples are along axis 0.
+    shows_trends: bool = False  # Whether it is a map or sequence of them, with many samples.
 
 
 def output_facts(
@@ -59,6 +63,8 @@ def _facts(arrays: list[np.ndarray], axis: int | None, shown: "OutputKind | None
         for each in reversed(range(1, first.ndim))
         if first.shape[each] > 1 and np.allclose(first.sum(each, np.float64), 1, atol=1e-2)
     )
+    class_axis = next(summing, None)
+    many = sum(len(array) for array in filled if _has_many_places(array.shape, class_axis))
     return OutputFacts(
         kind,
         axis,
@@ -66,8 +72,16 @@ def _facts(arrays: list[np.ndarray], axis: int | None, shown: "OutputKind | None
         emptiness,
         True,
         float(np.sqrt(np.mean(np.log(chances / (1 - chances)) ** 2))),
-        next(summing, None),
+        class_axis,
+        many >= LEAST_SAMPLES,
     )
+
+
+def _has_many_places(shape: tuple[int, ...], class_axis: int | None) -> bool:
+    """Tell a map or a sequence from one row of classes."""
+    sides = [length for axis, length in enumerate(shape) if axis not in (0, class_axis)]
+    is_row = class_axis is None and sum(length > 1 for length in sides) < 2
+    return math.prod(sides) >= _LEAST_PLACES and not is_row
 
 
 def emptiness_notes(facts: Mapping[str, OutputFacts], refuse: bool) -> Iterator[str]:

@@ -94,6 +94,19 @@ class Recorder:
         independent, notes = self._axes is not None, tuple(self._notes)
         return Recording(tuple(cases), axes, independent, self._resized, notes, self._joins)
 
+    def more_samples(self, shapes: Shapes, count: int) -> list[Call]:
+        """Run the source on further samples of this size. The recording must be one that joins."""
+        if count <= 0:
+            return []
+        batch = next(p for p in self._profiles if admits(p, shapes))[self._batched[0]][0]
+        size, found = max(batch.min, min(count, batch.opt), 1), list[Call]()
+        piece = {name: (size, *shape[1:]) for name, shape in shapes.items()}
+        with contextlib.suppress(ExecutionError):  # No case needs them.
+            while len(found) < count:
+                call = self._call("samples", piece, self._take(size, piece))
+                found += (call.row(row, self._axes or {}) for row in range(size))
+        return found
+
     def _probe(self, doubtful: Sequence[Shapes]) -> None:
         """Test on a small batch whether the samples are independent."""
         shapes, names = corner(self._profiles[0], "opt"), self._batched

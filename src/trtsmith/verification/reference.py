@@ -17,7 +17,7 @@ from trtsmith.errors import ExecutionError
 from trtsmith.runtime.runner import Runner
 from trtsmith.spec.criteria import Criteria
 from trtsmith.verification import metrics
-from trtsmith.verification.cases import Case
+from trtsmith.verification.cases import EXTRAS, Case
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge, Tallies
@@ -58,7 +58,7 @@ class Reference:
     def one_of_each_shape(self) -> "Reference":
         """Keep a small case of each size, and one with several samples. That suits FP32 graphs."""
         kept: dict[Any, Case] = {}
-        for case in self.cases:
+        for case in (case for case in self.cases if case.label not in EXTRAS):
             several = not any(len(each.parts) > 1 for each in kept.values())
             small = self.shortened(case, 2 if several else 1)
             kept.setdefault(tuple(small.shapes.items()), small)
@@ -70,7 +70,7 @@ class Reference:
         return part if any(admits(profile, part.shapes) for profile in self.profiles) else case
 
     def judge(self, runner: Runner, case: Case, tolerance: float) -> CaseResult:
-        return self._results([case], [self._run(runner, case, tolerance)])[0][0]
+        return self._results([case], [self._run(runner, case, tolerance)], tolerance)[0][0]
 
     def check(self, runner: Runner, tolerance: float, quiet: bool = False) -> Verification:
         """Run every case. `tolerance` is for the outputs that the criteria say nothing of."""
@@ -91,7 +91,7 @@ class Reference:
             return each
 
         found = side_by_side(run, self.cases, width) if width > 1 else list(map(run, self.cases))
-        results, agreements = self._results(self.cases, found)
+        results, agreements = self._results(self.cases, found, tolerance)
         return Verification(
             passed=all(result.passed for result in results),
             engine_executed=runner.is_engine,
@@ -138,10 +138,15 @@ class Reference:
         return self.outputs.differences(case, outputs, tolerance)
 
     def _results(
-        self, cases: Sequence[Case], found: Sequence[_Found]
+        self, cases: Sequence[Case], found: Sequence[_Found], tolerance: float
     ) -> tuple[list[CaseResult], dict[str, float]]:
-        """Decide the metrics over all cases. Return the results, and the agreement by output."""
+        """Decide trends and metrics over all cases. Return the results, and each agreement."""
         differences, overall = [{each.name: each for each in listed} for listed, _ in found], {}
+        for name in self.outputs.facts:
+            apart = [by_name[name] for by_name in differences]
+            together = self.outputs.with_trends(name, cases, apart, tolerance)
+            for by_name, each in zip(differences, together, strict=True):
+                by_name[name] = each
         for name, bound in self.outputs.agreements.items():
             by_case, metric = [tallies.get(bound, []) for _, tallies in found], bound.metric
             whole = metrics.pooled(tally for tallies in by_case for tally in tallies)
@@ -184,7 +189,14 @@ class Reference:
             if not result.passed
         ]
         worst.sort(key=lambda pair: -pair[0].excess)
-        return [self.shortened(case, 1, output.sample) for output, case in worst]
+        return [self._alone(case, output) for output, case in worst]
+
+    def _alone(self, case: Case, miss: Difference) -> Case:
+        single = self.shortened(case, 1, miss.sample)
+        if single is case or not miss.hold:
+            return single
+        row = 0 if len(case.parts) > 1 else miss.sample
+        return replace(single, holds=[replace(miss.hold, row=row)])
 
     def smallest_miss(self, verification: Verification) -> tuple[Case, list[Difference]]:
         """Return the cheapest case that misses, and the outputs that miss in it."""
@@ -194,7 +206,9 @@ class Reference:
 
     def _paired(self, verification: Verification) -> Iterator[tuple[Case, CaseResult]]:
         whole = len(verification.cases) == len(self.cases)
-        return zip((self if whole else self.for_the_cpu()).cases, verification.cases, strict=True)
+        cases = (self if whole else self.for_the_cpu()).cases
+        for case, result in zip(cases, verification.cases, strict=True):
+            yield result.holding(case), result
 
     def _liveliest(self, case: Case, outputs: Arrays) -> Iterator[tuple[str, tuple[Any, Any]]]:
         """Pick for each output the sample that varies most. A volume's first slices are empty."""

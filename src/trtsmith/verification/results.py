@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith.core.shapes import Shapes
+from trtsmith.verification.cases import Case
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.sightings import Sighting
 
@@ -20,6 +21,11 @@ class CaseResult:
     @property
     def passed(self) -> bool:
         return all(output.passed for output in self.outputs)
+
+    def holding(self, case: Case) -> Case:
+        """Return this result's case, so that a trend that failed it is judged in it alone too."""
+        holds = [output.hold for output in self.outputs if output.hold]
+        return replace(case, holds=holds) if holds else case
 
 
 @dataclass(frozen=True)
@@ -72,11 +78,9 @@ class Verification:
         output = next(output for output in case.outputs if not output.passed)
         shapes = ", ".join(f"{name!r} {shape}" for name, shape in case.shapes.items())
         limit = self.tolerance if output.tolerance is None else output.tolerance
-        missed = (
-            "its metric"
-            if output.metric and output.error <= (output.tolerance or math.inf)
-            else f"the tolerance of {limit:.3g}"
-        )
+        missed = "its rule" if output.hold else f"the tolerance of {limit:.3g}"
+        if output.metric and output.error <= (output.tolerance or math.inf):
+            missed = "its metric"
         return f"Output {output.name!r} misses {missed} at {shapes}: {output.fault}."
 
 

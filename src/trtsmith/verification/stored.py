@@ -17,7 +17,7 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import Profile
 from trtsmith.errors import InputError, TrtsmithError
-from trtsmith.verification.cases import CLOSE_CALLS, Call, Case
+from trtsmith.verification.cases import EXTRAS, Call, Case
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge
 from trtsmith.verification.output_facts import OutputFacts
@@ -70,7 +70,7 @@ def few_cases(reference: Reference) -> list[Case]:
     cases = [
         replace(case, parts=_repeating(case.parts))
         for case in sorted(reference.cases, key=lambda c: (c.label not in _FIRST, c.size))
-        if case.label != CLOSE_CALLS
+        if case.label not in EXTRAS
     ]
     chosen: list[Case] = []
     for case in cases:
