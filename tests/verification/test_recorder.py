@@ -118,3 +118,16 @@ for batch in (1, "1:2:16"):
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
     one, sixteen = map(int, printed.split())
     assert (sixteen - one) * 1024 < 6 * 15 * 3 * 1024 * 1024 * 4
+
+
+def test_a_graph_in_fp32_is_tried_at_all_of_the_ranges_shapes_and_few_samples_sizes():
+    path = save("(float[N,L] x) => (float[N,L] y) { y = Neg(x) }")
+    data = [{"x": random(1, length)} for length in range(41, 53)]
+    reference = recorded(path, shapes={"x": "1,8:32:64"}, data=data)
+    whole, few = (
+        {case.shapes["x"][1] for case in each.cases}
+        for each in (reference, reference.one_of_each_shape())
+    )
+    assert whole >= set(range(41, 53))
+    assert {8, 32, 64, 41, 42, 43, 44} <= few
+    assert len(few) < len(whole) - 4

@@ -17,6 +17,7 @@ from trtsmith.core.files import scratch_folder
 from trtsmith.errors import InputError
 from trtsmith.graph import io
 from trtsmith.graph.describe import every_node
+from trtsmith.onnx_runtime.lent_weights import lend
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 SILENT = 4  # Failures arrive as exceptions; ONNX Runtime would also print them.
@@ -72,6 +73,8 @@ def open_session(
     model: ir.Model, path: Path | None, unfused: bool, gpu: int | None, judging: bool
 ) -> tuple[Any, str]:
     """Open a session, and say what it runs on. Only for `judging` is the evaluator quick enough."""
+    if unfused and gpu is None and path is None and (session := _borrowing(model)):
+        return session, f"{TITLE}, {CPU}"
     options = literal_options() if unfused else onnxruntime.SessionOptions()
     options.log_severity_level = SILENT
     providers: list[Any] = [CPU]
@@ -98,6 +101,20 @@ def open_session(
         "That is a fault of trtsmith: please report it. Meanwhile, try another --precision, or "
         "give an equivalent of that node's operator with --operator."
     ) from refusal
+
+
+def _borrowing(model: ir.Model) -> Any:
+    """Open a session on the model's own weights. It has no fusions, which might change them."""
+    with contextlib.suppress(Exception):  # The usual way then mends the fault, or explains it.
+        if loan := lend(model):
+            options = literal_options()
+            options.add_external_initializers(list(loan.weights), list(loan.weights.values()))
+            session = onnxruntime.InferenceSession(
+                loan.graph, options, [CPU], enable_fallback=False
+            )
+            session.lent_weights = loan.weights
+            return session
+    return None
 
 
 def _load(model: ir.Model, path: Path | None, options: Any, providers: list[Any]) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtsmith.graph.describe import MOVERS, constant
+from trtsmith.graph.describe import MOVERS
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.tidy import drop_unused
 
@@ -22,6 +22,9 @@ _ANY_TYPE = {"Shape", "Size", "Cast"}  # These read a tensor in whichever type i
 # Bodies of control flow are narrowed inside; their interfaces stay. Random values would change.
 _NEVER = {"If", "Loop", "Scan", "CastLike", "RandomNormalLike", "RandomUniformLike", "Bernoulli"}
 _MAKERS = {"Cast", "ConstantOfShape"}  # An attribute sets the type that they give.
+
+
+Converted = dict[int, tuple[ir.TensorProtocol, np.ndarray]]  # By id, a weight and its narrow form.
 
 
 class Slots(NamedTuple):
@@ -78,13 +81,18 @@ def _schema(op: str, opset: int, dtype: ir.DataType) -> tuple[list[str], list[st
 
 
 def narrow(
-    source: ir.Model, dtype: ir.DataType, wide: Collection[str] = (), edges: bool = False
+    source: ir.Model,
+    dtype: ir.DataType,
+    wide: Collection[str] = (),
+    edges: bool = False,
+    converted: Converted | None = None,
 ) -> ir.Model:
     """A copy of the model in `dtype`, but for the nodes named in `wide`.
 
-    With `edges`, its FP32 inputs and outputs take that type too.
+    With `edges`, its FP32 inputs and outputs take that type too. Calls for one model and type may
+    share `converted`, and then convert each weight once.
     """
-    model = source.clone()
+    model, known = source.clone(), {} if converted is None else converted
     chosen = {n: slots for n, slots in narrowable(model, dtype).items() if n.name not in wide}
     _leave_idle_movers(chosen, dtype)
     editor = Editor(model)
@@ -98,10 +106,13 @@ def narrow(
         if (value, user.graph) not in versions:
             if value in narrowed:
                 version = editor.cast_before(user, value, FLOAT)
-            elif (array := constant(value)) is not None:
-                with np.errstate(over="ignore"):
-                    array = array.astype(dtype.numpy())
-                version = editor.constant(user, array, f"{value.name}/{dtype.name.lower()}")
+            elif (weight := value.const_value) is not None:
+                if id(weight) not in known:
+                    with np.errstate(over="ignore"):
+                        known[id(weight)] = weight, weight.numpy().astype(dtype.numpy())
+                version = editor.constant(
+                    user, known[id(weight)][1], f"{value.name}/{dtype.name.lower()}"
+                )
             else:
                 version = editor.cast_before(user, value, dtype)
             versions[value, user.graph] = version

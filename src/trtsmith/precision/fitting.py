@@ -16,7 +16,7 @@ from trtsmith.precision.account import diagnose, operations
 from trtsmith.precision.attention import nan_guards, with_buildable_guards
 from trtsmith.precision.budget import Budget
 from trtsmith.precision.calibration import Calibration
-from trtsmith.precision.cast import narrow, narrowable
+from trtsmith.precision.cast import Converted, narrow, narrowable
 from trtsmith.precision.emulation import Emulation
 from trtsmith.precision.guards import guarded
 from trtsmith.precision.recipe import Recipe
@@ -80,6 +80,7 @@ class PrecisionSearch:
         self._nodes = {str(node.name): node for node in self._model.graph.all_nodes()}
         self._costs, self._harm = dict[str, int](), dict[str, tuple[float, str]]()
         self._units, self._layers = list[str](), list[str]()  # What can be narrow; quantised.
+        self._converted: Converted = {}
         self._pinned = dict.fromkeys(self._match(spec.keep_wide), "pinned by the user")
         self._nan_guards, self.notes = nan_guards(self._model), list[str]()
         first = reference.shortened(reference.cases[0], 1)
@@ -132,7 +133,7 @@ class PrecisionSearch:
         return replace(recipe, wide=wide)
 
     def graph(self, recipe: Recipe | None = None) -> ir.Model:
-        return self.settled(recipe).apply(self._model)
+        return self.settled(recipe).apply(self._model, self._converted)
 
     def narrowest_graph(self) -> ir.Model:
         """Return the graph as it was before any search."""
@@ -229,7 +230,8 @@ class PrecisionSearch:
         harms, rest = dict[str, float](), [name for name in names if name not in found]
         for group in self._stretches(rest):
             if self.budget.allows(2 * reserve):
-                alone = narrow(self._model, dtype, set(self._units).difference(group))
+                others = set(self._units).difference(group)
+                alone = narrow(self._model, dtype, others, converted=self._converted)
                 harm = self._harm_of(alone, cases)
                 harms |= dict.fromkeys(group, harm**2 / (self._share(group) + 0.01))
         ranked = sorted(self._cheap_first(rest), key=lambda name: -harms.get(name, 0))

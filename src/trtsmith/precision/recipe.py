@@ -7,7 +7,7 @@ import onnx_ir as ir
 from trtsmith.artifact.records import RecipeRecord
 from trtsmith.graph.tidy import raise_opset
 from trtsmith.precision import quantise
-from trtsmith.precision.cast import narrow
+from trtsmith.precision.cast import Converted, narrow
 from trtsmith.precision.recurrent_inputs import with_casts_held_off
 from trtsmith.spec.precisions import QUANTISED
 
@@ -31,14 +31,14 @@ class Recipe(RecipeRecord):
         raise_opset(model := source.clone(), opset, self.precision.upper())
         return model
 
-    def apply(self, prepared: ir.Model) -> ir.Model:
-        return with_casts_held_off(self._typed(prepared))
+    def apply(self, prepared: ir.Model, converted: Converted | None = None) -> ir.Model:
+        return with_casts_held_off(self._typed(prepared, converted))
 
-    def _typed(self, prepared: ir.Model) -> ir.Model:
+    def _typed(self, prepared: ir.Model, converted: Converted | None) -> ir.Model:
         if self.precision == "fp32":
             return prepared
         if self.precision not in QUANTISED:
-            return narrow(prepared, self.dtype, self.wide, self.fp16_io)
+            return narrow(prepared, self.dtype, self.wide, self.fp16_io, converted)
         skip = self.unquantised | self.wide
         model = quantise.quantise(prepared, self.precision, self.ranges, skip)
         wide = quantise.scaled_in_fp32(model).union(self.wide)

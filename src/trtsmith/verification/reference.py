@@ -26,6 +26,8 @@ from trtsmith.verification.sightings import sightings
 
 log = logging.getLogger(__name__)
 
+_OWN_SIZES = 4
+
 _Found = tuple[list[Difference], Tallies]
 
 
@@ -56,13 +58,18 @@ class Reference:
         return replace(self, cases=cases, notes=(*self.notes, note) if apart else self.notes)
 
     def one_of_each_shape(self) -> "Reference":
-        """Keep a small case of each size, and one with several samples. That suits FP32 graphs."""
+        """Keep a small case of each size, and one with several samples. That suits FP32 graphs.
+
+        Real samples may each have a size of their own. Only the smallest few of those are kept,
+        since the finished result is held to all.
+        """
         kept: dict[Any, Case] = {}
         for case in (case for case in self.cases if case.label not in EXTRAS):
             several = not any(len(each.parts) > 1 for each in kept.values())
             small = self.shortened(case, 2 if several else 1)
             kept.setdefault(tuple(small.shapes.items()), small)
-        return self.only(list(kept.values()))
+        own = sorted((c for c in kept.values() if c.label == "samples"), key=lambda c: c.size)
+        return self.only([case for case in kept.values() if case not in own[_OWN_SIZES:]])
 
     def shortened(self, case: Case, rows: int, start: int = 0) -> Case:
         """Return these samples of a case as a call of their own, if they can be one."""
