@@ -31,10 +31,10 @@ def lend(source: ir.Model) -> Loan | None:
             continue
         at_an_edge = value.is_graph_input() or value.is_graph_output()
         if tensor.nbytes >= _LEAST_BYTES and tensor.dtype in _TYPES and not at_an_edge:
-            array = np.require(tensor.numpy(), requirements="CA")
+            array = np.require(tensor.numpy(), requirements=("C", "A"))
             weights[name] = onnxruntime.OrtValue.ortvalue_from_numpy(array)
             value.const_value = ir.ExternalTensor(
-                _NO_FILE, 0, tensor.nbytes, tensor.dtype, shape=tensor.shape, name=name
+                _NO_FILE, 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(array.shape), name=name
             )
         elif (kept_bytes := kept_bytes + tensor.nbytes) > io.SCRATCH_INLINE_LIMIT:
             return None

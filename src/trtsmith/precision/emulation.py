@@ -9,6 +9,7 @@ from trtsmith.precision.budget import Budget
 from trtsmith.verification.cases import Case
 from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import Verification
+from trtsmith.verification.trends import holding
 
 _OPERATIONS = 2e10  # What the cases of one trial may cost together: about a second.
 _MOST_CASES = 12
@@ -49,7 +50,7 @@ class Emulation:
     def worst(self, found: Verification, aim: float) -> list[Case]:
         """Return the cases that come off worst in a check of `cases`, of those above the aim."""
         excesses = (max(output.excess for output in result.outputs) for result in found.cases)
-        cases = (each.holding(case) for each, case in zip(found.cases, self.cases, strict=True))
+        cases = map(holding, self.cases, (result.outputs for result in found.cases))
         ranked = sorted(zip(excesses, cases, strict=True), key=lambda pair: -pair[0])
         above = [case for excess, case in ranked if excess > aim]
         return self._affordable(above if self._reference.outputs.agreements else above[:2])

@@ -23,6 +23,7 @@ from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge, Tallies
 from trtsmith.verification.results import CaseResult, Verification
 from trtsmith.verification.sightings import sightings
+from trtsmith.verification.trends import holding
 
 log = logging.getLogger(__name__)
 
@@ -215,7 +216,7 @@ class Reference:
         whole = len(verification.cases) == len(self.cases)
         cases = (self if whole else self.for_the_cpu()).cases
         for case, result in zip(cases, verification.cases, strict=True):
-            yield result.holding(case), result
+            yield holding(case, result.outputs), result
 
     def _liveliest(self, case: Case, outputs: Arrays) -> Iterator[tuple[str, tuple[Any, Any]]]:
         """Pick for each output the sample that varies most. A volume's first slices are empty."""

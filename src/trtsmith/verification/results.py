@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith.core.shapes import Shapes
-from trtsmith.verification.cases import Case
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.sightings import Sighting
 
@@ -21,11 +20,6 @@ class CaseResult:
     @property
     def passed(self) -> bool:
         return all(output.passed for output in self.outputs)
-
-    def holding(self, case: Case) -> Case:
-        """Return this result's case, so that a trend that failed it is judged in it alone too."""
-        holds = [output.hold for output in self.outputs if output.hold]
-        return replace(case, holds=holds) if holds else case
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,12 @@ def held(difference: Difference, hold: Hold) -> Difference:
     return replace(difference, passed=False, fault=fault, sample=hold.row, excess=excess, hold=hold)
 
 
+def holding(case: Case, found: Sequence[Difference]) -> Case:
+    """Return the case, such that a trend that it missed for is judged in it alone too."""
+    holds = [each.hold for each in found if each.hold]
+    return replace(case, holds=holds) if holds else case
+
+
 def with_trends(
     cases: Sequence[Case], found: Sequence[Difference], most: float, least_drift: float
 ) -> list[Difference]:
