@@ -35,10 +35,10 @@ class Difference:
     excess: float = field(default=math.inf, metadata={"json": False})  # Above 1, it misses.
     unrunnable: bool = field(default=False, metadata={"json": False})  # The model failed to run.
     # The figures in which trends are looked for, and the trend that this call misses for.
-    by_sample: Mapping[str, Sequence[float]] = field(
+    _by_sample: Mapping[str, Sequence[float]] = field(
         default_factory=dict, repr=False, compare=False, metadata={"json": False}
     )
-    hold: Hold | None = field(default=None, repr=False, metadata={"json": False})
+    _hold: Hold | None = field(default=None, repr=False, metadata={"json": False})
 
     def judged_in_words(self) -> str:
         limits = (

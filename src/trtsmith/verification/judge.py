@@ -262,7 +262,7 @@ class Judge:
                     trends.DRIFT: [each.drift for each in moved],
                 }
         difference = verdict(name, figures, checks)
-        return replace(difference, rule=rule, tolerance=allowed, by_sample=series)
+        return replace(difference, rule=rule, tolerance=allowed, _by_sample=series)
 
     def _measure(self, name: str, output: np.ndarray, call: Call, as_chances: bool) -> _Measured:
         facts = self.facts[name]

@@ -201,10 +201,10 @@ class Reference:
 
     def _alone(self, case: Case, miss: Difference) -> Case:
         single = self.shortened(case, 1, miss.sample)
-        if single is case or not miss.hold:
+        if single is case or not miss._hold:
             return single
         row = 0 if len(case.parts) > 1 else miss.sample
-        return replace(single, holds=[replace(miss.hold, row=row)])
+        return replace(single, holds=[replace(miss._hold, row=row)])
 
     def smallest_miss(self, verification: Verification) -> tuple[Case, list[Difference]]:
         """Return the cheapest case that misses, and the outputs that miss in it."""

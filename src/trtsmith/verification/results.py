@@ -72,7 +72,7 @@ class Verification:
         output = next(output for output in case.outputs if not output.passed)
         shapes = ", ".join(f"{name!r} {shape}" for name, shape in case.shapes.items())
         limit = self.tolerance if output.tolerance is None else output.tolerance
-        missed = "its rule" if output.hold else f"the tolerance of {limit:.3g}"
+        missed = "its rule" if output._hold else f"the tolerance of {limit:.3g}"
         if output.metric and output.error <= (output.tolerance or math.inf):
             missed = "its metric"
         return f"Output {output.name!r} misses {missed} at {shapes}: {output.fault}."

@@ -31,7 +31,7 @@ class _Seen(NamedTuple):
 
 def held(difference: Difference, hold: Hold) -> Difference:
     """Judge one sample by the limit of a trend that it stands for."""
-    figures = difference.by_sample.get(hold.figure, ())
+    figures = difference._by_sample.get(hold.figure, ())
     if hold.row >= len(figures) or not difference.passed or math.isnan(figures[hold.row]):
         return difference
     excess = figures[hold.row] / hold.limit
@@ -39,12 +39,14 @@ def held(difference: Difference, hold: Hold) -> Difference:
         return replace(difference, excess=max(difference.excess, excess))
     words = f"{hold.among}, the {hold.figure} is {figures[hold.row]:.2e} or more"
     fault = f"{words} (it may be {hold.limit:.2g})"
-    return replace(difference, passed=False, fault=fault, sample=hold.row, excess=excess, hold=hold)
+    return replace(
+        difference, passed=False, fault=fault, sample=hold.row, excess=excess, _hold=hold
+    )
 
 
 def holding(case: Case, found: Sequence[Difference]) -> Case:
     """Return the case, such that a trend that it missed for is judged in it alone too."""
-    holds = [each.hold for each in found if each.hold]
+    holds = [each._hold for each in found if each._hold]
     return replace(case, holds=holds) if holds else case
 
 
@@ -91,7 +93,7 @@ def _of_groups(
 
 def _figures(cases: Sequence[Case], found: Sequence[Difference], figure: str) -> Iterator[_Seen]:
     for index, (case, difference) in enumerate(zip(cases, found, strict=True)):
-        for row, value in enumerate(difference.by_sample.get(figure, ())):
+        for row, value in enumerate(difference._by_sample.get(figure, ())):
             sample = (case.parts[row], 0) if len(case.parts) > 1 else (case.parts[0], row)
             if not math.isnan(value):
                 yield _Seen(value, index, row, sample)
