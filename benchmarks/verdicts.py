@@ -38,6 +38,7 @@ class Job:
     precision: str
     folder: Path  # The model's own.
     scratch: Path
+    layer_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ def build(job: Job) -> Outcome:
             shapes=model.shapes,
             data=data,
             precision=job.precision,
+            layer_seconds=job.layer_seconds,
             save_onnx=job.scratch / "given.onnx",
         )
     except trtsmith.TrtsmithError as error:
@@ -154,7 +156,9 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--precision", help="one precision for every model")
     parser.add_argument("--jobs", type=int, default=1, help="builds at once; they slow each other")
     parser.add_argument("--prepare", action="store_true", help="only fill the folder")
-    parser.add_argument("--plain", action="store_true", help="also time a plain pipeline")
+    parser.add_argument(
+        "--plain", action="store_true", help="also time a plain pipeline, and time no layers"
+    )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.models if name not in MODELS]:
         parser.error(f"There is no model {unknown[0]!r}. Choose from {', '.join(MODELS)}.")
@@ -175,11 +179,12 @@ def main() -> None:
         return
     chosen = [arguments.precision] if arguments.precision else None
     columns = _COLUMNS + _PLAIN_COLUMNS if arguments.plain else _COLUMNS
+    timing = 0 if arguments.plain else None
     with tempfile.TemporaryDirectory() as scratch:
         jobs = [
-            Job(name, precision, arguments.folder / name, Path(tempfile.mkdtemp(dir=scratch)))
+            Job(name, each, arguments.folder / name, Path(tempfile.mkdtemp(dir=scratch)), timing)
             for name in names
-            for precision in chosen or MODELS[name].precisions
+            for each in chosen or MODELS[name].precisions
         ]
         for cells in [
             columns,
