@@ -113,6 +113,7 @@ EXAMPLES = pytest.mark.parametrize(("op", "inputs", "weights", "ranges", "option
     example("MaxPool", {"x": IMAGE}, (), {"x": IMAGES}, outputs=["float", "int64"], **WINDOW),
     example("AveragePool", {"x": IMAGE}, (), {"x": IMAGES}, opset=19, **WINDOW),
     example("LpPool", {"x": IMAGE}, (), {"x": IMAGES}, p=3, **WINDOW),
+    example("GlobalLpPool", {"x": IMAGE}, (), {"x": IMAGES}, p=3),
     example(
         "MaxUnpool", {"x": random(1, 2, 3), "at": np.array([[[1, 2, 5], [6, 9, 10]]])},
         kernel_shape=[2], strides=[2],
@@ -160,7 +161,10 @@ def test_it_builds(builder, op, inputs, weights, ranges, options):
 
 
 def oracle(model, feeds):
-    return (evaluate if model.opset_import[-1].version > 22 else run)(model, feeds)
+    complex_signal = model.graph.node[0].op_type == "STFT"  # ONNX Runtime 1.30 gets that wrong.
+    return (evaluate if model.opset_import[-1].version > 22 or complex_signal else run)(
+        model, feeds
+    )
 
 
 @pytest.mark.gpu

@@ -1,11 +1,14 @@
 """Pooling, MaxUnpool, Col2Im, DFT and STFT."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from lowering import assert_same, evaluate, ints, one_node, run
+from lowering import assert_close, assert_same, evaluate, ints, one_node, run
 from models import random
+
+from trtsmith.onnx_runtime.runner import OnnxRunner
 
 
 @st.composite
@@ -36,6 +39,11 @@ def test_max_pool_names_the_first_of_equal_values(attributes, order, dtype):
 def test_average_and_norm_pooling(attributes, more):
     op = "LpPool" if "p" in more else "AveragePool"
     assert_same(*one_node(op, {"x": image(attributes)}, opset=19, **attributes, **more))
+
+
+@pytest.mark.parametrize(("shape", "p"), [((2, 3, 7), 3), ((2, 3, 4, 5), 1)])
+def test_a_global_odd_norm_drops_the_signs(shape, p):
+    assert_same(*one_node("GlobalLpPool", {"x": random(*shape)}, p=p))
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
@@ -106,3 +114,12 @@ def test_stft(parts, windowed, opset):
     inputs["length"] = None if windowed else 16
     model, feeds = one_node("STFT", inputs, ["length"], opset=opset, onesided=2 - parts)
     assert_same(model, feeds, oracle=evaluate)
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+@pytest.mark.parametrize("window", [None, random(12)])
+def test_the_reference_for_a_two_sided_stft_is_right(parts, window):
+    inputs = {"x": random(2, 50, parts), "step": 7, "window": window, "length": 12}
+    model, feeds = one_node("STFT", inputs, ["step", "length"], onesided=0)
+    found = OnnxRunner(ir.from_proto(model), literal=True)(feeds)
+    assert_close(found.values(), evaluate(model, feeds), 1e-5)

@@ -74,9 +74,9 @@ class Scripted(Clock):
 def tuned(tmp_path, monkeypatch):
     monkeypatch.setenv("TRTSMITH_CACHE", str(tmp_path / "cache"))
 
-    def tune(*clocks, **options):
+    def tune(*clocks, source=None, **options):
         with compiler(
-            grouped(), lambda graph, _: Spoilt(graph, lambda _: False), **options
+            source or grouped(), lambda graph, _: Spoilt(graph, lambda _: False), **options
         ) as made:
             start = Fitted(
                 recipe := Recipe("fp16"), None, made.compile(recipe.apply(made.model.graph))
@@ -95,6 +95,19 @@ def test_the_fastest_form_is_timed_once_kept_cached_and_confirmed_on_the_whole(t
     assert "wide-groups for 'a_node' and 1 like it" in [t.option for t in won.trials if t.kept]
     assert apply_rewrites(won.result.typed, won.result.rewrites)[1] == won.result.rewrites
     assert lost.result.rewrites == {} and "slower" in lost.trials[-1].reason
+
+
+@pytest.mark.parametrize(("merged", "rules"), [(1.02, ["small-groups"]), (1.2, [])])
+def test_a_default_rule_goes_only_where_it_clearly_loses(tuned, merged, rules):
+    source = models.save(
+        "(float[N,64,8,8] x) => (float[N,64,8,8] a) { a = Conv <group = 8, pads = [1, 1, 1, 1]> (x, w) }",
+        w=models.random(64, 8, 3, 3, scale=0.1),
+    )
+    (fitted,) = tuned(
+        Scripted({8: 1, 2: 2, 1: merged}, {8: 1, 1: 0.5 if rules else 2}), source=source, batch=2
+    )
+    assert list(fitted.result.rewrites) == rules
+    assert ("the fastest form of each layer" in [t.option for t in fitted.trials]) == (not rules)
 
 
 def test_a_wrong_form_is_never_kept_and_idle_exact_profiles_go(tuned, monkeypatch):

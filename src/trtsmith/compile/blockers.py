@@ -104,8 +104,8 @@ def known_blockers(model: ir.Model) -> Iterator[Blocker]:
             if k is not None and (k := int(np.max(k))) > _LARGEST_K:
                 why = f"K is {k}, and TensorRT takes at most {_LARGEST_K}."
                 yield Blocker(name, operator, why, "Lower K in the model.")
-        elif operator == "STFT" and _is_complex(node.inputs[0]):
-            yield Blocker(name, operator, "TensorRT gets a complex signal wrong.", REPLACE)
+        elif operator == "GlobalLpPool" and node.attributes.get_int("p", 2) % 2:
+            yield Blocker(name, operator, "TensorRT keeps the signs in an odd norm.", REPLACE)
         elif is_foreign(node):
             why = "TensorRT quantises only to signed types with a zero point of 0."
             yield Blocker(name, operator, why, _FLOAT_MODEL)
@@ -114,11 +114,6 @@ def known_blockers(model: ir.Model) -> Iterator[Blocker]:
             yield Blocker(name, operator, why, "Build from the model as it was before optimising.")
         elif loops.collected(node) and not loops.only_counts(node, model):
             yield Blocker(name, operator, loops.FAULT, loops.ADVICE)
-
-
-def _is_complex(signal: ir.Value | None) -> bool:
-    shape = signal.shape if signal else None
-    return shape is not None and len(shape) == 3 and shape[2] != 1
 
 
 def _explain(fault: Fault, node: ir.Node | None, model: ir.Model) -> Blocker:

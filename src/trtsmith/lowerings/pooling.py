@@ -12,7 +12,7 @@ import onnx_ir as ir
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import FLOAT, Term, is_typed, lowest, operands
 
-OPERATORS = ("AveragePool", "LpPool", "MaxPool")
+OPERATORS = ("AveragePool", "GlobalLpPool", "LpPool", "MaxPool")
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,12 @@ def lower(node: ir.Node, add: Form) -> list[ir.Value | None] | None:
         return None
     if node.op_type == "MaxPool":
         return _largest(node, x)
-    if node.op_type == "LpPool":
+    if node.op_type.endswith("LpPool"):
         power = node.attributes.get_int("p", 2)
         y = x.wide.op("Abs").op("Pow", x.like(power))
-        for windows in _windows(node, x):
+        if node.op_type == "GlobalLpPool":
+            y = y.reduce("Sum", *range(2, x.rank)).trailing(x.rank - 2)
+        for windows in _windows(node, x):  # A global one has none.
             y = windows.of(y, 0).reduce("Sum", windows.axis)
         return [y.op("Pow", x.like(1 / power)).value]
     y = x

@@ -22,6 +22,7 @@ from trtsmith.graph import io
 from trtsmith.graph.describe import input_specs, output_specs, precision_of, types_used
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.rounding import NARROW, with_true_rounding
+from trtsmith.onnx_runtime.complex_stft import with_real_transforms
 from trtsmith.onnx_runtime.sessions import (
     CUDA,
     SILENT,
@@ -59,8 +60,8 @@ class OnnxRunner(Runner):
         rounded = gpu is None and not types_used(model).isdisjoint(NARROW)
         if rounded:
             model, path = with_true_rounding(model), None
-        if literal and (unsigned := with_unsigned_weights(model)) is not model:
-            model, path = unsigned, None
+        if literal and (sound := with_real_transforms(with_unsigned_weights(model))) is not model:
+            model, path = sound, None
         if self._odd:  # They cross as FP32, since ONNX Runtime knows no NumPy type for them.
             model, path = model.clone(), None
             Editor(model).bind_as(model.graph, self._odd, ir.DataType.FLOAT)

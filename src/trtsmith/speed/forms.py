@@ -41,6 +41,7 @@ class _Kind:
 
 def fastest_forms(
     whole: Part,
+    usual: Mapping[str, str],
     room: Mapping[str, float],
     total: float,
     bench: Workbench,
@@ -49,8 +50,9 @@ def fastest_forms(
 ) -> tuple[dict[str, str], list[Trial]]:
     """Return the best form of each node that was timed, and what was found.
 
-    `whole` is the graph before any rewrite, at one shape. `room` is by node the seconds above its
-    layer's roofline, of a `total`. Times are cached for this `machine`: its GPU and TensorRT.
+    `whole` is the graph before any rewrite, at one shape. By node, `usual` is the form that it has
+    untimed, and `room` the seconds above its layer's roofline, of a `total`. Times are cached for
+    this `machine`: its GPU and TensorRT.
     """
     kinds = [kind for kind in _kinds(whole, room) if kind.room >= _LEAST_SHARE * total]
     kinds = sorted(kinds, key=lambda kind: -kind.room)[:_MOST_KINDS]
@@ -64,8 +66,9 @@ def fastest_forms(
             entries[index].write(msgspec.json.encode(found))
     forms, trials = dict[str, str](), list[Trial]()
     for kind, found in zip(kinds, times, strict=True):
-        best = _best(found)
-        forms |= {str(node.name): best for node in kind.nodes if best is not None}
+        best = _best(found, given := usual.get(str(kind.nodes[0].name), AS_IT_IS))
+        if best is not None and best != given:
+            forms |= {str(node.name): best for node in kind.nodes}
         trials += _trials(kind, found, best)
     return forms, trials
 
@@ -148,12 +151,15 @@ def _ends_with(part: Part, node: ir.Node) -> bool:
     return any(value.name == node.outputs[0].name for value in part.graph.graph.outputs)
 
 
-def _best(times: Mapping[str, float]) -> str | None:
-    """Take a form only if it clearly beats the node as it is. None if nothing was compared."""
-    if AS_IT_IS not in times or len(times) < 2:
+def _best(times: Mapping[str, float], usual: str) -> str | None:
+    """Leave the usual form only for one that clearly beats it. None if nothing was compared.
+
+    A usual rule may gain in the whole engine what a small one does not show.
+    """
+    if not times.keys() >= {AS_IT_IS, usual} or len(times) < 2:
         return None
     best = min(times, key=times.__getitem__)
-    return best if times[best] < (1 - _LEAST_GAIN) * times[AS_IT_IS] else AS_IT_IS
+    return best if times[best] < (1 - _LEAST_GAIN) * times[usual] else usual
 
 
 def _trials(kind: _Kind, times: Mapping[str, float], best: str | None) -> Iterator[Trial]:

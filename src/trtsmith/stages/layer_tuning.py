@@ -8,6 +8,7 @@ from trtsmith.artifact.records import Trial
 from trtsmith.core.shapes import exact_profile
 from trtsmith.errors import TrtsmithError
 from trtsmith.graph.describe import precision_of
+from trtsmith.graph.rewrites import NOT_BY_LAYER
 from trtsmith.miscompiles.parts import Part
 from trtsmith.speed.forms import fastest_forms
 from trtsmith.speed.roofline import work_of
@@ -15,6 +16,7 @@ from trtsmith.stages.clock import Clock, Timing, timed_cases, timing_of
 from trtsmith.stages.compiling import CompiledEngine, Compiler
 from trtsmith.stages.fitting import Fitted
 from trtsmith.stages.variants import Variant, edited
+from trtsmith.tensorrt.layers import MARK
 
 log = logging.getLogger(__name__)
 
@@ -82,8 +84,10 @@ def _forms(
     whole = Part(engine.typed, exact_profile(case.shapes), case.inputs)
     gpu, total = compiler.builder.gpu, sum(taken for *_, taken in layers)
     machine = f"{gpu and gpu.name} {compiler.builder.toolchain.title} {engine.variant.settings}"
+    by_layer = (rule for rule in reversed(engine.rewrites) if rule not in NOT_BY_LAYER)
+    usual = {name.partition(MARK)[0]: rule for rule in by_layer for name in engine.rewrites[rule]}
     with compiler.workbench(engine.variant, seconds) as bench:
-        return fastest_forms(whole, room, total, bench, machine, clock.part_seconds)
+        return fastest_forms(whole, usual, room, total, bench, machine, clock.part_seconds)
 
 
 def _without_idle_profiles(
