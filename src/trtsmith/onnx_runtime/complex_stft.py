@@ -24,7 +24,7 @@ def with_real_transforms(source: ir.Model) -> ir.Model:
             add("STFT", add("Gather", parts, [part], axis=2), *others, onesided=0)
             for part in (0, 1)
         )
-        signs = add("CastLike", np.float32([-1, 1]), real)
+        signs = add("CastLike", np.array([-1, 1], np.float32), real)
         turned = add("Mul", add("Gather", imaginary, [1, 0], axis=3), signs)
         editor.replace(node, add("Add", real, turned))
     return model
