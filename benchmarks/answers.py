@@ -30,7 +30,8 @@ def built(source: object, scratch: Path, pictures: list[np.ndarray], **options: 
     for index, picture in enumerate(pictures[::2]):
         Image.fromarray(picture).save(folder / f"{index}.png")
     engine, graph = scratch / "model.engine", scratch / "model.onnx"
-    trtsmith.build(source, engine, data=folder, save_onnx=graph, batch=1, **options)
+    options |= {"batch": 1, "layer_seconds": 0}
+    trtsmith.build(source, engine, data=folder, save_onnx=graph, **options)
     with trtsmith.load(engine if find_gpu() else graph) as runner:
         print(f"Running on {runner.device}")
         return [answers(runner(picture[None]), runner._steps)[0] for picture in pictures]

@@ -61,6 +61,10 @@ def graphed(call: Callable[[], Any]) -> Callable[[], Any]:
     return blocking(graph.replay, result)
 
 
+def _is_float_tensor(value: Any) -> bool:
+    return torch.is_tensor(value) and value.is_floating_point()
+
+
 class Half(torch.nn.Module):
     """FP16 inside, with FP32 inputs and outputs."""
 
@@ -68,6 +72,10 @@ class Half(torch.nn.Module):
         super().__init__()
         flat = all(weight.ndim < 5 for weight in model.parameters())  # Else it has no such layout.
         self.layout = layout if flat else torch.contiguous_format
+        for module in model.modules():  # Some constants are neither parameters nor buffers.
+            vars(module).update(
+                {n: t.cuda().half() for n, t in vars(module).items() if _is_float_tensor(t)}
+            )
         self.model = (
             model.cuda().half().to(memory_format=self.layout if flat else torch.preserve_format)
         )
@@ -86,7 +94,8 @@ def pytorch(workload: Workload, batch: int, _: Path) -> list[Call]:
     if workload.compiles:
         half = Half(workload.model(), torch.channels_last).eval()
         compiled = torch.compile(half, options={"freezing": True})
-        calls.append(Call("compile", batch, graphed(lambda: compiled(*inputs))))
+        with torch.device("cuda"):  # A CUDA graph cannot hold tensors that are made on the CPU.
+            calls.append(Call("compile", batch, graphed(lambda: compiled(*inputs))))
     return calls
 
 

@@ -47,7 +47,7 @@ _prepared: list[tuple[contenders.Call, float]] = []  # In each contender's proce
 def prepare(name: str, contender: str, batch: int, folder: Path) -> None:
     faulthandler.enable()
     if contender != "ours":  # Only our build has a time limit, so it gets the cores first.
-        psutil.Process().nice(10)
+        psutil.Process().nice(5 if contender == "plain" else 8)
     torch.set_grad_enabled(False)
     torch.set_num_threads(2)
     torch.cuda.set_stream(torch.cuda.Stream())

@@ -145,7 +145,7 @@ def test_stripping_is_offered_only_where_it_works(cli):
 
 
 def test_build_remarks_on_an_engine_that_dwarfs_its_weights():
-    options = {"batch": "1:2:32", "batches": range(3, 32), "targets": ["sm86"]}
+    options = dict(batch="1:2:32", batches=range(3, 32), targets=["sm86"], exact_budget="16M")
     notes = trtsmith.build(models.residual_cnn(), "m.engine", **options).notes
     assert "much larger than its weights" in notes[-1] and "for kernels" in notes[-1]
 

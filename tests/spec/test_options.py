@@ -34,11 +34,12 @@ SAMPLES = dict(
     tune=True, tune_seconds=5, search_seconds=9, exact_budget=0, calibrate_on_noise=True,
     layer_seconds=3, resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
     decode_outputs="y", box_layout="detr", min_score=0, iou=0.5, max_boxes=9, short_side=8,
+    max_candidates=64,
     floor_crop=True, component="encoder", trust_remote_code=True,
     leave_out="attention_mask", past_tokens=4, activation="none",
 )  # fmt: skip
 NEEDED = {"precision", "data", "fit"}
-OF_BOXES = {"box_layout", "min_score", "iou", "max_boxes"}
+OF_BOXES = {"box_layout", "min_score", "iou", "max_boxes", "max_candidates"}
 OF_DECODING = {"decode", "decode_outputs", "activation", *OF_BOXES}
 AGAINST_STEPS = {"uint8_images", "fp16_io", "reference"}
 

@@ -22,7 +22,8 @@ def test_a_rewrite_that_causes_a_miss_is_dropped_and_named(monkeypatch, execute)
     monkeypatch.setitem(RULES, "weighted-sum", wrong)
     with compiler(models.residual_cnn(), execute, batch=2) as made:
         engine = made.compile(Recipe("fp16").apply(made.model.graph))
-    assert engine.verification.passed and list(engine.rewrites) == ["channel-padding"]
+    assert engine.verification.passed
+    assert list(engine.rewrites) == ["channel-padding", "small-map-mean"]
     (note,) = engine.notes
     assert note.startswith("The rewrite weighted-sum was dropped") and "Output 'y' misses" in note
 

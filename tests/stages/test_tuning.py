@@ -74,16 +74,13 @@ def test_tuning_keeps_each_gain_and_builds_on_it(compiler):
     kept = [trial.option for trial in fitted.trials if trial.kept]
     assert kept == ["the defaults", "without channel-padding", "4 auxiliary streams"]
     settings = fitted.result.variant.settings
-    assert (fitted.result.rewrites, settings.aux_streams, settings.optimization_level) == (
-        {},
-        4,
-        None,
-    )
+    assert list(fitted.result.rewrites) == ["small-map-mean"]
+    assert (settings.aux_streams, settings.optimization_level) == (4, None)
 
 
 def test_no_trial_starts_that_would_overrun(compiler):
     trials = tuned(compiler, lambda _: 1, tune_seconds=250).trials
-    assert [trial.device_ms is not None for trial in trials] == [True, True, False, False, False]
+    assert [trial.device_ms is not None for trial in trials] == [True] * 2 + [False] * 4
 
 
 def test_a_faster_engine_that_misses_is_not_kept(compiler, monkeypatch):
