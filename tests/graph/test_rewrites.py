@@ -1,5 +1,7 @@
 """Each rule leaves the function of the graph as it was."""
 
+import math
+
 import models
 import numpy as np
 import onnx
@@ -318,3 +320,9 @@ def test_tanh_gelu_is_only_for_16_bits_and_within_its_stated_error(spelling, is_
     x = np.float16([*np.linspace(-8, 8, 396), -3e4, -300, 300, 3e4]).astype(np.float32)
     before, after = (OnnxRunner(m, literal=True)(x.reshape(-1, 4))["y"] for m in (model, result))
     np.testing.assert_allclose(after, before, rtol=2**-9, atol=2e-3)
+    stored = [v.const_value for v in result.graph.initializers.values()]
+    if is_gelu:  # Without the rounding of each step, only the fit's own error is left.
+        cubic, _, slope, _ = np.unique([t.numpy().item() for t in stored if t.size == 1])
+        x = np.linspace(-8, 8, 801)
+        gap = x / 2 * (np.tanh(slope * (x + cubic * x**3)) - np.vectorize(math.erf)(x / 2**0.5))
+        assert np.abs(gap).max() < 3e-4
