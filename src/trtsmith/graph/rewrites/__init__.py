@@ -16,6 +16,7 @@ from trtsmith.graph.tidy import drop_unused
 from trtsmith.tensorrt.layers import MARK
 
 _IN_ORDER = (
+    "stored-constants",
     "aligned-channels",
     "space-to-depth",
     "channel-padding",
@@ -45,6 +46,7 @@ TIMED_ONLY = (
 )
 # These gain between layers, or too little in each to be timed in a small engine.
 NOT_BY_LAYER = (
+    "stored-constants",
     "aligned-channels",
     "single-pixel",
     "small-map-mean",
@@ -54,7 +56,7 @@ NOT_BY_LAYER = (
     "unbiased-attention",
 )
 AS_IT_IS = ""  # The form of a node that no rule is to touch.
-_EDITING = ("unbiased-attention",)
+_EDITING = ("stored-constants", "unbiased-attention")
 RULES = {
     n: importlib.import_module(f"{__name__}.{n.replace('-', '_')}").rewrite
     for n in _IN_ORDER + TIMED_ONLY

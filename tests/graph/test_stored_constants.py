@@ -1,0 +1,80 @@
+"""The rule that computes at build time what depends on no input."""
+
+import models
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from models import random
+
+import trtsmith
+from trtsmith.graph.io import weight_bytes
+from trtsmith.graph.rewrites import apply_rewrites
+from trtsmith.graph.tidy import tidy
+from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.precision.recipe import Recipe
+
+STEPS = (
+    "{1} = Transpose({0})",
+    "{1} = Sigmoid({0})",
+    "{1} = Gather({0}, order)",
+    "{1} = GatherND({0}, rows)",
+    "{1} = MatMul({0}, table)",
+    "{1}r = Gather({0}, first)  {1}e = Expand({1}r, square)  {1} = Sub({0}, {1}e)",
+    "{1}z = ConstantOfShape(square)  {1} = ScatterND({1}z, rows, {0})",
+    "{1}b = Less({0}, table)  {1} = Where({1}b, {0}, table)",
+)
+
+
+def stored(model):
+    return apply_rewrites(model, ["stored-constants"])
+
+
+@settings(max_examples=20)
+@given(st.lists(st.sampled_from(STEPS), max_size=4), st.sampled_from(["fp32", "fp16", "bf16"]))
+def test_only_the_node_that_reads_the_input_is_left(steps, precision):
+    body = " ".join(step.format(f"t{n}", f"t{n + 1}") for n, step in enumerate(steps))
+    text = f"""(float[N,100,100] x) => (float[N,100,100] y) {{
+        t0 = Relu(table)  {body}  y = Add(x, t{len(steps)})
+    }}"""
+    order = np.random.default_rng(0).permutation(100)
+    numbers = dict(order=order, rows=order[:, None], first=[0], square=[100, 100])
+    model = Recipe(precision).apply(
+        tidy(models.graph(text, table=random(100, 100, scale=0.1), **numbers))
+    )
+    result, _ = stored(model)
+    assert [n.op_type for n in result.graph if n.op_type != "Cast"] == ["Add"]
+    x = random(2, 100, 100, scale=0.1) + 0.5
+    before, after = (OnnxRunner(m, literal=True)(x)["y"] for m in (model, result))
+    assert models.error(after, before) < {"fp32": 1e-6, "fp16": 1e-3, "bf16": 8e-3}[precision]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "b = Expand(row, square)",
+        "b = Add(row, column)",
+        "wide = Cast<to=1>(small)  b = Mul(wide, scale)",
+        "wide = DequantizeLinear(small, scale)  b = Transpose(wide)",
+        "b = RandomUniformLike(row)",
+    ],
+)
+def test_broadcasts_and_quantised_weights_do_not_grow_and_noise_stays_noise(body):
+    text = f"(float[N,800,800] x) => (float[N,800,800] y) {{ {body}  y = Add(x, b) }}"
+    numbers = dict(row=random(1, 800), column=random(800, 1), square=[800, 800], scale=0.1)
+    model = tidy(models.graph(text, small=np.ones((800, 800), np.int8), **numbers))
+    result, changed = stored(model)
+    assert changed == {} and weight_bytes(result) == weight_bytes(model)
+
+
+def test_an_attention_with_a_transposed_bias_is_fused():
+    text = """(float[16,49,192] x) => (float[16,6,49,32] y) {
+        rows = Reshape(table, by_place)  bias = Transpose<perm=[2,0,1]>(rows)
+        p = MatMul(x, w)  heads = Reshape(p, split)
+        q = Transpose<perm=[0,2,1,3]>(heads)  k = Transpose<perm=[0,2,3,1]>(heads)
+        scores = MatMul(q, k)  biased = Add(scores, bias)  shares = Softmax(biased)  y = MatMul(shares, q)
+    }"""
+    weights = dict(table=random(2401, 6), w=random(192, 192, scale=0.02))
+    source = models.save(text, by_place=[49, 49, 6], split=[16, 49, 6, 32], **weights)
+    result = trtsmith.build(source, "m.engine", targets=["sm86"])
+    assert b"_gemm_mha" in result.path.read_bytes() and "stored-constants" in result.rewrites
