@@ -105,3 +105,23 @@ def test_weights_from_a_direction_and_a_length_become_constants():
     }"""
     model = tidy(models.graph(text, v=random(64, 64, 9), g=random(64, 1, 1)))
     assert [node.op_type for node in model.graph] == ["Conv"]
+
+
+@pytest.mark.parametrize("more", ["z = Identity(x)", "z = MatMul(x, w)"])
+def test_a_projection_stays_if_its_product_is_an_output_or_its_weights_are_shared(more):
+    other = "z" if "w" in more else "p"
+    text = f"""(float[2,5,16] x) => (float[2,5,5] y, float[2,5,16] {other}) {{
+        n = LayerNormalization(x, gamma)  p = MatMul(n, w)  q = Add(p, bias)
+        k = Transpose<perm=[0,2,1]>(q)  y = MatMul(q, k)  {more}
+    }}"""
+    model = tidy(models.graph(text, gamma=random(16), w=random(16, 16), bias=random(16)))
+    assert apply_rewrites(model, RULES)[1] == {}
+
+
+def test_a_long_recurrence_is_not_searched_for_attention():
+    steps = " ".join(
+        f"p{n} = MatMul(x, w)  s{n} = Add(h{n}, p{n})  h{n + 1} = Where(m, s{n}, h{n})"
+        for n in range(100)
+    )
+    text = f"(float[2,8] x, float[2,8] h0, bool[2,1] m) => (float[2,8] h100) {{ {steps} }}"
+    assert apply_rewrites(tidy(models.graph(text, w=random(8, 8))), RULES)[1] == {}

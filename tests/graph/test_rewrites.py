@@ -326,3 +326,20 @@ def test_tanh_gelu_is_only_for_16_bits_and_within_its_stated_error(spelling, is_
         x = np.linspace(-8, 8, 801)
         gap = x / 2 * (np.tanh(slope * (x + cubic * x**3)) - np.vectorize(math.erf)(x / 2**0.5))
         assert np.abs(gap).max() < 3e-4
+
+
+def test_aligned_convolutions_keep_their_timed_forms_and_other_rules():
+    text = "(float[N,96,{0},{0}] x) => (float[N,8,{0},{0}] y) {{ a = Conv(x, u)  r = Relu(a)  y = Conv{1}(r, w) }}"
+    first, rules = random(60, 96, 1, 1), ["aligned-channels", "single-pixel"]
+    pixel = tidy(models.graph(text.format(1, ""), u=first, w=random(8, 60, 1, 1)))
+    assert apply_rewrites(pixel, rules)[1]["single-pixel"] == ["a_node", "y_node"]
+    dilated = text.format(32, "<pads=[8,8,8,8], dilations=[8,8]>")
+    model = tidy(models.graph(dilated, u=first, w=random(8, 60, 3, 3)))
+    changed = apply_rewrites(model, rules, {"y_node": "shifted-sums"})[1]
+    assert changed == {"aligned-channels": ["y_node"], "shifted-sums": ["y_node"]}
+
+
+def test_small_groups_do_not_swell_a_large_layer():
+    text = "(float[1,1024,64] x) => (float[1,1024,34] y) { y = Conv<group=512>(x, w) }"
+    result, _ = apply_rewrites(tidy(models.graph(text, w=random(1024, 2, 31))), ["small-groups"])
+    assert [v.const_value.shape for v in result.graph.initializers.values()] == [(1024, 16, 31)]

@@ -54,15 +54,17 @@ def test_only_the_node_that_reads_the_input_is_left(steps, precision):
     [
         "b = Expand(row, square)",
         "b = Add(row, column)",
-        "wide = Cast<to=1>(small)  b = Mul(wide, scale)",
-        "wide = DequantizeLinear(small, scale)  b = Transpose(wide)",
+        "wide = Cast<to=1>(small)  c = Mul(wide, scale)  b = ReduceSum(c)",
+        "wide = DequantizeLinear(small, scale)  c = Transpose(wide)  b = ReduceSum(c)",
         "b = RandomUniformLike(row)",
+        "b = Transpose(shared)",
     ],
 )
 def test_broadcasts_and_quantised_weights_do_not_grow_and_noise_stays_noise(body):
-    text = f"(float[N,800,800] x) => (float[N,800,800] y) {{ {body}  y = Add(x, b) }}"
+    text = f"(float[N,800,800] x) => (float[N,800,800] y) {{ {body}  z = Add(x, shared)  y = Add(z, b) }}"
     numbers = dict(row=random(1, 800), column=random(800, 1), square=[800, 800], scale=0.1)
-    model = tidy(models.graph(text, small=np.ones((800, 800), np.int8), **numbers))
+    numbers |= dict(small=np.ones((200, 200), np.int8), shared=random(800, 800))
+    model = tidy(models.graph(text, **numbers))
     result, changed = stored(model)
     assert changed == {} and weight_bytes(result) == weight_bytes(model)
 

@@ -116,6 +116,15 @@ def test_with_room_for_so_many_candidates_a_frame_is_right_or_an_error(on_gpu):
                 runner(np.concatenate([as_yolov8(*few(0)), as_yolov8(*beyond)]))
 
 
+def test_too_little_room_for_the_samples_is_a_plain_refusal(cli):
+    np.save("crowd.npy", as_yolov8(*scene(400)))
+    pictured.passing_on("N,7,400")
+    options = "--decode=boxes", "--box-layout=yolov8", "--batch=1:1:2", "--max-candidates=10"
+    for data in (("--data", "crowd.npy"), ()):
+        done = cli("export", "model.onnx", "-o", "m.onnx", *options, *data, status=1)
+        assert "larger --max-candidates" in " ".join(done.stderr.split())
+
+
 def test_more_candidates_than_that_do_no_harm_once_the_best_boxes_are_found():
     crowd = scene(400, field=2000)
     bounded(trtsmith.export, "m.onnx", as_yolov8(*crowd), max_boxes=50)

@@ -111,11 +111,17 @@ def build_result(
     shared = export_result(model, fitted, calibration, path, plan.size)
     bound = {spec.name: spec for spec in plan.inputs + plan.outputs}
     notes = [*shared.notes, *engine.notes]
-    if (padding := Padding(plan.outputs)).counts:
+    if (padding := Padding(plan.outputs)).axes:
         notes.append(
             "A size depends on the data, so the plan is padded, and has these further outputs: "
             f"{quoted(sorted(padding.counts))}. trtsmith reads them and gives the true shapes; "
             "any other runtime must do the same."
+        )
+    elif padding.counts:
+        notes.append(
+            "The plan has limited room for what depends on the data, and has these further "
+            f"outputs: {quoted(sorted(padding.counts))}. trtsmith checks them, and any other "
+            "runtime must do the same."
         )
     for spec in shared.inputs + shared.outputs:
         if (dtype := bound[spec.name].dtype) != spec.dtype:

@@ -44,7 +44,7 @@ class Difference:
         limits = (
             [] if self.tolerance is None else [f"each sample may be off by {self.tolerance:.3g}"]
         )
-        if self.agreement is not None:
+        if self.agreement is not None and self.least is not None:
             limits.append(
                 f"{self.metric} agreement is {self.agreement:.2%}, and must be {self.least:.2%}"
             )

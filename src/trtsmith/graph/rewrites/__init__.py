@@ -56,7 +56,7 @@ NOT_BY_LAYER = (
     "unbiased-attention",
 )
 AS_IT_IS = ""  # The form of a node that no rule is to touch.
-_EDITING = ("stored-constants", "unbiased-attention")
+_EDITING = ("stored-constants", "aligned-channels", "unbiased-attention")
 RULES = {
     n: importlib.import_module(f"{__name__}.{n.replace('-', '_')}").rewrite
     for n in _IN_ORDER + TIMED_ONLY

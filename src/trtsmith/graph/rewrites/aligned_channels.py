@@ -7,31 +7,32 @@ them throughout.
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.edit import Editor
 from trtsmith.graph.rewrites.convolution import Convolution, any_convolution
 
 _MULTIPLE = 8
 _ACTIVATIONS = ("Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid")
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+def rewrite(node: ir.Node, editor: Editor) -> bool:
     conv = any_convolution(node)
     if conv is None or conv.groups > 1 or not (spare := -conv.weight.shape[1] % _MULTIPLE):
-        return None
+        return False
     between = _activation(conv.data)
     source = between[0].inputs[0] if between else conv.data
     maker = source.producer() if source else None
     if source is None or maker is None or (first := any_convolution(maker)) is None:
-        return None
+        return False
     values = [source, *(each.outputs[0] for each in between)]
     readers = {reader for value in values for reader in value.consumers()}
     if first.groups > 1 or readers - {node, *between} or any(v.is_graph_output() for v in values):
-        return None
-    made = {source: _widened(add, maker, first, 0, spare, first.data)}
-    for each in between:
-        inputs = (made.get(value, value) if value else None for value in each.inputs)
-        made[each.outputs[0]] = add(each.op_type, *inputs, **each.attributes)
-    return _widened(add, node, conv, 1, spare, made[conv.data])
+        return False
+    _widen(editor, maker, first, 0, spare)  # In place, so that both keep their names and forms.
+    _widen(editor, node, conv, 1, spare)
+    for value in values:
+        if value.shape is not None:
+            value.shape = ir.Shape([value.shape[0], conv.weight.shape[1] + spare, *value.shape[2:]])
+    return True
 
 
 def _activation(value: ir.Value) -> list[ir.Node]:
@@ -43,10 +44,9 @@ def _activation(value: ir.Value) -> list[ir.Node]:
     return [node] if node.op_type in _ACTIVATIONS else []
 
 
-def _widened(
-    add: Add, node: ir.Node, conv: Convolution, axis: int, spare: int, data: ir.Value
-) -> ir.Value:
+def _widen(editor: Editor, node: ir.Node, conv: Convolution, axis: int, spare: int) -> None:
     """Give the weights zeros at the end of this axis."""
     zeros = [(0, spare if index == axis else 0) for index in range(conv.weight.ndim)]
-    bias = (np.pad(each, zeros[0]) for each in conv.tiled_bias(1))
-    return add("Conv", data, np.pad(conv.weight, zeros), *bias, **node.attributes)
+    arrays = np.pad(conv.weight, zeros), *(np.pad(each, zeros[0]) for each in conv.tiled_bias(1))
+    for index, array in enumerate(arrays, 1):
+        node.replace_input_with(index, editor.constant(node, array))

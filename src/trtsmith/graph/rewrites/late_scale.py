@@ -10,6 +10,7 @@ from trtsmith.graph.describe import constant
 from trtsmith.graph.edit import Add
 
 _AHEAD_OF_SOFTMAX = ("Add", "Cast", "Reshape", "Where")
+_MOST_STEPS = 8
 
 
 def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
@@ -22,10 +23,10 @@ def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
     return add("Mul", add("MatMul", queries, keys), scale)
 
 
-def _gives_scores(node: ir.Node) -> bool:
-    return any(
+def _gives_scores(node: ir.Node, steps: int = _MOST_STEPS) -> bool:
+    return steps > 0 and any(
         reader.op_type == "Softmax"
-        or (reader.op_type in _AHEAD_OF_SOFTMAX and _gives_scores(reader))
+        or (reader.op_type in _AHEAD_OF_SOFTMAX and _gives_scores(reader, steps - 1))
         for reader in node.successors()
     )
 

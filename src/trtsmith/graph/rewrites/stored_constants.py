@@ -14,8 +14,8 @@ from onnx.reference import ReferenceEvaluator
 from trtsmith.graph.describe import constant
 from trtsmith.graph.edit import Editor
 
-_MOST_READ = 1 << 22  # Elements. A large table may be shared, and a copy would double it.
-_MOST_GROWN, _MOST_WIDENED = 1 << 19, 1 << 14
+_MOST_ELEMENTS = 1 << 19  # Of any tensor, as each adds to the plan.
+_MOST_WIDENED = 1 << 14
 _NARROW = ("float16", "bfloat16")
 _BROADCASTS = ("ConstantOfShape", "Expand")  # Alone they cost nothing, so they stay.
 _FOLDED = {
@@ -34,14 +34,14 @@ def rewrite(node: ir.Node, editor: Editor) -> bool:
     stored = [each for value in filter(None, node.inputs) for each in _stored(value)]
     if any(each.const_value is None for each in stored) or _widens_weights(node):
         return False
-    read = sum(map(_elements, stored))
-    made = max(_elements(value) for value in (*node.inputs, *node.outputs) if value)
-    if read > _MOST_READ or made > max(read, _MOST_GROWN):
+    if any(_elements(value) > _MOST_ELEMENTS for value in (*node.inputs, old) if value):
         return False
     try:
         with np.errstate(all="ignore"):
             result = _computed(old)
     except Exception:  # The evaluator lacks some forms, and its errors share no base class.
+        return False
+    if old.shape != result.shape:  # It reads a few odd settings otherwise than ONNX Runtime.
         return False
     old.replace_all_uses_with(editor.constant(node, result))
     return True

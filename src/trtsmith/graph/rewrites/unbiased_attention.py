@@ -16,6 +16,7 @@ from trtsmith.graph.edit import Editor
 
 _LIFT = 0.125  # More would blur a row's small values, and less would amplify their rounding.
 _REARRANGING = ("Gather", "Mul", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+_MOST_STEPS = 10  # From a projection to attention.
 
 
 class _Projection(NamedTuple):
@@ -109,6 +110,8 @@ def _projection(node: ir.Node) -> _Projection | None:
         return None
     if (weight := constant(node.inputs[1])) is None or weight.ndim != 2:
         return None
+    if node.outputs[0].is_graph_output() or _is_shared(node.inputs[1]):
+        return None
     last, bias, settings = node, None, node.attributes
     if node.op_type == "Gemm":
         scales = {settings.get_float(name, 1) for name in ("alpha", "beta")}
@@ -127,11 +130,16 @@ def _projection(node: ir.Node) -> _Projection | None:
     return _Projection(node, last, weight.astype(np.float64), added.astype(np.float64))
 
 
-def _attention(value: ir.Value) -> Iterator[ir.Node]:
+def _is_shared(weight: ir.Value | None) -> bool:
+    """Each reader would get a copy of its own."""
+    return weight is not None and len(weight.consumers()) > 1
+
+
+def _attention(value: ir.Value, steps: int = _MOST_STEPS) -> Iterator[ir.Node]:
     """Yield the products of two computed tensors that read this one, once it is rearranged."""
     for node in value.consumers():
         if node.op_type == "MatMul" and all(constant(each) is None for each in node.inputs):
             yield node
-        elif node.op_type in _REARRANGING:
+        elif node.op_type in _REARRANGING and steps:
             for each in node.outputs:
-                yield from _attention(each)
+                yield from _attention(each, steps - 1)
