@@ -155,7 +155,7 @@ def test_links_and_options_exist(page):
         for each in command.params
         for name in (*each.opts, *each.secondary_opts)
     }
-    known |= {"--help", "--check"}
+    known |= {"--help", "--check", "--plain"}
     known |= {"--small", "--model", "--brats", "--sample"}  # Those of the examples and benchmarks.
     ours = re.sub(r"(?m)^\| `--.*?\| ", "| ", text) if page.name == "migrating.md" else text
     assert set(re.findall(r"`(--[\w-]+)", ours)) <= known
