@@ -31,6 +31,7 @@ _IN_ORDER = (
     "small-map-mean",
     "tanh-gelu",
     "plain-transpose",
+    "aligned-heads",
     "late-scale",
     "unbiased-attention",
 )
@@ -52,11 +53,12 @@ NOT_BY_LAYER = (
     "small-map-mean",
     "tanh-gelu",
     "plain-transpose",
+    "aligned-heads",
     "late-scale",
     "unbiased-attention",
 )
 AS_IT_IS = ""  # The form of a node that no rule is to touch.
-_EDITING = ("stored-constants", "aligned-channels", "unbiased-attention")
+_EDITING = ("stored-constants", "aligned-channels", "aligned-heads", "unbiased-attention")
 RULES = {
     n: importlib.import_module(f"{__name__}.{n.replace('-', '_')}").rewrite
     for n in _IN_ORDER + TIMED_ONLY

@@ -43,7 +43,7 @@ def rewrite(norm: ir.Node, editor: Editor) -> bool:
     if not all(_is_only_projected(value, movers) for value in moved):
         movers, moved = [], []
     found = [p for value in (rows, *moved) for n in value.consumers() if (p := _projection(n))]
-    if not any(each.bias.any() or shift.any() for each in found):
+    if not any(each.bias.any() or shift.any() or each.last is not each.product for each in found):
         return False
 
     wide_gain, wide_shift = gain.astype(np.float64), shift.astype(np.float64)
