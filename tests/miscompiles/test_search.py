@@ -75,6 +75,20 @@ def test_a_long_graph_is_searched_in_sections_and_two_faults_are_both_avoided():
         assert len(sizes) == 1  # What was learnt is kept for the next graph.
 
 
+def test_a_way_that_mends_only_the_smallest_part_is_passed_over():
+    def execute(graph, plan):
+        fences_fail = len(graph.graph) > 16
+        return Spoilt(
+            graph,
+            lambda n: fused("Add", "Softsign")(n) or (fences_fail and n.op_type == "Softsign"),
+        )
+
+    source = layers(*["Elu"] * 12, "Softsign", *["Elu"] * 8)
+    with compiler(source, execute, precision="fp32", exact_budget=0) as made:
+        engine = made.compile(made.model.graph)
+    assert [each.way for each in engine.variant.workarounds] == ["spell-out"]
+
+
 @pytest.mark.parametrize(
     ("activation", "wrong", "way"),
     [

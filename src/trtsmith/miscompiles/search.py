@@ -117,10 +117,10 @@ class WayRound:
             candidates = self._candidates(ways)
             log.info("Trying %d ways round it", len(candidates))
             singly: list[Edits] = [(candidate,) for candidate in candidates]
-            if cures := self._passing(part, singly, self._agrees_with_emulation):
+            if cures := self._passing(part, singly, self._agreeing(part)):
                 self._widening_helps |= any(cure.way == "widen" for (cure,) in cures)
                 ranked = sorted(cures, key=lambda edits: (_reach(edits), cures[edits]))
-                cheapest = [cure for (cure,) in ranked[:_MOST_CURES]]
+                cheapest = self._lasting([cure for (cure,) in ranked], rough)[:_MOST_CURES]
                 self._tried.update((cure.way, cure.nodes) for cure in cheapest)
                 return cheapest
         return []
@@ -142,8 +142,18 @@ class WayRound:
                         found.append(Workaround(way, nodes, self.fault.node))
         return found
 
-    def _agrees_with_emulation(self, engine: Runner) -> bool:
-        return worst_output(self.fault.part, engine, self._shrinker.limit).passed
+    def _lasting(self, cures: list[Workaround], rough: Fault) -> list[Workaround]:
+        """Keep the cures that also mend the section, where TensorRT has more to fuse, if any do."""
+        size = len(rough.part.graph.graph)
+        if not len(self.fault.part.graph.graph) < size < len(self.whole.graph.graph):
+            return cures
+        widened = {cure: self._widest([[cure]], 0) for cure in cures[:_MOST_SITES]}
+        log.info("Trying %d ways on the whole section", len(widened))
+        passing = self._passing(rough.part, list(widened.values()), self._agreeing(rough.part))
+        return [cure for cure, edits in widened.items() if edits in passing] or cures
+
+    def _agreeing(self, part: Part) -> Callable[[Runner], bool]:
+        return lambda engine: worst_output(part, engine, self._shrinker.limit).passed
 
     def _best_for_whole(self, found: Sequence[Sequence[Workaround]]) -> Edits:
         """Try cures on the whole graph, where the faults were seen and on all like nodes.

@@ -63,9 +63,11 @@ def with_like_nodes(workaround: Workaround, model: ir.Model) -> Workaround:
 
 def _kind(node: ir.Node) -> tuple:
     feeders = (value.producer() for value in node.inputs if value is not None)
+    settings = (each for each in node.attributes.values() if each.name != "group")
     return (
         node.op_type,
-        "" if bodies(node) else str(sorted(map(str, node.attributes.values()))),
+        "" if bodies(node) else str(sorted(map(str, settings))),
+        node.attributes.get_int("group", 1) > 1,  # Their number grows with a stage's width.
         tuple(feeder.op_type for feeder in feeders if feeder and feeder.op_type != "Cast"),
         frozenset(reader.op_type for reader in node.successors()) - {"Cast", "Shape"},
     )
