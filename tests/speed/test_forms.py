@@ -1,6 +1,7 @@
 """Rooflines, and which forms of a layer are kept. Engines are really built, and a script times them."""
 
 import math
+import time
 
 import models
 import onnx_ir as ir
@@ -9,6 +10,7 @@ from spoiling import Spoilt, compiler
 
 import trtsmith
 from trtsmith.artifact.records import Work
+from trtsmith.core.threads import raise_if_stopped
 from trtsmith.graph.rewrites import RULES, apply_rewrites
 from trtsmith.graph.tidy import tidy
 from trtsmith.precision.recipe import Recipe
@@ -97,12 +99,16 @@ def test_the_fastest_form_is_timed_once_kept_cached_and_confirmed_on_the_whole(t
     assert lost.result.rewrites == {} and "slower" in lost.trials[-1].reason
 
 
-@pytest.mark.parametrize(("merged", "rules"), [(1.02, ["small-groups"]), (1.2, [])])
-def test_a_default_rule_goes_only_where_it_clearly_loses(tuned, merged, rules):
-    source = models.save(
+def in_groups_of_8():
+    return models.save(
         "(float[N,64,8,8] x) => (float[N,64,8,8] a) { a = Conv <group = 8, pads = [1, 1, 1, 1]> (x, w) }",
         w=models.random(64, 8, 3, 3, scale=0.1),
     )
+
+
+@pytest.mark.parametrize(("merged", "rules"), [(1.02, ["small-groups"]), (1.2, [])])
+def test_a_default_rule_goes_only_where_it_clearly_loses(tuned, merged, rules):
+    source = in_groups_of_8()
     (fitted,) = tuned(
         Scripted({8: 1, 2: 2, 1: merged}, {8: 1, 1: 0.5 if rules else 2}), source=source, batch=2
     )
@@ -121,6 +127,22 @@ def test_a_wrong_form_is_never_kept_and_idle_exact_profiles_go(tuned, monkeypatc
     (fitted,) = tuned(clock, batch="1:2:2")
     assert fitted.result.rewrites == {} and "misses the tolerance" in fitted.trials[-2].reason
     assert [profile["x"][0].opt for profile in fitted.result.plan.profiles[1:]] == [1]
+
+
+def test_slow_forms_do_not_keep_the_engine_from_being_held_to_its_plain_graph(monkeypatch):
+    def never_ending(*_):
+        while True:
+            raise_if_stopped()
+            time.sleep(0.05)
+
+    monkeypatch.setattr("trtsmith.stages.layer_tuning.fastest_forms", never_ending)
+    monkeypatch.setattr("trtsmith.stages.compiling.room_for", lambda _: 2)
+    with compiler(in_groups_of_8(), lambda g, _: Spoilt(g, lambda _: False), batch=2) as made:
+        start = Fitted(recipe := Recipe("fp16"), None, made.compile(recipe.apply(made.model.graph)))
+        made.build_seconds = 0
+        fitted = tune_layers(made, start, Scripted({8: 1, 1: 2}), 12)
+    assert start.result.rewrites and not fitted.result.rewrites
+    assert "time budget was spent" in fitted.trials[0].reason
 
 
 @pytest.mark.gpu

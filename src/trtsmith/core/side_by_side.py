@@ -44,6 +44,7 @@ def side_by_side(
         try:
             started = [threads.start(pool, functools.partial(work_on, item)) for item in items]
             while deadline is None or time.monotonic() < deadline:
+                threads.raise_if_stopped()  # This may itself be an item's work.
                 done, running = concurrent.futures.wait(started, 0.1)
                 results = [each.result() for each in started if each in done]
                 if not running:

@@ -99,4 +99,7 @@ class EnginePool(Runner):
 
     def close(self) -> None:
         engines = [member.engine for member in self._members if member.engine]
-        side_by_side(lambda engine: engine.close(), engines, len(engines))
+        with contextlib.ExitStack() as rest:  # For when this thread is being stopped.
+            for engine in engines:
+                rest.callback(engine.close)
+            side_by_side(lambda engine: engine.close(), engines, len(engines))

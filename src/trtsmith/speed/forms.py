@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -107,8 +106,8 @@ def _description(node: ir.Node, whole: Part) -> str:
 def _measure(
     whole: Part, kinds: Sequence[_Kind], bench: Workbench, timer: Timer
 ) -> list[dict[str, float]]:
-    """Build side by side, and time one at a time. What the deadline cuts off is left out."""
-    nodes, turn = list(whole.graph.graph), threading.Lock()
+    """Build and time them side by side. What the deadline cuts off is left out."""
+    nodes = list(whole.graph.graph)
     sections = whole.sections([_neighbourhood(nodes, kind.nodes[0]) for kind in kinds])
     found: list[dict[str, float]] = [{} for _ in kinds]
     jobs = [
@@ -124,8 +123,7 @@ def _measure(
 
         def seconds(runner: Runner) -> float:
             runner(part.inputs)  # RTX compiles now, while others may be timed.
-            with turn:
-                return undisturbed(timer(runner, part.with_graph(graph)))
+            return undisturbed(timer(runner, part.with_graph(graph)))
 
         if (changed or form == AS_IT_IS) and (
             taken := bench.attempt(part.with_graph(graph), seconds)

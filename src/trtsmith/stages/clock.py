@@ -1,6 +1,7 @@
 """Times engines on the GPU."""
 
 import statistics
+import threading
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -27,6 +28,7 @@ class Clock:
     """All that reads the time here, so that a test can decide what is fast."""
 
     now = staticmethod(time.monotonic)
+    _turn = threading.Lock()  # Engines compile side by side, and are timed one at a time.
 
     def device_seconds(
         self, compiler: Compiler, engine: CompiledEngine, runs: int
@@ -35,16 +37,18 @@ class Clock:
         cases = timed_cases(compiler)
         with compiler.loaded(engine.plan) as pool:
             side_by_side(lambda case: pool(case.inputs), cases, pool._side_by_side)  # RTX compiles.
-            return [pool._device_seconds(case.inputs, runs) for case in cases]
+            with self._turn:
+                return [pool._device_seconds(case.inputs, runs) for case in cases]
 
     def layer_seconds(
         self, compiler: Compiler, engine: CompiledEngine, case: Case
     ) -> list[tuple[list[str], str, float]]:
-        with compiler.builder.load(engine.plan) as running:
+        with compiler.builder.load(engine.plan) as running, self._turn:
             return running._layer_seconds(case.inputs, _ROUNDS)
 
     def part_seconds(self, runner: Runner, part: Part) -> Sequence[float]:
-        return runner._device_seconds(part.inputs, 2 * _RUNS)
+        with self._turn:
+            return runner._device_seconds(part.inputs, 2 * _RUNS)
 
     def limits(self, compiler: Compiler) -> Limits:
         assert compiler.builder.gpu is not None
