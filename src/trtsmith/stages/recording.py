@@ -89,7 +89,9 @@ def record_reference(
         extras = list[Case]()
         if recording.joins:
             extras += close_calls(recording.cases, judge.facts)
-            extras += turns(recording.cases, judge.facts, recorder.more_samples)
+            extras += turns(
+                recording.cases, judge.facts, judge.probabilities(), recorder.more_samples
+            )
     unchecked = [
         f"{name} did not run, so the function that you gave for it is unchecked: the reference "
         f"uses it too. {why}"

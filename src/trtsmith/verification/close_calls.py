@@ -18,15 +18,19 @@ def close_calls(cases: Sequence[Case], facts: Mapping[str, OutputFacts]) -> Iter
         count = len(next(iter(call.inputs.values())))
         by_size.setdefault(size, []).extend(call.row(row, axes) for row in range(count))
 
-    def doubt(sample: Call) -> float:
-        chances = (
-            array
-            for name, array in sample.outputs.items()
-            if facts[name].kind == PROBABILITIES and array.squeeze().ndim <= 1
-        )
-        return sum(float((array * (1 - array)).sum()) for array in chances)
-
     for shapes in dict.fromkeys(tuple(case.shapes.values()) for case in cases):
         samples = by_size.get(tuple(shape[1:] for shape in shapes), [])
-        if len(samples) > shapes[0][0] > 0 < doubt(closest := max(samples, key=doubt)):
-            yield Case(CLOSE_CALLS, [closest] * shapes[0][0], for_engines=True)
+        if len(samples) > shapes[0][0] > 0:
+            closest = max(samples, key=lambda sample: doubt(sample, facts))
+            if doubt(closest, facts) > 0:
+                yield Case(CLOSE_CALLS, [closest] * shapes[0][0], for_engines=True)
+
+
+def doubt(sample: Call, facts: Mapping[str, OutputFacts]) -> float:
+    """Measure how unsure the source is of a sample's class. Maps and sequences do not count."""
+    chances = (
+        array
+        for name, array in sample.outputs.items()
+        if facts[name].kind == PROBABILITIES and array.squeeze().ndim <= 1
+    )
+    return sum(float((array * (1 - array)).sum()) for array in chances)

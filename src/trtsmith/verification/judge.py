@@ -26,6 +26,7 @@ from trtsmith.verification.figures import Figures, measure
 from trtsmith.verification.kinds import DETECTIONS, PROBABILITIES
 from trtsmith.verification.output_facts import OutputFacts
 from trtsmith.verification.probabilities import Movement, movement, probability_checks
+from trtsmith.verification.series import DRIFT, ERROR, LOGARITHMS
 from trtsmith.verification.ties import Ties
 
 SHAPE_ONLY = "shape only"
@@ -156,10 +157,14 @@ class Judge:
         times = min(max(self.facts[name].logit_size, 1), most)
         return max(with_slack(default, times, _MOST_ERROR), self._noise_floor(name))
 
+    def probabilities(self) -> list[str]:
+        """Name the outputs that are probabilities. A detector's boxes only look so."""
+        named = (name for name, each in self.facts.items() if each.kind == PROBABILITIES)
+        return [name for name in named if self.rule(name, 0)[0] != DETECTIONS]
+
     def _follows_trends(self, name: str, default: float) -> bool:
         return (
-            self.facts[name].shows_trends
-            and self.criteria.tolerance_of(name) is None
+            self.criteria.tolerance_of(name) is None
             and self.rule(name, default)[0] == PROBABILITIES
             and default > 0
         )
@@ -170,8 +175,14 @@ class Judge:
         """Judge one output over all these calls, given what each showed by itself."""
         if not self._follows_trends(name, default):
             return found
+        facts = self.facts[name]
         most, usual = self._by_logits(name, default, _SLACK_OF_MOST), self._by_logits(name, default)
-        return trends.with_trends(cases, found, most, usual / 2)
+        figure, of_a_group = (DRIFT, usual / 2) if facts.class_axis else (ERROR, most)
+        of_most = {ERROR: most, LOGARITHMS: most}
+        if not facts.shows_trends:  # Only the least sure take turns, so they are unlike the rest.
+            of_most, of_a_group = {}, math.inf
+        limits = trends.Limits(of_most, figure, of_a_group, usual / 4, usual)
+        return trends.with_trends(cases, found, limits)
 
     def differences(
         self, case: Case, outputs: Arrays, default: float
@@ -257,9 +268,9 @@ class Judge:
             checks += probability_checks(moved, figures.errors, usual, allowed)
             if self._follows_trends(name, default):
                 series = {
-                    trends.ERROR: figures.errors.tolist(),
-                    trends.LOGARITHMS: [each.logarithms_error for each in moved],
-                    trends.DRIFT: [each.drift for each in moved],
+                    ERROR: figures.errors.tolist(),
+                    LOGARITHMS: [each.logarithms_error for each in moved],
+                    DRIFT: [each.drift for each in moved],
                 }
         difference = verdict(name, figures, checks)
         return replace(difference, rule=rule, tolerance=allowed, _by_sample=series)

@@ -11,7 +11,7 @@ from trtsmith.errors import InputError
 from trtsmith.verification.cases import BatchAxes, Call, by_sample
 from trtsmith.verification.kinds import PROBABILITIES, VALUES
 from trtsmith.verification.scales import Scales
-from trtsmith.verification.trends import LEAST_SAMPLES
+from trtsmith.verification.series import LEAST_SAMPLES
 
 if TYPE_CHECKING:  # Judging needs no onnx.
     from trtsmith.verification.output_kinds import OutputKind

@@ -103,7 +103,7 @@ class Recorder:
         piece = {name: (size, *shape[1:]) for name, shape in shapes.items()}
         with contextlib.suppress(ExecutionError):  # No case needs them.
             while len(found) < count:
-                call = self._call("samples", piece, self._take(size, piece))
+                call = self._call("samples", piece, self._next_samples(size))
                 found += (call.row(row, self._axes or {}) for row in range(size))
         return found
 
@@ -199,8 +199,13 @@ class Recorder:
         if not (total := len(self._samples)):
             return []
         unseen = [index for index in range(total) if self._is_unseen(index, shapes)][:count]
-        start, self._next_sample = self._next_sample, self._next_sample + count - len(unseen)
-        return unseen + [index % total for index in range(start, self._next_sample)] or [0]
+        return unseen + self._next_samples(count - len(unseen)) or [0]
+
+    def _next_samples(self, count: int) -> list[int]:
+        """Go on round the real samples, if there are any."""
+        start, self._next_sample = self._next_sample, self._next_sample + count
+        total = len(self._samples)
+        return [index % total for index in range(start, self._next_sample)] if total else []
 
     def _is_unseen(self, index: int, shapes: Shapes) -> bool:
         own_size = real.is_own_size(self._samples[index], shapes, self._batched)

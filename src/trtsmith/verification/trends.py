@@ -1,32 +1,41 @@
-"""Judges maps and sequences of probabilities over many samples.
+"""Judges probabilities over many samples.
 
 One sample must be allowed much, as rounding gives a spike wherever the source wavers. A fault moves
 most samples, or all that share a shape or a place in the batch, and so shows well below that limit.
 """
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
-from trtsmith.verification.cases import EXTRAS, Case, Hold
+from trtsmith.verification import repeats
+from trtsmith.verification.cases import EXTRAS, TURNS, Case, Hold
 from trtsmith.verification.compare import Difference
+from trtsmith.verification.series import (
+    LEAST_IN_A_GROUP,
+    LEAST_SAMPLES,
+    Seen,
+    distinct,
+    grouped,
+    series,
+    typical,
+)
 
-LEAST_SAMPLES = 8  # Fewer show no trend.
-LEAST_IN_A_GROUP = 4
-ERROR, LOGARITHMS, DRIFT = "error", "logarithms' error", "logits' drift"
 _STANDS_OUT = 5
 
+_Miss = tuple[Seen, float, str]  # A typical sample, its limit, and those that it stands for.
 
-class _Seen(NamedTuple):
-    """One figure of one sample in one call."""
 
-    figure: float
-    case: int
-    row: int
-    sample: Hashable
+class Limits(NamedTuple):
+    """What one output is held to. Below the last three, no group of samples is at fault."""
+
+    of_most: Mapping[str, float]  # By figure.
+    figure: str  # That by which groups are compared.
+    against_other_samples: float
+    against_other_places: float
+    against_other_batch_sizes: float
 
 
 def held(difference: Difference, hold: Hold) -> Difference:
@@ -51,61 +60,46 @@ def holding(case: Case, found: Sequence[Difference]) -> Case:
 
 
 def with_trends(
-    cases: Sequence[Case], found: Sequence[Difference], most: float, least_drift: float
+    cases: Sequence[Case], found: Sequence[Difference], limits: Limits
 ) -> list[Difference]:
-    """Return one output's differences. A trend fails the case of a sample that is typical of it.
-
-    Most samples may have the error `most`. A group's drift is no fault below `least_drift`.
-    """
+    """Return one output's differences. A trend fails the case of a sample that is typical of it."""
     judged = list(found)
-    for index, hold in (*_of_most(cases, found, most), *_of_groups(cases, found, least_drift)):
-        judged[index] = held(judged[index], hold)
+
+    def hold(figure: str, misses: Iterator[_Miss]) -> None:
+        for each, limit, among in misses:
+            missed = Hold(found[0].name, figure, each.row, limit, among)
+            judged[each.case] = held(judged[each.case], missed)
+
+    for figure, limit in limits.of_most.items():
+        seen = [s for s in series(cases, found, figure) if cases[s.case].label not in EXTRAS]
+        hold(figure, _of_most(seen, limit))
+    seen = list(series(cases, found, limits.figure))
+    hold(limits.figure, _of_groups(seen, limits.against_other_samples))
+    hold(limits.figure, _of_repeats([s for s in seen if cases[s.case].label == TURNS], limits))
     return judged
 
 
-def _of_most(
-    cases: Sequence[Case], found: Sequence[Difference], limit: float
-) -> Iterator[tuple[int, Hold]]:
-    for figure in (ERROR, LOGARITHMS):
-        seen = [s for s in _figures(cases, found, figure) if cases[s.case].label not in EXTRAS]
-        if (typical := _typical(seen, LEAST_SAMPLES)) and typical.figure > limit:
-            yield typical.case, Hold(found[0].name, figure, typical.row, limit, "in most samples")
+def _of_most(seen: Sequence[Seen], limit: float) -> Iterator[_Miss]:
+    if (found := typical(seen, LEAST_SAMPLES)) and found.figure > limit:
+        yield found, limit, "in most samples"
 
 
-def _of_groups(
-    cases: Sequence[Case], found: Sequence[Difference], least: float
-) -> Iterator[tuple[int, Hold]]:
-    """Find the shapes, and the places in a shape's batch, whose logits drift more than the rest."""
-    seen, groups = list(_figures(cases, found, DRIFT)), dict[tuple, list[_Seen]]()
-    shapes = [tuple(case.shapes.values()) for case in cases]
-    for each in seen:
-        for row in (None, each.row):
-            groups.setdefault((shapes[each.case], row), []).append(each)
-    if len(distinct := _distinct(seen)) < LEAST_SAMPLES:
+def _of_groups(seen: Sequence[Seen], least: float) -> Iterator[_Miss]:
+    """Find the shapes, and the places in a shape's batch, whose samples do worse than the rest."""
+    if len(samples := distinct(seen)) < LEAST_SAMPLES:
         return
-    limit = max(least, _STANDS_OUT * float(np.median([each.figure for each in distinct])))
-    for (_, row), members in groups.items():
-        if (typical := _typical(members, LEAST_IN_A_GROUP)) and typical.figure > limit:
-            where = "this shape" if row is None else f"place {row} of this batch"
-            among = f"in most samples at {where}, and not elsewhere"
-            yield typical.case, Hold(found[0].name, DRIFT, typical.row, limit, among)
+    limit = max(least, _STANDS_OUT * statistics.median(each.figure for each in samples))
+    for of_a_shape in grouped(seen, lambda each: each.shapes):
+        places = grouped(of_a_shape, lambda each: each.row)
+        groups = {"this shape": of_a_shape} | {f"place {p[0].row} of this batch": p for p in places}
+        for where, members in groups.items():
+            if (found := typical(members, LEAST_IN_A_GROUP)) and found.figure > limit:
+                yield found, limit, f"in most samples at {where}, and not elsewhere"
 
 
-def _figures(cases: Sequence[Case], found: Sequence[Difference], figure: str) -> Iterator[_Seen]:
-    for index, (case, difference) in enumerate(zip(cases, found, strict=True)):
-        for row, value in enumerate(difference._by_sample.get(figure, ())):
-            sample = (case.parts[row], 0) if len(case.parts) > 1 else (case.parts[0], row)
-            if not math.isnan(value):
-                yield _Seen(value, index, row, sample)
-
-
-def _distinct(seen: Sequence[_Seen]) -> list[_Seen]:
-    """Keep each sample where it first ran, since a large batch repeats a few."""
-    return list({each.sample: each for each in reversed(seen)}.values())
-
-
-def _typical(seen: Sequence[_Seen], least: int) -> _Seen | None:
-    """Return the sample one standard error below the median, which few samples do not overstate."""
-    ranked = sorted(_distinct(seen), key=lambda each: each.figure)
-    count = len(ranked)
-    return ranked[int((count - math.sqrt(count)) / 2)] if count >= least else None
+def _of_repeats(seen: Sequence[Seen], limits: Limits) -> Iterator[_Miss]:
+    among = "in most samples at {}, and not in the same ones elsewhere"
+    for found, limit in repeats.worse_places(seen, limits.against_other_places):
+        yield found, limit, among.format(f"place {found.row} of this batch")
+    for found, limit in repeats.worse_batch_sizes(seen, limits.against_other_batch_sizes):
+        yield found, limit, among.format("this batch size")
