@@ -49,6 +49,26 @@ def test_only_the_node_that_reads_the_input_is_left(steps, precision):
     assert models.error(after, before) < {"fp32": 1e-6, "fp16": 1e-3, "bf16": 8e-3}[precision]
 
 
+@pytest.mark.parametrize("opset", [13, 18])
+@pytest.mark.parametrize(("length", "left"), [("6", {"Shape", "Gather"}), ("T", {"Range"})])
+def test_a_traced_model_s_positions_are_stored_only_for_a_fixed_length(opset, length, left):
+    text = f"""(float[N,{length},6] x) => (float[N,{length},6] y) {{
+        s = Shape(x)  n = Gather(s, zero)  t = Gather(s, one)  places = Range(zero, t, one)
+        rest = Slice(s, from, to)  column = Unsqueeze(places, from)  all = Expand(column, rest)
+        odd = Mod(all, two)  p = Cast<to=1>(odd)  scale = Cast<to=1>(n)  q = Mul(x, scale)  y = Add(q, p)
+    }}"""
+    numbers = {"zero": 0, "one": 1, "two": 2, "from": [1], "to": [3]}
+    model = tidy(models.graph(text, opset=opset, **numbers))
+    result, _ = stored(model)
+    kinds = {node.op_type for node in result.graph}
+    assert left <= kinds and ("Mod" in kinds) == (length == "T")
+    assert apply_rewrites(model, stored(model)[1])[1] == stored(model)[1]
+    for x in (random(1, 6, 6), random(3, 6 if length == "6" else 4, 6)):
+        np.testing.assert_array_equal(
+            *(OnnxRunner(m, literal=True)(x)["y"] for m in (model, result))
+        )
+
+
 @pytest.mark.parametrize(
     "body",
     [

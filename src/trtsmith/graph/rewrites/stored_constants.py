@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from onnx import defs, helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
 from trtsmith.graph.describe import constant
@@ -16,48 +17,94 @@ from trtsmith.graph.edit import Editor
 
 _MOST_ELEMENTS = 1 << 19  # Of any tensor, as each adds to the plan.
 _MOST_WIDENED = 1 << 14
+_MOST_RESIZED = 1 << 15  # The evaluator resizes element by element.
+_MOST_AXES = 16
+_PICKING = ("Gather", "Slice")
 _NARROW = ("float16", "bfloat16")
 _BROADCASTS = ("ConstantOfShape", "Expand")  # Alone they cost nothing, so they stay.
 _FOLDED = {
-    "Abs", "Add", "And", "Cast", "Ceil", "Clip", "Concat", "Cos", "Div", "Equal", "Exp", "Flatten",
-    "Floor", "Gather", "GatherND", "Gemm", "Greater", "GreaterOrEqual", "Identity", "Less",
-    "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mul", "Neg", "Not", "Or", "Pad", "Pow", "Relu",
-    "Reshape", "ScatterND", "Sigmoid", "Sign", "Sin", "Slice", "Sqrt", "Squeeze", "Sub", "Tile",
-    "Transpose", "Trilu", "Unsqueeze", "Where",
+    "Abs", "Add", "And", "Cast", "Ceil", "Clip", "Concat", "Cos", "CumSum", "Div", "Equal", "Exp",
+    "Flatten", "Floor", "Gather", "GatherND", "Gemm", "Greater", "GreaterOrEqual", "Identity",
+    "Less", "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pad",
+    "Pow", "Range", "Reciprocal", "ReduceSum", "Relu", "Reshape", "Resize", "ScatterND", "Sigmoid",
+    "Sign", "Sin", "Slice", "Sqrt", "Squeeze", "Sub", "Tile", "Transpose", "Trilu", "Unsqueeze",
+    "Where",
 }  # fmt: skip
 
 
 def rewrite(node: ir.Node, editor: Editor) -> bool:
     old = node.outputs[0]
-    if node.op_type not in _FOLDED or old.dtype is None or old.is_graph_output():
-        return False
-    stored = [each for value in filter(None, node.inputs) for each in _stored(value)]
-    if any(each.const_value is None for each in stored) or _widens_weights(node):
-        return False
-    if any(_elements(value) > _MOST_ELEMENTS for value in (*node.inputs, old) if value):
+    if old.dtype is None or old.is_graph_output():
         return False
     try:
         with np.errstate(all="ignore"):
-            result = _computed(old)
+            result = _folded(node) if (sizes := _fixed_sizes(node)) is None else sizes
     except Exception:  # The evaluator lacks some forms, and its errors share no base class.
         return False
-    if old.shape != result.shape:  # It reads a few odd settings otherwise than ONNX Runtime.
-        return False
-    old.replace_all_uses_with(editor.constant(node, result))
-    return True
+    if result is not None:
+        old.replace_all_uses_with(editor.constant(node, result))
+    return result is not None
 
 
-def _stored(value: ir.Value) -> list[ir.Value]:
-    """Return the value, or what it is a broadcast of."""
+def _fixed_sizes(node: ir.Node) -> np.ndarray | None:
+    """Return the sizes that a node reads, if all are fixed. A traced model asks for each anew."""
+    reader = node.inputs[0].producer() if node.op_type in _PICKING and node.inputs[0] else node
+    if reader is None or reader.op_type != "Shape" or reader.domain or not reader.inputs[0]:
+        return None
+    shape = _shape(reader.inputs[0]) or reader.inputs[0].shape
+    picks = {str(each.name): constant(each) for each in filter(None, node.inputs[1:])}
+    if shape is None or any(each is None for each in picks.values()):
+        return None
+    read = slice(*(reader.attributes.get_int(each) for each in ("start", "end")))
+    sizes = np.array([size if isinstance(size, int) else -1 for size in shape][read], np.int64)
+    if reader is not node:
+        sizes = np.asarray(_evaluated(node, {str(reader.outputs[0].name): sizes} | picks))
+    return sizes if (sizes >= 0).all() else None
+
+
+def _folded(node: ir.Node) -> np.ndarray | None:
+    old = node.outputs[0]
+    if node.op_type not in _FOLDED or not all(map(_is_stored, node.inputs)):
+        return None
+    if _widens_weights(node) or any(
+        _elements(v) > _MOST_ELEMENTS for v in (*node.inputs, old) if v
+    ):
+        return None
+    if node.op_type == "Resize" and _elements(old) > _MOST_RESIZED:
+        return None
+    result = _computed(old)
+    # The evaluator reads a few odd settings otherwise than ONNX Runtime.
+    return result if _shape(old) == result.shape else None
+
+
+def _is_stored(value: ir.Value | None) -> bool:
+    """Tell whether it is absent, a constant, or a broadcast of one."""
+    if value is None or (node := value.producer()) is None:
+        return value is None or value.const_value is not None
+    return not node.domain and node.op_type in _BROADCASTS and all(map(_is_stored, node.inputs))
+
+
+def _shape(value: ir.Value) -> tuple[int, ...] | None:
+    """Return a fixed shape. What has just been folded may have settled one that was open."""
+    if value.shape is not None and value.shape.is_static():
+        return tuple(value.shape.numpy())
     node = value.producer()
-    if node is None or node.domain or node.op_type not in _BROADCASTS:
-        return [value]
-    return [each for part in filter(None, node.inputs) for each in _stored(part)]
+    if node is None or node.domain or node.graph is None or not all(map(_is_stored, node.inputs)):
+        return None
+    given = {str(each.name): each for each in filter(None, node.inputs)}
+    types = {
+        n: helper.make_tensor_type_proto(int(v.dtype or 0), _shape(v)) for n, v in given.items()
+    }
+    small = {n: _computed(v) for n, v in given.items() if _elements(v) <= _MOST_AXES}
+    schema = defs.get_schema(node.op_type, node.graph.opset_imports[""])
+    data = {name: ir.to_proto(ir.tensor(array)) for name, array in small.items()}
+    found = shape_inference.infer_node_outputs(schema, ir.to_proto(node), types, data)
+    shape = ir.serde.deserialize_type_proto_for_shape(found[str(value.name)])
+    return tuple(shape.numpy()) if shape is not None and shape.is_static() else None
 
 
 def _elements(value: ir.Value) -> float:
-    known = value.shape is not None and value.shape.is_static()
-    return math.prod(value.shape.numpy()) if value.shape is not None and known else math.inf
+    return math.inf if (shape := _shape(value)) is None else math.prod(shape)
 
 
 def _widens_weights(node: ir.Node) -> bool:
@@ -72,7 +119,7 @@ def _computed(value: ir.Value) -> Any:
     """Compute 16-bit floats in 32 bits, and round each node's result, as a kernel does."""
     if (node := value.producer()) is None:
         return constant(value)
-    assert node.graph is not None and value.dtype is not None
+    assert value.dtype is not None
     feeds: dict[str, Any] = {str(each.name): _computed(each) for each in filter(None, node.inputs)}
     feeds |= {n: a.astype(np.float32) for n, a in feeds.items() if a.dtype.name in _NARROW}
     if node.op_type == "Cast":
@@ -81,6 +128,11 @@ def _computed(value: ir.Value) -> Any:
         fill = node.attributes.get_tensor("value")
         result = np.full(next(iter(feeds.values())), 0 if fill is None else fill.numpy().item())
     else:
-        evaluator: Any = ReferenceEvaluator(ir.to_proto(node), opsets=node.graph.opset_imports)
-        (result,) = evaluator.run(None, feeds)
+        result = _evaluated(node, feeds)
     return np.asarray(result).astype(value.dtype.numpy(), order="C")
+
+
+def _evaluated(node: ir.Node, feeds: dict[str, Any]) -> Any:
+    assert node.graph is not None
+    evaluator: Any = ReferenceEvaluator(ir.to_proto(node), opsets=node.graph.opset_imports)
+    return evaluator.run(None, feeds)[0]
