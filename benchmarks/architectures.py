@@ -1,7 +1,8 @@
 """Networks from torchvision, timm and transformers, in two halves of the same kinds.
 
-The halves were fixed before anything was timed. Rules may be chosen on the first alone, and the
-other shows what a stranger's network gains. Weights are random.
+Rules may be chosen on the first half alone, and the other shows what a stranger's network gains.
+A network is given its half before it is timed. One whose plan has led to a rule moves to `STUDIED`,
+and another of its kind takes its place. Weights are random.
 """
 
 import functools
@@ -48,6 +49,15 @@ def _transformers(kind: str, head: str = "Model", part: str = "", **settings: An
 
     config = getattr(transformers, f"{kind}Config")(**settings)
     return getattr(transformers, kind + head)(config).get_submodule(part)
+
+
+def _lively(make: Callable[[], nn.Module]) -> nn.Module:
+    """Give PyTorch's usual weights to a network whose own make its output all but constant."""
+    network = make()
+    for module in network.modules():
+        if isinstance(module, nn.Linear | nn.BatchNorm2d):
+            module.reset_parameters()
+    return network
 
 
 class VolumeUNet(nn.Module):
@@ -115,6 +125,15 @@ _PHOTO, _SCENE, _CLIP = (3, 224, 224), (3, 512, 512), (3, 16, 112, 112)
 _vision, _image_model, _library = (
     functools.partial(functools.partial, each) for each in (_torchvision, _timm, _transformers)
 )
+_MATTE = {  # ViTMatte-S.
+    "convstream_hidden_sizes": [48, 96, 192], "fusion_hidden_sizes": [256, 128, 64, 32],
+    "backbone_config": {
+        "model_type": "vitdet", "num_channels": 4, "image_size": 512, "hidden_size": 384,
+        "num_attention_heads": 6, "use_relative_position_embeddings": True, "window_size": 14,
+        "window_block_indices": [0, 1, 3, 4, 6, 7, 9, 10], "residual_block_indices": [2, 5, 8, 11],
+        "out_features": ["stage12"],
+    },
+}  # fmt: skip
 TUNING = _workloads(
     ("resnext50", _vision("resnext50_32x4d"), _PHOTO, 16),
     ("convnext-tiny", _image_model("convnext_tiny"), _PHOTO, 16),
@@ -131,7 +150,7 @@ UNTOUCHED = _workloads(
     ("regnet-y", _vision("regnet_y_1_6gf"), _PHOTO, 16),
     ("efficientnet-b0", _image_model("efficientnet_b0"), _PHOTO, 16),
     ("densenet121", _vision("densenet121"), _PHOTO, 16),
-    ("swin-tiny", _image_model("swin_tiny_patch4_window7_224"), _PHOTO, 16),
+    ("hiera-tiny", functools.partial(_lively, _image_model("hiera_tiny_224")), _PHOTO, 16),
     ("distilbert", _library("DistilBert"), 128, 8),
     ("segformer-b0", _library("Segformer", "ForSemanticSegmentation"), _SCENE, 4),
     ("r3d-18", _vision("r3d_18"), _CLIP, 4),
@@ -142,6 +161,15 @@ UNTOUCHED = _workloads(
         2,
     ),
     ("whisper-encoder", _library("Whisper", part="encoder"), (80, 3000), 4),
+    (
+        "vitmatte",
+        functools.partial(_lively, _library("VitMatte", "ForImageMatting", **_MATTE)),
+        (4, 512, 512),
+        2,
+    ),
+)
+STUDIED = _workloads(
+    ("swin-tiny", _image_model("swin_tiny_patch4_window7_224"), _PHOTO, 16),
     (
         "swin2sr",
         _library(

@@ -2,8 +2,8 @@
 
 Usage: python benchmarks/speed.py [--patience SECONDS] [WORKLOAD...]
 
-`tuning` and `untouched` stand for the two halves of `architectures.py`. Their random weights make
-some of them amplify any rounding, so they get a loose tolerance, and the errors are shown.
+`tuning`, `untouched` and `studied` stand for the sets in `architectures.py`. Their random weights
+make some of them amplify any rounding, so they get a loose tolerance, and the errors are shown.
 
 Each contender prepares in a process of its own. Once all are ready they are timed one at a time.
 Every result is checked against PyTorch in true FP32. Needs torch, polygraphy and ultralytics.
@@ -28,13 +28,13 @@ import numpy as np
 import psutil
 import torch
 import workloads
-from architectures import TUNING, UNTOUCHED
+from architectures import STUDIED, TUNING, UNTOUCHED
 
 from trtsmith.core.timing import time_calls
 from trtsmith.verification.compare import compare
 
-HALVES = {"tuning": TUNING, "untouched": UNTOUCHED}
-WORKLOADS = workloads.WORKLOADS | TUNING | UNTOUCHED
+HALVES = {"tuning": TUNING, "untouched": UNTOUCHED, "studied": STUDIED}
+WORKLOADS = workloads.WORKLOADS | TUNING | UNTOUCHED | STUDIED
 ROUNDS, SECONDS = 3, 0.12
 TOLERANCE = 1e-2
 
