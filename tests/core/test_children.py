@@ -8,6 +8,7 @@ import models
 import pytest
 
 import trtsmith
+from trtsmith.core.children import Child
 
 SHADOWED = ("json", "types", "enum", "operator", "pickle", "numpy", "typer", "tensorrt", "trtsmith")
 
@@ -39,3 +40,11 @@ def test_nor_for_a_caller_whose_own_path_has_that_folder(monkeypatch):
     plant(["faulthandler"])
     assert build(models.mlp(), "m.engine", batch=2, targets=["sm86"]).verification.passed
     assert not Path("ran").exists()
+
+
+def test_a_call_gets_its_own_answer_after_ones_that_were_only_sent():
+    child = Child("The test", trtsmith.TrtsmithError)
+    child.send(abs, -1)
+    child.send(abs, "no number")
+    assert [child.call(abs, -2), child.call(abs, -3)] == [2, 3]
+    child.close()

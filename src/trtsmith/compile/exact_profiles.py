@@ -20,6 +20,7 @@ from trtsmith.spec.groups import BuilderSettings
 log = logging.getLogger(__name__)
 
 _COPIES = 6  # Of the weights, in and around a builder.
+_BYTES_A_NODE = 16 << 10  # About what its kernels add to each profile.
 _TIMES_THE_WEIGHTS, _LEAST_BUDGET, _MOST_BUDGET = 4, 8 << 20, 64 << 20
 
 
@@ -50,10 +51,12 @@ def build_within_budget(
             return error
 
     # A builder that times its kernels must have the GPU to itself.
-    together = (
-        builder.toolchain.compiles_at_run_time and room_for(_COPIES * weight_bytes(graph)) > 1
-    )
-    counts = [0, len(exact)] if exact and together else [0]
+    room = room_for(_COPIES * weight_bytes(graph)) if builder.toolchain.compiles_at_run_time else 1
+    counts = [0, len(exact)] if exact and room > 1 else [0]
+    if room > len(exact) and len(exact) * len(graph.graph) * _BYTES_A_NODE > budget:
+        counts = [
+            *range(len(exact) + 1)
+        ]  # Not all may fit, and then none waits for a second round.
     log.info("Building with %s", builder.toolchain.title)
     built = dict(zip(counts, side_by_side(build, counts, len(counts)), strict=True))
     if isinstance(general := built[0], BuildError):
@@ -69,7 +72,9 @@ def build_within_budget(
         if isinstance(plan := built[count], BuildError):
             return BudgetedPlan(general, 0, (f"The engine has no exact profiles, because {plan}",))
         if (added := plan.size - general.size) <= budget:
-            general.delete()
+            for other in built.values():
+                if isinstance(other, Plan) and other is not plan:
+                    other.delete()
             return BudgetedPlan(plan, added, notes)
         tried, count = count, count * budget // added  # Each adds about as much as the others.
         notes = (

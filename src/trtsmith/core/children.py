@@ -81,16 +81,24 @@ class Child:
         assert self._process.stdin and self._process.stdout
         self._requests = self._process.stdin
         self._replies = _listen(self._process.stdout)
+        self._unanswered = 0
 
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
 
+    def send(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Start a call that only prepares for later ones. Its result or error is dropped."""
+        with contextlib.suppress(OSError):  # A dead child is noticed by the next call.
+            _send(self._requests, (function, arguments))
+        self._unanswered += 1
+
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         try:
-            with contextlib.suppress(OSError):  # A dead child is noticed below.
-                _send(self._requests, (function, arguments))
-            kind, content = self._await_reply()
+            self.send(function, *arguments)
+            while self._unanswered:
+                kind, content = self._await_reply()
+                self._unanswered -= 1
         except BaseException:
             self._process.kill()
             raise

@@ -18,6 +18,7 @@ from trtsmith.errors import ExecutionError, InputError, TrtsmithError
 from trtsmith.runtime import refit, stalls
 from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.runner import Runner
+from trtsmith.tensorrt.flavour import load_tensorrt
 from trtsmith.tensorrt.layers import Layer
 
 T = TypeVar("T")
@@ -41,6 +42,15 @@ class EngineProcesses:
     def take(self) -> Child:
         with contextlib.suppress(IndexError):
             return self.idle.pop()
+        return self._start()
+
+    def start_ahead(self, count: int, flavour: str) -> None:
+        """Have so many load their libraries meanwhile. They take no GPU memory yet."""
+        for _ in range(count - len(self.idle)):
+            (child := self._start()).send(_load_libraries, flavour)
+            self.idle.insert(0, child)
+
+    def _start(self) -> Child:
         return Child("TensorRT, running the engine,", ExecutionError, environment=self._environment)
 
 
@@ -98,6 +108,10 @@ class IsolatedEngine(Runner):
 
 
 _held: list[Engine] = []  # The child's one engine.
+
+
+def _load_libraries(flavour: str) -> None:
+    load_tensorrt(flavour)
 
 
 def _open(path: Path, plugins: tuple[Path, ...]) -> dict[str, Any]:

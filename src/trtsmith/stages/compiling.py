@@ -18,6 +18,7 @@ from trtsmith.core.side_by_side import room_for
 from trtsmith.errors import ExecutionError, ToleranceError
 from trtsmith.graph import rewrites
 from trtsmith.graph.describe import precision_of
+from trtsmith.graph.io import weight_bytes
 from trtsmith.miscompiles.evidence import explain
 from trtsmith.miscompiles.parts import Part
 from trtsmith.miscompiles.search import WayRound, beyond_rounding, suspicious
@@ -195,7 +196,10 @@ class Compiler:
         """Build the variant, and check it unless its graph has a `verification` already."""
         graph, rewritten, variant = edited(typed, variant)
         wanted = [p for p in self.exact_profiles if variant.exact and p not in variant.idle]
-        began = time.monotonic()
+        began, toolchain = time.monotonic(), self.builder.toolchain
+        if toolchain.runs_here and toolchain.compiles_at_run_time and not verification:
+            count = min(len(wanted) + 2, room_for(weight_bytes(graph)))
+            self.builder.runners.start_ahead(count if wanted else 1, toolchain.flavour)
         plan, added, notes = build_within_budget(
             self.builder,
             graph,
