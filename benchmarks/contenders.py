@@ -20,7 +20,7 @@ import trtsmith
 from trtsmith.tensorrt import flavour
 
 LOOSE_TOLERANCE = 0.4
-_MAP_BATCHES = 16
+_MAP_BYTES, _MAP_BATCHES = 1 << 30, (16, 64)  # A long series, so that its start weighs little.
 _KEPT: list[Any] = []  # Contexts and graphs do not keep alive what they run on.
 
 
@@ -208,11 +208,12 @@ def _on_gpu_arrays(engine: Any, workload: Workload, batch: int) -> Call:
 def _our_calls(engine: Any, workload: Workload, batch: int) -> list[Call]:
     arrays = workload.arrays(batch)
     several = [workload.arrays(batch, seed) for seed in (1, 2, 3)] + [arrays]
+    count = int(np.clip(_MAP_BYTES // sum(a.nbytes for a in arrays.values()), *_MAP_BATCHES))
     worker, stream = engine._workers[0], torch.cuda.current_stream().cuda_stream
     context = worker.context_for(tuple(array.shape for array in arrays.values()))
 
     def mapped() -> Any:
-        for outputs in engine.map(itertools.islice(itertools.cycle(several), _MAP_BATCHES)):
+        for outputs in engine.map(itertools.islice(itertools.cycle(several), count)):
             last = outputs["output"]
         return last
 
@@ -224,7 +225,7 @@ def _our_calls(engine: Any, workload: Workload, batch: int) -> list[Call]:
         _on_gpu_arrays(engine, workload, batch),
         Call("replay", batch, blocking(lambda: context.launch(addresses, stream)), checked=False),
         Call("host", batch, lambda: engine(arrays)["output"]),
-        Call("map", batch, mapped, _MAP_BATCHES),
+        Call("map", batch, mapped, count),
     ]
 
 

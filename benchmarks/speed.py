@@ -26,6 +26,7 @@ from typing import Any
 import contenders
 import numpy as np
 import psutil
+import staging
 import torch
 import workloads
 from architectures import STUDIED, TUNING, UNTOUCHED
@@ -97,6 +98,14 @@ def link_rate() -> float:
     return host.nbytes / time_calls(lambda: device.copy_(host), SECONDS).median_ms
 
 
+def host_rate() -> float:
+    """Bytes a millisecond into pinned memory, by the best number of threads that never rest."""
+    size, counts = 8 << 20, (4, 8, 12, 16)
+    source = np.ones(staging.UNCACHED, np.uint8)
+    target = torch.empty(size * max(counts), dtype=torch.uint8).pin_memory().numpy()
+    return max(staging.sustained_rate(source, target, size, count) for count in counts) / 1e3
+
+
 def table(results: Results, columns: dict[str, Any], style: str = ".3f") -> None:
     """A Markdown table. Each column is a key of the rows, or a pair of keys whose ratio it is."""
     print(f"\n| model | batch | {' | '.join(columns)} |\n|---|--:|{'--:|' * len(columns)}")
@@ -135,10 +144,14 @@ def report(results: Results) -> None:
             )
     if not (results := {key: row for key, row in results.items() if WORKLOADS[key[0]].output}):
         return
+    print(f"\nThe host copies {(copying := host_rate()) / 1e6:.0f} GB/s at best.")
     for (name, batch), row in results.items():
         workload = WORKLOADS[name]
         shapes = [*workload.inputs.values(), workload.output]
         row["link"] = sum(4 * batch * np.prod(shape) for shape in shapes) / rate
+        row["copy"] = sum(4 * batch * np.prod(shape) for shape in shapes[:-1]) / copying
+        row["limit"] = max(row.get("replay", 0), row["link"])
+        row["host's limit"] = max(row["limit"], row["copy"])
         row["overhead"] = row.get("gpu", np.nan) - row.get("replay", np.nan)
     table(results, {
         "PyTorch FP32": "pytorch", "torch.compile": "compile", "plain": "plain",
@@ -147,8 +160,9 @@ def report(results: Results) -> None:
     })  # fmt: skip
     table(results, {
         "Polygraphy": "polygraphy", "trtsmith": "host", "`map`": "map", "compute": "replay",
-        "link": "link", "call against Polygraphy": ("polygraphy", "host"),
+        "link": "link", "host's copy": "copy", "call against Polygraphy": ("polygraphy", "host"),
         "`map` against Polygraphy": ("polygraphy", "map"),
+        "`map` over compute or link": ("map", "limit"), "over all three": ("map", "host's limit"),
     })  # fmt: skip
     errors = "compile", "plain", "plain+graph", "polygraphy", "gpu", "host", "map"
     table(results, {f"{key} error": f"{key} error" for key in errors}, ".1e")

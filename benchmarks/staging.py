@@ -103,7 +103,7 @@ def measure_host(source: np.ndarray, target: np.ndarray, counts: Sequence[int]) 
 def measure_link(source: np.ndarray, pinned: np.ndarray) -> tuple[float, float]:
     """Print the rate of each way to the GPU. Return the link's best, up and down."""
     stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
-    buffer, host, context = memory.DeviceBuffer(), pinned.ctypes.data, primary_context(0)
+    buffer, host = memory.DeviceBuffer(), pinned.ctypes.data
     buffer.resize(max(SIZES))
 
     def up(array: np.ndarray) -> None:
@@ -113,7 +113,7 @@ def measure_link(source: np.ndarray, pinned: np.ndarray) -> tuple[float, float]:
         check(driver.cuMemcpyDtoHAsync(host, buffer.address, array.nbytes, stream))
 
     def staged(array: np.ndarray) -> None:
-        memory.upload(array, pinned[: array.nbytes], host, buffer.address, stream, context)
+        memory.upload(array, pinned[: array.nbytes], host, buffer.address, stream)
 
     def on_one_thread(array: np.ndarray) -> None:
         ctypes.memmove(host, array.ctypes.data, array.nbytes)

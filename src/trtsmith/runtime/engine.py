@@ -135,7 +135,7 @@ class Engine(Runner):
                     elif array.size:
                         staged, address = self._pinned.take(array.shape, array.dtype)
                         held.append(staged)
-                        memory.upload(array, staged, address, target, stream, self._context)
+                        memory.upload(array, staged, address, target, stream)
                 if read_in_place:
                     check(driver.cuEventRecord(worker.uploaded, stream))
                 context.launch(addresses, stream)

@@ -1,12 +1,7 @@
 """Device buffers, and pinned host arrays that go back to a pool when they are dropped."""
 
 import collections
-import concurrent.futures
-import contextlib
-import ctypes
-import functools
 import math
-import os
 import sys
 import threading
 import weakref
@@ -14,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith.core import threads
 from trtsmith.core.cuda import Context, check, driver, primary_context
 from trtsmith.core.tensors import Shape
+from trtsmith.runtime import host_copies
 
 IDLE_LIMIT = 1 << 30  # Pinned memory kept for reuse.
 LENT_LIMIT = 2 << 30  # Pinned memory in use, beyond which results are copied out of it.
-_LEAST_CHUNK, _MOST_CHUNK = 1 << 20, 4 << 20  # Waking a thread costs about one small chunk.
-_HELPERS = min(12, os.cpu_count() or 1) - 1
+_MOST_PART = 24 << 20
 
 
 def byte_size(shape: Shape, dtype: Any) -> int:
@@ -126,38 +120,18 @@ def is_pinned(array: np.ndarray) -> bool:
     return array.flags.c_contiguous and not driver.cuMemHostGetFlags(array.ctypes.data)[0]
 
 
-@functools.cache
-def _helpers() -> concurrent.futures.ThreadPoolExecutor:
-    return concurrent.futures.ThreadPoolExecutor(_HELPERS, "trtsmith-copy")
-
-
-def upload(
-    array: np.ndarray, staged: np.ndarray, address: int, target: int, stream: Any, context: Context
-) -> None:
+def upload(array: np.ndarray, staged: np.ndarray, address: int, target: int, stream: Any) -> None:
     """Copy through the pinned array `staged`, which lies at `address`.
 
-    Each chunk is sent as soon as it is staged. One thread stages more slowly than the link
-    transfers, so several share a large array.
+    A large array goes in parts, so that one is on the link while the next is staged.
     """
     size = array.nbytes
-    if size < 2 * _LEAST_CHUNK or not array.flags.c_contiguous:
+    if size < 2 * host_copies.LEAST_SHARE or not array.flags.c_contiguous:
         np.copyto(staged, array)
         check(driver.cuMemcpyHtoDAsync(target, address, size, stream))
         return
-    step = min(max(bucket(size // 6), _LEAST_CHUNK), _MOST_CHUNK)
-    source, starts = array.ctypes.data, collections.deque(range(0, size, step))
-
-    def send() -> None:
-        with context, contextlib.suppress(IndexError):
-            while True:
-                length = min(step, size - (start := starts.popleft()))
-                ctypes.memmove(address + start, source + start, length)
-                check(driver.cuMemcpyHtoDAsync(target + start, address + start, length, stream))
-
-    helping = [threads.start(_helpers(), send) for _ in range(min(_HELPERS, len(starts) - 1))]
-    try:
-        send()
-    finally:
-        starts.clear()
-        for helper in helping:
-            helper.result()
+    source, step = array.ctypes.data, -(-size // -(-size // _MOST_PART))
+    for start in range(0, size, step):
+        length = min(step, size - start)
+        host_copies.copy(address + start, source + start, length)
+        check(driver.cuMemcpyHtoDAsync(target + start, address + start, length, stream))
