@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import networks
+import numpy as np
 import torch
 from workloads import Workload
 
