@@ -66,18 +66,29 @@ def test_a_map_is_held_to_its_own_error_at_other_places():
     assert "place 1 of this batch, and not in the same ones" in found.first_miss()
 
 
-@pytest.mark.parametrize(("everywhere", "passes"), [(False, False), (True, True)])
-def test_a_size_that_one_real_sample_has_is_tried_with_others(everywhere, passes):
+@pytest.mark.parametrize("passes", [False, True])
+def test_a_size_that_one_real_sample_has_is_tried_with_others(passes):
     """An error that follows the sample is its rounding. One that follows the size is a fault."""
     data = maps((16,) * 15 + (20,))
     odd = data[-1]["x"].flat[0]
 
     def share(x):
-        return np.where(x[:, 0, 0, 0] == odd if everywhere else x.shape[2] == 20, 0.06, 0.002)
+        return np.where(x[:, 0, 0, 0] == odd if passes else x.shape[2] == 20, 0.06, 0.002)
 
     found = judged(save(MAPS), dimmed(share), shapes={"x": "1:1:2,1,8:16:32,16"}, data=data)
     assert found.passed == passes
     assert passes or "at this shape" in found.first_miss()
+
+
+def test_a_shape_at_which_one_sample_does_well_is_not_at_fault():
+    """Its other samples may be hard ones."""
+    data = maps((16,) * 15 + (20,))
+    easy = data[-1]["x"].flat[0]
+
+    def share(x):
+        return np.where((x[:, 0, 0, 0] != easy) & (x.shape[2] == 20), 0.06, 0.002)
+
+    assert judged(save(MAPS), dimmed(share), shapes={"x": "1:1:2,1,8:16:32,16"}, data=data).passed
 
 
 def test_blank_maps_take_no_turns():

@@ -117,12 +117,15 @@ def test_a_spike_is_allowed_only_where_the_source_is_in_doubt(lead, passes):
     assert again.rule("y", 1e-2) == reference.outputs.rule("y", 1e-2)
 
 
-@pytest.mark.parametrize(("spoilt", "passes"), [(2, True), (16, False)])
-def test_an_error_that_a_few_samples_may_have_is_a_fault_in_most(spoilt, passes):
+@pytest.mark.parametrize(
+    ("spoilt", "factor", "passes"),
+    [(2, 0.95, True), (16, 0.95, False), (16, 0.975, False), (16, 0.985, True)],
+)
+def test_an_error_that_a_few_samples_may_have_is_a_fault_in_most(spoilt, factor, passes):
     logits, path = random(16, 1, 16, 16, scale=8), save(MAPS)
 
     def dim(inputs, outputs):
-        outputs["y"][np.isin(inputs["x"][:, 0, 0, 0], logits[:spoilt, 0, 0, 0])] *= 0.95
+        outputs["y"][np.isin(inputs["x"][:, 0, 0, 0], logits[:spoilt, 0, 0, 0])] *= factor
 
     reference = recorded(path, batch="1:2:4", data=logits)
     found = check(path, reference, dim)

@@ -31,7 +31,8 @@ from trtsmith.verification.ties import Ties
 
 SHAPE_ONLY = "shape only"
 _MOST_SLACK, _MOST_ERROR = 10, 0.25
-_SLACK_OF_MOST = 3  # For the median sample of a map or sequence of probabilities.
+_SLACK_OF_MOST = 3  # For the median sample of a map or sequence of classes.
+_SLACK_OF_MOST_MAPS = 2  # For that of a Sigmoid's map.
 _SLACK_IN_DOUBT = 2  # For one sample of those, at the places where the source has no clear class.
 _QUIETEST = 1e-3
 _LEAST_ROUNDING = 1e-3  # Under a stricter tolerance, a detector's rows must be the same ones.
@@ -175,14 +176,19 @@ class Judge:
         """Judge one output over all these calls, given what each showed by itself."""
         if not self._follows_trends(name, default):
             return found
-        facts = self.facts[name]
-        most, usual = self._by_logits(name, default, _SLACK_OF_MOST), self._by_logits(name, default)
-        figure, of_a_group = (DRIFT, usual / 2) if facts.class_axis else (ERROR, most)
-        of_most = {ERROR: most, LOGARITHMS: most}
+        return trends.with_trends(cases, found, self._limits_of_trends(name, default))
+
+    def _limits_of_trends(self, name: str, default: float) -> trends.Limits:
+        facts, usual = self.facts[name], self._by_logits(name, default)
+        if facts.class_axis:
+            most = self._by_logits(name, default, _SLACK_OF_MOST)
+            of_most, figure, of_a_group = {ERROR: most, LOGARITHMS: most}, DRIFT, usual / 2
+        else:
+            most = self._by_logits(name, default, _SLACK_OF_MOST_MAPS)
+            of_most, figure, of_a_group = {ERROR: most}, ERROR, most
         if not facts.shows_trends:  # Only the least sure take turns, so they are unlike the rest.
             of_most, of_a_group = {}, math.inf
-        limits = trends.Limits(of_most, figure, of_a_group, usual / 4, usual)
-        return trends.with_trends(cases, found, limits)
+        return trends.Limits(of_most, figure, of_a_group, usual / 4, usual)
 
     def differences(
         self, case: Case, outputs: Arrays, default: float

@@ -50,3 +50,9 @@ def typical(
     ranked = sorted(distinct(seen), key=key)
     count = len(ranked)
     return ranked[int((count - math.sqrt(count)) / 2)] if count >= least else None
+
+
+def best(seen: Sequence[Seen], least: int) -> Seen | None:
+    """Return the sample with the lowest figure, if there are enough."""
+    samples = distinct(seen)
+    return min(samples, key=lambda each: each.figure) if len(samples) >= least else None

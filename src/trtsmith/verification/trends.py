@@ -6,7 +6,7 @@ most samples, or all that share a shape or a place in the batch, and so shows we
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,9 +14,11 @@ from trtsmith.verification import repeats
 from trtsmith.verification.cases import EXTRAS, TURNS, Case, Hold
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.series import (
+    DRIFT,
     LEAST_IN_A_GROUP,
     LEAST_SAMPLES,
     Seen,
+    best,
     distinct,
     grouped,
     series,
@@ -74,8 +76,15 @@ def with_trends(
         seen = [s for s in series(cases, found, figure) if cases[s.case].label not in EXTRAS]
         hold(figure, _of_most(seen, limit))
     seen = list(series(cases, found, limits.figure))
-    hold(limits.figure, _of_groups(seen, limits.against_other_samples))
-    hold(limits.figure, _of_repeats([s for s in seen if cases[s.case].label == TURNS], limits))
+    in_turn = [each for each in seen if cases[each.case].label == TURNS]
+    if len(samples := distinct(seen)) >= LEAST_SAMPLES:
+        usual = statistics.median(each.figure for each in samples)
+        limit = max(limits.against_other_samples, _STANDS_OUT * usual)
+        if limits.figure == DRIFT:
+            hold(DRIFT, _of_groups(seen, limit, typical))
+        else:  # Errors differ more: most of a few samples may be hard ones, but hardly all.
+            hold(limits.figure, _of_groups(in_turn, limit, best))
+    hold(limits.figure, _of_repeats(in_turn, limits))
     return judged
 
 
@@ -84,16 +93,15 @@ def _of_most(seen: Sequence[Seen], limit: float) -> Iterator[_Miss]:
         yield found, limit, "in most samples"
 
 
-def _of_groups(seen: Sequence[Seen], least: float) -> Iterator[_Miss]:
+def _of_groups(
+    seen: Sequence[Seen], limit: float, pick: Callable[[Sequence[Seen], int], Seen | None]
+) -> Iterator[_Miss]:
     """Find the shapes, and the places in a shape's batch, whose samples do worse than the rest."""
-    if len(samples := distinct(seen)) < LEAST_SAMPLES:
-        return
-    limit = max(least, _STANDS_OUT * statistics.median(each.figure for each in samples))
     for of_a_shape in grouped(seen, lambda each: each.shapes):
         places = grouped(of_a_shape, lambda each: each.row)
         groups = {"this shape": of_a_shape} | {f"place {p[0].row} of this batch": p for p in places}
         for where, members in groups.items():
-            if (found := typical(members, LEAST_IN_A_GROUP)) and found.figure > limit:
+            if (found := pick(members, LEAST_IN_A_GROUP)) and found.figure > limit:
                 yield found, limit, f"in most samples at {where}, and not elsewhere"
 
 
