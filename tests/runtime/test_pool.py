@@ -5,12 +5,15 @@ from pathlib import Path
 import models
 import numpy as np
 import pytest
+from judging import Spoilt, recorded
 
 import trtsmith
 from trtsmith.core.shapes import parse_profiles
 from trtsmith.core.tensors import TensorSpec
+from trtsmith.onnx_runtime.runner import open_onnx
 from trtsmith.runtime import pool
 from trtsmith.runtime.isolated import Memory
+from trtsmith.verification import reference
 
 GIB = 1 << 30
 
@@ -33,7 +36,7 @@ class Process:
 @pytest.mark.parametrize(
     ("free", "expected"),
     [
-        (80 * GIB, [[4, 4], [20], [1, 2, 3, 2], [5]]),
+        (80 * GIB, [[4, 4], [20], [1, 2, 2], [3, 5]]),
         (4 * GIB, [[4, 4, 1, 2, 3, 2, 5], [20]]),
         (1 * GIB, [[4, 20, 4, 1, 2, 3, 2, 5]]),
     ],
@@ -47,6 +50,21 @@ def test_shapes_and_profiles_stay_with_a_process_as_memory_allows(monkeypatch, f
     for size in (4, 20, 4, 1, 2, 3, 2, 5):
         engines(np.zeros(size, np.float32))
     assert [member.engine.sizes for member in engines._members] == expected
+    assert len(expected) == min(pool.processes_for(exact_profiles=2, shapes=6), engines.room)
+
+
+def test_a_check_starts_every_shape_before_it_repeats_one(monkeypatch):
+    path = models.save("(float[N,6] x) => (float[N,6] y) { y = Softmax(x) }")
+    recording, sizes = recorded(path, batch="1:2:4", data=models.random(32, 6)), []
+    recording = recording.only(sorted(recording.cases, key=lambda case: case.size))
+    runner = Spoilt(open_onnx(path, "cpu"), lambda inputs, _: sizes.append(len(inputs["x"])))
+    in_order, runner._side_by_side = recording.check(runner, 1e-2), 2
+    count = len(set(sizes))
+    assert len(set(sizes[:count])) < count
+    sizes.clear()
+    monkeypatch.setattr(reference, "side_by_side", lambda work, items, _: list(map(work, items)))
+    assert recording.check(runner, 1e-2).cases == in_order.cases
+    assert len(set(sizes[:count])) == count
 
 
 @pytest.mark.gpu

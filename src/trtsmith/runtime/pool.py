@@ -5,6 +5,7 @@ TensorRT-RTX compiles for seconds when a profile is first used, and again for ea
 
 import contextlib
 import functools
+import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,13 +20,18 @@ from trtsmith.runtime.isolated import SHARED, EngineProcesses, IsolatedEngine, M
 from trtsmith.runtime.runner import Runner
 
 _CONTEXT_BYTES = 768 << 20  # What a process holds on the GPU before it loads a plan.
-_SHAPES_EACH = 3  # Compiling about so many takes as long as starting on a profile.
+_SHAPES_EACH = 2  # Compiling about so many takes as long as starting on a profile.
 
 
 def engines_that_fit(memory: Memory, plan_bytes: int, call_bytes: int) -> int:
     """Return how many engines like one that is loaded may run at once."""
     on_gpu = _CONTEXT_BYTES + plan_bytes + memory.scratch + 2 * call_bytes
     return min(1 + memory.free // 2 // on_gpu, room_for(2 * plan_bytes + 4 * call_bytes))
+
+
+def processes_for(exact_profiles: int, shapes: int) -> int:
+    """Return about how many processes a pool starts for so many shapes, if it has room."""
+    return exact_profiles + max(1, math.ceil((shapes - exact_profiles) / _SHAPES_EACH))
 
 
 @dataclass

@@ -24,7 +24,7 @@ from trtsmith.miscompiles.parts import Part
 from trtsmith.miscompiles.search import WayRound, beyond_rounding, suspicious
 from trtsmith.miscompiles.workbench import SECONDS, Execute, Workbench
 from trtsmith.onnx_runtime.runner import OnnxRunner
-from trtsmith.runtime.pool import EnginePool
+from trtsmith.runtime.pool import EnginePool, processes_for
 from trtsmith.runtime.runner import Runner
 from trtsmith.spec.commands import BuildSpec
 from trtsmith.spec.criteria import EVERY_OUTPUT
@@ -198,8 +198,9 @@ class Compiler:
         wanted = [p for p in self.exact_profiles if variant.exact and p not in variant.idle]
         began, toolchain = time.monotonic(), self.builder.toolchain
         if toolchain.runs_here and toolchain.compiles_at_run_time and not verification:
-            count = min(len(wanted) + 2, room_for(weight_bytes(graph)))
-            self.builder.runners.start_ahead(count if wanted else 1, toolchain.flavour)
+            count = processes_for(len(wanted), len(self.model.reference.first_of_each_shape))
+            room = room_for(weight_bytes(graph))
+            self.builder.runners.start_ahead(min(count, room), toolchain.flavour)
         plan, added, notes = build_within_budget(
             self.builder,
             graph,

@@ -80,6 +80,13 @@ class Reference:
     def judge(self, runner: Runner, case: Case, tolerance: float) -> CaseResult:
         return self._results([case], [self._run(runner, case, tolerance)], tolerance)[0][0]
 
+    @property
+    def first_of_each_shape(self) -> list[Case]:
+        firsts: dict[tuple, Case] = {}
+        for case in self.cases:
+            firsts.setdefault(tuple(case.shapes.values()), case)
+        return list(firsts.values())
+
     def check(self, runner: Runner, tolerance: float, quiet: bool = False) -> Verification:
         """Run every case. `tolerance` is for the outputs that the criteria say nothing of."""
         example: dict[str, tuple[Any, Any]] = {}
@@ -98,7 +105,12 @@ class Reference:
                 advance(log, next(done), len(self.cases))
             return each
 
-        found = side_by_side(run, self.cases, width) if width > 1 else list(map(run, self.cases))
+        if width > 1:  # New shapes go first, so that no thread waits while one is yet to compile.
+            order = list(dict.fromkeys([*self.first_of_each_shape, *self.cases]))
+            by_case = dict(zip(order, side_by_side(run, order, width), strict=True))
+            found = [by_case[case] for case in self.cases]
+        else:
+            found = list(map(run, self.cases))
         results, agreements = self._results(self.cases, found, tolerance)
         return Verification(
             passed=all(result.passed for result in results),

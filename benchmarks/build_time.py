@@ -1,0 +1,67 @@
+"""Time a default build without timed forms, beside a plain export, build and first runs.
+
+The networks are PyTorch modules from `architectures.py`, at the tolerance that their random weights
+need. Each side has a process of its own and a cold cache. It needs a GPU.
+"""
+
+import argparse
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import plain_pipeline
+import torch
+from contenders import LOOSE_TOLERANCE
+from speed import WORKLOADS
+
+import trtsmith
+
+
+def ours(name: str, scratch: Path) -> float:
+    workload = WORKLOADS[name]
+    module, data, start = workload.model(), workload.arrays(8), time.perf_counter()
+    options = {"batch": workload.batch_range, "tolerance": LOOSE_TOLERANCE, "layer_seconds": 0}
+    trtsmith.build(module, scratch / "model.engine", data=data, **options)
+    return time.perf_counter() - start
+
+
+def plain(name: str, scratch: Path) -> float:
+    workload = WORKLOADS[name]
+    corners = [
+        {key: torch.from_numpy(array) for key, array in workload.arrays(batch).items()}
+        for batch in workload.batch_range
+    ]
+    return plain_pipeline.seconds(workload.model().eval(), corners, scratch)
+
+
+def _with_cold_caches(folder: str) -> None:
+    os.environ.update(TRTSMITH_CACHE=f"{folder}/trtsmith", CUDA_CACHE_PATH=f"{folder}/cuda")
+
+
+def apart(side: Callable[[str, Path], float], name: str) -> float:
+    spawn = multiprocessing.get_context("spawn")
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(1, spawn, _with_cold_caches, (scratch,)) as process,
+    ):
+        return process.submit(side, name, Path(scratch)).result()
+
+
+def main(names: list[str], at_once: int) -> None:
+    with ThreadPoolExecutor(at_once) as threads:
+        times = [list(threads.map(apart, [side] * len(names), names)) for side in (ours, plain)]
+    print("| model | seconds | plain seconds | ratio |\n|---|--:|--:|--:|")
+    for name, taken, usual in zip(names, *times, strict=True):
+        print(f"| {name} | {taken:.0f} | {usual:.0f} | {taken / usual:.1f} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="+", metavar="NETWORK")
+    parser.add_argument("--jobs", type=int, default=1, help="builds at once; they slow each other")
+    asked = parser.parse_args()
+    main(asked.names, asked.jobs)
