@@ -96,9 +96,36 @@ def test_four_samples_take_turns_at_each_place_and_add_no_shape(reader):
             assert len({call[place].tobytes() for call in calls}) == 4
 
 
+@pytest.mark.parametrize(
+    ("run", "moved", "passes"),
+    [
+        (slice(3, 5), {3: 0.55}, True),
+        (slice(3, 4), {3: 0.55}, False),
+        (slice(2, 5), {3: 0.55}, False),
+        (slice(3, 6), {3: 0.55, 5: 0.4}, False),
+    ],
+    ids=["an edge", "a letter of one place", "the middle of a run", "two edges"],
+)
+def test_one_edge_of_a_run_may_waver(run, moved, passes):
+    logits = lines()
+    logits[5] = np.eye(12)[1] * 11
+    logits[5, run, 0] = 20
+
+    def tip(inputs, outputs):
+        for row in np.flatnonzero(inputs["x"][:, 3, 0] == 20):
+            for place, share in moved.items():
+                outputs["y"][row, place, :2] += np.float32([-share, share])
+
+    path = save(LINES)
+    found = check(path, recorded(path, shapes={"x": "1:2:4,24,12"}, data=logits), tip)
+    assert 0.1 < found.error < found.by_output()[0].tolerance
+    assert found.passed == passes
+
+
 @pytest.mark.parametrize(("lead", "passes"), [(0.4, True), (1.4, False)])
 def test_a_spike_is_allowed_only_where_the_source_is_in_doubt(lead, passes):
     logits = lines()
+    logits[5, 2:5] = np.eye(12)[2] * 11  # It is at no edge of a run.
     logits[5, 3] = 0
     logits[5, 3, :2] = 11 + lead, 11
 

@@ -64,6 +64,21 @@ def _decisions_lost(found: np.ndarray, expected: np.ndarray, axis: int | None) -
     return 1 - metrics.agreement({key: (max(0, n - 1), total) for key, (n, total) in tally.items()})
 
 
+def _sure_places(found: np.ndarray, expected: np.ndarray, axis: int) -> np.ndarray:
+    """Mark where the reference is in no doubt, but for one edge at which the result wavers.
+
+    Where a letter or a region ends is never sure, however clear the class of its last place is.
+    """
+    sure = expected.max(axis, keepdims=True, initial=0) >= _DECIDED
+    clarity = np.where(sure, found.max(axis, keepdims=True, initial=0), 1)
+    if clarity.min(initial=1) < _DECIDED:
+        place = np.unravel_index(clarity.argmin(), clarity.shape)
+        classes = expected.argmax(axis, keepdims=True)
+        alike = classes[tuple(slice(max(at - 1, 0), at + 2) for at in place)] == classes[place]
+        sure[place] = not 1 < alike.sum() < alike.size
+    return sure
+
+
 def _logits_moved(found: np.ndarray, expected: np.ndarray, axis: int) -> tuple[float, float, float]:
     """Measure the logits, as far as the probabilities still show them.
 
@@ -71,7 +86,7 @@ def _logits_moved(found: np.ndarray, expected: np.ndarray, axis: int) -> tuple[f
     """
     gaps = sizes = whole = at_sure = 0.0
     moves = [np.zeros(0)]
-    sure = np.broadcast_to(expected.max(axis, keepdims=True, initial=0) >= _DECIDED, expected.shape)
+    sure = np.broadcast_to(_sure_places(found, expected, axis), expected.shape)
     for block in blocks(expected.shape):
         counted = np.maximum(found[block], expected[block]) > _NEGLIGIBLE
         ours, theirs = (each[block][counted].astype(np.float64) for each in (found, expected))
