@@ -210,6 +210,7 @@ def _our_calls(engine: Any, workload: Workload, batch: int) -> list[Call]:
     arrays = workload.arrays(batch)
     several = [workload.arrays(batch, seed) for seed in (1, 2, 3)] + [arrays]
     count = int(np.clip(_MAP_BYTES // sum(a.nbytes for a in arrays.values()), *_MAP_BATCHES))
+    count -= count % len(several)  # It ends on `arrays`, whose result is the one that is checked.
     worker, stream = engine._workers[0], torch.cuda.current_stream().cuda_stream
     context = worker.context_for(tuple(array.shape for array in arrays.values()))
 
