@@ -35,7 +35,7 @@ def plain(name: str, scratch: Path) -> float:
         {key: torch.from_numpy(array) for key, array in workload.arrays(batch).items()}
         for batch in workload.batch_range
     ]
-    return plain_pipeline.seconds(workload.model().eval(), corners, scratch)
+    return plain_pipeline.seconds(workload.model(), corners, scratch)
 
 
 def _with_cold_caches(folder: str) -> None:

@@ -54,9 +54,7 @@ def build_within_budget(
     room = room_for(_COPIES * weight_bytes(graph)) if builder.toolchain.compiles_at_run_time else 1
     counts = [0, len(exact)] if exact and room > 1 else [0]
     if room > len(exact) and len(exact) * len(graph.graph) * _BYTES_A_NODE > budget:
-        counts = [
-            *range(len(exact) + 1)
-        ]  # Not all may fit, and then none waits for a second round.
+        counts = list(range(len(exact) + 1))  # Not all may fit, so none waits for a second round.
     log.info("Building with %s", builder.toolchain.title)
     built = dict(zip(counts, side_by_side(build, counts, len(counts)), strict=True))
     if isinstance(general := built[0], BuildError):

@@ -32,6 +32,7 @@ from trtsmith.spec.precisions import TF32_NOTE, engine_tolerance
 from trtsmith.stages.fitting import CheckedGraph, check_graph
 from trtsmith.stages.repairing import PreparedModel
 from trtsmith.stages.variants import Variant, edited, without_culprits
+from trtsmith.verification.cases import first_of_each_shape
 from trtsmith.verification.reference import Case, Reference
 from trtsmith.verification.results import CaseResult, Verification
 
@@ -198,7 +199,8 @@ class Compiler:
         wanted = [p for p in self.exact_profiles if variant.exact and p not in variant.idle]
         began, toolchain = time.monotonic(), self.builder.toolchain
         if toolchain.runs_here and toolchain.compiles_at_run_time and not verification:
-            count = processes_for(len(wanted), len(self.model.reference.first_of_each_shape))
+            shapes = len(first_of_each_shape(self.model.reference.cases))
+            count = processes_for(len(wanted), shapes)
             room = room_for(weight_bytes(graph))
             self.builder.runners.start_ahead(min(count, room), toolchain.flavour)
         plan, added, notes = build_within_budget(

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -94,3 +94,10 @@ def rows_of(array: np.ndarray, axis: int | None, rows: slice | np.ndarray) -> np
 def by_sample(array: np.ndarray, axis: int | None) -> np.ndarray:
     """Return a view with the samples along axis 0. With no `axis`, the whole is one sample."""
     return array[None] if axis is None else np.moveaxis(array, axis, 0)
+
+
+def first_of_each_shape(cases: Iterable[Case]) -> list[Case]:
+    firsts: dict[tuple, Case] = {}
+    for case in cases:
+        firsts.setdefault(tuple(case.shapes.values()), case)
+    return list(firsts.values())

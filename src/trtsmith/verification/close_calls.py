@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from trtsmith.verification.cases import CLOSE_CALLS, Call, Case
+from trtsmith.verification.cases import CLOSE_CALLS, Call, Case, first_of_each_shape
 from trtsmith.verification.kinds import PROBABILITIES
 from trtsmith.verification.output_facts import OutputFacts
 
@@ -18,7 +18,8 @@ def close_calls(cases: Sequence[Case], facts: Mapping[str, OutputFacts]) -> Iter
         count = len(next(iter(call.inputs.values())))
         by_size.setdefault(size, []).extend(call.row(row, axes) for row in range(count))
 
-    for shapes in dict.fromkeys(tuple(case.shapes.values()) for case in cases):
+    for case in first_of_each_shape(cases):
+        shapes = list(case.shapes.values())
         samples = by_size.get(tuple(shape[1:] for shape in shapes), [])
         if len(samples) > shapes[0][0] > 0:
             closest = max(samples, key=lambda sample: doubt(sample, facts))

@@ -32,8 +32,8 @@ from trtsmith.verification.ties import Ties
 SHAPE_ONLY = "shape only"
 _MOST_SLACK, _MOST_ERROR = 10, 0.25
 _SLACK_OF_MOST = 3  # For the median sample of a map or sequence of classes.
-_SLACK_OF_MOST_MAPS = 2  # For that of a Sigmoid's map.
 _SLACK_IN_DOUBT = 2  # For one sample of those, at the places where the source has no clear class.
+_SLACK_OF_MOST_MAPS = 2  # For the median sample of a Sigmoid's map.
 _QUIETEST = 1e-3
 _LEAST_ROUNDING = 1e-3  # Under a stricter tolerance, a detector's rows must be the same ones.
 _NOISE_SLACK = 1.5  # Two runs that round apart differ by √2 times the noise.

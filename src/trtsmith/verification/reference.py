@@ -17,7 +17,7 @@ from trtsmith.errors import ExecutionError
 from trtsmith.runtime.runner import Runner
 from trtsmith.spec.criteria import Criteria
 from trtsmith.verification import metrics
-from trtsmith.verification.cases import EXTRAS, Case
+from trtsmith.verification.cases import EXTRAS, Case, first_of_each_shape
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge, Tallies
@@ -80,13 +80,6 @@ class Reference:
     def judge(self, runner: Runner, case: Case, tolerance: float) -> CaseResult:
         return self._results([case], [self._run(runner, case, tolerance)], tolerance)[0][0]
 
-    @property
-    def first_of_each_shape(self) -> list[Case]:
-        firsts: dict[tuple, Case] = {}
-        for case in self.cases:
-            firsts.setdefault(tuple(case.shapes.values()), case)
-        return list(firsts.values())
-
     def check(self, runner: Runner, tolerance: float, quiet: bool = False) -> Verification:
         """Run every case. `tolerance` is for the outputs that the criteria say nothing of."""
         example: dict[str, tuple[Any, Any]] = {}
@@ -106,7 +99,7 @@ class Reference:
             return each
 
         if width > 1:  # New shapes go first, so that no thread waits while one is yet to compile.
-            order = list(dict.fromkeys([*self.first_of_each_shape, *self.cases]))
+            order = list(dict.fromkeys([*first_of_each_shape(self.cases), *self.cases]))
             by_case = dict(zip(order, side_by_side(run, order, width), strict=True))
             found = [by_case[case] for case in self.cases]
         else:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 import numpy as np
 
 from trtsmith.core.shapes import Shapes
-from trtsmith.verification.cases import TURNS, BatchAxes, Call, Case
+from trtsmith.verification.cases import TURNS, BatchAxes, Call, Case, first_of_each_shape
 from trtsmith.verification.close_calls import doubt
 from trtsmith.verification.output_facts import OutputFacts
 from trtsmith.verification.series import LEAST_IN_A_GROUP, LEAST_SAMPLES
@@ -48,11 +48,9 @@ def turns(
 
 def _one_of_each_shape(cases: Sequence[Case]) -> list[Case]:
     """List the range's shapes, and those of the real samples if they are few."""
-    every = {tuple(case.shapes.items()): case for case in cases}
-    of_the_range = {tuple(case.shapes.items()): case for case in cases if case.label != "samples"}
-    return list(
-        (every if len(every) - len(of_the_range) <= _MOST_OWN_SHAPES else of_the_range).values()
-    )
+    every = first_of_each_shape(cases)
+    of_the_range = first_of_each_shape(case for case in cases if case.label != "samples")
+    return every if len(every) - len(of_the_range) <= _MOST_OWN_SHAPES else of_the_range
 
 
 def _not_blank(
