@@ -13,6 +13,7 @@ import argparse
 import contextlib
 import faulthandler
 import functools
+import math
 import multiprocessing
 import statistics
 import sys
@@ -98,12 +99,20 @@ def link_rate() -> float:
     return host.nbytes / time_calls(lambda: device.copy_(host), SECONDS).median_ms
 
 
-def host_rate() -> float:
+def host_rate(link_busy: bool) -> float:
     """Bytes a millisecond into pinned memory, by the best number of threads that never rest."""
-    size, counts = 8 << 20, (4, 8, 12, 16)
-    source = np.ones(staging.UNCACHED, np.uint8)
-    target = torch.empty(size * max(counts), dtype=torch.uint8).pin_memory().numpy()
-    return max(staging.sustained_rate(source, target, size, count) for count in counts) / 1e3
+    source, rates = np.ones(staging.UNCACHED, np.uint8), []
+    target, up, down = (torch.from_numpy(source).pin_memory() for _ in range(3))
+    copies = (up.cuda(), up), (down, down.cuda())
+    lasting = math.ceil(1.5 * staging.SECONDS * 1e3 * link_rate() / source.nbytes) * link_busy
+    for count in (4, 8, 12, 16):
+        for to, origin in copies:
+            with torch.cuda.stream(torch.cuda.Stream()):
+                for _ in range(lasting):
+                    to.copy_(origin, non_blocking=True)
+        rates.append(staging.sustained_rate(source, target.numpy(), 8 << 20, count))
+        torch.cuda.synchronize()
+    return max(rates) / 1e3
 
 
 def table(results: Results, columns: dict[str, Any], style: str = ".3f") -> None:
@@ -144,7 +153,9 @@ def report(results: Results) -> None:
             )
     if not (results := {key: row for key, row in results.items() if WORKLOADS[key[0]].output}):
         return
-    print(f"\nThe host copies {(copying := host_rate()) / 1e6:.0f} GB/s at best.")
+    copying, contended = host_rate(link_busy=False), host_rate(link_busy=True)
+    print(f"\nThe host copies {copying / 1e6:.0f} GB/s at best, and {contended / 1e6:.0f}", end=" ")
+    print("while the link is busy both ways.")
     for (name, batch), row in results.items():
         workload = WORKLOADS[name]
         shapes = [*workload.inputs.values(), workload.output]

@@ -3,8 +3,8 @@
     python benchmarks/staging.py [X.engine ...]
 
 Without a GPU it measures only the host, on plain memory. Without an engine it builds one that
-computes next to nothing, so that the copies are all that shows. Sources are taken in turn from
-more memory than a CPU caches, as real batches are.
+computes next to nothing, so that the copies are all that shows. Sources and targets are taken in
+turn from more memory than a CPU caches, as real batches are.
 """
 
 import argparse
@@ -63,9 +63,10 @@ def sustained_rate(source: np.ndarray, target: np.ndarray, size: int, threads: i
     """Return the bytes a second that threads copy when each has its own arrays, and never rests."""
 
     def copy(index: int) -> int:
-        pieces, count = pieces_of(np.array_split(source, threads)[index], size), 0
+        sides = (pieces_of(np.array_split(x, threads)[index], size) for x in (target, source))
+        pairs, count = zip(*sides, strict=True), 0
         while time.perf_counter() < end:
-            ctypes.memmove(target.ctypes.data + index * size, next(pieces).ctypes.data, size)
+            ctypes.memmove(*(piece.ctypes.data for piece in next(pairs)), size)
             count += 1
         return count
 
@@ -76,10 +77,11 @@ def sustained_rate(source: np.ndarray, target: np.ndarray, size: int, threads: i
 
 def shared_rate(source: np.ndarray, target: np.ndarray, size: int, threads: int) -> float:
     """Return the bytes a second when threads are woken to share each array, as in staging."""
-    pieces, step, to = pieces_of(source, size), size // threads, target.ctypes.data
+    pieces, places, step = pieces_of(source, size), pieces_of(target, size), size // threads
 
     def copy() -> None:
-        start, others = next(pieces).ctypes.data, range(step, step * threads, step)
+        start, to = next(pieces).ctypes.data, next(places).ctypes.data
+        others = range(step, step * threads, step)
         helpers = [pool.submit(ctypes.memmove, to + at, start + at, step) for at in others]
         ctypes.memmove(to, start, step)
         for helper in helpers:
@@ -174,14 +176,14 @@ def build_idle_engine(folder: Path) -> Path:
 
 def main(engines: Sequence[Path]) -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    counts = [count for count in (1, 2, 4, 8, 12) if count <= (cores or 1)]
-    source, room, gpu = np.ones(UNCACHED, np.uint8), max(SIZES) * max(counts), find_gpu()
+    counts = [count for count in (1, 2, 4, 8, 12, 16) if count <= (cores or 1)]
+    source, gpu = np.ones(UNCACHED, np.uint8), find_gpu()
     print(f"{cores} cores, and {gpu.name if gpu else 'no GPU, so the target is plain memory'}.")
     if gpu is None:
-        measure_host(source, np.ones(room, np.uint8), counts)
+        measure_host(source, np.ones_like(source), counts)
         return
     with primary_context(0), contextlib.closing(memory.PinnedPool(primary_context(0))) as pool:
-        pinned, _ = pool.take((room,), np.dtype(np.uint8))
+        pinned, _ = pool.take(source.shape, source.dtype)
         host, link = measure_host(source, pinned, counts), measure_link(source, pinned)
     with tempfile.TemporaryDirectory() as folder:
         paths, batches = (

@@ -20,6 +20,7 @@ from pairs import assert_right, pair
 import trtsmith
 from trtsmith import InputError
 from trtsmith.core.cuda import check, driver, find_gpu, primary_context
+from trtsmith.runtime import host_copies
 
 
 @pytest.fixture(params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])
@@ -186,6 +187,15 @@ def test_map_keeps_the_order_though_the_caller_refills_one_buffer(engine, pinned
         assert (outputs["sum"] == index + 0.5).all()
         assert len(drawn) <= index + 4
     assert index == 19
+
+
+def test_arrays_that_are_sent_in_parts_arrive_whole(engine, monkeypatch):
+    for name in ("LEAST_SHARE", "MOST_SHARE", "LEAST_PART"):
+        monkeypatch.setattr(host_copies, name, getattr(host_copies, name) // 32)
+    values = np.random.default_rng(0).random((6, 2, 7, 199_999), np.float32)
+    results = engine.map({"a": a, "b": b} for a, b in values)
+    for (a, b), outputs in zip(values, results, strict=True):
+        assert np.array_equal(outputs["sum"], a + b)
 
 
 def test_map_survives_an_error_and_an_early_break(engine):

@@ -3,26 +3,51 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from trtsmith.runtime import host_copies
 
 
-def copied(size):
+def sent_parts(size):
+    """Check that each part is whole at the time when it is sent, and that no other byte changes."""
     source = np.random.default_rng(size).integers(1, 256, size, np.uint8)
-    target = np.zeros(size + 2, np.uint8)
-    host_copies.copy(target.ctypes.data + 1, source.ctypes.data, size)
-    return np.array_equal(target[1:-1], source) and not target[[0, -1]].any()
+    target, parts = np.zeros(size + 2, np.uint8), []
+
+    def send(start, length):
+        assert start == sum(map(len, parts)) and length > 0
+        parts.append(target[1 + start :][:length].copy())
+
+    host_copies.copy(target.ctypes.data + 1, source.ctypes.data, size, send)
+    assert b"".join(parts) == source.tobytes() and not target[[0, -1]].any()
+    return len(parts)
+
+
+@pytest.fixture
+def small_shares(monkeypatch):
+    sizes = {"MOST_THREADS": 5, "LEAST_SHARE": 1000, "MOST_SHARE": 20_000, "LEAST_PART": 30_000}
+    for name, value in sizes.items():
+        monkeypatch.setattr(host_copies, name, value)
 
 
 @given(st.integers(0, 9 * host_copies.LEAST_SHARE))
 def test_every_byte_is_copied_and_no_other(size):
-    assert copied(size)
+    assert sent_parts(size) == min(size, 1)
 
 
-def test_callers_share_the_helpers(monkeypatch):
-    monkeypatch.setattr(host_copies, "MOST_THREADS", 5)
-    monkeypatch.setattr(host_copies, "LEAST_SHARE", 1000)
+def test_callers_share_the_helpers_and_send_only_what_has_arrived(small_shares):
     with ThreadPoolExecutor(4) as callers:
-        assert all(callers.map(copied, range(1, 400_000, 997)))
+        assert max(callers.map(sent_parts, range(1, 400_000, 997))) > 2
+
+
+def test_nothing_is_written_after_a_failure_to_send(small_shares):
+    source, target = np.ones(1 << 26, np.uint8), np.zeros(1 << 26, np.uint8)
+
+    def send(start, length):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        host_copies.copy(target.ctypes.data, source.ctypes.data, source.size, send)
+    target[:] = 0
+    assert sent_parts(1 << 20) and not target.any()

@@ -15,7 +15,6 @@ from trtsmith.runtime import host_copies
 
 IDLE_LIMIT = 1 << 30  # Pinned memory kept for reuse.
 LENT_LIMIT = 2 << 30  # Pinned memory in use, beyond which results are copied out of it.
-_MOST_PART = 24 << 20
 
 
 def byte_size(shape: Shape, dtype: Any) -> int:
@@ -125,13 +124,12 @@ def upload(array: np.ndarray, staged: np.ndarray, address: int, target: int, str
 
     A large array goes in parts, so that one is on the link while the next is staged.
     """
-    size = array.nbytes
-    if size < 2 * host_copies.LEAST_SHARE or not array.flags.c_contiguous:
+
+    def send(start: int, size: int) -> None:
+        check(driver.cuMemcpyHtoDAsync(target + start, address + start, size, stream))
+
+    if array.nbytes < 2 * host_copies.LEAST_SHARE or not array.flags.c_contiguous:
         np.copyto(staged, array)
-        check(driver.cuMemcpyHtoDAsync(target, address, size, stream))
-        return
-    source, step = array.ctypes.data, -(-size // -(-size // _MOST_PART))
-    for start in range(0, size, step):
-        length = min(step, size - start)
-        host_copies.copy(address + start, source + start, length)
-        check(driver.cuMemcpyHtoDAsync(target + start, address + start, length, stream))
+        send(0, array.nbytes)
+    else:
+        host_copies.copy(address, array.ctypes.data, array.nbytes, send)
