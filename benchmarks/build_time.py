@@ -5,14 +5,13 @@ need. Each side has a process of its own and a cold cache. It needs a GPU.
 """
 
 import argparse
-import multiprocessing
-import os
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import cold_process
 import plain_pipeline
 import torch
 from contenders import LOOSE_TOLERANCE
@@ -38,17 +37,9 @@ def plain(name: str, scratch: Path) -> float:
     return plain_pipeline.seconds(workload.model(), corners, scratch)
 
 
-def _with_cold_caches(folder: str) -> None:
-    os.environ.update(TRTSMITH_CACHE=f"{folder}/trtsmith", CUDA_CACHE_PATH=f"{folder}/cuda")
-
-
 def apart(side: Callable[[str, Path], float], name: str) -> float:
-    spawn = multiprocessing.get_context("spawn")
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        ProcessPoolExecutor(1, spawn, _with_cold_caches, (scratch,)) as process,
-    ):
-        return process.submit(side, name, Path(scratch)).result()
+    with tempfile.TemporaryDirectory() as scratch:
+        return cold_process.call(Path(scratch), side, name, Path(scratch))
 
 
 def main(names: list[str], at_once: int) -> None:

@@ -99,12 +99,15 @@ def link_rate() -> float:
     return host.nbytes / time_calls(lambda: device.copy_(host), SECONDS).median_ms
 
 
-def host_rate(link_busy: bool) -> float:
-    """Bytes a millisecond into pinned memory, by the best number of threads that never rest."""
+def host_rate(traffic: float = 0) -> float:
+    """Bytes a millisecond into pinned memory, by the best number of threads that never rest.
+
+    With the link's rate as `traffic`, the link is kept busy both ways meanwhile.
+    """
     source, rates = np.ones(staging.UNCACHED, np.uint8), []
     target, up, down = (torch.from_numpy(source).pin_memory() for _ in range(3))
     copies = (up.cuda(), up), (down, down.cuda())
-    lasting = math.ceil(1.5 * staging.SECONDS * 1e3 * link_rate() / source.nbytes) * link_busy
+    lasting = math.ceil(1.5 * staging.SECONDS * 1e3 * traffic / source.nbytes)
     for count in (4, 8, 12, 16):
         for to, origin in copies:
             with torch.cuda.stream(torch.cuda.Stream()):
@@ -153,7 +156,7 @@ def report(results: Results) -> None:
             )
     if not (results := {key: row for key, row in results.items() if WORKLOADS[key[0]].output}):
         return
-    copying, contended = host_rate(link_busy=False), host_rate(link_busy=True)
+    copying, contended = host_rate(), host_rate(traffic=rate)
     print(f"\nThe host copies {copying / 1e6:.0f} GB/s at best, and {contended / 1e6:.0f}", end=" ")
     print("while the link is busy both ways.")
     for (name, batch), row in results.items():

@@ -11,17 +11,17 @@ models and ddpm-onnx need none of those packages.
 
 import argparse
 import logging
-import multiprocessing
 import os
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import cold_process
 from strangers import MODELS
 
 import trtsmith
@@ -101,22 +101,20 @@ def _failure(job: Job, error: Exception) -> str:
     return "failed, " + " ".join(message.replace("|", "/").split())[:120]
 
 
-def _start(job: Job, caches: str) -> None:
-    os.environ.update(TRTSMITH_CACHE=f"{caches}/trtsmith", CUDA_CACHE_PATH=f"{caches}/cuda")
+def _logged(step: Callable[[Job], Any], job: Job) -> Any:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Standard output is for the table.
     logging.basicConfig(format=f"%(asctime)s {job.name} {job.precision}: %(message)s")
     logging.getLogger("trtsmith").setLevel(logging.INFO)
+    return step(job)
 
 
 def _apart(step: Callable[[Job], Any], job: Job, on_failure: Callable[[str], Any] = str) -> Any:
     """Run a step in a fresh process. Whatever goes wrong there becomes a cell."""
     caches = job.scratch / ("plain" if step is plain_seconds else "ours")
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn, _start, (job, str(caches))) as process:
-        try:
-            found = process.submit(step, job).result()
-        except Exception as error:
-            found = on_failure(_failure(job, error))
+    try:
+        found = cold_process.call(caches, _logged, step, job)
+    except Exception as error:
+        found = on_failure(_failure(job, error))
     print(f"{job.name} {job.precision}: {step.__name__} gave {found}", file=sys.stderr)
     return found
 
