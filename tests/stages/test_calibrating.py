@@ -49,6 +49,7 @@ def test_the_graph_that_wins_is_the_one_that_is_calibrated():
         def forward(self, x):
             return super().forward(x) + float(torch.compiler.is_exporting())
 
+    torch.manual_seed(0)  # With some weights, the last layer is rightly kept wide.
     layers = torch.nn.Linear(16, 16), torch.nn.ReLU(), torch.nn.Linear(16, 4)
     result = trtsmith.export(Twofaced(*layers), "q.onnx", data=X, **INT8)
     assert "TorchScript" in result.exporter and result.mix.narrow_share > 0.9
