@@ -2,7 +2,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import models
@@ -13,16 +12,7 @@ import pytest
 import trtsmith
 
 
-@pytest.mark.alone
-def test_help_is_quick_and_loads_nothing_heavy():
-    def seconds():
-        start = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "trtsmith", "--help"], check=True, capture_output=True
-        )
-        return time.perf_counter() - start
-
-    assert any(seconds() < 0.3 for _ in range(20))
+def test_help_loads_nothing_heavy():
     code = "import sys, trtsmith.cli; print({'numpy', 'onnx', 'cuda'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 

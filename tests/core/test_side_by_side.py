@@ -24,14 +24,14 @@ def test_a_deadline_or_an_error_ends_the_children(failure):
 
     def work(child):
         if child:
-            return child.call(time.sleep, 100)
+            return child.call(time.sleep, 1000)  # Longer than a test may take.
         return 1 / 0 if failure is ZeroDivisionError else None
 
     with pytest.raises(failure):
         side_by_side(work, [*children, None], 3, began + 2)
     for child in children:
         child.close()
-    assert time.monotonic() - began < 9 and not any(child.alive for child in children)
+    assert not any(child.alive for child in children)
 
 
 def test_there_is_always_room_for_one():

@@ -18,10 +18,10 @@ from trtsmith.artifact.planfile import PlanFile
 
 
 def refused_quickly(words, source="model.onnx", **options):
-    start = time.monotonic()
+    start = time.process_time()
     with pytest.raises(InputError, match=words):
         trtsmith.export(source, "m.onnx", **options)
-    assert time.monotonic() - start < 10
+    assert time.process_time() - start < 10
 
 
 @pytest.mark.alone

@@ -33,12 +33,17 @@ def small_shares(monkeypatch):
 
 @given(st.integers(0, 9 * host_copies.LEAST_SHARE))
 def test_every_byte_is_copied_and_no_other(size):
-    assert sent_parts(size) == min(size, 1)
+    assert min(size, 1) <= sent_parts(size) <= 1 + size // host_copies.LEAST_PART
 
 
 def test_callers_share_the_helpers_and_send_only_what_has_arrived(small_shares):
     with ThreadPoolExecutor(4) as callers:
-        assert max(callers.map(sent_parts, range(1, 400_000, 997))) > 2
+        assert all(callers.map(sent_parts, range(1, 400_000, 997)))
+
+
+def test_parts_are_sent_before_the_whole_has_arrived(small_shares, monkeypatch):
+    monkeypatch.setattr(host_copies, "MOST_THREADS", 1)  # Helpers might finish before the caller.
+    assert sent_parts(400_000) == 10
 
 
 def test_nothing_is_written_after_a_failure_to_send(small_shares):

@@ -129,6 +129,7 @@ def test_a_wrong_form_is_never_kept_and_idle_exact_profiles_go(tuned, monkeypatc
     assert [profile["x"][0].opt for profile in fitted.result.plan.profiles[1:]] == [1]
 
 
+@pytest.mark.alone
 def test_slow_forms_do_not_keep_the_engine_from_being_held_to_its_plain_graph(monkeypatch):
     def never_ending(*_):
         while True:

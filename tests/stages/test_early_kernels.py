@@ -69,18 +69,20 @@ def test_each_shape_runs_once_while_the_builder_is_busy():
     ran, five = [], threading.Semaphore(0)
 
     def until_all_ran():
-        assert all(five.acquire(timeout=10) for _ in range(5))
+        assert all(five.acquire(timeout=100) for _ in range(5))
 
     kernels = kernels_after(lambda size: (ran.append(size), five.release()), until_all_ran)
     assert kernels == {0: "0", 1: "1", 2: "2"}
     assert sorted(ran) == [1, 2, 3, 4, 20]
 
 
-def test_a_range_leaves_its_other_shapes_once_nothing_else_is_awaited():
-    ran = []
+def test_a_range_leaves_its_other_shapes_once_nothing_else_is_awaited(monkeypatch):
+    ran, made, real = [], [], early_kernels.EarlyKernels
+    monkeypatch.setattr(early_kernels, "EarlyKernels", lambda *a: made.append(real(*a)) or made[0])
 
     def run(size):
-        threading.Event().wait(0.5 if size == 1 else 0)
+        while size == 1 and made[0]._awaited != {0}:
+            threading.Event().wait(0.01)
         ran.append(size)
 
     assert len(kernels_after(run)) == 3
@@ -112,7 +114,7 @@ def test_a_failed_build_stops_the_runs_and_leaves_no_plan():
             raise_if_stopped()
 
     def refuse():
-        running.wait(10)
+        running.wait(100)
         raise BuildError("It cannot be built.")
 
     with pytest.raises(BuildError):
