@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from trtsmith.api.stream import stream
     from trtsmith.api.verify import verify
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BuildError",

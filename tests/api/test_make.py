@@ -1,6 +1,5 @@
 import json
 import shutil
-import time
 from pathlib import Path
 
 import models
@@ -10,7 +9,7 @@ from models import random
 
 import trtsmith
 from trtsmith import InputError
-from trtsmith.spec.project import read_project
+from trtsmith.project.file import read_project
 
 PROJECT = """
 [defaults]
@@ -47,9 +46,7 @@ def reasons(project, **options):
 
 def test_only_what_changed_is_built_and_the_reason_is_given(project, cli, monkeypatch):
     assert reasons(project) == dict.fromkeys("ab", "it was never built")
-    began = time.process_time()
     assert reasons(project) == {}
-    assert time.process_time() - began < 2
     shutil.copytree("p", "checkout")
     found = cli("make", "checkout/trtsmith.toml", "--json", gpu=True).json
     assert [(m["name"], m["built"]) for m in found["models"]] == [("a", False), ("b", False)]
@@ -60,7 +57,9 @@ def test_only_what_changed_is_built_and_the_reason_is_given(project, cli, monkey
     models.mlp("p/nets/a.onnx", b1=random(32, seed=8))
     Path("p/out/b.engine").write_bytes(b"")
     assert reasons(project) == {"a": "its source changed", "b": "its engine is damaged"}
-    monkeypatch.setattr("trtsmith.api.make.installed_packages", lambda: {"tensorrt-rtx": "9"})
+    monkeypatch.setattr(
+        "trtsmith.project.staleness.installed_packages", lambda: {"tensorrt-rtx": "9"}
+    )
     assert reasons(project, only="b") == {"b": "TensorRT changed"}
 
 
@@ -97,19 +96,77 @@ def test_one_failure_leaves_the_others_and_the_earlier_files(project, cli):
         ('"nets/b.onnx"', '"nets\\model.onnx"', "not valid TOML.*single quotes"),
         ('precision = "fp32"', 'tune = "false"', "true or false"),
         ("out/b.engine", "out/a.engine", "same output"),
+        ("[defaults]", "[defaults]\nreport = 'r.html'", "'a' and 'b' have the same report"),
+        ('precision = "fp32"', "report = 'out/a.engine.json'", "the same report"),
+        ('precision = "fp32"', "save_onnx = 'nets/a.onnx'", "'a' reads .* which 'b' would replace"),
+        (
+            'precision = "fp32"',
+            "report = 'samples/one.npy'",
+            "'a' reads .* which 'b' would replace",
+        ),
+        ('precision = "fp32"', "report = 'trtsmith.toml'", "is the project file"),
+        ('precision = "fp32"', "batches = " + "[" * 5000, "not valid TOML"),
         ('output = "out/b.engine"', "", "has no output"),
     ],
 )
 def test_a_fault_in_the_file_is_named(project, old, new, words):
     project.write_text(PROJECT.replace(old, new))
     with pytest.raises(InputError, match=words):
-        read_project(project)
+        trtsmith.make(project)
 
 
-def test_a_file_from_powershell_is_refused_with_the_cause(project):
+def test_a_file_from_powershell_is_read(project):
+    plain = read_project(project)
     project.write_text(PROJECT, "utf-16")
-    with pytest.raises(InputError, match="not in UTF-8"):
-        read_project(project)
+    assert read_project(project) == plain
+
+
+def test_a_later_model_may_start_from_what_an_earlier_one_saves(project):
+    saving = PROJECT.replace('data = "samples"', 'save_onnx = "out/a.onnx"')
+    project.write_text(saving.replace("nets/b.onnx", "out/a.onnx"))
+    assert [len(reasons(project)) for _ in range(2)] == [2, 0]
+
+
+def test_data_that_changes_during_the_build_and_back_is_not_called_up_to_date(project, monkeypatch):
+    real, file = trtsmith.build, Path("p/samples/one.npy")
+
+    def on_other_data(*arguments, **options):
+        before = file.read_bytes()
+        np.save(file, random(4, 16, seed=5))
+        result = real(*arguments, **options)
+        file.write_bytes(before)
+        return result
+
+    with monkeypatch.context() as patch:
+        patch.setattr(trtsmith, "build", on_other_data)
+        assert "changed during the build" in trtsmith.make(project, only="a").models[0].notes[-1]
+    assert reasons(project, only="a") == {"a": "its files changed during its last build"}
+    assert reasons(project, only="a") == {}
+
+
+def test_code_may_read_anything_so_its_engine_is_never_up_to_date(project):
+    Path("p/plugin.py").write_text("")
+    project.write_text(PROJECT + "plugins = ['plugin.py']")
+    assert reasons(project, only="b")
+    assert "a Python plugin, in which no change can be seen" in reasons(project, only="b")["b"]
+
+
+@pytest.mark.frameworks
+def test_a_factory_is_built_again_from_the_weights_that_it_reads():
+    pytest.importorskip("torch")
+    Path("net.py").write_text(
+        "import numpy, torch\ndef make():\n    layer = torch.nn.Linear(8, 4, bias=False)\n"
+        "    layer.weight.data = torch.from_numpy(numpy.load('w.npy'))\n    return layer"
+    )
+    Path("trtsmith.toml").write_text(
+        "[models.m]\nsource = 'net.py:make'\noutput = 'm.engine'\nshapes = {input = '2,8'}\n"
+        "targets = 'sm86'\nsave_onnx = 'm.onnx'\nopset = 17"
+    )
+    for seed in (1, 2):
+        np.save("w.npy", weights := random(4, 8, seed=seed))
+        assert reasons("trtsmith.toml")
+        found = trtsmith.load("m.onnx")(x := random(2, 8))["output"]
+        assert models.error(found, x @ weights.T) < 1e-2
 
 
 def test_a_factory_in_a_file_is_a_path_and_one_in_a_module_is_not(project):

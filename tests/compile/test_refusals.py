@@ -27,7 +27,7 @@ def test_everything_that_tensorrt_lacks_is_listed_and_the_offered_cut_builds(cli
     message = cli("build", detector(), "-o", "m.engine", status=2).stderr
     for words in ("'pooled_node' (MaxRoiPool)", "K is 4000", "--cut-at boxes", "--cut-at scores"):
         assert words in message
-    options = "--cut-at", "boxes", "--cut-at", "scores", "--json"
+    options = "--cut-at", "boxes", "--cut-at", "scores", "--record-paths", "--json"
     result = cli("build", "model.onnx", "-o", "m.engine", *options).json
     assert [spec["name"] for spec in result["outputs"]] == ["boxes", "scores"]
     command = json.loads(Path("m.engine.json").read_text())["command"]

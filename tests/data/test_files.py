@@ -1,6 +1,7 @@
 """Images, volumes and folders as `--data`."""
 
 import json
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -99,6 +100,7 @@ def test_the_preprocessing_is_recorded_and_run_repeats_it(cli, on_gpu):
         "--batch=1:2:4",
         "--data",
         photos(),
+        "--record-paths",
         *flags,
         gpu=on_gpu,
     )
@@ -237,9 +239,9 @@ def test_options_that_would_do_nothing_are_refused():
 def test_every_visible_file_is_read_or_named(caplog):
     Path(photos(1), "__background__").mkdir()
     Image.fromarray(RGB).save("photos/__background__/b.png")
-    for name in ("c.heic", "Thumbs.db"):
+    for name in ("c.psd", "Thumbs.db"):
         Path("photos", name).write_text("other")
-    note = "Files of other kinds are left out (1): 'c.heic'."
+    note = "Files of other kinds are left out (1): 'c.psd'."
     result = trtsmith.run(identity("N,3,8,8"), "photos")
     assert result.arrays["source_files"].tolist() == ["0.png", "__background__/b.png"]
     assert result.notes == tuple(caplog.messages) == (note,)
@@ -287,3 +289,30 @@ def test_a_file_of_another_kind_is_not_called_damaged(name):
         trtsmith.run(identity("N,2"), name)
     with pytest.raises(InputError, match=f"is a {name[1:]} file, not an ONNX model"):
         trtsmith.inspect(name)
+
+
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "IMG_2.jpg"])
+def test_a_heic_photo_is_read_or_its_decoder_named(name, monkeypatch):
+    heif = pytest.importorskip("pillow_heif")
+    heif.from_pillow(Image.new("RGB", (64, 64), (200, 40, 10))).save(name, quality=100)
+    found = next(trtsmith.read_data(name, (1, 3, 8, 8), pixel_scale=255))
+    np.testing.assert_allclose(found[0, :, 4, 4], (200, 40, 10), atol=3)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(InputError, match=r"is a HEIC photo.*trtsmith\[heic\]"):
+        next(trtsmith.read_data(name, (1, 3, 8, 8)))
+
+
+@pytest.mark.parametrize("whole", ["data", "reference"])
+def test_one_file_pairs_up_with_a_list_of_batches(whole):
+    x = models.random(6, 16)
+    given = {"data": x, "reference": models.reference(models.mlp(), x=x)["y"]}
+    np.save("whole.npy", given[whole])
+    (listed,) = given.keys() - {whole}
+
+    def export(*ends):
+        sides = {whole: "whole.npy", listed: np.split(given[listed], ends)[:-1]}
+        return trtsmith.export("model.onnx", "m.onnx", batch="1:2:4", **sides).verification
+
+    assert (export(2, 3, 6).real_samples, export(2, 3, 6).error < 1e-6) == (6, True)
+    with pytest.raises(InputError, match="differ in their number of samples"):
+        export(2, 4)

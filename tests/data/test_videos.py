@@ -16,6 +16,7 @@ from trtsmith import InputError
 from trtsmith.core.shapes import any_size
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.data.dataset import Dataset
+from trtsmith.data.videos import read_frames
 
 pytest.importorskip("av")
 
@@ -150,3 +151,38 @@ def test_memory_is_flat_and_a_stream_that_is_left_ends_its_threads():
     assert next(answers)["frame"] == 0 and threading.active_count() > before
     answers.close()
     assert threading.active_count() == before
+
+
+DRIFTING = [np.roll(np.kron(FRAMES[0, :4], np.ones((8, 2, 1), np.uint8)), n, 1) for n in range(50)]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("a.ts", "libx264"), ("a.mkv", "libx264"), ("a.flv", "libx264"), ("a.avi", "mpeg4"), ("a.webm", "libvpx")],
+)  # fmt: skip
+def test_frames_are_never_lost_unseen(name, codec):
+    whole = Path(video(name, DRIFTING, codec, thread_count=1)).read_bytes()
+    found = set()
+    for at in map(int, np.linspace(0.3, 0.7, 16) * len(whole)):
+        Path(name).write_bytes(whole[:at] + bytes(200) + whole[at + 200 :])
+        try:
+            found.add(sum(1 for _ in read_frames(Path(name))))
+        except InputError:
+            found.add("refused")
+    assert "refused" in found and found <= {"refused", 50}
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("a.mp4", "libx264"), ("a.mkv", "libx264"), ("a.flv", "libx264"), ("a.avi", "mpeg4"), ("a.webm", "libvpx")],
+)  # fmt: skip
+def test_a_video_may_pause(name, codec):
+    ticks = [*range(20), *range(40, 66), 68, 75, 76, 90]
+    assert len(read(video(name, DRIFTING, codec, ticks=ticks))) == 50
+
+
+@pytest.mark.parametrize("share", [0.2, 0.35, 0.5])
+def test_a_recording_may_start_midway(share):
+    whole = Path(video("a.ts", DRIFTING, "libx264", gop_size=10)).read_bytes()
+    Path("a.ts").write_bytes(whole[int(share * len(whole)) // 188 * 188 :])
+    assert len(read("a.ts")) in (10, 20, 30, 40)

@@ -81,3 +81,13 @@ def test_a_lambda_layer_needs_the_flag():
 def test_ids_stay_within_a_small_table():
     model = keras.Model(ids := keras.Input((6,), dtype="int32"), keras.layers.Embedding(5, 4)(ids))
     assert trtsmith.export(model, "m.onnx", batch="1:2:4").verification.error == 0
+
+
+def test_a_stateful_layer_is_refused_by_name_and_left_as_it_was():
+    x, layer = (
+        keras.Input(batch_shape=(1, 4, 3)),
+        keras.layers.LSTM(8, stateful=True, name="memory"),
+    )
+    with pytest.raises(InputError, match=r"keeps state between calls, in '.*memory"):
+        trtsmith.export(keras.Model(x, layer(x)), "m.onnx")
+    assert not any(np.any(state.numpy()) for state in layer.states)

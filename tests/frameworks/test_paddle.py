@@ -126,3 +126,23 @@ def test_a_saved_model_whose_input_feeds_scalar_operations():
     outputs = models.reference("m.onnx", x=np.full((1, 4), 3, np.float32))
     expected = paddle.jit.load("saved/net")(paddle.full((1, 4), 3.0))  # Saving loses the `+ 1`.
     assert [array.tolist() for array in outputs.values()] == [each.tolist() for each in expected]
+
+
+def test_state_and_a_written_input_are_refused_by_name():
+    class Summing(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", paddle.zeros([2, 4]))
+
+        def forward(self, x):
+            self.total += x
+            return self.total * 2
+
+    class Writing(nn.Layer):
+        def forward(self, x):
+            x[0] = 1
+            return x.sum(1)
+
+    for layer, words in ((Summing(), "in 'total'"), (Writing(), "writes into input 'x'")):
+        with pytest.raises(InputError, match=words):
+            trtsmith.export(layer, "m.onnx", shapes={"x": "2,4"})

@@ -62,7 +62,7 @@ def test_a_saved_classifier_builds_and_answers_without_its_folder():
     assert "--shape input_ids=1:8:16,1:40:40" in result.notes[0]
     theirs = transformers.pipeline("text-classification", "bert")(SENTENCES)
     manifest = json.loads(Path("m.engine.json").read_text())
-    assert manifest["command"][2] == str(Path("bert").absolute())
+    assert not any(str(Path.cwd()).encode() in file.read_bytes() for file in Path().glob("m.*"))
     assert [each["name"] for each in manifest["inputs"]] == ["input_ids", "attention_mask", "token_type_ids"]  # fmt: skip
     shutil.rmtree("bert")
     ours = trtsmith.run("m.onnx", "sentences.txt").answers
@@ -166,10 +166,18 @@ def test_images_are_prepared_as_by_the_processor(kind, settings):
     assert {each["label"] for each in opened.answers()} <= {"cat", "dog", "fox"}
 
 
-def test_a_processor_that_is_not_imitated_is_named():
+def test_a_processor_that_is_not_imitated_takes_no_pictures():
     sizes = dict(size={"height": 48, "width": 48}, crop_size={"height": 32, "width": 32})
     saved_models.resnet("net", transformers.DeiTImageProcessorPil(**sizes))
-    assert "not prepared quite as by the model's own processor" in Opened("net").notes
+    assert "image processor cannot be reproduced" in Opened("net").notes
+    saved_models.photos(photos := "photos")
+    trtsmith.export("net", "m.onnx", opset=17)
+    for job in (Opened("net", data=photos).batches, lambda: trtsmith.run("m.onnx", photos)):
+        with pytest.raises(trtsmith.InputError, match="cannot prepare them as this model's own"):
+            job()
+    with pytest.raises(trtsmith.InputError, match="Drop --frames"):
+        Opened("net", frames="64,64")
+    assert Opened("net", data=photos, fit="resize").batches()
 
 
 @pytest.mark.parametrize("masked", [True, False])
@@ -296,3 +304,41 @@ def test_an_engine_labels_images():
     trtsmith.build("net", "m.engine", data="photos", exact_budget=0)
     ours = trtsmith.run("m.engine", "photos").answers
     assert [a["score"] for a in ours] == pytest.approx([b[0]["score"] for b in theirs], abs=5e-3)
+
+
+def with_adapter(folder):
+    """Return what the adapter adds to the weight of the first layer's values."""
+    saved_models.bert(folder)
+    width = transformers.AutoConfig.from_pretrained(folder).hidden_size
+    down, up = torch.randn(2, width), torch.randn(width, 2)
+    key = "base_model.model.bert.encoder.layer.0.attention.self.value"
+    weights = {f"{key}.lora_A.weight": down, f"{key}.lora_B.weight": up}
+    pytest.importorskip("safetensors.torch").save_file(weights, f"{folder}/adapter_model.safetensors", {"format": "pt"})  # fmt: skip
+    settings = dict(peft_type="LORA", r=2, lora_alpha=2, target_modules=["layer.0.attention.self.value"], base_model_name_or_path="acme/base")  # fmt: skip
+    Path(folder, "adapter_config.json").write_text(json.dumps(settings))
+    return up @ down
+
+
+def test_without_peft_an_adapter_is_refused_by_name(monkeypatch):
+    with_adapter("bert")
+    monkeypatch.setattr(transformers.utils, "is_peft_available", lambda: False)
+    with pytest.raises(trtsmith.UnavailableError, match=r"LoRA adapter.*pip install peft"):
+        trtsmith.export("bert", "m.onnx")
+
+
+@pytest.mark.ultralytics
+def test_with_peft_an_adapter_is_applied_and_counts_as_the_source():
+    pytest.importorskip("peft")
+    ids = np.int64([[2, 7, 9, 3]])
+    for _ in range(2):
+        added = with_adapter("bert")
+        trtsmith.export("bert", "m.onnx", shapes={"input_ids": "1,4"})
+        shutil.copytree(
+            "bert", "base", ignore=shutil.ignore_patterns("adapter*"), dirs_exist_ok=True
+        )
+        merged = transformers.BertForSequenceClassification.from_pretrained("base")
+        merged.bert.encoder.layer[0].attention.self.value.weight.data += added
+        found = trtsmith.load("m.onnx")({"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0})  # fmt: skip
+        assert (
+            models.error(found["logits"], merged(torch.tensor(ids)).logits.detach().numpy()) < 1e-4
+        )

@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import mock_hub
+import onnx
 import pytest
 
 import trtsmith
@@ -105,3 +106,39 @@ def test_only_the_files_of_one_part_are_chosen():
     encoder = folder.choose("text_encoder")
     assert (encoder.library, encoder.pipeline_tokenizer) == ("transformers", "tokenizer")
     assert set(encoder.files) == {f for f in PIPELINE if f.startswith(("text_", "tokenizer"))}
+
+
+def test_a_hub_that_never_answers_gives_way_to_the_cached_copy(hub, monkeypatch):
+    trtsmith.export("hf://acme/mood", "m.onnx")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 0.2)
+    hub.shutdown()  # Its socket still takes connections.
+    assert "cached copy" in str(trtsmith.export("hf://acme/mood", "m.onnx").notes)
+    with pytest.raises(trtsmith.UnavailableError, match="cannot be reached"):
+        trtsmith.export("hf://acme/other", "m.onnx")
+
+
+def test_external_weights_of_any_name_are_fetched(hub):
+    graph = "hub/acme/mood/model.onnx"
+    onnx.save(
+        onnx.load(graph), graph, save_as_external_data=True, location="w.bin", size_threshold=0
+    )
+    assert trtsmith.export("hf://acme/mood", "m.onnx").verification.passed
+
+
+def test_deeply_nested_settings_are_named():
+    (mock_hub.classifier("saved") / "config.json").write_text("[" * 100_000)
+    with pytest.raises(trtsmith.InputError, match=r"config.json' cannot be read"):
+        trtsmith.export("saved", "m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        (["adapter_model.safetensors"], "but not the model that it adapts"),
+        (["pytorch_lora_weights.safetensors", "diffusion_pytorch_model.bin"], "diffusers does not"),
+    ],
+)
+def test_an_adapter_that_nothing_would_apply_is_refused_by_name(files, words):
+    Path("config.json").write_text('{"_class_name": "UNet2DModel"}')
+    with pytest.raises(trtsmith.InputError, match=f"LoRA adapter '{files[0]}'.*{words}"):
+        Folder("a/b", Path(), files, with_code=False).choose()

@@ -38,6 +38,7 @@ def test_text_gets_its_labels_however_it_was_saved(model):
     ]  # fmt: skip
     assert answers(model, "a.txt", "\ufeffGood film\r\nbad bad good\r\ngood\r\n \r\n") == plain
     assert answers(model, "a.txt", "Good film\rbad bad good\rgood\r") == plain
+    assert answers(model, "a.txt", "Good film\r\nbad bad good\r\ngood".encode("utf-16")) == plain
     lines = '"Good film"\n{"text": "bad bad good", "label": 1}\n\n["good", "good film"]\n'
     found = answers(model, "a.jsonl", lines)
     assert [a["scores"] for a in found[:2]] == [a["scores"] for a in plain[:2]]
@@ -66,8 +67,8 @@ def test_a_long_text_is_cut_aloud(model):
 
 def test_bad_text_is_refused_by_its_line(model):
     for name, content, words in [
-        ("a.txt", "good".encode("utf-16"), "not text in UTF-8"),
-        ("a.txt", "good".encode("utf-16-le"), "not text in UTF-8"),
+        ("a.txt", "good\ncafé".encode("cp1252"), "Line 2 of 'a.txt' is not text in UTF-8"),
+        ("a.jsonl", "[" * 100_000, "Line 1 of 'a.jsonl' is not JSON"),
         ("a.txt", "\n\n", "holds no"),
         ("a.jsonl", '"good"\ngood', "Line 2 of 'a.jsonl' is not JSON"),
         ("a.jsonl", '{"sentence": "good"}', "Line 1 of 'a.jsonl' holds no text"),

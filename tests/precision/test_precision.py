@@ -168,7 +168,7 @@ def test_sizes_computed_in_floats_stay_exact():
         half=0.5,
         zero=[0],
     )
-    export(source, shapes={"x": "2:4:8"})
+    export(source, shapes={"x": "2:4:5000"})
     assert holds_on(source, x=random(4102))
 
 

@@ -84,7 +84,7 @@ def test_scores_beside_boxes_are_not_ruined():
     )
     x = np.random.default_rng(0).random((32, 64, 8), np.float32)
     assert [kept.node for kept in export(source, data=x).mix.kept_wide] == ["y_node"]
-    assert models.error(trtsmith.load("q.onnx")(x)["y"][..., 4:], x[..., 4:]) < 0.02
+    assert models.error(trtsmith.run("q.onnx", x).arrays["y"][..., 4:], x[..., 4:]) < 0.02
 
 
 def test_int8_is_never_fp16_in_disguise():

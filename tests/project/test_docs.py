@@ -24,7 +24,12 @@ from trtsmith.graph.rewrites import RULES, apply_rewrites
 from trtsmith.lowerings import rules
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "examples/README.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
+]
 MARKS = {"sources.md": pytest.mark.frameworks}
 ON_GPU = find_gpu() is not None
 

@@ -87,7 +87,7 @@ def test_an_engine_keeps_its_attributes():
         assert engine.pinned(shape=(2, 16), dtype=None).dtype == np.float32
 
 
-def test_a_stored_manifest_opens_and_is_carried_on_whole():
+def test_a_stored_manifest_opens_and_is_carried_on_but_for_its_paths():
     """Plans are tied to their TensorRT, so the one beside this manifest is only a header."""
     for name in ("m.engine", "m.engine.json"):
         shutil.copy(STORED / name, name)
@@ -100,7 +100,9 @@ def test_a_stored_manifest_opens_and_is_carried_on_whole():
     ]
     packaged = trtsmith.package("m.engine", "repository")
     assert packaged.max_batch_size == 4
-    assert (packaged.path / "model.engine.json").read_bytes() == Path("m.engine.json").read_bytes()
+    stored, shipped = (json.loads(path.read_text()) for path in (Path("m.engine.json"), packaged.path / "model.engine.json"))  # fmt: skip
+    assert {key for key in stored if stored[key] != shipped[key]} == {"source", "command", "notes"}
+    assert stored["source"]["path"] not in json.dumps(shipped)
 
 
 def test_a_stored_calibration_still_builds_its_model():

@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-import time
+import threading
 import warnings
 from pathlib import Path
 
@@ -53,11 +53,12 @@ def test_each_row_of_an_array_gets_its_own_lists():
     )
     np.save(name := os.fsdecode(b"\xe9.npy"), x := np.float32([[1, 0], [1, 1], [-1, 1]]))
     logs = [[0, None], [0, 0], [None, 0]]
-    assert trtsmith.run(source, name, "out.json").answers == [
+    assert trtsmith.run(source, name, "out.json", allow_nan=True).answers == [
         {"file": name, "sample": n, "output_sample": logs[n], "state": [x[n].tolist()] * 2}
         for n in range(3)
     ]
-    assert [each["sample"] for each in trtsmith.stream(source, iter([x, x]))] == list(range(6))
+    answers = trtsmith.stream(source, iter([x, x]), allow_nan=True)
+    assert [each["sample"] for each in answers] == list(range(6))
 
 
 def test_an_output_of_varying_length_keeps_its_rank():
@@ -128,9 +129,13 @@ def test_ctrl_c_keeps_the_answers_so_far(caplog):
 def test_files_are_decoded_ahead_and_side_by_side_and_still_come_in_order(monkeypatch, caplog):
     expected, decode, ended = photos(9), pictures.decode, []
 
+    another = threading.Event()
+
     def slowly_at_first(file, *rest):
-        time.sleep(0.3 * (file.name == "0.png"))
+        if file.name == "0.png" and os.cpu_count() > 1:
+            assert another.wait(60)
         ended.append(file.name)
+        another.set()
         return decode(file, *rest)
 
     monkeypatch.setattr(pictures, "decode", slowly_at_first)

@@ -21,7 +21,7 @@ GIB = 1 << 30
 class Process:
     inputs = outputs = (TensorSpec("x", "float32", (None,)),)
     profiles = parse_profiles([{"x": "1:4:20"}, {"x": "4"}, {"x": "20"}])
-    precision, device, _manifest = "fp32", "none", None
+    precision, device, _manifest, _files = "fp32", "none", None, ()
 
     def __init__(self, path, plugins, processes, borrowed):
         self.sizes = []

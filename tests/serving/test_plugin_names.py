@@ -16,5 +16,5 @@ def test_plugins_replace_neither_the_backend_nor_each_other():
     for plugin in plugins:
         plugin.unlink()
     assert "class TritonPythonModel" in (version / "model.py").read_text()
-    found = PlanFile.read(version / "model.engine").plugin_files()
+    found = PlanFile.read(plan := version / "model.engine").manifest.plugin_files(plan)
     assert [file.read_text() for file in found] == [f"# {plugin}" for plugin in plugins]

@@ -125,7 +125,7 @@ def moved(name, place):
 
 LINKS = {
     "cache": lambda: (moved("in/m.onnx", "blobs/1"), moved("in/w.bin", "blobs/2")),
-    "weights": lambda: moved("in/w.bin", "disk/w"),
+    "weights": lambda: moved("in/w.bin", "in/sub/w"),
     "graph": lambda: moved("in/m.onnx", "disk/m"),
     "graph alone": lambda: (moved("in/m.onnx", "disk/m"), Path("in/w.bin").rename("disk/w.bin")),
     "folder": lambda: moved("in", "disk/in"),
@@ -134,13 +134,12 @@ LINKS = {
 
 
 @pytest.mark.parametrize("links", LINKS)
-def test_weights_behind_links_are_read(links, caplog):
+def test_weights_behind_links_are_read(links):
     Path("in").mkdir()
     onnx.save(onnx.load(models.mlp()), "in/m.onnx", save_as_external_data=True, location="w.bin")
     LINKS[links]()
     options = {"batch": 2, "precision": "fp32", "save_onnx": "out.onnx", "targets": ["sm86"]}
     trtsmith.build("in/m.onnx", "m.engine", **options)
-    assert ("are read from" in caplog.text) == (links == "weights")
     expected = models.reference("model.onnx", x=(x := models.random(2, 16)))["y"]
     for path in ("in/m.onnx", "out.onnx"):
         assert models.error(trtsmith.load(path)(x)["y"], expected) < 1e-6

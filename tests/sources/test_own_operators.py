@@ -85,7 +85,7 @@ def test_an_onnx_file_is_recorded_and_followed_while_it_is_unchanged():
     onnx.save(holder, "ops.onnx")
     options = dict(operators=["acme::Shift=ops.onnx"], shapes=SHAPES)
     assert not trtsmith.inspect(save(), **options).blockers
-    trtsmith.build("model.onnx", "m.engine", exact_budget=0, **options)
+    trtsmith.build("model.onnx", "m.engine", exact_budget=0, record_paths=True, **options)
     manifest = json.loads(Path("m.engine.json").read_text())
     assert f"acme::Shift={Path.cwd() / 'ops.onnx'}" in manifest["command"]
 

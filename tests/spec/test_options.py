@@ -5,6 +5,7 @@ import math
 import os
 from pathlib import Path
 
+import models
 import numpy as np
 import pytest
 import typer.main
@@ -30,7 +31,7 @@ SAMPLES = dict(
     calibrator="entropy", calibration="/c.npz", uint8_images="x", fp16_io=True, workspace="1.5G",
     optimization_level=0, targets="8.6,sm_89", tensorrt="rtx", refit=True, strip_weights=True,
     bound=7, tf32=False, sparsity=True, aux_streams=0, dla=0, hardware_compatible=True, device=1,
-    version_compatible=True, store_samples="noise", ultralytics_header=True, operators={"a::b": "/f.py:g"},
+    version_compatible=True, store_samples="data", record_paths=True, pixel_scale=255, ultralytics_header=True, operators={"a::b": "/f.py:g"},
     tune=True, tune_seconds=5, search_seconds=9, exact_budget=0, calibrate_on_noise=True,
     layer_seconds=3, resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
     decode_outputs="y", box_layout="detr", min_score=0, iou=0.5, max_boxes=9, short_side=8,
@@ -118,3 +119,33 @@ def test_a_refusal_lists_the_choices_whatever_was_given():
         BuildSpec(opset="new")
     with pytest.raises(trtsmith.InputError, match="from resize, crop, letterbox"):
         BuildSpec(fit=1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        dict(allow_pickle="false"), dict(trust_remote_code="no"), dict(tf32="0"), dict(cache=2),
+        dict(search_seconds=float("nan")), dict(tune_seconds=-1), dict(max_samples=2.5),
+        dict(bound=True), dict(optimization_level=True), dict(background="1,2"), dict(report=5),
+    ],
+    ids=str,
+)  # fmt: skip
+def test_a_value_of_the_wrong_kind_is_refused(options):
+    with pytest.raises(trtsmith.InputError, match=r"takes|Choose from"):
+        BuildSpec(**options)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        lambda: trtsmith.inspect("model.onnx", reference="y.npz"),
+        lambda: trtsmith.bench("model.onnx", cut_at="a"),
+        lambda: trtsmith.verify("model.onnx", "model.onnx", opset=17),
+        lambda: trtsmith.load("model.onnx", device=True),
+        lambda: list(trtsmith.load("model.onnx").map([], independent="false")),
+    ],
+)
+def test_a_keyword_is_never_ignored_or_misread(job):
+    models.mlp()
+    with pytest.raises(trtsmith.InputError, match=r"has no use for|not a device|True or False"):
+        job()

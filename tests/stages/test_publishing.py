@@ -43,12 +43,12 @@ def built_again(cli):
 )  # fmt: skip
 def test_the_command_gives_the_same_engine(cli, options):
     np.save("x.npy", models.random(20, 16))
-    trtsmith.build(models.mlp(), "m.engine", **options)
+    trtsmith.build(models.mlp(), "m.engine", record_paths=True, **options)
     built_again(cli)
 
 
 def test_after_auto_the_command_keeps_its_tolerance(cli):
-    options = "--batch=2", "--precision=auto", "--keep-wide=*", "--target=sm86"
+    options = "--batch=2", "--precision=auto", "--keep-wide=*", "--target=sm86", "--record-paths"
     cli("build", models.mlp(), "-o", "m.engine", *options, "--tolerance=1e-5")
     manifest = built_again(cli)
     assert (manifest["precision"], manifest["verification"]["tolerance"]) == ("fp32", 1e-5)
@@ -59,7 +59,9 @@ def test_what_example_inputs_told_is_spelled_out(cli):
     torch = pytest.importorskip("torch")
     Path("net.py").write_text("import torch\ndef make(): return torch.nn.Embedding(9, 8)")
     example = torch.zeros(2, 5, dtype=torch.int32)
-    trtsmith.build("net.py:make", "m.engine", example_inputs=example, targets="sm86")
+    trtsmith.build(
+        "net.py:make", "m.engine", example_inputs=example, targets="sm86", record_paths=True
+    )
     command = json.loads(Path("m.engine.json").read_text())["command"]
     assert cli(*command[1:], "--json").json["inputs"] == [
         dict(name="input", dtype="int32", shape=[2, 5])

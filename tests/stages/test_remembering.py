@@ -1,5 +1,6 @@
 import concurrent.futures
 import importlib
+from pathlib import Path
 
 import models
 import pytest
@@ -44,16 +45,48 @@ def export(work, source="model.onnx", **options):
 def test_a_second_job_repeats_no_stage_and_is_checked_alike(work):
     models.mlp()
     (first, fresh), (second, repeated) = export(work), export(work)
-    assert (fresh, repeated) == ({"answer", "calibration", "search"}, set())
+    assert (fresh, repeated) == ({"answer", "calibration", "search"}, {"answer"})
     assert second.verification == first.verification
     assert (second.mix.kept_wide, second.mix.calibrator) == (
         first.mix.kept_wide,
         first.mix.calibrator,
     )
     assert export(work, cache=False)[1] == fresh
-    assert export(work, tolerance=0.2)[1] == {"search"}
+    assert export(work, tolerance=0.2)[1] == {"answer", "search"}
     assert export(work, data=DATA + 1)[1] == fresh
     assert export(work, models.mlp(b1=random(32, seed=5)))[1] == fresh
+
+
+def test_answers_are_kept_for_noise_and_never_for_the_users_data(work):
+    source = models.save("(float[N,16] x) => (float[N,16] y) { y = Identity(x) }")
+    export(work, source, precision="fp32")
+    kept = b"".join(file.read_bytes() for file in cache_folder("stages").glob("*"))
+    assert not any(row.tobytes() in kept for row in DATA)
+    assert ["answer" in export(work, precision="fp32", data=None)[1] for _ in "12"] == [True, False]
+
+
+def test_a_search_that_was_cut_short_is_not_kept_and_its_result_has_its_real_name(work):
+    options = {"precision": "fp16", "data": None, "search_seconds": 0}
+    for _ in range(2):
+        result, computed = export(work, models.overflowing(), **options)
+        assert "search" in computed
+    assert (result.precision, result.mix.narrow_share) == ("fp32", 0)
+
+
+def test_weights_that_are_replaced_meanwhile_give_no_result_and_leave_nothing(work, monkeypatch):
+    models.onnx.save(
+        models.onnx.load(models.mlp()), "m.onnx", save_as_external_data=True, location="w"
+    )
+    real = onnx_file.OnnxFile.runner
+
+    def after_training_saved(source):
+        Path("w").write_bytes(Path("w").read_bytes()[::-1][:4] + Path("w").read_bytes()[4:])
+        return real(source)
+
+    monkeypatch.setattr(onnx_file.OnnxFile, "runner", after_training_saved)
+    with pytest.raises(trtsmith.InputError, match="w' changed while it was being read"):
+        export(work, "m.onnx", precision="fp32", data=None)
+    assert not Path("out.onnx").exists() and not list(cache_folder("stages").glob("*"))
 
 
 def test_damage_costs_only_time(work):

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import trtsmith
-from trtsmith.artifact.carried import KEY
+from trtsmith.artifact.carried import STEPS
 from trtsmith.steps.answers import answers
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -118,7 +118,7 @@ def test_an_exported_file_is_verified_and_built_with_its_steps():
 
 def test_the_first_format_of_the_steps_opens_and_a_later_one_is_named():
     stored = (FIXTURES / "steps-1.json").read_text()
-    steps = trtsmith.load(pictured.with_metadata(pictured.detector(), **{KEY: stored}))._steps
+    steps = trtsmith.load(pictured.with_metadata(pictured.detector(), **{STEPS: stored}))._steps
     assert (steps.frames, steps.decode, steps.labels) == (True, "boxes", ("cat", "dog", "bird"))
     assert (steps.preprocessing.fit, steps.decoding.iou, steps.sides[0].opt) == (
         "letterbox",
@@ -130,14 +130,14 @@ def test_the_first_format_of_the_steps_opens_and_a_later_one_is_named():
         ("{}", "damaged"),
     ):
         with pytest.raises(trtsmith.InputError, match=words):
-            trtsmith.load(pictured.with_metadata("model.onnx", **{KEY: text}))
+            trtsmith.load(pictured.with_metadata("model.onnx", **{STEPS: text}))
 
 
 def test_an_exported_file_carries_its_preparation():
     Image.fromarray(pictured.photo(20, 30)).save("a.png")
     options = {"fit": "crop", "mean": 0.4, "std": 0.3}
     trtsmith.export(pictured.classifier(), "m.onnx", batch=1, data="a.png", **options)
-    assert KEY in {each.key for each in onnx.load("m.onnx").metadata_props}
+    assert STEPS in {each.key for each in onnx.load("m.onnx").metadata_props}
     found, expected = (
         trtsmith.run("m.onnx", "a.png"),
         trtsmith.run("model.onnx", "a.png", **options),

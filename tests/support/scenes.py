@@ -1,6 +1,7 @@
 """Pictures and videos of coloured squares, and small models that find them."""
 
 import itertools
+from fractions import Fraction
 from pathlib import Path
 
 import models
@@ -46,23 +47,27 @@ def scene(cell, column, colour=0):
     return pixels, [column * cell, 0, (column + 1) * cell, cell]
 
 
-def video(path, frames, codec="libx264rgb", turn=(), options=None, **settings):
-    """Write 25 frames a second, by default without loss."""
+def video(path, frames, codec="libx264rgb", turn=(), options=None, ticks=None, **settings):
+    """Write 25 frames a second, by default without loss. `ticks` place them in time."""
     av = pytest.importorskip("av")
     with Path(path).open("wb") as file, av.open(file, "w", container_options=options) as container:
         stream = container.add_stream(codec, 25, options={"crf": "0"} if "rgb" in codec else {})
-        stream.height, stream.width, _ = frames[0].shape
-        stream.pix_fmt = "rgb24" if "rgb" in codec else "yuv420p"
+        height, width, _ = frames[0].shape
+        settings |= dict(
+            height=height, width=width, pix_fmt="rgb24" if "rgb" in codec else "yuv420p"
+        )
         for name, value in settings.items():
             setattr(stream.codec_context, name, value)
         if turn and not hasattr(stream, "set_display_rotation"):
             pytest.skip("needs a PyAV that writes a rotation")
         if turn:
             stream.set_display_rotation(*turn)
-        for pixels in frames:
+        for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             if "colorspace" in settings:
                 frame = frame.reformat(format="yuv420p", dst_colorspace=settings["colorspace"])
+            if ticks:
+                frame.pts, frame.time_base = ticks[index], Fraction(1, 25)
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
     return path

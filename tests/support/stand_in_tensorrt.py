@@ -40,11 +40,15 @@ class Contents:
 PLANS = {}  # By a plan's bytes, its contents.
 
 
-def build(source, path, **options):
-    """Build a real plan, which the stand-in can load too. Do it before the stand-in is in place."""
+def build(source, path, proven=True, **options):
+    """Build a real plan, which the stand-in can load too. Do it before the stand-in is in place.
+
+    One that is `proven` spares each test the check of its first load.
+    """
     graph = path.with_name("given.onnx")
     result = trtsmith.build(source, path, save_onnx=graph, **options)
     manifest = PlanFile.read(path).manifest
+    manifest.write(path, verification=manifest.verification | {"engine_executed": proven})
     PLANS[path.read_bytes()] = Contents(graph.read_bytes(), list(manifest.all_profiles))
     return result
 

@@ -14,7 +14,7 @@ from trtsmith.steps.decoding import DECODERS
 from trtsmith.verification.cases import Call, Case
 from trtsmith.verification.recorder import Recording
 from trtsmith.verification.reference import Reference
-from trtsmith.verification.stored import read_samples, write_samples
+from trtsmith.verification.stored import StoredSamples, read_samples, write_samples
 
 RANDOM = np.random.default_rng(0)
 PROFILES = ({"x": parse_axes("8")},)
@@ -65,11 +65,11 @@ def answer(decoding, own=None):
 @pytest.mark.parametrize("decoding", [BOXES, CLASSES, TEXT], ids=lambda each: each.kind)
 def test_rounding_passes_though_it_tips_choices_and_gross_errors_do_not(decoding, tmp_path):
     own, reference = OWN[decoding.kind], reference_of(decoding)
-    write_samples(reference, reference.cases, tmp_path / "samples")
+    write_samples(StoredSamples(reference), reference.cases, tmp_path / "samples")
     noise = np.random.default_rng(1).standard_normal(own.shape)
     rounded = answer(decoding, own * (1 + (0.002 if decoding is BOXES else 0.008) * noise))
     assert (rounded["labels"] != answer(decoding)["labels"]).any()
-    for each in (reference, read_samples(tmp_path / "samples", PROFILES)):
+    for each in (reference, read_samples(tmp_path / "samples", PROFILES).reference):
         assert min(each.check(Giving(rounded), 1e-2).agreements.values()) > 0.995
         assert not each.check(Giving(answer(decoding, own * (1 + 0.2 * noise))), 1e-2).passed
 

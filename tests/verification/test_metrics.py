@@ -177,8 +177,7 @@ def test_layers_stay_float_until_the_mask_holds():
     result = trtsmith.export(
         path, "out.onnx", batch="1:4:8", data=data, precision="int8", metrics={"y": "dice"}
     )
-    with trtsmith.load("out.onnx") as model:
-        spots = model({"x": data})["y"].argmax(1)[:, 8:]
+    spots = trtsmith.run("out.onnx", data).arrays["y"].argmax(1)[:, 8:]
     assert spots.sum() == 20 * 36 == reference(path, x=data)["y"].argmax(1)[:, 8:].sum()
     assert 0.5 < result.mix.narrow_share < 1
 

@@ -7,7 +7,7 @@ from models import random, save
 
 from trtsmith.onnx_runtime.runner import open_onnx
 from trtsmith.verification.cases import TURNS
-from trtsmith.verification.stored import few_cases, read_samples, write_samples
+from trtsmith.verification.stored import StoredSamples, few_cases, read_samples, write_samples
 
 LINES = "(float[N,L,12] x) => (float[N,L,12] y) { y = Softmax(x) }"
 MAPS = "(float[N,1,16,16] x) => (float[N,1,16,16] y) { y = Sigmoid(x) }"
@@ -139,8 +139,10 @@ def test_a_spike_is_allowed_only_where_the_source_is_in_doubt(lead, passes):
     assert found.passed == passes
     assert passes or "where the source is sure" in found.first_miss()
 
-    write_samples(reference, few_cases(reference), stored := path.with_suffix(".samples"))
-    again = read_samples(stored, reference.profiles).outputs
+    write_samples(
+        StoredSamples(reference), few_cases(reference), stored := path.with_suffix(".samples")
+    )
+    again = read_samples(stored, reference.profiles).reference.outputs
     assert again.rule("y", 1e-2) == reference.outputs.rule("y", 1e-2)
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trtsmith.api.load import load, parse_device
+from trtsmith.api.load import load
+from trtsmith.artifact.carried import VERIFIED
 from trtsmith.artifact.manifest import Manifest
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.core.arrays import Arrays
@@ -65,6 +66,7 @@ class Row:
     speedup: float
     error: float
     layers: tuple[LayerTime, ...]
+    narrow_share: float | None = None  # Of the arithmetic, in that precision.
 
 
 @dataclass(frozen=True)
@@ -79,12 +81,13 @@ def bench(*models: Any, **options: Any) -> BenchResult:
 
     `batches` are the sizes to time: by default, the range's minimum, optimum and maximum.
     """
-    spec, listed = BenchSpec(**options), listed_models(models, "model")
+    spec, listed = BenchSpec.of(options), listed_models(models, "model")
     found, spec = _recognised(listed, spec)
     names = [os.fspath(m) if isinstance(m, str | os.PathLike) else live_name(m) for m in listed]
     with contextlib.ExitStack() as stack:
         runners, manifest, data = _open(found, spec, stack)
-        read = [*(m for m in found if isinstance(m, Path)), *(data.files if data else ())]
+        read = [*(file for each in runners for file in each._files), *spec.files("read")]
+        read += data.files if data else ()
         page = stack.enter_context(Staging(read)).if_asked(spec.report)
         spec, specs = spec_as_built(spec, manifest), runners[0].inputs
         profiles = shared_profiles(specs, runners, spec, data)
@@ -126,10 +129,10 @@ def time_files(
 
 
 def _recognised(models: Sequence[Any], spec: BenchSpec) -> tuple[list[Any], BenchSpec]:
-    """Find what each is. The first pretrained model gives the defaults, unless an engine does."""
+    """Find what each is. The first pretrained model gives the defaults, unless a result does."""
     found, specs = list(models), list[BenchSpec]()
     files = (Path(m) for m in models if isinstance(m, str | os.PathLike) and os.path.isfile(m))
-    as_built = any(map(is_plan, files))
+    as_built = any(map(is_pretrained, models)) and any(map(_has_ranges, files))
     for index, model in enumerate(models):
         if is_pretrained(model):
             found[index], own = resolve(model, spec, as_built=as_built)
@@ -137,11 +140,15 @@ def _recognised(models: Sequence[Any], spec: BenchSpec) -> tuple[list[Any], Benc
     return recognise(found, spec), next(iter(specs), spec)
 
 
+def _has_ranges(file: Path) -> bool:
+    return is_plan(file) or (file.suffix == ".onnx" and VERIFIED in read_model(file).metadata_props)
+
+
 def _open(
     models: Sequence[Any], spec: BenchSpec, stack: contextlib.ExitStack
 ) -> tuple[list[Runner], Manifest | None, Dataset | None]:
     """Open the files first: they tell how data is prepared, and what the other models take."""
-    device, runners = parse_device(spec.device), {}
+    device, runners = spec.device, {}
     stack.enter_context(logging_at(logging.ERROR, stalls.log.name))  # Every row is warmed up.
     for index, model in enumerate(models):
         if isinstance(model, Path):
@@ -190,13 +197,14 @@ def _time(
             speedup=baseline / host.median_ms,
             error=max(compare(n, outputs.get(n), array, 0).error for n, array in reference.items()),
             layers=tuple(_layer_times(runner, inputs, layers, spec)),
+            narrow_share=runner.narrow_share,
         )
 
 
 def _layer_times(
     runner: Runner, inputs: Arrays, layers: Sequence[tuple[list[str], str, float]], spec: BenchSpec
 ) -> Iterator[LayerTime]:
-    manifest, device = runner._manifest, parse_device(spec.device)
+    manifest, device = runner._manifest, spec.device
     gpu = find_gpu(device if isinstance(device, int) else None) if layers else None
     limits = Limits.of(gpu.index, gpu.target) if gpu else None
     for nodes, name, seconds in layers:

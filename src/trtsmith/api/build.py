@@ -40,15 +40,13 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
     Nothing is written unless all succeeds. A result that misses its tolerance raises
     `ToleranceError`.
     """
-    source, spec = resolve(source, BuildSpec(**options))
+    source, spec = resolve(source, BuildSpec.of(options))
     data, extras = open_data(spec, spec.for_files), Extras.of(spec.timing_cache, spec.configure)
     with (
         open_source(
             source, spec, None if spec.frames else data.inputs, pixel_inputs(spec)
         ) as source,
-        Staging(
-            protect=[*source.files, *data.files, spec.calibration, spec.timing_cache]
-        ) as staging,
+        Staging(protect=[*source.files, *data.files, *spec.files("read")]) as staging,
         Builder(spec.part(BuilderSettings), find_gpu(spec.device), spec.plugins, extras) as builder,
     ):
         outputs = reserve_outputs(staging, output, spec)

@@ -45,7 +45,7 @@ class Diagnosis:
 @takes(DoctorSpec)
 def doctor(**options: Any) -> Diagnosis:
     """Say what is installed and what conflicts. Then build a tiny engine, and try to run it."""
-    spec, machine = DoctorSpec(**options), survey()
+    spec, machine = DoctorSpec.of(options), survey()
     found, trial = tuple(problems(machine)), _trial()
     diagnosis = Diagnosis(trial.built and not found, dict(_findings(machine)), found, trial)
     if not spec.self_test:

@@ -25,7 +25,7 @@ from trtsmith.tensorrt.versions import parse_version
 @takes(GraphSpec)
 def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
     """Do as `build` does, but stop at the verified ONNX graph. It needs no TensorRT."""
-    source, spec = resolve(source, GraphSpec(**options))
+    source, spec = resolve(source, GraphSpec.of(options))
     if version := parse_version(spec.for_tensorrt) if spec.for_tensorrt else None:
         spec = with_fitting_options(spec, version, source)
     if spec.precision == "auto":
@@ -35,7 +35,7 @@ def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
         open_source(
             source, spec, None if spec.frames else data.inputs, pixel_inputs(spec)
         ) as source,
-        Staging(protect=[*source.files, *data.files, spec.calibration]) as staging,
+        Staging(protect=[*source.files, *data.files, *spec.files("read")]) as staging,
     ):
         outputs = reserve_outputs(staging, output, spec)
         source, profiles, data = surround(source, data, spec)

@@ -3,6 +3,7 @@ from typing import Any
 from trtsmith.artifact.planfile import is_plan
 from trtsmith.core.files import PathLike, existing_file
 from trtsmith.core.staging import Staging
+from trtsmith.hub.source_files import source_files
 from trtsmith.inspection.engine_facts import EngineFacts, engine_facts
 from trtsmith.inspection.graph_facts import GraphFacts, graph_facts
 from trtsmith.report.page import Page, write_page
@@ -16,8 +17,10 @@ def inspect(model: PathLike, **options: Any) -> GraphFacts | EngineFacts:
 
     The shapes are those at which arithmetic is counted.
     """
-    path, spec = existing_file(model, "model"), InspectSpec(**options)
-    with Staging(protect=[path]) as staging:
+    path, spec = existing_file(model, "model"), InspectSpec.of(options)
+    models = (path, spec.source) if spec.report else ()
+    read = [*(file for each in models for file in source_files(each, spec)), *spec.files("read")]
+    with Staging(protect=read) as staging:
         page = staging.if_asked(spec.report)
         facts = engine_facts(path, spec) if is_plan(path) else graph_facts(path, spec)
         if page:

@@ -1,15 +1,18 @@
 """Opening a model file with whatever runs it."""
 
+import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from trtsmith.artifact.planfile import is_plan
-from trtsmith.core.files import PathLike, existing_file, plugin_files
+from trtsmith.core.files import PathLike, existing_file
 from trtsmith.core.named_sizes import parse_sizes, resolve_sizes
 from trtsmith.errors import InputError
 from trtsmith.runtime.engine import CACHED_SHAPES, Engine
 from trtsmith.runtime.runner import Runner
-from trtsmith.spec.groups import Sizes
+from trtsmith.spec.commands import LoadSpec
+from trtsmith.verification.without_source import first_check, needs_first_check
 
 
 def load(
@@ -22,25 +25,29 @@ def load(
 ) -> Runner:
     """Load an engine on a GPU, or an ONNX file on ONNX Runtime. Call the result to run it.
 
+    An engine that has never been executed first runs its stored samples, once. If it misses, that
+    raises `ToleranceError`.
+
     Args:
         device: A GPU's index, or `"cpu"` for an ONNX file. The default is the first GPU; an ONNX
             file runs on the CPU if ONNX Runtime cannot use one. The result's `device` says which.
         cuda_graphs: How many input shapes keep a CUDA graph. 0 turns graphs off.
-        plugins: Plugin libraries to load, in place of those that the manifest records.
+        plugins: The plugin libraries that the engine needs. They run code, so those that came with
+            it are not loaded unasked.
         sizes: The shapes that you will use, such as `[(1, 64), {"ids": "8,32..512+32"}]`. An engine
             has them compiled when `load` returns. The default is those that its build named.
     """
     file = existing_file(path, "model")
-    device, named = parse_device(device), Sizes(sizes=sizes).sizes
+    spec = LoadSpec(device=device, cuda_graphs=cuda_graphs or 0, plugins=plugins, sizes=sizes)  # type: ignore[arg-type]
     if not is_plan(file):
         from trtsmith.onnx_runtime.runner import open_onnx  # Engines load sooner without onnx.
 
-        model = open_onnx(file, device)
-        resolve_sizes(named, model.profiles)  # There is nothing to compile, but a mistake shows.
+        model = open_onnx(file, spec.device)
+        resolve_sizes(
+            spec.sizes, model.profiles
+        )  # There is nothing to compile, but a mistake shows.
         return model
-    if isinstance(device, str):
-        raise InputError("An engine runs only on a GPU. For the CPU, load the ONNX model.")
-    engine = Engine(file, device or 0, max(cuda_graphs, 0), plugin_files(plugins))
+    engine, named = _proven_engine(file, spec), spec.sizes
     try:
         if sizes is None and engine._manifest:
             named = parse_sizes(engine._manifest.sizes)
@@ -51,9 +58,12 @@ def load(
     return engine
 
 
-def parse_device(device: int | str | None) -> int | str | None:
-    if isinstance(device, str) and device.isdecimal():
-        return int(device)
-    if not (device is None or device == "cpu" or isinstance(device, int)):
-        raise InputError(f"{device!r} is not a device. Give a GPU's index, or 'cpu'.")
-    return device
+def _proven_engine(file: Path, spec: LoadSpec) -> Engine:
+    if isinstance(gpu := spec.device or 0, str):
+        raise InputError("An engine runs only on a GPU. For the CPU, load the ONNX model.")
+    opened = functools.partial(Engine, file, gpu, max(spec.cuda_graphs, 0), spec.plugins)
+    if not needs_first_check(engine := opened()):
+        return engine
+    with engine:  # The check takes the memory of the largest shapes, so this one is not kept.
+        first_check(engine)
+    return opened()

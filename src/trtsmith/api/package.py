@@ -1,3 +1,4 @@
+import itertools
 import re
 import shutil
 from collections.abc import Sequence
@@ -6,25 +7,26 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith import serving
-from trtsmith.artifact.manifest import manifest_path
-from trtsmith.artifact.planfile import PlanFile, is_plan, weights_path
+from trtsmith.artifact.planfile import PlanFile, engine_files, is_plan, samples_path, weights_path
+from trtsmith.artifact.records import PluginRecord
 from trtsmith.core.files import PathLike, existing_file
-from trtsmith.core.shapes import Profile, batched_inputs, corner, resolve_profiles
+from trtsmith.core.shapes import Profile, batched_inputs, choose_profile, corner, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.data.noise import Noise
 from trtsmith.errors import InputError
 from trtsmith.graph.describe import input_specs, output_specs
-from trtsmith.graph.io import read_model, write_model
+from trtsmith.graph.io import read_model, without_remarks, write_model
 from trtsmith.graph.tidy import tidy
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.onnx_runtime.sessions import users_graph
 from trtsmith.runtime.isolated import IsolatedEngine
-from trtsmith.runtime.loaded_plan import HOST_CODE
+from trtsmith.runtime.trust import HOST_CODE
 from trtsmith.serving.config import Served, config_text
 from trtsmith.serving.repository import new_version
 from trtsmith.spec.commands import PackageSpec
 from trtsmith.spec.options import takes
 from trtsmith.verification.recorder import Recorder
+from trtsmith.verification.without_source import samples_of
 
 _Specs = Sequence[TensorSpec]
 _UNBATCHED = "Requests are not batched, as the samples are not known to be independent"
@@ -44,9 +46,9 @@ class PackageResult:
 def package(model: PathLike, triton: PathLike, **options: Any) -> PackageResult:
     """Add an engine or an ONNX file to a model repository of Triton Inference Server.
 
-    Requests for an ONNX file are batched only if its ranges are given.
+    Requests for an ONNX file are batched only if `export` wrote it, or its ranges are given.
     """
-    path, spec = existing_file(model, "model"), PackageSpec(**options)
+    path, spec = existing_file(model, "model"), PackageSpec.of(options)
     name = path.stem if spec.name is None else spec.name
     if not re.fullmatch(r"\w[\w .-]*", name):
         raise InputError(f"{name!r} cannot name a folder. Give --name some letters and digits.")
@@ -65,9 +67,9 @@ def package(model: PathLike, triton: PathLike, **options: Any) -> PackageResult:
             notes.append(f"The server's Python needs {needs}.")
         if plan:
             suffix = "engine" if served.backend == "python" else "plan"
-            _copy_engine(plan, version.folder / f"model.{suffix}")
+            notes += _copy_engine(plan, version.folder / f"model.{suffix}")
         else:
-            write_model(read_model(path), version.folder / "model.onnx")
+            write_model(without_remarks(read_model(path)), version.folder / "model.onnx")
     found = served.backend, served.max_batch_size, (*notes, *version.notes)
     return PackageResult(version.folder, name, version.number, *found)
 
@@ -92,8 +94,9 @@ def _engine(plan: PlanFile) -> tuple[Served, list[str]]:
         notes.append(f"Start the server with {how}.")
     if not largest:
         notes.append(f"{_UNBATCHED}, or the range of axis 0 does not allow it.")
-    if native and manifest and manifest.plugins:
-        notes.append("Start the server with --backend-config=tensorrt,plugins=LIBRARY.")
+    if manifest and manifest.plugins:
+        how = "--backend-config=tensorrt,plugins=LIBRARY" if native else f"{HOST_CODE}=1"
+        notes.append(f"The engine needs plugins. If you trust them, start the server with {how}.")
     backend, shapes = "tensorrt" if native else "python", manifest.values if manifest else {}
     return Served(backend, inputs, outputs, largest, True, _reachable(profiles), shapes), notes
 
@@ -113,13 +116,23 @@ def _graph(path: Path, spec: PackageSpec) -> tuple[Served, list[str]]:
     model = read_model(path)
     inputs, outputs, largest = input_specs(model), output_specs(tidy(model)), 0
     with users_graph(is_source=False):
-        runner = OnnxRunner(model, path, literal=False)  # As the server will load it.
-    if spec.shapes or spec.batch:
+        runner = OnnxRunner(model, path, literal=False).as_exported()  # As the server will.
+    if verified := runner._verified:
+        if spec.shapes or spec.batch:
+            asked = resolve_profiles(inputs, spec.shapes, spec.batch, verified.profiles[0])
+            for profile, end in itertools.product(asked, ("min", "max")):
+                choose_profile(verified.profiles, corner(profile, end))
+        else:
+            asked = verified.profiles
+        if verified.independent_samples:
+            largest = _largest_batch(inputs, outputs, asked, from_one=False)
+    elif spec.shapes or spec.batch:
         profiles = resolve_profiles(inputs, spec.shapes, spec.batch)
         recording = Recorder(runner, profiles, Noise(inputs, model)).record()
         if recording.independent and not any(recording.axes.values()):
             largest = _largest_batch(inputs, outputs, profiles, from_one=False)
-    notes = [] if largest else [f"{_UNBATCHED}. With --batch, that is tested."]
+    untested = "" if verified or spec.shapes or spec.batch else " With --batch, that is tested."
+    notes = [] if largest else [f"{_UNBATCHED}.{untested}"]
     return Served("python", inputs, outputs, largest, spec.gpu), notes
 
 
@@ -136,18 +149,19 @@ def _largest_batch(
     return 0 if from_one and min(a.min for a in ranges) > 1 else max(a.max for a in ranges)
 
 
-def _copy_engine(plan: PlanFile, target: Path) -> None:
+def _copy_engine(plan: PlanFile, target: Path) -> list[str]:
+    """Copy it with what it needs to load. Return notes."""
     target.write_bytes(plan.content)
     if not (manifest := plan.manifest):
-        return
-    shutil.copyfile(manifest_path(plan.path), manifest_path(target))
-    plugins = list(manifest.plugins)
-    for index, library in enumerate(plan.plugin_files()):
-        if (copy := target.with_name(Path(plugins[index].path).name)).exists():
-            copy = target.with_name(f"plugin_{index}_{copy.name}")
-            plugins[index] = replace(plugins[index], path=copy.name)
-            manifest.write(target, plugins=plugins)
+        return []
+    plugins = list[PluginRecord]()
+    for entry, library in zip(manifest.plugins, manifest.plugin_files(plan.path), strict=True):
+        copy = target.with_name(library.name)
+        if copy.exists() or copy in engine_files(target):
+            copy = target.with_name(f"plugin_{len(plugins)}_{copy.name}")
         shutil.copyfile(library, copy)
+        plugins.append(replace(entry, path=copy.name))
+    manifest.write_for_shipping(target, plugins=plugins)
     if manifest.stripped_weights:
         graph = weights_path(plan.path)
         shutil.copyfile(existing_file(graph, "engine's weight file"), weights_path(target))
@@ -155,3 +169,21 @@ def _copy_engine(plan: PlanFile, target: Path) -> None:
             raise InputError(
                 f"A stripped engine with '{data}' cannot be moved. Build it unstripped."
             )
+    return [] if manifest.verification["engine_executed"] else [_copy_samples(plan, target)]
+
+
+def _copy_samples(plan: PlanFile, target: Path) -> str:
+    """Let the server prove an engine that has never been executed, unless that ships data."""
+    assert plan.manifest is not None
+    asked = "--store-samples" in plan.manifest.command  # Earlier releases stored data unasked.
+    is_there = plan.manifest.samples_sha256 and samples_path(plan.path).exists()
+    if is_there and (asked or not samples_of(plan.path, plan.manifest).reference.real_samples):
+        shutil.copyfile(samples_path(plan.path), samples_path(target))
+        return (
+            "The engine has never been executed. The server runs its stored samples at the first "
+            "load, and refuses it if they miss."
+        )
+    return (
+        "The engine has never been executed, and has no samples that may be shipped. Run "
+        "`trtsmith verify` on the server's kind of GPU first."
+    )

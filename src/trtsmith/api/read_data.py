@@ -16,6 +16,6 @@ def read_data(path: PathLike, shape: Sequence[int | None], **options: Any) -> It
 
     `shape` is the model's input, with None for a dynamic axis. Each volume is one batch.
     """
-    data = Dataset(path, Preprocessing(**options))
+    data = Dataset(path, Preprocessing.of(options))
     batches = data.batches([TensorSpec("input", "float32", tuple(shape))])
     return (np.ascontiguousarray(batch["input"], np.float32) for batch in batches)

@@ -30,6 +30,7 @@ class RunResult:
     written: tuple[Path, ...]
     ran_on: str
     precision: str
+    narrow_share: float | None  # Of the arithmetic, in that precision.
     outputs: tuple[TensorSpec, ...]
     notes: tuple[str, ...]
     samples: int  # How many pictures, frames or rows were run.
@@ -60,7 +61,7 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
     output is joined along its batch axis; or for volumes a .nii or .nii.gz. Files are prepared as
     they were for the model's build, unless the options say otherwise.
     """
-    target, spec = Path(output) if output else None, RunSpec(**options)
+    target, spec = Path(output) if output else None, RunSpec.of(options)
     with contextlib.ExitStack() as stack:
         runner = stack.enter_context(
             load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
@@ -70,7 +71,9 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
             raise InputError("--draw needs decoded answers. Build the model with --decode.")
         file = target or stack.enter_context(scratch_folder()) / "out.npz"
         with contextlib.ExitStack() as files:
-            staging = files.enter_context(Staging([model, *data.files]))
+            staging = files.enter_context(
+                Staging([*runner._files, *data.files, *spec.files("read")])
+            )
             writer = writer_for(file, staging, Joiner(runner), data.is_folder)
             files.callback(writer.close)
             drawings = None
@@ -84,7 +87,7 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
             log.info("Running on %s", runner.device)
             with (
                 keeping_results(writer) if target else contextlib.nullcontext(),
-                contextlib.closing(finished_calls(runner, data, spec.independent)) as calls,
+                contextlib.closing(finished_calls(runner, data, spec)) as calls,
             ):
                 if not (first := next(calls, None)):
                     raise _no_data(data.skipped)
@@ -97,12 +100,14 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
                         held += answers
                 if drawings:
                     drawings.finish()
+            staging.protect(data.files)  # An iterable names its files only as it goes.
             written, outputs = writer.finish()
         return RunResult(
             path=target,
             written=(*(written if target else ()), *([Path(spec.draw)] if spec.draw else ())),
             ran_on=runner.device,
             precision=runner.precision,
+            narrow_share=runner.narrow_share,
             outputs=outputs,
             notes=(*data.notes, *answerer.notes),
             samples=writer.samples,

@@ -21,7 +21,7 @@ def stream(
     Each is the dict that `run` writes as JSON, but that masks and outputs that are not decoded stay
     NumPy arrays. `model` is a file, or what `load` returned, which then stays open.
     """
-    spec = StreamSpec(**options)
+    spec = StreamSpec.of(options)
     if isinstance(model, Runner) and (spec.device is not None or spec.plugins or spec.sizes):
         raise InputError(
             "The model is loaded already. Give `device`, `plugins` and `sizes` to `load`."
@@ -37,7 +37,7 @@ def _answers(
             model = stack.enter_context(
                 load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
             )
-        calls = finished_calls(model, open_run_data(model, data, spec), spec.independent)
+        calls = finished_calls(model, open_run_data(model, data, spec), spec)
         answerer = Answerer(model)
         for call in stack.enter_context(contextlib.closing(calls)):
             yield from answerer(call)

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trtsmith.artifact.planfile import PlanFile, is_plan, samples_path
-from trtsmith.core.files import PathLike, existing_file, listed_models, sha256
+from trtsmith.artifact.planfile import PlanFile, is_plan
+from trtsmith.core.files import PathLike, existing_file, listed_models
 from trtsmith.errors import InputError
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.spec.commands import VerifySpec
 from trtsmith.spec.options import takes
-from trtsmith.verification.recorded import criteria_for, record_pass
+from trtsmith.verification import without_source
 from trtsmith.verification.results import CandidateResult, VerifyResult
-from trtsmith.verification.stored import read_samples
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ def verify(source: Any, *candidates: PathLike | Sequence[PathLike], **options: A
     in the result, not raised. An engine brings its own ranges and tolerance. One that was built
     with no GPU has a pass recorded in its manifest.
     """
-    spec = VerifySpec(**options)
+    spec = VerifySpec.of(options)
     alone = isinstance(source, str | Path) and not any(candidates)
     if alone and is_plan(path := existing_file(source, "model")):
         results = [_by_itself(path, spec)]
@@ -44,26 +43,13 @@ def verify(source: Any, *candidates: PathLike | Sequence[PathLike], **options: A
 
 
 def _by_itself(path: Path, spec: VerifySpec) -> CandidateResult:
-    plan, with_source = PlanFile.read(path), f"trtsmith verify SOURCE {path}"
-    given, manifest, file = spec.given(), plan.manifest, samples_path(plan.path)
+    plan, with_source, given = PlanFile.read(path), f"trtsmith verify SOURCE {path}", spec.given()
     if flags := [o.flag for o in spec.declared() if o.name in given.keys() - _WITHOUT_A_SOURCE]:
         raise InputError(f"{flags[0]} needs the source. Leave it out, or run `{with_source}`.")
-    if not manifest or not manifest.samples_sha256:
-        why = "Its build stored no samples" if manifest else "It has no manifest"
-        raise InputError(f"'{path}' cannot be verified by itself. {why}. Run `{with_source}`.")
-    if not file.is_file() or sha256([file]) != manifest.samples_sha256:
-        raise InputError(
-            f"'{file}' is missing, or belongs to another build. Copy it with the engine, or run "
-            f"`{with_source}`."
-        )
-    reference = read_samples(file, manifest.profiles)
+    samples = without_source.samples_of(plan.path, plan.manifest)
     log.info("Checking %s", path.name)
     with IsolatedEngine(path, spec.plugins) as runner:
-        criteria, tolerance = criteria_for(runner, spec.criteria)
-        found = reference.judged_by(criteria).check(runner, tolerance)
-        notes = list(record_pass(runner, plan.path, spec.criteria, found, reference.spans_range))
-    if not reference.spans_range:
-        notes.append("The stored samples do not reach both ends of the range.")
+        found, notes = without_source.check(runner, plan.path, samples, spec.criteria)
     if not found.passed:
         notes.append(f"To find the node that diverges, run `{with_source}`.")
-    return CandidateResult(path, manifest.precision, found, None, tuple(notes))
+    return CandidateResult(path, runner.precision, found, None, tuple(notes), runner.narrow_share)

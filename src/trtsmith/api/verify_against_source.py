@@ -26,6 +26,7 @@ from trtsmith.onnx_runtime.sessions import users_graph
 from trtsmith.report.page import CheckedModel, Page, write_page
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.runner import Runner
+from trtsmith.runtime.trust import plugins_for
 from trtsmith.sources.opening import open_source, open_with_steps, stated_batch, untraced
 from trtsmith.sources.source import Source
 from trtsmith.spec.commands import VerifySpec
@@ -49,7 +50,7 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
     with contextlib.ExitStack() as stack:
         runners = [stack.enter_context(_open(path, spec.plugins)) for path in paths]
         peer = next((runner for runner in runners if runner.is_engine), runners[0])
-        recorded = peer.is_engine or peer._steps is not None
+        recorded = peer.is_engine or bool(peer._steps or peer._verified)
         source, spec = resolve(source, spec_as_built(spec, peer._manifest), peer.inputs, recorded)
         if peer._manifest and not (spec.sizes or spec.shapes or spec.batch):
             spec = replace(spec, sizes=parse_sizes(peer._manifest.sizes))
@@ -61,7 +62,8 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
         else:
             pixels = _pixels(runners)
             source = stack.enter_context(open_source(source, spec, data.inputs, pixels, peer))
-        read = [*paths, *source.files, *data.files]
+        read = [*source.files, *data.files, *spec.files("read")]
+        read += (file for runner in runners for file in runner._files)
         page = stack.enter_context(Staging(read)).path(spec.report) if spec.report else None
         profiles = shared_profiles(source.inputs, runners, spec, data.inputs)
         source = untraced(source, profiles, stated_batch(spec, peer._manifest))
@@ -123,14 +125,17 @@ def _check(
     if not verification.passed and verification.error < math.inf:
         notes += metric_advice(reference, runner, tolerance)
     if spec.locate and not verification.passed:
-        plugins = spec.plugins or (manifest.plugin_files(path) if manifest else ())
+        plugins = plugins_for(path, manifest, spec.plugins)
         divergence = first_divergence(source, path, runner, reference, verification, plugins)
     if manifest:
+        source.require_unchanged()
         if not (own := manifest.source.sha256 == source.sha256):
             notes.append("The engine was built from another model than this source.")
         complete = own and reference.spans_range and reference.profiles == runner.profiles
         notes += record_pass(runner, path, spec.criteria, verification, complete)
-    return CandidateResult(path, runner.precision, verification, divergence, tuple(notes))
+    return CandidateResult(
+        path, runner.precision, verification, divergence, tuple(notes), runner.narrow_share
+    )
 
 
 def _page(
@@ -163,7 +168,7 @@ def _open(path: Path, plugins: tuple[Path, ...]) -> Runner:
     if is_plan(path):
         return IsolatedEngine(path, plugins)
     with users_graph(is_source=False):
-        return OnnxRunner(read_model(path), path, literal=True)
+        return OnnxRunner(read_model(path), path, literal=True).as_exported()
 
 
 def _pixels(runners: Sequence[Runner]) -> PixelInputs:

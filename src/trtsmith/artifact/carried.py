@@ -1,33 +1,40 @@
-"""Reads and writes the steps that an exported ONNX file carries in its metadata."""
+"""Reads and writes what an exported ONNX file carries in its metadata."""
 
 import json
 from collections.abc import Mapping
 
 import msgspec
 
-from trtsmith.artifact.records import Steps
+from trtsmith.artifact import versioned
+from trtsmith.artifact.migrations import current_steps
+from trtsmith.artifact.records import Steps, Verified
 from trtsmith.core.records import plain
-from trtsmith.errors import InputError
 
-KEY, FORMAT_VERSION = "trtsmith.steps", 1
+STEPS, VERIFIED = "trtsmith.steps", "trtsmith.verified"
+FORMAT_VERSION = 1
+_ADVICE = "Export the model again."
 
 
-def as_metadata(steps: Steps) -> dict[str, str]:
-    return {KEY: json.dumps({"format_version": FORMAT_VERSION, **plain(steps)})}
+def as_metadata(steps: Steps | None, verified: Verified) -> dict[str, str]:
+    records = {STEPS: steps, VERIFIED: verified}
+    return {
+        key: json.dumps({"format_version": FORMAT_VERSION, **plain(record)})
+        for key, record in records.items()
+        if record
+    }
 
 
 def carried_steps(metadata: Mapping[str, str]) -> Steps | None:
-    if KEY not in metadata:
+    if STEPS not in metadata:
         return None
-    try:
-        document = json.loads(metadata[KEY])
-        if (version := document["format_version"]) <= FORMAT_VERSION:
-            return msgspec.convert(document, Steps)
-    except (LookupError, TypeError, ValueError, msgspec.ValidationError) as error:
-        raise InputError(
-            f"The model's metadata {KEY!r} is damaged ({error}). Export the model again."
-        ) from error
-    raise InputError(
-        f"The model's metadata {KEY!r} has format {version}, and this trtsmith reads up to "
-        f"{FORMAT_VERSION}. Upgrade trtsmith."
-    )
+    with versioned.reading(f"The model's metadata {STEPS!r}", _ADVICE):
+        return msgspec.convert(
+            current_steps(versioned.parse(metadata[STEPS], FORMAT_VERSION)), Steps
+        )
+
+
+def carried_ranges(metadata: Mapping[str, str]) -> Verified | None:
+    if VERIFIED not in metadata:
+        return None
+    with versioned.reading(f"The model's metadata {VERIFIED!r}", _ADVICE):
+        return msgspec.convert(versioned.parse(metadata[VERIFIED], FORMAT_VERSION), Verified)

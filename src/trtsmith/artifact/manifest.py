@@ -1,7 +1,6 @@
 """Reads and writes `X.engine.json`. `docs/manifest.schema.json` is generated from `Manifest`."""
 
 import functools
-import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,11 +9,12 @@ from typing import Any
 
 import msgspec
 
-from trtsmith.artifact import records
-from trtsmith.core.files import sha256
+from trtsmith.artifact import privacy, records, versioned
+from trtsmith.artifact.migrations import current_manifest
+from trtsmith.core.files import require_small, sha256
 from trtsmith.core.padding import PaddedAxis
 from trtsmith.core.records import plain, to_json
-from trtsmith.core.shapes import Profile, Shapes, parse_profiles
+from trtsmith.core.shapes import Profile, Shapes, fit_inputs
 from trtsmith.core.staging import write_atomically
 from trtsmith.core.tensors import Default, TensorSpec
 from trtsmith.core.trees import is_tree
@@ -59,6 +59,7 @@ class Manifest:
     independent_samples: bool
     precision: str
     narrow_share: float | None = None
+    non_finite_outputs: tuple[str, ...] | None = None  # Where the source has NaN or infinity.
     recipe: records.RecipeRecord
     repairs: tuple[records.Repair, ...] = ()
     lowered: tuple[tuple[str, ...], ...] = ()  # The nodes that TensorRT refused, by round.
@@ -79,9 +80,7 @@ class Manifest:
     verification: records.VerificationRecord
 
     def __post_init__(self) -> None:
-        ranks = {spec.name: len(spec.shape) for spec in self.inputs}
-        profiles = parse_profiles(self.all_profiles)
-        if not profiles or any({n: len(a) for n, a in p.items()} != ranks for p in profiles):
+        if not fit_inputs(self.all_profiles, self.inputs):
             raise ValueError("its profiles do not fit its inputs")
         if self.structure is not None and not _is_structure(self.structure):
             raise ValueError("its structure is malformed")
@@ -94,6 +93,12 @@ class Manifest:
         """The profiles in the plan's order: the ranges, and then the exact ones."""
         return self.profiles + self.exact_profiles
 
+    @property
+    def verified(self) -> records.Verified:
+        return records.Verified(
+            self.all_profiles, self.independent_samples, self.narrow_share, self.non_finite_outputs
+        )
+
     @functools.cached_property
     def document(self) -> dict[str, Any]:
         """The JSON. That of a file is whole, with the keys that this release does not know."""
@@ -104,19 +109,10 @@ class Manifest:
         """Read the manifest beside a plan, if there is one. It must belong to that plan."""
         path = manifest_path(plan)
         advice = f"Build the engine again, or delete '{path.name}' to load the plan unchecked."
-        try:
-            document = json.loads(path.read_bytes())
-            version = msgspec.convert(document, _Versioned).format_version
-            manifest = cls.of(document) if version <= FORMAT_VERSION else None
-        except FileNotFoundError:
+        if not os.path.lexists(path):
             return None
-        except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
-            raise InputError(f"The manifest '{path}' cannot be read: {error}. {advice}") from error
-        if manifest is None:
-            raise InputError(
-                f"The manifest '{path}' has format {version}, and this trtsmith reads up to "
-                f"{FORMAT_VERSION}. Upgrade trtsmith."
-            )
+        with versioned.reading(f"The manifest '{path}'", advice):
+            manifest = cls.of(versioned.parse(require_small(path).read_bytes(), FORMAT_VERSION))
         if manifest.plan.sha256 != plan_sha256:
             raise InputError(
                 f"'{plan}' is not the plan that its manifest describes: one of them was replaced, "
@@ -126,13 +122,18 @@ class Manifest:
 
     @classmethod
     def of(cls, document: Any) -> "Manifest":
-        manifest = msgspec.convert(document, cls)
+        manifest = msgspec.convert(current_manifest(privacy.with_local_names(document)), cls)
         vars(manifest)["document"] = document
         return manifest
 
     def write(self, plan: Path, /, **changes: Any) -> None:
         """Write the manifest beside a plan, with these keys replaced."""
         write_atomically(manifest_path(plan), to_json(self.document | changes).encode())
+
+    def write_for_shipping(self, plan: Path, /, **changes: Any) -> None:
+        """Write it without the names of the user's files, unless they asked for those."""
+        document = privacy.without_names(plain(self.document | changes))
+        write_atomically(manifest_path(plan), to_json(document).encode())
 
     def locate(self, recorded: str, plan: Path) -> Path:
         """Find a recorded path again: where it lay as seen from the plan, or else where it was."""
@@ -154,11 +155,6 @@ class Manifest:
                 )
             files.append(found[0].absolute())
         return files
-
-
-@dataclass
-class _Versioned:
-    format_version: int
 
 
 def relative_paths(paths: Iterable[str], plan: Path) -> dict[str, str]:

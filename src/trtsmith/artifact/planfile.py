@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith.artifact.manifest import Manifest, manifest_path
+from trtsmith.artifact.processor_file import processor_path
 from trtsmith.core import commands
 from trtsmith.core.files import head, sha256, unreadable
 from trtsmith.errors import InputError
@@ -33,6 +34,13 @@ def weights_path(plan: Path) -> Path:
 
 def samples_path(plan: Path) -> Path:
     return plan.with_name(f"{plan.name}.samples")
+
+
+def engine_files(plan: Path) -> list[Path]:
+    """List the plan and all that may lie beside it."""
+    weights = weights_path(plan)
+    beside = manifest_path(plan), samples_path(plan), processor_path(plan)
+    return [plan, *beside, weights, Path(f"{weights}.data")]
 
 
 def weights_hash(graph: Path) -> str:
@@ -98,6 +106,3 @@ class PlanFile:
         options = words[5:] if words[3:4] == ["-o"] else words[3:]  # It was not always recorded.
         source = words[2] if len(words) > 2 else "SOURCE"
         return commands.join(["trtsmith", "build", source, "-o", str(self.path), *options])
-
-    def plugin_files(self) -> list[Path]:
-        return self.manifest.plugin_files(self.path) if self.manifest else []

@@ -1,12 +1,12 @@
 """Stores a pretrained model's processor: in `X.engine.processor`, or in an ONNX file's metadata."""
 
 import hashlib
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
+from trtsmith.artifact import versioned
 from trtsmith.core.processor import FORMAT_VERSION, Processor
 from trtsmith.errors import InputError
 
@@ -22,16 +22,8 @@ def as_json(processor: Processor) -> bytes:
 
 
 def parse_processor(stored: str | bytes, where: str) -> Processor:
-    try:
-        document = json.loads(stored)
-        if (version := document["format_version"]) <= FORMAT_VERSION:
-            return msgspec.convert(document, Processor)
-    except (LookupError, TypeError, ValueError, msgspec.ValidationError) as error:
-        raise InputError(f"{where} is damaged ({error}). Build the model again.") from error
-    raise InputError(
-        f"{where} has format {version}, and this trtsmith reads up to {FORMAT_VERSION}. "
-        "Upgrade trtsmith."
-    )
+    with versioned.reading(where, "Build the model again."):
+        return msgspec.convert(versioned.parse(stored, FORMAT_VERSION), Processor)
 
 
 def carried_processor(metadata: Mapping[str, str]) -> Processor | None:

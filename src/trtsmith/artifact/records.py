@@ -119,6 +119,16 @@ class Steps:
 
 
 @dataclass(frozen=True)
+class Verified:
+    """What a result was checked for. Whoever runs it is held to that."""
+
+    profiles: tuple[Profile, ...]
+    independent_samples: bool
+    narrow_share: float | None = None
+    non_finite_outputs: tuple[str, ...] | None = None  # Where the source has NaN or infinity too.
+
+
+@dataclass(frozen=True)
 class RecipeRecord:
     """All that decides a graph's types, so that the graph can be made again."""
 
@@ -172,6 +182,7 @@ class StandInFacts:
     defaults: dict[str, Any] = field(default_factory=dict)  # Of the arguments that were left out.
     left_out: tuple[str, ...] = ()  # Those of them that take tensors.
     cache: tuple[str, str] | None = None  # The key-value cache's parameter, and its result's key.
+    written: dict[str, str] = field(default_factory=dict)  # By input, the output of its new value.
 
 
 class Work(NamedTuple):

@@ -92,7 +92,7 @@ def _parameters(spec: type[Options], leading: Sequence[Leading]) -> Iterator[tup
         info = make(first.default, *first.flags, **told)
         yield first.name, first.typed, info
     for each in spec.declared():
-        if each.kind.typed is None or each.name in spec.without_flags:
+        if each.kind.typed is None:
             continue
         two_ways = each.default is True or each.kind is EITHER_WAY
         name = f"{each.flag}/--no-{each.flag[2:]}" if two_ways else each.flag

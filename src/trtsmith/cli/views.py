@@ -10,6 +10,7 @@ from trtsmith.core import commands
 from trtsmith.core.shapes import spell
 from trtsmith.core.tensors import quoted, some_names
 from trtsmith.core.units import size_in_words
+from trtsmith.spec.precisions import mix_in_words
 
 if TYPE_CHECKING:
     from trtsmith.api.bench import BenchResult, Row
@@ -49,7 +50,8 @@ def show_verification(console: Console, verification: "Verification") -> None:
 
 def _show_model(console: Console, result: "ExportResult", *made_by: str) -> None:
     size = size_in_words(result.size_bytes)
-    say(console, f"Wrote {result.path} ({result.precision}, {size})", "bold")
+    precision = mix_in_words(result.precision, result.mix.narrow_share)
+    say(console, f"Wrote {result.path} ({precision}, {size})", "bold")
     for line in made_by:
         say(console, line)
     if result.exporter:
@@ -60,10 +62,9 @@ def _show_model(console: Console, result: "ExportResult", *made_by: str) -> None
     for repair in result.repairs:
         say(console, f"  Repaired: {repair.description}")
     mix = result.mix
-    if result.precision == "fp32":
-        return
     method = f", calibrated by {mix.calibrator}" if mix.calibrator else ""
-    say(console, f"  {mix.narrow_share:.1%} of the arithmetic is in {result.precision}{method}")
+    if mix.narrow_share:
+        say(console, f"  {mix.narrow_share:.1%} of the arithmetic is in {result.precision}{method}")
     groups: dict[tuple[str, str], list[str]] = {}
     for kept in mix.kept_wide:
         groups.setdefault((kept.precision, kept.reason), []).append(kept.node)
@@ -106,7 +107,8 @@ def show_build(console: Console, result: "BuildResult") -> None:
 
 def show_verify(console: Console, result: "VerifyResult") -> None:
     for candidate in result.candidates:
-        say(console, f"{candidate.path} ({candidate.precision})", "bold")
+        precision = mix_in_words(candidate.precision, candidate.narrow_share)
+        say(console, f"{candidate.path} ({precision})", "bold")
         show_verification(console, candidate.verification)
         if not candidate.verification.passed:
             say(console, candidate.verification.first_miss())
@@ -124,14 +126,18 @@ def show_make(console: Console, result: "MakeResult") -> None:
             continue
         done = f"wrote {model.path}, as {model.reason}" if model.built else model.reason
         unproven = "" if model.engine_executed else " Its engine has not been executed."
-        say(console, f"{model.name}: {done}.{unproven}", "bold" if model.built else "")
+        mix = mix_in_words(str(model.precision), model.narrow_share)
+        say(console, f"{model.name}: {done} ({mix}).{unproven}", "bold" if model.built else "")
         notes(console, model.notes)
 
 
 def show_run(console: Console, result: "RunResult") -> None:
     say(console, f"Wrote {some_names(map(str, result.written))}", "bold")
-    say(console, f"  Ran in {result.precision} on {result.ran_on}")
-    skipped = f"; damaged files skipped: {len(result.skipped)}" if result.skipped else ""
+    say(
+        console,
+        f"  Ran in {mix_in_words(result.precision, result.narrow_share)} on {result.ran_on}",
+    )
+    skipped = f"; files with damage: {len(result.skipped)}" if result.skipped else ""
     say(console, f"  Samples: {result.samples}{skipped}")
     for spec in result.outputs[:_MOST_LINES]:
         say(console, f"  {spec.name!r}: {spec.dtype} {spec.shape}")
@@ -150,7 +156,8 @@ def show_bench(console: Console, result: "BenchResult") -> None:
     say(console, "Speed-up and error are against the first model.")
     for model in dict.fromkeys(row.model for row in result.rows):
         rows = [row for row in result.rows if row.model == model]
-        say(console, f"\n{model} ({rows[0].precision}) on {rows[0].ran_on}", "bold")
+        precision = mix_in_words(rows[0].precision, rows[0].narrow_share)
+        say(console, f"\n{model} ({precision}) on {rows[0].ran_on}", "bold")
         headers = ["batch", "median", "p90", "p99", "device", "samples/s", "speed-up", "error"]
         table(console, [f">{header}" for header in headers], map(_bench_cells, rows))
         for row in rows:

@@ -21,7 +21,7 @@ from trtsmith.core.values import ValueRanges
 from trtsmith.errors import BuildError
 from trtsmith.graph.io import SCRATCH_INLINE_LIMIT, write_model
 from trtsmith.runtime.isolated import EngineProcesses, IsolatedEngine
-from trtsmith.runtime.loaded_plan import HOST_CODE
+from trtsmith.runtime.trust import HOST_CODE
 from trtsmith.spec.groups import BuilderSettings
 from trtsmith.tensorrt import flavour
 from trtsmith.tensorrt.messages import Fault

@@ -17,6 +17,10 @@ def is_float(dtype: np.dtype) -> bool:
     return "float" in dtype.name
 
 
+def is_finite(array: np.ndarray) -> bool:
+    return not is_float(array.dtype) or bool(np.isfinite(array).all())
+
+
 def is_numpys_own(dtype: np.dtype) -> bool:
     """Return false for bfloat16 and the other types that ml_dtypes adds."""
     return dtype.type.__module__ == "numpy"

@@ -18,7 +18,7 @@ def content_hash(paths: Iterable[Path]) -> str:
 
 
 def _of_one(path: Path) -> str:
-    files = list(_files(path))
+    files = list(files_under(path))
     states = list(map(state_of, files))
     entry = CacheEntry("hashes", os.path.abspath(path), files, states)
     if known := entry.read():
@@ -30,7 +30,7 @@ def _of_one(path: Path) -> str:
     return found
 
 
-def _files(path: Path) -> Iterator[Path]:
+def files_under(path: Path) -> Iterator[Path]:
     if path.is_file():
         yield path
     seen = set[str]()

@@ -4,17 +4,20 @@ import atexit
 import contextlib
 import gc
 import hashlib
+import json
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from trtsmith.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+MAX_SETTINGS_BYTES = 256 << 20
 
 _SIGNATURES = {
     b"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
@@ -54,6 +57,16 @@ def plugin_files(given: PathLike | Sequence[PathLike]) -> tuple[Path, ...]:
     return tuple(existing_file(path, "plugin library").absolute() for path in listed)
 
 
+def named_files(value: Any) -> Iterator[Path]:
+    """Yield the paths in an option's value. `FILE:NAME` stands for its file."""
+    if isinstance(value, str | os.PathLike):
+        text = os.fspath(value)
+        yield Path(text if os.path.exists(text) else text.rpartition(":")[0] or text)
+    elif isinstance(value, list | tuple | Mapping):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from named_files(each) if isinstance(each, str | os.PathLike) else ()
+
+
 def listed_models(arguments: Iterable[Any], role: str) -> list[Any]:
     """Return the models in a function's arguments, each of which is one model or a list of them."""
     lists = (item if isinstance(item, list | tuple) else [item] for item in arguments)
@@ -65,6 +78,46 @@ def listed_models(arguments: Iterable[Any], role: str) -> list[Any]:
 def head(path: Path, size: int = 64) -> bytes:
     with path.open("rb") as file:
         return file.read(size)
+
+
+def open_text(path: Path, errors: str = "strict") -> TextIO:
+    """Open a text file in UTF-8, or in the UTF-16 or UTF-32 that its first bytes show."""
+    return path.open(encoding=json.detect_encoding(head(path, 4)), errors=errors)
+
+
+def require_small(path: Path) -> Path:
+    """Refuse a file of labels or settings that is too large to be read whole."""
+    if path.stat().st_size > MAX_SETTINGS_BYTES:
+        raise InputError(
+            f"'{path}' has more than {MAX_SETTINGS_BYTES >> 20} MiB, the limit for labels and "
+            "settings. Check that it is the right file."
+        )
+    return path
+
+
+def read_text(path: Path) -> str:
+    try:
+        with open_text(require_small(path)) as file:
+            return file.read()
+    except UnicodeError as error:
+        raise InputError(f"'{path}' is not text in UTF-8. Save it in that encoding.") from error
+
+
+def require_beside(file: Path, model: Path) -> None:
+    """Refuse a link that a model's file or folder brought along, if it leads out of that folder.
+
+    What lies there would be copied into the result. The hub's cache is made of links, from a
+    model's `snapshots` to its own `blobs`, or to those that all models share.
+    """
+    folder = model if model.is_dir() else model.parent
+    homes = {folder.resolve(), *([] if model.is_dir() else [model.resolve().parent])}
+    for snapshots in (each for each in folder.resolve().parents if each.name == "snapshots"):
+        homes |= {snapshots.parent / "blobs", snapshots.parent.parent / "blobs"}
+    if homes.isdisjoint(file.resolve().parents):
+        raise InputError(
+            f"'{file}' is a link to '{file.resolve()}', outside the model's folder, so it is not "
+            "read. If that file belongs to the model, copy it in place of the link."
+        )
 
 
 def unreadable(path: Path, expected: str) -> InputError:
@@ -90,6 +143,23 @@ def state_of(path: Path) -> tuple[int, ...]:
         found = path.stat()
         return found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
     return ()
+
+
+class Snapshot:
+    """Files as they are now. It tells later whether any has been written or replaced."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._states = {file: state_of(file) for file in files}
+
+    def changed(self) -> Path | None:
+        return next((file for file, was in self._states.items() if state_of(file) != was), None)
+
+    def require_unchanged(self) -> None:
+        if file := self.changed():
+            raise InputError(
+                f"'{file}' changed while it was being read, so the result might mix two versions. "
+                "Run this again, or on a copy that nothing writes to."
+            )
 
 
 def cache_folder(name: str) -> Path:

@@ -27,6 +27,7 @@ class Processor:
     prompt: str = ""  # Goes ahead of each text.
     extractor: dict[str, Any] | None = None  # The settings of transformers' feature extractor.
     takes_images: bool = False  # Then the options for images belong to the model, data or none.
+    picture_fault: str | None = None  # How those options differ from the model's own processor.
     longest: int | None = None  # The most tokens, or values of sound, that count.
     pads: bool = False  # Whether a sample may be padded.
     pad_id: int = 0  # In a transcript, the blank.

@@ -110,6 +110,12 @@ def parse_profiles(shapes: Any) -> tuple[Profile, ...] | None:
     return tuple({n: parse_axes(a) for n, a in p.items()} for p in described) if shapes else None
 
 
+def fit_inputs(profiles: Sequence[Profile], inputs: Sequence[TensorSpec]) -> bool:
+    """Tell whether stored profiles have the names and the axes of these inputs."""
+    ranks, parsed = {spec.name: len(spec.shape) for spec in inputs}, parse_profiles(profiles) or ()
+    return bool(parsed) and all({n: len(a) for n, a in each.items()} == ranks for each in parsed)
+
+
 def resolve_profiles(
     inputs: Sequence[TensorSpec],
     shapes: Sequence[Profile] | None = None,

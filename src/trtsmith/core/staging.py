@@ -22,9 +22,14 @@ class Staging:
 
     def __init__(self, protect: Iterable[PathLike | None] = ()) -> None:
         """Keep every output from replacing the job's own inputs, which `protect` holds."""
-        self._taken = {os.path.realpath(path) for path in protect if path}
+        self._read, self._written = set[str](), set[str]()
         self._folders: dict[Path, Path] = {}
         self._outdated: list[Path] = []
+        self.protect(protect)
+
+    def protect(self, paths: Iterable[PathLike | None]) -> None:
+        """Add inputs that the job has met meanwhile."""
+        self._read.update(map(identity, filter(None, paths)))
 
     def path(self, target: PathLike, *suffixes: str) -> Path:
         """Return where to write the file that will become `target`. `suffixes` suit its content."""
@@ -34,9 +39,8 @@ class Staging:
                 f"A {target.suffix} file such as '{target}' cannot be written here. "
                 f"End its name in {' or '.join(suffixes)}."
             )
-        if (real := os.path.realpath(target)) in self._taken:
-            raise InputError(f"This job already reads or writes '{target}'. Choose another name.")
-        self._taken.add(real)
+        self._require_free(target, self._read, self._written)
+        self._written.add(identity(target))
         parent = Path(os.path.realpath(target.parent))
         if parent not in self._folders:
             with writing(target):
@@ -45,6 +49,11 @@ class Staging:
                 (folder := parent / f".trtsmith-{secrets.token_hex(6)}").mkdir()
                 self._folders[parent] = folder
         return self._folders[parent] / target.name
+
+    @staticmethod
+    def _require_free(target: Path, *taken: set[str]) -> None:
+        if any(identity(target) in each for each in taken):
+            raise InputError(f"This job already reads or writes '{target}'. Choose another name.")
 
     def drop_unless_written(self, target: Path) -> None:
         """Let a job that succeeds remove this file of an earlier one, or replace it."""
@@ -73,6 +82,7 @@ class Staging:
         ]
         for file, target in moves:
             _require_replaceable(target)
+            self._require_free(target, self._read)  # A large graph's weights were never claimed.
             with writing(target), file.open("r+b") as handle:
                 os.fsync(handle.fileno())
         with _one_publisher():
@@ -80,8 +90,17 @@ class Staging:
                 with writing(target):
                     file.replace(target)
             for target in set(self._outdated) - {target for _, target in moves}:
-                with writing(target):
-                    target.unlink(missing_ok=True)
+                if identity(target) not in self._read:
+                    with writing(target):
+                        target.unlink(missing_ok=True)
+
+
+def identity(path: PathLike) -> str:
+    """Return what all names of one file share, through links and in any case of letters."""
+    with contextlib.suppress(OSError, ValueError):
+        if (found := os.stat(path)).st_ino:
+            return f"{found.st_dev}:{found.st_ino}"
+    return os.path.normcase(os.path.realpath(path))
 
 
 def _require_replaceable(target: Path) -> None:

@@ -49,18 +49,19 @@ class Dataset:
         *,
         read_once: bool = False,
         skip_damaged: bool | None = None,
+        truncate: bool = True,
         processor: Processor | None = None,
     ) -> None:
         """Open a path, an array, a dict of arrays, or an iterable of those.
 
         Files are prepared as `given`, and else as for the engine that was `built`. What an iterable
         yields is kept on disk as it is read, unless it is to be `read_once`. Text and sound need
-        the model's `processor`.
+        the model's `processor`. Samples that only check a model may always be cut, by `truncate`.
         """
         given = (given or Preprocessing()).part(Preprocessing)
         self._how = given.over(built.preprocessing if built else None)
         self._steps, self._skip_damaged = built.steps if built else None, skip_damaged
-        self._processor = processor
+        self._processor, self._truncate = processor, truncate
         if isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "shape"):
             data = [data]
         self._parts: Iterable[Any]
@@ -74,7 +75,7 @@ class Dataset:
         self._on_disk = [part for part in listed if isinstance(part, Files)]
         self.files: list[Path] = [file for part in self._on_disk for file in part.files]
         self.is_folder = len(listed) == len(self._on_disk) == 1 and listed[0].is_folder
-        self._met = list[Files]()  # Those with damage, of the paths that an iterable yields.
+        self._met = list[Files]()  # Those with notes, of the paths that an iterable yields.
         refuse_idle_options(given, {part.kind for part in self._on_disk}, processor)
 
     @property
@@ -82,6 +83,12 @@ class Dataset:
         """The kinds of its files. None stands for arrays in memory, or for an iterable."""
         listed = self._parts if isinstance(self._parts, list) else [None]
         return {part.kind if isinstance(part, Files) else None for part in listed}
+
+    @property
+    def is_one_batch(self) -> bool:
+        """Whether it is a single array, dict of arrays, or file of those."""
+        one_part = isinstance(self._parts, list) and len(self._parts) == 1
+        return one_part and len(self.files) < 2 and self.kinds <= {None, "arrays"}
 
     @property
     def skipped(self) -> list[str]:
@@ -110,7 +117,9 @@ class Dataset:
 
     def _opened(self, part: Any) -> Any:
         if isinstance(part, str | os.PathLike):
-            return Files(part, self._how, self._steps, self._skip_damaged, self._processor)
+            return Files(
+                part, self._how, self._steps, self._skip_damaged, self._processor, self._truncate
+            )
         return part
 
     def _thinned(self, most: int, kind: str | None = None) -> "Dataset":
@@ -129,8 +138,9 @@ class Dataset:
         """Yield the data as it was given. `profiles` give images their size."""
         for given in self._parts:
             if isinstance(part := self._opened(given), Files):
+                self.files += part.files if part is not given else ()
                 yield from part.batches(specs, profiles)
-                if part is not given and part.skipped:
+                if part is not given and part.notes:
                     self._met.append(part)
             else:
                 yield Batch(_as_arrays(by_name(part, specs)))
@@ -214,7 +224,7 @@ def refuse_idle_options(
         if kinds.isdisjoint(suited):
             also = "--uint8-image, or to " if name in ("mean", "std") else ""
             raise InputError(
-                f"Options such as --{name} apply to {also}{suited[0]} in --data, "
+                f"Options such as --{name.replace('_', '-')} apply to {also}{suited[0]} in --data, "
                 "and there are none. Leave it out."
             )
 

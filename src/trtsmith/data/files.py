@@ -15,11 +15,12 @@ from trtsmith.core.files import PathLike, existing_file
 from trtsmith.core.processor import Processor
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name, some_names
-from trtsmith.data import numpy_files, videos
+from trtsmith.data import media, numpy_files, videos
 from trtsmith.data.audio import read_sounds
 from trtsmith.data.layout import Layout
 from trtsmith.data.lengths import Item, Lengths
-from trtsmith.data.text import count_texts, read_texts
+from trtsmith.data.lines import count_lines
+from trtsmith.data.text import read_texts
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import Preprocessing
 from trtsmith.steps.placement import Placement
@@ -29,7 +30,7 @@ log = logging.getLogger(__name__)
 _CLUTTER = re.compile(r"\..*|__MACOSX|__pycache__|Thumbs\.db|desktop\.ini", re.DOTALL)
 _KINDS = {
     "arrays": r"\.np[yz]$",
-    "images": r"\.(avif|bmp|gif|jfif|jpe?g|p[bgp]m|png|tiff?|webp)$",
+    "images": r"\.(avif|bmp|gif|hei[cf]|jfif|jpe?g|p[bgp]m|png|tiff?|webp)$",
     "volumes": r"\.nii(\.gz)?$",
     "videos": r"\.(3gp|asf|avi|flv|h26[45]|hevc|m2?ts|m4v|mkv|mov|mp4|mpe?g|mxf|ogv|ts|webm|wmv)$",
 }
@@ -66,10 +67,12 @@ class Files:
         steps: Steps | None = None,
         skip_damaged: bool | None = None,
         processor: Processor | None = None,
+        truncate: bool = True,
     ) -> None:
         """`steps` are the model's. `skip_damaged` is None for a job that offers no such choice."""
         self.path, self.how, self.steps, self._skip_damaged = Path(path), how, steps, skip_damaged
         self.is_folder, self.notes, self.skipped = os.path.isdir(path), list[str](), list[str]()
+        self._truncate, self._noted = truncate, set[str]()
         self._most_frames: int | None = None  # Of each video.
         found = list(_walk(self.path)) if self.is_folder else [existing_file(path, "data file")]
         by_kind: dict[str | None, list[Path]] = {}
@@ -99,7 +102,7 @@ class Files:
                 self.files.append(existing_file(file, "data file"))
         self._leave_out("Files of other kinds", sorted(set(found) - set(files)))
         if self.kind == "videos":
-            videos.pyav()
+            media.pyav()
         if self.kind == "volumes":
             from trtsmith.data.volumes import find_cases
 
@@ -116,11 +119,13 @@ class Files:
 
     def _damaged(self, file: Path, error: InputError) -> None:
         if self._skip_damaged:
-            self.skipped.append(self._name(file))
+            if self.skipped[-1:] != [self._name(file)]:
+                self.skipped.append(self._name(file))
             self._note(f"Skipped: {error}")
             return
-        if self._skip_damaged is not None and self.is_folder:
-            error.args = (f"{error} Or go on past such files with --skip-damaged.",)
+        if self._skip_damaged is not None and (self.is_folder or self.kind == "text"):
+            what = "lines" if self.kind == "text" else "files"
+            error.args = (f"{error} Or go on past such {what} with --skip-damaged.",)
         raise error
 
     def _leave_out(self, what: str, paths: Sequence[Path]) -> None:
@@ -129,7 +134,8 @@ class Files:
 
     def _note(self, note: str) -> None:
         with _NOTING:
-            if note not in self.notes:
+            if note not in self._noted:
+                self._noted.add(note)
                 self.notes.append(note)
                 log.warning("%s", note)
 
@@ -156,7 +162,7 @@ class Files:
     def expected_items(self) -> int:
         """Count the files or the texts, or estimate the frames of videos."""
         if self.kind == "text":
-            return sum(map(count_texts, self.files))
+            return sum(map(count_lines, self.files))
         is_video = self.kind == "videos"
         return sum(map(videos.stated_frames, self.files)) if is_video else len(self.files)
 
@@ -189,6 +195,12 @@ class Files:
         from trtsmith.data.images import Preparer
         from trtsmith.data.pictures import frame_jobs, image_jobs, picture_batches
 
+        if self._processor and self._processor.picture_fault:
+            raise InputError(
+                f"'{self.path}' holds pictures, and trtsmith cannot prepare them as this model's "
+                f"own processor does: a trial gave {self._processor.picture_fault}. Run that "
+                "processor yourself, and give --data an .npz. Or build with your own --fit."
+            )
         layout = Layout.of(specs, profiles, [4])
         preparer = Preparer(layout, self.how, self.steps, profiles, self._note)
         if self.kind == "videos":
@@ -207,7 +219,8 @@ class Files:
         assert self._processor is not None
         read = read_texts if self.kind == "text" else read_sounds
         lengths = Lengths.of(specs, profiles, self._processor.inputs)
-        for named, items in read(self.files, self._processor, lengths, self._note, self._damaged):
+        told = self._note, self._damaged
+        for named, items in read(self.files, self._processor, lengths, *told, self._truncate):
             files, details = [each.file for each in items], [each.details for each in items]
             yield self._batch(by_name(named, specs), files, details=details, contents=items)
 

@@ -1,6 +1,7 @@
 """Decodes image files, and prepares pictures for a model's input."""
 
 import contextlib
+import math
 import re
 import sys
 import warnings
@@ -14,17 +15,19 @@ from PIL import Image, ImageOps
 
 from trtsmith.artifact.records import Steps
 from trtsmith.core.arrays import conform, is_float
-from trtsmith.core.files import unreadable
+from trtsmith.core.files import head, unreadable
 from trtsmith.core.shapes import Profile, admits, any_size
 from trtsmith.data.layout import Layout
+from trtsmith.data.limits import MAX_PIXELS, MAX_SIDE
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import Preprocessing
 from trtsmith.steps.images import as_frame, fitted, in_channel_order, normalised
-from trtsmith.steps.placement import Placement, distortion
+from trtsmith.steps.placement import Placement, distortion, place
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1(?!.*avif))", re.DOTALL)
 _PILLOWS_WARNINGS = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
 
 Prepared = tuple[np.ndarray, Placement | None]
@@ -60,6 +63,14 @@ class Preparer:
     def image(self, values: np.ndarray, white: int) -> Prepared:
         """Prepare what `decode` gave."""
         if not self._with_frames:
+            if (
+                max(canvas := place(values.shape[:2], self.layout.sides, self._how).canvas)
+                > MAX_SIDE
+            ):
+                raise InputError(
+                    f"A picture of {values.shape[:2]} pixels would become {canvas}, and a side may "
+                    f"have {MAX_SIDE:,}. Crop it."
+                )
             pixels, placement = fitted(values, self.layout.sides, self._how, white)
             if not (white or is_float(values.dtype)):
                 pixels = pixels.round()
@@ -95,9 +106,9 @@ class Preparer:
         return pixels.round() if white else pixels
 
 
-def decode(file: Path, channels: int, note: Callable[[str], None]) -> tuple[np.ndarray, int]:
+def decode(file: Path, channels: int) -> tuple[np.ndarray, int]:
     """Return the values by height, width and channel, and their white, or 0 if they have none."""
-    image, white = _decode(file, _MODES[channels], note)
+    image, white = _decode(file, _MODES[channels])
     narrow = isinstance(image, Image.Image)
     return np.atleast_3d(image) if narrow else _with_channels(image, channels, white), white
 
@@ -132,11 +143,26 @@ def _with_channels(values: np.ndarray, channels: int, white: int) -> np.ndarray:
     return np.dstack([colour, np.full_like(colour, white)])[..., :channels]
 
 
-def _decode(file: Path, mode: str, note: Callable[[str], None]) -> tuple[Any, int]:
+def _enable_heif(file: Path) -> None:
+    try:
+        import pillow_heif
+    except ImportError as error:
+        raise InputError(
+            f"'{file}' is a HEIC photo, which needs a decoder: pip install 'trtsmith[heic]'"
+        ) from error
+    pillow_heif.register_heif_opener()
+
+
+def _decode(file: Path, mode: str) -> tuple[Any, int]:
     """Return an 8-bit image or an array of wider values, and its white, or 0 if it has none."""
+    if is_heif := _HEIF.match(head(file)):
+        _enable_heif(file)
     try:
         with _quietly(), Image.open(file) as stored:
-            if getattr(stored, "n_frames", 1) > 1 and stored.format != "MPO":  # That is a photo.
+            if max(stored.size) > MAX_SIDE or math.prod(stored.size) > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            # A photo may bring others along, such as a preview or a depth map.
+            if getattr(stored, "n_frames", 1) > 1 and stored.format not in ("MPO", "HEIF"):
                 raise InputError(f"'{file}' holds several pictures. Save each in its own file.")
             tile: Any = stored.tile[0] if stored.tile else ("", 0, 0, "")
             codec, _, _, coding = tile
@@ -146,7 +172,10 @@ def _decode(file: Path, mode: str, note: Callable[[str], None]) -> tuple[Any, in
                 return np.asarray(image, np.uint16) << 8 | _low_bytes(file), 65535
             if image.mode != "F" and not image.mode.startswith("I"):
                 if largest > 255 or re.search(r";16[BLN]", str(coding)):
-                    note(f"Only 8 bits can be read of wide {stored.mode} {stored.format} images.")
+                    raise InputError(
+                        f"'{file}' has more than 8 bits, which cannot be read of a {stored.mode} "
+                        f"{stored.format} image. Save it as a grey or RGB PNG or TIFF."
+                    )
                 return image.convert(mode), 255
             values = np.atleast_3d(np.asarray(image))
             if largest:  # Pillow has stretched them to 16 bits.
@@ -156,11 +185,14 @@ def _decode(file: Path, mode: str, note: Callable[[str], None]) -> tuple[Any, in
             unbounded = image.mode == "F" or (image.mode, stored.format) == ("I", "TIFF")
             return values, 0 if unbounded else 65535
     except Image.DecompressionBombError as error:
-        raise InputError(f"'{file}' has too many pixels to be read safely. Shrink it.") from error
+        raise InputError(
+            f"'{file}' has too many pixels: the limit is {MAX_PIXELS:,}, and {MAX_SIDE:,} a side. "
+            "Shrink it."
+        ) from error
     except InputError:
         raise
-    except (OSError, SyntaxError, ValueError) as error:
-        raise unreadable(file, "an image that can be read") from error
+    except (EOFError, OSError, RuntimeError, SyntaxError, ValueError) as error:
+        raise unreadable(file, f"{'a HEIC' if is_heif else 'an'} image that can be read") from error
 
 
 def _low_bytes(file: Path) -> np.ndarray:

@@ -77,11 +77,21 @@ class Lengths:
 
         With no filler nothing is padded, so a batch holds only samples of one length.
         """
-        for _, alike in itertools.groupby(items, lambda each: filler is None and each.length):
+        failures: list[InputError] = []
+
+        def until_a_failure() -> Iterator[Item]:
+            try:
+                yield from items
+            except InputError as error:  # The samples before a bad one are still run.
+                failures.append(error)
+
+        for _, alike in itertools.groupby(until_a_failure(), lambda e: filler is None and e.length):
             while group := list(itertools.islice(alike, self.batch)):
                 size = max(each.length for each in group)
                 size = size if filler is None else self.padded(size, limit)
                 yield {name: self._stacked(group, name, size, filler) for name in self.names}, group
+        if failures:
+            raise failures[0]
 
     def _stacked(self, group: list[Item], name: str, size: int, filler: int | None) -> np.ndarray:
         rows = [each.inputs[name] for each in group]

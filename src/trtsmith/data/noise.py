@@ -14,8 +14,17 @@ SEED = 0
 
 
 class Noise:
-    def __init__(self, specs: Sequence[TensorSpec], model: ir.Model | None = None) -> None:
-        """With no `model` to show what integers index, they are 0 or 1."""
+    def __init__(
+        self,
+        specs: Sequence[TensorSpec],
+        model: ir.Model | None = None,
+        like: Sequence[Arrays] = (),
+    ) -> None:
+        """With no `model` to show what integers index, they are 0 or 1.
+
+        Of the samples that it is `like`, it takes only the sign, and the size as a power of two.
+        """
+        self._scales = {s.name: _scale([sample[s.name] for sample in like]) for s in specs if like}
         self._specs, self._blind = specs, model is None
         self._random = np.random.default_rng(SEED)
         inputs = model.graph.inputs if model else ()
@@ -33,9 +42,10 @@ class Noise:
         if is_mask(spec.name) and len(shape) == 2:  # Padded rows of several lengths.
             return np.arange(shape[1]) <= random.integers(0, max(shape[1], 1), (shape[0], 1))
         if is_float(dtype):
-            if positive:
-                return 0.1 + 0.9 * random.random(shape, np.float32)
-            return random.standard_normal(shape, np.float32)
+            scale, is_signed = self._scales.get(spec.name, (1.0, True))
+            if positive or not is_signed:
+                return scale * (0.1 + 0.9 * random.random(shape, np.float32))
+            return scale * random.standard_normal(shape, np.float32)
         if dtype.kind == "b" or is_mask(spec.name):
             return random.integers(0, 2, shape)
         limits = np.iinfo(dtype)
@@ -45,6 +55,9 @@ class Noise:
             return self._frames(shape)
         if dtype.itemsize == 1:
             return random.integers(limits.min, limits.max + 1, shape)
+        if spec.name in self._scales:  # Half of the size stays within what the samples reach.
+            most = int(self._scales[spec.name][0]) // 2
+            return random.integers(min(most, 1), most + 1, shape)
         return random.integers(0, 2, shape) if self._blind else random.integers(1, 10, shape)
 
     def _frames(self, shape: Shape) -> np.ndarray:
@@ -55,6 +68,17 @@ class Noise:
             rows, columns = (np.arange(size) * cells // size for size in shape[1:3])
             frames += patches.take(rows, 1).take(columns, 2)
         return frames
+
+
+def _scale(arrays: Sequence[np.ndarray]) -> tuple[float, bool]:
+    """Return what to multiply noise by, and whether it may be negative."""
+    some = np.concatenate([a.flat[:: 1 + a.size // 4099].astype(np.float64) for a in arrays])
+    some = some[np.isfinite(some)]
+    if not some.any():
+        return 1.0, True
+    is_signed = bool(some.min() < 0)
+    size = np.sqrt(np.mean(some**2)) if is_signed else np.percentile(some[some > 0], 99)
+    return float(2 ** np.round(np.log2(size))), is_signed
 
 
 def _table_size(start: ir.Value) -> int | None:

@@ -16,6 +16,7 @@ from numpy.lib import format as npy
 from trtsmith.core.arrays import Arrays, is_numpys_own
 from trtsmith.core.files import head, unreadable
 from trtsmith.core.tensors import TensorSpec, by_name, quoted, required
+from trtsmith.data.limits import MAX_ARRAY_BYTES
 from trtsmith.errors import InputError
 
 _DAMAGE = (ValueError, EOFError, OSError, SyntaxError, zipfile.BadZipFile, zlib.error)
@@ -62,9 +63,14 @@ class StoredArray:
             self._read(start, (min(step, total - start),))
 
     def _read(self, skip: int, shape: tuple[int, ...]) -> np.ndarray:
+        if (size := math.prod(shape) * self.dtype.itemsize) > MAX_ARRAY_BYTES:
+            raise InputError(
+                f"'{self._path}' holds {size / 2**30:.3g} GiB for one call, and the limit is "
+                f"{MAX_ARRAY_BYTES >> 30}. Split it into several files."
+            )
         try:
             self._stream.seek(self._start + skip * self.dtype.itemsize)
-            content = self._stream.read(math.prod(shape) * self.dtype.itemsize)
+            content = self._stream.read(size)
             flat = np.frombuffer(content, self.dtype)
             return flat.reshape(shape, order="F" if self._fortran else "C")
         except (*_DAMAGE, MemoryError) as error:

@@ -36,7 +36,7 @@ Job = Callable[[], Picture | Damage]
 def image_jobs(files: Sequence[Path], preparer: Preparer) -> Generator[Job, None, None]:
     def read(file: Path) -> Picture | Damage:
         try:
-            values, white = decode(file, preparer.channels, preparer.note)
+            values, white = decode(file, preparer.channels)
         except InputError as error:
             return Damage(file, error)
         return Picture(file, {}, *preparer.image(values, white))

@@ -1,7 +1,7 @@
 """`--reference`: outputs that the user saved for `--data`, in place of running the source."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +10,12 @@ from trtsmith.core.arrays import Arrays, conform_all
 from trtsmith.core.shapes import Profile, admits, batched_inputs, choose_profile
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.data.dataset import Dataset
+from trtsmith.data.files import Batch
 from trtsmith.errors import InputError
 from trtsmith.runtime.batching import take
 
 _Specs = tuple[Sequence[TensorSpec], Sequence[TensorSpec]]
+_UNPAIRED = "--data and --reference differ in their number of samples. Pair them up."
 
 
 class SavedOutputs(NamedTuple):
@@ -48,22 +50,38 @@ def read_saved(
 def _pairs(
     data: Dataset, reference: Dataset, specs: _Specs, profiles: Sequence[Profile]
 ) -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
-    """Yield inputs with their outputs. One file may hold those of a folder, as `run` writes it."""
+    """Yield inputs with their outputs. Either side may hold in one batch what the other splits."""
     batches, answers = data.batches(specs[0], profiles), reference.batches(specs[1])
-    unpaired = InputError("--data and --reference differ in their number of samples. Pair them up.")
-    if (len(data.files) > 1 or "videos" in data.kinds) and len(reference.files) == 1:
-        whole, start = next(answers), 0
-        axes = _batch_axes(whole, specs)
-        for inputs in batches:
-            rows = slice(start, start := start + len(inputs[specs[0][0].name]))
-            if any(not a.ndim or a.shape[axes[name]] < start for name, a in whole.items()):
-                raise unpaired
-            yield inputs, _rows(whole, axes, rows)
-        return
-    for pair in itertools.zip_longest(batches, answers):
-        if pair[0] is None or pair[1] is None:
-            raise unpaired
-        yield pair
+    if data.is_one_batch == reference.is_one_batch:
+        for pair in itertools.zip_longest(batches, answers):
+            if pair[0] is None or pair[1] is None:
+                raise InputError(_UNPAIRED)
+            yield pair
+    elif reference.is_one_batch:
+        axes = _batch_axes(outputs := next(answers), specs)
+        counted = ((each, len(each[specs[0][0].name])) for each in batches)
+        for inputs, rows in _in_turn(counted, _length(outputs, axes)):
+            yield inputs, _rows(outputs, axes, rows)
+    else:
+        total = len((inputs := next(batches))[specs[0][0].name])
+        counted = ((each, _length(each, _batch_axes(each, specs))) for each in answers)
+        for outputs, rows in _in_turn(counted, total):
+            yield {n: a[rows] if a.shape[:1] == (total,) else a for n, a in inputs.items()}, outputs
+
+
+def _in_turn(counted: Iterable[tuple[Batch, int]], total: int) -> Iterator[tuple[Batch, slice]]:
+    """Give each batch, which comes with its number of samples, its rows among `total`."""
+    start = 0
+    for batch, count in counted:
+        if start + count > total:
+            raise InputError(_UNPAIRED)
+        yield batch, slice(start, start := start + count)
+    if 0 < start < total:
+        raise InputError(_UNPAIRED)
+
+
+def _length(outputs: Mapping[str, Any], axes: dict[str, int]) -> int:
+    return min(array.shape[axes[name]] if array.ndim else 0 for name, array in outputs.items())
 
 
 def _batch_axes(outputs: Mapping[str, Any], specs: _Specs) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """Text files as batches of tokens: a sample a line, or JSON Lines."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,18 +7,24 @@ from typing import Any
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.processor import MASK, SPAN, TOKEN_INPUTS, Processor
+from trtsmith.core.processor import (
+    CLASSES,
+    EMBEDDING,
+    MASK,
+    NEXT_TOKEN,
+    SPAN,
+    TOKEN_INPUTS,
+    Processor,
+)
 from trtsmith.core.shapes import Range
 from trtsmith.data.lengths import Item, Lengths
+from trtsmith.data.limits import MAX_SCANNED
+from trtsmith.data.lines import Texts, numbered_lines, parse_line
 from trtsmith.errors import InputError, UnavailableError
 
-Texts = dict[str, str]  # One text or a pair, under the keys that the file has for them.
-
-_KEYS = (("question", "context"), ("text", "text_pair"), ("text",))
-_FORMS = (
-    'Write each line as {"text": "..."}, {"text": "...", "text_pair": "..."} or '
-    '{"question": "...", "context": "..."}.'
-)
+# The tasks whose own libraries cut a text at the model's limit. Any other would lose its answer.
+_CUT_BY_THE_LIBRARY = (None, CLASSES, EMBEDDING)
+_CHARACTERS_A_TOKEN = 16  # More than most texts have.
 
 
 def tokenizer_of(processor: Processor) -> Any:
@@ -44,38 +49,56 @@ def read_texts(
     lengths: Lengths,
     note: Callable[[str], None],
     damaged: Callable[[Path, InputError], None],
+    truncate: bool,
 ) -> Iterator[tuple[Arrays, list[Item]]]:
     longest = min(lengths.longest, processor.longest or lengths.longest)
     shortest = min(axis.min for axis in lengths.axes)
-    tokenizer, cutter = tokenizer_of(processor), tokenizer_of(processor)
-    cutter.enable_truncation(longest)
+    encoder = _Encoder(processor, longest)
+    may_cut = truncate or (longest == processor.longest and processor.task in _CUT_BY_THE_LIBRARY)
 
     def item(file: Path, line: int, texts: Texts) -> Item:
-        first, *second = texts.values()
-        if processor.task == SPAN and not second:
+        where, details = f"Line {line} of '{file}'", dict[str, Any](line=line, **texts)
+        if processor.task == SPAN and len(texts) < 2:
             raise InputError(
-                f"Line {line} of '{file}' is one text, and the model answers a question about "
-                'another. Give a .jsonl file whose lines have "question" and "context".'
+                f"{where} is one text, and the model answers a question about another. Give a "
+                '.jsonl file whose lines have "question" and "context".'
             )
-        details: dict[str, Any] = {"line": line, **texts}
-        if len(tokens := tokenizer.encode(processor.prompt + first, *second)) > longest:
-            tokens, details["truncated"] = cutter.encode(processor.prompt + first, *second), True
+        tokens, is_cut = encoder.encode(list(texts.values()), where)
+        if is_cut and not may_cut:
+            wider = ", build with a longer range" if longest != processor.longest else ""
+            raise InputError(
+                f"{where} has more than the {longest} tokens that the model takes. Split it"
+                f"{wider}, or add --truncate."
+            )
+        if is_cut:
+            details["truncated"] = True
             note(f"Texts of more than {longest} tokens, in '{file.name}', are cut to that length.")
         if len(tokens) < shortest and not processor.pads:
             raise InputError(
-                f"Line {line} of '{file}' has {len(tokens)} tokens, and this model cannot be "
-                f"padded to the {shortest} that its range needs. Build it with a lower minimum."
+                f"{where} has {len(tokens)} tokens, and this model cannot be padded to the "
+                f"{shortest} that its range needs. Build it with a lower minimum."
             )
         columns = tokens.ids, tokens.attention_mask, tokens.type_ids, range(len(tokens))
         inputs = {n: np.array(c, np.int64) for n, c in zip(TOKEN_INPUTS, columns, strict=True)}
         return Item(file, details, inputs, tokens)
 
+    def outcomes(file: Path) -> Iterator[Item | InputError]:
+        try:
+            for number, line in numbered_lines(file):
+                try:
+                    yield item(file, number, parse_line(line, number, file))
+                except InputError as error:
+                    yield error
+        except InputError as error:
+            yield error
+
     def items() -> Iterator[Item]:
         for file in files:
-            try:
-                yield from (item(file, *sample) for sample in _samples(file))
-            except InputError as error:
-                damaged(file, error)
+            for each in outcomes(file):
+                if isinstance(each, Item):
+                    yield each
+                else:
+                    damaged(file, each)
 
     if MASK in lengths.names or not processor.pads:
         return lengths.batches(items(), processor.pad_id if processor.pads else None, longest)
@@ -83,38 +106,33 @@ def read_texts(
     return full.batches(items(), processor.pad_id)  # As it was trained, with no mask.
 
 
-def count_texts(file: Path) -> int:
-    with file.open("rb") as lines:
-        return sum(1 for line in lines if line.strip())
+class _Encoder:
+    """Tokenises only as much of a text as the model takes. A language model keeps the end."""
 
+    def __init__(self, processor: Processor, longest: int) -> None:
+        self._whole, self._cutter = tokenizer_of(processor), tokenizer_of(processor)
+        self._prompt, self._longest = processor.prompt, longest
+        self._keeps_end = processor.task == NEXT_TOKEN
+        self._cutter.enable_truncation(longest, direction="left" if self._keeps_end else "right")
 
-def _samples(file: Path) -> Iterator[tuple[int, Texts]]:
-    """Yield each line that is not blank, with its number."""
-    is_json = file.suffix.lower() != ".txt"
-    try:
-        with file.open(encoding="utf-8-sig") as lines:
-            for number, line in enumerate(lines, 1):
-                if "\0" in line:  # UTF-16 with no byte order mark.
-                    raise UnicodeError
-                if line.strip():
-                    text = line.rstrip("\n")
-                    yield number, _parsed(text, number, file) if is_json else {"text": text}
-    except UnicodeError as error:
-        raise InputError(f"'{file}' is not text in UTF-8. Save it in that encoding.") from error
+    def encode(self, texts: Sequence[str], where: str) -> tuple[Any, bool]:
+        """Return the tokens of a text or a pair, and whether they had to be cut."""
+        parts = [self._enough_of(text, where) for text in (self._prompt + texts[0], *texts[1:])]
+        if len(tokens := self._whole.encode(*parts)) <= self._longest:
+            return tokens, False
+        return self._cutter.encode(*parts), True
 
-
-def _parsed(line: str, number: int, file: Path) -> Texts:
-    try:
-        found = json.loads(line)
-    except ValueError as error:
-        raise InputError(f"Line {number} of '{file}' is not JSON: {error}. {_FORMS}") from error
-    if isinstance(found, str):
-        found = {"text": found}
-    elif isinstance(found, list) and len(found) == 2:
-        found = dict(zip(_KEYS[1], found, strict=True))
-    for keys in _KEYS if isinstance(found, dict) else ():
-        if all(found.get(key) is not None for key in keys):
-            if all(isinstance(found[key], str) for key in keys):
-                return {key: found[key].encode().decode() for key in keys}  # No lone surrogates.
-            break
-    raise InputError(f"Line {number} of '{file}' holds no text or pair of texts. {_FORMS}")
+    def _enough_of(self, text: str, where: str) -> str:
+        """Take twice the tokens that can count, so that the word at the cut is none of them."""
+        size = min(_CHARACTERS_A_TOKEN * max(self._longest, 64), MAX_SCANNED)
+        while len(text) > size:
+            part = text[-size:] if self._keeps_end else text[:size]
+            if len(self._whole.encode(part)) > 2 * self._longest:
+                return part
+            if size == MAX_SCANNED:
+                raise InputError(
+                    f"{where} needs more than {MAX_SCANNED:,} characters to be tokenised, the "
+                    "limit for one sample. Split it."
+                )
+            size = min(4 * size, MAX_SCANNED)
+        return text

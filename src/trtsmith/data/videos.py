@@ -10,33 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from trtsmith.core.files import unreadable
-from trtsmith.errors import InputError, UnavailableError
+from trtsmith.data.limits import MAX_PIXELS
+from trtsmith.data.media import opened, pyav
+from trtsmith.data.video_damage import frames_until_damage
+from trtsmith.errors import InputError
 
-# FFmpeg goes by a file's content, and would follow a playlist to other files or to the network.
-_LOCAL_ONLY = {
-    "format_whitelist": "asf,avi,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,ogg",
-    "protocol_whitelist": "file",
-}
+_FORMATS = "asf,avi,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,ogg"
 _MOST_DECODED = 2000  # To draw samples from a longer video, only its key frames are decoded.
 _LEAST_KEY_FRAMES = 16
-_SLACK_SECONDS = 0.5  # By how much a whole file may end before its stated length.
 
 
 class Frame(NamedTuple):
     number: int
     seconds: float | None  # Since the first frame. A bare stream has no clock.
     pixels: np.ndarray
-
-
-def pyav() -> Any:
-    try:
-        import av
-    except ImportError as error:
-        raise UnavailableError(
-            "Videos need PyAV. Install it with: pip install 'trtsmith[video]'"
-        ) from error
-    return av
 
 
 def read_frames(file: Path, most: int | None = None) -> Generator[Frame, None, None]:
@@ -78,64 +65,30 @@ def frame_rate(file: Path) -> Fraction:
 @contextlib.contextmanager
 def _opened(file: Path) -> Iterator[Any]:
     """Open a file's main video stream."""
-    av = pyav()
-    # Before version 19, PyAV refuses a file whose title is not UTF-8, unless it is told otherwise.
-    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
-    try:
-        with (
-            file.open("rb") as content,
-            av.open(content, container_options=_LOCAL_ONLY, **lenient) as container,
-        ):
-            if (stream := container.streams.best("video")) is None:
-                raise InputError(f"'{file}' holds no video stream. Give a file with pictures.")
-            if stream.codec_context is None:
-                raise InputError(f"PyAV has no decoder for '{file}'. Convert it to H.264.")
-            stream.codec_context.thread_type = "AUTO"
-            yield stream
-    except (av.FFmpegError, OSError) as error:
-        raise unreadable(file, "a video that can be read") from error
+    with opened(file, _FORMATS, "a video that can be read") as container:
+        if (stream := container.streams.best("video")) is None:
+            raise InputError(f"'{file}' holds no video stream. Give a file with pictures.")
+        if stream.codec_context is None:
+            raise InputError(f"PyAV has no decoder for '{file}'. Convert it to H.264.")
+        stream.codec_context.thread_type = "AUTO"
+        stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+        yield stream
 
 
 def _decoded(file: Path, stream: Any) -> Iterator[Any]:
     """Yield the frames up to the first damage. A decoder would paint over it without a word."""
     count = 0
     try:
-        for frame in _frames_until_damage(stream):
+        for frame in frames_until_damage(stream):
             yield frame
             count += 1
     except (pyav().FFmpegError, EOFError) as error:
+        why = f" {error}" if type(error) is EOFError and error.args else ""
         raise InputError(
-            f"'{file}' is cut off or damaged after {count} frames. Copy or export it again."
+            f"'{file}' is cut off or damaged after {count} frames. Copy or export it again.{why}"
         ) from error
     if not count:
         raise InputError(f"'{file}' holds no frames. Copy or export it again.")
-
-
-def _frames_until_damage(stream: Any) -> Iterator[Any]:
-    """Raise EOFError at a broken frame, or if the file ends within a packet or too early."""
-    av, container = pyav(), stream.container
-    end, has_begun, ends_broken = -math.inf, False, False
-    for packet in (each for each in container.demux() if each.size):
-        if (start := packet.dts if packet.pts is None else packet.pts) is not None:
-            end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
-        ends_broken = packet.is_corrupt
-        if packet.stream is not stream:
-            continue
-        if (has_begun := has_begun or packet.is_keyframe) and packet.is_corrupt:
-            raise EOFError
-        # A recording of a live stream starts with packets whose key frame it has missed.
-        with contextlib.suppress(*() if has_begun else (av.InvalidDataError,)):
-            yield from map(_intact, stream.decode(packet))
-    slack = max(_SLACK_SECONDS, 2 / (stream.guessed_rate or 1))
-    if ends_broken or -math.inf < end < (container.duration or 0) / av.time_base - slack:
-        raise EOFError  # The frames that the decoder still holds may have a gap between them.
-    yield from map(_intact, stream.decode(None))
-
-
-def _intact(frame: Any) -> Any:
-    if frame.is_corrupt:
-        raise EOFError
-    return frame
 
 
 def _sampling(file: Path, most: int) -> tuple[int, set[int] | None]:

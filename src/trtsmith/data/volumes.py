@@ -1,5 +1,6 @@
 """NIfTI volumes as samples, and predictions as volumes again."""
 
+import math
 import re
 import zlib
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import numpy as np
 
 from trtsmith.core.files import unreadable, writing
 from trtsmith.data.layout import Layout
+from trtsmith.data.limits import MAX_ARRAY_BYTES
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import Preprocessing
 from trtsmith.steps.volumes import prepared
@@ -111,6 +113,11 @@ def _open(file: Path) -> Any:
         raise unreadable(file, "a NIfTI volume") from error
     if image.ndim not in (3, 4) or image.get_data_dtype().kind not in "iuf":
         raise InputError(f"'{file}' is not a volume of real numbers with 3 or 4 axes. Convert it.")
+    if 4 * math.prod(map(int, image.shape)) > MAX_ARRAY_BYTES:
+        raise InputError(
+            f"'{file}' has {image.shape} voxels, and a volume may take {MAX_ARRAY_BYTES >> 30} GiB "
+            "in FP32. Crop it, or split it."
+        )
     return image
 
 

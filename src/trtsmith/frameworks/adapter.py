@@ -8,14 +8,17 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from trtsmith.core import trees
+from trtsmith.core.files import state_of
 from trtsmith.core.timing import Latency, time_calls
 from trtsmith.errors import InputError, TrtsmithError, UnavailableError
 from trtsmith.frameworks.fingerprints import Step
+from trtsmith.frameworks.state import State, first_call
 
 Arrays = dict[str, np.ndarray]
 Bounds = list[list[tuple[int, int]]]  # By input and axis: the least and the largest size.
@@ -89,12 +92,21 @@ class Adapter(abc.ABC):
     device = "CPU"  # Where the last run really was.
     _output_names: tuple[str, ...] = ()  # Where the model has names of its own.
     _output_tree: trees.Tree | None = None
+    _idle_state: list[str] | None = None  # Known after the first call.
 
     def describe(self) -> tuple[str, Parameters, tuple[str, ...]]:
         return self.framework, self.parameters, self.notes
 
     def stated(self) -> dict[str, str]:
         return dict(self.metadata)
+
+    def software(self) -> str:
+        """Hash the states of all code that is loaded, so that an upgrade or an edit shows."""
+        files = {
+            getattr(each, "__dict__", {}).get("__file__") for each in list(sys.modules.values())
+        }
+        states = sorted((file, state_of(Path(file))) for file in files if isinstance(file, str))
+        return hashlib.sha256(repr(states).encode()).hexdigest()
 
     def use_equivalents(self, functions: Mapping[str, Callable[..., Any] | None]) -> None:  # noqa: B027
         """Take the user's functions for their own operators. None stands for an ONNX function."""
@@ -115,6 +127,7 @@ class Adapter(abc.ABC):
         if gpu is not None and not 0 <= gpu < len(gpus):
             raise UnavailableError(f"{self.framework} cannot use GPU {gpu}. Choose --device cpu.")
         self.device = "CPU" if gpu is None else gpus[gpu]
+        self._idle_state = []  # Any model may be timed.
         self._move(gpu)
 
     @abc.abstractmethod
@@ -130,7 +143,25 @@ class Adapter(abc.ABC):
     def _to_numpy(self, tensor: Any) -> np.ndarray:
         return np.asarray(tensor)
 
+    def _state(self) -> State:
+        return State()
+
     def run(self, inputs: Arrays) -> Arrays:
+        """The first call also tests that the model does not remember earlier ones."""
+        if self._idle_state is None:
+            outputs, self._idle_state = first_call(self._run, inputs, self._state())
+            return outputs
+        return self._run(inputs)
+
+    def idle_state(self) -> list[str]:
+        """Name what keeps something of the last call, though no result was seen to read it."""
+        return self._idle_state or []
+
+    def _written_inputs(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        """Return, as further outputs, the inputs that the last call wrote into."""
+        return {}
+
+    def _run(self, inputs: Arrays) -> Arrays:
         own_names = iter(self._output_names)
 
         def name(route: trees.Route, _: Any) -> str:
@@ -142,6 +173,7 @@ class Adapter(abc.ABC):
         self._output_tree, tensors = trees.flatten(self._forward(inputs), name)
         if not tensors:
             raise InputError("The model returns no tensor. Check what its forward method returns.")
+        tensors |= self._written_inputs(tensors)
         return {label: self._to_numpy(tensor) for label, tensor in tensors.items()}
 
     def reference(self, inputs: Arrays) -> Arrays:

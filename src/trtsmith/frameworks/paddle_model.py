@@ -11,10 +11,12 @@ import numpy as np
 import paddle
 
 from trtsmith.core import trees
+from trtsmith.errors import InputError
 from trtsmith.frameworks import paddle_program
 from trtsmith.frameworks.adapter import Adapter, Arrays, Conversion, ExportJob
 from trtsmith.frameworks.calling import Calling
 from trtsmith.frameworks.fingerprints import Fingerprint, Step, fingerprints
+from trtsmith.frameworks.state import Variables
 
 
 class _Paddle(Adapter):
@@ -53,7 +55,27 @@ class PaddleLayer(_Paddle):
     def _forward(self, inputs: Arrays) -> Any:
         with self._placed():
             tensors = {name: paddle.to_tensor(array) for name, array in inputs.items()}
-            return self._calling.call(self._layer, tensors)
+            result = self._calling.call(self._layer, tensors)
+        for name, tensor in tensors.items():
+            if tensor.inplace_version:
+                raise InputError(
+                    f"The model writes into input {name!r}, which an engine cannot. Let it write "
+                    "into a clone, and return that if the caller needs it."
+                )
+        return result
+
+    def _state(self) -> Variables:
+        def held() -> dict[str, Any]:
+            return dict([*self._layer.named_parameters(), *self._layer.named_buffers()])
+
+        def assign(name: str, value: np.ndarray) -> None:
+            paddle.assign(value, held()[name])
+
+        return Variables(
+            lambda: {name: np.array(each) for name, each in held().items()},
+            assign,
+            self._layer.named_sublayers(include_self=True),
+        )
 
     def _weights(self) -> Iterable[np.ndarray]:
         return map(np.asarray, self._layer.state_dict().values())

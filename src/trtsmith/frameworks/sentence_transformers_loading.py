@@ -13,7 +13,11 @@ from trtsmith.frameworks import pretrained
 from trtsmith.frameworks.adapter import Adapter
 from trtsmith.frameworks.pretrained import Facts, SavedModel
 from trtsmith.frameworks.transformers_facts import TRIAL_TEXTS, with_text
-from trtsmith.frameworks.transformers_loading import refuse_own_code, with_proven_padding
+from trtsmith.frameworks.transformers_loading import (
+    refuse_own_code,
+    require_adapter_applies,
+    with_proven_padding,
+)
 
 
 class _Encoder(torch.nn.Module):
@@ -54,6 +58,7 @@ def _load(saved: SavedModel) -> _Encoder:
         raise pretrained.needs_own_code(saved.path)
     for each in modules:
         refuse_own_code(replace(saved, path=str(Path(saved.path, each["path"]))))
+        require_adapter_applies(str(Path(saved.path, each["path"])))
     model = sentence_transformers.SentenceTransformer(
         saved.path, device="cpu", local_files_only=True, trust_remote_code=saved.trust_remote_code
     )

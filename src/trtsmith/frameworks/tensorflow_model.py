@@ -15,6 +15,7 @@ from trtsmith.core import trees
 from trtsmith.frameworks import tensorflow_graph
 from trtsmith.frameworks.adapter import Adapter, Arrays, Conversion, Declared, ExportJob, Parameters
 from trtsmith.frameworks.fingerprints import Step
+from trtsmith.frameworks.state import Variables
 from trtsmith.frameworks.tensorflow_graph import FrozenParts
 
 
@@ -62,6 +63,27 @@ class TensorFlowFunction(_TensorFlow):
     def _forward(self, inputs: Arrays) -> Any:
         with tf.device(self._place):
             return self._runs({name: tf.constant(array) for name, array in inputs.items()})
+
+    def _state(self) -> Variables:
+        """A random layer's seeds move too, but that is randomness."""
+        held: dict[str, Any] = {}
+        layers: Any = getattr(
+            self._owner, "_flatten_layers", tuple
+        )()  # Keras lists no RNN's states.
+        states = (
+            s
+            for layer in layers
+            if getattr(layer, "stateful", False)
+            for s in tf.nest.flatten(getattr(layer, "states", ()))
+        )
+        for each in (*getattr(self._owner, "variables", ()), *states):
+            name = str(getattr(each, "path", each.name))
+            if "seed_generator" not in name:
+                held[f"{name} ({len(held)})" if name in held else name] = each
+        return Variables(
+            lambda: {name: np.array(each.numpy()) for name, each in held.items()},
+            lambda name, value: held[name].assign(value),
+        )
 
     def _weights(self) -> Iterable[np.ndarray]:
         weights = getattr(self._owner, "weights", None) or getattr(self._owner, "variables", ())

@@ -27,9 +27,12 @@ def capture(module: torch.nn.Module, tensors: tuple[Any, ...], job: ExportJob) -
 
 def program(exported: Any, job: ExportJob, scope: str = "") -> Conversion:
     require("onnxscript")
+    from trtsmith.frameworks.torch_attention import zero_hidden_rows  # It needs that package too.
+
     with _quiet():
         result = torch.onnx.export(exported, opset_version=job.opset or OPSET, verbose=False)
     assert result is not None
+    zero_hidden_rows(result.model.graph)
     for node in result.model.graph.all_nodes():  # After their layers, and not `node_conv2d_17`.
         layers = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "[]"))
         if len(layers) > 1 and (layer := layers[-2].removeprefix(scope).strip(".")):

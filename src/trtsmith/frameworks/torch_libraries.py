@@ -29,7 +29,13 @@ def library_facts(module: Any) -> dict[str, Any] | None:
     names = "main_input_name", "base_model_prefix", "input_modalities"
     attributes = {name: getattr(module, name) for name in names if hasattr(type(module), name)}
     facts = {"name": library, "model": type(module).__name__, "config": config}
-    return json.loads(json.dumps(facts | {"attributes": attributes}, default=str))
+    text = json.dumps(facts | {"attributes": attributes}, default=str)
+    return json.loads(text, object_hook=_without_origin)
+
+
+def _without_origin(settings: dict[str, Any]) -> dict[str, Any]:
+    """Blank the folder that the model was loaded from, as the manifest is shipped."""
+    return {key: "" if key.endswith("name_or_path") else value for key, value in settings.items()}
 
 
 def _settings(config: Any) -> dict[str, Any]:

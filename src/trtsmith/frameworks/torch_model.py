@@ -29,7 +29,9 @@ from trtsmith.frameworks.calling import Calling
 from trtsmith.frameworks.fingerprints import Fingerprint, Step, fingerprints
 from trtsmith.frameworks.torch_cache import KeyValueCache
 from trtsmith.frameworks.torch_guards import NoBranchOnData, doubtful_shapes, refuse_training
+from trtsmith.frameworks.torch_state import ModuleState
 from trtsmith.frameworks.torch_substitutes import name_of
+from trtsmith.frameworks.torch_writes import WrittenInputs
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +76,7 @@ class TorchModel(Adapter):
         self._equivalents: torch_operators.Equivalents = {}
         self._failures: dict[str, str] = {}  # Of the user's own operators, in the last run.
         self._unchecked: dict[str, str] = {}
+        self._written = WrittenInputs()
 
     def use_equivalents(self, functions: torch_operators.Equivalents) -> None:
         self._equivalents = functions
@@ -119,7 +122,15 @@ class TorchModel(Adapter):
             _true_fp32() if on_gpu and self._exact else contextlib.nullcontext(),
             torch_operators.falling_back(self._equivalents, self._failures),
         ):
-            return self._call(self._module, self._tensors(inputs))
+            tensors = self._tensors(inputs)
+            with self._written.watching(tensors, inputs if self._exact else None):
+                return self._call(self._module, tensors)
+
+    def _state(self) -> ModuleState:
+        return ModuleState(self._module, self._device)
+
+    def _written_inputs(self, outputs: dict[str, Any]) -> dict[str, Any]:
+        return self._written.as_outputs(outputs)
 
     def reference(self, inputs: Arrays) -> Arrays:
         self._failures = {}
@@ -171,6 +182,7 @@ class TorchModel(Adapter):
             "defaults": {k: v for k, v in self._calling.defaults.items() if k not in names},
             "left_out": [name for name in self.parameters.optional_tensors if name not in names],
             "cache": self._cache.names if self._cache else None,
+            "written": self._written.outputs,
         }
 
     def _weights(self) -> Iterable[np.ndarray]:
@@ -194,6 +206,7 @@ class TorchModel(Adapter):
 
     def _trace(self, job: ExportJob, used: dict[str, None]) -> Conversion:
         names, call, equivalents = list(job.example), self._call, self._equivalents
+        written = [name for name in names if name in self._written.outputs]
 
         class FlatModule(torch.nn.Module):
             def __init__(self, model: torch.nn.Module, traced: bool) -> None:
@@ -206,8 +219,11 @@ class TorchModel(Adapter):
                     NoBranchOnData(tensors) if self._traced else contextlib.nullcontext(),
                     torch_operators.exporting(equivalents, used),
                 ):
-                    result = call(self.model, dict(zip(names, tensors, strict=True)))
-                return tuple(trees.tensors_in(result))
+                    given = dict(zip(names, tensors, strict=True))
+                    given |= {name: given[name].clone() for name in written}
+                    results = trees.tensors_in(call(self.model, given))
+                changed = (given[name] for name in written)
+                return (*results, *(t for t in changed if all(t is not each for each in results)))
 
         class Retraced(torch.nn.Module):
             def __init__(self, traced: torch.nn.Module) -> None:
@@ -302,7 +318,8 @@ class TorchProgram(TorchModel):
         names = list(inspect.signature(self._module.forward).parameters)[: len(leading)]
         arguments = dict(zip(names, leading, strict=True)) | keywords
         tree, _ = trees.flatten(arguments, lambda _, declared: declared.name)
-        return {"positional": [*names, *keywords], "arguments": tree, "result": self._output_tree}
+        nesting = {"arguments": tree, "result": self._output_tree}
+        return {"positional": [*names, *keywords], **nesting, "written": self._written.outputs}
 
     def exporters(self, opset: int | None) -> list[str]:
         return [torch_export.DYNAMO]
@@ -310,7 +327,7 @@ class TorchProgram(TorchModel):
     def export(self, job: ExportJob) -> Conversion:
         """Trace the program again only where an operator needs another form."""
         called = _operators_in(self._program)
-        if not called.isdisjoint(self._equivalents):
+        if self._written.outputs or not called.isdisjoint(self._equivalents):
             return super().export(job)
         try:
             return torch_export.program(self._program, job)

@@ -15,6 +15,7 @@ from trtsmith.core.shapes import Range
 from trtsmith.errors import InputError
 from trtsmith.frameworks import pretrained
 from trtsmith.frameworks.adapter import Adapter, require
+from trtsmith.frameworks.adapter import missing as missing_package
 from trtsmith.frameworks.pretrained import Facts, Input, SavedModel
 from trtsmith.frameworks.transformers_facts import TRIAL_TEXTS, facts_of
 
@@ -85,8 +86,22 @@ def refuse_own_code(saved: SavedModel) -> None:
         raise pretrained.needs_own_code(saved.path)
 
 
+def require_adapter_applies(folder: str) -> None:
+    """Without peft or the adapter's settings, transformers silently loads the base model."""
+    settings, weights = (
+        any(Path(folder).glob(f"adapter_{part}.*")) for part in ("config", "model")
+    )
+    if weights and not settings:
+        raise InputError(
+            f"'{folder}' holds a LoRA adapter without its adapter_config.json. Copy that too."
+        )
+    if settings and not transformers.utils.is_peft_available():
+        raise missing_package("peft", f"'{folder}' holds a LoRA adapter, which would be left out")
+
+
 def _load(saved: SavedModel) -> _Loaded:
     refuse_own_code(saved)
+    require_adapter_applies(saved.path)
     trust = {"trust_remote_code": saved.trust_remote_code}
     config = transformers.AutoConfig.from_pretrained(saved.path, **trust)
     whole, loading = _model_class(config, saved).from_pretrained(

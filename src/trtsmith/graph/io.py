@@ -1,7 +1,6 @@
 """ONNX files, read and written."""
 
 import contextlib
-import logging
 import os
 import threading
 from pathlib import Path
@@ -10,12 +9,12 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
+from onnx_ir.passes import common
 
-from trtsmith.core.files import names_another_format, unreadable, writing
+from trtsmith.artifact.privacy import without_training_data
+from trtsmith.core.files import names_another_format, require_beside, unreadable, writing
 from trtsmith.errors import InputError
 from trtsmith.graph import limits
-
-log = logging.getLogger(__name__)
 
 # Protobuf stops at 2 GiB. Models near that keep their weights in a second file.
 INLINE_LIMIT = 1536 << 20
@@ -25,6 +24,24 @@ SCRATCH_INLINE_LIMIT = 128 << 20
 
 def read_model(path: Path) -> ir.Model:
     """Read the graph. External weights are checked for, and stay on disk until they are used."""
+    model = _read_graph(path)
+    for value in (value for graph in model.graphs() for value in graph.initializers.values()):
+        if isinstance(value.const_value, ir.ExternalTensor):
+            value.const_value = _located(value.const_value, path)
+    for node in model.graph.all_nodes():
+        for name, attribute in node.attributes.items():
+            if isinstance(attribute.value, ir.ExternalTensor):
+                node.attributes[name] = ir.AttrTensor(name, _located(attribute.value, path))
+    return model
+
+
+def weight_locations(path: Path) -> list[str]:
+    """List the external weights that the graph names, as seen from its folder."""
+    tensors = _external_tensors(_read_graph(path))
+    return sorted({_location(tensor, path).as_posix() for tensor in tensors})
+
+
+def _read_graph(path: Path) -> ir.Model:
     limits.check_file(path)
     try:
         proto = onnx.load_model(path, format="protobuf", load_external_data=False)
@@ -47,16 +64,6 @@ def read_model(path: Path) -> ir.Model:
         declared = model.graph.initializers[raw.name].const_value
         if declared is not None and len(raw.raw_data) < declared.nbytes:
             raise InputError(f"In '{path}', the weight {raw.name!r} is cut off. Export it again.")
-    for value in (value for graph in model.graphs() for value in graph.initializers.values()):
-        if isinstance(value.const_value, ir.ExternalTensor):
-            value.const_value = _located(value.const_value, path)
-    for node in model.graph.all_nodes():
-        for name, attribute in node.attributes.items():
-            if isinstance(attribute.value, ir.ExternalTensor):
-                node.attributes[name] = ir.AttrTensor(name, _located(attribute.value, path))
-    for file in weight_files(model):
-        if {path.parent.resolve(), path.resolve().parent}.isdisjoint(file.resolve().parents):
-            log.warning("The weights '%s' are read from '%s'.", file, file.resolve())
     return model
 
 
@@ -83,23 +90,29 @@ class _MappedTensor(ir.ExternalTensor):
             self.raw = None
 
 
-def _located(tensor: ir.ExternalTensor, model: Path) -> ir.ExternalTensor:
-    """Give a weight its whole path: beside the model or, if that is a link, beside its target.
-
-    onnx-ir follows no links from a base folder, and caches such as Hugging Face's are made of them.
-    """
+def _location(tensor: ir.ExternalTensor, model: Path) -> Path:
     location = Path(os.path.normpath(tensor.location))
     if location.anchor or ".." in location.parts:
         raise InputError(
             f"'{model}' names weights outside its own folder ({tensor.location!r}), which are "
             "never read. Export it again with the weights beside it."
         )
+    return location
+
+
+def _located(tensor: ir.ExternalTensor, model: Path) -> ir.ExternalTensor:
+    """Give a weight its whole path: beside the model or, if that is a link, beside its target.
+
+    onnx-ir follows no links from a base folder, and caches such as Hugging Face's are made of them.
+    """
+    location = _location(tensor, model)
     places = [each.parent / location for each in (model.absolute(), model.resolve())]
     file = next(filter(os.path.isfile, places), None)
     if not file or file.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
         raise InputError(
             f"The weight file '{places[0]}' is missing or cut off. Copy it beside '{model.name}'."
         )
+    require_beside(file, model)
     return _MappedTensor(
         file, tensor.offset, tensor.length, tensor.dtype, shape=tensor.shape, name=tensor.name or ""
     )
@@ -121,6 +134,14 @@ def weights(model: ir.Model) -> list[ir.TensorProtocol]:
 
 def weight_bytes(model: ir.Model) -> int:
     return sum(tensor.nbytes for tensor in weights(model))
+
+
+def without_remarks(model: ir.Model) -> ir.Model:
+    """Return a copy without what exporters have noted, such as the paths of source files."""
+    plain = common.ClearMetadataAndDocStringPass()(model.clone()).model
+    plain.doc_string = None
+    plain.metadata_props.update(without_training_data(plain.metadata_props))
+    return plain
 
 
 def write_model(model: ir.Model, path: Path, inline_limit: int = INLINE_LIMIT) -> int:

@@ -11,6 +11,7 @@ from trtsmith.core import commands
 from trtsmith.core.processor import MASK
 from trtsmith.core.shapes import Profile, Range
 from trtsmith.core.tensors import TensorSpec, is_mask
+from trtsmith.errors import InputError
 from trtsmith.frameworks.pretrained import Facts, Input, trial_picture
 from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.groups import ModelOptions, ModelSpec, Preprocessing
@@ -48,7 +49,14 @@ def with_defaults(
         ranged = inputs if has_own_inputs else {}
         shapes = [_profile(ranged, given, spec, bool(stated)) for given in spec.shapes or [{}]]
         chosen = _preparation(facts, spec)
-        notes += _unlike_the_library(facts, Preprocessing(**facts.preparation))
+        if not spec.fit and (
+            fault := _unlike_the_library(facts, Preprocessing(**facts.preparation))
+        ):
+            words = f"The model's own image processor cannot be reproduced: a trial gave {fault}."
+            if isinstance(spec, ExportSpec) and spec.frames:
+                raise InputError(f"{words} Drop --frames, or give your own --fit.")
+            processor = replace(processor, picture_fault=fault)
+            notes.append(f"{words} The result takes only arrays, unless you build it with --fit.")
         added = {n: a for n, a in shapes[0].items() if n not in (spec.shapes or [{}])[0]}
         words = commands.join(ModelOptions(shapes=(added,) if added else None, **chosen).words())
         told = f"Its settings gave {words}. An option of yours overrides each." if words else ""
@@ -130,28 +138,22 @@ def _preparation(facts: Facts, spec: ModelOptions) -> dict[str, Any]:
             chosen["short_side"] = chosen["short_side"] * min(height.opt, width.opt) // side.opt
         elif height.min == height.max and width.min == width.max and not spec.fit:
             chosen |= {"fit": "resize", "short_side": None}
-    white = Preprocessing(mean=spec.mean, std=spec.std).white
-    for name in chosen.keys() & {"mean", "std"} if spec.mean or spec.std else ():
+    for name in (
+        chosen.keys() & {"mean", "std"} if spec.mean or spec.std or spec.pixel_scale else ()
+    ):
         own = Preprocessing(**facts.preparation).white
-        chosen[name] = [value * white / own for value in chosen[name]]
+        chosen[name] = [value * spec.white / own for value in chosen[name]]
     return chosen
 
 
-def _unlike_the_library(facts: Facts, how: Preprocessing) -> list[str]:
-    """Prepare a trial picture as the library has, and warn if the two differ."""
+def _unlike_the_library(facts: Facts, how: Preprocessing) -> str | None:
+    """Prepare a trial picture as the library has, and say how the two differ."""
     if (expected := facts.prepared_picture) is None or len(expected) != 3:
-        return []
+        return None
     sides = next(iter(facts.inputs.values())).axes[2:]
     pixels = in_channel_order(fitted(trial_picture(), sides, how)[0], how)
     ours = normalised(pixels, how.mean or (0.0,), how.std or (1.0,), 255 / how.white)
-    fault = f"{ours.shape[:2]} pixels for its {expected.shape[1:]}"
-    if (ours := ours.transpose(2, 0, 1)).shape == expected.shape:
-        if (error := np.linalg.norm(ours - expected) / np.linalg.norm(expected)) <= _SAME_PICTURE:
-            return []
-        fault = f"a difference of {error:.0%}"
-    note = (
-        f"Images are not prepared quite as by the model's own processor: a trial gave {fault}. "
-        "For its very inputs, run that processor yourself, and give --data an .npz."
-    )
-    log.warning("%s", note)
-    return [note]
+    if (ours := ours.transpose(2, 0, 1)).shape != expected.shape:
+        return f"{ours.shape[1:]} pixels for its {expected.shape[1:]}"
+    error = np.linalg.norm(ours - expected) / np.linalg.norm(expected)
+    return f"a difference of {error:.0%}" if error > _SAME_PICTURE else None

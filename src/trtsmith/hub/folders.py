@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from trtsmith.core.files import require_beside, require_small
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
 
 INDEXES = ("config.json", "model_index.json", "modules.json", "config_sentence_transformers.json")
+ADAPTER = "adapter_config.json"
 
 _LIBRARIES = {"_class_name": "diffusers", "model_type": "transformers", "architecture": "timm"}
 _SETTINGS = re.compile(r".*\.(json|model|spm|codes|tiktoken)|(vocab|merges).*\.txt")
@@ -19,6 +21,7 @@ _WEIGHTS = (  # Best first. Variants such as model.fp16.safetensors are left alo
     re.compile(rf"(diffusion_pytorch_)?model{_SHARD}\.safetensors"),
     re.compile(rf"(diffusion_)?pytorch_model{_SHARD}\.bin"),
 )
+_ADAPTERS = re.compile(r"(adapter_model|pytorch_lora_weights)\.(safetensors|bin)")
 _DENOISERS = ("unet", "transformer")
 
 
@@ -44,16 +47,27 @@ def is_saved_model(folder: Path) -> bool:
         return False
     if (folder / "saved_model.pb").is_file():
         return False
-    indexed = any((folder / name).is_file() for name in ("model_index.json", "modules.json"))
+    indexed = any((folder / n).is_file() for n in ("model_index.json", "modules.json", ADAPTER))
     return indexed or bool(_LIBRARIES.keys() & _read(folder / "config.json", dict))
+
+
+def saved_model(folder: Path, with_code: bool) -> tuple[Path, Choice]:
+    """Choose the model in a saved folder. Return it with the root that its paths start from."""
+    whole = Path(os.path.abspath(folder))
+    root = whole.parent if (whole.parent / "model_index.json").is_file() else whole
+    found = Folder(f"The folder '{folder}'", root, files_in(root), with_code)
+    choice = found.choose("" if root == whole else whole.name)
+    for file in choice.files:
+        require_beside(root / file, root)
+    return root, choice
 
 
 def _read(file: Path, kind: type) -> Any:
     if not file.is_file():
         return kind()
     try:
-        content = json.loads(file.read_bytes())
-    except (OSError, ValueError) as error:
+        content = json.loads(require_small(file).read_bytes())
+    except (OSError, RecursionError, ValueError) as error:
         raise InputError(f"'{file}' cannot be read: {error}. Save or copy it again.") from error
     return content if isinstance(content, kind) else kind()
 
@@ -87,10 +101,18 @@ class Folder:
         ]
         if usual or len(graphs) == 1:
             return self._file((usual or graphs)[0])
+        self._refuse_adapter(path, "but not the model that it adapts")
         raise InputError(
             f"{self._name} holds no single model of transformers, timm, sentence-transformers, "
             f"diffusers or ONNX with its weights. {self._offer()}"
         )
+
+    def _refuse_adapter(self, folder: str, why: str) -> None:
+        if adapters := self._in(folder, _ADAPTERS):
+            raise InputError(
+                f"{self._name} holds the LoRA adapter {adapters[0]!r}, {why}. Merge it into the "
+                "model, as with merge_and_unload() or fuse_lora(), and save that without it."
+            )
 
     def _offer(self) -> str:
         if models := [*self._parts(""), *self._graphs("")]:
@@ -107,7 +129,8 @@ class Folder:
 
     def _model_files(self, folder: str) -> list[str]:
         code = self._in(folder, re.compile(r".*\.py")) if self._with_code else []
-        return [*self._in(folder, _SETTINGS), *self._weights(folder), *code]
+        adapters = self._in(folder, _ADAPTERS)
+        return [*self._in(folder, _SETTINGS), *self._weights(folder), *adapters, *code]
 
     def _library(self, folder: str) -> str | None:
         config = _read(self._root / folder / "config.json", dict)
@@ -136,14 +159,17 @@ class Folder:
 
     def _in_library(self, library: str, folder: str) -> Choice:
         files, (above, _, name) = self._model_files(folder), folder.rpartition("/")
+        if library != "transformers":
+            for each in (folder, above):
+                self._refuse_adapter(each, f"which {library} does not load with the model")
         tokenizer = _join(above, name.replace("text_encoder", "tokenizer"))
         if tokenizer != folder and (more := self._in(tokenizer, _SETTINGS)):
             return Choice(library, folder, [*files, *more], pipeline_tokenizer=tokenizer)
         return Choice(library, folder, files)
 
     def _file(self, path: str) -> Choice:
-        """Choose a file, with its external weights and the nearest settings."""
-        own = [file for file in self._files if file.startswith(path)]
+        """Choose a file with the nearest settings. Only an ONNX graph can name its weights."""
+        own = [path]
         folders = (path.rpartition("/")[0], "") if path.lower().endswith(".onnx") else ()
         for folder in folders:
             if self._library(folder) == "transformers":

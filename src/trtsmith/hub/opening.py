@@ -18,7 +18,7 @@ from trtsmith.frameworks.pretrained import Facts, SavedModel
 from trtsmith.graph.describe import input_specs
 from trtsmith.graph.io import read_model
 from trtsmith.hub.defaults import with_defaults
-from trtsmith.hub.folders import Choice, Folder, files_in, is_saved_model
+from trtsmith.hub.folders import Choice, is_saved_model, saved_model
 from trtsmith.hub.repository import Repository
 from trtsmith.sources.hosting import start
 from trtsmith.spec.groups import ModelOptions, ModelSpec, Pretrained
@@ -107,11 +107,8 @@ def _locate(source: Any, spec: ModelOptions) -> _Located:
         choice, name = repository.fetch_model(spec.trust_remote_code), repository.name
         record = Pretrained(str(name), name.revision, notes=choice.notes)
         return _Located(repository.folder, choice, record)
-    whole = Path(os.path.abspath(source))
-    root = whole.parent if (whole.parent / "model_index.json").is_file() else whole
-    folder = Folder(f"The folder '{source}'", root, files_in(root), spec.trust_remote_code)
-    choice = folder.choose("" if root == whole else whole.name)
-    return _Located(root, choice, Pretrained(str(whole), notes=choice.notes))
+    root, choice = saved_model(Path(source), spec.trust_remote_code)
+    return _Located(root, choice, Pretrained(os.path.abspath(source), notes=choice.notes))
 
 
 def _apart(describe: Callable[..., Facts], spec: ModelOptions, *arguments: Any) -> Facts:

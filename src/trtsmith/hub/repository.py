@@ -1,10 +1,9 @@
 """Fetches files of one revision of a repository. Nothing else in trtsmith uses the network."""
 
 import contextlib
-import glob
 import logging
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from trtsmith.core.hub_names import HubName
@@ -20,17 +19,41 @@ class Repository:
 
     def __init__(self, name: HubName) -> None:
         """Settle the revision, and fetch the few files that tell what kind of model it is."""
-        self._asked, self._client = name, _client()
-        self._answered = True
-        inner = [f"{glob.escape(name.path)}/{index}" for index in INDEXES] if name.path else []
-        self.folder = self._snapshot(name.revision, [*INDEXES, "*/config.json", *inner])
-        self.name = name._replace(revision=self.folder.name)
+        self._asked, self._client, self.notes = name, _client(), tuple[str, ...]()
         try:
-            about = self._client.model_info(name.repository, revision=self.name.revision)
-            self.files = [each.rfilename for each in about.siblings]
-        except Exception as error:  # Its classes vary with the client's version.
-            log.debug("The repository cannot be listed: %s", error)
-            self.files, self._answered = files_in(self.folder), False
+            with self._explained(), self._quiet():
+                about = self._client.model_info(
+                    name.repository, revision=name.revision, timeout=self._seconds
+                )
+        except TrtsmithError as failure:
+            self.folder = self._cached_copy(failure)
+            self.name, self.files = name._replace(revision=self.folder.name), files_in(self.folder)
+            self.notes = (f"The hub did not answer, so the cached copy of {self.name} is used.",)
+            log.warning("%s", self.notes[0])
+            return
+        self.name = name._replace(revision=about.sha)
+        self.files = [each.rfilename for each in about.siblings]
+        indexes = {*INDEXES, *(f"{name.path}/{index}" for index in INDEXES)}
+        first = [f for f in self.files if f in indexes or f.endswith("/config.json")]
+        # Asking by the branch's name lets the cache remember where it led, for a silent hub.
+        self._download(some := (first or self.files or ["README.md"])[0], name.revision)
+        self.folder = self._download(some, about.sha).parents[some.count("/")]
+        self._fetch(first)
+
+    @property
+    def _seconds(self) -> float:
+        """The client's own time-out for a file's details. It has none for a repository's."""
+        return self._client.constants.HF_HUB_ETAG_TIMEOUT
+
+    def _cached_copy(self, failure: TrtsmithError) -> Path:
+        repository, revision, _ = self._asked
+        with contextlib.suppress(OSError, ValueError), self._quiet():
+            return Path(
+                self._client.snapshot_download(
+                    repository, revision=revision, local_files_only=True, allow_patterns=[]
+                )
+            )
+        raise failure
 
     def fetch_model(self, with_code: bool) -> Choice:
         """Fetch just the files of the model that the name means."""
@@ -38,32 +61,38 @@ class Repository:
         try:
             choice = folder.choose(self.name.path)
         except InputError as error:
-            if self._answered:
+            if not self.notes:
                 raise
             raise UnavailableError(
                 f"The cache holds only a part of {self._asked}, and the hub cannot be reached. "
                 "Check the network, or give a saved folder."
             ) from error
         self._fetch(choice.files)
-        if self._answered:
-            return choice
-        note = f"The hub did not answer, so the cached copy of {self.name} is used."
-        log.warning("%s", note)
-        return choice._replace(notes=(note, *choice.notes))
+        if choice.library is None:
+            self._fetch(self._companions(choice.path))
+        return choice._replace(notes=(*self.notes, *choice.notes))
+
+    def _companions(self, path: str) -> list[str]:
+        """List the files that belong to a single one, such as a graph's external weights."""
+        file = PurePosixPath(path)
+        if file.suffix.lower() == ".onnx":
+            from trtsmith.graph.io import weight_locations  # Importing onnx takes a while.
+
+            named = {str(file.parent / each) for each in weight_locations(self.folder / path)}
+        else:
+            named = {str(file.with_suffix(".pdiparams"))}
+        return [each for each in self.files if each in named]
 
     def _fetch(self, files: Sequence[str]) -> None:
         if absent := [file for file in files if not (self.folder / file).is_file()]:
             log.info("Downloading %s", self._asked)
-            self._snapshot(self.name.revision, list(map(glob.escape, absent)))
-        if absent := [file for file in absent if not (self.folder / file).is_file()]:
-            raise UnavailableError(f"'{absent[0]}' of {self._asked} did not arrive. Try again.")
+        for file in absent:
+            self._download(file, self.name.revision)
 
-    def _snapshot(self, revision: str | None, patterns: list[str]) -> Path:
+    def _download(self, file: str, revision: str | None) -> Path:
         with self._explained(), self._quiet():
             return Path(
-                self._client.snapshot_download(
-                    self._asked.repository, revision=revision, allow_patterns=patterns
-                )
+                self._client.hf_hub_download(self._asked.repository, file, revision=revision)
             )
 
     @contextlib.contextmanager
@@ -122,6 +151,7 @@ class Repository:
 
 def _client() -> Any:
     try:
+        import huggingface_hub.constants
         import huggingface_hub.errors
         import huggingface_hub.utils
     except ImportError as error:

@@ -22,6 +22,7 @@ from trtsmith.size.accounting import MEASURED, Part, Size, account
 from trtsmith.size.anatomy import dissect
 from trtsmith.sources.opening import open_source
 from trtsmith.spec.commands import InspectSpec
+from trtsmith.spec.precisions import mix_in_words
 from trtsmith.stages.rebuilding import open_as_built, recorded_graph, recorded_source
 from trtsmith.tensorrt.flavour import TITLES
 from trtsmith.tensorrt.layers import Layer
@@ -45,6 +46,7 @@ class EngineFacts:
     size: Size
     metadata: dict[str, Any] | None
     notes: tuple[str, ...]
+    narrow_share: float | None = None  # Of the arithmetic, in that precision.
     kind: str = "engine"
 
     @property
@@ -57,9 +59,12 @@ class EngineFacts:
 
     def summary(self) -> list[str]:
         targets = ", ".join(self.targets) or "targets that it does not state"
+        mix = mix_in_words(self.precision, self.narrow_share).replace(
+            "unknown", "unknown precision"
+        )
         scratch = f"It needs {size_in_words(self.device_memory_bytes)} of device memory a stream."
         return [
-            f"{TITLES[self.flavour]} {self.version} for {targets}, in {self.precision} precision",
+            f"{TITLES[self.flavour]} {self.version} for {targets}, in {mix}",
             self.load_error or scratch,
         ]
 
@@ -110,6 +115,7 @@ def engine_facts(path: Path, given: InspectSpec) -> EngineFacts:
         size=size,
         metadata=plan.metadata,
         notes=tuple(notes),
+        narrow_share=manifest.narrow_share if manifest else None,
     )
 
 

@@ -68,9 +68,20 @@ def _is_there(module: str) -> bool:
         return False
 
 
+def _distributions() -> dict[str, importlib.metadata.Distribution]:
+    found = ((each.metadata["Name"], each) for each in importlib.metadata.distributions())
+    return {re.sub("[_.]", "-", name).lower(): each for name, each in found if name}
+
+
 def installed_packages() -> dict[str, str]:
-    found = ((each.metadata["Name"], each.version) for each in importlib.metadata.distributions())
-    return {re.sub("[_.]", "-", name).lower(): version for name, version in found if name}
+    return {name: each.version for name, each in _distributions().items()}
+
+
+def editable_packages() -> set[str]:
+    origins = (
+        (n, each.read_text("direct_url.json") or "{}") for n, each in _distributions().items()
+    )
+    return {name for name, text in origins if json.loads(text).get("dir_info", {}).get("editable")}
 
 
 def survey() -> Survey:

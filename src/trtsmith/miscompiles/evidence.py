@@ -42,7 +42,10 @@ def _save(part: Part, beside: Path) -> str:
     except InputError as error:
         return f"The graph that shows it was not saved. {error}"
     ranges = ", ".join(f"{name!r} {spell(axes)}" for name, axes in part.profile.items())
-    return f"'{graph}' shows it on the inputs in '{inputs}', when built for {ranges}."
+    return (
+        f"'{graph}' shows it on the inputs in '{inputs}', when built for {ranges}. They hold some "
+        "of your weights and of your data."
+    )
 
 
 def _free_names(beside: Path) -> list[Path]:

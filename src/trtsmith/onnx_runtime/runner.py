@@ -10,13 +10,13 @@ import numpy as np
 import onnx_ir as ir
 import onnxruntime
 
-from trtsmith.artifact.carried import carried_steps
+from trtsmith.artifact.carried import carried_ranges, carried_steps
 from trtsmith.artifact.processor_file import carried_processor
 from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays, is_numpys_own
 from trtsmith.core.padding import Padding
 from trtsmith.core.processor import Processor
-from trtsmith.core.shapes import any_size, choose_profile
+from trtsmith.core.shapes import any_size, choose_profile, fit_inputs
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
 from trtsmith.graph import io
 from trtsmith.graph.describe import input_specs, output_specs, precision_of, types_used
@@ -55,8 +55,9 @@ class OnnxRunner(Runner):
         self._odd = {s.name: s.dtype for s in edges if not is_numpys_own(np.dtype(s.dtype))}
         self.precision = precision_of(model)
         self.profiles = (any_size(self.inputs),)
-        self._literal, self._carried = literal, carried_steps(model.metadata_props)
+        self._literal, self._carried_steps = literal, carried_steps(model.metadata_props)
         self._metadata = model.metadata_props
+        self._files = [path, *io.weight_files(model)] if path else ()
         rounded = gpu is None and not types_used(model).isdisjoint(NARROW)
         if rounded:
             model, path = with_true_rounding(model), None
@@ -72,6 +73,17 @@ class OnnxRunner(Runner):
                 "onnxruntime, with the CUDA and cuDNN that it needs, or choose the CPU."
             )
         self.device = f"{ran_on}, 16-bit rounding emulated" if rounded else ran_on
+
+    def as_exported(self) -> "OnnxRunner":
+        """Hold a file that `export` wrote to the ranges that it was verified for."""
+        if ranges := carried_ranges(self._metadata):
+            if not fit_inputs(ranges.profiles, self.inputs):
+                raise InputError(
+                    "The file's inputs were changed after it was exported and verified. Export it "
+                    "again, with --shape for its present inputs."
+                )
+            self._carried_ranges, self.profiles = ranges, ranges.profiles
+        return self
 
     @functools.cached_property
     def _processor(self) -> Processor | None:
@@ -123,10 +135,10 @@ def open_onnx(path: Path, device: int | str | None) -> OnnxRunner:
     """Open it for speed: on the device named, or on the GPU if ONNX Runtime can use one."""
     model = io.read_model(path)
     if isinstance(device, int):
-        return OnnxRunner(model, path, literal=False, gpu=device)
+        return OnnxRunner(model, path, literal=False, gpu=device).as_exported()
     if device is None and CUDA in onnxruntime.get_available_providers():
         try:
-            return OnnxRunner(model, path, literal=False, gpu=0)
+            return OnnxRunner(model, path, literal=False, gpu=0).as_exported()
         except UnavailableError:
             log.warning("ONNX Runtime's CUDA provider did not load, so '%s' runs on the CPU.", path)
-    return OnnxRunner(model, path, literal=False)
+    return OnnxRunner(model, path, literal=False).as_exported()

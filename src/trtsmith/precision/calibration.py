@@ -8,7 +8,6 @@ import itertools
 import json
 import logging
 import zipfile
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,13 +16,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.artifact import versioned
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import writing
 from trtsmith.core.progress import DETAIL
 from trtsmith.core.shapes import Profile, batched_inputs
 from trtsmith.data import samples as real
 from trtsmith.data.numpy_files import write_npz
-from trtsmith.errors import InputError
 from trtsmith.onnx_runtime.probe import cut_at
 from trtsmith.onnx_runtime.runner import OnnxRunner
 from trtsmith.precision.histogram import Histogram
@@ -34,6 +33,7 @@ from trtsmith.spec.precisions import CALIBRATORS
 log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_MOST_STORED = 16 << 30  # Twice the inputs of the largest call.
 _BATCH = 8
 
 
@@ -96,24 +96,15 @@ def save_calibration(calibration: Calibration, path: Path) -> None:
 
 
 def load_calibration(path: Path) -> Calibration:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            facts = json.loads(archive.read("calibration.json"))
-            version = facts.pop("format_version")
-            if version <= FORMAT_VERSION:
-                return _assemble(facts, archive)
-    except (
-        zipfile.BadZipFile, zlib.error, AttributeError, EOFError, KeyError, OSError, RuntimeError,
-        TypeError, ValueError,
-    ) as error:  # fmt: skip
-        raise InputError(
-            f"'{path}' is not a trtsmith calibration file, or is damaged. "
-            "Make one with --data and --save-calibration."
-        ) from error
-    raise InputError(
-        f"'{path}' has format {version}, and this trtsmith reads up to {FORMAT_VERSION}. "
-        "Upgrade trtsmith."
-    )
+    advice = "Make one with --data and --save-calibration."
+    with (
+        versioned.reading(f"The calibration file '{path}'", advice),
+        zipfile.ZipFile(path) as archive,
+    ):
+        versioned.require_at_most(archive, _MOST_STORED)
+        facts = versioned.parse(archive.read("calibration.json"), FORMAT_VERSION)
+        del facts["format_version"]
+        return _assemble(facts, archive)
 
 
 def _assemble(facts: dict, archive: zipfile.ZipFile) -> Calibration:

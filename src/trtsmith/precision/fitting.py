@@ -272,6 +272,7 @@ class PrecisionSearch:
         affordable = (self.budget.left - 2 * reserve) / max(self.budget.trial_seconds, 1e-3)
         most = _MOST_MEASURED if len(fresh) <= _MOST_MEASURED else _MOST_MEASURED // 2
         size = max(1, math.ceil(len(fresh) / max(1, min(most, affordable))))
+        self.budget.ran_out |= affordable < min(most, len(fresh))
         company = f"with {size - 1} neighbours" if size > 1 else "alone"
         for start in range(0, len(fresh), size):
             group, harm, reason = fresh[start : start + size], 0.0, "no time was left to measure it"

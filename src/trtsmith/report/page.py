@@ -19,6 +19,7 @@ from trtsmith.report.charts import line_chart
 from trtsmith.report.layers import NodeError, layer_plot
 from trtsmith.report.pictures import boxes_side_by_side, triptychs
 from trtsmith.size.accounting import Size
+from trtsmith.spec.precisions import mix_in_words
 from trtsmith.verification.results import Verification
 
 _PACKAGES = (*(pip.split()[0] for _, pip in MODULES.values()), "onnxruntime", "onnxruntime-gpu")
@@ -60,6 +61,7 @@ def render(path: Path, template: str, **values: Any) -> None:
     )
     templates.filters.update(size=size_in_words, axes=axes_in_words, ranges=spell, series=_series)
     templates.globals.update(line_chart=line_chart, triptychs=triptychs, enumerate=enumerate)
+    templates.globals.update(mix_in_words=mix_in_words)
     templates.globals.update(layer_plot=layer_plot, boxes_side_by_side=boxes_side_by_side)
     html = templates.get_template(template).render(values)
     with writing(path):

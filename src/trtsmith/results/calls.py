@@ -10,11 +10,12 @@ import numpy as np
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.progress import advance
-from trtsmith.core.shapes import batched_inputs
+from trtsmith.core.shapes import batched_inputs, choose_profile
 from trtsmith.data.dataset import Dataset
 from trtsmith.data.files import Batch
 from trtsmith.errors import ExecutionError, InputError
-from trtsmith.runtime.batching import Piece
+from trtsmith.results.non_finite import first_fault
+from trtsmith.runtime.batching import Joiner, Piece
 from trtsmith.runtime.runner import Runner
 from trtsmith.spec.commands import StreamSpec
 from trtsmith.spec.groups import FOR_IMAGES
@@ -37,6 +38,22 @@ class FinishedCall(NamedTuple):
         origins = self.batch.origins or [str(self.number)]
         return origins[self.rows] if len(origins) > 1 else origins
 
+    def first(self, count: int) -> "FinishedCall":
+        """Return the call as if only so many samples were the caller's, and the batch's last."""
+        rows = slice(self.rows.start, self.rows.start + count)
+        return self._replace(rows=rows, piece=self.piece._replace(rows=count, last=True))
+
+    def sample_in_words(self, row: int, earlier: int) -> str:
+        """Name a sample of the piece. So many `earlier` ones have run."""
+        batch, index = self.batch, self.rows.start + row
+        if not batch.origins:
+            return f"sample {earlier + row}"
+        details = batch.details[index] if batch.details else {"sample": index}
+        which = (
+            f"{key} {details[key]} of " for key in ("line", "frame", "sample") if key in details
+        )
+        return f"{next(which, '')}'{batch.origins[index if len(batch.origins) > 1 else 0]}'"
+
 
 def open_run_data(runner: Runner, data: Any, spec: StreamSpec) -> Dataset:
     """Open the data, to be prepared as the model's manifest or metadata records."""
@@ -55,13 +72,14 @@ def open_run_data(runner: Runner, data: Any, spec: StreamSpec) -> Dataset:
         runner._manifest,
         read_once=True,
         skip_damaged=spec.skip_damaged,
+        truncate=spec.truncate,
         processor=runner._processor,
     )
     return data.prepared_as(given.over(steps.for_files), steps) if steps else data
 
 
 def finished_calls(
-    runner: Runner, data: Dataset, independent: bool | None
+    runner: Runner, data: Dataset, spec: StreamSpec
 ) -> Generator[FinishedCall, None, None]:
     """Yield every call in order. Later ones are being read and computed meanwhile."""
     owners: collections.deque[tuple[int, Batch, slice]] = collections.deque()
@@ -69,13 +87,15 @@ def finished_calls(
     def pieces(batches: Iterator[Batch]) -> Iterator[Piece]:
         progress = _Progress(data)
         for number, batch in enumerate(batches):
-            for spec in runner.inputs:
-                if batch[spec.name].ndim == len(spec.shape) - 1:  # One sample, with no batch axis.
-                    batch[spec.name] = np.asarray(batch[spec.name])[None]
+            for each in runner.inputs:
+                if batch[each.name].ndim == len(each.shape) - 1:  # One sample, with no batch axis.
+                    batch[each.name] = np.asarray(batch[each.name])[None]
             leading = (batch[name] for name in [*batched_inputs(runner.profiles), *batch])
             total, done = next((len(array) for array in leading if array.ndim), 1), 0
             with _naming(batch):
-                for piece in runner._split(batch, independent):
+                for piece in runner._split(batch, spec.independent):
+                    # What cannot run is refused before it is read from its file.
+                    choose_profile(runner.profiles, {n: a.shape for n, a in piece.inputs.items()})
                     rows = piece.rows or total
                     inputs = {name: np.asarray(array) for name, array in piece.inputs.items()}
                     owners.append((number, batch, slice(done, done := done + rows)))
@@ -86,14 +106,29 @@ def finished_calls(
         contextlib.closing(data.batches(runner.inputs, runner.profiles)) as batches,
         contextlib.closing(runner._pipeline(pieces(batches))) as finished,
     ):
-        try:
-            for piece, outputs in finished:
-                yield FinishedCall(*owners.popleft(), piece, outputs)
-        except (InputError, ExecutionError):
-            if not owners:
-                raise
-            with _naming(owners[0][1]):
-                raise
+        seen, joiner = 0, Joiner(runner)
+        for call in _owned(finished, owners):
+            if not spec.allow_nan and (
+                fault := first_fault(runner, joiner, call.piece, call.outputs)
+            ):
+                if fault.row:
+                    yield call.first(fault.row)
+                raise fault.error(call.sample_in_words(fault.row, seen), runner.precision)
+            seen += call.piece.rows
+            yield call
+
+
+def _owned(
+    finished: Iterator[tuple[Piece, Arrays]], owners: collections.deque[tuple[int, Batch, slice]]
+) -> Iterator[FinishedCall]:
+    try:
+        for piece, outputs in finished:
+            yield FinishedCall(*owners.popleft(), piece, outputs)
+    except (InputError, ExecutionError):
+        if not owners:
+            raise
+        with _naming(owners[0][1]):
+            raise
 
 
 class _Progress:

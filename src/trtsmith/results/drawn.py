@@ -14,7 +14,7 @@ from PIL import Image
 from trtsmith.core import threads
 from trtsmith.core.files import names_another_format, writing
 from trtsmith.core.staging import Staging
-from trtsmith.data import videos
+from trtsmith.data import media, videos
 from trtsmith.data.ahead import WORKERS
 from trtsmith.data.dataset import Dataset
 from trtsmith.data.files import PICTURES
@@ -83,7 +83,7 @@ class Drawings:
 
 
 def _draw_picture(file: Path, path: Path, answer: Answer) -> None:
-    picture = drawn(for_viewing(decode(file, 3, lambda _: None)[0]), answer)
+    picture = drawn(for_viewing(decode(file, 3)[0]), answer)
     with writing(path.name):
         picture.save(path, "JPEG" if path.suffix.lower() in _STILLS[1:] else "PNG", quality=90)
 
@@ -92,7 +92,7 @@ class _DrawnVideo:
     """An H.264 copy of a video, with each frame at its own time."""
 
     def __init__(self, file: Path, path: Path) -> None:
-        self._av, self._path = videos.pyav(), path
+        self._av, self._path = media.pyav(), path
         self._frames, self._rate = videos.read_frames(file), videos.frame_rate(file)
         with writing(path.name), contextlib.ExitStack() as stack:
             stack.callback(self._frames.close)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith.artifact.planfile import PlanFile
+from trtsmith.artifact.planfile import PlanFile, engine_files
 from trtsmith.artifact.processor_file import read_processor
 from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform
@@ -70,7 +70,8 @@ class Engine(Runner):
         self._manifest, self.metadata = file.manifest, file.metadata
         self.precision = file.manifest.precision if file.manifest else "unknown"
         self.device = f"{plan.trt.title}, {card.name}"
-        self._path = path.absolute()
+        self._path = file.path.absolute()
+        self._files = [*engine_files(self._path), *plan.plugins]
 
     @functools.cached_property
     def _processor(self) -> Processor | None:

@@ -25,7 +25,7 @@ from trtsmith.tensorrt.layers import Layer
 
 T = TypeVar("T")
 
-SHARED = ("inputs", "outputs", "profiles", "precision", "device", "_manifest")
+SHARED = ("inputs", "outputs", "profiles", "precision", "device", "_manifest", "_files")
 
 
 class Memory(NamedTuple):

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import re
 import threading
 import time
@@ -21,6 +20,7 @@ from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
 from trtsmith.runtime import stalls
 from trtsmith.runtime.refit import restore_weights
+from trtsmith.runtime.trust import HOW_TO_TRUST, allows_host_code, plugins_for
 from trtsmith.tensorrt.flavour import install_command, load_tensorrt
 from trtsmith.tensorrt.layers import Layer, parse_layers
 from trtsmith.tensorrt.messages import advice_for, cleaned
@@ -30,9 +30,7 @@ log = logging.getLogger(__name__)
 
 Key = tuple[Shape, ...]  # The inputs' shapes, and then the values of those that are shapes.
 Kernels = Mapping[int, CacheEntry]  # By the index of their profile.
-HOST_CODE = "TRTSMITH_ALLOW_HOST_CODE"
 _COMPILE_SECONDS = 0.25  # A first run that takes longer than this has compiled kernels.
-_TRUST = f"Loading it runs code that the plan holds. If you trust it, set {HOST_CODE}=1."
 
 
 class LoadedPlan:
@@ -45,14 +43,15 @@ class LoadedPlan:
             raise UnavailableError(
                 f"The engine was built with {file.built_with}. {error} Or: {file.rebuild_command}"
             ) from error
-        for path in plugins or file.plugin_files():
+        self.plugins = plugins_for(file.path, file.manifest, plugins)
+        for path in self.plugins:
             load_plugin(trt, path)
         self._runtime = trt.api.Runtime(trt.logger)
         built = file.manifest.builder if file.manifest else None
-        if os.environ.get(HOST_CODE) == "1":
+        if allows_host_code():
             self._runtime.engine_host_code_allowed = True
         elif built and built.version_compatible:
-            raise InputError(f"'{file.path}' is version-compatible. {_TRUST}")
+            raise InputError(f"'{file.path}' is version-compatible. {HOW_TO_TRUST}")
         if built and built.dla is not None:
             self._runtime.DLA_core = built.dla
         self.engine = engine = self._runtime.deserialize_cuda_engine(file.content)
@@ -110,7 +109,7 @@ class LoadedPlan:
         reason = self._reason()
         advice = f"Build it again on this machine: {file.rebuild_command}"
         if re.search("host ?code|lean runtime", reason, re.IGNORECASE):
-            advice = _TRUST
+            advice = HOW_TO_TRUST
         elif self.trt.builds_without_gpu and gpu.target not in self.trt.known_targets():
             advice = (
                 f"TensorRT-RTX does not support this GPU: run {install_command('tensorrt')}, and "

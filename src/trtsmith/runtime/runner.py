@@ -4,19 +4,21 @@ import abc
 import collections
 import contextlib
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from typing_extensions import Self
 
 from trtsmith.artifact.manifest import Manifest
-from trtsmith.artifact.records import Steps
+from trtsmith.artifact.records import Steps, Verified
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.processor import Processor
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.core.timing import Latency, time_calls
 from trtsmith.runtime import batching
+from trtsmith.spec.groups import Splitting
 
 
 class Pending:
@@ -41,7 +43,9 @@ class Runner(abc.ABC):
     precision: str
     device: str  # What really runs it, in words.
     _manifest: Manifest | None = None
-    _carried: Steps | None = None  # By an ONNX file.
+    _carried_steps: Steps | None = None  # By an ONNX file, like the next.
+    _carried_ranges: Verified | None = None
+    _files: Sequence[Path] = ()  # All that it was loaded from.
     metadata: dict[str, Any] | None = None  # What Ultralytics stores ahead of a plan.
     is_engine = False
     _gpu: int | None = None  # The index of the GPU on which it takes arrays.
@@ -60,7 +64,17 @@ class Runner(abc.ABC):
     @property
     def _steps(self) -> Steps | None:
         """What is done before and after the model, where that was recorded."""
-        return self._manifest.steps if self._manifest else self._carried
+        return self._manifest.steps if self._manifest else self._carried_steps
+
+    @property
+    def _verified(self) -> Verified | None:
+        """What a result of `build` or `export` was checked for."""
+        return self._manifest.verified if self._manifest else self._carried_ranges
+
+    @property
+    def narrow_share(self) -> float | None:
+        """The share of the arithmetic that is in `precision`, if a build or an export noted it."""
+        return self._verified.narrow_share if self._verified else None
 
     @property
     def _processor(self) -> Processor | None:
@@ -75,9 +89,10 @@ class Runner(abc.ABC):
         """Yield the outputs of each batch, in order and in bounded memory.
 
         A batch beyond the range is run in pieces, which is right only if samples do not affect
-        each other. The manifest knows; `independent` overrules it. One long array (or a dict of
-        them) in place of `batches` yields the outputs piece by piece.
+        each other. A build or an export has tested that; `independent` overrules it. One long array
+        (or a dict of them) in place of `batches` yields the outputs piece by piece.
         """
+        independent = Splitting(independent=independent).independent
         rank = len(self.inputs[0].shape) if self.inputs else None
         single = isinstance(batches, Mapping) or getattr(batches, "ndim", -1) == rank
         pieces = (
@@ -95,7 +110,7 @@ class Runner(abc.ABC):
 
     def _split(self, inputs: dict[str, Any], independent: bool | None) -> Iterator[batching.Piece]:
         if independent is None:
-            independent = bool(self._manifest and self._manifest.independent_samples)
+            independent = bool(self._verified and self._verified.independent_samples)
         return batching.split(inputs, self.profiles, independent)
 
     def _pipeline(

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 import torch
 
+from trtsmith.artifact.privacy import disguised
 from trtsmith.artifact.records import StandInFacts
 from trtsmith.core import trees
 from trtsmith.core.tensors import MASK, PAST, PRESENT, TensorSpec, defaults_of
@@ -100,6 +101,7 @@ class EngineModule(torch.nn.Module):
         return trees.Record(result | ({key: torch_caches.extended(cache, present)} if keep else {}))
 
     def _run(self, tensors: dict[str, Any]) -> dict[str, torch.Tensor]:
+        written = {label: tensors.get(name) for name, label in self._facts.written.items()}
         given = [tensor for tensor in tensors.values() if isinstance(tensor, torch.Tensor)]
         device = next((t.device for t in given if t.is_cuda), torch.device("cpu"))
         narrow = next((t.dtype for t in given if t.dtype in (torch.half, torch.bfloat16)), None)
@@ -113,6 +115,9 @@ class EngineModule(torch.nn.Module):
         for name, array in self.runner(tensors).items():
             tensor = torch.as_tensor(array, device=device)
             outputs[name] = tensor.to(narrow) if narrow and tensor.is_floating_point() else tensor
+        for label, argument in written.items():
+            if isinstance(argument, torch.Tensor):  # As the module itself writes into it.
+                argument.detach().copy_(outputs[label])
         return outputs
 
     def _inputs(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -133,7 +138,11 @@ class EngineModule(torch.nn.Module):
                     raise InputError(f"The argument {trees.dotted(route)!r} is missing. Pass it.")
             elif value is _ABSENT and self._facts.library and self._is_implied(route, leaf):
                 continue
-            elif value is _ABSENT or hasattr(value, "shape") or value != leaf["value"]:
+            elif (
+                value is _ABSENT
+                or hasattr(value, "shape")
+                or leaf["value"] not in (value, disguised(value))
+            ):
                 raise InputError(
                     f"The engine was built with {trees.dotted(route)}={leaf['value']!r}. "
                     "Pass that, or build again."
@@ -150,7 +159,9 @@ class EngineModule(torch.nn.Module):
             of_transformers = self._facts.library and self._facts.library.name == "transformers"
             return bool(of_transformers and name in _IDLE_AS_ONES and (value == 1).all())
         default = self._facts.defaults.get(name)
-        return value is None or (type(value) is type(default) and value == default)
+        return value is None or (
+            type(value) is type(default) and default in (value, disguised(value))
+        )
 
 
 def _for_each_sample(value: Any, spec: TensorSpec, batch: int) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from trtsmith.core.files import PathLike, existing_file, head, names_another_format
+from trtsmith.core.files import PathLike, existing_file, head, names_another_format, require_beside
 from trtsmith.core.hub_names import meant_hub_name
 from trtsmith.errors import InputError
 from trtsmith.frameworks import pickles
@@ -53,6 +53,8 @@ def files_of(origin: Origin) -> list[Path]:
     paths = [Path(path) for path in (origin.path, origin.weights) if path]
     if origin.framework == "tensorflow" and origin.kind == "saved":
         paths = [paths[0] / "saved_model.pb", *sorted(paths[0].glob("variables/*"))]
+        for path in paths:
+            require_beside(path, Path(origin.path))
     return [path for path in paths if path.is_file()]
 
 
@@ -92,6 +94,8 @@ def _paddle_files(path: Path, weights: PathLike | None) -> tuple[str, str] | Non
     stored = Path(weights) if weights else programs[0].with_suffix(".pdiparams")
     if weights or re.search(rb'"#": ?"p"', programs[0].read_bytes()):  # It has parameters.
         existing_file(stored, "model's weight file")
+    for file in (programs[0], *([] if weights else [stored])):
+        require_beside(file, path)
     return str(programs[0]), str(stored)
 
 

@@ -6,7 +6,7 @@ import hashlib
 import logging
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,9 @@ import numpy as np
 
 from trtsmith.artifact.records import Repair
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays
-from trtsmith.core.files import scratch_folder, sha256, state_of
+from trtsmith.core.files import Snapshot, scratch_folder, sha256
 from trtsmith.core.shapes import Profile, Shapes, any_size, bounds, choose_profile, fixed_axes
-from trtsmith.core.tensors import defaults_of
+from trtsmith.core.tensors import defaults_of, some_names
 from trtsmith.core.timing import Latency
 from trtsmith.data.noise import Noise
 from trtsmith.errors import BuildError, ExecutionError, InputError
@@ -57,18 +57,19 @@ class FrameworkSource(Source):
         else:
             self.name = live_name(model)
         described = model.inputs if isinstance(model, SavedModel) else {}
+        self._is_mapped = isinstance(model, SavedModel)
         self._usual = {name: each.axes for name, each in described.items()}
         self._files_suffice = isinstance(model, Origin) and model.name is None
-        # A pickle names code that lies elsewhere, and an example may hold constants.
-        more = spec.allow_pickle or spec.operators or spec.example_inputs is not None
-        if self._files_suffice and not more:
-            self._as_loaded = list(map(state_of, self.files))
+        # The user's own code may read anything, and an example may hold constants.
+        code = spec.allow_pickle or spec.trust_remote_code or spec.operators
+        self.is_self_contained = self._files_suffice and not code and spec.example_inputs is None
+        self._snapshot, self._of_files = Snapshot(self.files), sha256(self.files)
         log.info("Loading the model")
         functions = torch_functions(spec.operators or {})
         example, shows_cache = optional.split_example(spec.example_inputs)
         with contextlib.ExitStack() as stack:
             try:
-                self._host = Host(model, example, spec.python, functions)
+                self._host = Host(model, example, spec.python, functions, self._snapshot)
             except FrameworkError as failure:
                 raise InputError(f"'{self.name}' cannot be loaded. {failure}") from failure
             stack.callback(self._host.close)
@@ -78,6 +79,7 @@ class FrameworkSource(Source):
             self._choose_inputs(declared, spec, clues, shows_cache)
             self.exporters = self._host.call("exporters", spec.opset)
             self.metadata = self._host.call("stated")
+            self.software = self._host.call("software") if self.is_self_contained else None
             self._cleanup = stack.pop_all()
 
     def _choose_inputs(
@@ -109,9 +111,14 @@ class FrameworkSource(Source):
     @functools.cached_property
     def sha256(self) -> str:
         if self._files_suffice:
-            return sha256(self.files)
-        both = f"{sha256(self.files)} {self._host.call('digest')}"
+            return self._of_files
+        both = f"{self._of_files} {self._host.call('digest')}"
         return hashlib.sha256(both.encode()).hexdigest()
+
+    def require_unchanged(self) -> None:
+        """Libraries map a saved folder's weights. Any other file was read whole at the start."""
+        if self._is_mapped:
+            self._snapshot.require_unchanged()
 
     def speed_up(self, device: int | str | None) -> None:
         """Run as users would from now on, and not as exactly as possible: for timing alone."""
@@ -155,12 +162,15 @@ class FrameworkSource(Source):
         try:
             doubted = self._host.call("doubtful_shapes", [*map(bounds(profiles).get, example)])
         except FrameworkError as failure:
-            log.warning("The export's assumptions about sizes cannot be read. %s", failure)
-            doubted = []
+            raise BuildError(
+                f"{exporter} may have traced sizes in, and its assumptions cannot be read. "
+                f"{failure} Give each axis one size."
+            ) from failure
         doubtful = [self._tied(dict(zip(example, each, strict=True)), example) for each in doubted]
-        repairs = tuple(Repair(DECOMPOSITION, words) for words in conversion.decompositions)
         structure = self._host.call("structure")
-        return SourceGraph(model, repairs, doubtful, structure, conversion.replaced)
+        repairs = [Repair(DECOMPOSITION, words) for words in conversion.decompositions]
+        repairs += _side_effects(structure or {}, self._host.call("idle_state"))
+        return SourceGraph(model, tuple(repairs), doubtful, structure, conversion.replaced)
 
     def _tied(self, shapes: Shapes, example: Arrays) -> Shapes:
         """Change alike all axes that share a name. An exporter doubts each on its own."""
@@ -212,12 +222,26 @@ class FrameworkSource(Source):
         self._cleanup.close()
 
 
+def _side_effects(structure: dict[str, Any], idle_state: Sequence[str]) -> Iterator[Repair]:
+    for name, output in structure.get("written", {}).items():
+        yield Repair(
+            "written-input",
+            f"The model writes into input {name!r}. Its new value is the output {output!r}.",
+        )
+    if idle_state:
+        yield Repair(
+            "idle-state",
+            f"The model keeps {some_names(idle_state)} from its last call. No result was seen to "
+            "depend on that, so the graph leaves it out.",
+        )
+
+
 class FrameworkRunner(Runner):
     precision = "fp32"
 
     def __init__(self, source: FrameworkSource, method: str = "reference") -> None:
         self._method = method
-        self._source, self.device = source, str(source.framework)
+        self._source, self.device, self._files = source, str(source.framework), source.files
         self.inputs, self.outputs, self.profiles = source.inputs, (), (any_size(source.inputs),)
 
     def __call__(self, inputs: Any) -> Arrays:

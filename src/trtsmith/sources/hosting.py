@@ -6,6 +6,7 @@ from typing import Any
 
 from trtsmith.core import trees
 from trtsmith.core.children import Child
+from trtsmith.core.files import Snapshot
 from trtsmith.core.progress import printing_to
 from trtsmith.errors import InputError
 from trtsmith.frameworks import host, opening
@@ -37,10 +38,15 @@ class Host:
     """Calls the methods of one `Adapter`. The framework's own errors are `host.FrameworkError`."""
 
     def __init__(
-        self, model: Any, example: Any, python: str | None, functions: opening.Functions
+        self,
+        model: Any,
+        example: Any,
+        python: str | None,
+        functions: opening.Functions,
+        files: Snapshot | None = None,
     ) -> None:
-        """Take an `Origin` or a live object."""
-        self._python = python
+        """Take an `Origin` or a live object. Each load must find its `files` as they were."""
+        self._python, self._files = python, files or Snapshot(())
         self._child: Child | None = None
         self._with_cache = False
         example = _portable(example)
@@ -60,6 +66,7 @@ class Host:
         try:
             self._child.call(host.load, *self._opening)
             self._child.call(host.call, "use_cache", self._with_cache)
+            self._files.require_unchanged()
         except BaseException:
             self.close()
             raise

@@ -1,7 +1,6 @@
 """What every source offers."""
 
 import abc
-import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +12,6 @@ import onnx_ir as ir
 
 from trtsmith.artifact.records import Repair, Steps
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.files import sha256, state_of
 from trtsmith.core.records import to_json
 from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.core.tensors import TensorSpec
@@ -46,7 +44,8 @@ class Source(abc.ABC):
     metadata: Mapping[str, str] = MappingProxyType({})  # What it says of itself, as ONNX holds it.
     around: Steps | None = None  # The steps in its graph. Its runner leaves out the decoding.
     operators: Sequence[str] = ()  # Those that the user gave functions for.
-    _as_loaded: Sequence[tuple[int, ...]] | None = None  # Its files' states, if they are all of it.
+    is_self_contained = False  # Whether the identity and the software cover all that it computes.
+    software: str | None = None  # What changes whenever the code of its framework does.
 
     @abc.abstractmethod
     def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph: ...
@@ -55,21 +54,18 @@ class Source(abc.ABC):
     def runner(self) -> Runner:
         """Return a runner of the original, which everything is held to."""
 
-    @functools.cached_property
+    @property
+    @abc.abstractmethod
     def sha256(self) -> str:
-        return sha256(self.files)
+        """A hash of its files as they were read, and of the weights that no file holds."""
 
     @property
     def identity(self) -> str:
         """A hash of all that decides the function."""
         return self.sha256
 
-    @property
-    def is_self_contained(self) -> bool:
-        """Whether the identity covers all that it computes. Training may replace a loaded file."""
-        if self._as_loaded is None or not self.sha256:
-            return False
-        return self._as_loaded == list(map(state_of, self.files))
+    def require_unchanged(self) -> None:  # noqa: B027
+        """Refuse to go on if a file that is read only bit by bit has changed since its hash."""
 
     def steps(self, inputs: Arrays) -> list[Step]:
         """Run the model, and return what the framework's layers took and gave."""

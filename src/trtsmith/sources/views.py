@@ -1,6 +1,5 @@
 """A source seen through other inputs: frozen ones, a dynamic batch, or pixels."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -26,8 +25,9 @@ class View(Source):
         self.name, self.files, self.notes = inner.name, inner.files, inner.notes
         self.framework, self.exporters, self.model = inner.framework, inner.exporters, inner.model
         self.operators, self.metadata = inner.operators, inner.metadata
+        self.is_self_contained, self.software = inner.is_self_contained, inner.software
 
-    @functools.cached_property
+    @property
     def sha256(self) -> str:
         return self.inner.sha256
 
@@ -35,9 +35,8 @@ class View(Source):
     def identity(self) -> str:
         return hash_with(self.inner.identity, self._settings)
 
-    @property
-    def is_self_contained(self) -> bool:
-        return self.inner.is_self_contained
+    def require_unchanged(self) -> None:
+        self.inner.require_unchanged()
 
     def inner_inputs(self, inputs: Arrays) -> Arrays:
         raise NotImplementedError

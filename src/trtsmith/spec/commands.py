@@ -16,6 +16,7 @@ from trtsmith.spec.groups import (
     Ranges,
     Reporting,
     Sizes,
+    Splitting,
     StepOptions,
 )
 from trtsmith.spec.options import Options, option
@@ -39,7 +40,7 @@ class ExportSpec(StepOptions, Judging):
         k.choice(CALIBRATORS, "is not a calibrator"), "By default, the one that does best."
     )
     calibration: PathLike | None = option(k.PATH, "Use a saved calibration.")
-    save_calibration: PathLike | None = option(k.PATH, "Save the calibration.", recorded=False)
+    save_calibration: PathLike | None = option(k.OUTPUT, "Save the calibration.", recorded=False)
     calibrate_on_noise: bool = option(k.SWITCH, "Allow int8 and fp8 with no data.", False)
     uint8_images: tuple[str, ...] = option(
         k.names("NAME"),
@@ -94,7 +95,7 @@ class ExportSpec(StepOptions, Judging):
         how = self.part(Preprocessing)
         if self.frames or self.decode:
             return how.without_images()
-        return replace(how, mean=None, std=None) if self.uint8_images else how
+        return replace(how, mean=None, std=None, pixel_scale=None) if self.uint8_images else how
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +108,7 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     heading = "The engine and its files"
     precision: str = option(_PRECISION, "The narrow type, or auto to time them all.", "fp16")
     save_onnx: PathLike | None = option(
-        k.PATH, "Also write the exact graph that TensorRT was given.", recorded=False
+        k.OUTPUT, "Also write the exact graph that TensorRT was given.", recorded=False
     )
     tune: bool = option(k.SWITCH, "Time equivalent engines, and keep the fastest.", False)
     tune_seconds: float = option(k.TIME_LIMIT, "The time that tuning may take.", 300)
@@ -126,7 +127,10 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     store_samples: str = option(
         k.choice(("data", "noise", "none"), "is nothing to store"),
         "What `verify` may use with no source, in X.engine.samples.",
-        "data",
+        "noise",
+    )
+    record_paths: bool = option(
+        k.SWITCH, "Keep the paths of your files, and the notes, in the manifest.", False
     )
     ultralytics_header: bool = option(
         k.SWITCH, "Put the model's metadata ahead of the plan, for Ultralytics' loader.", False
@@ -140,7 +144,7 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
 
 @dataclass(frozen=True, kw_only=True)
 class VerifySpec(Reporting, Judging):
-    without_flags = ("opset",)
+    unused = ("opset",)
     locate: bool = option(k.SWITCH, "On a miss, find the first node that diverges.", True)
 
 
@@ -153,41 +157,47 @@ class MakeSpec(Options):
 @dataclass(frozen=True, kw_only=True)
 class DoctorSpec(Options):
     self_test: PathLike | None = option(
-        k.PATH, "Also build, run and time several small models, and write this HTML page."
+        k.OUTPUT, "Also build, run and time several small models, and write this HTML page."
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Device(Options):
-    device: int | str | None = option(k.Kind("N|cpu"), "A GPU's index, or cpu for all but engines.")
+    device: int | str | None = option(k.DEVICE, "A GPU's index, or cpu for all but engines.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class BenchSpec(Reporting, Device, ModelOptions):
-    without_flags = (*_FOR_CONVERTING, "operators")
+    unused = (*_FOR_CONVERTING, "operators")
     seconds: float = option(k.NUMBER, "How long to time each row, after warming up.", 1.0)
     layers: bool = option(k.SWITCH, "Also time each layer of each engine.", False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class InspectSpec(Reporting, ModelOptions):
-    without_flags = (*_FOR_CONVERTING, *(each.name for each in Preprocessing.declared()))
+    unused = (*_FOR_CONVERTING, *(each.name for each in Preprocessing.declared()))
     nodes: bool = option(k.SWITCH, "List every node, or every layer of an engine.", False)
     weight_values: bool = option(k.SWITCH, "List every weight's first values and range.", False)
-    source: Any = option(k.Kind("MODEL"), "What an engine was built from.")
+    source: Any = option(k.Kind("MODEL", files="read"), "What an engine was built from.")
     experiments: bool = option(k.SWITCH, "Measure remedies by building the engine again.", False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class StreamSpec(Sizes, Device, Plugins, Preprocessing):
-    independent: bool | None = option(k.SWITCH, "Vouch that a long batch may be run in pieces.")
-    skip_damaged: bool = option(k.SWITCH, "Name a file that cannot be read, and go on.", False)
+class StreamSpec(Splitting, Sizes, Device, Plugins, Preprocessing):
+    skip_damaged: bool = option(k.SWITCH, "Name a bad file or line, and go on.", False)
+    truncate: bool = option(k.SWITCH, "Cut a text or audio that is too long for the model.", False)
+    allow_nan: bool = option(k.SWITCH, "Keep results that hold NaN or infinity.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadSpec(Sizes, Device, Plugins):
+    cuda_graphs: int = option(k.COUNT, "How many input shapes keep a CUDA graph.", 0)
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSpec(StreamSpec):
     draw: PathLike | None = option(
-        k.PATH, "Also draw the answers on the images or videos: a folder, or one file's name."
+        k.OUTPUT, "Also draw the answers on the images or videos: a folder, or one file's name."
     )
 
 

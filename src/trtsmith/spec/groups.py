@@ -14,10 +14,13 @@ from trtsmith.spec import kinds as k
 from trtsmith.spec.criteria import METRICS, TOLERANCES, Criteria, Metric
 from trtsmith.spec.options import Options, option
 
-FOR_IMAGES = ("fit", "resample", "short_side", "floor_crop", "multiple", "bgr", "mean", "std")
+FOR_IMAGES = (
+    "fit", "resample", "short_side", "floor_crop", "multiple", "bgr", "mean", "std", "pixel_scale",
+)  # fmt: skip
 BOX_LAYOUTS = ("yolov5", "yolov8", "end-to-end", "detr", "rt-detr")
 _FOR_BOXES = ("box_layout", "min_score", "iou", "max_boxes", "max_candidates")
 _MOST_BOXES = 3840
+_LEAST_IN_PIXELS = 16  # No deviation of real pictures is smaller, on the scale of 0 to 255.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +62,10 @@ class Preprocessing(Options):
     bgr: bool = option(k.SWITCH, "Put blue first in images.", False)
     mean: tuple[float, ...] | None = option(k.NUMBERS, "By channel, from 0 to 1 or in pixels.")
     std: tuple[float, ...] | None = option(k.NUMBERS, "By channel, what it is then divided by.")
+    pixel_scale: int | None = option(
+        k.choice((1, 255, 65535), "is no scale of pixels"),
+        "The value of white for the mean and the deviation. By default, their size tells.",
+    )
     modalities: tuple[str, ...] | None = option(
         k.ENDINGS, "The endings of a case's NIfTI files, in the order of the channels."
     )
@@ -85,20 +92,32 @@ class Preprocessing(Options):
         return replace(self.part(Preprocessing), **dict.fromkeys(FOR_IMAGES))  # type: ignore[arg-type]
 
     @property
+    def scale_is_ambiguous(self) -> bool:
+        """Whether a deviation with no mean suits pixels from 0 to 1 as well as those to 255."""
+        return not any(self.mean or ()) and 1 < max(self.std or (1,)) <= _LEAST_IN_PIXELS
+
+    @property
     def white(self) -> int:
         """The value of white on the scale that the mean and the deviation are given in.
 
-        Mixed scales are refused only here, so that a manifest that holds them still opens.
+        An unclear scale is refused only here, so that a manifest that holds one still opens.
         """
+        if self.pixel_scale:
+            return self.pixel_scale
+        if self.scale_is_ambiguous:
+            raise InputError(
+                "That --std may divide pixels from 0 to 1, or from 0 to 255. Say which, with "
+                "--pixel-scale 1 or --pixel-scale 255."
+            )
         mean, std = max(map(abs, self.mean or (0,))), max(self.std or (1,))
-        if (mean > 1 and 0 < std < 1) or (0 < mean < 1 and std > 16):
+        if (mean > 1 and 0 < std < 1) or (0 < mean < 1 and std > _LEAST_IN_PIXELS):
             raise InputError("--mean and --std differ in scale. Give both from 0 to 1, or to 255.")
         return 1 if (mean or std) <= 1 else 255 if max(mean, std) <= 256 else 65535
 
     @property
     def notes(self) -> tuple[str, ...]:
         scale = f"--mean and --std are taken to be for pixels from 0 to {self.white}."
-        return (scale,) if self.mean or self.std else ()
+        return (scale,) if (self.mean or self.std) and not self.pixel_scale else ()
 
     def over(self, recorded: "Preprocessing | None") -> "Preprocessing":
         """Return what was recorded, but for what is given here."""
@@ -106,6 +125,8 @@ class Preprocessing(Options):
         stale: dict[str, Any] = (
             {"short_side": None} if given.get("fit") in ("resize", "letterbox") else {}
         )
+        if given.keys() & {"mean", "std"}:
+            stale["pixel_scale"] = None
         return replace(recorded or Preprocessing(), **stale | given)
 
 
@@ -167,6 +188,11 @@ class Plugins(Options):
     plugins: tuple[Path, ...] = option(
         k.PLUGINS, "A TensorRT plugin to load: a shared object or a .py file.", (), flag="--plugin"
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Splitting(Options):
+    independent: bool | None = option(k.SWITCH, "Vouch that a long batch may be run in pieces.")
 
 
 @dataclass(frozen=True)
@@ -255,7 +281,7 @@ class Judging(Sizes, ModelOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class Reporting(Options):
-    report: PathLike | None = option(k.PATH, "Also write an HTML page.", recorded=False)
+    report: PathLike | None = option(k.OUTPUT, "Also write an HTML page.", recorded=False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,13 +1,14 @@
 """The kinds of value that options take: how each is read, and how it is spelled again."""
 
+import contextlib
 import math
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from trtsmith.core import named_sizes, shapes, units
 from trtsmith.core.files import plugin_files
@@ -27,6 +28,7 @@ class Kind:
     spell: Callable[[Any], Iterable[Any]] = lambda value: [value]  # One for each use of the flag.
     takes: str = "a value of another kind"  # For the error, when `parse` fails with no words.
     in_python: str = ""
+    files: Literal["read", "written"] | None = None  # What a job does with the files that it names.
 
     def words(self, flag: str, value: Any) -> list[str]:
         if self.typed is bool:
@@ -42,9 +44,48 @@ def _flat(value: Any) -> list[Any]:
 
 def _numbers(value: Any) -> tuple[float, ...]:
     numbers = tuple(map(float, value.split(",") if isinstance(value, str) else _flat(value)))
-    if not numbers or not all(map(math.isfinite, numbers)):
+    if isinstance(value, bool) or not numbers or not all(map(math.isfinite, numbers)):
         raise ValueError(value)
     return numbers
+
+
+def _number(value: Any) -> float:
+    (number,) = _numbers(value)
+    return number
+
+
+def _switch(value: Any) -> bool:
+    if isinstance(value, str) or value not in (True, False):
+        raise TypeError(value)
+    return bool(value)
+
+
+def _count(value: Any) -> int:
+    count = min(float(value), shapes.LARGEST_SIZE)
+    if isinstance(value, bool) or count != int(count):
+        raise ValueError(value)
+    return int(count)
+
+
+def _seconds(value: Any) -> float:
+    if isinstance(value, bool) or not float(value) >= 0:
+        raise ValueError(value)
+    return float(value)
+
+
+def _device(value: Any) -> int | str:
+    with contextlib.suppress(TypeError, ValueError):
+        return value if value == "cpu" else _count(value)
+    raise InputError(f"{value!r} is not a device. Give a GPU's index, or 'cpu'.")
+
+
+def _of_type(*types: type) -> Callable[[Any], Any]:
+    def parse(value: Any) -> Any:
+        if not isinstance(value, types):
+            raise TypeError(value)
+        return value
+
+    return parse
 
 
 def _endings(value: Any) -> tuple[str, ...]:
@@ -133,12 +174,12 @@ def choice(choices: Iterable[Any], refusal: str) -> Kind:
     listed, numeric = list(choices), isinstance(choices, range)
 
     def parse(value: Any) -> Any:
-        if value not in listed:
-            allowed = f"{listed[0]} to {listed[-1]}" if numeric else ", ".join(listed)
+        if isinstance(value, bool) or value not in listed:
+            allowed = f"{listed[0]} to {listed[-1]}" if numeric else ", ".join(map(str, listed))
             raise InputError(f"{value!r} {refusal}. Choose from {allowed}.")
         return listed[listed.index(value)]  # JSON cannot hold its equal from NumPy.
 
-    return Kind("N" if numeric else "|".join(listed), type(listed[0]), parse)
+    return Kind("N" if numeric else "|".join(map(str, listed)), type(listed[0]), parse)
 
 
 class _Shapes(Kind):
@@ -151,20 +192,28 @@ class _Shapes(Kind):
         return [word for pair in flags for word in pair]
 
 
-SWITCH = Kind("", bool, bool)
-EITHER_WAY = Kind("", bool, bool)  # A switch that may also be left open.
+SWITCH = Kind("", bool, _switch, takes="True or False")
+EITHER_WAY = replace(SWITCH)  # A switch that may also be left open.
 VERSION = Kind("N.M", str, _version, takes="a version from 8.5 on, such as '10.3'")
-TEXT = Kind("NAME")
-COUNT = Kind("N", int, lambda n: int(min(float(n), shapes.LARGEST_SIZE)), takes="a whole number")
-TIME_LIMIT = Kind("SECONDS", float, float, takes="a number")
-NUMBER = Kind("X", float, lambda value: _numbers(value)[0], takes="a number")
+TEXT = Kind("NAME", str, _of_type(str), takes="a text")
+COUNT = Kind("N", int, _count, takes="a whole number")
+DEVICE = Kind("N|cpu", str, _device)
+TIME_LIMIT = Kind("SECONDS", float, _seconds, takes="a number of seconds, from 0 up")
+NUMBER = Kind("X", float, _number, takes="a number")
 NUMBERS = Kind("X,Y,...", str, _numbers, _commas, "numbers, with commas between them")
 ENDINGS = Kind("flair,t1", str, _endings, _commas)
 SIZE = Kind("SIZE", str, units.parse_bytes)
-PATH = Kind("PATH", Path, spell=_absolute)
-PROGRAM = Kind("PATH", str, os.fspath, lambda path: _absolute(shutil.which(path) or path))
-DATA = Kind("PATH", Path, spell=_absolute, in_python="Or an array, a dict, or an iterable of them.")
-PLUGINS = Kind("LIBRARY", list[Path], plugin_files, list)
+PATH = Kind("PATH", Path, _of_type(str, os.PathLike), _absolute, "a path", files="read")
+OUTPUT = replace(PATH, files="written")
+PROGRAM = Kind("PATH", str, os.fspath, lambda p: _absolute(shutil.which(p) or p), files="read")
+DATA = Kind(
+    "PATH",
+    Path,
+    spell=_absolute,
+    in_python="Or an array, a dict, or an iterable of them.",
+    files="read",
+)
+PLUGINS = Kind("LIBRARY", list[Path], plugin_files, list, files="read")
 FUNCTIONS = Kind(
     "NAME=FUNCTION",
     list[str],
@@ -172,13 +221,14 @@ FUNCTIONS = Kind(
     lambda value: [f"{name}={spell_function(function)}" for name, function in value.items()],
     "NAME=FILE.py:FUNCTION or NAME=FILE.onnx",
     "A dict by name. A PyTorch function, a FunctionProto or a ModelProto serves too.",
+    files="read",
 )
 TARGETS = Kind("smNN", list[str], _targets, list)
 RANGE = Kind("MIN:OPT:MAX", str, shapes.parse_range)
 SIDES = Kind(
     "H,W", str, _sides, lambda sides: [shapes.spell(sides)], "a height and a width, like 1080,1920"
 )
-LABELS = Kind("FILE", Path, _labels, _absolute, "a file", "Or the names themselves.")
+LABELS = Kind("FILE", Path, _labels, _absolute, "a file", "Or the names themselves.", files="read")
 BATCHES = Kind("1,2,4", str, shapes.parse_batches, _commas)
 NAMED_SIZES = Kind(
     "NAME=AXES",

@@ -5,12 +5,16 @@ import hashlib
 import inspect
 import json
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from typing_extensions import Self
+
+from trtsmith.core.files import named_files
 from trtsmith.errors import InputError
-from trtsmith.spec.kinds import Kind
+from trtsmith.spec.kinds import LABELS, Kind
 
 F = TypeVar("F", bound=Callable[..., Any])
 Group = TypeVar("Group", bound="Options")
@@ -44,11 +48,25 @@ def option(
 class Options:
     """A group of options. Making one parses and checks each value; None means the default."""
 
-    without_flags: ClassVar[tuple[str, ...]] = ()  # Keywords that the command line leaves out.
+    unused: ClassVar[tuple[str, ...]] = ()  # Inherited options that this command has no use for.
     heading: ClassVar[str] = "Options"  # In the help, above the options that this class declares.
 
     @classmethod
     def declared(cls) -> Iterator[Option]:
+        return (each for each in cls._inherited() if each.name not in cls.unused)
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """Read a caller's keywords. One that the command would ignore is refused."""
+        spec = cls(**keywords)
+        taken = {each.name for each in cls.declared()}
+        for name, default in ((each.name, each.default) for each in dataclasses.fields(cls)):
+            if name not in taken and getattr(spec, name) is not default and name in keywords:
+                raise InputError(f"This function has no use for `{name}`. Leave it out.")
+        return spec
+
+    @classmethod
+    def _inherited(cls) -> Iterator[Option]:
         for field in (each for each in dataclasses.fields(cls) if "option" in each.metadata):
             kind, help, flag, recorded = field.metadata["option"]
             flag = flag or f"--{field.name.replace('_', '-')}"
@@ -57,7 +75,7 @@ class Options:
             yield Option(field.name, field.default, kind, help, flag, recorded, heading)
 
     def __post_init__(self) -> None:
-        for each in self.declared():
+        for each in self._inherited():
             given = each.default if each.is_absent(given := getattr(self, each.name)) else given
             try:
                 value = None if given is None else each.kind.parse(given)
@@ -75,6 +93,16 @@ class Options:
             if (value := getattr(self, each.name)) is not None
             and (each.default is None or value != each.kind.parse(each.default))
         }
+
+    def files(self, use: str) -> list[Path]:
+        """List the files and folders that these options name to be `read`, or to be `written`."""
+        named = ((each, getattr(self, each.name)) for each in self.declared())
+        return [
+            path
+            for each, value in named
+            if each.kind.files == use and not (each.kind is LABELS and isinstance(value, tuple))
+            for path in named_files(value)
+        ]
 
     def part(self, group: type[Group]) -> Group:
         """Return the options that another group has too."""

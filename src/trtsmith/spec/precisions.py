@@ -24,3 +24,10 @@ CALIBRATORS = ("minmax", "percentile", "entropy")
 def engine_tolerance(precision: str, flavour: str, tf32: bool) -> float | None:
     """Return the default tolerance of an engine that runs, where it is not its precision's."""
     return TF32_TOLERANCE if precision == "fp32" and (tf32 or flavour == "rtx") else None
+
+
+def mix_in_words(precision: str, narrow_share: float | None) -> str:
+    """Name a precision, with its share of the arithmetic unless that is about all of it."""
+    if not narrow_share or narrow_share >= 0.99:
+        return precision
+    return f"mixed precision, {narrow_share:.1%} {precision}"

@@ -259,6 +259,12 @@ class Compiler:
             self._width = pool.room
             return reference.check(pool, tolerance)
 
+    def runner(self, engine: CompiledEngine) -> Runner:
+        """Return what checks a result on this machine: the engine itself, or else its graph."""
+        if self.builder.toolchain.runs_here:
+            return self.loaded(engine.plan)
+        return OnnxRunner(engine.graph, literal=True)
+
     def loaded(self, plan: Plan, kernels: Kernels | None = None) -> EnginePool:
         return EnginePool(
             plan.path,

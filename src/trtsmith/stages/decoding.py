@@ -1,5 +1,6 @@
 """Decodes the source's recorded answers, as the graph's last step is to."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +26,6 @@ def decoded(
     own = dict.fromkeys(part for case in recording.cases for part in case.parts)
     calls = {call: _decoded_call(call, steps) for call in own}
     cases = tuple(replace(c, parts=[calls[part] for part in c.parts]) for c in recording.cases)
-    _refuse_silence(list(calls.values()), steps)
     names = [name for name in cases[0].parts[0].outputs if not name.startswith(EVIDENCE)]
     facts = dict.fromkeys(names, OutputFacts(VALUES, 0, Scales(1.0), None))
     judge = DecodedJudge(list(calls.values()), facts, criteria=criteria, decoding=steps.decoding)
@@ -53,8 +53,8 @@ def _decoded_call(call: Call, steps: Steps) -> Call:
     )
 
 
-def _refuse_silence(calls: list[Call], steps: Steps) -> None:
-    """Refuse answers that any broken network would give too."""
+def silence_in(calls: Sequence[Call], steps: Steps) -> str | None:
+    """Describe answers that any broken network would give too."""
     if steps.decode == "text" and not any(call.outputs["count"].any() for call in calls):
         nothing = "reads no text in"
     elif (
@@ -62,8 +62,8 @@ def _refuse_silence(calls: list[Call], steps: Steps) -> None:
     ):
         nothing = "gives one label to all of"
     else:
-        return
-    raise InputError(
+        return None
+    return (
         f"The source {nothing} these samples, so nothing can be verified. "
         "Give --data with samples that show more."
     )

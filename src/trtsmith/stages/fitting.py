@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+import msgspec
 import onnx_ir as ir
 
 from trtsmith.artifact.records import Trial
@@ -16,7 +17,7 @@ from trtsmith.precision.recipe import Recipe
 from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.precisions import QUANTISED, RESOLUTIONS
 from trtsmith.stages.graph_keys import behaviour_of
-from trtsmith.stages.remembering import remembered_json
+from trtsmith.stages.remembering import remembered
 from trtsmith.stages.repairing import PreparedModel
 from trtsmith.verification.advice import metric_advice
 from trtsmith.verification.results import Verification
@@ -110,9 +111,12 @@ def _search(
         search.fit()
         return
 
-    def propose() -> tuple[Recipe, str | None, bool]:
+    def propose() -> tuple[Recipe, str | None]:
         search.fit()
-        return search.recipe, search.calibrator, search.budget.ran_out
+        return search.recipe, search.calibrator
+
+    def unless_cut_short(found: tuple[Recipe, str | None]) -> bytes | None:
+        return None if search.budget.ran_out else msgspec.json.encode(found)
 
     limits = spec.allowed_error, spec.criteria, spec.search_seconds, spec.calibrator
     behaviour, ranges = (
@@ -120,8 +124,8 @@ def _search(
         calibration and calibration.ranges,
     )
     key = "search", behaviour, search.recipe, limits, ranges
-    found = remembered_json(key, propose, tuple[Recipe, str | None, bool])
-    search.recipe, search.calibrator, search.budget.ran_out = found
+    read = msgspec.json.Decoder(tuple[Recipe, str | None]).decode
+    search.recipe, search.calibrator = remembered(key, propose, unless_cut_short, read)
 
 
 class _Attempts(Generic[T]):
@@ -158,10 +162,10 @@ def _advice(model: PreparedModel, search: PrecisionSearch, spec: ExportSpec) -> 
 
 
 def _refuse_disguise(model: PreparedModel, search: PrecisionSearch, spec: ExportSpec) -> None:
-    """Refuse a result with nothing narrow in it: that is another precision under a false name.
+    """Refuse a result with nothing narrow in it: that is another precision than was asked for.
 
-    That is let through, with a note, only where a float type could have met the tolerance and
-    particular nodes are at fault.
+    That is let through, under the name fp32, only where a float type could have met the tolerance
+    and particular nodes are at fault.
     """
     precision, tolerance = search.recipe.precision, spec.allowed_error
     if precision == "fp32" or search.narrow_share() > 0:

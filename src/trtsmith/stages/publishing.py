@@ -20,6 +20,7 @@ from trtsmith.artifact.planfile import (
     weights_hash,
     weights_path,
 )
+from trtsmith.artifact.privacy import remember_names, without_training_data
 from trtsmith.artifact.processor_file import METADATA_KEY, as_json, processor_path
 from trtsmith.core.files import PathLike, sha256, writing
 from trtsmith.core.named_sizes import resolve_sizes
@@ -29,7 +30,7 @@ from trtsmith.core.shapes import Profile, corner
 from trtsmith.core.staging import Staging
 from trtsmith.core.tensors import defaults_of, is_mask
 from trtsmith.errors import InputError
-from trtsmith.graph.io import write_model
+from trtsmith.graph.io import without_remarks, write_model
 from trtsmith.precision.calibration import Calibration, save_calibration
 from trtsmith.sources.equivalents import operator_records
 from trtsmith.sources.source import Source
@@ -84,14 +85,18 @@ def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Out
 def _stored_processor(spec: ExportSpec) -> bytes:
     """Return the model's processor, if `run` has a use for it."""
     processor = spec.processor
-    return as_json(processor) if processor and (processor.task or processor.reads) else b""
+    return (
+        as_json(processor)
+        if processor and (processor.task or processor.reads or processor.picture_fault)
+        else b""
+    )
 
 
 def header_for(source: Source, profiles: Sequence[Profile], spec: BuildSpec) -> bytes:
     """Return what goes ahead of the plan: nothing, unless Ultralytics' loader is to read it."""
     if not spec.ultralytics_header:
         return b""
-    metadata = dict(source.metadata)
+    metadata = without_training_data(source.metadata)
     if not {"names", "task"} <= metadata.keys():
         raise InputError(
             "--ultralytics-header needs the class names and the task, which this model does not "
@@ -111,13 +116,26 @@ def _steps(
     return recorded_steps(model.export.source, model.reference.profiles, spec, how)
 
 
-def _carrying(graph: ir.Model, steps: records.Steps | None, spec: ExportSpec) -> ir.Model:
-    metadata = as_metadata(steps) if steps else {}
+def _verified(model: PreparedModel, fitted: Fitted) -> records.Verified:
+    reference = model.reference
+    return records.Verified(
+        tuple(reference.profiles),
+        reference.independent_samples,
+        fitted.mix.narrow_share,
+        reference.non_finite_outputs(),
+    )
+
+
+def _for_shipping(
+    model: PreparedModel, fitted: Fitted, calibration: Calibration | None, spec: ExportSpec
+) -> ir.Model:
+    """Return the graph with what `run` needs in its metadata."""
+    graph = without_remarks(fitted.result.graph)
+    graph.metadata_props.update(
+        as_metadata(_steps(model, calibration, spec), _verified(model, fitted))
+    )
     if processor := _stored_processor(spec):
-        metadata[METADATA_KEY] = processor.decode()
-    if metadata:
-        graph = graph.clone()
-        graph.metadata_props.update(metadata)
+        graph.metadata_props[METADATA_KEY] = processor.decode()
     return graph
 
 
@@ -130,8 +148,8 @@ def publish_graph(
 ) -> ExportResult:
     if calibration and outputs.calibration:
         save_calibration(calibration, outputs.calibration)
-    steps = _steps(model, calibration, spec)
-    size = write_model(_carrying(fitted.result.graph, steps, spec), outputs.main)
+    size = write_model(_for_shipping(model, fitted, calibration, spec), outputs.main)
+    model.export.source.require_unchanged()
     return export_result(model, fitted, calibration, outputs.target, size)
 
 
@@ -144,13 +162,11 @@ def publish_engine(
 ) -> BuildResult:
     if calibration and outputs.calibration:
         save_calibration(calibration, outputs.calibration)
-    steps = _steps(compiler.model, calibration, compiler.spec)
-    graph = _carrying(fitted.result.graph, steps, compiler.spec)
     if outputs.processor:
         with writing(processor_path(outputs.target)):
             outputs.processor.write_bytes(_stored_processor(compiler.spec))
     for path in filter(None, (outputs.graph, outputs.weights)):
-        write_model(graph, path)
+        write_model(_for_shipping(compiler.model, fitted, calibration, compiler.spec), path)
     with writing(outputs.target), outputs.main.open("wb") as file:
         file.write(header)
         with fitted.result.plan.path.open("rb") as plan:
@@ -160,7 +176,10 @@ def publish_engine(
         notes = store_samples(compiler, fitted.result, outputs.samples)
         stored = samples_path(outputs.target) if outputs.samples.exists() else None
         result = replace(result, notes=(*result.notes, *notes), samples_path=stored)
-    _manifest(compiler, fitted, calibration, result, outputs).write(outputs.main)
+    compiler.model.export.source.require_unchanged()
+    manifest = _manifest(compiler, fitted, calibration, result, outputs)
+    manifest.write_for_shipping(outputs.main)
+    remember_names(manifest.document)
     return result
 
 
@@ -213,6 +232,7 @@ def _manifest(
         independent_samples=export.reference.independent_samples,
         precision=result.precision,
         narrow_share=result.mix.narrow_share,
+        non_finite_outputs=export.reference.non_finite_outputs(),
         recipe=fitted.recipe,
         repairs=result.repairs,
         lowered=compiler.model.lowered,

@@ -14,12 +14,17 @@ from trtsmith.spec.groups import Ranges
 def shared_profiles(
     inputs: Sequence[TensorSpec], runners: Sequence[Runner], given: Ranges, data: Dataset | None
 ) -> tuple[Profile, ...]:
-    """Take what the user gave; or else the first engine's ranges; or else the data's shape."""
+    """Take what the user gave; or else the first result's ranges; or else the data's shape."""
     specs, fallback = _shared_inputs(inputs, runners), None
+    is_open = not given.shapes and given.batch is None
     if engine := next((runner for runner in runners if runner.is_engine), None):
-        if not given.shapes and given.batch is None:
+        if is_open:
             return engine.profiles
         fallback = engine.profiles[0]
+    elif exported := next((runner for runner in runners if runner._verified), None):
+        if is_open:
+            return tuple(resolve_profiles(specs, fallback=each)[0] for each in exported.profiles)
+        fallback = exported.profiles[0]
     elif data and (arrays := next(data.batches(specs), None)):
         fallback = {s.name: _ranges_of(s, arrays[s.name].shape) for s in required(specs)}
     return resolve_profiles(specs, given.shapes, given.batch, fallback)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -19,7 +20,7 @@ from trtsmith.lowerings.padding.makers import SIZED_BY_DATA, ranges_of_data
 from trtsmith.runtime.runner import Runner
 from trtsmith.sources.source import Source
 from trtsmith.spec.groups import Judging
-from trtsmith.stages.decoding import decoded
+from trtsmith.stages.decoding import decoded, silence_in
 from trtsmith.stages.remembering import RememberingRunner
 from trtsmith.stages.rounding_noise import with_rounding_noise
 from trtsmith.stages.sampling import Samples
@@ -29,6 +30,7 @@ from trtsmith.verification.deciding_scores import ties_of
 from trtsmith.verification.independence import axes_by_size
 from trtsmith.verification.judge import Judge
 from trtsmith.verification.kinds import VALUES
+from trtsmith.verification.masks import with_other_masks
 from trtsmith.verification.output_facts import emptiness_notes, output_facts
 from trtsmith.verification.output_kinds import OutputKind, output_kinds, selected_outputs
 from trtsmith.verification.recorder import Recorder, Recording
@@ -49,10 +51,12 @@ def record_reference(
     *,
     own_graph: bool = True,
     cache: bool = False,
+    to_store: Noise | None = None,
 ) -> Reference:
     """Record it. A tidy `graph` bounds the noise's indices, and shows what the outputs are.
 
-    Only the source's `own_graph` is believed about that, and never a candidate's.
+    Only the source's `own_graph` is believed about that, and never a candidate's. Noise that is
+    `to_store` in place of the data gets no extra cases, and may show nothing.
     """
     random, data = random_outputs(graph) if graph else {}, samples.data
     if random and not spec.allow_random:
@@ -72,22 +76,30 @@ def record_reference(
             ran_on = "saved outputs"
         else:
             count = len(samples.judging)
-            repeats = cache and source.is_self_contained and not (random or source.operators)
+            repeats = (
+                cache and source.is_self_contained and not (count or random or source.operators)
+            )
             runner = RememberingRunner(source, source.runner()) if repeats else source.runner()
             runner = stack.enter_context(runner)
             real = with_real_caches(samples.judging, source.inputs, profiles, runner)
-            inputs = real or Noise(source.inputs, graph)
+            inputs = real or to_store or Noise(source.inputs, graph)
             recorder = Recorder(runner, profiles, inputs, value_ranges(spec.values, source.inputs))
             recording, ran_on = recorder.record(spec.batches, doubtful, sizes), runner.device
             random = _still_random(random, runner, recording.cases) if random else random
+            if not to_store:
+                masked = with_other_masks(runner, recording.cases)
+                recording = replace(recording, cases=(*recording.cases, *masked))
+        silence = None
         if source.around and source.around.decoding:
             (recording, judge), empty = decoded(recording, source.around, spec.criteria), []
+            if (silence := silence_in(judge.calls, source.around)) and not to_store:
+                raise InputError(silence)
         else:
             judge = _judge(recording, graph, own_graph, random, spec)
             judged = {name: each for name, each in judge.facts.items() if name not in random}
             empty = list(emptiness_notes(judged, refuse=not data.outputs))
         extras = list[Case]()
-        if recording.joins:
+        if recording.joins and not to_store:
             extras += close_calls(recording.cases, judge.facts)
             extras += turns(
                 recording.cases, judge.facts, judge.probabilities(), recorder.more_samples
@@ -111,7 +123,7 @@ def record_reference(
         _in_words(count, recording.resized),
         count,
         (*recording.notes, *unchecked, *empty),
-        spans_range=not data.outputs,
+        spans_range=not (data.outputs or silence),
         independent_samples=recording.independent and not any(recording.axes.values()),
     )
     return with_rounding_noise(reference, graph) if graph and own_graph else reference

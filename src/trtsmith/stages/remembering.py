@@ -1,7 +1,8 @@
 """Keeps the stages that need no TensorRT, by their content, so that another build can skip them.
 
 Ranges and types from here are only proposals, which are checked like fresh ones. A graph or an
-answer of the source is kept only if files decide all that the source computes.
+answer of the source is kept only if files decide all that the source computes. Its answers for the
+user's data are never kept, as they may show that data.
 """
 
 import functools
@@ -75,8 +76,14 @@ def exported(
 ) -> SourceGraph:
     if not (exporter and source.is_self_contained):
         return source.export(profiles, exporter)
-    key = "export", source.identity, source.framework, source.inputs, profiles, exporter, opset
-    return remembered(key, lambda: source.export(profiles, exporter), _write_graph, _read_graph)
+
+    def export() -> SourceGraph:
+        graph = source.export(profiles, exporter)
+        source.require_unchanged()
+        return graph
+
+    key = "export", source.identity, source.software, source.inputs, profiles, exporter, opset
+    return remembered(key, export, _write_graph, _read_graph)
 
 
 def _write_graph(graph: SourceGraph) -> bytes | None:
@@ -97,17 +104,19 @@ class RememberingRunner(Runner):
     """Answers a call as the source did before, if it has had the very same inputs."""
 
     def __init__(self, source: Source, inner: Runner) -> None:
-        self._inner, self._key = inner, ("answer", source.identity, source.framework)
+        self._source, self._inner = source, inner
+        self._key = "answer", source.identity, source.software
         self.inputs, self.outputs, self.profiles = inner.inputs, inner.outputs, inner.profiles
         self.precision, self.device = inner.precision, inner.device
 
     def __call__(self, inputs: Any) -> Arrays:
-        outputs, self.device = remembered(
-            (*self._key, digest_of([inputs])),
-            lambda: (self._inner(inputs), self._inner.device),
-            _write_answer,
-            _read_answer,
-        )
+        def answer() -> tuple[Arrays, str]:
+            outputs = self._inner(inputs)
+            self._source.require_unchanged()
+            return outputs, self._inner.device
+
+        key = *self._key, digest_of([inputs])
+        outputs, self.device = remembered(key, answer, _write_answer, _read_answer)
         return outputs
 
     def close(self) -> None:

@@ -66,7 +66,7 @@ def export_result(
     return ExportResult(
         path=path,
         size_bytes=size,
-        precision=fitted.recipe.precision,
+        precision=fitted.recipe.precision if fitted.mix.narrow_share else "fp32",
         reference=model.reference.ran_on,
         exporter=model.export.exporter,
         inputs=input_specs(fitted.result.graph),

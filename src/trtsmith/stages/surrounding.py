@@ -30,6 +30,7 @@ from trtsmith.sources.with_steps import canvas_ranges, with_steps
 from trtsmith.spec.commands import ExportSpec
 from trtsmith.spec.groups import Preprocessing
 from trtsmith.stages.sampling import UserData
+from trtsmith.stages.verified_ranges import require_verified, with_verified_ranges
 from trtsmith.steps import metadata
 from trtsmith.steps.decoding import mask
 from trtsmith.steps.decoding.choosing import as_stated, with_decoding
@@ -54,16 +55,20 @@ def surround(source: Source, data: UserData, spec: ExportSpec) -> Surrounded:
             "The model was exported with --frames or --decode, and has those steps in it. "
             "Leave them out, or start from its source."
         )
+    spec = with_verified_ranges(spec, source)
     if not asked:
         profiles = resolve_profiles(source.inputs, spec.shapes, spec.batch)
+        require_verified(profiles, source, spec)
         source = with_steps(untraced(source, profiles, spec.batch), None)
         how = spec.for_files.over(carried.for_files) if carried else None
         return Surrounded(source, profiles, data.prepared_as(how, source.around) if how else data)
     known = carried.preprocessing if carried else metadata.trained_with(source.metadata)
-    if not carried and (spec.bgr or spec.mean or spec.std):  # The user has the colours in hand.
-        known = replace(known, bgr=False, mean=None, std=None)
+    if not carried and (spec.bgr or spec.mean or spec.std or spec.pixel_scale):
+        # The user has the colours in hand.
+        known = replace(known, bgr=False, mean=None, std=None, pixel_scale=None)
     labels = metadata.labels_of(spec.labels, source.metadata) or (carried.labels if carried else ())
     steps = replace(_with_pictures(source, spec.over(known), spec), labels=labels)
+    require_verified(steps.profiles, source, spec)
     source = untraced(source, steps.profiles, spec.batch)
     profiles, data = _outer_profiles(steps, spec), data.prepared_as(steps.for_files, steps)
     if spec.decode:

@@ -1,6 +1,7 @@
 """Prepares a decoded picture on the CPU: its size, the order of its channels, and its scale."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,6 +14,7 @@ from trtsmith.steps import resampling
 from trtsmith.steps.placement import Placement, Span, place
 
 _BARS = 114  # The grey that detectors are trained to see beside a letterboxed picture.
+_LONGEST_SCALED = 1 << 18  # Of a side that would be longer, only what the crop keeps is scaled.
 
 
 def fitted(
@@ -25,11 +27,11 @@ def fitted(
     placement = place(pixels.shape[:2], sides, how)
     if placement == Placement.whole(pixels.shape[:2]):
         return pixels, placement
-    scaled = _resized(pixels, placement.rows.scaled, placement.columns.scaled, how.resampling)
-    canvas = np.empty((*placement.canvas, pixels.shape[2]), scaled.dtype)
-    canvas[...] = padding_colour(how, pixels.shape[2], white)
     to, of = zip(*map(_overlap, placement), strict=True)
-    canvas[to] = scaled[of]
+    kept = _resized(pixels, placement, of, how.resampling)
+    canvas = np.empty((*placement.canvas, pixels.shape[2]), kept.dtype)
+    canvas[...] = padding_colour(how, pixels.shape[2], white)
+    canvas[to] = kept
     return canvas, placement
 
 
@@ -52,15 +54,29 @@ def in_channel_order(pixels: np.ndarray, how: Preprocessing) -> np.ndarray:
     return pixels[..., [2, 1, 0, 3][:channels]] if how.bgr and channels > 2 else pixels
 
 
-def _resized(pixels: np.ndarray, height: int, width: int, method: str) -> np.ndarray:
+def _resized(
+    pixels: np.ndarray, placement: Placement, kept: Sequence[slice], method: str
+) -> np.ndarray:
+    """Scale a picture, and return these rows and columns of the result."""
     if method == "opencv":
-        return _as_opencv(pixels, height, width)
+        return _as_opencv(pixels, placement, kept)
     smooth = Image.Resampling[method.upper()]
+
+    def along(image: Image.Image, axis: int) -> Image.Image:
+        """Scale Pillow's axis 0 or 1. Its `box` is FP32, which may move a level by one."""
+        span, part = placement[1 - axis], kept[1 - axis]
+        size: Any = list(image.size)
+        box: Any = [0, 0, *size]
+        if span.scaled > _LONGEST_SCALED:
+            size[axis] = part.stop - part.start
+            box[axis::2] = (end * span.own / span.scaled for end in (part.start, part.stop))
+            return image.resize(tuple(size), smooth, tuple(box))
+        size[axis], box[axis::2] = span.scaled, (part.start, part.stop)
+        return image.resize(tuple(size), smooth).crop(tuple(box))
 
     def filtered(array: np.ndarray) -> np.ndarray:
         # Columns first, as in the graph. Pillow's own order depends on its version.
-        narrowed = Image.fromarray(array).resize((width, len(array)), smooth)
-        return np.asarray(narrowed.resize((width, height), smooth))
+        return np.asarray(along(along(Image.fromarray(array), 0), 1))
 
     if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
         return filtered(pixels)
@@ -68,10 +84,10 @@ def _resized(pixels: np.ndarray, height: int, width: int, method: str) -> np.nda
     return np.dstack([filtered(plane) for plane in planes])
 
 
-def _as_opencv(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+def _as_opencv(pixels: np.ndarray, placement: Placement, kept: Sequence[slice]) -> np.ndarray:
     rows, columns = (
-        resampling.neighbours(Span(own, new, 0, new), np.arange(new))
-        for own, new in zip(pixels.shape, (height, width), strict=False)
+        resampling.neighbours(span._replace(start=0), np.arange(part.start, part.stop))
+        for span, part in zip(placement, kept, strict=True)
     )
     narrow = pixels.dtype == np.uint8
     dtype = np.int32 if narrow else np.float32

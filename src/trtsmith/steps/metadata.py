@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trtsmith.core.files import PathLike, existing_file
+from trtsmith.core.files import PathLike, existing_file, read_text
 from trtsmith.errors import InputError
 from trtsmith.spec.groups import Preprocessing
 
@@ -65,10 +65,7 @@ def labels_of(given: PathLike | tuple[str, ...] | None, metadata: Metadata) -> t
 
 
 def _read(path: Path) -> tuple[str, ...]:
-    try:
-        labels = _lines(path.read_text("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise InputError(f"'{path}' is not text in UTF-8. Save it in that encoding.") from error
+    labels = _lines(read_text(path))
     if not labels:
         raise InputError(f"'{path}' holds no labels. Write one on each line.")
     return labels

@@ -12,8 +12,9 @@ from trtsmith.core.shapes import Shapes
 
 BatchAxes = Mapping[str, int | None]  # By output, the axis of its samples, if it has one.
 ORDERS = "axes in another order"
-CLOSE_CALLS, TURNS = "least sure", "other samples"
-EXTRAS = CLOSE_CALLS, TURNS  # The labels of cases that repeat a shape, and count towards no metric.
+CLOSE_CALLS, TURNS, MASKED = "least sure", "other samples", "other masks"
+# The labels of cases that repeat a shape, and count towards no metric.
+EXTRAS = CLOSE_CALLS, TURNS, MASKED
 
 
 @dataclass(frozen=True, eq=False)

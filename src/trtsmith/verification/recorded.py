@@ -1,6 +1,7 @@
 """What a manifest says that its engine must meet, and recording there that it did."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from trtsmith.artifact.manifest import Manifest
@@ -13,7 +14,9 @@ from trtsmith.verification.results import Verification
 
 def criteria_for(runner: Runner, given: Criteria) -> tuple[Criteria, float]:
     """Return what a candidate must meet, and its default tolerance. An engine brings both."""
-    manifest, usual = runner._manifest, TOLERANCES.get(runner.precision, TOLERANCES["fp16"])
+    manifest = runner._manifest
+    precision = manifest.recipe.precision if manifest else runner.precision  # As it was asked for.
+    usual = TOLERANCES.get(precision, TOLERANCES["fp16"])
     tolerances, metrics = dict(given.tolerances), dict(given.metrics)
     if manifest:
         recorded = manifest.verification["tolerance"]
@@ -24,7 +27,7 @@ def criteria_for(runner: Runner, given: Criteria) -> tuple[Criteria, float]:
             tolerances = (manifest.tolerances or stored) | tolerances
         metrics = (parse_metrics(manifest.metrics) or {}) | metrics
         tf32 = bool(manifest.builder and manifest.builder.tf32)
-        usual = engine_tolerance(runner.precision, manifest.tensorrt.flavour, tf32) or recorded
+        usual = engine_tolerance(precision, manifest.tensorrt.flavour, tf32) or recorded
     return Criteria(tolerances, metrics), tolerances.get(EVERY_OUTPUT, usual)
 
 
@@ -45,7 +48,7 @@ def record_pass(
     counts = verification.passed and complete and as_strict
     if manifest and counts and not manifest.verification["engine_executed"]:
         try:
-            manifest.write(path, verification=verification)
+            manifest.write(path, verification=replace(verification, notes=()))
             yield "The manifest now records that the engine was executed and passed."
         except InputError as error:
             yield f"The pass was not recorded in the manifest. {error}"

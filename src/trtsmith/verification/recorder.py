@@ -16,6 +16,7 @@ from trtsmith.core.shapes import LARGEST_SIZE, Profile, Shapes, admits, batched_
 from trtsmith.core.values import ValueRanges, may_be_shape, values_at
 from trtsmith.data import points
 from trtsmith.data import samples as real
+from trtsmith.data.limits import MAX_ARRAY_BYTES
 from trtsmith.data.noise import Noise
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.runtime.runner import Runner
@@ -25,7 +26,6 @@ from trtsmith.verification.independence import axes_by_size, independent_axes
 
 log = logging.getLogger(__name__)
 
-MAX_INPUT_BYTES = 8 << 30
 _COPIES = 3  # Checking a call takes about this many times its inputs and outputs.
 _SMALL_CALL = 1 << 20  # Bytes. The source runs such a call itself.
 _DISTINCT_BYTES, _LEAST_DISTINCT = 16 << 20, 3  # What a large batch holds before it repeats itself.
@@ -269,11 +269,11 @@ class Recorder:
         """Refuse a range whose largest call cannot be checked in this machine's memory."""
         shapes = max((point.choices[0] for point in wanted), key=self._bytes)
         needed, free = _COPIES * self._bytes(shapes), psutil.virtual_memory().available
-        if (size := self._bytes(shapes) / self._growth) > MAX_INPUT_BYTES or needed > free:
+        if (size := self._bytes(shapes) / self._growth) > MAX_ARRAY_BYTES or needed > free:
             raise InputError(
                 f"The inputs at {shapes} take {size / 2**30:.3g} GiB, and checking that call "
                 f"about {needed / 2**30:.3g} GiB of memory. {free / 2**30:.3g} GiB are free, and a "
-                f"call's inputs may take {MAX_INPUT_BYTES >> 30}. Lower the range's maximum."
+                f"call's inputs may take {MAX_ARRAY_BYTES >> 30}. Lower the range's maximum."
             )
 
     def _bytes(self, shapes: Shapes) -> float:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith.core.arrays import Arrays
+from trtsmith.core.arrays import Arrays, is_finite
 from trtsmith.core.progress import advance
 from trtsmith.core.shapes import Profile, admits, batch_size
 from trtsmith.core.side_by_side import side_by_side
@@ -17,7 +17,7 @@ from trtsmith.errors import ExecutionError
 from trtsmith.runtime.runner import Runner
 from trtsmith.spec.criteria import Criteria
 from trtsmith.verification import metrics
-from trtsmith.verification.cases import EXTRAS, Case, first_of_each_shape
+from trtsmith.verification.cases import EXTRAS, MASKED, Case, first_of_each_shape
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge, Tallies
@@ -51,6 +51,11 @@ class Reference:
         """Return a reference of these cases, which still judges as the whole does."""
         return replace(self, cases=tuple(cases))
 
+    def non_finite_outputs(self) -> tuple[str, ...]:
+        """Name the outputs in which the source itself has given NaN or infinity."""
+        calls, names = self.outputs.calls, self.outputs.facts
+        return tuple(n for n in names if not all(is_finite(call.outputs[n]) for call in calls))
+
     def for_the_cpu(self) -> "Reference":
         """Leave out the cases that others stand in for."""
         apart = any(case.for_engines and case.label == "max" for case in self.cases)
@@ -70,7 +75,8 @@ class Reference:
             small = self.shortened(case, 2 if several else 1)
             kept.setdefault(tuple(small.shapes.items()), small)
         own = sorted((c for c in kept.values() if c.label == "samples"), key=lambda c: c.size)
-        return self.only([case for case in kept.values() if case not in own[_OWN_SIZES:]])
+        masked = (case for case in self.cases if case.label == MASKED)
+        return self.only([*(c for c in kept.values() if c not in own[_OWN_SIZES:]), *masked])
 
     def shortened(self, case: Case, rows: int, start: int = 0) -> Case:
         """Return these samples of a case as a call of their own, if they can be one."""

@@ -103,6 +103,7 @@ class CandidateResult:
     verification: Verification
     first_divergence: Divergence | None
     notes: tuple[str, ...]
+    narrow_share: float | None = None  # Of the arithmetic, in that precision.
 
 
 @dataclass(frozen=True)

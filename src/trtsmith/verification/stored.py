@@ -3,20 +3,21 @@
 import itertools
 import json
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401  # It teaches NumPy the name bfloat16.
 import msgspec
 import numpy as np
 
+from trtsmith.artifact import versioned
 from trtsmith.artifact.records import Decoding
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import Profile
-from trtsmith.errors import InputError, TrtsmithError
+from trtsmith.errors import TrtsmithError
 from trtsmith.verification.cases import EXTRAS, Call, Case
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge
@@ -26,6 +27,7 @@ from trtsmith.verification.ties import Choice, Ties
 
 FORMAT_VERSION = 1
 USUAL_BYTES, MOST_BYTES = 16 << 20, 64 << 20  # The second holds only a smallest call.
+_MOST_UNPACKED = 4 * MOST_BYTES
 _MOST_CASES, _DISTINCT = 8, 2
 _FIRST = ("min", "opt", "max")
 _CONTENTS = "samples.json"
@@ -60,6 +62,12 @@ class _Contents:
     real: bool
     spans_range: bool
     decoding: Decoding | None = None
+    tolerance: float | None = None
+
+
+class StoredSamples(NamedTuple):
+    reference: Reference
+    tolerance: float | None = None  # For noise that rounds worse than the data did.
 
 
 def few_cases(reference: Reference) -> list[Case]:
@@ -103,7 +111,8 @@ def _bytes(cases: Sequence[Case], ties: Ties | None) -> int:
     return sum(a.nbytes for c in _calls(cases) for s in _sides(c, ties) for a in s.values())
 
 
-def write_samples(reference: Reference, cases: Sequence[Case], path: Path) -> None:
+def write_samples(samples: StoredSamples, cases: Sequence[Case], path: Path) -> None:
+    reference = samples.reference
     judge, calls, numbers = reference.outputs, _calls(cases), itertools.count()
     ends = [{c.label for c in some} & {*_FIRST} for some in (cases, reference.cases)]
     with writing(path), zipfile.ZipFile(path, "w") as archive:
@@ -130,27 +139,18 @@ def write_samples(reference: Reference, cases: Sequence[Case], path: Path) -> No
             bool(reference.real_samples),
             reference.spans_range and ends[0] == ends[1],
             judge.decoding if isinstance(judge, DecodedJudge) else None,
+            samples.tolerance,
         )
         document = msgspec.to_builtins(contents, enc_hook=lambda value: value.tolist())
         archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(document))
 
 
-def read_samples(path: Path, profiles: Sequence[Profile]) -> Reference:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            document = json.loads(archive.read(_CONTENTS))
-            if (version := document["format_version"]) <= FORMAT_VERSION:
-                contents = msgspec.convert(document, _Contents, dec_hook=lambda _, v: np.array(v))
-                return _reference(contents, archive, profiles)
-    except (
-        zipfile.BadZipFile, zlib.error, LookupError, OSError, TypeError, ValueError,
-        msgspec.ValidationError,
-    ) as error:  # fmt: skip
-        raise InputError(f"'{path}' is damaged ({error}). Copy it again.") from error
-    raise InputError(
-        f"'{path}' has format {version}, and this trtsmith reads up to {FORMAT_VERSION}. "
-        "Upgrade trtsmith."
-    )
+def read_samples(path: Path, profiles: Sequence[Profile]) -> StoredSamples:
+    with versioned.reading(f"'{path}'", "Copy it again."), zipfile.ZipFile(path) as archive:
+        versioned.require_at_most(archive, _MOST_UNPACKED)
+        document = versioned.parse(archive.read(_CONTENTS), FORMAT_VERSION)
+        contents = msgspec.convert(document, _Contents, dec_hook=lambda _, v: np.array(v))
+        return StoredSamples(_reference(contents, archive, profiles), contents.tolerance)
 
 
 def _reference(stored: _Contents, archive: zipfile.ZipFile, ranges: Sequence[Profile]) -> Reference:

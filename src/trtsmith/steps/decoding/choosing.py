@@ -155,6 +155,9 @@ def _class_axis(shape: tuple[int, ...], steps: Steps) -> int:
 
 def _by_class(labels: tuple[str, ...], decoding: Decoding) -> tuple[str, ...]:
     """Add what lists leave out: CTC's blank, PaddleOCR's space, or a single mask's background."""
+    fewest = decoding.classes if decoding.kind == "text" else 0  # A space is a character.
+    while len(labels) > fewest and not labels[-1].strip():
+        labels = labels[:-1]
     given, lacking = len(labels), decoding.classes - len(labels)
     if not labels or not decoding.classes:
         return labels

@@ -9,14 +9,12 @@ from typing import Any
 
 import msgspec
 
-from trtsmith.core.files import PathLike, existing_file
+from trtsmith.core.files import PathLike, existing_file, read_text
 from trtsmith.core.hub_names import is_hub_name
 from trtsmith.errors import InputError
-from trtsmith.spec import kinds
 from trtsmith.spec.commands import BuildSpec
 
 _OPTIONS = {each.name: each for each in BuildSpec.declared() if each.kind.typed is not None}
-_PATH_KINDS = kinds.PATH, kinds.DATA, kinds.PLUGINS, kinds.FUNCTIONS, kinds.PROGRAM
 _BACKSLASHES = "Write paths with / between folders, or put them in single quotes."
 
 
@@ -31,12 +29,11 @@ class Model:
 
 def read_project(path: PathLike) -> list[Model]:
     file = existing_file(path, "project file")
+    text = read_text(file)
     try:
-        document = msgspec.toml.decode(file.read_text("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise InputError(f"'{file}' is not in UTF-8, as TOML must be. Save it so.") from error
-    except msgspec.DecodeError as error:
-        hint = _BACKSLASHES if "\\" in file.read_text("utf-8-sig") else "Mend that line."
+        document = msgspec.toml.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        hint = _BACKSLASHES if "\\" in text else "Mend that line."
         raise InputError(f"'{file}' is not valid TOML: {error}. {hint}") from error
     _require_known(document, ("defaults", "models"), f"'{file}'")
     defaults, tables = document.get("defaults", {}), document.get("models")
@@ -48,8 +45,6 @@ def read_project(path: PathLike) -> list[Model]:
     for name, table in tables.items():
         _require_known(table, known, f"[models.{name}]")
         models.append(_model(name, defaults | table, file.absolute().parent))
-        if twin := next((m for m in models[:-1] if m.output == models[-1].output), None):
-            raise InputError(f"{twin.name!r} and {name!r} have the same output. Rename one.")
     return models
 
 
@@ -88,8 +83,7 @@ def _model(name: str, table: dict[str, Any], folder: Path) -> Model:
     keywords = {
         key: placed(value, key)
         if key not in _OPTIONS
-        or _OPTIONS[key].kind in _PATH_KINDS
-        or (key == "labels" and isinstance(value, str))  # A list holds the names themselves.
+        or (isinstance(value, str) if key == "labels" else _OPTIONS[key].kind.files)
         else value
         for key, value in table.items()
     }
