@@ -24,6 +24,7 @@ from google.protobuf import text_format
 import trtsmith
 
 grpc = pytest.importorskip("tritonclient.grpc")
+pytestmark = pytest.mark.older_python
 
 
 def config(name):

@@ -37,6 +37,7 @@ def output(*words, **more):
 
 
 @pytest.mark.network
+@pytest.mark.older_python
 @pytest.mark.skipif(not shutil.which("gcc") or sys.platform != "linux", reason="needs gcc")
 @pytest.mark.parametrize("requirement", VERSIONS)
 def test_every_name_signature_and_callback_exists(requirement):
