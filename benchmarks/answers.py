@@ -17,8 +17,8 @@ from PIL import Image
 from strangers import MODELS, detr, ocr
 
 import trtsmith
-from trtsmith.core.cuda import find_gpu
-from trtsmith.steps.answers import answers
+from trtsmith.runtime.cuda import find_gpu
+from trtsmith.tasks.steps.answers import answers
 
 _PHOTOS = ("astronaut", "chelsea", "coffee", "rocket", "stereo_motorcycle", "camera")
 _CONFIDENT = 0.7

@@ -26,7 +26,7 @@ from strangers import ddpm, detr, speech
 from strangers.stranger import sentences
 
 import trtsmith
-from trtsmith.core.cuda import find_gpu
+from trtsmith.runtime.cuda import find_gpu
 
 _QUESTIONS = "What happened?", "When?", "Where?", "Who or what is it about?"
 _PICTURE_SIZES = (480, 640), (375, 500), (427, 640), (500, 333)

@@ -18,7 +18,7 @@ import torch
 from workloads import Workload
 
 import trtsmith
-from trtsmith.tensorrt import flavour
+from trtsmith.runtime.tensorrt import flavour
 
 LOOSE_TOLERANCE = 0.4
 _MAP_BYTES, _MAP_BATCHES = 1 << 30, (16, 64)  # A long series, so that its start weighs little.

@@ -23,16 +23,16 @@ from prepared import prepare
 
 from trtsmith import UnavailableError
 from trtsmith.compile.builder import Builder
-from trtsmith.core.cuda import find_gpu
+from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.formats.options.precisions import TOLERANCES
 from trtsmith.graph.tidy import tidy
-from trtsmith.onnx_runtime.probe import tensor_shapes
-from trtsmith.precision.account import operations
-from trtsmith.precision.cast import narrow
-from trtsmith.spec.groups import BuilderSettings
-from trtsmith.spec.precisions import TOLERANCES
-from trtsmith.stages.compiling import CompiledEngine, Compiler
-from trtsmith.stages.fitting import CheckedGraph, check_graph, fit_precision
-from trtsmith.stages.repairing import PreparedModel
+from trtsmith.optimize.compiler import CompiledEngine, Compiler
+from trtsmith.optimize.precision import CheckedGraph, check_graph, fit_precision
+from trtsmith.passes.precision.account import operations
+from trtsmith.passes.precision.cast import narrow
+from trtsmith.prepare.repair import PreparedModel
+from trtsmith.runtime.cuda import find_gpu
+from trtsmith.runtime.onnxruntime.probe import tensor_shapes
 
 BLANKET, AUTOCAST = "blanket FP16 cast", "ModelOpt autocast"
 ROWS = ["fp32", "fp16", BLANKET, AUTOCAST, "bf16", "int8-weights", "int8", "fp8"]

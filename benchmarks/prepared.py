@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith.core.shapes import resolve_profiles
-from trtsmith.precision.calibration import Calibration
-from trtsmith.sources.onnx_file import OnnxFile
-from trtsmith.spec.commands import BuildSpec
-from trtsmith.stages.calibrating import calibrate
-from trtsmith.stages.exporting import first_faithful_export
-from trtsmith.stages.repairing import PreparedModel, repair
-from trtsmith.stages.sampling import choose_samples, open_data
+from trtsmith.formats.options.commands import BuildSpec
+from trtsmith.frontends.sources.onnx_file import OnnxFile
+from trtsmith.optimize.calibration import calibrate
+from trtsmith.passes.precision.calibration import Calibration
+from trtsmith.prepare.export import first_faithful_export
+from trtsmith.prepare.repair import PreparedModel, repair
+from trtsmith.prepare.samples import choose_samples, open_data
 
 
 def prepare(path: Path, **options: Any) -> tuple[PreparedModel, Calibration | None, BuildSpec]:

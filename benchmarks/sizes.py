@@ -14,10 +14,10 @@ from workloads import WORKLOADS
 import trtsmith
 from trtsmith.compile.builder import Builder
 from trtsmith.core.shapes import parse_axes
+from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.graph.io import read_model, write_model
 from trtsmith.graph.tidy import tidy
-from trtsmith.precision.recipe import Recipe
-from trtsmith.spec.groups import BuilderSettings
+from trtsmith.passes.precision.recipe import Recipe
 
 PLAIN = {
     "one range": ["1:8:32"],

@@ -23,9 +23,9 @@ import numpy as np
 import onnx
 
 import trtsmith
-from trtsmith.core.cuda import check, driver, find_gpu, primary_context
 from trtsmith.core.shapes import at_batch, batch_size, corner
 from trtsmith.runtime import memory
+from trtsmith.runtime.cuda import check, driver, find_gpu, primary_context
 from trtsmith.runtime.engine import Engine
 
 SIZES = tuple(size << 20 for size in (1, 2, 4, 8, 32))

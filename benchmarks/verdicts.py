@@ -25,7 +25,7 @@ import cold_process
 from strangers import MODELS
 
 import trtsmith
-from trtsmith.core.cuda import find_gpu
+from trtsmith.runtime.cuda import find_gpu
 
 _COLUMNS = ["model", "precision", "verdict", "seconds", "narrow", "agreement on other samples"]
 _PLAIN_COLUMNS = ["plain seconds", "ratio"]

@@ -8,8 +8,8 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import cache_folder
+from trtsmith.runtime.cuda import find_gpu
 
 settings.register_profile(
     "seeded",

@@ -18,10 +18,10 @@ import pytest
 
 import trtsmith
 from trtsmith import BuildError, InputError, UnavailableError
-from trtsmith.artifact.manifest import Manifest
-from trtsmith.artifact.planfile import PlanFile
-from trtsmith.core.cuda import Gpu
-from trtsmith.tensorrt import flavour
+from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.planfile import PlanFile
+from trtsmith.runtime.cuda import Gpu
+from trtsmith.runtime.tensorrt import flavour
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

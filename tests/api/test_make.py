@@ -9,7 +9,7 @@ from models import random
 
 import trtsmith
 from trtsmith import InputError
-from trtsmith.project.file import read_project
+from trtsmith.api.project.file import read_project
 
 PROJECT = """
 [defaults]
@@ -58,7 +58,7 @@ def test_only_what_changed_is_built_and_the_reason_is_given(project, cli, monkey
     Path("p/out/b.engine").write_bytes(b"")
     assert reasons(project) == {"a": "its source changed", "b": "its engine is damaged"}
     monkeypatch.setattr(
-        "trtsmith.project.staleness.installed_packages", lambda: {"tensorrt-rtx": "9"}
+        "trtsmith.api.project.staleness.installed_packages", lambda: {"tensorrt-rtx": "9"}
     )
     assert reasons(project, only="b") == {"b": "TensorRT changed"}
 

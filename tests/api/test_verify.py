@@ -7,7 +7,7 @@ import pytest
 from models import random
 
 import trtsmith
-from trtsmith.onnx_runtime import probe
+from trtsmith.runtime.onnxruntime import probe
 
 
 def test_verify_names_the_first_node_that_diverges(cli):

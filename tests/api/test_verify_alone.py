@@ -14,11 +14,11 @@ from models import random
 
 import trtsmith
 from trtsmith import InputError
-from trtsmith.artifact.planfile import PlanFile
 from trtsmith.core.shapes import parse_profiles
+from trtsmith.formats.options.criteria import Criteria
+from trtsmith.formats.planfile import PlanFile
 from trtsmith.graph.io import read_model
-from trtsmith.onnx_runtime.runner import OnnxRunner
-from trtsmith.spec.criteria import Criteria
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.verification import without_source
 from trtsmith.verification.stored import USUAL_BYTES, read_samples
 

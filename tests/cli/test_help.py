@@ -9,9 +9,9 @@ import typer.main
 from typer.testing import CliRunner
 
 from trtsmith.cli import app, commands
-from trtsmith.spec import commands as specs
-from trtsmith.spec import kinds
-from trtsmith.spec.options import option
+from trtsmith.formats.options import commands as specs
+from trtsmith.formats.options import kinds
+from trtsmith.formats.options.options import option
 
 COMMANDS = typer.main.get_command(app).commands
 

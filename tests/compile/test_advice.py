@@ -11,7 +11,7 @@ import trtsmith
 from trtsmith import BuildError, InputError
 from trtsmith.compile.advice import REPLACE, advice_on
 from trtsmith.graph.tidy import tidy
-from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
 
 def save(text, **weights):

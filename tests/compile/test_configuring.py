@@ -9,13 +9,13 @@ import tensorrt_rtx as api
 
 import trtsmith
 from trtsmith import InputError, UnavailableError
-from trtsmith.artifact.planfile import PlanFile
 from trtsmith.compile.configuring import Extras, configure, require_support
-from trtsmith.core.cuda import Gpu, only_gpu
-from trtsmith.spec.commands import BuildSpec
-from trtsmith.spec.groups import BuilderSettings
-from trtsmith.tensorrt.flavour import TensorRT
-from trtsmith.tensorrt.messages import cleaned
+from trtsmith.formats.options.commands import BuildSpec
+from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.formats.planfile import PlanFile
+from trtsmith.runtime.cuda import Gpu, only_gpu
+from trtsmith.runtime.tensorrt.flavour import TensorRT
+from trtsmith.runtime.tensorrt.messages import cleaned
 
 FLAG, QUICK = api.BuilderFlag, {"batch": 2, "targets": "sm86"}
 

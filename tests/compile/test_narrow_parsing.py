@@ -6,7 +6,7 @@ import pytest
 from models import random
 
 import trtsmith
-from trtsmith.precision import guards
+from trtsmith.passes.precision import guards
 
 
 def recurrent(operator, gates):

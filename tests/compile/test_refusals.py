@@ -96,7 +96,7 @@ def test_random_outputs_need_consent_and_the_others_are_still_judged():
 def test_a_warning_that_means_a_wrong_engine_is_an_error():
     """The graph goes straight to the builder, as `build` would have refused it earlier."""
     from trtsmith.compile.builder import Builder
-    from trtsmith.spec.groups import BuilderSettings
+    from trtsmith.formats.options.groups import BuilderSettings
 
     text = "(float[2,4] x) => (float[2,4] y) { q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"
     with (

@@ -15,8 +15,8 @@ from trtsmith.core.shapes import (
 )
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.units import parse_bytes
-from trtsmith.data.points import check_points
-from trtsmith.spec.groups import Ranges
+from trtsmith.formats.options.groups import Ranges
+from trtsmith.tasks.data.points import check_points
 
 ranges = st.lists(st.integers(1, 2000), min_size=3, max_size=3).map(lambda s: Range(*sorted(s)))
 IMAGE = [TensorSpec("x", "float32", ("N", 3, None, None))]

@@ -11,7 +11,7 @@ import pytest
 
 import trtsmith
 from trtsmith import InputError
-from trtsmith.hub.folders import saved_model
+from trtsmith.frontends.hub.folders import saved_model
 
 X = models.random(2, 16)
 JOBS = {

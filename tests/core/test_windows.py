@@ -11,7 +11,7 @@ import pytest
 from trtsmith import InputError
 from trtsmith.core import commands, files
 from trtsmith.core.staging import Staging
-from trtsmith.tensorrt.plugins import load_plugin
+from trtsmith.runtime.tensorrt.plugins import load_plugin
 
 
 def test_commands_are_quoted_for_the_shell(monkeypatch):

@@ -16,7 +16,7 @@ from trtsmith.graph import formulas
 from trtsmith.graph.branches import branch_shapes, settled_conditions
 from trtsmith.graph.sizes import Sizes
 from trtsmith.graph.tidy import tidy
-from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
 NUMBERS = {f"n{n}": [n] for n in (0, 1, 2, 3, 17, 100_003)} | {"end": [2**63 - 1], "back": [-1]}
 

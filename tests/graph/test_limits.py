@@ -14,7 +14,7 @@ import pytest
 
 import trtsmith
 from trtsmith import InputError
-from trtsmith.artifact.planfile import PlanFile
+from trtsmith.formats.planfile import PlanFile
 
 
 def refused_quickly(words, source="model.onnx", **options):

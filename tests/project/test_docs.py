@@ -19,9 +19,9 @@ from PIL import Image
 
 import trtsmith
 from trtsmith.cli import app
-from trtsmith.core.cuda import find_gpu
-from trtsmith.graph.rewrites import RULES, apply_rewrites
-from trtsmith.lowerings import rules
+from trtsmith.passes.lowerings import rules
+from trtsmith.passes.rewrites import RULES, apply_rewrites
+from trtsmith.runtime.cuda import find_gpu
 
 ROOT = Path(__file__).parents[2]
 PAGES = [

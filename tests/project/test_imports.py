@@ -40,11 +40,11 @@ def test_the_path_that_loads_and_runs_an_engine_needs_no_onnx():
 import importlib, pkgutil, sys
 sys.modules.update(dict.fromkeys(["onnx", "onnx_ir", "onnxruntime", "onnxscript"]))
 import trtsmith
-for part in ("artifact", "runtime", "tensorrt", "results"):
+for part in ("formats", "runtime", "runtime/tensorrt", "tasks/results"):
     for found in pkgutil.iter_modules([f"{trtsmith.__path__[0]}/{part}"]):
-        if not found.name.startswith("torch_"):
-            importlib.import_module(f"trtsmith.{part}.{found.name}")
-import trtsmith.data.pictures, trtsmith.api.stream
+        if not found.name.startswith("torch_") and not found.ispkg:
+            importlib.import_module(f"trtsmith.{part.replace('/', '.')}.{found.name}")
+import trtsmith.tasks.data.pictures, trtsmith.api.stream
 print(trtsmith.load.__name__, trtsmith.run.__name__)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "load run\n"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import trtsmith
-from trtsmith.artifact.planfile import PlanFile
+from trtsmith.formats.planfile import PlanFile
 from trtsmith.verification.without_source import samples_of
 
 STORED = Path(__file__).parents[1] / "fixtures/a941e84"

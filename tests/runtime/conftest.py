@@ -8,9 +8,8 @@ import stand_in_tensorrt
 from stand_in_arrays import StandInLibrary
 from stand_in_driver import StandInDriver
 
-from trtsmith.core import cuda
-from trtsmith.runtime import engine, isolated, loaded_plan, stalls
-from trtsmith.tensorrt.flavour import TensorRT
+from trtsmith.runtime import cuda, engine, isolated, loaded_plan, stalls
+from trtsmith.runtime.tensorrt.flavour import TensorRT
 
 
 @pytest.fixture(scope="session")

@@ -19,8 +19,8 @@ from pairs import assert_right, pair
 
 import trtsmith
 from trtsmith import InputError
-from trtsmith.core.cuda import check, driver, find_gpu, primary_context
 from trtsmith.runtime import host_copies
+from trtsmith.runtime.cuda import check, driver, find_gpu, primary_context
 
 
 @pytest.fixture(params=["stand-in", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -18,9 +18,9 @@ from stand_in_tensorrt import pretend
 import trtsmith
 from trtsmith import InputError, UnavailableError
 from trtsmith.errors import ExecutionError
+from trtsmith.optimize.speed import roofline
 from trtsmith.runtime import isolated, loaded_plan, memory
 from trtsmith.runtime.shape_context import GRAPHS_PER_SHAPE
-from trtsmith.speed import roofline
 
 INVALIDATED = Status.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
 

@@ -12,8 +12,8 @@ from stand_in_arrays import StandInLibrary
 
 import trtsmith
 from trtsmith import InputError
-from trtsmith.artifact.planfile import PlanFile
-from trtsmith.core import cuda
+from trtsmith.formats.planfile import PlanFile
+from trtsmith.runtime import cuda
 
 
 class Interfaced:

@@ -10,9 +10,9 @@ from judging import Spoilt, recorded
 import trtsmith
 from trtsmith.core.shapes import parse_profiles
 from trtsmith.core.tensors import TensorSpec
-from trtsmith.onnx_runtime.runner import open_onnx
 from trtsmith.runtime import pool
 from trtsmith.runtime.isolated import Memory
+from trtsmith.runtime.onnxruntime.runner import open_onnx
 from trtsmith.verification import reference
 
 GIB = 1 << 30

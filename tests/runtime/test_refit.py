@@ -10,7 +10,7 @@ import pytest
 import stand_in_tensorrt
 
 import trtsmith
-from trtsmith.artifact.planfile import weights_hash
+from trtsmith.formats.planfile import weights_hash
 
 PLAN, MANIFEST, WEIGHTS = map(Path, ("m.engine", "m.engine.json", "m.engine.onnx"))
 X = models.random(2, 16)

@@ -21,9 +21,9 @@ from stand_in_driver import Status
 import trtsmith
 from trtsmith import InputError, UnavailableError
 from trtsmith.errors import ExecutionError
+from trtsmith.formats.options.commands import BuildSpec
+from trtsmith.optimize.kept_kernels import keep_kernels
 from trtsmith.runtime import isolated, loaded_plan, stalls
-from trtsmith.spec.commands import BuildSpec
-from trtsmith.stages.keeping_kernels import keep_kernels
 
 PATIENCE = 20  # Seconds. Only a test that fails waits so long.
 SIZES = [(2, 10), (2, 20), (3, 5000), (2, 40), (5, 7)]

@@ -27,8 +27,8 @@ FILES = [
     "runtime/shape_context.py",
     "runtime/timing.py",
     "runtime/unsized.py",
-    "tensorrt/flavour.py",
-    "tensorrt/plugins.py",
+    "runtime/tensorrt/flavour.py",
+    "runtime/tensorrt/plugins.py",
 ]
 
 

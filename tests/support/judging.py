@@ -4,14 +4,14 @@ import contextlib
 
 import numpy as np
 
+from trtsmith.formats.options.commands import VerifySpec
+from trtsmith.frontends.sources.opening import open_source
 from trtsmith.graph.tidy import tidy
-from trtsmith.onnx_runtime.runner import open_onnx
+from trtsmith.prepare.reference import record_reference
+from trtsmith.prepare.samples import judging_samples, open_data
+from trtsmith.runtime.onnxruntime.runner import open_onnx
 from trtsmith.runtime.runner import Runner
-from trtsmith.sources.opening import open_source
-from trtsmith.spec.commands import VerifySpec
-from trtsmith.stages.ranges import shared_profiles
-from trtsmith.stages.recording import record_reference
-from trtsmith.stages.sampling import judging_samples, open_data
+from trtsmith.verification.shared_ranges import shared_profiles
 
 
 class Spoilt(Runner):

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 import trtsmith
 from trtsmith.graph.tidy import tidy
-from trtsmith.lowerings import lower, operator_of
+from trtsmith.passes.lowerings import lower, operator_of
 
 _TF32_STEP = 2**-11
 _NEWEST_OPSET = 28  # That ONNX Runtime reads. No form uses what is newer.

@@ -9,7 +9,7 @@ import torch
 import transformers
 from PIL import Image
 
-from trtsmith.frameworks.pretrained import trial_picture
+from trtsmith.frontends.frameworks.libraries.pretrained import trial_picture
 
 WORDS = [
     "a",

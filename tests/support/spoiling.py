@@ -6,10 +6,10 @@ import numpy as np
 from prepared import prepare
 
 from trtsmith.compile.builder import Builder
+from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.graph.edit import Editor
-from trtsmith.onnx_runtime.runner import OnnxRunner
-from trtsmith.spec.groups import BuilderSettings
-from trtsmith.stages.compiling import Compiler
+from trtsmith.optimize.compiler import Compiler
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
 
 def feeder(node):

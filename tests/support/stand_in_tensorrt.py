@@ -19,7 +19,7 @@ import tensorrt_rtx as real
 from stand_in_driver import Refusal, Work
 
 import trtsmith
-from trtsmith.artifact.planfile import PlanFile
+from trtsmith.formats.planfile import PlanFile
 
 SCRATCH = 4096
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from trtsmith.artifact.records import Decoding, Steps
 from trtsmith.core.shapes import parse_axes
+from trtsmith.formats.options.criteria import Criteria
+from trtsmith.formats.records import Decoding, Steps
+from trtsmith.prepare.decoded_reference import decoded
 from trtsmith.runtime.runner import Runner
-from trtsmith.spec.criteria import Criteria
-from trtsmith.stages.decoding import decoded
-from trtsmith.steps.decoding import DECODERS
+from trtsmith.tasks.steps.decoding import DECODERS
 from trtsmith.verification.cases import Call, Case
 from trtsmith.verification.recorder import Recording
 from trtsmith.verification.reference import Reference

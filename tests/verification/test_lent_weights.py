@@ -7,9 +7,9 @@ from models import error, random, save
 
 from trtsmith.graph.io import read_model, write_model
 from trtsmith.graph.tidy import tidy
-from trtsmith.onnx_runtime import lent_weights, sessions
-from trtsmith.onnx_runtime.runner import OnnxRunner
-from trtsmith.precision.cast import narrow
+from trtsmith.passes.precision.cast import narrow
+from trtsmith.runtime.onnxruntime import lent_weights, sessions
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
 WEIGHT, BIAS, X = random(256, 256), random(256, seed=1), random(2, 256, seed=2)
 

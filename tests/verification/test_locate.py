@@ -3,7 +3,7 @@ import pytest
 from models import random
 
 from trtsmith.graph.tidy import tidy
-from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.locate import bisect
 

@@ -8,7 +8,7 @@ from judging import judged
 from models import random, reference, save
 
 import trtsmith
-from trtsmith.spec.criteria import Metric
+from trtsmith.formats.options.criteria import Metric
 from trtsmith.verification import metrics
 from trtsmith.verification.agreements import bind
 from trtsmith.verification.boxes import BoxLayout

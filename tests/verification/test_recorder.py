@@ -11,7 +11,7 @@ from judging import judged, recorded
 from models import mlp, random, save
 
 import trtsmith
-from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
 
 @pytest.mark.parametrize("sizes", ["2:16:64", "32:64:128"])

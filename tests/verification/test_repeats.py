@@ -5,7 +5,7 @@ import pytest
 from judging import Spoilt, judged, recorded
 from models import random, save
 
-from trtsmith.onnx_runtime.runner import open_onnx
+from trtsmith.runtime.onnxruntime.runner import open_onnx
 from trtsmith.verification.cases import TURNS
 
 CLASSES = "(float[N,6] x) => (float[N,6] y) { y = Softmax(x) }"

@@ -5,7 +5,7 @@ import pytest
 from judging import Spoilt, recorded
 from models import random, save
 
-from trtsmith.onnx_runtime.runner import open_onnx
+from trtsmith.runtime.onnxruntime.runner import open_onnx
 from trtsmith.verification.cases import TURNS
 from trtsmith.verification.stored import StoredSamples, few_cases, read_samples, write_samples
 

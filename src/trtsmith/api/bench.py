@@ -8,34 +8,34 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith.api.load import load
-from trtsmith.artifact.carried import VERIFIED
-from trtsmith.artifact.manifest import Manifest
-from trtsmith.artifact.planfile import is_plan
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import listed_models
 from trtsmith.core.progress import logging_at
 from trtsmith.core.shapes import Profile, Shapes, at_batch, batch_size, batched_inputs, corner
 from trtsmith.core.staging import Staging
 from trtsmith.core.timing import Latency
 from trtsmith.core.values import value_ranges, values_at
-from trtsmith.data import samples as real
-from trtsmith.data.dataset import Dataset, open_dataset
-from trtsmith.data.noise import Noise
+from trtsmith.formats.carried import VERIFIED
+from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.options.commands import BenchSpec
+from trtsmith.formats.options.options import takes
+from trtsmith.formats.planfile import is_plan
+from trtsmith.frontends.hub.opening import is_pretrained, resolve
+from trtsmith.frontends.sources.framework import FrameworkSource, live_name
+from trtsmith.frontends.sources.opening import gather_clues, recognise
 from trtsmith.graph.io import read_model
-from trtsmith.hub.opening import is_pretrained, resolve
+from trtsmith.optimize.speed.roofline import Limits
+from trtsmith.prepare.replay import spec_as_built
 from trtsmith.report.page import Page, write_page
 from trtsmith.runtime import stalls
+from trtsmith.runtime.cuda import find_gpu
 from trtsmith.runtime.runner import Runner
-from trtsmith.sources.framework import FrameworkSource, live_name
-from trtsmith.sources.opening import gather_clues, recognise
-from trtsmith.spec.commands import BenchSpec
-from trtsmith.spec.options import takes
-from trtsmith.speed.roofline import Limits
-from trtsmith.stages.ranges import shared_profiles
-from trtsmith.stages.rebuilding import spec_as_built
+from trtsmith.tasks.data import samples as real
+from trtsmith.tasks.data.dataset import Dataset, open_dataset
+from trtsmith.tasks.data.noise import Noise
 from trtsmith.verification.compare import compare
 from trtsmith.verification.reference import Reference
+from trtsmith.verification.shared_ranges import shared_profiles
 
 log = logging.getLogger(__name__)
 

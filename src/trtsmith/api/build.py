@@ -7,28 +7,28 @@ from trtsmith.api.bench import time_files
 from trtsmith.compile.builder import Builder
 from trtsmith.compile.capability import require_abilities
 from trtsmith.compile.configuring import Extras
-from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import PathLike
 from trtsmith.core.staging import Staging
-from trtsmith.hub.opening import resolve
+from trtsmith.formats.options.commands import BuildSpec
+from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.formats.options.options import takes
+from trtsmith.frontends.hub.opening import resolve
+from trtsmith.frontends.sources.opening import open_source
+from trtsmith.optimize.calibration import calibrate
+from trtsmith.optimize.compiler import CompiledEngine, Compiler
+from trtsmith.optimize.kept_kernels import keep_kernels
+from trtsmith.optimize.speed.clock import Clock
+from trtsmith.optimize.speed.tuning import fit_and_compile, speed_up
+from trtsmith.prepare.export import first_faithful_export
+from trtsmith.prepare.repair import blockers_first, make_buildable, repair
+from trtsmith.prepare.samples import choose_samples, open_data
+from trtsmith.prepare.steps import surround
+from trtsmith.publish.files import header_for, publish_engine, reserve_outputs
+from trtsmith.publish.results import BuildResult
+from trtsmith.report.measures import along_layers
 from trtsmith.report.page import CheckedModel, Page, write_page
-from trtsmith.sources.opening import open_source
-from trtsmith.spec.commands import BuildSpec
-from trtsmith.spec.groups import BuilderSettings
-from trtsmith.spec.options import takes
-from trtsmith.stages.calibrating import calibrate
-from trtsmith.stages.clock import Clock
-from trtsmith.stages.compiling import CompiledEngine, Compiler
-from trtsmith.stages.exporting import first_faithful_export
-from trtsmith.stages.keeping_kernels import keep_kernels
-from trtsmith.stages.publishing import header_for, publish_engine, reserve_outputs
-from trtsmith.stages.repairing import blockers_first, make_buildable, repair
-from trtsmith.stages.reporting import along_layers
-from trtsmith.stages.results import BuildResult
-from trtsmith.stages.sampling import choose_samples, open_data
-from trtsmith.stages.surrounding import surround
-from trtsmith.stages.tuning import fit_and_compile, speed_up
-from trtsmith.steps.pixel_inputs import pixel_inputs
+from trtsmith.runtime.cuda import find_gpu
+from trtsmith.tasks.steps.pixel_inputs import pixel_inputs
 
 
 @takes(BuildSpec)

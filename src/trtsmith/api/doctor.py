@@ -7,12 +7,12 @@ from typing import Any
 
 from trtsmith import __version__
 from trtsmith.core.files import PathLike
-from trtsmith.machine import probes
-from trtsmith.machine.conflicts import Problem, problems
-from trtsmith.machine.self_tests import FAILED, SelfTest
-from trtsmith.machine.survey import MODULES, Survey, run_for_json, survey
-from trtsmith.spec.commands import DoctorSpec
-from trtsmith.spec.options import takes
+from trtsmith.formats.options.commands import DoctorSpec
+from trtsmith.formats.options.options import takes
+from trtsmith.runtime.machine import probes
+from trtsmith.runtime.machine.conflicts import Problem, problems
+from trtsmith.runtime.machine.self_tests import FAILED, SelfTest
+from trtsmith.runtime.machine.survey import MODULES, Survey, run_for_json, survey
 
 # `python -m` would import from the current folder.
 _START = "import sys; sys.path[:] = filter(None, sys.path); import trtsmith.__main__ as m; m.main()"

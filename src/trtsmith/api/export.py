@@ -5,21 +5,21 @@ from trtsmith.compile.parser_gaps import wide_nodes
 from trtsmith.core.files import PathLike
 from trtsmith.core.staging import Staging
 from trtsmith.errors import InputError
-from trtsmith.hub.opening import resolve
-from trtsmith.sources.opening import open_source
-from trtsmith.spec.commands import GraphSpec
-from trtsmith.spec.options import takes
-from trtsmith.stages.aiming import aim_at, require_opset, trtexec_notes, with_fitting_options
-from trtsmith.stages.calibrating import calibrate
-from trtsmith.stages.exporting import first_faithful_export
-from trtsmith.stages.fitting import check_graph, fit_precision
-from trtsmith.stages.publishing import publish_graph, reserve_outputs
-from trtsmith.stages.repairing import repair
-from trtsmith.stages.results import ExportResult
-from trtsmith.stages.sampling import choose_samples, open_data
-from trtsmith.stages.surrounding import surround
-from trtsmith.steps.pixel_inputs import pixel_inputs
-from trtsmith.tensorrt.versions import parse_version
+from trtsmith.formats.options.commands import GraphSpec
+from trtsmith.formats.options.options import takes
+from trtsmith.formats.tensorrt_versions import parse_version
+from trtsmith.frontends.hub.opening import resolve
+from trtsmith.frontends.sources.opening import open_source
+from trtsmith.optimize.calibration import calibrate
+from trtsmith.optimize.precision import check_graph, fit_precision
+from trtsmith.prepare.export import first_faithful_export
+from trtsmith.prepare.repair import repair
+from trtsmith.prepare.samples import choose_samples, open_data
+from trtsmith.prepare.steps import surround
+from trtsmith.publish.files import publish_graph, reserve_outputs
+from trtsmith.publish.for_trtexec import aim_at, require_opset, trtexec_notes, with_fitting_options
+from trtsmith.publish.results import ExportResult
+from trtsmith.tasks.steps.pixel_inputs import pixel_inputs
 
 
 @takes(GraphSpec)

@@ -1,14 +1,14 @@
 from typing import Any
 
-from trtsmith.artifact.planfile import is_plan
 from trtsmith.core.files import PathLike, existing_file
 from trtsmith.core.staging import Staging
-from trtsmith.hub.source_files import source_files
-from trtsmith.inspection.engine_facts import EngineFacts, engine_facts
-from trtsmith.inspection.graph_facts import GraphFacts, graph_facts
+from trtsmith.formats.options.commands import InspectSpec
+from trtsmith.formats.options.options import takes
+from trtsmith.formats.planfile import is_plan
+from trtsmith.frontends.hub.source_files import source_files
+from trtsmith.report.inspection.engine_facts import EngineFacts, engine_facts
+from trtsmith.report.inspection.graph_facts import GraphFacts, graph_facts
 from trtsmith.report.page import Page, write_page
-from trtsmith.spec.commands import InspectSpec
-from trtsmith.spec.options import takes
 
 
 @takes(InspectSpec)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trtsmith.artifact.planfile import is_plan
 from trtsmith.core.files import PathLike, existing_file
-from trtsmith.core.named_sizes import parse_sizes, resolve_sizes
 from trtsmith.errors import InputError
+from trtsmith.formats.options.commands import LoadSpec
+from trtsmith.formats.options.named_sizes import parse_sizes, resolve_sizes
+from trtsmith.formats.planfile import is_plan
 from trtsmith.runtime.engine import CACHED_SHAPES, Engine
 from trtsmith.runtime.runner import Runner
-from trtsmith.spec.commands import LoadSpec
 from trtsmith.verification.without_source import first_check, needs_first_check
 
 
@@ -40,7 +40,9 @@ def load(
     file = existing_file(path, "model")
     spec = LoadSpec(device=device, cuda_graphs=cuda_graphs or 0, plugins=plugins, sizes=sizes)  # type: ignore[arg-type]
     if not is_plan(file):
-        from trtsmith.onnx_runtime.runner import open_onnx  # Engines load sooner without onnx.
+        from trtsmith.runtime.onnxruntime.runner import (
+            open_onnx,  # Engines load sooner without onnx.
+        )
 
         model = open_onnx(file, spec.device)
         resolve_sizes(

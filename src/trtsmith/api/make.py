@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import trtsmith
-from trtsmith.artifact.manifest import Manifest
-from trtsmith.artifact.planfile import PlanFile
+from trtsmith.api.project.clashes import require_apart
+from trtsmith.api.project.file import Model, read_project
+from trtsmith.api.project.staleness import Ingredients, why_stale
 from trtsmith.core.files import PathLike
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError, TrtsmithError
-from trtsmith.project.clashes import require_apart
-from trtsmith.project.file import Model, read_project
-from trtsmith.project.staleness import Ingredients, why_stale
-from trtsmith.spec.commands import MakeSpec
-from trtsmith.spec.options import takes
+from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.options.commands import MakeSpec
+from trtsmith.formats.options.options import takes
+from trtsmith.formats.planfile import PlanFile
 
 log = logging.getLogger(__name__)
 

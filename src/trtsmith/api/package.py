@@ -3,28 +3,28 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from trtsmith import serving
-from trtsmith.artifact.planfile import PlanFile, engine_files, is_plan, samples_path, weights_path
-from trtsmith.artifact.records import PluginRecord
 from trtsmith.core.files import PathLike, existing_file
 from trtsmith.core.shapes import Profile, batched_inputs, choose_profile, corner, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
-from trtsmith.data.noise import Noise
 from trtsmith.errors import InputError
+from trtsmith.formats.options.commands import PackageSpec
+from trtsmith.formats.options.options import takes
+from trtsmith.formats.planfile import PlanFile, engine_files, is_plan, samples_path, weights_path
+from trtsmith.formats.records import PluginRecord
 from trtsmith.graph.describe import input_specs, output_specs
 from trtsmith.graph.io import read_model, without_remarks, write_model
 from trtsmith.graph.tidy import tidy
-from trtsmith.onnx_runtime.runner import OnnxRunner
-from trtsmith.onnx_runtime.sessions import users_graph
+from trtsmith.publish.triton.config import Served, config_text
+from trtsmith.publish.triton.repository import new_version
 from trtsmith.runtime.isolated import IsolatedEngine
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
+from trtsmith.runtime.onnxruntime.sessions import users_graph
 from trtsmith.runtime.trust import HOST_CODE
-from trtsmith.serving.config import Served, config_text
-from trtsmith.serving.repository import new_version
-from trtsmith.spec.commands import PackageSpec
-from trtsmith.spec.options import takes
+from trtsmith.tasks.data.noise import Noise
 from trtsmith.verification.recorder import Recorder
 from trtsmith.verification.without_source import samples_of
 
@@ -61,8 +61,8 @@ def package(model: PathLike, triton: PathLike, **options: Any) -> PackageResult:
     config = config_text(name, served, spec.instances, spec.queue_microseconds)
     with new_version(Path(triton, name), config) as version:
         if served.backend == "python":
-            backend = Path(serving.__file__).with_name("model.py")
-            shutil.copyfile(backend, version.folder / "model.py")
+            backend = resources.files("trtsmith.publish.triton") / "model.py"
+            (version.folder / "model.py").write_bytes(backend.read_bytes())
             needs = "trtsmith, and the same TensorRT" if plan else "trtsmith"
             notes.append(f"The server's Python needs {needs}.")
         if plan:

@@ -5,9 +5,9 @@ import numpy as np
 
 from trtsmith.core.files import PathLike
 from trtsmith.core.tensors import TensorSpec
-from trtsmith.data.dataset import Dataset
-from trtsmith.spec.groups import Preprocessing
-from trtsmith.spec.options import takes
+from trtsmith.formats.options.groups import Preprocessing
+from trtsmith.formats.options.options import takes
+from trtsmith.tasks.data.dataset import Dataset
 
 
 @takes(Preprocessing)

@@ -14,12 +14,12 @@ from trtsmith.core.files import PathLike, scratch_folder
 from trtsmith.core.staging import Staging
 from trtsmith.core.tensors import TensorSpec, some_names
 from trtsmith.errors import InputError
-from trtsmith.results.answers import Answerer
-from trtsmith.results.calls import finished_calls, open_run_data
-from trtsmith.results.writers import JSON, VOLUMES, keeping_results, read_answers, writer_for
+from trtsmith.formats.options.commands import RunSpec
+from trtsmith.formats.options.options import takes
 from trtsmith.runtime.batching import Joiner
-from trtsmith.spec.commands import RunSpec
-from trtsmith.spec.options import takes
+from trtsmith.tasks.results.answers import Answerer
+from trtsmith.tasks.results.calls import finished_calls, open_run_data
+from trtsmith.tasks.results.writers import JSON, VOLUMES, keeping_results, read_answers, writer_for
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
             files.callback(writer.close)
             drawings = None
             if spec.draw:  # It needs Pillow, which the install that only runs engines lacks.
-                from trtsmith.results.drawn import Drawings
+                from trtsmith.tasks.results.drawn import Drawings
 
                 drawings = Drawings(Path(spec.draw), data, staging)
                 files.callback(drawings.close)

@@ -13,7 +13,7 @@ from trtsmith.api.bench import bench
 from trtsmith.api.build import build
 from trtsmith.core.files import scratch_folder
 from trtsmith.errors import TrtsmithError, UnavailableError
-from trtsmith.machine.self_tests import FAILED, NOT_RUN, PASSED, UNSUPPORTED, SelfTest
+from trtsmith.runtime.machine.self_tests import FAILED, NOT_RUN, PASSED, UNSUPPORTED, SelfTest
 
 log = logging.getLogger(__name__)
 

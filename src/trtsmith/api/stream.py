@@ -5,11 +5,11 @@ from typing import Any
 from trtsmith.api.load import load
 from trtsmith.core.files import PathLike
 from trtsmith.errors import InputError
-from trtsmith.results.answers import Answerer
-from trtsmith.results.calls import finished_calls, open_run_data
+from trtsmith.formats.options.commands import StreamSpec
+from trtsmith.formats.options.options import takes
 from trtsmith.runtime.runner import Runner
-from trtsmith.spec.commands import StreamSpec
-from trtsmith.spec.options import takes
+from trtsmith.tasks.results.answers import Answerer
+from trtsmith.tasks.results.calls import finished_calls, open_run_data
 
 
 @takes(StreamSpec)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from trtsmith.artifact.planfile import PlanFile, is_plan
 from trtsmith.core.files import PathLike, existing_file, listed_models
 from trtsmith.errors import InputError
+from trtsmith.formats.options.commands import VerifySpec
+from trtsmith.formats.options.options import takes
+from trtsmith.formats.planfile import PlanFile, is_plan
 from trtsmith.runtime.isolated import IsolatedEngine
-from trtsmith.spec.commands import VerifySpec
-from trtsmith.spec.options import takes
 from trtsmith.verification import without_source
 from trtsmith.verification.results import CandidateResult, VerifyResult
 

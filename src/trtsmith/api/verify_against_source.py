@@ -11,37 +11,37 @@ from typing import Any
 import onnx_ir as ir
 
 from trtsmith.api.bench import time_files
-from trtsmith.artifact.planfile import is_plan
-from trtsmith.artifact.records import PixelInputs
-from trtsmith.core.named_sizes import parse_sizes
 from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.core.staging import Staging
 from trtsmith.errors import BuildError, InputError
+from trtsmith.formats.options.commands import VerifySpec
+from trtsmith.formats.options.named_sizes import parse_sizes
+from trtsmith.formats.planfile import is_plan
+from trtsmith.formats.records import PixelInputs
+from trtsmith.frontends.hub.opening import resolve
+from trtsmith.frontends.sources.opening import open_source, open_with_steps, stated_batch, untraced
+from trtsmith.frontends.sources.source import Source
 from trtsmith.graph.branches import branch_shapes, has_branches
 from trtsmith.graph.io import read_model
 from trtsmith.graph.tidy import tidy
-from trtsmith.hub.opening import resolve
-from trtsmith.onnx_runtime.runner import OnnxRunner
-from trtsmith.onnx_runtime.sessions import users_graph
+from trtsmith.prepare.reference import record_reference
+from trtsmith.prepare.replay import as_built, lacking_functions, recorded_graph, spec_as_built
+from trtsmith.prepare.samples import judging_samples, open_data
+from trtsmith.report.divergence import first_divergence
+from trtsmith.report.measures import along_layers
 from trtsmith.report.page import CheckedModel, Page, write_page
 from trtsmith.runtime.isolated import IsolatedEngine
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
+from trtsmith.runtime.onnxruntime.sessions import users_graph
 from trtsmith.runtime.runner import Runner
 from trtsmith.runtime.trust import plugins_for
-from trtsmith.sources.opening import open_source, open_with_steps, stated_batch, untraced
-from trtsmith.sources.source import Source
-from trtsmith.spec.commands import VerifySpec
-from trtsmith.stages.locating import first_divergence
-from trtsmith.stages.ranges import shared_profiles
-from trtsmith.stages.rebuilding import as_built, lacking_functions, recorded_graph, spec_as_built
-from trtsmith.stages.recording import record_reference
-from trtsmith.stages.reporting import along_layers
-from trtsmith.stages.sampling import judging_samples, open_data
 from trtsmith.verification.advice import metric_advice
 from trtsmith.verification.kinds import VALUES
 from trtsmith.verification.output_kinds import output_kinds
 from trtsmith.verification.recorded import criteria_for, record_pass
 from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import CandidateResult
+from trtsmith.verification.shared_ranges import shared_profiles
 
 log = logging.getLogger(__name__)
 

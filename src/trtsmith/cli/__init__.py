@@ -10,8 +10,8 @@ import typer
 from trtsmith import __version__
 from trtsmith.cli.commands import Command, ConvertingCommand, Leading, command
 from trtsmith.cli.examples import EXAMPLES
-from trtsmith.spec import commands as specs
-from trtsmith.spec.options import Options
+from trtsmith.formats.options import commands as specs
+from trtsmith.formats.options.options import Options
 
 app = typer.Typer(
     add_completion=False,

@@ -10,11 +10,11 @@ from typer.core import TyperCommand
 from trtsmith.cli.outcome import perform
 from trtsmith.core.shapes import Range, parse_assignments, parse_trtexec, split_assignments
 from trtsmith.errors import InputError
-from trtsmith.spec.commands import ExportSpec
-from trtsmith.spec.groups import Judging, ModelOptions, Ranges
-from trtsmith.spec.kinds import EITHER_WAY
-from trtsmith.spec.options import Options
-from trtsmith.spec.precisions import TOLERANCES
+from trtsmith.formats.options.commands import ExportSpec
+from trtsmith.formats.options.groups import Judging, ModelOptions, Ranges
+from trtsmith.formats.options.kinds import EITHER_WAY
+from trtsmith.formats.options.options import Options
+from trtsmith.formats.options.precisions import TOLERANCES
 
 _ARGUMENTS = "Arguments"
 _FIRST = (_ARGUMENTS, *(c.heading for c in (Options, Ranges, ModelOptions, ExportSpec, Judging)))

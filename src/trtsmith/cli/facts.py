@@ -11,9 +11,9 @@ from trtsmith.core.tensors import some_names
 from trtsmith.core.units import axes_in_words, size_in_words
 
 if TYPE_CHECKING:
-    from trtsmith.inspection.engine_facts import EngineFacts
-    from trtsmith.inspection.graph_facts import GraphFacts
-    from trtsmith.size.accounting import Size
+    from trtsmith.report.inspection.engine_facts import EngineFacts
+    from trtsmith.report.inspection.graph_facts import GraphFacts
+    from trtsmith.report.size.accounting import Size
 
 
 def show_inspect(console: Console, facts: "GraphFacts | EngineFacts") -> None:

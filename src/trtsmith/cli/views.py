@@ -10,14 +10,14 @@ from trtsmith.core import commands
 from trtsmith.core.shapes import spell
 from trtsmith.core.tensors import quoted, some_names
 from trtsmith.core.units import size_in_words
-from trtsmith.spec.precisions import mix_in_words
+from trtsmith.formats.options.precisions import mix_in_words
 
 if TYPE_CHECKING:
     from trtsmith.api.bench import BenchResult, Row
     from trtsmith.api.make import MakeResult
     from trtsmith.api.package import PackageResult
     from trtsmith.api.run import RunResult
-    from trtsmith.stages.results import BuildResult, ExportResult
+    from trtsmith.publish.results import BuildResult, ExportResult
     from trtsmith.verification.results import Verification, VerifyResult
 
 _MOST_LINES = 12

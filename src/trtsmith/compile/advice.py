@@ -8,15 +8,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from trtsmith.core import commands
-from trtsmith.graph.describe import (
-    ancestry,
-    bodies,
-    constant,
-    data_behind,
-    is_collection,
-)
-from trtsmith.tensorrt.layers import MARK
-from trtsmith.tensorrt.messages import NEEDS_CONSTANT, WRONG_TYPE, advice_for
+from trtsmith.graph.describe import ancestry, bodies, constant, data_behind, is_collection
+from trtsmith.graph.names import MARK
+from trtsmith.runtime.tensorrt.messages import NEEDS_CONSTANT, WRONG_TYPE, advice_for
 
 REPLACE = "Replace it in the model."
 PLUGIN = "Load its library with --plugin."

@@ -17,10 +17,10 @@ from trtsmith.errors import BuildError
 from trtsmith.graph import loops
 from trtsmith.graph.describe import QUANTISING, bodies, constant, is_collection
 from trtsmith.graph.tidy import drop_unused
-from trtsmith.lowerings.padding.makers import SIZED_BY_DATA
-from trtsmith.lowerings.runtime_only import is_onnx_runtimes
-from trtsmith.repairs.foreign_quantisation import is_foreign
-from trtsmith.tensorrt.messages import Fault, advice_for
+from trtsmith.passes.lowerings.padding.makers import SIZED_BY_DATA
+from trtsmith.passes.lowerings.runtime_only import is_onnx_runtimes
+from trtsmith.passes.repairs.foreign_quantisation import is_foreign
+from trtsmith.runtime.tensorrt.messages import Fault, advice_for
 
 log = logging.getLogger(__name__)
 

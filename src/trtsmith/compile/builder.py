@@ -9,22 +9,22 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
-from trtsmith.artifact.planfile import weights_path
 from trtsmith.compile import worker
 from trtsmith.compile.configuring import Extras
 from trtsmith.compile.plan import Plan
 from trtsmith.core.children import Child, close_all
-from trtsmith.core.cuda import Gpu, only_gpu
 from trtsmith.core.files import scratch_folder
 from trtsmith.core.shapes import Profile
 from trtsmith.core.values import ValueRanges
 from trtsmith.errors import BuildError
+from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.formats.planfile import weights_path
 from trtsmith.graph.io import SCRATCH_INLINE_LIMIT, write_model
+from trtsmith.runtime.cuda import Gpu, only_gpu
 from trtsmith.runtime.isolated import EngineProcesses, IsolatedEngine
+from trtsmith.runtime.tensorrt import flavour
+from trtsmith.runtime.tensorrt.messages import Fault
 from trtsmith.runtime.trust import HOST_CODE
-from trtsmith.spec.groups import BuilderSettings
-from trtsmith.tensorrt import flavour
-from trtsmith.tensorrt.messages import Fault
 
 T = TypeVar("T")
 Build = Callable[[Sequence[Profile]], Plan]  # Builds one graph, for these profiles.

@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from trtsmith.compile.builder import Builder
 from trtsmith.errors import BuildError, UnavailableError
+from trtsmith.formats.options.precisions import TOLERANCES
 from trtsmith.graph.tidy import tidy
-from trtsmith.precision.recipe import Recipe
-from trtsmith.spec.precisions import TOLERANCES
+from trtsmith.passes.precision.recipe import Recipe
 
 _PROBES = {  # What to call them, the operators that they stand for, and the shapes of x and w.
     "Conv": ("convolutions", {"Conv", "ConvTranspose"}, [1, 32, 8, 8], [32, 32, 3, 3]),

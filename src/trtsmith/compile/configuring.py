@@ -11,12 +11,12 @@ import cloudpickle
 import psutil
 
 from trtsmith.core.cache import CacheEntry
-from trtsmith.core.cuda import Gpu
 from trtsmith.core.staging import write_atomically
 from trtsmith.errors import BuildError, InputError, UnavailableError
-from trtsmith.spec.groups import BuilderSettings
-from trtsmith.spec.kinds import PORTABLE
-from trtsmith.tensorrt.flavour import TensorRT
+from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.formats.options.kinds import PORTABLE
+from trtsmith.runtime.cuda import Gpu
+from trtsmith.runtime.tensorrt.flavour import TensorRT
 
 log = logging.getLogger(__name__)
 

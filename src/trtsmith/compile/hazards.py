@@ -8,8 +8,8 @@ from trtsmith.graph import loops
 from trtsmith.graph.describe import constant
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.tidy import infer_types
-from trtsmith.onnx_runtime.probe import cut_at, tensor_shapes
-from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.runtime.onnxruntime.probe import cut_at, tensor_shapes
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.verification.reference import Reference
 
 

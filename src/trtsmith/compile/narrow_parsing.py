@@ -5,10 +5,10 @@ import logging
 import onnx_ir as ir
 
 from trtsmith.compile.builder import Builder
-from trtsmith.precision.cast import narrow, narrowable
-from trtsmith.precision.guards import guarded
-from trtsmith.precision.recipe import Recipe
-from trtsmith.precision.search import needed_items
+from trtsmith.passes.precision.cast import narrow, narrowable
+from trtsmith.passes.precision.guards import guarded
+from trtsmith.passes.precision.recipe import Recipe
+from trtsmith.passes.precision.search import needed_items
 
 log = logging.getLogger(__name__)
 

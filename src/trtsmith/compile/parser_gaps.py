@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from trtsmith.tensorrt.versions import Version
+from trtsmith.formats.tensorrt_versions import Version
 
 NEWEST: Version = (99, 0)  # Stands for a gap that no source shows to be closed.
 

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtsmith.artifact.planfile import weights_path
 from trtsmith.core.shapes import Profile, ValueRanges
 from trtsmith.core.tensors import TensorSpec
-from trtsmith.tensorrt import flavour
-from trtsmith.tensorrt.versions import Version, parse_version
+from trtsmith.formats.planfile import weights_path
+from trtsmith.formats.tensorrt_versions import TITLES, Version, parse_version
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Toolchain:
 
     @property
     def title(self) -> str:
-        return f"{flavour.TITLES[self.flavour]} {self.version}"
+        return f"{TITLES[self.flavour]} {self.version}"
 
 
 @dataclass(frozen=True)

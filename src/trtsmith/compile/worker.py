@@ -19,16 +19,22 @@ from trtsmith.compile.configuring import (
 )
 from trtsmith.compile.plan import Plan, Toolchain
 from trtsmith.core import commands
-from trtsmith.core.cuda import Gpu
 from trtsmith.core.files import writing
 from trtsmith.core.progress import DETAIL
 from trtsmith.core.shapes import Profile, ValueRanges
 from trtsmith.errors import BuildError, UnavailableError
-from trtsmith.spec.groups import BuilderSettings
-from trtsmith.spec.kinds import PORTABLE
-from trtsmith.tensorrt import flavour
-from trtsmith.tensorrt.messages import NEEDS_CONSTANT, Fault, ParseError, advice_for, cleaned
-from trtsmith.tensorrt.plugins import load_plugin
+from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.formats.options.kinds import PORTABLE
+from trtsmith.runtime.cuda import Gpu
+from trtsmith.runtime.tensorrt import flavour
+from trtsmith.runtime.tensorrt.messages import (
+    NEEDS_CONSTANT,
+    Fault,
+    ParseError,
+    advice_for,
+    cleaned,
+)
+from trtsmith.runtime.tensorrt.plugins import load_plugin
 
 log = logging.getLogger(__name__)
 

@@ -57,6 +57,10 @@ def loose_spec(value: ir.Value) -> TensorSpec:
     return _spec(value) if _is_numeric(value) else TensorSpec(str(value.name), str(value.type), ())
 
 
+def is_float(value: ir.Value) -> bool:
+    return value.dtype is not None and value.dtype.is_floating_point()
+
+
 def _is_numeric(value: ir.Value) -> bool:
     return isinstance(value.type, ir.TensorType) and value.dtype != ir.DataType.STRING
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.tensorrt.layers import MARK
+from trtsmith.graph.names import MARK
 
 WIDE = f"{MARK}wide{MARK}"  # In the name of a node that no precision may narrow.
 FRAMING, DECODING = "frames", "decode"  # Ahead of that, in the steps around a model.

@@ -8,8 +8,8 @@ from onnx_ir.passes import common
 
 from trtsmith.errors import InputError
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.names import MARK
 from trtsmith.graph.tidy import raise_opset
-from trtsmith.tensorrt.layers import MARK
 
 
 @dataclass(frozen=True)

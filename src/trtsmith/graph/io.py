@@ -11,9 +11,9 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 from onnx_ir.passes import common
 
-from trtsmith.artifact.privacy import without_training_data
 from trtsmith.core.files import names_another_format, require_beside, unreadable, writing
 from trtsmith.errors import InputError
+from trtsmith.formats.privacy import without_training_data
 from trtsmith.graph import limits
 
 # Protobuf stops at 2 GiB. Models near that keep their weights in a second file.

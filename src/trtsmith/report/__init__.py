@@ -1,1 +1,1 @@
-"""Results as a self-contained HTML page."""
+"""Explains a model or an engine: the HTML page, `inspect`, and where a result diverges."""

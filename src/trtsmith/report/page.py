@@ -9,17 +9,17 @@ from typing import Any
 import jinja2
 
 from trtsmith import __version__
-from trtsmith.artifact.records import Steps
-from trtsmith.core.cuda import find_gpu
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import spell
 from trtsmith.core.units import axes_in_words, size_in_words
-from trtsmith.machine.survey import MODULES, installed_packages
+from trtsmith.formats.options.precisions import mix_in_words
+from trtsmith.formats.records import Steps
 from trtsmith.report.charts import line_chart
 from trtsmith.report.layers import NodeError, layer_plot
 from trtsmith.report.pictures import boxes_side_by_side, triptychs
-from trtsmith.size.accounting import Size
-from trtsmith.spec.precisions import mix_in_words
+from trtsmith.report.size.accounting import Size
+from trtsmith.runtime.cuda import find_gpu
+from trtsmith.runtime.machine.survey import MODULES, installed_packages
 from trtsmith.verification.results import Verification
 
 _PACKAGES = (*(pip.split()[0] for _, pip in MODULES.values()), "onnxruntime", "onnxruntime-gpu")

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from trtsmith.artifact.records import Steps
-from trtsmith.data.images import for_viewing
-from trtsmith.report.drawing import COLOURS, drawn
-from trtsmith.steps.answers import answers
-from trtsmith.steps.images import in_channel_order
+from trtsmith.formats.records import Steps
+from trtsmith.tasks.data.images import for_viewing
+from trtsmith.tasks.results.drawing import COLOURS, drawn
+from trtsmith.tasks.steps.answers import answers
+from trtsmith.tasks.steps.images import in_channel_order
 from trtsmith.verification.results import Verification
 
 _LEAST_SIDE, _MOST_SIDE = 8, 384

@@ -1,1 +1,1 @@
-"""Runs TensorRT engines. Nothing here imports onnx or ONNX Runtime."""
+"""Runs engines and ONNX models. Only `onnxruntime/` imports onnx or ONNX Runtime."""

@@ -11,10 +11,10 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 
 from trtsmith.core import threads
-from trtsmith.core.cuda import Context
 from trtsmith.core.progress import advance
 from trtsmith.core.side_by_side import side_by_side
 from trtsmith.errors import ExecutionError, UnavailableError
+from trtsmith.runtime.cuda import Context
 from trtsmith.runtime.loaded_plan import Key, LoadedPlan
 from trtsmith.runtime.stream_worker import StreamWorker
 

@@ -11,24 +11,24 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith.artifact.planfile import PlanFile, engine_files
-from trtsmith.artifact.processor_file import read_processor
 from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform
-from trtsmith.core.cuda import check, create_event, driver, primary_context, require_gpu
-from trtsmith.core.padding import Padding
-from trtsmith.core.processor import Processor
 from trtsmith.core.shapes import Shapes
 from trtsmith.core.tensors import by_name, with_defaults
 from trtsmith.errors import UnavailableError
+from trtsmith.formats.padding import Padding
+from trtsmith.formats.planfile import PlanFile, engine_files
+from trtsmith.formats.processor import Processor
+from trtsmith.formats.processor_file import read_processor
 from trtsmith.runtime import gpu_arrays, memory, timing
 from trtsmith.runtime.compiling_ahead import SideCompiler, keep_ready
+from trtsmith.runtime.cuda import check, create_event, driver, primary_context, require_gpu
 from trtsmith.runtime.gpu_calls import GpuCalls
 from trtsmith.runtime.loaded_plan import LoadedPlan
 from trtsmith.runtime.runner import Pending, Runner
 from trtsmith.runtime.stream_worker import StreamWorker
-from trtsmith.tensorrt.flavour import load_tensorrt
-from trtsmith.tensorrt.layers import Layer
+from trtsmith.runtime.tensorrt.flavour import load_tensorrt
+from trtsmith.runtime.tensorrt.layers import Layer
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from trtsmith.core.arrays import is_float, lossy_conversion
-from trtsmith.core.cuda import check, driver
 from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import InputError
+from trtsmith.runtime.cuda import check, driver
 from trtsmith.runtime.memory import OwnedBuffer, byte_size
 
 _DLPACK_GPU = (2, 13)  # Device memory and managed memory.

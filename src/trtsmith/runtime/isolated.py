@@ -13,15 +13,15 @@ from typing import Any, NamedTuple, TypeVar
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.cache import CacheEntry
 from trtsmith.core.children import Child
-from trtsmith.core.cuda import check, driver
 from trtsmith.core.shapes import Shapes
 from trtsmith.errors import ExecutionError, InputError, TrtsmithError
 from trtsmith.runtime import refit, stalls
+from trtsmith.runtime.cuda import check, driver
 from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.loaded_plan import Kernels
 from trtsmith.runtime.runner import Runner
-from trtsmith.tensorrt.flavour import load_tensorrt
-from trtsmith.tensorrt.layers import Layer
+from trtsmith.runtime.tensorrt.flavour import load_tensorrt
+from trtsmith.runtime.tensorrt.layers import Layer
 
 T = TypeVar("T")
 

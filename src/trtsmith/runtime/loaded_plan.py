@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith.artifact.planfile import PlanFile
 from trtsmith.core.cache import CacheEntry
-from trtsmith.core.cuda import Gpu, out_of_memory
-from trtsmith.core.padding import Padding
 from trtsmith.core.shapes import Profile, Range, Shapes, choose_profile
 from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
+from trtsmith.formats.padding import Padding
+from trtsmith.formats.planfile import PlanFile
 from trtsmith.runtime import stalls
+from trtsmith.runtime.cuda import Gpu, out_of_memory
 from trtsmith.runtime.refit import restore_weights
+from trtsmith.runtime.tensorrt.flavour import install_command, load_tensorrt
+from trtsmith.runtime.tensorrt.layers import Layer, parse_layers
+from trtsmith.runtime.tensorrt.messages import advice_for, cleaned
+from trtsmith.runtime.tensorrt.plugins import load_plugin
 from trtsmith.runtime.trust import HOW_TO_TRUST, allows_host_code, plugins_for
-from trtsmith.tensorrt.flavour import install_command, load_tensorrt
-from trtsmith.tensorrt.layers import Layer, parse_layers
-from trtsmith.tensorrt.messages import advice_for, cleaned
-from trtsmith.tensorrt.plugins import load_plugin
 
 log = logging.getLogger(__name__)
 

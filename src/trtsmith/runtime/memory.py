@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith.core.cuda import Context, check, driver, primary_context
 from trtsmith.core.tensors import Shape
 from trtsmith.runtime import host_copies, stalls
+from trtsmith.runtime.cuda import Context, check, driver, primary_context
 
 IDLE_LIMIT = 1 << 30  # Pinned memory kept for reuse.
 LENT_LIMIT = 2 << 30  # Pinned memory in use, beyond which results are copied out of it.

@@ -4,9 +4,9 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from trtsmith.artifact.planfile import PlanFile, weights_hash, weights_path
 from trtsmith.errors import InputError
-from trtsmith.tensorrt.flavour import TensorRT
+from trtsmith.formats.planfile import PlanFile, weights_hash, weights_path
+from trtsmith.runtime.tensorrt.flavour import TensorRT
 
 log = logging.getLogger(__name__)
 

@@ -10,15 +10,15 @@ from typing import Any
 
 from typing_extensions import Self
 
-from trtsmith.artifact.manifest import Manifest
-from trtsmith.artifact.records import Steps, Verified
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.processor import Processor
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.core.timing import Latency, time_calls
+from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.options.groups import Splitting
+from trtsmith.formats.processor import Processor
+from trtsmith.formats.records import Steps, Verified
 from trtsmith.runtime import batching
-from trtsmith.spec.groups import Splitting
 
 
 class Pending:

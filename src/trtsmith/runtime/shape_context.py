@@ -8,10 +8,10 @@ import logging
 from collections import OrderedDict
 from typing import Any
 
-from trtsmith.core.cuda import check, driver
 from trtsmith.core.shapes import Shapes
 from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import ExecutionError, InputError
+from trtsmith.runtime.cuda import check, driver
 from trtsmith.runtime.loaded_plan import Key, LoadedPlan
 from trtsmith.runtime.memory import byte_size
 from trtsmith.runtime.unsized import make_allocator

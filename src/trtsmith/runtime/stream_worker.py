@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.cuda import check, create_event, driver
 from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import InputError
+from trtsmith.runtime.cuda import check, create_event, driver
 from trtsmith.runtime.loaded_plan import Key, LoadedPlan
 from trtsmith.runtime.memory import DeviceBuffer, PinnedPool, bucket, byte_size
 from trtsmith.runtime.shape_context import Addresses, ShapeContext

@@ -6,7 +6,7 @@ import statistics
 import time
 from collections.abc import Callable
 
-from trtsmith.core.cuda import check, create_event, driver, seconds_between
+from trtsmith.runtime.cuda import check, create_event, driver, seconds_between
 from trtsmith.runtime.loaded_plan import Key
 from trtsmith.runtime.stream_worker import StreamWorker
 

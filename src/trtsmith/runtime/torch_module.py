@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 import torch
 
-from trtsmith.artifact.privacy import disguised
-from trtsmith.artifact.records import StandInFacts
 from trtsmith.core import trees
 from trtsmith.core.tensors import MASK, PAST, PRESENT, TensorSpec, defaults_of
 from trtsmith.errors import InputError
+from trtsmith.formats.privacy import disguised
+from trtsmith.formats.records import StandInFacts
 from trtsmith.runtime import torch_caches
 from trtsmith.runtime.library_config import config_of
 from trtsmith.runtime.runner import Runner

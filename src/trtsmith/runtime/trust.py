@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from trtsmith.artifact.manifest import Manifest
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
+from trtsmith.formats.manifest import Manifest
 
 HOST_CODE = "TRTSMITH_ALLOW_HOST_CODE"
 HOW_TO_TRUST = f"Loading it runs code that the plan holds. If you trust it, set {HOST_CODE}=1."

@@ -1,1 +1,1 @@
-"""Holds a model's outputs to those of its source, and finds where they part."""
+"""Compares a model's outputs with those of its source, and finds where they diverge."""

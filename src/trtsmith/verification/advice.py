@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from trtsmith.core import commands
+from trtsmith.formats.options.criteria import Criteria, parse_metrics
 from trtsmith.runtime.runner import Runner
-from trtsmith.spec.criteria import Criteria, parse_metrics
 from trtsmith.verification.agreements import fitting_kinds
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.reference import Reference

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from trtsmith.errors import InputError
-from trtsmith.spec.criteria import Metric
+from trtsmith.formats.options.criteria import Metric
 from trtsmith.verification import metrics
 from trtsmith.verification.boxes import BoxLayout, Outputs
 from trtsmith.verification.kinds import PROBABILITIES

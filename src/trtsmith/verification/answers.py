@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trtsmith.artifact.records import Decoding
 from trtsmith.core.arrays import Arrays
-from trtsmith.steps.decoding.boxes import BOUNDS, SUPPRESSED, overlaps
-from trtsmith.steps.decoding.mask import RUNNER_UP
-from trtsmith.steps.decoding.scores import EVIDENCE
+from trtsmith.formats.records import Decoding
+from trtsmith.tasks.steps.decoding.boxes import BOUNDS, SUPPRESSED, overlaps
+from trtsmith.tasks.steps.decoding.mask import RUNNER_UP
+from trtsmith.tasks.steps.decoding.scores import EVIDENCE
 from trtsmith.verification import metrics
 
 

@@ -42,7 +42,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Hold:
+class TrendLimit:
     """The limit of a trend over many samples, for one sample that is typical of them."""
 
     output: str
@@ -59,7 +59,7 @@ class Case:
     label: str
     parts: Sequence[Call]
     for_engines: bool = False  # It would cost the CPU much, and show little of a graph.
-    holds: Sequence[Hold] = ()  # With these, a trend that missed shows in this call alone.
+    holds: Sequence[TrendLimit] = ()  # With these, a trend that missed shows in this call alone.
 
     @property
     def inputs(self) -> Arrays:

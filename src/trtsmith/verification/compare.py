@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trtsmith.verification.cases import Hold
+from trtsmith.verification.cases import TrendLimit
 from trtsmith.verification.figures import Figures, measure
 from trtsmith.verification.scales import Scales
 
@@ -38,7 +38,7 @@ class Difference:
     _by_sample: Mapping[str, Sequence[float]] = field(
         default_factory=dict, repr=False, compare=False, metadata={"json": False}
     )
-    _hold: Hold | None = field(default=None, repr=False, metadata={"json": False})
+    _hold: TrendLimit | None = field(default=None, repr=False, metadata={"json": False})
 
     def judged_in_words(self) -> str:
         limits = (

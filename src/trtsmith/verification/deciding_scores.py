@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.onnx_runtime.probe import cut_at
-from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.runtime.onnxruntime.probe import cut_at
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.verification.cases import Call
 from trtsmith.verification.kinds import LABELS
 from trtsmith.verification.output_kinds import OutputKind

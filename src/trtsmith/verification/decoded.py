@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtsmith.artifact.records import Decoding
 from trtsmith.core.arrays import Arrays
 from trtsmith.errors import InputError
-from trtsmith.spec.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Metric
-from trtsmith.steps.decoding.scores import EVIDENCE
+from trtsmith.formats.options.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Metric
+from trtsmith.formats.records import Decoding
+from trtsmith.tasks.steps.decoding.scores import EVIDENCE
 from trtsmith.verification import answers
 from trtsmith.verification.agreements import Agreement, bind
 from trtsmith.verification.boxes import Outputs

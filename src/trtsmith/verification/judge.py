@@ -10,18 +10,12 @@ import numpy as np
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
-from trtsmith.spec.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metric
+from trtsmith.formats.options.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metric
 from trtsmith.verification import metrics, selections, trends
 from trtsmith.verification.agreements import Agreement, bind
 from trtsmith.verification.boxes import BoxLayout
 from trtsmith.verification.cases import EXTRAS, Call, Case, by_sample
-from trtsmith.verification.compare import (
-    Difference,
-    shape_fault,
-    value_checks,
-    verdict,
-    with_slack,
-)
+from trtsmith.verification.compare import Difference, shape_fault, value_checks, verdict, with_slack
 from trtsmith.verification.figures import Figures, measure
 from trtsmith.verification.kinds import DETECTIONS, PROBABILITIES
 from trtsmith.verification.output_facts import OutputFacts

@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.side_by_side import side_by_side
-from trtsmith.graph.describe import ancestry
-from trtsmith.onnx_runtime.probe import cut_at, inner_tensors, stream_tensors, tensor_shapes
-from trtsmith.onnx_runtime.runner import OnnxRunner
+from trtsmith.graph.describe import ancestry, is_float
+from trtsmith.runtime.onnxruntime.probe import cut_at, inner_tensors, stream_tensors, tensor_shapes
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.verification.compare import Difference, compare
 from trtsmith.verification.results import Divergence
 
@@ -68,7 +68,7 @@ def scan(
 def errors_along(source: ir.Model, candidate: ir.Model, inputs: Arrays) -> list[tuple[str, float]]:
     """Each node's error, for the float tensors that both graphs have."""
     tensors = inner_tensors(source)
-    matches = {a: b for a, b in _counterparts(source, candidate).items() if _is_float(tensors[a])}
+    matches = {a: b for a, b in _counterparts(source, candidate).items() if is_float(tensors[a])}
     found = _differences(source, candidate, matches, inputs, math.inf)
     return [(str(_origin(tensors[each.name])[0]), each.error) for each in found if each.passed]
 
@@ -144,7 +144,7 @@ def ever_earlier(
     Each round measures `width` of them side by side. None stands for one that cannot be measured.
     """
     upstream = ancestry(tensors[output])
-    suspects = [name for name, value in tensors.items() if _is_float(value) or name == output]
+    suspects = [name for name, value in tensors.items() if is_float(value) or name == output]
     while suspects := [name for name in suspects if tensors[name] in upstream]:
         log.info("Locating the fault among %d tensors", len(suspects))
         chosen = spread(suspects, width)
@@ -165,7 +165,3 @@ def spread(items: Sequence[T], count: int) -> list[T]:
     """Pick up to `count` items that split the rest into equal runs."""
     count = min(count, len(items))
     return [items[(index + 1) * (len(items) + 1) // (count + 1) - 1] for index in range(count)]
-
-
-def _is_float(value: ir.Value) -> bool:
-    return value.dtype is not None and value.dtype.is_floating_point()

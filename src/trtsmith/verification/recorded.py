@@ -4,11 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from trtsmith.artifact.manifest import Manifest
 from trtsmith.errors import InputError
+from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.options.criteria import EVERY_OUTPUT, Criteria, parse_metrics
+from trtsmith.formats.options.precisions import (
+    TF32_NOTE,
+    TF32_TOLERANCE,
+    TOLERANCES,
+    engine_tolerance,
+)
 from trtsmith.runtime.runner import Runner
-from trtsmith.spec.criteria import EVERY_OUTPUT, Criteria, parse_metrics
-from trtsmith.spec.precisions import TF32_NOTE, TF32_TOLERANCE, TOLERANCES, engine_tolerance
 from trtsmith.verification.results import Verification
 
 

@@ -14,12 +14,12 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.progress import advance
 from trtsmith.core.shapes import LARGEST_SIZE, Profile, Shapes, admits, batched_inputs, corner
 from trtsmith.core.values import ValueRanges, may_be_shape, values_at
-from trtsmith.data import points
-from trtsmith.data import samples as real
-from trtsmith.data.limits import MAX_ARRAY_BYTES
-from trtsmith.data.noise import Noise
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.runtime.runner import Runner
+from trtsmith.tasks.data import points
+from trtsmith.tasks.data import samples as real
+from trtsmith.tasks.data.limits import MAX_ARRAY_BYTES
+from trtsmith.tasks.data.noise import Noise
 from trtsmith.verification import scales
 from trtsmith.verification.cases import ORDERS, BatchAxes, Call, Case
 from trtsmith.verification.independence import axes_by_size, independent_axes

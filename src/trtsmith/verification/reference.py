@@ -14,15 +14,15 @@ from trtsmith.core.progress import advance
 from trtsmith.core.shapes import Profile, admits, batch_size
 from trtsmith.core.side_by_side import side_by_side
 from trtsmith.errors import ExecutionError
+from trtsmith.formats.options.criteria import Criteria
 from trtsmith.runtime.runner import Runner
-from trtsmith.spec.criteria import Criteria
 from trtsmith.verification import metrics
 from trtsmith.verification.cases import EXTRAS, MASKED, Case, first_of_each_shape
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge, Tallies
 from trtsmith.verification.results import CaseResult, Verification
-from trtsmith.verification.sightings import sightings
+from trtsmith.verification.shown_boxes import sightings
 from trtsmith.verification.trends import holding
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 
 from trtsmith.core.shapes import Shapes
 from trtsmith.verification.compare import Difference
-from trtsmith.verification.sightings import Sighting
+from trtsmith.verification.shown_boxes import Sighting
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ import ml_dtypes  # noqa: F401  # It teaches NumPy the name bfloat16.
 import msgspec
 import numpy as np
 
-from trtsmith.artifact import versioned
-from trtsmith.artifact.records import Decoding
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import Profile
 from trtsmith.errors import TrtsmithError
+from trtsmith.formats import versioned
+from trtsmith.formats.records import Decoding
 from trtsmith.verification.cases import EXTRAS, Call, Case
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from trtsmith.verification import repeats
-from trtsmith.verification.cases import EXTRAS, TURNS, Case, Hold
+from trtsmith.verification.cases import EXTRAS, TURNS, Case, TrendLimit
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.series import (
     DRIFT,
@@ -40,7 +40,7 @@ class Limits(NamedTuple):
     against_other_batch_sizes: float
 
 
-def held(difference: Difference, hold: Hold) -> Difference:
+def held(difference: Difference, hold: TrendLimit) -> Difference:
     """Judge one sample by the limit of a trend that it stands for."""
     figures = difference._by_sample.get(hold.figure, ())
     if hold.row >= len(figures) or not difference.passed or math.isnan(figures[hold.row]):
@@ -69,7 +69,7 @@ def with_trends(
 
     def hold(figure: str, misses: Iterator[_Miss]) -> None:
         for each, limit, among in misses:
-            missed = Hold(found[0].name, figure, each.row, limit, among)
+            missed = TrendLimit(found[0].name, figure, each.row, limit, among)
             judged[each.case] = held(judged[each.case], missed)
 
     for figure, limit in limits.of_most.items():

@@ -3,16 +3,16 @@
 import logging
 from pathlib import Path
 
-from trtsmith.artifact.manifest import Manifest
-from trtsmith.artifact.planfile import samples_path
 from trtsmith.core.cache import CacheEntry
 from trtsmith.core.files import sha256
 from trtsmith.core.progress import logging_at
 from trtsmith.errors import InputError, ToleranceError
+from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.options.criteria import EVERY_OUTPUT, Criteria
+from trtsmith.formats.planfile import samples_path
 from trtsmith.runtime import stalls
 from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.runner import Runner
-from trtsmith.spec.criteria import EVERY_OUTPUT, Criteria
 from trtsmith.verification.recorded import criteria_for, record_pass
 from trtsmith.verification.results import Verification
 from trtsmith.verification.stored import StoredSamples, read_samples

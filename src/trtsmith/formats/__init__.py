@@ -1,0 +1,1 @@
+"""The options, and what is stored on disk. Nothing here imports onnx."""

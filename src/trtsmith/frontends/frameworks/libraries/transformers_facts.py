@@ -1,0 +1,248 @@
+"""Reads the facts of a model from transformers' config and processors. It needs no PyTorch."""
+
+import bisect
+import json
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import transformers
+from PIL import Image
+
+from trtsmith.core.shapes import Range
+from trtsmith.formats import processor as tasks
+from trtsmith.formats.processor import MASK, Processor
+from trtsmith.frontends.frameworks.libraries.pretrained import (
+    Facts,
+    Input,
+    SavedModel,
+    pictures,
+    trial_picture,
+)
+
+TRIAL_TEXTS = ("A Café in Zürich sells 12 cakes, doesn't it?", "Yes.")
+
+_TASKS = {
+    r"For(Sequence|Image|Audio)Classification": tasks.CLASSES,
+    r"ForTokenClassification$": tasks.TOKEN_CLASSES,
+    r"ForQuestionAnswering$": tasks.SPAN,
+    r"ForCausalLM$|LMHeadModel$": tasks.NEXT_TOKEN,
+    r"ForCTC$": tasks.TRANSCRIPT,
+}
+_NO_LIMIT = 10**9  # A tokenizer that knows of no limit states a larger one.
+_SHORTEST_SOUND, _USUAL_SOUND, _LONGEST_SOUND = 0.25, 5, 30  # Seconds.
+_FILTERS: dict[Any, str] = {
+    Image.Resampling.BILINEAR: "bilinear",
+    Image.Resampling.BICUBIC: "bicubic",
+}
+_UNCROPPED_FROM = 384  # From this size on, a processor with `crop_pct` stretches the picture.
+
+
+def describe_graph(saved: SavedModel, names: Collection[str]) -> Facts:
+    settings = json.loads(Path(saved.path, "config.json").read_bytes())
+    config = transformers.PretrainedConfig.from_dict(settings)
+    if settings.get("model_type") in transformers.CONFIG_MAPPING:
+        config = transformers.AutoConfig.from_pretrained(saved.path, trust_remote_code=False)
+    title = (config.architectures or ["a model"])[0]
+    return facts_of(saved, f"an ONNX file of {title}", title, config, names, exactly=True)
+
+
+def facts_of(
+    saved: SavedModel,
+    title: str,
+    architecture: str,
+    config: Any,
+    names: Collection[str],
+    exactly: bool = False,
+) -> Facts:
+    """Describe a model that takes some of these inputs, or `exactly` these."""
+    task = next((task for key, task in _TASKS.items() if re.search(key, architecture)), None)
+    processor = Processor(task=task, labels=_labels(config), activation=_activation(config))
+    facts = Facts(title, processor=processor)
+    if "pixel_values" in names:
+        return _with_pictures(facts, saved, config)
+    if {"input_values", "input_features"} & set(names):
+        return _with_sound(facts, saved, config, names)
+    if "input_ids" not in names:
+        return facts
+    folder, tokenizer = saved.pipeline_tokenizer or saved.path, None
+    if any(Path(folder).glob("tokenizer*")) or any(Path(folder).glob("vocab*")):
+        tokenizer = _load(transformers.AutoTokenizer, saved, folder)
+    given = tasks.TOKEN_INPUTS if exactly else getattr(tokenizer, "model_input_names", [MASK])
+    taken = ["input_ids", *(n for n in tasks.TOKEN_INPUTS[1:] if n in names and n in given)]
+    return with_text(facts, tokenizer, taken, getattr(config, "max_position_embeddings", None))
+
+
+def _load(auto: Any, saved: SavedModel, folder: str) -> Any:
+    return auto.from_pretrained(folder, trust_remote_code=saved.trust_remote_code)
+
+
+def _labels(config: Any) -> tuple[str, ...]:
+    names = {int(index): str(name) for index, name in (config.id2label or {}).items()}
+    return tuple(names.get(index, str(index)) for index in range(max(names, default=-1) + 1))
+
+
+def _activation(config: Any) -> tasks.Activation:
+    """Choose what makes scores of logits, as transformers' pipelines and CrossEncoder do."""
+    stated = getattr(config, "sentence_transformers", {}).get("activation_fn") or getattr(
+        config, "sbert_ce_default_activation_function", ""
+    )
+    problem = getattr(config, "problem_type", None)
+    if problem == "regression" or str(stated).endswith(".Identity"):
+        return "none"
+    several = problem == "multi_label_classification"
+    return "sigmoid" if several or config.num_labels == 1 else "softmax"
+
+
+def with_text(
+    facts: Facts,
+    tokenizer: Any,
+    names: list[str],
+    positions: int | None,
+    encode: Callable[[str], Mapping[str, Any]] | None = None,
+) -> Facts:
+    """Add inputs of tokens. `encode` is how the library makes them, if not by the tokenizer."""
+    limits = getattr(tokenizer, "model_max_length", None), positions
+    longest = min((n for n in limits if isinstance(n, int) and 0 < n < _NO_LIMIT), default=None)
+    batch, most = Range(1, 8, 16), min(longest or 512, 512)
+    if facts.processor.task == tasks.NEXT_TOKEN:  # Each token has a logit for every word.
+        batch, most = Range(1, 2, 4), min(most, 256)
+    inputs = dict.fromkeys(names, Input("int64", (batch, Range(1, min(64, most), most))))
+    if (stored := _storable(tokenizer, encode)) is None:
+        why = "has none" if tokenizer is None else "has one that needs Python code"
+        note = f"Text needs a tokenizer, and the model {why}. Give --data its tokens, in an .npz."
+        return replace(facts, inputs=inputs, notes=(*facts.notes, note))
+    padding = tokenizer.pad_token_id, tokenizer.eos_token_id, 0
+    processor = replace(
+        facts.processor,
+        tokenizer=stored,
+        longest=longest,
+        pads=MASK in names,
+        pad_id=next(each for each in padding if each is not None),
+    )
+    return replace(facts, inputs=inputs, processor=processor)
+
+
+def _storable(tokenizer: Any, encode: Callable[[str], Mapping[str, Any]] | None) -> str | None:
+    """Return the tokenizer's JSON, if that alone gives the tokens that the library gives."""
+    if not (backend := getattr(tokenizer, "backend_tokenizer", None)):
+        return None
+    expected = [np.ravel((encode or tokenizer)(text)["input_ids"]).tolist() for text in TRIAL_TEXTS]
+    backend.no_padding()
+    backend.no_truncation()
+    return backend.to_str() if [backend.encode(t).ids for t in TRIAL_TEXTS] == expected else None
+
+
+def _has_processor(saved: SavedModel) -> bool:
+    return any(Path(saved.path).glob("*processor_config.json"))
+
+
+def _with_sound(facts: Facts, saved: SavedModel, config: Any, names: Collection[str]) -> Facts:
+    if not _has_processor(saved):
+        return facts
+    extractor = _load(transformers.AutoFeatureExtractor, saved, saved.path)
+    rate = extractor.sampling_rate
+    trials = [
+        extractor(np.sin(np.arange(int(seconds * rate), dtype=np.float32)), sampling_rate=rate)
+        for seconds in (_SHORTEST_SOUND, _USUAL_SOUND, _LONGEST_SOUND)
+    ]
+    arrays = {n: [np.asarray(trial[n]) for trial in trials] for n in trials[0] if n in names}
+    kernels, strides = (getattr(config, name, ()) for name in ("conv_kernel", "conv_stride"))
+    pads = MASK in arrays and "input_values" in arrays and bool(strides)
+    inputs = {}
+    for name, found in arrays.items():
+        axes = [Range(*sizes) for sizes in zip(*(a.shape[1:] for a in found), strict=True)]
+        batch = Range(1, 2, 4) if pads or all(a.min == a.max for a in axes) else Range.fixed(1)
+        inputs[name] = Input("int64" if name == MASK else "float32", (batch, *axes))
+    processor = replace(
+        facts.processor,
+        extractor=json.loads(extractor.to_json_string()),
+        longest=_heard(extractor)
+        if len({a.shape for a in next(iter(arrays.values()))}) == 1
+        else None,
+        pads=pads,
+        window=1 + sum((size - 1) * math.prod(strides[:i]) for i, size in enumerate(kernels)),
+        stride=math.prod(strides),
+    )
+    if processor.task == tasks.TRANSCRIPT:
+        processor = _with_letters(processor, saved, config)
+    return replace(facts, inputs=inputs, processor=processor)
+
+
+def _heard(extractor: Any) -> int | None:
+    """Find where an extractor that gives one size cuts a sound off, to a tenth of a second."""
+    rate = extractor.sampling_rate
+    noise = np.random.default_rng(0).uniform(-1, 1, 4 * _LONGEST_SOUND * rate).astype(np.float32)
+
+    def features(length: int) -> bytes:
+        found = extractor(noise[:length], sampling_rate=rate)
+        return np.asarray(next(iter(found.values()))).tobytes()
+
+    whole, lengths = features(len(noise)), range(rate // 2, len(noise), rate // 10)
+    index = bisect.bisect_left(lengths, True, key=lambda length: features(length) == whole)
+    return lengths[index] if index < len(lengths) else None
+
+
+def _with_letters(processor: Processor, saved: SavedModel, config: Any) -> Processor:
+    tokenizer = None
+    if Path(saved.path, "vocab.json").is_file():
+        tokenizer = _load(transformers.AutoTokenizer, saved, saved.path)
+    if not isinstance(tokenizer, transformers.Wav2Vec2CTCTokenizer):
+        return replace(processor, task=None, labels=())
+    tokens = tokenizer.convert_ids_to_tokens(list(range(config.vocab_size)))
+    letters = (" " if token == tokenizer.word_delimiter_token else token for token in tokens)
+    labels = tuple(letter.lower() if tokenizer.do_lower_case else letter for letter in letters)
+    return replace(processor, labels=labels, pad_id=tokenizer.pad_token_id)
+
+
+def _with_pictures(facts: Facts, saved: SavedModel, config: Any) -> Facts:
+    channels = getattr(config, "num_channels", 3)
+    if not _has_processor(saved):
+        if not isinstance(side := getattr(config, "image_size", None), int):
+            return facts
+        note = "The model has no image processor. Give its --fit, --mean and --std yourself."
+        inputs = {"pixel_values": pictures(channels, Range.fixed(side), Range.fixed(side))}
+        return replace(facts, inputs=inputs, notes=(*facts.notes, note))
+    processor = _load(transformers.AutoImageProcessor, saved, saved.path)
+    picture = Image.fromarray(trial_picture()).convert("L" if channels == 1 else "RGB")
+    prepared = np.asarray(processor(picture)["pixel_values"][0], np.float32)
+    if prepared.ndim != 3:  # Patches, or the frames of a video.
+        return facts
+    preparation, sides = _geometry(processor, prepared.shape[1:])
+    if resample := _FILTERS.get(getattr(processor, "resample", None)):
+        preparation["resample"] = resample
+    if getattr(processor, "do_flip_channel_order", False):
+        preparation["bgr"] = True
+    inputs = {"pixel_values": pictures(len(prepared), *sides)}
+    preparation |= _levels(processor)
+    return replace(facts, inputs=inputs, preparation=preparation, prepared_picture=prepared)
+
+
+def _geometry(processor: Any, shape: tuple[int, ...]) -> tuple[dict[str, Any], list[Range]]:
+    """Return how a picture is scaled and cropped, and the ranges of its height and width."""
+    size = processor.size or {}
+    short, long = size.get("shortest_edge"), size.get("longest_edge")
+    fixed, crops = list(map(Range.fixed, shape)), getattr(processor, "do_center_crop", False)
+    if short and (share := getattr(processor, "crop_pct", None)):
+        cropped = {"fit": "crop", "short_side": int(short / share), "floor_crop": True}
+        return cropped if short < _UNCROPPED_FROM else {"fit": "resize"}, fixed
+    if short and crops:
+        return {"fit": "crop", "short_side": short, "floor_crop": True}, fixed
+    if not short:
+        return {"fit": "resize"}, fixed
+    long = long or 2 * short
+    sides = [Range(short // 4, min(side, long), long) for side in shape]
+    return {"fit": "aspect", "short_side": short}, sides
+
+
+def _levels(processor: Any) -> dict[str, Any]:
+    """Return the mean and the deviation, for pixels from 0 to 1 if the processor scales to that."""
+    white = 255 * (processor.rescale_factor if getattr(processor, "do_rescale", False) else 1)
+    mean, std = np.zeros(1), np.ones(1)
+    if getattr(processor, "do_normalize", False):
+        mean, std = np.ravel(processor.image_mean), np.ravel(processor.image_std)
+    return {"mean": (mean / white).round(9).tolist(), "std": (std / white).round(9).tolist()}

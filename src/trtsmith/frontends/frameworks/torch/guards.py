@@ -1,0 +1,123 @@
+"""The decisions that a PyTorch export bakes in, which running it on a few inputs would not show."""
+
+import math
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.utils import _pytree
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from trtsmith.errors import BuildError
+from trtsmith.frontends.frameworks.adapter import Bounds
+
+_TO_PYTHON = {"__bool__", "__float__", "__index__", "__int__", "item", "numpy", "tolist"}
+_SIZES = {"__get__", "__len__", "numel", "size", "_shape_as_tensor"}
+_MOST_SIZES, _MOST_DOUBTS = 4096, 6
+
+
+class NoBranchOnData(torch.overrides.TorchFunctionMode):
+    """Refuses a branch on the data, of which the tracer would keep only one side."""
+
+    def __init__(self, inputs: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        self._from_data = WeakTensorKeyDictionary(dict.fromkeys(inputs))
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(function, "__name__", "")
+        touched = any(tensor in self._from_data for tensor in _tensors((args, kwargs)))
+        if touched and name in _TO_PYTHON:
+            frames = reversed(traceback.extract_stack()[:-1])
+            line = next(frame for frame in frames if frame.name != "__torch_function__")
+            raise BuildError(
+                f"At {line.filename}:{line.lineno}, Python reads a value that depends on the data, "
+                "and a trace would keep only the example's. Use torch.where or torch.cond, or "
+                "give the module as torch.jit.script makes it."
+            )
+        result = function(*args, **kwargs or {})
+        is_size = name in _SIZES and not (name == "__get__" and isinstance(result, torch.Tensor))
+        if touched and not is_size:
+            self._from_data.update(dict.fromkeys(_tensors(result)))
+        return result
+
+
+def _tensors(value: Any) -> list[torch.Tensor]:
+    return [part for part in _pytree.tree_leaves(value) if isinstance(part, torch.Tensor)]
+
+
+def doubtful_shapes(exported: Any, bounds: Bounds) -> list[list[tuple[int, ...]]]:
+    """Find input shapes within the bounds that break an assumption of `torch.export`."""
+    traced = {node.name: node.meta.get("val") for node in exported.graph.nodes}
+    shapes = [traced[name].shape for name in exported.graph_signature.user_inputs]
+    symbolic = [size.node for shape in shapes for size in shape if isinstance(size, torch.SymInt)]
+    if not symbolic:
+        return []
+    usual = {node.expr: node.hint for node in symbolic if node.expr.is_Symbol}
+    sizes = {
+        size.node.expr: range(low, high + 1, 1 + (high - low) // _MOST_SIZES)
+        for shape, limits in zip(shapes, bounds, strict=True)
+        for size, (low, high) in zip(shape, limits, strict=True)
+        if isinstance(size, torch.SymInt) and size.node.expr in usual
+    }
+    breaches = list(dict.fromkeys(_breaches(symbolic[0].shape_env, sizes, usual)))
+    return [
+        [tuple(n if type(n) is int else int(n.node.expr.xreplace(at)) for n in s) for s in shapes]
+        for at in (usual | {symbol: size} for symbol, size in breaches[:_MOST_DOUBTS])
+    ]
+
+
+def _breaches(environment: Any, sizes: dict[Any, range], usual: dict[Any, int]) -> Iterator[Any]:
+    """Yield the first size at which each assumption fails, for each axis in it."""
+    assumed = [guard.expr for guard in environment.guards]
+    assumed += [
+        each.expr for listed in environment.deferred_runtime_asserts.values() for each in listed
+    ]
+    for expression in dict.fromkeys(map(environment.replace, assumed)):
+        if not expression.free_symbols <= usual.keys():
+            continue
+        for symbol in sorted(expression.free_symbols, key=str):
+            alone = expression.xreplace({s: n for s, n in usual.items() if s != symbol})
+            holds = _as_function(alone, symbol)
+            broken = (n for n in sizes[symbol] if n > 1 and not holds(n))
+            if (size := next(broken, None)) is not None:
+                yield symbol, size
+
+
+def _as_function(expression: Any, symbol: Any) -> Callable[[int], bool]:
+    """Compile an assumption as PyTorch compiles its guards. SymPy takes far longer for a size."""
+    try:
+        from torch.utils._sympy.printers import PythonPrinter  # It is private, and may move.
+
+        text = PythonPrinter().doprint(
+            expression.xreplace({symbol: type(symbol)("n", **symbol.assumptions0)})
+        )
+        compiled = eval(f"lambda n: {text}", {"math": math, "torch": torch})
+    except Exception:
+        return lambda size: _holds(expression, symbol, size)
+
+    def holds(size: int) -> bool:
+        try:
+            return bool(compiled(size))
+        except Exception:  # Such as a function that only SymPy knows.
+            return _holds(expression, symbol, size)
+
+    return holds
+
+
+def _holds(expression: Any, symbol: Any, size: int) -> bool:
+    try:
+        return bool(expression.xreplace({symbol: size}))
+    except (AssertionError, ZeroDivisionError, TypeError, ValueError):
+        return False
+
+
+def refuse_training(graph: Any) -> None:
+    # A TorchScript trace holds the mode that it was made in as a constant.
+    for kind, flag, effect in (("aten::batch_norm", 5, 3), ("aten::dropout", 2, 1)):
+        for node in graph.findAllNodes(kind):
+            operand = node.inputsAt(effect)
+            if node.inputsAt(flag).toIValue() and (
+                operand.toIValue() or operand.type().kind() == "TensorType"
+            ):
+                raise ValueError("it was traced in training mode. Call eval() before the trace")

@@ -1,0 +1,1 @@
+"""Searches for the fastest engine of a prepared graph that still verifies."""

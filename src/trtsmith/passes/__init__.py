@@ -1,0 +1,1 @@
+"""Every edit of a graph, by its purpose."""

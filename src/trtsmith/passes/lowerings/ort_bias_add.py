@@ -1,0 +1,12 @@
+"""A bias and a residual, added in one node."""
+
+import onnx_ir as ir
+
+from trtsmith.graph.form import Form
+from trtsmith.passes.lowerings.operands import operands, plus
+
+OPERATORS = ("com.microsoft::BiasAdd",)
+
+
+def lower(node: ir.Node, add: Form) -> ir.Value:
+    return plus(add, *operands(node, 3))

@@ -1,0 +1,64 @@
+"""What the rules for norms share. PyTorch exports a GroupNorm as an InstanceNorm in reshapes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.graph.describe import constant
+from trtsmith.graph.edit import Add
+from trtsmith.passes.rewrites.convolution import fixed_sizes
+
+_SPELLING = ("Add", "Mul", "Reshape", "InstanceNormalization", "Reshape")  # From the last node.
+
+
+@dataclass(frozen=True)
+class GroupNorm:
+    data: ir.Value
+    sizes: tuple[int, ...]  # Channels, height and width.
+    groups: int
+    epsilon: float
+    scale: np.ndarray  # Of shape (channels, 1, 1), as is `shift`.
+    shift: np.ndarray
+
+
+def group_norm_ending_at(node: ir.Node) -> GroupNorm | None:
+    chain, value = [], node.outputs[0]
+    for op in _SPELLING:
+        producer = value.producer()
+        if producer is None or producer.op_type != op or producer.inputs[0] is None:
+            return None
+        chain.append(producer)
+        value = producer.inputs[0]
+    add, mul, restore, norm, split = chain
+    sizes, grouped = fixed_sizes(value), constant(split.inputs[1])
+    scale, shift = constant(mul.inputs[1]), constant(add.inputs[1])
+    if sizes is None or len(sizes) != 3 or grouped is None or scale is None or shift is None:
+        return None
+    if not _restores(restore, value) or any(len(n.outputs[0].uses()) > 1 for n in chain[1:]):
+        return None
+    if not {scale.shape, shift.shape} <= {(sizes[0], 1, 1), (1, sizes[0], 1, 1)}:
+        return None
+    if len(grouped) != 3 or grouped[0] != 0 or grouped[1] < 1 or sizes[0] % grouped[1]:
+        return None
+    gain, offset = (constant(each) for each in norm.inputs[1:])
+    if gain is None or offset is None or (gain != 1).any() or offset.any():
+        return None
+    epsilon = norm.attributes.get_float("epsilon", 1e-5)
+    scale, shift = scale.reshape(-1, 1, 1), shift.reshape(-1, 1, 1)
+    return GroupNorm(value, sizes, int(grouped[1]), epsilon, scale, shift)
+
+
+def _restores(reshape: ir.Node, original: ir.Value) -> bool:
+    """Tell whether it gives back the original's shape, as a constant or by reading it."""
+    target = reshape.inputs[1]
+    if target is not None and (reader := target.producer()) is not None:
+        whole = not reader.attributes.get_int("start", 0) and "end" not in reader.attributes
+        return reader.op_type == "Shape" and reader.inputs[0] is original and whole
+    return fixed_sizes(reshape.outputs[0]) == fixed_sizes(original)
+
+
+def mean_along(node: ir.Node, add: Add, value: ir.Value, axis: int, keepdims: int) -> ir.Value:
+    if node.graph is not None and node.graph.opset_imports[""] < 18:
+        return add("ReduceMean", value, axes=[axis], keepdims=keepdims)
+    return add("ReduceMean", value, [axis], keepdims=keepdims)

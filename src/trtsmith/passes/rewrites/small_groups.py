@@ -1,0 +1,22 @@
+"""Groups of 2 to 15 channels are merged into ones of up to 128, with zeros between their weights.
+
+TensorRT-RTX runs such groups without tensor cores, which loses more than the zeros cost.
+"""
+
+import onnx_ir as ir
+
+from trtsmith.graph.edit import Add
+from trtsmith.passes.rewrites.convolution import any_convolution, with_merged_groups
+
+_ON_TENSOR_CORES, _WIDEST = 16, 128  # Channels in a group.
+_MOST_WEIGHTS = 1 << 19  # With the zeros.
+
+
+def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+    conv = any_convolution(node)
+    if conv is None or not 1 < (width := conv.weight.shape[1]) < _ON_TENSOR_CORES:
+        return None
+    most = min(_WIDEST // width, _MOST_WEIGHTS // conv.weight.size)
+    counts = (n for n in range(most, 1, -1) if not conv.groups % n)
+    count = next((n for n in counts if n * width >= _ON_TENSOR_CORES and not n * width % 8), None)
+    return with_merged_groups(add, conv, count) if count else None

@@ -1,0 +1,26 @@
+"""A transposed convolution with a larger kernel than stride becomes a plain one and a shuffle.
+
+Each place within a stride gets filters of its own, so no zero is ever multiplied.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from trtsmith.graph.edit import Add
+from trtsmith.passes.rewrites.convolution import TO_THE_END, any_convolution, by_phase, interleaved
+
+
+def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+    conv = any_convolution(node, "ConvTranspose")
+    if conv is None or not conv.is_dense or set(conv.strides) == {1} or conv.kernel == conv.strides:
+        return None
+    kernel, strides, rank = np.array(conv.kernel), np.array(conv.strides), len(conv.kernel)
+    taps = -(-kernel // strides)
+    extra = np.array(node.attributes.get_ints("output_padding", [0] * rank))
+    if (spare := taps * strides - kernel - extra + conv.pads[rank:]).min() < 0:
+        return None
+    weight, bias = by_phase(conv), conv.tiled_bias(int(strides.prod()))
+    packed = add("Conv", conv.data, weight, *bias, pads=(taps - 1).tolist() * 2)
+    whole = interleaved(add, packed, conv.strides, conv.weight.shape[1])
+    ends = [-int(each) or TO_THE_END for each in spare]
+    return add("Slice", whole, conv.pads[:rank], ends, list(range(2, 2 + rank)))

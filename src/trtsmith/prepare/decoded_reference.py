@@ -1,0 +1,73 @@
+"""Decodes the source's recorded answers, as the graph's last step is to."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from trtsmith.errors import InputError
+from trtsmith.formats.options.criteria import Criteria
+from trtsmith.formats.records import Steps
+from trtsmith.tasks.steps.decoding import DECODERS
+from trtsmith.tasks.steps.decoding.scores import EVIDENCE
+from trtsmith.tasks.steps.placement import Placement, place
+from trtsmith.verification.cases import Call
+from trtsmith.verification.decoded import DecodedJudge
+from trtsmith.verification.kinds import VALUES
+from trtsmith.verification.output_facts import OutputFacts
+from trtsmith.verification.recorder import Recording
+from trtsmith.verification.scales import Scales
+
+
+def decoded(
+    recording: Recording, steps: Steps, criteria: Criteria
+) -> tuple[Recording, DecodedJudge]:
+    assert steps.decoding is not None
+    own = dict.fromkeys(part for case in recording.cases for part in case.parts)
+    calls = {call: _decoded_call(call, steps) for call in own}
+    cases = tuple(replace(c, parts=[calls[part] for part in c.parts]) for c in recording.cases)
+    names = [name for name in cases[0].parts[0].outputs if not name.startswith(EVIDENCE)]
+    facts = dict.fromkeys(names, OutputFacts(VALUES, 0, Scales(1.0), None))
+    judge = DecodedJudge(list(calls.values()), facts, criteria=criteria, decoding=steps.decoding)
+    return replace(recording, cases=cases, axes=dict.fromkeys(names, 0)), judge
+
+
+def _decoded_call(call: Call, steps: Steps) -> Call:
+    assert steps.decoding is not None
+    if lacking := [name for name in steps.decoding.outputs if name not in call.outputs]:
+        raise InputError(f"The source has no output {lacking[0]!r} to decode. Check the source.")
+    own, placement = [call.outputs[name] for name in steps.decoding.outputs], None
+    if any(np.isnan(array).any() for array in own):
+        raise InputError(
+            "The source itself gives NaN, so nothing can be decoded. Check --mean and --std, or "
+            "give suitable samples with --data."
+        )
+    if steps.picture:
+        shape = call.inputs[steps.picture.name].shape
+        if steps.frames:
+            placement = place(shape[1:3], steps.sides, steps.preprocessing)
+        else:
+            placement = Placement.whole(shape[1:3] if steps.picture.channels_last else shape[2:])
+    return Call(
+        call.inputs, DECODERS[steps.decoding.kind].reference(own, steps.decoding, placement)
+    )
+
+
+def silence_in(calls: Sequence[Call], steps: Steps) -> str | None:
+    """Describe answers that any broken network would give too."""
+    if steps.decode == "text" and not any(call.outputs["count"].any() for call in calls):
+        nothing = "reads no text in"
+    elif (
+        steps.decode == "mask" and len({end for c in calls for end in _ends(c.outputs["mask"])}) < 2
+    ):
+        nothing = "gives one label to all of"
+    else:
+        return None
+    return (
+        f"The source {nothing} these samples, so nothing can be verified. "
+        "Give --data with samples that show more."
+    )
+
+
+def _ends(mask: np.ndarray) -> tuple[int, int]:
+    return int(mask.min()), int(mask.max())

@@ -1,1 +1,0 @@
-"""The stages of the public jobs. Each takes values and returns values."""

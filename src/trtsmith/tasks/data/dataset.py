@@ -1,0 +1,263 @@
+"""The user's data, in any of its forms, as batches that can be read again and again."""
+
+import copy
+import hashlib
+import itertools
+import os
+import pickle
+import random
+import tempfile
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trtsmith.core.arrays import Arrays, as_array
+from trtsmith.core.files import writing
+from trtsmith.core.shapes import Profile
+from trtsmith.core.tensors import TensorSpec, by_name
+from trtsmith.errors import InputError
+from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.options.groups import FOR_IMAGES, Preprocessing
+from trtsmith.formats.processor import Processor
+from trtsmith.formats.records import Steps
+from trtsmith.tasks.data import numpy_files
+from trtsmith.tasks.data.files import PICTURES, Batch, Files
+from trtsmith.tasks.data.samples import cut_samples, is_blank, room_for
+
+LEAST_FOR_HOLDING_OUT = 16
+_MOST_READ = 16  # Of an iterable's samples, for each that is drawn.
+_MOST_FRAMES = 512
+
+
+@dataclass(frozen=True)
+class Split:
+    """The samples that judge a calibrated graph, and the places of those that are held out."""
+
+    judging: list[Arrays]
+    held_out: frozenset[int]
+    total: int
+    sha256: str  # Of all samples.
+
+
+class Dataset:
+    def __init__(
+        self,
+        data: Any,
+        given: Preprocessing | None = None,
+        built: Manifest | None = None,
+        *,
+        read_once: bool = False,
+        skip_damaged: bool | None = None,
+        truncate: bool = True,
+        processor: Processor | None = None,
+    ) -> None:
+        """Open a path, an array, a dict of arrays, or an iterable of those.
+
+        Files are prepared as `given`, and else as for the engine that was `built`. What an iterable
+        yields is kept on disk as it is read, unless it is to be `read_once`. Text and sound need
+        the model's `processor`. Samples that only check a model may always be cut, by `truncate`.
+        """
+        given = (given or Preprocessing()).part(Preprocessing)
+        self._how = given.over(built.preprocessing if built else None)
+        self._steps, self._skip_damaged = built.steps if built else None, skip_damaged
+        self._processor, self._truncate = processor, truncate
+        if isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "shape"):
+            data = [data]
+        self._parts: Iterable[Any]
+        if isinstance(data, list | tuple):
+            self._parts = list(map(self._opened, data))
+        elif isinstance(data, Iterable):
+            self._parts = data if read_once else _Replay(iter(data))
+        else:
+            raise InputError("data takes a path, an array, a dict of arrays, or an iterable.")
+        listed = self._parts if isinstance(self._parts, list) else []
+        self._on_disk = [part for part in listed if isinstance(part, Files)]
+        self.files: list[Path] = [file for part in self._on_disk for file in part.files]
+        self.is_folder = len(listed) == len(self._on_disk) == 1 and listed[0].is_folder
+        self._met = list[Files]()  # Those with notes, of the paths that an iterable yields.
+        refuse_idle_options(given, {part.kind for part in self._on_disk}, processor)
+
+    @property
+    def kinds(self) -> set[str | None]:
+        """The kinds of its files. None stands for arrays in memory, or for an iterable."""
+        listed = self._parts if isinstance(self._parts, list) else [None]
+        return {part.kind if isinstance(part, Files) else None for part in listed}
+
+    @property
+    def is_one_batch(self) -> bool:
+        """Whether it is a single array, dict of arrays, or file of those."""
+        one_part = isinstance(self._parts, list) and len(self._parts) == 1
+        return one_part and len(self.files) < 2 and self.kinds <= {None, "arrays"}
+
+    @property
+    def skipped(self) -> list[str]:
+        """The damaged files that have been passed over."""
+        return [name for part in (*self._on_disk, *self._met) for name in part.skipped]
+
+    def expected_items(self) -> int:
+        return sum(part.expected_items() for part in self._on_disk)
+
+    @property
+    def notes(self) -> list[str]:
+        """What was left out of the files or taken for granted, as far as they have been read."""
+        scale = self._how.notes if self.kinds & set(PICTURES) else ()
+        return [*scale, *(note for part in (*self._on_disk, *self._met) for note in part.notes)]
+
+    def prepared_as(self, how: Preprocessing, steps: Steps | None = None) -> "Dataset":
+        """Return the same data, with its files prepared in this way for a model's steps."""
+        other = copy.copy(self)
+        other._how, other._steps = how, steps
+        if isinstance(self._parts, list):
+            other._parts = [copy.copy(p) if isinstance(p, Files) else p for p in self._parts]
+            other._on_disk = [part for part in other._parts if isinstance(part, Files)]
+            for part in other._on_disk:
+                part.how, part.steps = how, steps
+        return other
+
+    def _opened(self, part: Any) -> Any:
+        if isinstance(part, str | os.PathLike):
+            return Files(
+                part, self._how, self._steps, self._skip_damaged, self._processor, self._truncate
+            )
+        return part
+
+    def _thinned(self, most: int, kind: str | None = None) -> "Dataset":
+        """Return the data with at most so many items of each path, or only of those of one kind."""
+        fewer = copy.copy(self)
+        if isinstance(self._parts, list):
+            fewer._parts = [
+                p.thinned(most) if isinstance(p, Files) and kind in (None, p.kind) else p
+                for p in self._parts
+            ]
+        return fewer
+
+    def batches(
+        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile] = ()
+    ) -> Generator[Batch, None, None]:
+        """Yield the data as it was given. `profiles` give images their size."""
+        for given in self._parts:
+            if isinstance(part := self._opened(given), Files):
+                self.files += part.files if part is not given else ()
+                yield from part.batches(specs, profiles)
+                if part is not given and part.notes:
+                    self._met.append(part)
+            else:
+                yield Batch(_as_arrays(by_name(part, specs)))
+
+    def first_arrays(self) -> list[TensorSpec]:
+        """Describe the first batch, for a model that states no inputs. A bare array has no name."""
+        part = self._opened(next(iter(self._parts), {}))
+        if not isinstance(part, Files):
+            named = _as_arrays(part if isinstance(part, Mapping) else {"": part})
+            return [TensorSpec(name, a.dtype.name, a.shape) for name, a in named.items()]
+        if part.kind == "arrays":
+            return numpy_files.describe(part.files[0])
+        return [TensorSpec("", "float32", (None,))]
+
+    def samples(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Arrays]:
+        """Yield every sample, but of videos only some frames: neighbours are much alike."""
+        batches = self._thinned(_MOST_FRAMES, "videos").batches(specs, profiles)
+        return (read() for read in cut_samples(batches, specs, profiles))
+
+    def drawn_samples(
+        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: int
+    ) -> list[Arrays]:
+        """Draw up to `limit` samples from all of the data, of which at most one is blank.
+
+        An iterable may have no end, so only its start is drawn from.
+        """
+        most = _MOST_READ * limit if isinstance(self._parts, _Replay) else None
+        readers = cut_samples(self._thinned(2 * limit).batches(specs, profiles), specs, profiles)
+        chance, seen, room, blank = random.Random(0), 0, limit, list[Arrays]()
+        drawn: list[tuple[int, Arrays]] = []
+        for index, read in enumerate(itertools.islice(readers, most)):
+            place = len(drawn) if len(drawn) < room else chance.randrange(seen + 1)
+            if place < room and is_blank(sample := read()):
+                blank = blank or [sample]
+                continue
+            seen += 1
+            if place < room:
+                drawn[place : place + 1], room = (
+                    [(index, sample)],
+                    min(room, room_for(sample, limit)),
+                )
+        ordered = [sample for _, sample in sorted(drawn, key=lambda pair: pair[0])]
+        return ordered[: max(1, room - len(blank))] + blank[: room > 1 or not ordered]
+
+    def split(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: int) -> Split:
+        """Draw up to `limit` samples evenly. Given enough, at most a quarter are held out."""
+        chance, digest, total = random.Random(0), hashlib.sha256(), 0
+        drawn: list[tuple[int, Arrays]] = []
+        for total, sample in enumerate(self.samples(specs, profiles), 1):
+            for array in sample.values():
+                digest.update(repr(array.shape).encode() + array.tobytes())
+            if len(drawn) < room_for(sample, limit):
+                drawn.append((total - 1, sample))
+            elif (place := chance.randrange(total)) < len(drawn):
+                drawn[place] = total - 1, sample
+        chance.shuffle(drawn)
+        held_out = dict(drawn[: total // 4] if total >= LEAST_FOR_HOLDING_OUT else ())
+        judging = list((held_out or dict(drawn)).values())
+        return Split(judging, frozenset(held_out), total, digest.hexdigest())
+
+
+def open_dataset(
+    data: Any,
+    given: Preprocessing,
+    built: Manifest | None = None,
+    processor: Processor | None = None,
+) -> Dataset | None:
+    """Open the data of a job that can do without."""
+    if data is not None:
+        return Dataset(data, given, built, processor=processor)
+    refuse_idle_options(given.part(Preprocessing), set(), processor)
+    return None
+
+
+def refuse_idle_options(
+    given: Preprocessing, kinds: set[str | None], processor: Processor | None
+) -> None:
+    """Refuse an option that the data ignores: the user would get other inputs than they meant."""
+    for name in (given.without_images() if processor and processor.takes_images else given).given():
+        suited = PICTURES if name in FOR_IMAGES else ("volumes",)
+        if kinds.isdisjoint(suited):
+            also = "--uint8-image, or to " if name in ("mean", "std") else ""
+            raise InputError(
+                f"Options such as --{name.replace('_', '-')} apply to {also}{suited[0]} in --data, "
+                "and there are none. Leave it out."
+            )
+
+
+def _as_arrays(named: Mapping[str, Any]) -> Arrays:
+    return {name: as_array(name, value) for name, value in named.items()}
+
+
+class _Replay:
+    """Repeats an iterator from a private file. It is read only as far as anyone has asked."""
+
+    def __init__(self, parts: Iterator[Any]) -> None:
+        self._parts, self._starts = parts, list[int]()
+        with writing("a temporary file (see TMPDIR)"):
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def __iter__(self) -> Iterator[Any]:
+        for index in itertools.count():
+            if index == len(self._starts) and not self._store_next():
+                return
+            self._file.seek(self._starts[index])
+            yield pickle.load(self._file)
+
+    def _store_next(self) -> bool:
+        if (part := next(self._parts, self)) is self:
+            return False
+        if not isinstance(part, str | os.PathLike):
+            part = _as_arrays(part) if isinstance(part, Mapping) else as_array("data", part)
+        with writing("a temporary file (see TMPDIR)"):
+            self._starts.append(self._file.seek(0, os.SEEK_END))
+            pickle.dump(part, self._file, protocol=5)
+            self._file.flush()
+        return True
+
+    def __del__(self) -> None:
+        self._file.close()

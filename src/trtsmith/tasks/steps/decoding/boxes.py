@@ -1,0 +1,172 @@
+"""`boxes`, `scores`, `labels` and `count`, best first, in the frame's pixels.
+
+`best` holds the corners and the score of the best candidate, even if that is not kept. It shows how
+near an empty frame came, and so lets any frame check the network.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from trtsmith.core.arrays import Arrays
+from trtsmith.formats.padding import CANDIDATES, need_name
+from trtsmith.formats.records import Decoding
+from trtsmith.tasks.steps.answers import boxes_in_picture
+from trtsmith.tasks.steps.decoding import scores as scoring
+from trtsmith.tasks.steps.placement import Placement
+from trtsmith.tasks.steps.whole_numbers import Whole, is_known
+
+if TYPE_CHECKING:
+    from trtsmith.graph.terms import Term
+
+SUPPRESSED = ("yolov5", "yolov8")  # The layouts that find each object many times.
+RELATIVE = ("detr", "rt-detr")  # Those whose coordinates are shares of the input's size.
+BOUNDS = f"{scoring.EVIDENCE} of the bounds"
+
+
+def overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Return the intersection over the union, of each box with each other."""
+    a, b = boxes[:, None], others[None]
+    sides = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0)
+    shared, areas = sides.prod(-1), [(x[..., 2:] - x[..., :2]).prod(-1) for x in (a, b)]
+    with np.errstate(all="ignore"):
+        return shared / (areas[0] + areas[1] - shared)
+
+
+def has_label_column(decoding: Decoding) -> bool:
+    return decoding.layout == "end-to-end" or (
+        decoding.layout == "rt-detr" and not decoding.classes
+    )
+
+
+def reference(own: Sequence[np.ndarray], decoding: Decoding, placement: Placement | None) -> Arrays:
+    """Suppress greedily. The evidence has a row for each candidate.
+
+    Its columns are the corners before clipping, the best score and class, the next, and 1 if kept.
+    """
+    corners, ranking = _candidates(own, decoding, placement)
+    table = np.dstack([corners, *ranking, np.zeros_like(ranking[0])]).astype(np.float32)
+    bounds = np.array(
+        [[0] * 4, placement.size[::-1] * 2] if placement else [[-np.inf] * 4, [np.inf] * 4],
+        np.float32,
+    )
+    rows = np.zeros((len(table), decoding.max_boxes, 6), np.float32)
+    count = np.zeros(len(table), np.int32)
+    for index, candidates in enumerate(table):
+        kept = _greedily_kept(candidates, decoding)
+        candidates[kept, 8], count[index] = 1, len(kept)
+        rows[index, : len(kept)] = candidates[kept, :6]
+    best = table[np.arange(len(table)), table[..., 4].argmax(1), :5]
+    for chosen in (rows[..., :4], best[:, :4]):
+        if placement:
+            chosen[...] = boxes_in_picture(chosen, placement).clip(*bounds)
+    rows[np.arange(decoding.max_boxes) >= count[:, None]] = 0
+    if placement:
+        table[..., :4] = boxes_in_picture(table[..., :4], placement)
+    return {
+        "boxes": rows[..., :4],
+        "scores": rows[..., 4],
+        "labels": rows[..., 5].astype(np.int32),
+        "count": count,
+        "best": best,
+        scoring.EVIDENCE: table,
+        BOUNDS: np.tile(bounds, (len(table), 1, 1)),
+    }
+
+
+def _candidates(
+    own: Sequence[np.ndarray], decoding: Decoding, placement: Placement | None
+) -> tuple[np.ndarray, Sequence[np.ndarray]]:
+    rows = np.moveaxis(own[0], decoding.class_axis, 2).astype(np.float32)
+    corners, scores = rows[..., :4], own[1] if len(own) > 1 else rows[..., 4:]
+    if decoding.layout != "end-to-end":
+        corners = np.dstack([corners[..., :2] + half * corners[..., 2:] for half in (-0.5, 0.5)])
+    if decoding.layout in RELATIVE and placement:
+        corners = corners * np.array(placement.canvas[::-1] * 2, np.float32)
+    if has_label_column(decoding):
+        label = scores[..., 1].round()
+        return corners, (scores[..., 0], label, np.zeros_like(label), label)
+    scores = scoring.probabilities(scores, decoding.activation)
+    if decoding.layout == "yolov5":
+        scores = scores[..., :1] * scores[..., 1:]
+    return corners, scoring.best_two(scores[..., : decoding.classes])
+
+
+def _greedily_kept(candidates: np.ndarray, decoding: Decoding) -> list[int]:
+    left, kept = np.argsort(-candidates[:, 4], kind="stable"), list[int]()
+    left = left[candidates[left, 4] > np.float32(decoding.min_score)]
+    while len(left) and len(kept) < decoding.max_boxes:
+        kept.append(left[0])
+        best, left = candidates[left[0]], left[1:]
+        if decoding.layout in SUPPRESSED:
+            covered = overlaps(best[None, :4], candidates[left, :4])[0] > np.float32(decoding.iou)
+            left = left[~(covered & (candidates[left, 5] == best[5]))]
+    return kept
+
+
+def graph(
+    own: Sequence["Term"], decoding: Decoding, placement: Placement | None
+) -> dict[str, "Term"]:
+    from trtsmith.tasks.steps import suppression  # It needs onnx.
+
+    edges, scores, labels = _candidates_in_graph(own, decoding, placement)
+    most, bound, needs = decoding.max_boxes, decoding.max_candidates, {}
+    room = np.array([0, 0, 0, max(most, bound or suppression.AT_ONCE)])  # As many as TopK takes.
+    *edges, scores, labels = (each.op("Pad", room) for each in (*edges, scores, labels))
+    kept, origins = scores.where(scores > decoding.min_score, 0), None
+    if bound:
+        candidates, (ranked, origins) = _count(kept), kept.largest(bound)
+        columns = [each.pick(origins) for each in (*edges, labels)]
+        kept, sure = suppression.suppressed_in_rounds(columns, ranked, decoding.iou, bound)
+        needed = candidates.where(_count(kept) < most, 0).where(sure, bound + 1)
+        needs[need_name(CANDIDATES, bound)] = needed.reduce("Max", 0)
+        kept, origins = (each.op("Pad", np.array([0, 0, 0, most])) for each in (kept, origins))
+    elif decoding.layout in SUPPRESSED:
+        kept = suppression.suppressed(edges, kept, labels, decoding.iou, most)
+
+    def corners_at(places: "Term") -> "Term":
+        picked = [edge.pick(places) for edge in edges]
+        for index, span in enumerate(placement[::-1] * 2 if placement else ()):
+            size, scaled, start = (_as_float(scores, each) for each in span[:3])
+            picked[index] = ((picked[index] - start) * (size / scaled)).clip(0, size)
+        return picked[0].trailing(1).op("Concat", *(e.trailing(1) for e in picked[1:]), axis=2)
+
+    (found, places), (highest, place) = kept.largest(most), scores.largest(1)
+    places = places if origins is None else origins.pick(places)
+    return {
+        "boxes": corners_at(places).where((found > 0).trailing(1), 0),
+        "scores": found,
+        "labels": labels.pick(places).where(found > 0, 0).astype(np.int32),
+        "count": _count(found),
+        "best": corners_at(place).take(0, 1).op("Concat", highest, axis=1),
+        **needs,
+    }
+
+
+def _count(scores: "Term") -> "Term":
+    return (scores > 0).astype(np.int32).reduce("Sum", 1)
+
+
+def _as_float(beside: "Term", size: Whole) -> "Term":
+    return beside.like(size) if is_known(size) else size.astype(np.float32)
+
+
+def _candidates_in_graph(
+    own: Sequence["Term"], decoding: Decoding, placement: Placement | None
+) -> tuple[list["Term"], "Term", "Term"]:
+    rows, axis = own[0].astype(np.float32), decoding.class_axis
+    edges = [rows.take(index, axis) for index in range(4)]
+    if decoding.layout != "end-to-end":
+        edges = [edges[i] + edges[i + 2] * half for half in (-0.5, 0.5) for i in (0, 1)]
+    if decoding.layout in RELATIVE and placement:
+        sizes = placement.canvas[::-1] * 2
+        edges = [edge * _as_float(rows, size) for edge, size in zip(edges, sizes, strict=True)]
+    if has_label_column(decoding):
+        return edges, rows.take(4, axis), rows.take(5, axis).op("Round")
+    start = 0 if len(own) > 1 else 5 if decoding.layout == "yolov5" else 4
+    scores = scoring.probabilities_in_graph(own[-1], decoding.activation)
+    scores = scores.op("Slice", [start], [start + decoding.classes], [axis])
+    best, labels = scoring.best_in_graph(scores, axis)
+    best = best * rows.take(4, axis) if decoding.layout == "yolov5" else best
+    return edges, best, labels.astype(np.float32)

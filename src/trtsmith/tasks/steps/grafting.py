@@ -1,0 +1,95 @@
+"""Puts the steps into a model's graph, and finds the model's own outputs in such a graph again."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from trtsmith.core.shapes import Profile, fixed_axes
+from trtsmith.errors import InputError
+from trtsmith.formats.records import Steps
+from trtsmith.graph.edit import DECODING, FRAMING, WIDE, Editor
+from trtsmith.graph.form import Form
+from trtsmith.graph.terms import Term
+from trtsmith.graph.tidy import raise_opset
+from trtsmith.tasks.steps import frames
+from trtsmith.tasks.steps.decoding import DECODERS
+from trtsmith.tasks.steps.placement import Placement, place
+
+_OPSET = 13
+
+
+def with_steps(source: ir.Model, steps: Steps, profiles: Sequence[Profile]) -> ir.Model:
+    """Return the model with the steps around it. The profiles are those of the result."""
+    model = source.clone()
+    raise_opset(model, _OPSET, "--frames" if steps.frames else "--decode")
+    model.ir_version = max(model.ir_version, 7)
+    graph, editor = model.graph, Editor(model)
+    start, end = (
+        Form(ir.node("Identity", [None], name=name), editor, model.opset_imports[""], is_wide=True)
+        for name in (FRAMING, DECODING)
+    )
+    graph.append(end.node)
+    graph.insert_before(graph[0], start.node)
+    placement = _take_pictures(start, steps, profiles) if steps.picture else None
+    if decoding := steps.decoding:
+        own = {value.name: Term(end, value) for value in graph.outputs}
+        decoded = DECODERS[decoding.kind].graph(
+            [own[n] for n in decoding.outputs], decoding, placement
+        )
+        graph.outputs.clear()
+        graph.outputs.extend(_named(model, editor, *each) for each in decoded.items())
+    graph.remove([start.node, end.node], safe=True)
+    return model
+
+
+def _take_pictures(add: Form, steps: Steps, profiles: Sequence[Profile]) -> Placement:
+    """Let the graph take frames if it is to, and return where the model sees them."""
+    assert steps.picture is not None and add.node.graph is not None
+    inputs, name = add.node.graph.inputs, steps.picture.name
+    own = next(value for value in inputs if value.name == name)
+    sizes, taken = fixed_axes(profiles)[name], own
+    if steps.frames:
+        batch = own.shape[0] if own.shape else None
+        shape = [batch, sizes[1] or "frame_height", sizes[2] or "frame_width", sizes[3]]
+        taken = ir.val(name, ir.DataType.UINT8, ir.Shape(shape))
+    pictures, axes = (
+        Term(add, taken),
+        (1, 2) if steps.frames or steps.picture.channels_last else (2, 3),
+    )
+    size = [sizes[axis] or pictures.size(axis) for axis in axes]
+    if not steps.frames:
+        return Placement.whole(size)
+    placement = place(size, steps.sides, steps.preprocessing)
+    ready = frames.graph(pictures, placement, steps, own.dtype or ir.DataType.FLOAT)
+    if own.is_graph_output():
+        raise InputError(f"The model gives its input {name!r} back. Cut that off with --cut-at.")
+    own.replace_all_uses_with(ready.value)
+    inputs[inputs.index(own)] = taken
+    return placement
+
+
+def _named(model: ir.Model, editor: Editor, name: str, result: Term) -> ir.Value:
+    if any(value.name == name for value in model.graph.inputs):
+        raise InputError(f"A decoded output is named {name!r}, like an input. Rename the input.")
+    made = (value for node in model.graph.all_nodes() for value in node.outputs)
+    for value in [*made, *model.graph.initializers.values()]:
+        if value.name == name:
+            value.name = editor.name(f"{name}/undecoded")
+    result.value.name = name
+    return result.value
+
+
+def undecoded_outputs(model: ir.Model) -> list[ir.Value]:
+    """Return what the model gives to its decoding step. Of two tensors, the boxes come first."""
+
+    def is_step(node: ir.Node | None, *names: str) -> bool:
+        return node is not None and str(node.name).startswith(tuple(n + WIDE for n in names))
+
+    read = (
+        value
+        for node in model.graph
+        if is_step(node, DECODING) and node.op_type != "Shape"
+        for value in node.inputs
+        if value and value.const_value is None and not is_step(value.producer(), DECODING, FRAMING)
+    )
+    return list(dict.fromkeys(read))

@@ -1,0 +1,76 @@
+"""What `compile` does about a miss that is no fault of TensorRT."""
+
+import models
+import pytest
+from spoiling import Spoilt, compiler
+
+from trtsmith.errors import ExecutionError, ToleranceError
+from trtsmith.passes.precision.recipe import Recipe
+from trtsmith.passes.rewrites import RULES
+from trtsmith.runtime.cuda import Gpu
+
+
+def faithfully(graph, plan):
+    return Spoilt(graph, lambda node: False)
+
+
+@pytest.mark.parametrize("execute", [None, faithfully])
+def test_a_rewrite_that_causes_a_miss_is_dropped_and_named(monkeypatch, execute):
+    def wrong(node, add):
+        return add("Abs", node.inputs[0]) if node.op_type == "Relu" else None
+
+    monkeypatch.setitem(RULES, "weighted-sum", wrong)
+    with compiler(models.residual_cnn(), execute, batch=2) as made:
+        engine = made.compile(Recipe("fp16").apply(made.model.graph))
+    assert engine.verification.passed
+    assert list(engine.rewrites) == ["channel-padding", "small-map-mean"]
+    (note,) = engine.notes
+    assert note.startswith("The rewrite weighted-sum was dropped") and "Output 'y' misses" in note
+
+
+def test_with_no_gpu_a_graph_that_misses_is_never_built():
+    with compiler(models.overflowing(), None) as made:
+        with pytest.raises(ToleranceError) as raised:
+            made.compile(Recipe("fp16").apply(made.model.graph))
+        assert not list(made.builder._folder.glob("*.engine"))
+    assert not raised.value.final and not raised.value.verification.passed
+
+
+def with_three_digits(graph, plan):
+    """Errs by about as much as TF32 does in a deep model."""
+    last = graph.graph.outputs[0].producer().name
+    return Spoilt(graph, lambda node: node.name == last, factor=1.006, rows=1)
+
+
+def test_the_default_for_fp32_allows_for_tf32_and_says_so():
+    with compiler(models.residual_cnn(), with_three_digits, precision="fp32") as made:
+        verification = made.compile(made.model.graph).verification
+    assert 2e-3 < verification.error < verification.tolerance == 2e-2
+    assert any("TF32" in note for note in verification.notes)
+
+
+def test_a_given_tolerance_makes_no_allowance_for_tf32():
+    options = {"precision": "fp32", "tolerance": 2e-3}
+    with compiler(models.residual_cnn(), with_three_digits, **options) as made:
+        verification = made.build_and_check(made.model.graph, made.default_variant).verification
+    assert not verification.passed and "TF32" not in str(verification.notes)
+
+
+def test_exact_profiles_with_which_the_engine_fails_are_dropped_and_named():
+    def execute(graph, plan):
+        if len(plan.profiles) > 1:
+            raise ExecutionError("TensorRT could not use profile 1.")
+        return faithfully(graph, plan)
+
+    with compiler(models.mlp(), execute) as made:
+        engine = made.compile(Recipe("fp16").apply(made.model.graph))
+    assert engine.verification.passed and len(engine.plan.profiles) == 1
+    (note,) = engine.notes
+    assert "no exact profiles" in note and "could not use profile 1" in note
+
+
+def test_a_jetson_gets_only_the_exact_profiles_that_are_asked_for():
+    for options, count in (({}, 0), ({"batches": [2]}, 1), ({"exact_budget": "32M"}, 3)):
+        with compiler(models.mlp(), None, **options) as made:
+            made.builder.gpu = Gpu(0, "Orin", "sm87", integrated=True)
+            assert len(made.exact_profiles) == count

@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import models
+import pytest
+
+import trtsmith
+from trtsmith.core.files import sha256
+from trtsmith.formats.planfile import PlanFile
+
+
+@pytest.mark.parametrize("model", ["model.onnx", "m.engine"])
+@pytest.mark.parametrize(("axes", "order", "largest"), [("N,3", "0,1", 4), ("3,N", "1,0", 0)])
+def test_requests_are_batched_only_along_axis_0_of_every_output(model, axes, order, largest):
+    nodes = f"y = Relu(x) z = Transpose<perm=[{order}]>(y)"
+    models.save(f"(float[N,3] x) => (float[N,3] y, float[{axes}] z) {{ {nodes} }}")
+    ranges = {"batch": "1:2:4"}
+    if model == "m.engine":
+        trtsmith.build("model.onnx", model, targets="sm86", exact_budget=0, **ranges)
+        ranges = {}
+    assert trtsmith.package(model, "repo", **ranges).max_batch_size == largest
+
+
+def as_tensorrt_proper(path):
+    """Give a plan the first bytes of TensorRT proper's, which is all that `package` reads."""
+    manifest = PlanFile.read(path).manifest
+    path.write_bytes(content := b"ftrt" + path.read_bytes()[4:])
+    manifest.write(path, plan={"bytes": len(content), "sha256": sha256([path])})
+    return path
+
+
+def test_tritons_own_backend_gets_the_profiles_that_it_can_choose():
+    built = trtsmith.build(models.mlp(), "m.engine", batch="1:2:4", targets="sm86")
+    result = trtsmith.package(as_tensorrt_proper(built.path), "repo")
+    config = Path("repo/m/config.pbtxt").read_text()
+    assert result.backend == "tensorrt" and "ON_PROFILE_CHANGE" in config
+    assert 'profile: ["0", "2", "3"]' in config  # The exact one at the optimum ties with the range.
+
+
+def test_tritons_own_backend_gets_no_scalar():
+    source = models.save("(float[2] x, float s) => (float[2] y) { y = Mul(x, s) }")
+    built = trtsmith.build(source, "m.engine", targets="sm86")
+    result = trtsmith.package(as_tensorrt_proper(built.path), "repo")
+    assert result.backend == "python" and "cannot pass a scalar" in str(result.notes)
