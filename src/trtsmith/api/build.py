@@ -8,6 +8,7 @@ from trtsmith.compile.builder import Builder
 from trtsmith.compile.capability import require_abilities
 from trtsmith.compile.configuring import Extras
 from trtsmith.core.files import PathLike
+from trtsmith.core.resources import limited_to
 from trtsmith.core.staging import Staging
 from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.options.groups import BuilderSettings
@@ -43,6 +44,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
     source, spec = resolve(source, BuildSpec.of(options))
     data, extras = open_data(spec, spec.for_files), Extras.of(spec.timing_cache, spec.configure)
     with (
+        limited_to(spec.jobs),
         open_source(
             source, spec, None if spec.frames else data.inputs, pixel_inputs(spec)
         ) as source,

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
-import psutil
 
 from trtsmith.core.cache import CacheEntry
+from trtsmith.core.resources import free_memory
 from trtsmith.core.staging import write_atomically
 from trtsmith.errors import BuildError, InputError, UnavailableError
 from trtsmith.formats.options.groups import BuilderSettings
@@ -76,7 +76,7 @@ def configure(
     config.profiling_verbosity = api.ProfilingVerbosity.DETAILED  # Keeps the node names.
     workspace = settings.workspace
     if workspace is None and gpu and gpu.integrated:  # The default is all of the machine's memory.
-        workspace = psutil.virtual_memory().available // 2
+        workspace = free_memory() // 2
     if workspace is not None:
         config.set_memory_pool_limit(api.MemoryPoolType.WORKSPACE, workspace)
     if settings.optimization_level is not None:

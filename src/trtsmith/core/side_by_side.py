@@ -2,15 +2,13 @@
 
 import concurrent.futures
 import functools
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-import psutil
-
 from trtsmith.core import threads
+from trtsmith.core.resources import free_memory, usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,9 +19,8 @@ _PROCESS_BYTES = 1536 << 20  # What a process takes once it has loaded TensorRT 
 
 def room_for(bytes_each: int) -> int:
     """Return how many TensorRT processes may work at once: one a core, in half the free memory."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    fitting = psutil.virtual_memory().available // 2 // (_PROCESS_BYTES + bytes_each)
-    return max(1, min(cores or 1, fitting, _MOST))
+    fitting = free_memory() // 2 // (_PROCESS_BYTES + bytes_each)
+    return max(1, min(usable_cores(), fitting, _MOST))
 
 
 def side_by_side(

@@ -1,6 +1,7 @@
 """Work on helper threads."""
 
 import contextlib
+import contextvars
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
@@ -14,7 +15,7 @@ _this_thread = threading.local()
 def start(pool: Executor, work: Callable[[], T]) -> "Future[T]":
     """Submit the work. Pools refuse it once the main thread has returned, so then do it here."""
     try:
-        return pool.submit(work)
+        return pool.submit(contextvars.copy_context().run, work)
     except RuntimeError:
         done: Future[T] = Future()
     done.set_result(work())

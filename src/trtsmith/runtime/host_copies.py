@@ -8,15 +8,16 @@ on handing each other the GIL.
 import collections
 import contextlib
 import ctypes
-import os
 import queue
 import threading
 from collections.abc import Callable
 
+from trtsmith.core.resources import usable_cores
+
 LEAST_SHARE = 1 << 20
 MOST_SHARE = 2 << 20
 LEAST_PART = 8 << 20
-MOST_THREADS = min(16, os.cpu_count() or 1)
+MOST_THREADS = min(16, usable_cores())
 
 
 class _Copy:

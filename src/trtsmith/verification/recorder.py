@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.progress import advance
+from trtsmith.core.resources import free_memory
 from trtsmith.core.shapes import LARGEST_SIZE, Profile, Shapes, admits, batched_inputs, corner
 from trtsmith.core.values import ValueRanges, may_be_shape, values_at
 from trtsmith.errors import ExecutionError, InputError
@@ -268,7 +268,7 @@ class Recorder:
     def _require_room(self, wanted: Sequence[points.Point]) -> None:
         """Refuse a range whose largest call cannot be checked in this machine's memory."""
         shapes = max((point.choices[0] for point in wanted), key=self._bytes)
-        needed, free = _COPIES * self._bytes(shapes), psutil.virtual_memory().available
+        needed, free = _COPIES * self._bytes(shapes), free_memory()
         if (size := self._bytes(shapes) / self._growth) > MAX_ARRAY_BYTES or needed > free:
             raise InputError(
                 f"The inputs at {shapes} take {size / 2**30:.3g} GiB, and checking that call "

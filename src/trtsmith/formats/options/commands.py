@@ -120,6 +120,11 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     )
     bound: int | None = option(k.COUNT, "The room for a size that depends on the data.")
     device: int | None = option(k.COUNT, "The index of the GPU to build on.")
+    jobs: int | None = option(
+        k.COUNT,
+        "Plan for no more cores than this. By default, all that it may use.",
+        recorded=False,
+    )
     timing_cache: PathLike | None = option(
         k.PATH, "Read and update TensorRT's timings in this file.", recorded=False
     )
@@ -140,6 +145,8 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
         super().__post_init__()
         if self.bound is not None and self.bound < 1:
             raise InputError("With --bound below 1, no result would fit. Give 1 or more.")
+        if self.jobs == 0:
+            raise InputError("With --jobs 0, nothing would be built. Give 1 or more.")
 
 
 @dataclass(frozen=True, kw_only=True)

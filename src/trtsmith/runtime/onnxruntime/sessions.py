@@ -1,6 +1,7 @@
 """Getting an ONNX model running: on ONNX Runtime or, failing that, on onnx's own evaluator."""
 
 import contextlib
+import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ import onnxruntime
 
 from trtsmith.core import commands
 from trtsmith.core.files import scratch_folder
+from trtsmith.core.resources import usable_cores
 from trtsmith.errors import InputError
 from trtsmith.graph import io
 from trtsmith.graph.describe import every_node
@@ -63,6 +65,8 @@ def literal_options() -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # In the graph's own order, each weight is cast when it is needed, and not all at the start.
     options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+    if (cores := usable_cores()) < (os.cpu_count() or 1):  # By itself it counts the host's.
+        options.intra_op_num_threads = cores
     options.enable_cpu_mem_arena = False  # It never gives back the memory of the largest call.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.add_session_config_entry("session.disable_prepacking", "1")  # It copies the weights.

@@ -4,16 +4,16 @@ import collections
 import contextlib
 import functools
 import itertools
-import os
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from trtsmith.core import threads
+from trtsmith.core.resources import usable_cores
 
 T = TypeVar("T")
 
-WORKERS = min(8, os.cpu_count() or 1)
+WORKERS = min(8, usable_cores())
 _END: Any = object()
 
 
