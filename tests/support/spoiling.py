@@ -45,6 +45,7 @@ class Spoilt(OnnxRunner):
 
 @contextlib.contextmanager
 def compiler(source, execute, output=None, **options):
-    model, _, spec = prepare(source, **{"targets": "sm86", "batch": "1:2:3"} | options)
+    usual = {"targets": "sm86", "batch": "1:2:3", "cache": False}  # Each test has its own faults.
+    model, _, spec = prepare(source, **usual | options)
     with Builder(spec.part(BuilderSettings), None) as builder:
         yield Compiler(builder, model, spec, output, execute)

@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
 import onnx_ir as ir
 
 from trtsmith.compile.builder import Build, Builder
 from trtsmith.compile.exact_profiles import BudgetedPlan, build_within_budget
 from trtsmith.compile.plan import Plan
+from trtsmith.core.cache import CacheEntry
 from trtsmith.core.shapes import Profile, at_batch, choose_profile, corner, exact_profile
 from trtsmith.core.side_by_side import room_for
 from trtsmith.errors import ExecutionError, ToleranceError
@@ -29,6 +31,8 @@ from trtsmith.optimize.miscompiles.workbench import SECONDS, Execute, Workbench
 from trtsmith.optimize.precision import CheckedGraph, check_graph
 from trtsmith.optimize.variants import Variant, edited, without_culprits
 from trtsmith.passes import rewrites
+from trtsmith.prepare.cache import stage_entry
+from trtsmith.prepare.cache_keys import behaviour_of
 from trtsmith.prepare.repair import PreparedModel
 from trtsmith.runtime.loaded_plan import Kernels
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
@@ -101,6 +105,10 @@ class Compiler:
         )
         if not self.executes:
             return self._check_and_build(typed, variant)
+        start, entry = variant, self._known_workarounds(typed, variant)
+        if entry and (blob := entry.read()):
+            found = msgspec.json.decode(blob, type=tuple[Workaround, ...])
+            self._learnt[precision], variant = found, replace(variant, workarounds=found)
         while not (engine := self.build_and_check(typed, variant)).verification.passed:
             with self.workbench(engine.variant, self._seconds_left) as bench:
                 try:
@@ -108,7 +116,19 @@ class Compiler:
                 finally:
                     self._seconds_left = bench.deadline - time.monotonic()
             self._learnt[precision] = variant.workarounds
+        if entry and variant.workarounds != start.workarounds and not variant.dropped:
+            entry.write(msgspec.json.encode(variant.workarounds))
         return engine
+
+    def _known_workarounds(self, typed: ir.Model, variant: Variant) -> CacheEntry | None:
+        """Return where an earlier build of this very engine left them. They are verified again."""
+        model, spec, gpu = self.model, self.spec, self.builder.gpu
+        if not spec.cache:
+            return None
+        graph = behaviour_of(typed, model.reference, model.export.source.identity)
+        machine = self.builder.toolchain.title, gpu and gpu.name
+        profiles = *model.reference.profiles, *self.exact_profiles
+        return stage_entry(("workarounds", graph, machine, repr(variant), profiles, spec.tolerance))
 
     def build_and_check(self, typed: ir.Model, variant: Variant) -> CompiledEngine:
         """Make an engine of just this variant, whether it passes or not."""

@@ -13,7 +13,7 @@ from trtsmith.formats.options.commands import ExportSpec
 from trtsmith.formats.options.precisions import QUANTISED, RESOLUTIONS
 from trtsmith.formats.records import Trial
 from trtsmith.passes.precision.calibration import Calibration
-from trtsmith.passes.precision.fitting import Mix, PrecisionSearch
+from trtsmith.passes.precision.fitting import Mix, PrecisionSearch, Progress
 from trtsmith.passes.precision.recipe import Recipe
 from trtsmith.prepare.cache import remembered
 from trtsmith.prepare.cache_keys import behaviour_of
@@ -111,21 +111,20 @@ def _search(
         search.fit()
         return
 
-    def propose() -> tuple[Recipe, str | None]:
+    def propose() -> Progress:
         search.fit()
-        return search.recipe, search.calibrator
+        return search.progress
 
-    def unless_cut_short(found: tuple[Recipe, str | None]) -> bytes | None:
-        return None if search.budget.ran_out else msgspec.json.encode(found)
+    def unless_cut_short(found: Progress) -> bytes | None:
+        return None if search.budget.cut_short else msgspec.json.encode(found)
 
-    limits = spec.allowed_error, spec.criteria, spec.search_seconds, spec.calibrator
+    limits = spec.allowed_error, spec.criteria, spec.search_trials, spec.calibrator
     behaviour, ranges = (
         behaviour_of(model.graph, model.reference, model.export.source.identity),
         calibration and calibration.ranges,
     )
     key = "search", behaviour, search.recipe, limits, ranges
-    read = msgspec.json.Decoder(tuple[Recipe, str | None]).decode
-    search.recipe, search.calibrator = remembered(key, propose, unless_cut_short, read)
+    search.resume(remembered(key, propose, unless_cut_short, msgspec.json.Decoder(Progress).decode))
 
 
 class _Attempts(Generic[T]):
@@ -149,11 +148,16 @@ class _Attempts(Generic[T]):
 
 
 def _advice(model: PreparedModel, search: PrecisionSearch, spec: ExportSpec) -> Iterator[str]:
-    """Yield what might let more of the graph be narrow: more time, or a metric."""
-    if search.budget.ran_out:
+    """Yield what might let more of the graph be narrow: a longer search, or a metric."""
+    if search.budget.cut_short:
         yield (
-            f"The search ran out of its {spec.search_seconds:g} s. With more (--search-seconds), "
-            "it may keep less wide."
+            f"The search was cut short by its deadline of {spec.search_seconds:g} s, so another "
+            "build may choose other types. With more (--search-seconds), less may stay in FP32."
+        )
+    elif search.budget.exhausted:
+        yield (
+            f"The search was limited by its {spec.search_trials} trials. With more "
+            "(--search-trials), less may stay in FP32."
         )
     if model.runnable and search.has_widened and search.narrow_share() < _MUCH_WIDENED:
         log.info("Looking for a metric that suits the outputs")

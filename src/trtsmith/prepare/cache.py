@@ -1,8 +1,8 @@
-"""Keeps the stages that need no TensorRT, by their content, so that another build can skip them.
+"""Keeps the slow stages of a build, by their content, so that another build can skip them.
 
-Ranges and types from here are only proposals, which are checked like fresh ones. A graph or an
-answer of the source is kept only if files decide all that the source computes. Its answers for the
-user's data are never kept, as they may show that data.
+Ranges, types and workarounds from here are only proposals, which are checked like fresh ones. A
+graph or an answer of the source is kept only if files decide all that the source computes. Its
+answers for the user's data are never kept, as they may show that data.
 """
 
 import functools
@@ -50,6 +50,10 @@ def _software() -> str:
     return hashlib.sha256(f"{code} {versions}".encode()).hexdigest()
 
 
+def stage_entry(key: Sequence[Any]) -> CacheEntry:
+    return CacheEntry("stages", _software(), to_json(key))
+
+
 def remembered(
     key: Sequence[Any],
     compute: Callable[[], T],
@@ -57,7 +61,7 @@ def remembered(
     read: Callable[[bytes], T],
 ) -> T:
     """Return what is kept under the key, or compute it. `write` gives None for what is not kept."""
-    entry = CacheEntry("stages", _software(), to_json(key))
+    entry = stage_entry(key)
     if (blob := entry.read()) is not None:
         log.debug("The %s comes from the cache", key[0])
         return read(blob)

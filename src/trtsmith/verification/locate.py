@@ -117,7 +117,7 @@ def bisect(
         return Divergence(None, f"the two graphs do not both compute {miss.name!r} in a node")
     wrong: list[Difference] = []
     try:
-        for found in ever_earlier(suspects, miss.name, measure, width, deadline):
+        for found in ever_earlier(suspects, miss.name, measure, width, width, deadline):
             wrong.append(found)
     except TimeoutError:
         so_far = f", and it is at or before tensor {wrong[-1].name!r}" if wrong else ""
@@ -136,20 +136,21 @@ def ever_earlier(
     tensors: Mapping[str, ir.Value],
     output: str,
     measure: Callable[[str], Difference | None],
+    probes: int,
     width: int,
     deadline: float | None,
 ) -> Iterator[Difference]:
     """Yield wrong tensors on the way to an output, each upstream of the last, up to the first.
 
-    Each round measures `width` of them side by side. None stands for one that cannot be measured.
+    Each round measures `probes` of them, `width` at a time. None stands for one that cannot be.
     """
     upstream = ancestry(tensors[output])
     suspects = [name for name, value in tensors.items() if is_float(value) or name == output]
     while suspects := [name for name in suspects if tensors[name] in upstream]:
         log.info("Locating the fault among %d tensors", len(suspects))
-        chosen = spread(suspects, width)
+        chosen = spread(suspects, probes)
         if output in suspects and output not in chosen:  # Without a fault, one round is enough.
-            chosen = [*spread(suspects[:-1], width - 1), output]
+            chosen = [*spread(suspects[:-1], probes - 1), output]
         suspects = [name for name in suspects if name not in chosen]
         for found in filter(None, side_by_side(measure, chosen, width, deadline)):
             if tensors[found.name] not in upstream:

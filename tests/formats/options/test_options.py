@@ -32,7 +32,7 @@ SAMPLES = dict(
     optimization_level=0, targets="8.6,sm_89", tensorrt="rtx", refit=True, strip_weights=True,
     bound=7, tf32=False, sparsity=True, aux_streams=0, dla=0, hardware_compatible=True, device=1,
     version_compatible=True, store_samples="data", record_paths=True, pixel_scale=255, ultralytics_header=True, operators={"a::b": "/f.py:g"},
-    tune=True, tune_seconds=5, search_seconds=9, exact_budget=0, calibrate_on_noise=True,
+    tune=True, tune_seconds=5, search_seconds=9, search_trials=8, exact_budget=0, calibrate_on_noise=True,
     layer_seconds=3, resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
     decode_outputs="y", box_layout="detr", min_score=0, iou=0.5, max_boxes=9, short_side=8,
     max_candidates=64,

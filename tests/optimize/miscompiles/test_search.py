@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from pathlib import Path
 
 import models
@@ -16,6 +17,7 @@ import trtsmith
 from trtsmith.core.staging import Staging
 from trtsmith.errors import ToleranceError
 from trtsmith.formats.planfile import PlanFile
+from trtsmith.formats.records import Workaround
 from trtsmith.graph.io import read_model, serialise
 from trtsmith.optimize.speed.tuning import fit_and_compile
 from trtsmith.passes.precision.recipe import Recipe
@@ -104,20 +106,47 @@ def test_dearer_ways_are_taken_where_cheap_ones_fail(activation, wrong, way):
     assert [(each.way, each.nodes) for each in engine.variant.workarounds] == [(way, ("x1_node",))]
 
 
-def test_the_fastest_way_is_kept():
+def test_cores_and_timings_do_not_decide_the_workaround(monkeypatch):
     class Timed(Spoilt):
         def _device_seconds(self, inputs, runs):
-            return [self.seconds] * runs
+            pytest.fail("The search timed an engine.")
 
-    def execute(graph, plan):
-        runner = Timed(graph, fused("Add", "Softsign"))
-        runner.seconds = 2.0 if any(node.op_type == "Neg" for node in graph.graph) else 1.0
-        return runner
+    def found_on(cores):
+        monkeypatch.setattr("trtsmith.optimize.compiler.room_for", lambda _: cores)
+        sizes = []
 
-    with compiler(layers("Softsign"), execute, exact_budget=0) as made:
-        assert [each.way for each in made.compile(in_fp16(made)).variant.workarounds] == [
-            "spell-out"
-        ]
+        def execute(graph, plan):
+            sizes.append(len(graph.graph))
+            return Timed(graph, fused("Add", "Softsign"))
+
+        source = layers("Elu", "Softsign", "Elu")
+        with compiler(source, execute, precision="fp32", exact_budget=0) as made:
+            return made.compile(made.model.graph).variant.workarounds, sorted(sizes)
+
+    (on_one, tried_on_one), (on_three, tried_on_three) = found_on(1), found_on(3)
+    assert on_one == on_three == (Workaround("negate-inputs", ("x2_node",), "x2_node"),)
+    assert not Counter(tried_on_one) - Counter(tried_on_three)  # More cores only try more at once.
+
+
+def test_a_later_build_starts_from_the_workaround_and_still_verifies(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRTSMITH_CACHE", str(tmp_path / "cache"))
+
+    def built(wrong):
+        plans = []
+
+        def execute(graph, plan):
+            plans.append(plan)
+            return Spoilt(graph, wrong)
+
+        with compiler(layers("Softsign"), execute, exact_budget=0, cache=True) as made:
+            engine = made.compile(in_fp16(made))
+        assert engine.verification.passed
+        return [each.way for each in engine.variant.workarounds], len(plans)
+
+    ways, count = built(fused("Add", "Softsign"))
+    assert ways == ["negate-inputs"] and count > 2
+    assert built(fused("Add", "Softsign")) == (ways, 1)
+    assert built(lambda node: node.op_type == "Softsign")[0] == ["negate-inputs", "spell-out"]
 
 
 def test_where_nothing_helps_the_smallest_graph_is_saved_beside_earlier_files():
@@ -222,7 +251,7 @@ def test_the_search_ends_in_time(monkeypatch):
     monkeypatch.setattr("trtsmith.optimize.compiler.SECONDS", 0)
     with (
         compiler(layers("Tanh"), spoiling(fused("Add", "Tanh")), Path("m.engine")) as made,
-        pytest.raises(ToleranceError, match=r"no way round was found in \d+ s") as raised,
+        pytest.raises(ToleranceError, match=r"no workaround was found in \d+ s") as raised,
     ):
         made.compile(in_fp16(made))
     assert raised.value.final

@@ -13,6 +13,7 @@ from trtsmith.core.threads import raise_if_stopped
 from trtsmith.formats.records import Work
 from trtsmith.graph.tidy import tidy
 from trtsmith.optimize.precision import Fitted
+from trtsmith.optimize.speed import tuning
 from trtsmith.optimize.speed.clock import Clock, timed_cases
 from trtsmith.optimize.speed.layer_tuning import tune_layers
 from trtsmith.optimize.speed.roofline import Limits, work_of
@@ -114,6 +115,16 @@ def test_a_default_rule_goes_only_where_it_clearly_loses(tuned, merged, rules):
     )
     assert list(fitted.result.rewrites) == rules
     assert ("the fastest form of each layer" in [t.option for t in fitted.trials]) == (not rules)
+
+
+@pytest.mark.parametrize(("merged", "rules"), [(0.5, ["small-groups"]), (2, [])])
+def test_by_default_an_engine_is_only_timed_against_its_plain_graph(monkeypatch, merged, rules):
+    monkeypatch.setattr(tuning, "_LEAST_OPERATIONS", 0)
+    clock = Scripted({8: 1, 1: merged})
+    with compiler(in_groups_of_8(), lambda g, _: Spoilt(g, lambda _: False), batch=2) as made:
+        fitted = tuning.speed_up(made, tuning.fit_and_compile(made, None, None), clock)
+    assert list(fitted.result.rewrites) == rules and fitted.result.verification.passed
+    assert [trial.option for trial in fitted.trials] == ["no rewrites"] and clock.parts == 0
 
 
 def test_a_wrong_form_is_never_kept_and_idle_exact_profiles_go(tuned, monkeypatch):

@@ -33,9 +33,8 @@ class ExportSpec(StepOptions, Judging):
     keep_wide: tuple[str, ...] = option(
         k.names("NODE"), "Keep nodes in FP32, by name, pattern or operator.", ()
     )
-    search_seconds: float = option(
-        k.TIME_LIMIT, "The time that the precision search may take.", 120
-    )
+    search_trials: int = option(k.COUNT, "How many graphs the precision search may try.", 300)
+    search_seconds: float = option(k.TIME_LIMIT, "The deadline of that search.", 600)
     calibrator: str | None = option(
         k.choice(CALIBRATORS, "is not a calibrator"), "By default, the one that does best."
     )
@@ -50,7 +49,7 @@ class ExportSpec(StepOptions, Judging):
     )
     fp16_io: bool = option(k.SWITCH, "Make FP32 inputs and outputs FP16.", False)
     cache: bool = option(
-        k.SWITCH, "Keep and reuse the stages before TensorRT.", True, recorded=False
+        k.SWITCH, "Keep and reuse exports, calibrations and searches.", True, recorded=False
     )
 
     def __post_init__(self) -> None:
@@ -113,7 +112,7 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     tune: bool = option(k.SWITCH, "Time equivalent engines, and keep the fastest.", False)
     tune_seconds: float = option(k.TIME_LIMIT, "The time that tuning may take.", 300)
     layer_seconds: float | None = option(
-        k.TIME_LIMIT, "On a GPU, time other forms of the slowest layers for so long (60), or 0."
+        k.TIME_LIMIT, "On a GPU, tune the slowest layers for so long. With 0, nothing is timed."
     )
     exact_budget: int | None = option(
         k.SIZE, "What exact profiles may add: by default four times the weights, from 8M to 64M."

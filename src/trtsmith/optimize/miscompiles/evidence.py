@@ -15,7 +15,7 @@ from trtsmith.tasks.data.numpy_files import write_npz
 
 
 def explain(search: WorkaroundSearch, tensorrt: str, output: Path | None) -> str:
-    """Describe a search that found no way round. Its smallest graph is saved beside `output`."""
+    """Describe a search that found no workaround. Its smallest graph is saved beside `output`."""
     fault, advice = search.fault, "Try another version of TensorRT, or another range."
     if not search.reproduced:
         return (
@@ -27,7 +27,7 @@ def explain(search: WorkaroundSearch, tensorrt: str, output: Path | None) -> str
     limit = f" in {SECONDS} s" if search.out_of_time else ""
     saved = f" {_save(fault.part, output)}" if output else ""
     return (
-        f"That is not rounding: {tensorrt} computes {where} wrongly, and no way round was "
+        f"That is not rounding: {tensorrt} computes {where} wrongly, and no workaround was "
         f"found{limit}.{saved} {advice}"
     )
 

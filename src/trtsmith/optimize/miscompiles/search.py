@@ -1,8 +1,11 @@
-"""Tells a fault of TensorRT from rounding, and searches for the cheapest way round it."""
+"""Tells a fault of TensorRT from rounding, and searches for the cheapest workaround.
 
+Nothing is timed, so that a busy machine finds the same one as an idle machine.
+"""
+
+import itertools
 import logging
 import math
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -23,8 +26,6 @@ log = logging.getLogger(__name__)
 Edits = tuple[Workaround, ...]
 
 _BEYOND_ROUNDING = 0.05  # The emulation lacks TF32, and the order of TensorRT's sums.
-_NOISE = 1.03  # Engines within this factor count as equally fast.
-_RUNS = 30
 _MOST_SITES = 24
 _MOST_CURES = 3
 # These are tried in turn, each on single nodes and on all of the faulty part.
@@ -116,11 +117,11 @@ class WorkaroundSearch:
         log.info("The fault shows in %d nodes, which end at %r", len(part.graph.graph), node)
         for ways in _ROUNDS:
             candidates = self._candidates(ways)
-            log.info("Trying %d ways round it", len(candidates))
+            log.info("Trying %d workarounds", len(candidates))
             singly: list[Edits] = [(candidate,) for candidate in candidates]
             if cures := self._passing(part, singly, self._agreeing(part)):
                 self._widening_helps |= any(cure.way == "widen" for (cure,) in cures)
-                ranked = sorted(cures, key=lambda edits: (_reach(edits), cures[edits]))
+                ranked = sorted(cures, key=_reach)  # Among equals, the ways stay in their order.
                 cheapest = self._lasting([cure for (cure,) in ranked], rough)[:_MOST_CURES]
                 self._tried.update((cure.way, cure.nodes) for cure in cheapest)
                 return cheapest
@@ -149,7 +150,7 @@ class WorkaroundSearch:
         if not len(self.fault.part.graph.graph) < size < len(self.whole.graph.graph):
             return cures
         widened = {cure: self._widest([[cure]], 0) for cure in cures[:_MOST_SITES]}
-        log.info("Trying %d ways on the whole section", len(widened))
+        log.info("Trying %d workarounds on the whole section", len(widened))
         passing = self._passing(rough.part, list(widened.values()), self._agreeing(rough.part))
         return [cure for cure, edits in widened.items() if edits in passing] or cures
 
@@ -159,34 +160,30 @@ class WorkaroundSearch:
     def _best_for_whole(self, found: Sequence[Sequence[Workaround]]) -> Edits:
         """Try cures on the whole graph, where the faults were seen and on all like nodes.
 
-        Of those that are equally fast, the widest is kept: a fault may recur at other shapes.
+        The cheapest cure that passes is kept, on all like nodes if it can be: a fault may recur at
+        other shapes.
         """
-        ranks = range(_MOST_CURES)
+        ranks, width = range(_MOST_CURES), self.bench.width
         scopes = (each for n in ranks for each in (self._widest(found, n), _ranked(found, n)))
-        candidates = list(dict.fromkeys(scopes))[: max(2, self.bench.width)]
-        log.info("Trying %d ways on the whole graph", len(candidates))
-        passing = self._passing(self.whole, candidates, self.passes)
-        enough = _NOISE * min(passing.values(), default=0)
-        return max((each for each in passing if passing[each] <= enough), key=_reach, default=())
+        candidates = list(dict.fromkeys(scopes))
+        log.info("Trying up to %d workarounds on the whole graph", len(candidates))
+        for start in range(0, len(candidates), width):
+            if passing := self._passing(self.whole, candidates[start : start + width], self.passes):
+                return passing[0]
+        return ()
 
     def _passing(
         self, part: Part, candidates: Sequence[Edits], passes: Callable[[Runner], bool]
-    ) -> dict[Edits, float]:
-        """Return the candidates with which the part's engine passes, and its time with each."""
+    ) -> list[Edits]:
+        """Return the candidates with which the part's engine passes."""
 
-        def seconds(engine: Runner) -> float | None:
-            if not passes(engine):
-                return None
-            return statistics.median(engine._device_seconds(part.inputs, _RUNS) or [0])
-
-        def attempt(candidate: Edits) -> float | None:
+        def attempt(candidate: Edits) -> bool:
             graph, _ = apply_workarounds(part.graph, candidate)
-            taken = self.bench.attempt(part.with_graph(graph), seconds)
-            log.debug("%s: %s", candidate, "no help" if taken is None else f"{taken * 1e3:.3f} ms")
-            return taken
+            helps = bool(self.bench.attempt(part.with_graph(graph), passes))
+            log.debug("%s: %s", candidate, "helps" if helps else "no help")
+            return helps
 
-        timed = zip(candidates, self.bench.each(attempt, candidates), strict=True)
-        return {candidate: time for candidate, time in timed if time is not None}
+        return list(itertools.compress(candidates, self.bench.each(attempt, candidates)))
 
 
 def _ranked(found: Sequence[Sequence[Workaround]], rank: int) -> Edits:

@@ -16,7 +16,7 @@ from trtsmith.verification.locate import ever_earlier, spread
 log = logging.getLogger(__name__)
 
 _LEAST_STRIDE = 16  # Nodes. Fusions seldom reach further.
-_LEAST_SECTIONS = 8
+_PROBES = 8  # In each round, on any number of cores: else those would decide what is found.
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Shrinker:
         Cutting may hide a fault, or cause one that the whole does not have.
         """
         count = len(whole.graph.graph)
-        stride = max(_LEAST_STRIDE, math.ceil(count / (max(self.bench.width, _LEAST_SECTIONS) + 1)))
+        stride = max(_LEAST_STRIDE, math.ceil(count / (_PROBES + 1)))
         spans = [range(start, start + 2 * stride) for start in range(0, count - stride, stride)]
         if len(spans) < 2:
             return []
@@ -74,7 +74,8 @@ class Shrinker:
             return self.measure(part.up_to([name]))
 
         if output in tensors:
-            for found in ever_earlier(tensors, output, measure, bench.width, bench.deadline):
+            earlier = ever_earlier(tensors, output, measure, _PROBES, bench.width, bench.deadline)
+            for found in earlier:
                 yield (fault := Fault(part.up_to([found.name]), found))
         yield from self._later_starts(fault.part)
 
@@ -87,7 +88,7 @@ class Shrinker:
         ]
         while starts:
             log.info("Shrinking the faulty part: %d nodes are in doubt", len(starts))
-            chosen = spread(starts, self.bench.width)
+            chosen = spread(starts, _PROBES)
             tails = part.sections([range(start, len(nodes)) for start in chosen])
             faults = self.faults_in(tails)
             last = chosen[tails.index(faults[-1].part)] if faults else 0

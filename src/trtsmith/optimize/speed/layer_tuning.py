@@ -47,9 +47,7 @@ class _Rivals:
         """Fill `found` with each engine and its time, or with the reason why there is none."""
         compiler, variant = self.compiler, self.start.variant
         deadline = time.monotonic() + seconds
-        others = (
-            {_UNWRITTEN: replace(variant, rewrites=(), forms={})} if self.start.rewrites else {}
-        )
+        others = {_UNWRITTEN: _plain(variant)} if self.start.rewrites else {}
         if len(self.start.plan.profiles) > len(compiler.model.reference.profiles):
             others[_GENERAL] = replace(variant, exact=False)
         self.found |= dict.fromkeys([_FORMED, *others], _SPENT)
@@ -58,12 +56,12 @@ class _Rivals:
             contextlib.suppress(TimeoutError),
         ):
             jobs: list[Callable[[], None]] = [functools.partial(self._add_formed, bench)]
-            jobs += (functools.partial(self._add, *each) for each in others.items())
+            jobs += (functools.partial(self.add, *each) for each in others.items())
             # A builder that times its kernels must have the GPU to itself.
             width = bench.width if compiler.builder.toolchain.compiles_at_run_time else 1
             side_by_side(lambda job: job(), jobs, width, deadline)
 
-    def _add(self, option: str, variant: Variant) -> None:
+    def add(self, option: str, variant: Variant) -> None:
         log.info("Tuning: %s", option)
         try:
             engine = self.compiler.build_unchecked(self.start, variant)
@@ -78,9 +76,26 @@ class _Rivals:
             forms, self.trials = {}, [Trial(_OTHER_FORMS, False, str(error))]
         formed = replace(self.start.variant, forms=forms)
         if edited(self.start.typed, formed)[1] != self.start.rewrites:
-            self._add(_FORMED, formed)
+            self.add(_FORMED, formed)
         else:
             del self.found[_FORMED]
+
+    def fastest(self, start_time: Timing) -> tuple[CompiledEngine, list[Trial]]:
+        """Return the fastest that verifies, of `start` and those found, and what became of each."""
+        best, best_time, trials = self.start, start_time, []
+        for option, found in self.found.items():
+            if isinstance(found, str):
+                trials.append(Trial(option, False, found))
+                continue
+            engine, timing = found
+            faster, words = timing.beats(best_time)
+            try:
+                if faster:  # Only a winner is worth a check.
+                    best, best_time = self.compiler.checked(engine), timing
+                trials.append(Trial(option, faster, words, timing.ms))
+            except TrtsmithError as error:
+                trials.append(Trial(option, False, str(error)))
+        return best, trials
 
 
 def tune_layers(
@@ -89,24 +104,13 @@ def tune_layers(
     """Return an engine that verifies and is no slower than `start`, or than its plain graph."""
     best, deadline = start.result, clock.now() + seconds
     if (each_build := compiler.build_seconds) > (1 - _FOR_FORMS) * seconds:
-        why = f"not tried: each engine takes {each_build:.0f} s to build. See --layer-seconds"
-        return replace(start, trials=(*start.trials, Trial(_OTHER_FORMS, False, why)))
-    best_time = first_time = timing_of(compiler, best, clock)
+        return _too_slow(_OTHER_FORMS, compiler, start)
+    first_time = timing_of(compiler, best, clock)
     rivals = _Rivals(compiler, best, clock)
     rivals.make(deadline - clock.now())
-    trials, general = [*start.trials, *rivals.trials], rivals.found.pop(_GENERAL, None)
-    for option, found in rivals.found.items():
-        if isinstance(found, str):
-            trials.append(Trial(option, False, found))
-            continue
-        engine, timing = found
-        faster, words = timing.beats(best_time)
-        try:
-            if faster:  # Only a winner is worth a check.
-                best, best_time = compiler.checked(engine), timing
-            trials.append(Trial(option, faster, words, timing.ms))
-        except TrtsmithError as error:
-            trials.append(Trial(option, False, str(error)))
+    general = rivals.found.pop(_GENERAL, None)
+    best, of_rivals = rivals.fastest(first_time)
+    trials = [*start.trials, *rivals.trials, *of_rivals]
     if isinstance(general, str):
         trials.append(Trial(_GENERAL, False, general))
     elif general:
@@ -115,6 +119,35 @@ def tune_layers(
         best, trial = _without(idle, compiler, best, ready, clock.now() + each_build <= deadline)
         trials.append(trial)
     return replace(start, result=best, trials=tuple(trials))
+
+
+def no_slower_than_plain(
+    compiler: Compiler, start: Fitted[CompiledEngine], clock: Clock, seconds: float
+) -> Fitted[CompiledEngine]:
+    """Take the engine with no rewrites in place of `start`, if it is faster and verifies."""
+    best = start.result
+    if not best.rewrites:
+        return start
+    if compiler.build_seconds > seconds:
+        return _too_slow(_UNWRITTEN, compiler, start)
+    rivals = _Rivals(compiler, best, clock, found={_UNWRITTEN: _SPENT})
+    add = functools.partial(rivals.add, _UNWRITTEN)
+    with contextlib.suppress(TimeoutError):
+        side_by_side(add, [_plain(best.variant)], 1, time.monotonic() + seconds)
+    best, trials = rivals.fastest(timing_of(compiler, best, clock))
+    return replace(start, result=best, trials=(*start.trials, *trials))
+
+
+def _too_slow(
+    option: str, compiler: Compiler, start: Fitted[CompiledEngine]
+) -> Fitted[CompiledEngine]:
+    seconds = compiler.build_seconds
+    why = f"not tried: each engine takes {seconds:.0f} s to build. See --layer-seconds"
+    return replace(start, trials=(*start.trials, Trial(option, False, why)))
+
+
+def _plain(variant: Variant) -> Variant:
+    return replace(variant, rewrites=(), forms={})
 
 
 def _forms(

@@ -17,7 +17,7 @@ from trtsmith.formats.records import Trial
 from trtsmith.optimize.compiler import CompiledEngine, Compiler
 from trtsmith.optimize.precision import Fitted, fit_precision
 from trtsmith.optimize.speed.clock import Clock, Timing, timing_of
-from trtsmith.optimize.speed.layer_tuning import tune_layers
+from trtsmith.optimize.speed.layer_tuning import no_slower_than_plain, tune_layers
 from trtsmith.optimize.speed.roofline import work_of
 from trtsmith.optimize.variants import Variant, edited
 from trtsmith.passes.precision.calibration import Calibration
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _AUTO = ("fp16", "bf16", "int8", "fp8", "int8-weights", "fp32")
 _FOR_LAYERS = 0.4  # The share of its time that `--tune` gives to forms of layers.
-_LAYER_SECONDS, _LEAST_OPERATIONS = 60, 50_000_000
+_PLAIN_SECONDS, _LEAST_OPERATIONS = 60, 50_000_000
 
 Change = Callable[[Variant], Variant]
 
@@ -104,19 +104,21 @@ def fit_and_compile(
 def speed_up(
     compiler: Compiler, start: Fitted[CompiledEngine], clock: Clock
 ) -> Fitted[CompiledEngine]:
-    """Time other forms of the layers, unless that is turned off, and then tune if asked to."""
+    """Tune if asked to. Otherwise, only make sure that the rewrites gain."""
     spec, began = compiler.spec, clock.now()
-    usual = _FOR_LAYERS * spec.tune_seconds if spec.tune else _usual_seconds(compiler)
+    usual = _FOR_LAYERS * spec.tune_seconds if spec.tune else None
     if seconds := usual if spec.layer_seconds is None else spec.layer_seconds:
         start = tune_layers(compiler, start, clock, seconds)
+    elif seconds is None and _worth_timing(compiler):
+        start = no_slower_than_plain(compiler, start, clock, _PLAIN_SECONDS)
     return tune(compiler, start, clock, clock.now() - began) if spec.tune else start
 
 
-def _usual_seconds(compiler: Compiler) -> float:
-    """Spend none on a model that is too small to gain, or that may run on a DLA."""
+def _worth_timing(compiler: Compiler) -> bool:
+    """A model may be too small to gain, and one for a DLA may not run on the GPU."""
     work = work_of(compiler.model.graph, corner(compiler.model.reference.profiles[0], "max"))
-    small = sum(each.operations for each in work.values()) < _LEAST_OPERATIONS
-    return 0 if small or compiler.spec.dla is not None else _LAYER_SECONDS
+    large = sum(each.operations for each in work.values()) >= _LEAST_OPERATIONS
+    return large and compiler.spec.dla is None
 
 
 def tune(

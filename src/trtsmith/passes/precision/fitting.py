@@ -15,7 +15,7 @@ from trtsmith.graph.tidy import inferred_shapes
 from trtsmith.passes.precision import quantise
 from trtsmith.passes.precision.account import diagnose, operations
 from trtsmith.passes.precision.attention import nan_guards, with_buildable_guards
-from trtsmith.passes.precision.budget import Budget
+from trtsmith.passes.precision.budget import NOTHING, WHOLE_RESULT, Allowance, Budget
 from trtsmith.passes.precision.calibration import Calibration
 from trtsmith.passes.precision.cast import Converted, narrow, narrowable
 from trtsmith.passes.precision.emulation import Emulation
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 _MARGIN = 0.9  # A search leaves this, as a GPU rounds in other places than the emulation.
 _STRETCHES, _MOST_MEASURED = 6, 48
-_RESERVE = 0.35  # Of the time left, what a round keeps for later ones.
+_RESERVE = 0.35  # Of the budget that is left, what a round keeps for later ones.
 _PATIENCE = 12  # Trials that may go by with next to no gain.
 _HEAVY = {"Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "LSTM", "GRU", "RNN", "Attention"}
 WIDE, UNQUANTISED = "wide", "unquantised"  # The two parts of a recipe that a search adds to.
@@ -55,6 +55,17 @@ class Mix:
     kept_wide: tuple[KeptNode, ...]
     evaluations: int
     calibrator: str | None
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a search has come. One that resumes from here ends as it would have ended."""
+
+    recipe: Recipe
+    calibrator: str | None
+    harm: dict[str, tuple[float, str]]
+    spent: int
+    exhausted: bool
 
 
 class PrecisionSearch:
@@ -100,9 +111,20 @@ class PrecisionSearch:
                     f"The model has no convolution or matrix product with FP32 weights to put in "
                     f"{precision}. Use --precision fp16."
                 )
-        self._start, self.budget = self.recipe, Budget(spec.search_seconds)
+        self._start = self.recipe
+        self.budget = Budget(Allowance(spec.search_trials, spec.search_seconds))
         by_value = sum(self._costs.values()) / max(first.size, 1)
         self._emulation = Emulation(reference, spec.allowed_error, by_value, self.budget)
+
+    @property
+    def progress(self) -> Progress:
+        budget = self.budget
+        return Progress(self.recipe, self.calibrator, self._harm, budget.spent, budget.exhausted)
+
+    def resume(self, progress: Progress) -> None:
+        self.recipe, self.calibrator = progress.recipe, progress.calibrator
+        self._harm = progress.harm
+        self.budget.spent, self.budget.exhausted = progress.spent, progress.exhausted
 
     def _match(self, pins: Sequence[str]) -> list[str]:
         matched = []
@@ -187,14 +209,14 @@ class PrecisionSearch:
             def passes(recipe: Recipe, cases: Sequence[Case] = cases) -> bool:
                 return self._emulation.check(self.graph(recipe), cases)._excess <= _MARGIN * aim
 
-            reserve = _RESERVE * self.budget.left
+            reserve = self.budget.left.times(_RESERVE)
             reasons = rank(cases, passes, reserve)
             if not (needed := self._needed(part, list(reasons), passes, reserve)):
                 return
             self.recipe = self._with(part, {name: reasons[name] for name in needed})
 
     def _needed(
-        self, part: str, order: list[str], passes: Callable[[Recipe], bool], reserve: float
+        self, part: str, order: list[str], passes: Callable[[Recipe], bool], reserve: Allowance
     ) -> list[str]:
         """Find the part of `order` that must be given up. Widening all of it is taken to pass."""
         best, idle = (self._share(order), len(order)), 0
@@ -215,7 +237,7 @@ class PrecisionSearch:
         return needed_items(order, trial, goes_on)
 
     def _float_order(
-        self, cases: Sequence[Case], passes: Callable[[Recipe], bool], reserve: float
+        self, cases: Sequence[Case], passes: Callable[[Recipe], bool], reserve: Allowance
     ) -> dict[str, str]:
         """Rank the narrow nodes, those most worth widening first, each with its reason.
 
@@ -229,7 +251,7 @@ class PrecisionSearch:
             return found
         harms, rest = dict[str, float](), [name for name in names if name not in found]
         for group in self._stretches(rest):
-            if self.budget.allows(2 * reserve):
+            if self.budget.allows(reserve.times(2)):
                 others = set(self._units).difference(group)
                 alone = narrow(self._model, dtype, others, converted=self._converted)
                 harm = self._harm_of(alone, cases)
@@ -255,27 +277,26 @@ class PrecisionSearch:
     def _harm_of(self, graph: ir.Model, cases: Sequence[Case]) -> float:
         """Return the graph's worst figure, in the units of the tolerance. The error breaks ties."""
         found = self._emulation.check(graph, cases)
-        return min(found._excess * found.tolerance + 0.1 * found.error, 1e6)
+        return min(1e6, found._excess * found.tolerance + 0.1 * found.error)
 
     def _quantising(self, layers: Collection[str], ranges: Mapping[str, float]) -> ir.Model:
         """Quantise these layers alone. The rest stays FP32, which runs more quickly."""
         others = set(self._layers).difference(layers)
         return quantise.quantise(self._model, self.recipe.precision, ranges, others)
 
-    def _layer_order(self, cases: Sequence[Case], _: object, reserve: float) -> dict[str, str]:
+    def _layer_order(self, cases: Sequence[Case], _: object, reserve: Allowance) -> dict[str, str]:
         """Rank the quantised layers, the most harmful first, each with its reason.
 
-        Each is measured on its own or, where that would take too long, with some neighbours.
+        Each is measured on its own or, where the budget is too small, with some neighbours.
         """
         names = self._quantised()
         fresh = [name for name in names if name not in self._harm]
-        affordable = (self.budget.left - 2 * reserve) / max(self.budget.trial_seconds, 1e-3)
         most = _MOST_MEASURED if len(fresh) <= _MOST_MEASURED else _MOST_MEASURED // 2
-        size = max(1, math.ceil(len(fresh) / max(1, min(most, affordable))))
-        self.budget.ran_out |= affordable < min(most, len(fresh))
+        granted = self.budget.grant(min(most, len(fresh)), reserve.times(2))
+        size = max(1, math.ceil(len(fresh) / max(1, granted)))
         company = f"with {size - 1} neighbours" if size > 1 else "alone"
         for start in range(0, len(fresh), size):
-            group, harm, reason = fresh[start : start + size], 0.0, "no time was left to measure it"
+            group, harm, reason = fresh[start : start + size], 0.0, "the search ended before it"
             if self.budget.allows(reserve):
                 harm = self._harm_of(self._quantising(group, self.recipe.ranges), cases)
                 reason = f"sensitive: quantised {company}, it causes an error of about {harm:.2g}"
@@ -307,7 +328,7 @@ class PrecisionSearch:
         reason = "the result missed without this, and the emulation did not show why"
 
         def trial(recipe: Recipe) -> bool:
-            with self.budget.trial():
+            with self.budget.trial(WHOLE_RESULT):
                 try:
                     return passes(self.graph(recipe))
                 except BuildError as failure:  # The search steps round a mix that does not build.
@@ -319,7 +340,7 @@ class PrecisionSearch:
         for part, order in ((UNQUANTISED, layers), (WIDE, self._cheap_first(self._narrow()))):
             if order and trial(self._with(part, dict.fromkeys(order, reason))):
                 self.recipe = self._with(
-                    part, dict.fromkeys(self._needed(part, order, trial, 0), reason)
+                    part, dict.fromkeys(self._needed(part, order, trial, NOTHING), reason)
                 )
                 return
             self.recipe = self._with(part, dict.fromkeys(order, reason))
@@ -345,12 +366,15 @@ class PrecisionSearch:
         def widened(names: Sequence[str]) -> Recipe:
             return self._with(WIDE, dict.fromkeys(names, reason))
 
+        apart = Budget(self.budget.whole)
         needed = buildable_nearby(
             [self._nodes[name] for name in self._cheap_first(self._narrow())],
             [self._nodes[name] for name in self._units if name in self.recipe.wide],
             lambda names: builds(self.graph(widened(names))),
-            Budget(self.budget.seconds),
+            apart,
         )
+        self.budget.exhausted |= apart.exhausted
+        self.budget.cut_short |= apart.cut_short
         if needed is None:
             raise BuildError(f"{failure}\nIt also fails with every node in FP32.") from failure
         if not needed:
@@ -360,7 +384,8 @@ class PrecisionSearch:
                 f"{said}\nThe likely cause is the types that trtsmith chose ({share:.1%} of the "
                 f"arithmetic in {precision}), as the graph builds with every node in FP32. No mix "
                 "that builds was found. Use --precision fp32, pin the nodes at fault with "
-                "--keep-wide, or raise --search-seconds. --debug shows TensorRT's log."
+                "--keep-wide, or raise --search-trials and --search-seconds. --debug shows "
+                "TensorRT's log."
             ) from failure
         self.recipe = widened(needed)
         more = "1 more node is" if len(needed) == 1 else f"{len(needed)} more nodes are"
@@ -376,6 +401,6 @@ class PrecisionSearch:
                 for name, node in self._nodes.items()
                 if name in kept
             ),
-            evaluations=self.budget.trials,
+            evaluations=self.budget.evaluations,
             calibrator=self.calibrator if self.recipe.ranges else None,
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import onnx_ir as ir
 
-from trtsmith.passes.precision.budget import Budget
+from trtsmith.passes.precision.budget import WHOLE_RESULT, Budget
 from trtsmith.passes.precision.search import needed_items
 
 _REACHES = (1, 4)  # In edges of the graph, from a wide node.
@@ -24,7 +24,7 @@ def buildable_nearby(
 
     def trial(names: list[str]) -> bool:
         if (key := frozenset(names)) not in verdicts:
-            with budget.trial():
+            with budget.trial(WHOLE_RESULT):
                 verdicts[key] = builds(names)
         return verdicts[key]
 
