@@ -26,7 +26,7 @@ def built_again(cli):
     os.chdir("elsewhere")
     cli(*first["command"][1:])
     second = json.loads(Path("../m.engine.json").read_text())
-    for key in first.keys() - {"trials", "options_sha256"}:
+    for key in first.keys() - {"trials"}:
         assert second[key] == first[key], key
     return first
 

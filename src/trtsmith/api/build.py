@@ -1,5 +1,6 @@
 """The main job."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,11 @@ from trtsmith.frontends.sources.opening import open_source
 from trtsmith.optimize.calibration import calibrate
 from trtsmith.optimize.compiler import CompiledEngine, Compiler
 from trtsmith.optimize.kept_kernels import keep_kernels
+from trtsmith.optimize.precision import Fitted
+from trtsmith.optimize.recipe import replay, with_recipe
 from trtsmith.optimize.speed.clock import Clock
 from trtsmith.optimize.speed.tuning import fit_and_compile, speed_up
+from trtsmith.passes.precision.calibration import Calibration
 from trtsmith.prepare.export import first_faithful_export
 from trtsmith.prepare.repair import blockers_first, make_buildable, repair
 from trtsmith.prepare.samples import choose_samples, open_data
@@ -41,14 +45,16 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
     Nothing is written unless all succeeds. A result that misses its tolerance raises
     `ToleranceError`.
     """
-    source, spec = resolve(source, BuildSpec.of(options))
+    spec, recipe = with_recipe(options)
+    source, spec = resolve(source, spec)
+    read = replace(spec, recipe=None).files("read")  # An engine may be built again in place.
     data, extras = open_data(spec, spec.for_files), Extras.of(spec.timing_cache, spec.configure)
     with (
         limited_to(spec.jobs),
         open_source(
             source, spec, None if spec.frames else data.inputs, pixel_inputs(spec)
         ) as source,
-        Staging(protect=[*source.files, *data.files, *spec.files("read")]) as staging,
+        Staging(protect=[*source.files, *data.files, *read]) as staging,
         Builder(spec.part(BuilderSettings), find_gpu(spec.device), spec.plugins, extras) as builder,
     ):
         outputs = reserve_outputs(staging, output, spec)
@@ -59,16 +65,20 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         with blockers_first(builder, source, profiles):
             export = first_faithful_export(source, profiles, samples, spec)
         model = make_buildable(builder, repair(export, spec), spec.bound)
-        calibration = calibrate(model, samples, spec)
+        calibration = samples.calibration if recipe else calibrate(model, samples, spec)
         compiler = Compiler(builder, model, spec, outputs.target)
-        clock = Clock() if builder.toolchain.runs_here else None
-        fitted = fit_and_compile(compiler, calibration, clock)
-        fitted = speed_up(compiler, fitted, clock) if clock else fitted
+        fitted = replay(compiler, recipe) if recipe else _search(compiler, calibration)
         keep_kernels(compiler, fitted.result)
         result = publish_engine(compiler, fitted, calibration, outputs, header)
         if outputs.page:
             write_page(outputs.page, _page(compiler, fitted.result, result, outputs.main))
     return result
+
+
+def _search(compiler: Compiler, calibration: Calibration | None) -> Fitted[CompiledEngine]:
+    clock = Clock() if compiler.builder.toolchain.runs_here else None
+    fitted = fit_and_compile(compiler, calibration, clock)
+    return speed_up(compiler, fitted, clock) if clock else fitted
 
 
 def _page(compiler: Compiler, engine: CompiledEngine, result: BuildResult, plan: Path) -> Page:

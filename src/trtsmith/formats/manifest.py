@@ -36,7 +36,6 @@ class Manifest:
     trtsmith: str = ""
     source: records.SourceRecord
     command: tuple[str, ...] = ()
-    options_sha256: str | None = None
     plan: records.PlanRecord
     stripped_weights: str | None = None
     samples_sha256: str | None = None
@@ -111,14 +110,17 @@ class Manifest:
         advice = f"Build the engine again, or delete '{path.name}' to load the plan unchecked."
         if not os.path.lexists(path):
             return None
-        with versioned.reading(f"The manifest '{path}'", advice):
-            manifest = cls.of(versioned.parse(require_small(path).read_bytes(), FORMAT_VERSION))
-        if manifest.plan.sha256 != plan_sha256:
+        if (manifest := cls.from_file(path, advice)).plan.sha256 != plan_sha256:
             raise InputError(
                 f"'{plan}' is not the plan that its manifest describes: one of them was replaced, "
                 f"or the plan is damaged. {advice}"
             )
         return manifest
+
+    @classmethod
+    def from_file(cls, path: Path, advice: str) -> "Manifest":
+        with versioned.reading(f"The manifest '{path}'", advice):
+            return cls.of(versioned.parse(require_small(path).read_bytes(), FORMAT_VERSION))
 
     @classmethod
     def of(cls, document: Any) -> "Manifest":

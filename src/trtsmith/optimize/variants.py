@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 class Variant:
     """The choices that change an engine's speed and not its function."""
 
-    rewrites: tuple[str, ...]
+    rewrites: Collection[str]  # The rules, or by rule the only nodes that it may replace.
     settings: BuilderSettings
     exact: bool = True
     workarounds: tuple[Workaround, ...] = ()

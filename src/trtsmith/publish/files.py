@@ -213,7 +213,6 @@ def _manifest(
         relative_paths=relative_paths([*command, *files], result.path),
         samples_sha256=sha256([stored_samples]) if stored_samples else None,
         processor_sha256=sha256([outputs.processor]) if outputs.processor else None,
-        options_sha256=spec.digest(),
         plan=records.PlanRecord(result.size_bytes, sha256([fitted.result.plan.path])),
         stripped_weights=weights_hash(outputs.weights) if outputs.weights else None,
         tensorrt=records.TensorrtRecord(toolchain.flavour, toolchain.version),

@@ -18,6 +18,7 @@ from trtsmith.cli.commands import _keywords
 from trtsmith.core.records import to_json
 from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.options.groups import BuilderOptions
+from trtsmith.formats.options.recorded import keywords_in
 
 BUILD = typer.main.get_command(app).commands["build"]
 SAMPLES = dict(
@@ -32,7 +33,7 @@ SAMPLES = dict(
     optimization_level=0, targets="8.6,sm_89", tensorrt="rtx", refit=True, strip_weights=True,
     bound=7, tf32=False, sparsity=True, aux_streams=0, dla=0, hardware_compatible=True, device=1,
     version_compatible=True, store_samples="data", record_paths=True, pixel_scale=255, ultralytics_header=True, operators={"a::b": "/f.py:g"},
-    tune=True, tune_seconds=5, search_seconds=9, search_trials=8, exact_budget=0, calibrate_on_noise=True,
+    tune=True, tune_seconds=5, search_seconds=9, search_trials=8, recipe="/m.engine.json", exact_budget=0, calibrate_on_noise=True,
     layer_seconds=3, resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
     decode_outputs="y", box_layout="detr", min_score=0, iou=0.5, max_boxes=9, short_side=8,
     max_candidates=64,
@@ -57,19 +58,20 @@ def test_every_recorded_option_has_a_sample():
 
 
 @given(st.sets(st.sampled_from(sorted(SAMPLES))))
-def test_words_give_the_same_spec_and_each_option_changes_the_digest(names):
+def test_words_give_the_same_spec_and_each_option_changes_them(names):
     needed = NEEDED | ({"decode"} if names & OF_DECODING else set())
     names = names - AGAINST_STEPS if names & {"frames", *OF_DECODING} else names
     names = names - {"activation"} if names & OF_BOXES else names
     samples = SAMPLES | {"decode": "boxes" if names & OF_BOXES else "classes"}
     spec = BuildSpec(**{name: samples[name] for name in names | needed})
     assert through_the_command_line(spec).words() == spec.words()
+    assert BuildSpec(**keywords_in(spec.words())).words() == spec.words()
     assert len(spec.given()) == len(names | needed)
     for name in names - needed:
-        assert dataclasses.replace(spec, **{name: None}).digest() != spec.digest()
+        assert dataclasses.replace(spec, **{name: None}).words() != spec.words()
 
 
-def test_the_digest_ignores_spelling_and_side_outputs():
+def test_the_words_ignore_spelling_and_side_outputs():
     plain = BuildSpec(batch="1:2:4", workspace="1K", data="x.npy")
     other = BuildSpec(
         batch=[1, 2, 4],
@@ -78,7 +80,7 @@ def test_the_digest_ignores_spelling_and_side_outputs():
         report="r.html",
         precision="fp16",
     )
-    assert plain.digest() == other.digest()
+    assert plain.words() == other.words()
 
 
 def test_a_spec_is_frozen_and_shows_in_the_signature_and_the_docstring():

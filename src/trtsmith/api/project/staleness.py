@@ -52,9 +52,8 @@ class Ingredients:
         ]
         sources = [*source_files(model.source, spec), *graphs, *spec.plugins]
         labels = None if isinstance(spec.labels, tuple) else spec.labels
-        data = [
-            f for v in (spec.data, spec.reference, spec.calibration, labels) for f in named_files(v)
-        ]
+        given = spec.data, spec.reference, spec.calibration, spec.recipe, labels
+        data = [file for each in given for file in named_files(each)]
         self.snapshot = Snapshot(f for path in (*sources, *data) for f in files_under(path))
         gpu, packages = find_gpu(spec.device), installed_packages()
         libraries = filter(_LIBRARIES.fullmatch, () if self._is_onnx else packages)

@@ -109,6 +109,9 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     save_onnx: PathLike | None = option(
         k.OUTPUT, "Also write the exact graph that TensorRT was given.", recorded=False
     )
+    recipe: PathLike | None = option(
+        k.PATH, "Build the graph of this X.engine.json again, with its options and no search."
+    )
     tune: bool = option(k.SWITCH, "Time equivalent engines, and keep the fastest.", False)
     tune_seconds: float = option(k.TIME_LIMIT, "The time that tuning may take.", 300)
     layer_seconds: float | None = option(

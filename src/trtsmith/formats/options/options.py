@@ -1,9 +1,7 @@
 """Declares an option once: as a keyword, a flag, a line of help and words of a command."""
 
 import dataclasses
-import hashlib
 import inspect
-import json
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -113,10 +111,6 @@ class Options:
         given = self.given()
         recorded = (each for each in self.declared() if each.recorded and each.name in given)
         return [word for each in recorded for word in each.kind.words(each.flag, given[each.name])]
-
-    def digest(self) -> str:
-        """Hash those options. Files count by their paths, and arrays in `data` not at all."""
-        return hashlib.sha256(json.dumps(self.words()).encode()).hexdigest()
 
 
 def takes(spec: type[Options]) -> Callable[[F], F]:

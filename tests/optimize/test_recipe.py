@@ -1,0 +1,113 @@
+"""`--recipe` gives the same graph again, searches for nothing, and trusts its file with nothing."""
+
+import json
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+from models import random
+
+import trtsmith
+from trtsmith.optimize import calibration
+from trtsmith.passes.precision.fitting import PrecisionSearch
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+SAME = ("recipe", "rewrites", "workarounds", "profiles", "exact_profiles", "steps", "builder",
+        "tolerances", "metrics", "precision", "narrow_share", "inputs", "outputs")  # fmt: skip
+
+
+def manifest(name):
+    return json.loads(Path(f"{name}.engine.json").read_text())
+
+
+def first(source, changes=(), **options):
+    trtsmith.build(source, "a.engine", save_onnx="a.onnx", **{"targets": "sm86"} | options)
+    Path("a.engine.json").write_text(json.dumps(manifest("a") | dict(changes)))
+
+
+def again(source, **options):
+    return trtsmith.build(source, "b.engine", recipe="a.engine.json", save_onnx="b.onnx", **options)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (models.overflowing, dict(batch="1:2:4", exact_budget=0, optimization_level=2)),
+        (models.overflowing, dict(batch=2, precision="auto", keep_wide="MatMul", tolerance=0.02)),
+        (models.residual_cnn, dict(batch="1:2:2", fp16_io=True)),
+        (models.mlp, dict(batch=2, precision="int8", data="x.npy", tolerance=0.2)),
+        (models.residual_cnn, dict(batch=1, frames="20,30", fit="resize", mean=0.5, std=0.25)),
+    ],
+)
+def test_the_graph_is_the_same_and_nothing_is_searched(monkeypatch, model, options):
+    np.save("x.npy", random(20, 16))
+    first(source := model(), **options)
+    monkeypatch.delattr(PrecisionSearch, "fit")
+    monkeypatch.delattr(calibration, "measure_ranges")
+    result = again(source, data=options.get("data"))
+    assert result.verification.passed and result.mix.evaluations == 0 and not result.trials
+    assert Path("b.onnx").read_bytes() == Path("a.onnx").read_bytes()
+    assert [manifest("b")[key] for key in SAME] == [manifest("a")[key] for key in SAME]
+
+
+def test_workarounds_and_the_choices_of_tuning_are_repeated(cli):
+    first(source := models.mlp(), batch="1:2:2")
+    node = next(n.name for n in models.onnx.load("a.onnx").graph.node if n.op_type == "Relu")
+    tuned = manifest("a") | {
+        "workarounds": [{"way": "negate-inputs", "nodes": [node], "fault_at": node}],
+        "builder": manifest("a")["builder"] | {"optimization_level": 5},
+        "exact_profiles": manifest("a")["exact_profiles"][1:],
+    }
+    Path("a.engine.json").write_text(json.dumps(tuned))
+    cli("build", source, "-o", "a.engine", "--recipe", "a.engine.json", "--save-onnx", "b.onnx")
+    assert [manifest("a")[key] for key in SAME] == [tuned[key] for key in SAME]
+    assert [n.op_type for n in models.onnx.load("b.onnx").graph.node].count("Neg") == 2
+
+
+def test_a_recipe_that_misses_is_refused_and_nothing_else_is_tried():
+    first(source := models.overflowing(), {"recipe": {"precision": "fp16"}}, batch=2)
+    with pytest.raises(trtsmith.ToleranceError, match="Leave out --recipe"):
+        again(source)
+    assert not Path("b.engine").exists()
+
+
+def test_other_weights_take_a_recipe_and_another_graph_does_not():
+    first(models.mlp(), batch=2, keep_wide="Relu")
+    result = again(models.mlp(b1=random(32, seed=5)))
+    assert result.verification.passed and any("other weights" in note for note in result.notes)
+    other = models.save("(float[N,16] x) => (float[N,16] y) { y = Relu(x) }")
+    with pytest.raises(trtsmith.InputError, match="does not fit this model's graph"):
+        again(other)
+
+
+def test_no_file_is_opened_and_no_data_is_shipped_on_a_manifests_word():
+    np.save("x.npy", random(4, 16))
+    first(source := models.mlp(), batch=2, data="x.npy", store_samples="data", record_paths=True)
+    with pytest.raises(trtsmith.InputError, match=r"built with --data\. .* give that again"):
+        again(source)
+    again(source, data="x.npy")
+    assert not {"--store-samples", "--record-paths"} & {*manifest("b")["command"]}
+    assert str(Path.cwd()) not in Path("b.engine.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "words"),
+    [
+        ({}, dict(tune=True), "settles what --tune"),
+        ({}, dict(precision="bf16"), "settles what --precision"),
+        ({}, dict(keep_wide="Relu"), "settles what --keep-wide"),
+        ({}, dict(recipe="a.engine"), "Give '.*a.engine.json'"),
+        ({}, dict(recipe="none.json"), "none.json"),
+        ({}, dict(recipe="model.onnx"), "cannot be read"),
+        ({"command": []}, {}, "records no command"),
+        ({"command": ["trtsmith", "build", "m", "--warp", "9"]}, {}, "unknown option '--warp'"),
+        ({"rewrites": {"newer-rule": ["y"]}}, {}, "does not fit this model's graph"),
+    ],
+)
+def test_what_cannot_be_repeated_is_refused(changes, options, words):
+    stored = json.loads((FIXTURES / "a941e84/m.engine.json").read_text())
+    plain = {"command": ["trtsmith", "build", "m", "--batch", "2"], "recipe": {"precision": "fp16"}}
+    Path("a.engine.json").write_text(json.dumps(stored | plain | {"rewrites": {}} | changes))
+    with pytest.raises(trtsmith.InputError, match=words):
+        trtsmith.build(models.mlp(), "b.engine", **{"recipe": "a.engine.json"} | options)
