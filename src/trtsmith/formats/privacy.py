@@ -100,4 +100,4 @@ def with_local_names(manifest: Document) -> Document:
 
 def _entry(shipped: Document) -> CacheEntry:
     hashes = shipped["plan"]["sha256"], shipped["source"]["sha256"]
-    return CacheEntry("builds", *hashes, shipped.get("command"))
+    return CacheEntry("builds", *hashes, shipped.get("command"), shipped.get("plugins"))

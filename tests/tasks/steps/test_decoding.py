@@ -88,7 +88,8 @@ def test_a_file_of_labels_reads_alike_however_it_was_saved(text):
     ("model", "options", "words"),
     [
         (pictured.classifier, {"decode": "classes", "labels": ["a", "b"]}, "2 labels, and the model has 7"),
-        (pictured.classifier, {"decode": "classes", "labels": "wide.txt"}, "not text in UTF-8"),
+        (pictured.classifier, {"decode": "classes", "labels": "legacy.txt"}, "UTF-8"),
+        (pictured.classifier, {"decode": "classes", "labels": [*["ab", "cd", "ef", "gh", "ij", "kl"], " "]}, "6 labels, and the model has 7"),
         (pictured.classifier, {"decode": "mask"}, "No output holds"),
         (pictured.classifier, {"decode": "classes", "decode_outputs": "y"}, "no output 'y'"),
         (pictured.classifier, {"decode": "classes", "iou": 0.5}, "goes with --decode boxes"),
@@ -98,7 +99,7 @@ def test_a_file_of_labels_reads_alike_however_it_was_saved(text):
     ],
 )  # fmt: skip
 def test_bad_options(model, options, words):
-    Path("wide.txt").write_text("a\nb", "utf-16")
+    Path("legacy.txt").write_text("café\nthé", "latin-1")
     with pytest.raises(trtsmith.InputError, match=words):
         trtsmith.export(model(), "m.onnx", batch=1, **options)
 

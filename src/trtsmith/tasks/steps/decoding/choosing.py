@@ -155,7 +155,10 @@ def _class_axis(shape: tuple[int, ...], steps: Steps) -> int:
 
 def _by_class(labels: tuple[str, ...], decoding: Decoding) -> tuple[str, ...]:
     """Add what lists leave out: CTC's blank, PaddleOCR's space, or a single mask's background."""
-    fewest = decoding.classes if decoding.kind == "text" else 0  # A space is a character.
+    characters = decoding.kind == "text" or (
+        decoding.layout != mask.BINARY and all(len(label) == 1 for label in labels if label.strip())
+    )
+    fewest = decoding.classes if characters else 0  # Among those, a space is a label too.
     while len(labels) > fewest and not labels[-1].strip():
         labels = labels[:-1]
     given, lacking = len(labels), decoding.classes - len(labels)
