@@ -24,6 +24,14 @@ def fused(first, second):
     return lambda node: node.op_type == second and feeder(node) == first
 
 
+def spoil(graph, wrong, factor):
+    editor = Editor(graph := graph.clone())
+    for node in list(filter(wrong, graph.graph)):
+        scale = np.array(factor, node.inputs[0].dtype.numpy())
+        node.replace_input_with(0, editor.before(node, "Mul", node.inputs[0], scale))
+    return graph
+
+
 class Spoilt(OnnxRunner):
     """Scales what the nodes that are `wrong` read, in calls with at least `rows` samples."""
 
@@ -31,11 +39,7 @@ class Spoilt(OnnxRunner):
 
     def __init__(self, graph, wrong, factor=-2.0, rows=2):
         self._right, self._rows = OnnxRunner(graph, literal=True), rows
-        editor = Editor(graph := graph.clone())
-        for node in list(filter(wrong, graph.graph)):
-            scale = np.array(factor, node.inputs[0].dtype.numpy())
-            node.replace_input_with(0, editor.before(node, "Mul", node.inputs[0], scale))
-        super().__init__(graph, literal=True)
+        super().__init__(spoil(graph, wrong, factor), literal=True)
 
     def __call__(self, inputs):
         if len(next(iter(inputs.values()))) < self._rows:

@@ -282,6 +282,9 @@ class StandInDriver:
     def cuInit(self, flags):
         return (Status.CUDA_SUCCESS,)
 
+    def cuMemGetInfo(self):
+        return Status.CUDA_SUCCESS, 8 << 30, 8 << 30
+
     def cuDeviceGetCount(self):
         return Status.CUDA_SUCCESS, 1
 

@@ -279,6 +279,9 @@ def test_a_real_fault_is_avoided(text, weights, options):
     result = trtsmith.build(source, "m.engine", **options)
     if result.tensorrt.startswith("TensorRT-RTX 1.6.1"):
         assert any("To avoid that" in note for note in result.notes)
+    again = trtsmith.build(source, "m.engine", recipe="m.engine.json")
+    assert again.verification.engine_executed
+    assert {note for note in result.notes if "To avoid that" in note} <= set(again.notes)
     with trtsmith.load("m.engine") as engine:
         shape = (7, 16) if options else (4, 5)
         x = (random(*shape, seed=5) * 9).astype(engine.inputs[0].dtype)
