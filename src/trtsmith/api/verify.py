@@ -23,9 +23,9 @@ _WITHOUT_A_SOURCE = {"tolerance", "metrics", "plugins", "locate"}
 def verify(source: Any, *candidates: PathLike | Sequence[PathLike], **options: Any) -> VerifyResult:
     """Compare engines or ONNX files with a source, all on the same inputs.
 
-    An engine that is given alone is held to the samples that its build stored. A miss is reported
-    in the result, not raised. An engine brings its own ranges and tolerance. One that was built
-    with no GPU has a pass recorded in its manifest.
+    An engine that is given alone is verified on the samples that its build stored. A miss is
+    reported in the result, not raised. An engine brings its own ranges and tolerance. One that was
+    built with no GPU has a pass recorded in its manifest.
     """
     spec = VerifySpec.of(options)
     alone = isinstance(source, str | Path) and not any(candidates)

@@ -55,7 +55,7 @@ def _show_model(console: Console, result: "ExportResult", *made_by: str) -> None
     for line in made_by:
         say(console, line)
     if result.exporter:
-        say(console, f"  Exported by {result.exporter}, and held to {result.reference}")
+        say(console, f"  Exported by {result.exporter}, and verified against {result.reference}")
     for spec in result.inputs:
         ranges = " or ".join(spell(profile[spec.name]) or "scalar" for profile in result.profiles)
         say(console, f"  Input {spec.name!r}: {spec.dtype} {ranges}")
@@ -71,7 +71,7 @@ def _show_model(console: Console, result: "ExportResult", *made_by: str) -> None
     for (precision, reason), nodes in sorted(groups.items())[:_MOST_LINES]:
         say(console, f"  Kept in {precision}: {some_names(nodes)}\n    {reason}")
     if len(groups) > _MOST_LINES:
-        say(console, f"  --json lists all {len(mix.kept_wide)} nodes that are kept wide")
+        say(console, f"  --json lists all {len(mix.kept_wide)} nodes that stay in higher precision")
 
 
 def show_export(console: Console, result: "ExportResult") -> None:

@@ -107,7 +107,7 @@ def known_blockers(model: ir.Model) -> Iterator[Blocker]:
         elif operator == "GlobalLpPool" and node.attributes.get_int("p", 2) % 2:
             yield Blocker(name, operator, "TensorRT keeps the signs in an odd norm.", REPLACE)
         elif is_foreign(node):
-            why = "TensorRT quantises only to signed types with a zero point of 0."
+            why = "TensorRT quantizes only to signed types with a zero point of 0."
             yield Blocker(name, operator, why, _FLOAT_MODEL)
         elif is_onnx_runtimes(node):  # The parser ignores domains, and no type is inferred past it.
             why = "It is ONNX Runtime's own operator, in a form that cannot be written in others."

@@ -59,7 +59,7 @@ def lower_blockers(
         in_vain = {owner_of(each.node, own) for each in blockers if each.node not in own}
         if not (in_vain := in_vain & {each.node for each in done}):
             break
-        log.debug("TensorRT refuses these forms too: %s", blockers)
+        log.debug("TensorRT refuses these lowerings too: %s", blockers)
         spared |= in_vain
     blockers = _with_settings_asked_for(blockers, model)
     costs = cost_notes(source, model, profiles) if done else {}
@@ -140,7 +140,7 @@ def _in_words(
         names = {each.node for each in nodes}
         costly = [words for name, words in costs.items() if name in names]
         if len(costly) > 1:
-            costly[1:] = [f"It is the largest of {len(costly)} such forms."]
+            costly[1:] = [f"It is the largest of {len(costly)} such lowerings."]
         words = (
             f"{title} cannot take {operator} in {some_names(each.node for each in nodes)}, "
             "so it is written in other operators."

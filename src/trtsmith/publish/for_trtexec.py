@@ -94,7 +94,7 @@ def trtexec_notes(result: ExportResult, version: Version) -> Iterator[str]:
         words += ["--noTF32", *["--stronglyTyped"] * (version < (11, 0))]
     elif result.precision == "fp16":
         words.append("--fp16")
-        yield "TensorRT 8 chooses types itself, so the nodes that are kept wide may not stay so."
+        yield "TensorRT 8 chooses types itself, so the nodes that are kept in FP32 may not stay so."
     dynamic = [s.name for s in result.inputs if not all(isinstance(n, int) for n in s.shape)]
     for index, which in enumerate(("min", "opt", "max") if dynamic else ()):
         sizes = ("x".join(str(axis[index]) for axis in result.profiles[0][n]) for n in dynamic)

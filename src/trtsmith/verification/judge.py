@@ -107,7 +107,7 @@ class Judge:
         for name, noise in self.rounding_noise.items():
             if self.criteria.tolerance_of(name) is None:
                 yield (
-                    f"The source is quantised, and its own rounding moves {name!r} by up to "
+                    f"The source is quantized, and its own rounding moves {name!r} by up to "
                     f"{noise:.2g}. Any other runtime tips some of those roundings, so an error of "
                     f"{self._noise_floor(name):.2g} is allowed there even where the default is "
                     "less. A build from the float model can be checked more sharply."

@@ -217,7 +217,7 @@ def test_a_sound_is_mixed_and_resampled():
     saved_models.write_wave("a.wav", np.outer(tone(44100), [0.8, 0.2]), 44100)
     assert models.error(decode(Path("a.wav"), 16000)[50:-50], tone(16000)[50:-50] / 2) < 1e-3
     Path("b.wav").write_text("Not a sound.")
-    with pytest.raises(trtsmith.InputError, match=r"'b\.wav' is not a sound"):
+    with pytest.raises(trtsmith.InputError, match=r"'b\.wav' is not audio"):
         decode(Path("b.wav"), 16000)
 
 

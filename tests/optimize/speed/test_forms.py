@@ -114,7 +114,7 @@ def test_a_default_rule_goes_only_where_it_clearly_loses(tuned, merged, rules):
         Scripted({8: 1, 2: 2, 1: merged}, {8: 1, 1: 0.5 if rules else 2}), source=source, batch=2
     )
     assert list(fitted.result.rewrites) == rules
-    assert ("the fastest form of each layer" in [t.option for t in fitted.trials]) == (not rules)
+    assert ("the fastest rewrite of each layer" in [t.option for t in fitted.trials]) == (not rules)
 
 
 @pytest.mark.parametrize(("merged", "rules"), [(0.5, ["small-groups"]), (2, [])])

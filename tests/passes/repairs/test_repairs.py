@@ -193,7 +193,7 @@ def test_doubles_are_narrowed_also_in_functions_and_branches(built):
     model.opset_import.add(domain="local", version=1)
     onnx.save(model, "model.onnx")
     result, runner = built()
-    assert "narrowed to float32, also in 'x', 'y'" in result.repairs[0].description
+    assert "becomes float32, also in 'x', 'y'" in result.repairs[0].description
     assert runner({"x": np.float64([1, 2, 3]), "c": True})["y"].tolist() == [2, 4, 6]
 
 

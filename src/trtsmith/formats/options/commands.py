@@ -29,7 +29,9 @@ _FOR_CONVERTING = ("opset", "cut_at", "reference", "allow_random")
 @dataclass(frozen=True, kw_only=True)
 class ExportSpec(StepOptions, Judging):
     heading = "Precision"
-    precision: str = option(_PRECISION, "The narrow type. Only build takes auto.", "fp32")
+    precision: str = option(
+        _PRECISION, "The type for mixed precision or quantization. Only build takes auto.", "fp32"
+    )
     keep_wide: tuple[str, ...] = option(
         k.names("NODE"), "Keep nodes in FP32, by name, pattern or operator.", ()
     )
@@ -105,7 +107,11 @@ class GraphSpec(ExportSpec):
 @dataclass(frozen=True, kw_only=True)
 class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     heading = "The engine and its files"
-    precision: str = option(_PRECISION, "The narrow type, or auto to time them all.", "fp16")
+    precision: str = option(
+        _PRECISION,
+        "The type for mixed precision or quantization, or auto to time them all.",
+        "fp16",
+    )
     save_onnx: PathLike | None = option(
         k.OUTPUT, "Also write the exact graph that TensorRT was given.", recorded=False
     )

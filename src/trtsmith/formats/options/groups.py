@@ -211,7 +211,7 @@ class ModelOptions(Plugins, Preprocessing, Ranges):
 
     heading = "The model and its data"
     batches: tuple[int, ...] = option(k.BATCHES, "Further batch sizes that matter to you.", ())
-    data: Any = option(k.DATA, "Real samples: arrays, images, video, NIfTI, text or sound.")
+    data: Any = option(k.DATA, "Real samples: arrays, images, video, NIfTI, text or audio.")
     weights: PathLike | None = option(k.PATH, "A factory's checkpoint. FILE:KEY picks one set.")
     example_inputs: Any = option(
         k.PYTHON_ONLY,
@@ -291,7 +291,7 @@ class BuilderOptions(Options):
     heading = "TensorRT"
     workspace: int | None = option(k.SIZE, "A limit on scratch memory, such as 2G.")
     optimization_level: int | None = option(
-        k.choice(range(6), "is no optimisation level"), "TensorRT's own, from 0 to 5."
+        k.choice(range(6), "is no optimization level"), "TensorRT's own, from 0 to 5."
     )
     targets: tuple[str, ...] = option(
         k.TARGETS, "On TensorRT-RTX, a GPU to build for, or portable.", (), flag="--target"

@@ -131,7 +131,7 @@ def _measure(
             found[index][form] = taken
         advance(log, sum(map(len, found)), len(jobs))
 
-    log.info("Timing %d forms of %d kinds of layer", len(jobs), len(kinds))
+    log.info("Timing %d rewrites of %d kinds of layer", len(jobs), len(kinds))
     with contextlib.suppress(TimeoutError):
         bench.each(measure, jobs)
     return found

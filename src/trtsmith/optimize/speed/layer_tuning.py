@@ -25,8 +25,8 @@ from trtsmith.passes.rewrites import NOT_BY_LAYER
 
 log = logging.getLogger(__name__)
 
-_OTHER_FORMS = "other forms of its layers"
-_FORMED, _UNWRITTEN = "the fastest form of each layer", "no rewrites"
+_OTHER_FORMS = "per-layer tuning"
+_FORMED, _UNWRITTEN = "the fastest rewrite of each layer", "no rewrites"
 _GENERAL = "without the exact profiles that gain nothing"
 _SPENT = "not tried: the time budget was spent"
 _FOR_FORMS = 0.4  # Of the time. The engine that has the winners is built in the rest.

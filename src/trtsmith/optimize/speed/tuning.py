@@ -160,7 +160,7 @@ def _changes(compiler: Compiler, start: CompiledEngine) -> Iterator[tuple[str, C
         if rule not in TIMED_ONLY and any(name not in start.variant.forms for name in changed):
             yield f"{'without' if rule in chosen else 'with'} {rule}", toggle(rule)
     if compiler.spec.optimization_level is None:
-        yield "optimisation level 5", setting(optimization_level=5)
+        yield "optimization level 5", setting(optimization_level=5)
     for streams in (0, 4) if compiler.spec.aux_streams is None else ():
         yield f"{streams} auxiliary streams", setting(aux_streams=streams)
     if compiler.exact_profiles:

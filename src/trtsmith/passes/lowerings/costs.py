@@ -57,7 +57,7 @@ def cost_notes(before: ir.Model, after: ir.Model, profiles: Sequence[Profile]) -
             continue
         times = f", which is {peak // own} times the operator's largest" if own else ""
         notes[name] = (
-            f"At the range's maximum, the form of {name!r} works on a tensor of "
+            f"At the range's maximum, the lowering of {name!r} works on a tensor of "
             f"{size_in_words(peak)} in FP32{times}, and takes time to match."
         )
         if peak > MOST_BYTES:

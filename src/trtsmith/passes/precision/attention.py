@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import MOVERS
 
-_REASON = "TensorRT cannot build it narrow behind a softmax whose NaN guard is pinned"
+_REASON = "TensorRT cannot build it in 16 bits behind a softmax whose NaN guard is pinned"
 
 
 class NanGuard(NamedTuple):

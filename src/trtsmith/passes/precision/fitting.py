@@ -299,7 +299,7 @@ class PrecisionSearch:
             group, harm, reason = fresh[start : start + size], 0.0, "the search ended before it"
             if self.budget.allows(reserve):
                 harm = self._harm_of(self._quantising(group, self.recipe.ranges), cases)
-                reason = f"sensitive: quantised {company}, it causes an error of about {harm:.2g}"
+                reason = f"sensitive: quantized {company}, it causes an error of about {harm:.2g}"
             self._harm |= dict.fromkeys(group, (harm, reason))
         return {n: self._harm[n][1] for n in sorted(names, key=lambda n: -self._harm[n][0])}
 

@@ -15,4 +15,4 @@ def repair(model: ir.Model) -> str | None:
     retype(values, ir.DataType.FLOAT)
     bound = bound_names(values, model)
     also = f", also in {some_names(bound)}" if bound else ""
-    return f"TensorRT has no float64, so it is narrowed to float32{also}."
+    return f"TensorRT has no float64, so it becomes float32{also}."

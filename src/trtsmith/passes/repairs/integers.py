@@ -58,7 +58,7 @@ def _carry(model: ir.Model, values: list[ir.Value], old: ir.DataType, new: ir.Da
         words += f", also for {some_names(bound)}"
     values = [_without_shift(value, editor, old.bitwidth) for value in values]
     if old == _Type.UINT64:
-        return f"{words}. That narrows it: values must stay below 2^63."
+        return f"{words}. That has less room: values must stay below 2^63."
     for value in values:
         if (node := value.producer()) and node.op_type in _OVERFLOWING:
             _wrap(node, editor, ml_dtypes.iinfo(old.numpy()), new.numpy().type)

@@ -15,7 +15,7 @@ _KNOWN_DOMAINS = {"", "ai.onnx", "ai.onnx.ml", "com.microsoft"}
 _TYPE_SETTINGS = {"dtype", "output_dtype", "precision", "softmax_precision", "stash_type", "to"}
 _REPAIR = Repair(
     NAME,
-    "The model's 16-bit floats are widened to float32, for the reference too, and then narrowed "
+    "The model's 16-bit floats become float32, for the reference too, and are then converted "
     "only where that is safe. Inputs and outputs keep their types.",
 )
 

@@ -85,7 +85,7 @@ class GraphFacts:
     @property
     def verdict(self) -> str:
         count = len(self.blockers)
-        return f"Blockers of a build: {count}" if count else "No blocker was found"
+        return f"Unsupported nodes: {count}" if count else "No unsupported node was found"
 
     def summary(self) -> list[str]:
         opsets = ", ".join(f"{domain} {version}" for domain, version in self.opsets.items())
@@ -196,7 +196,7 @@ def _lowering(
             found = lower_blockers(builder, model, profiles)
             return found.repairs, found.blockers
     except UnavailableError as error:
-        notes.append(f"Only the best-known blockers were looked for. {error}")
+        notes.append(f"Only the best-known unsupported operators were looked for. {error}")
         return (), list(known_blockers(model))
 
 

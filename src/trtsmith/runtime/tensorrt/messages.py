@@ -44,7 +44,7 @@ class ParseError(BuildError):
     @classmethod
     def of(cls, title: str, faults: Sequence[Fault]) -> "ParseError":
         lines = (f"  node {each.node!r} ({each.operator}): {each.message}" for each in faults)
-        advice = advice_for(faults[0].message) or "Keep these nodes wide with --keep-wide."
+        advice = advice_for(faults[0].message) or "Keep these nodes in FP32 with --keep-wide."
         error = cls("\n".join([f"{title} cannot read the model:", *dict.fromkeys(lines), advice]))
         error.faults = tuple(faults)
         return error

@@ -63,7 +63,7 @@ def _extractor(processor: Processor) -> Any:
         import transformers
     except ImportError as error:
         raise UnavailableError(
-            "Sound needs the model's extractor: pip install transformers"
+            "Audio needs the model's extractor: pip install transformers"
         ) from error
     settings = dict(processor.extractor or {})
     name = str(settings.get("feature_extractor_type"))
@@ -85,15 +85,15 @@ def decode(file: Path, rate: int, most: int = LARGEST_SIZE) -> np.ndarray:
             if (count := count + len(part)) >= most:
                 break
     if not count:
-        raise InputError(f"'{file}' holds no sound. Remove it.")
+        raise InputError(f"'{file}' holds no audio. Remove it.")
     return np.concatenate(parts)[:most]
 
 
 @contextlib.contextmanager
 def _opened(file: Path) -> Iterator[Any]:
-    with media.opened(file, _FORMATS, "a sound that can be read") as container:
+    with media.opened(file, _FORMATS, "audio that can be read") as container:
         if not container.streams.audio:
-            raise InputError(f"'{file}' holds no sound. Remove it.")
+            raise InputError(f"'{file}' holds no audio. Remove it.")
         yield container.streams.audio[0]
 
 

@@ -55,7 +55,7 @@ class Dataset:
         """Open a path, an array, a dict of arrays, or an iterable of those.
 
         Files are prepared as `given`, and else as for the engine that was `built`. What an iterable
-        yields is kept on disk as it is read, unless it is to be `read_once`. Text and sound need
+        yields is kept on disk as it is read, unless it is to be `read_once`. Text and audio need
         the model's `processor`. Samples that only check a model may always be cut, by `truncate`.
         """
         given = (given or Preprocessing()).part(Preprocessing)

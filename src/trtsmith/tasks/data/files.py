@@ -39,7 +39,7 @@ _PROCESSED = {
     "text": r"\.(txt|jsonl|ndjson)$",
     "audio": r"\.(aac|aiff?|flac|m4a|mp3|og[ag]|opus|wav)$",
 }
-_IN_WORDS = {"text": "text (.txt, .jsonl)", "audio": "sound (such as .wav, .flac, .mp3)"}
+_IN_WORDS = {"text": "text (.txt, .jsonl)", "audio": "audio (such as .wav, .flac, .mp3)"}
 # These often lie beside other data. A folder is of such a kind only if it holds no earlier one.
 _LESSER_KINDS = ("audio", "text", "videos")
 PICTURES = ("images", "videos")
@@ -236,7 +236,7 @@ def _other_kinds(reads: str | None, found: Sequence[Path]) -> str:
         return f" or {_IN_WORDS[reads]}."
     kinds = ", images (such as .png, .jpg, .tif), videos (such as .mp4) or NIfTI (.nii, .nii.gz)."
     if any(re.search(key, file.name, re.I) for key in _PROCESSED.values() for file in found):
-        kinds += " Text and sound need a model that brings its processor: hf:// or a saved folder."
+        kinds += " Text and audio need a model that brings its processor: hf:// or a saved folder."
     return kinds
 
 
