@@ -60,7 +60,8 @@ def framework_of(model: Any) -> str | None:
 
 def _loaders(framework: str) -> Any:
     require(framework)
-    return importlib.import_module(f"trtsmith.frontends.frameworks.{framework}.loading")
+    module = f"{framework}.loading" if framework in _BASES else f"libraries.{framework}"
+    return importlib.import_module(f"trtsmith.frontends.frameworks.{module}")
 
 
 def open_model(model: Any, example: Any, functions: Functions) -> Adapter:
