@@ -9,6 +9,7 @@ import pytest
 from models import random
 
 import trtsmith
+from trtsmith.formats.recipe import with_recipe
 from trtsmith.optimize import calibration
 from trtsmith.passes.precision.fitting import PrecisionSearch
 
@@ -97,6 +98,13 @@ def test_no_file_is_opened_and_no_data_is_shipped_on_a_manifests_word():
         ({}, dict(tune=True), "settles what --tune"),
         ({}, dict(precision="bf16"), "settles what --precision"),
         ({}, dict(keep_wide="Relu"), "settles what --keep-wide"),
+        ({}, dict(report="a.engine.json"), "a.engine.json"),
+        (
+            {"recipe": {"precision": "int8", "ranges": {"x": 1.0}}},
+            {},
+            "does not fit this model's graph",
+        ),
+        ({"steps": {"profiles": [{}], "labels": ["a"]}}, {}, "Give --labels"),
         ({}, dict(recipe="a.engine"), "Give '.*a.engine.json'"),
         ({}, dict(recipe="none.json"), "none.json"),
         ({}, dict(recipe="model.onnx"), "cannot be read"),
@@ -108,6 +116,68 @@ def test_no_file_is_opened_and_no_data_is_shipped_on_a_manifests_word():
 def test_what_cannot_be_repeated_is_refused(changes, options, words):
     stored = json.loads((FIXTURES / "a941e84/m.engine.json").read_text())
     plain = {"command": ["trtsmith", "build", "m", "--batch", "2"], "recipe": {"precision": "fp16"}}
-    Path("a.engine.json").write_text(json.dumps(stored | plain | {"rewrites": {}} | changes))
+    Path("a.engine.json").write_text(
+        json.dumps(stored | plain | {"rewrites": {}, "steps": None} | changes)
+    )
     with pytest.raises(trtsmith.InputError, match=words):
         trtsmith.build(models.mlp(), "b.engine", **{"recipe": "a.engine.json"} | options)
+
+
+@pytest.mark.parametrize(
+    ("recorded", "given", "batch", "exact"),
+    [
+        (dict(batch="1:2:2"), dict(shapes={"x": "3,16"}), (3, 3, 3), []),
+        (dict(shapes={"x": "2,16"}), dict(batch=4), (4, 4, 4), []),
+        (dict(batch="1:1:3"), dict(batches=[2]), (1, 1, 3), [2, 1, 3]),
+        (dict(batch="1:2:2", exact_budget=0), dict(exact_budget="64M"), (1, 2, 2), [2, 1]),
+    ],
+)
+def test_the_callers_options_replace_the_recorded_ones(recorded, given, batch, exact):
+    first(source := models.mlp(), **recorded)
+    result = again(source, **given)
+    assert result.profiles[0]["x"][0] == batch
+    assert [profile["x"][0].opt for profile in result.exact_profiles] == exact
+
+
+def test_data_stands_in_for_a_calibration_so_that_other_weights_can_be_built():
+    options = dict(batch=2, precision="int8", tolerance=0.2)
+    trtsmith.export(models.mlp(), "q.onnx", data=(x := random(8, 16)), save_calibration="c.npz", **options)  # fmt: skip
+    first(models.mlp(), calibration="c.npz", **options)
+    result = again(models.mlp(b1=random(32, seed=5, scale=0.1)), data=x)
+    assert manifest("b")["recipe"] == manifest("a")["recipe"]
+    assert any("flatters the error" in note for note in result.notes)
+
+
+def test_ranges_from_noise_are_still_called_that():
+    first(source := models.mlp(), batch=2, precision="int8", tolerance=0.2, calibrate_on_noise=True)
+    assert any("calibrated on noise" in note for note in again(source).notes)
+
+
+def test_the_options_of_an_earlier_release_keep_their_meaning():
+    spec, _ = with_recipe({"recipe": FIXTURES / "a941e84/m.engine.json", "data": "photos"})
+    assert (spec.std, spec.pixel_scale, spec.batch) == ((2,), 255, (1, 2, 4))
+
+
+def test_make_hands_a_recipe_on_and_refuses_a_models_own():
+    project = """
+        [models.a]
+        source = "model.onnx"
+        output = "a.engine"
+        batch = 2
+        targets = ["sm86"]
+        [models.b]
+        source = "model.onnx"
+        output = "b.engine"
+        targets = ["sm89"]
+        recipe = "%s.engine.json"
+    """
+    models.mlp()
+    Path("trtsmith.toml").write_text(project % "a")
+    assert [[m.built for m in trtsmith.make().models] for _ in "12"] == [[True] * 2, [False] * 2]
+    assert (manifest("b")["targets"], manifest("b")["profiles"]) == (
+        ["sm89"],
+        manifest("a")["profiles"],
+    )
+    Path("trtsmith.toml").write_text(project % "b")
+    with pytest.raises(trtsmith.InputError, match="its own manifest"):
+        trtsmith.make()

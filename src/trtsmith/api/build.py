@@ -10,17 +10,19 @@ from trtsmith.compile.capability import require_abilities
 from trtsmith.compile.configuring import Extras
 from trtsmith.core.files import PathLike
 from trtsmith.core.resources import limited_to
-from trtsmith.core.staging import Staging
+from trtsmith.core.staging import Staging, identity
+from trtsmith.formats.manifest import manifest_path
 from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.formats.options.options import takes
+from trtsmith.formats.recipe import with_recipe
 from trtsmith.frontends.hub.opening import resolve
 from trtsmith.frontends.sources.opening import open_source
 from trtsmith.optimize.calibration import calibrate
 from trtsmith.optimize.compiler import CompiledEngine, Compiler
 from trtsmith.optimize.kept_kernels import keep_kernels
 from trtsmith.optimize.precision import Fitted
-from trtsmith.optimize.recipe import replay, with_recipe
+from trtsmith.optimize.recipe import replay
 from trtsmith.optimize.speed.clock import Clock
 from trtsmith.optimize.speed.tuning import fit_and_compile, speed_up
 from trtsmith.passes.precision.calibration import Calibration
@@ -47,7 +49,8 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
     """
     spec, recipe = with_recipe(options)
     source, spec = resolve(source, spec)
-    read = replace(spec, recipe=None).files("read")  # An engine may be built again in place.
+    in_place = spec.recipe and identity(Path(spec.recipe)) == identity(manifest_path(Path(output)))
+    read = (replace(spec, recipe=None) if in_place else spec).files("read")
     data, extras = open_data(spec, spec.for_files), Extras.of(spec.timing_cache, spec.configure)
     with (
         limited_to(spec.jobs),
@@ -67,7 +70,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         model = make_buildable(builder, repair(export, spec), spec.bound)
         calibration = samples.calibration if recipe else calibrate(model, samples, spec)
         compiler = Compiler(builder, model, spec, outputs.target)
-        fitted = replay(compiler, recipe) if recipe else _search(compiler, calibration)
+        fitted = replay(compiler, recipe, samples) if recipe else _search(compiler, calibration)
         keep_kernels(compiler, fitted.result)
         result = publish_engine(compiler, fitted, calibration, outputs, header)
         if outputs.page:

@@ -66,6 +66,7 @@ class Compiler:
     def __post_init__(self) -> None:
         self._learnt: dict[str, tuple[Workaround, ...]] = {}  # By precision, once searched.
         self._seconds_left: float = SECONDS
+        self._cut_short = False  # Whether that deadline ended any search.
         self._width = 1  # How many engines of this model may run at once.
         self.build_seconds = 0.0  # What the builder took for the last engine.
 
@@ -115,8 +116,10 @@ class Compiler:
                     variant = self._amended(engine, bench)
                 finally:
                     self._seconds_left = bench.deadline - time.monotonic()
+                    self._cut_short |= self._seconds_left <= 0
             self._learnt[precision] = variant.workarounds
-        if entry and variant.workarounds != start.workarounds and not variant.dropped:
+        is_new = variant.workarounds != start.workarounds
+        if entry and is_new and not (variant.dropped or self._cut_short):
             entry.write(msgspec.json.encode(variant.workarounds))
         return engine
 
@@ -127,8 +130,9 @@ class Compiler:
             return None
         graph = behaviour_of(typed, model.reference, model.export.source.identity)
         machine = self.builder.toolchain.title, gpu and gpu.name
+        how = precision_of(typed), repr(variant), spec.tolerance
         profiles = *model.reference.profiles, *self.exact_profiles
-        return stage_entry(("workarounds", graph, machine, repr(variant), profiles, spec.tolerance))
+        return stage_entry(("workarounds", graph, machine, how, profiles))
 
     def build_and_check(self, typed: ir.Model, variant: Variant) -> CompiledEngine:
         """Make an engine of just this variant, whether it passes or not."""
@@ -224,6 +228,11 @@ class Compiler:
         with self.builder.building(graph, self.model.values, **vars(variant.settings)) as build:
             (plan, added, notes), kernels = self._plan(graph, build, wanted, not verification)
         notes += plan.notes + variant.notes(self.builder.toolchain.title)
+        if self._cut_short:
+            notes += (
+                f"The search for a workaround was cut short by its deadline of {SECONDS} s. With "
+                "more cores, another build may find one, and keep less in FP32.",
+            )
         try:
             verification = verification or self._check(graph, plan, kernels)
         except ExecutionError as error:

@@ -151,3 +151,9 @@ def test_a_keyword_is_never_ignored_or_misread(job):
     models.mlp()
     with pytest.raises(trtsmith.InputError, match=r"has no use for|not a device|True or False"):
         job()
+
+
+@pytest.mark.parametrize("options", [dict(jobs=0), dict(jobs=-1), dict(search_trials=-1)])
+def test_a_count_that_is_too_low_is_refused(options):
+    with pytest.raises(trtsmith.InputError, match=r"Give [01] or more"):
+        BuildSpec(**options)

@@ -131,21 +131,25 @@ def test_cores_and_timings_do_not_decide_the_workaround(monkeypatch):
 def test_a_later_build_starts_from_the_workaround_and_still_verifies(tmp_path, monkeypatch):
     monkeypatch.setenv("TRTSMITH_CACHE", str(tmp_path / "cache"))
 
-    def built(wrong):
+    def built(wrong, precision="fp16"):
         plans = []
 
         def execute(graph, plan):
             plans.append(plan)
             return Spoilt(graph, wrong)
 
-        with compiler(layers("Softsign"), execute, exact_budget=0, cache=True) as made:
-            engine = made.compile(in_fp16(made))
+        with compiler(
+            layers("Softsign"), execute, exact_budget=0, cache=True, tolerance=0.05
+        ) as made:
+            recipe = Recipe(precision)
+            engine = made.compile(recipe.apply(recipe.prepare(made.model.graph)))
         assert engine.verification.passed
         return [each.way for each in engine.variant.workarounds], len(plans)
 
     ways, count = built(fused("Add", "Softsign"))
     assert ways == ["negate-inputs"] and count > 2
     assert built(fused("Add", "Softsign")) == (ways, 1)
+    assert built(lambda node: False, "bf16") == ([], 1)
     assert built(lambda node: node.op_type == "Softsign")[0] == ["negate-inputs", "spell-out"]
 
 
@@ -256,6 +260,19 @@ def test_the_search_ends_in_time(monkeypatch):
         made.compile(in_fp16(made))
     assert raised.value.final
     assert Path("m.fault.onnx").exists()
+
+
+def test_a_result_says_that_the_deadline_ended_the_search(monkeypatch):
+    monkeypatch.setattr("trtsmith.optimize.compiler.SECONDS", 0)
+
+    def in_16_bits(node):
+        return fused("Add", "Tanh")(node) and node.inputs[0].dtype == ir.DataType.FLOAT16
+
+    with compiler(diluted(), spoiling(in_16_bits), exact_budget=0) as made:
+        with pytest.raises(ToleranceError) as raised:
+            made.compile(in_fp16(made))
+        assert not raised.value.final
+        assert any("cut short" in note for note in made.compile(made.model.graph).notes)
 
 
 def real_faults():

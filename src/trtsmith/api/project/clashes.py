@@ -10,10 +10,11 @@ from trtsmith.core.staging import identity
 from trtsmith.errors import InputError, TrtsmithError
 from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.planfile import engine_files
+from trtsmith.formats.recipe import with_recipe
 from trtsmith.frontends.hub.source_files import source_files
 
 # What one model saves for a later one to read: by the key that writes it, the key that reads it.
-_HANDED_ON = {"save_onnx": "source", "save_calibration": "calibration"}
+_HANDED_ON = {"save_onnx": "source", "save_calibration": "calibration", "output": "recipe"}
 
 
 def require_apart(models: Sequence[Model], project: Path) -> None:
@@ -28,6 +29,12 @@ def require_apart(models: Sequence[Model], project: Path) -> None:
     if found := writers.get(identity(project)):
         raise InputError(f"The {found[1]} of {found[0].name!r} is the project file. Rename it.")
     for place, model in enumerate(models):
+        recipe = model.keywords.get("recipe")
+        if recipe and writers.get(identity(Path(recipe)), (None,))[0] is model:
+            raise InputError(
+                f"The recipe of {model.name!r} is its own manifest, which each build replaces. "
+                "Copy that file, and name the copy."
+            )
         for file in _read(model):
             if not (found := writers.get(identity(file))) or (writer := found[0]) is model:
                 continue
@@ -47,8 +54,8 @@ def _written(model: Model) -> Iterator[tuple[str, Path]]:
 
 
 def _read(model: Model) -> Iterator[Path]:
-    yield Path(model.source)
+    yield from (Path(each) for each in (model.source, model.keywords.get("recipe")) if each)
     with contextlib.suppress(TrtsmithError):  # Its own build will say what is wrong.
-        spec = BuildSpec.of(model.keywords)
+        spec = with_recipe(model.keywords)[0]
         yield from (file for path in spec.files("read") for file in (path, *files_under(path)))
         yield from source_files(model.source, spec)

@@ -14,9 +14,9 @@ from trtsmith.core.files import Snapshot, named_files, sha256
 from trtsmith.core.records import to_json
 from trtsmith.formats.hub_names import HubName, is_hub_name
 from trtsmith.formats.manifest import Manifest
-from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.planfile import samples_path, weights_hash, weights_path
 from trtsmith.formats.processor_file import processor_path
+from trtsmith.formats.recipe import with_recipe
 from trtsmith.frontends.hub.folders import is_saved_model
 from trtsmith.frontends.hub.repository import Repository
 from trtsmith.frontends.hub.source_files import source_files
@@ -41,7 +41,7 @@ class Ingredients:
     """All that decides one engine, as it is now. The stamp holds in every checkout."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.spec = model, (spec := BuildSpec.of(model.keywords))
+        self.model, self.spec = model, (spec := with_recipe(model.keywords)[0])
         self.source, self.notes = model.source, tuple[str, ...]()
         if is_hub_name(model.source):
             repository = Repository(HubName.parse(model.source))

@@ -56,6 +56,8 @@ class ExportSpec(StepOptions, Judging):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.search_trials < 0:
+            raise InputError("--search-trials is a count. Give 0 or more.")
         if self.fp16_io and self.precision not in ("fp16", *QUANTISED):
             raise InputError("--fp16-io needs a precision that computes in FP16. Use fp16 or int8.")
         if self.uint8_images and (self.frames or self.decode):
@@ -153,8 +155,8 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
         super().__post_init__()
         if self.bound is not None and self.bound < 1:
             raise InputError("With --bound below 1, no result would fit. Give 1 or more.")
-        if self.jobs == 0:
-            raise InputError("With --jobs 0, nothing would be built. Give 1 or more.")
+        if self.jobs is not None and self.jobs < 1:
+            raise InputError("With --jobs below 1, nothing would be built. Give 1 or more.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -62,9 +62,10 @@ def _ends_convolution(value: ir.Value | None) -> bool:
     return node is not None and node.op_type == "Conv"
 
 
-def activations(model: ir.Model) -> list[str]:
-    """The tensors that need a calibrated range."""
-    uses = (use for layer in layers(model) for use in activation_uses(layer))
+def activations(model: ir.Model, skip: Collection[str] = ()) -> list[str]:
+    """The tensors that need a calibrated range, if the layers in `skip` stay float."""
+    chosen = (layer for layer in layers(model) if layer.name not in skip)
+    uses = (use for layer in chosen for use in activation_uses(layer))
     return list(dict.fromkeys(str(node.inputs[index].name) for node, index in uses))  # type: ignore[union-attr]
 
 
