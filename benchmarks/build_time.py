@@ -1,4 +1,4 @@
-"""Time a default build without timed forms, beside a plain export, build and first runs.
+"""Time a default build that times nothing, beside a plain export, build and first runs.
 
 The networks are PyTorch modules from `speed.py`, at the tolerance that their random weights need.
 Each side has a process of its own and a cold cache. It needs a GPU.
