@@ -45,9 +45,7 @@ def load(
         )
 
         model = open_onnx(file, spec.device)
-        resolve_sizes(
-            spec.sizes, model.profiles
-        )  # There is nothing to compile, but a mistake shows.
+        resolve_sizes(spec.sizes, model.profiles)  # Nothing is compiled, but a mistake shows.
         return model
     engine, named = _proven_engine(file, spec), spec.sizes
     try:

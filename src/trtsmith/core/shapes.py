@@ -110,6 +110,11 @@ def parse_profiles(shapes: Any) -> tuple[Profile, ...] | None:
     return tuple({n: parse_axes(a) for n, a in p.items()} for p in described) if shapes else None
 
 
+def with_batch(profile: Profile, batch: Range) -> Profile:
+    """Give axis 0 of each input this range."""
+    return {name: (batch, *axes[1:]) if axes else axes for name, axes in profile.items()}
+
+
 def fit_inputs(profiles: Sequence[Profile], inputs: Sequence[TensorSpec]) -> bool:
     """Tell whether stored profiles have the names and the axes of these inputs."""
     ranks, parsed = {spec.name: len(spec.shape) for spec in inputs}, parse_profiles(profiles) or ()

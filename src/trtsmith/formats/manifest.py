@@ -92,7 +92,7 @@ class Manifest:
         """The profiles in the plan's order: the ranges, and then the exact ones."""
         return self.profiles + self.exact_profiles
 
-    @property
+    @functools.cached_property
     def verified(self) -> records.Verified:
         return records.Verified(
             self.all_profiles, self.independent_samples, self.narrow_share, self.non_finite_outputs

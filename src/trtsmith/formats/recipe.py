@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith.core.files import existing_file
+from trtsmith.core.shapes import with_batch
 from trtsmith.errors import InputError
 from trtsmith.formats import versioned
 from trtsmith.formats.manifest import Manifest, manifest_path
@@ -75,10 +76,8 @@ def _making_way_for(given: Keywords, recorded: Keywords, manifest: Manifest) -> 
     if "shapes" in given:
         recorded.pop("batch", None)
     elif batch := Ranges(batch=given.get("batch")).batch:
-        recorded["shapes"] = [
-            {name: (batch, *axes[1:]) if axes else axes for name, axes in profile.items()}
-            for profile in Ranges(shapes=recorded.get("shapes")).shapes or ()
-        ] or None
+        profiles = Ranges(shapes=recorded.get("shapes")).shapes or ()
+        recorded["shapes"] = [with_batch(profile, batch) for profile in profiles] or None
     if "data" in given and "calibration" not in given and recorded.pop("calibration", None):
         how = manifest.preprocessing  # The calibration held it.
         recorded = (how.given() if how else {}) | recorded

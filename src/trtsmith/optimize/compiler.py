@@ -66,9 +66,13 @@ class Compiler:
     def __post_init__(self) -> None:
         self._learnt: dict[str, tuple[Workaround, ...]] = {}  # By precision, once searched.
         self._seconds_left: float = SECONDS
-        self._cut_short = False  # Whether that deadline ended any search.
         self._width = 1  # How many engines of this model may run at once.
         self.build_seconds = 0.0  # What the builder took for the last engine.
+
+    @property
+    def _cut_short(self) -> bool:
+        """Whether the deadline has ended a search for a workaround."""
+        return self._seconds_left <= 0
 
     @property
     def default_variant(self) -> Variant:
@@ -116,7 +120,6 @@ class Compiler:
                     variant = self._amended(engine, bench)
                 finally:
                     self._seconds_left = bench.deadline - time.monotonic()
-                    self._cut_short |= self._seconds_left <= 0
             self._learnt[precision] = variant.workarounds
         is_new = variant.workarounds != start.workarounds
         if entry and is_new and not (variant.dropped or self._cut_short):

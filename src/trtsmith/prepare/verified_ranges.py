@@ -6,7 +6,7 @@ Beyond them the file may differ from the model that it came from, and no later c
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trtsmith.core.shapes import Profile, Range, spell
+from trtsmith.core.shapes import Profile, Range, spell, with_batch
 from trtsmith.errors import InputError
 from trtsmith.formats.carried import carried_ranges
 from trtsmith.formats.options.commands import ExportSpec
@@ -20,12 +20,13 @@ def with_verified_ranges(spec: ExportSpec, source: Source) -> ExportSpec:
     profiles, names = _carried(source), {each.name for each in source.inputs}
     if not profiles or spec.shapes:
         return spec
+    if spec.batch:
+        profiles = [with_batch(each, spec.batch) for each in profiles]
 
-    def default(name: str, profile: Profile) -> Sequence[Range]:
-        axes = (spec.batch, *profile[name][1:]) if spec.batch and profile[name] else profile[name]
+    def default(name: str, axes: Sequence[Range]) -> Sequence[Range]:
         return (axes[0], *axes[2:], axes[1]) if name in spec.uint8_images else axes
 
-    shapes = [{name: default(name, each) for name in names & each.keys()} for each in profiles]
+    shapes = [{n: default(n, each[n]) for n in names & each.keys()} for each in profiles]
     return replace(spec, shapes=shapes)  # type: ignore[arg-type]
 
 

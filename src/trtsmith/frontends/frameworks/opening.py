@@ -58,7 +58,7 @@ def framework_of(model: Any) -> str | None:
     return next((name for name, bases in _BASES.items() if bases & class_names(model)), None)
 
 
-def _loaders(framework: str) -> Any:
+def loaders_of(framework: str) -> Any:
     require(framework)
     module = f"{framework}.loading" if framework in _BASES else f"libraries.{framework}"
     return importlib.import_module(f"trtsmith.frontends.frameworks.{module}")
@@ -73,9 +73,9 @@ def open_model(model: Any, example: Any, functions: Functions) -> Adapter:
     if isinstance(model, Origin):
         adapter = _load(model, example)
     elif isinstance(model, LiveFunction):
-        adapter = _loaders("torch").adapt_function(model.function)
+        adapter = loaders_of("torch").adapt_function(model.function)
     else:
-        adapter = _loaders(str(framework_of(model))).adapt(model, example, owned=False)
+        adapter = loaders_of(str(framework_of(model))).adapt(model, example, owned=False)
     adapter.use_equivalents(found)
     return adapter
 
@@ -92,7 +92,7 @@ def _load(origin: Origin, example: Any) -> Adapter:
     if origin.name or origin.allow_pickle:  # For the classes that a factory or a pickle names.
         sys.path.append(str(Path.cwd()))
     if origin.framework:
-        loader = getattr(_loaders(origin.framework), f"load_{origin.kind}")
+        loader = getattr(loaders_of(origin.framework), f"load_{origin.kind}")
         with reading(origin.path, *(["Check that file."] if origin.name else [])):
             return loader(origin, example)
     with reading(f"{origin.path}:{origin.name}", "The factory must work with no arguments."):
@@ -102,7 +102,7 @@ def _load(origin: Origin, example: Any) -> Adapter:
             f"The factory {origin.name!r} returned a {type(model).__name__}. "
             "Make it return a PyTorch module, a Paddle layer or a Keras model."
         )
-    loaders = _loaders(framework)
+    loaders = loaders_of(framework)
     if origin.weights:
         with reading(origin.weights):
             loaders.load_weights(model, origin)

@@ -16,7 +16,7 @@ from trtsmith.core.shapes import Range
 from trtsmith.errors import InputError
 from trtsmith.formats.processor import Processor
 from trtsmith.frontends.frameworks.adapter import Adapter, Declared, reading, require
-from trtsmith.frontends.frameworks.opening import Origin
+from trtsmith.frontends.frameworks.opening import Origin, loaders_of
 
 _SMALL_PICTURE, _LARGE_PICTURE = 256 * 256, 512 * 512
 _ADVICE = "Check that its library loads it, or give a factory such as models.py:make_model."
@@ -51,8 +51,7 @@ class Facts:
 
 
 def describe(saved: SavedModel) -> Facts:
-    require(library := str(saved.framework))
-    loaders = importlib.import_module(f"trtsmith.frontends.frameworks.libraries.{library}")
+    loaders = loaders_of(str(saved.framework))
     with reading(saved.path, _ADVICE), offline():
         return loaders.describe(saved)
 
