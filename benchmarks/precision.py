@@ -13,6 +13,7 @@ import multiprocessing
 import sys
 import tempfile
 from concurrent import futures
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,9 +26,11 @@ from trtsmith import UnavailableError
 from trtsmith.compile.builder import Builder
 from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.formats.options.precisions import TOLERANCES
+from trtsmith.formats.records import Types
 from trtsmith.graph.tidy import tidy
-from trtsmith.optimize.compiler import CompiledEngine, Compiler
-from trtsmith.optimize.precision import CheckedGraph, check_graph, fit_precision
+from trtsmith.optimize.compiler import Compiler
+from trtsmith.optimize.driver import Driver, check_graph
+from trtsmith.optimize.search import EngineSearch, find_graph
 from trtsmith.passes.precision.account import operations
 from trtsmith.passes.precision.cast import narrow
 from trtsmith.prepare.repair import PreparedModel
@@ -78,28 +81,27 @@ def measure(name: str, folder: Path, row: str) -> Row:
         tolerance=tolerance,
         exact_budget=0,
     )
+    if row not in TOLERANCES:  # Its types are in the graph already.
+        graph = narrow(model.graph, ir.DataType.FLOAT16) if row == BLANKET else autocast(model)
+        wide, model = fp32_share(model, graph), replace(model, graph=graph)
     with Builder(BuilderSettings(), find_gpu()) as builder:
-        compiler = Compiler(builder, model, spec)
-
-        def finish(graph: ir.Model) -> CheckedGraph:
-            try:
-                if row in TOLERANCES:
-                    return compiler.compile(graph)
-                return compiler.build_and_check(graph, compiler.default_variant)
-            except UnavailableError:  # This TensorRT lacks the precision; the row says so.
-                return check_graph(model, graph, tolerance)
-
+        driver = Driver(model, spec, compiler := Compiler(builder, model, spec))
         if row in TOLERANCES:
-            candidate = fit_precision(model, calibration, spec, row, finish)
-            result, wide = candidate.result, 1 - candidate.mix.narrow_share
+            try:
+                fitted = EngineSearch(driver).in_precision(row, calibration)
+            except UnavailableError:  # This TensorRT lacks the precision; the row says so.
+                fitted = find_graph(Driver(model, spec), row, calibration, {})
+            result, wide = fitted.outcome, 1 - fitted.mix.narrow_share
         else:
-            graph = narrow(model.graph, ir.DataType.FLOAT16) if row == BLANKET else autocast(model)
-            result, wide = finish(graph), fp32_share(model, graph)
-    executed = result.verification.engine_executed
-    emulated = check_graph(model, result.graph, tolerance) if executed else result
-    size = result.plan.size if isinstance(result, CompiledEngine) else None
+            recipe = compiler.default_recipe(Types("fp32"))
+            result = driver.search(recipe, [])
+            if result.built is None:  # A graph that misses is not built unasked.
+                result.built = compiler.build(result.graph, result.recipe, to_check=False)
+    assert result.verification is not None
+    executed, error = result.verification.engine_executed, result.verification.error
+    emulated = check_graph(model, result.graph, tolerance).error if executed else error
     found = Row(
-        size, wide, emulated.verification.error, result.verification.error if executed else None
+        result.plan.size if result.built else None, wide, emulated, error if executed else None
     )
     print(name, row, found, file=sys.stderr, flush=True)
     return found

@@ -17,7 +17,7 @@ from trtsmith.core.shapes import parse_axes
 from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.graph.io import read_model, write_model
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.precision.recipe import Recipe
+from trtsmith.passes.precision.typing import in_precision
 
 PLAIN = {
     "one range": ["1:8:32"],
@@ -32,7 +32,7 @@ def yolo11n(source: Path) -> dict:
     for title, batches in PLAIN.items():
         shapes = [{"images": f"{batch},3,640,640"} for batch in batches]
         profiles = [{"images": parse_axes(each["images"])} for each in shapes]
-        write_model(half := Recipe("fp16").apply(tidy(read_model(source), profiles)), graph)
+        write_model(half := in_precision("fp16", tidy(read_model(source), profiles)), graph)
         with Builder(BuilderSettings(tensorrt="rtx"), None) as builder:
             shutil.copy(builder.build(half, profiles).path, engine)
         sizes[title] = trtsmith.inspect(engine, source=graph, shapes=shapes, experiments=True).size

@@ -9,7 +9,7 @@ import pytest
 from models import random
 
 import trtsmith
-from trtsmith.formats.recipe import with_recipe
+from trtsmith.formats.recipe_options import with_recipe
 from trtsmith.optimize import calibration
 from trtsmith.passes.precision.fitting import PrecisionSearch
 

@@ -102,7 +102,7 @@ def test_a_proposal_that_is_wrong_is_caught_like_any_other(work, monkeypatch):
     options = {"precision": "fp16", "batch": 2, "data": None}
     with monkeypatch.context() as patch:
         patch.setattr(PrecisionSearch, "fit", lambda *_: None)
-        patch.setattr(PrecisionSearch, "fit_by", lambda *_: None)
+        patch.setattr(PrecisionSearch, "by_whole_results", lambda _: iter(()))
         with pytest.raises(trtsmith.ToleranceError):
             export(work, source := models.overflowing(), **options)
     result, _ = export(work, source, **options)

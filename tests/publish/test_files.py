@@ -13,7 +13,7 @@ import pytest
 
 import trtsmith
 from trtsmith.formats.planfile import PlanFile
-from trtsmith.prepare.replay import settings_as_built
+from trtsmith.formats.recipe import Recipe
 
 BUILDER = dict(targets=["sm86", "8.9"], workspace="1G", optimization_level=2, tensorrt="rtx")
 
@@ -75,7 +75,7 @@ def test_a_moved_engine_is_rebuilt_in_its_new_place_and_located_with_its_setting
     plan = PlanFile.read(Path("moved.engine"))
     words = shlex.split(plan.rebuild_command)
     assert (words[3:7], words.count("-o")) == (["-o", "moved.engine", "--batch", "2"], 1)
-    settings = settings_as_built(plan.manifest)
+    settings = Recipe.of(plan.manifest).settings
     assert settings.given() == BUILDER | {"targets": ("sm86", "sm89"), "workspace": 1 << 30}
 
 

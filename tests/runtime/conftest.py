@@ -7,6 +7,7 @@ import pytest
 import stand_in_tensorrt
 from stand_in_arrays import StandInLibrary
 from stand_in_driver import StandInDriver
+from stand_in_tensorrt import engines_in
 
 from trtsmith.runtime import cuda, engine, isolated, loaded_plan, stalls
 from trtsmith.runtime.tensorrt.flavour import TensorRT
@@ -71,6 +72,6 @@ def no_child(monkeypatch):
             while isolated._held:
                 isolated._close()
 
-    monkeypatch.setattr(isolated, "Child", lambda *_, **__: InThisProcess())
+    engines_in(InThisProcess, monkeypatch)
     for log in (isolated.refit.log, stalls.log):
         monkeypatch.setattr(log, "disabled", False)

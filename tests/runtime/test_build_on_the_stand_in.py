@@ -21,7 +21,7 @@ from trtsmith.runtime import isolated
 class Process:
     """Stands for a child, which holds one engine. With one job, no two are called at once."""
 
-    def __init__(self, *_, **__):
+    def __init__(self):
         self.held = []
 
     def call(self, function, *arguments):
@@ -29,6 +29,9 @@ class Process:
         return function(*arguments)
 
     def send(self, *_):
+        pass
+
+    def dismiss(self):
         pass
 
     def close(self):
@@ -59,11 +62,8 @@ def plans(stand_in, no_child, monkeypatch):
             yield build_and_note
 
     monkeypatch.setattr(Builder, "building", noting)
-    monkeypatch.setattr(isolated, "Child", Process)
+    stand_in_tensorrt.engines_in(Process, monkeypatch)
     monkeypatch.setattr(isolated, "_held", [])
-    monkeypatch.setattr(
-        "trtsmith.compile.builder.close_all", lambda all_: [c.close() for c in all_]
-    )
     monkeypatch.setattr(tuning, "_LEAST_OPERATIONS", 0)
     return graphs
 

@@ -17,6 +17,7 @@ from stand_in_tensorrt import pretend
 
 import trtsmith
 from trtsmith import InputError, UnavailableError
+from trtsmith.core.workers import Workers
 from trtsmith.errors import ExecutionError
 from trtsmith.optimize.speed import roofline
 from trtsmith.runtime import isolated, loaded_plan, memory
@@ -240,16 +241,16 @@ def test_an_isolated_engine_passes_each_call_on(plan, stand_in, no_child):
 
 
 def test_a_process_serves_the_next_engine_unless_a_call_failed_in_it(plan, stand_in, no_child):
-    processes = isolated.EngineProcesses()
+    idle = (processes := Workers())._idle[isolated._RUNNING]
     isolated.IsolatedEngine(plan, (), processes).close()
-    (first,) = processes.idle
+    (first,) = idle
     with isolated.IsolatedEngine(plan, (), processes) as engine:
-        assert not processes.idle
+        assert not idle
         call(engine)
-    assert processes.idle == [first]
+    assert idle == [first]
     with isolated.IsolatedEngine(plan, (), processes) as engine, pytest.raises(InputError):
         engine({})
-    assert not processes.idle
+    assert not idle
 
 
 def test_the_rooflines_rates_are_read_with_the_real_drivers_names(monkeypatch):

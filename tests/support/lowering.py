@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
 import trtsmith
+from trtsmith.graph.passes import Context, operator_of
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.lowerings import lower, operator_of
+from trtsmith.passes.lowerings.applying import lower
 
 _TF32_STEP = 2**-11
 _NEWEST_OPSET = 28  # That ONNX Runtime reads. No form uses what is newer.
@@ -76,8 +77,8 @@ def lowered(model, *operators, profiles=()):
     graph = tidy(ir.from_proto(model), profiles)
     operators = operators or [operator_of(ir.from_proto(model).graph[0])]
     names = {node.name for node in graph.graph.all_nodes() if operator_of(node) in operators}
-    graph, done = lower(graph, names, profiles)
-    assert names and {each.node for each in done} == names, "a rule did not apply"
+    graph = (edit := lower(graph, Context(names, profiles))).model
+    assert names and {*edit.nodes} == names, "a rule did not apply"
     graph.opset_imports[""] = min(graph.opset_imports[""], _NEWEST_OPSET)
     return ir.to_proto(graph)
 

@@ -1,14 +1,18 @@
 """Executes real plans without a GPU: their graphs run on the emulation, with a pattern spoilt."""
 
 import contextlib
+import dataclasses
 
 import numpy as np
 from prepared import prepare
 
 from trtsmith.compile.builder import Builder
 from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.formats.records import Types
 from trtsmith.graph.edit import Editor
 from trtsmith.optimize.compiler import Compiler
+from trtsmith.optimize.driver import Driver
+from trtsmith.optimize.search import EngineSearch
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
 
@@ -47,9 +51,31 @@ class Spoilt(OnnxRunner):
         return super().__call__(inputs)
 
 
+class Made:
+    """A build's driver, with short ways to ask it for one engine."""
+
+    def __init__(self, compiler, output):
+        self.compiler, self.model, self.spec = compiler, compiler.model, compiler.spec
+        self.driver = Driver(self.model, self.spec, compiler)
+        self.search = EngineSearch(self.driver, output)
+
+    def compile(self, precision, **types):
+        """Return what comes of these types, once all that leaves them as they are has been tried."""
+        start = self.search.recipe_of(Types(precision, **types))
+        return self.driver.search(start, self.search.menders)
+
+    def notes(self, outcome):
+        return [note for each in self.search.menders for note in each.notes(outcome.recipe)]
+
+
 @contextlib.contextmanager
 def compiler(source, execute, output=None, **options):
     usual = {"targets": "sm86", "batch": "1:2:3", "cache": False}  # Each test has its own faults.
     model, _, spec = prepare(source, **usual | options)
     with Builder(spec.part(BuilderSettings), None) as builder:
-        yield Compiler(builder, model, spec, output, execute)
+        yield Made(Compiler(builder, model, spec, execute), output)
+
+
+def with_rule(monkeypatch, passes, name, rule):
+    """Give a pass another rule."""
+    monkeypatch.setitem(passes, name, dataclasses.replace(passes[name], rule=rule))

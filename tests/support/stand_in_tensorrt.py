@@ -19,6 +19,8 @@ import tensorrt_rtx as real
 from stand_in_driver import Refusal, Work
 
 import trtsmith
+from trtsmith.core import workers
+from trtsmith.errors import ExecutionError
 from trtsmith.formats.planfile import PlanFile
 
 SCRATCH = 4096
@@ -337,3 +339,13 @@ class Context:
 
 def _spans(arrays):
     return tuple((array.ctypes.data, array.nbytes) for array in arrays.values())
+
+
+def engines_in(process, monkeypatch):
+    """Let this class stand for the children that run engines. Builders stay real."""
+    real = workers.Child
+
+    def start(task, crash, **more):
+        return process() if crash is ExecutionError else real(task, crash, **more)
+
+    monkeypatch.setattr(workers, "Child", start)

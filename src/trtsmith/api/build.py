@@ -15,17 +15,17 @@ from trtsmith.formats.manifest import manifest_path
 from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.formats.options.options import takes
-from trtsmith.formats.recipe import with_recipe
+from trtsmith.formats.recipe_options import with_recipe
 from trtsmith.frontends.hub.opening import resolve
 from trtsmith.frontends.sources.opening import open_source
 from trtsmith.optimize.calibration import calibrate
-from trtsmith.optimize.compiler import CompiledEngine, Compiler
+from trtsmith.optimize.compiler import Compiler
+from trtsmith.optimize.driver import Driver
 from trtsmith.optimize.kept_kernels import keep_kernels
-from trtsmith.optimize.precision import Fitted
-from trtsmith.optimize.recipe import replay
+from trtsmith.optimize.outcome import Outcome
+from trtsmith.optimize.replay import replay
+from trtsmith.optimize.search import EngineSearch
 from trtsmith.optimize.speed.clock import Clock
-from trtsmith.optimize.speed.tuning import fit_and_compile, speed_up
-from trtsmith.passes.precision.calibration import Calibration
 from trtsmith.prepare.export import first_faithful_export
 from trtsmith.prepare.repair import blockers_first, make_buildable, repair
 from trtsmith.prepare.samples import choose_samples, open_data
@@ -67,24 +67,24 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         samples = choose_samples(data, source, profiles, spec)
         with blockers_first(builder, source, profiles):
             export = first_faithful_export(source, profiles, samples, spec)
-        model = make_buildable(builder, repair(export, spec), spec.bound)
+        model = make_buildable(
+            builder, repair(export, spec), spec.bound, recipe.lowered if recipe else ()
+        )
         calibration = samples.calibration if recipe else calibrate(model, samples, spec)
-        compiler = Compiler(builder, model, spec, outputs.target)
-        fitted = replay(compiler, recipe, samples) if recipe else _search(compiler, calibration)
-        keep_kernels(compiler, fitted.result)
+        driver = Driver(model, spec, compiler := Compiler(builder, model, spec))
+        if recipe:
+            fitted = replay(driver, recipe, samples)
+        else:
+            clock = Clock() if builder.toolchain.runs_here else None
+            fitted = EngineSearch(driver, outputs.target).fastest(calibration, clock)
+        keep_kernels(compiler, fitted.outcome)
         result = publish_engine(compiler, fitted, calibration, outputs, header)
         if outputs.page:
-            write_page(outputs.page, _page(compiler, fitted.result, result, outputs.main))
+            write_page(outputs.page, _page(compiler, fitted.outcome, result, outputs.main))
     return result
 
 
-def _search(compiler: Compiler, calibration: Calibration | None) -> Fitted[CompiledEngine]:
-    clock = Clock() if compiler.builder.toolchain.runs_here else None
-    fitted = fit_and_compile(compiler, calibration, clock)
-    return speed_up(compiler, fitted, clock) if clock else fitted
-
-
-def _page(compiler: Compiler, engine: CompiledEngine, result: BuildResult, plan: Path) -> Page:
+def _page(compiler: Compiler, engine: Outcome, result: BuildResult, plan: Path) -> Page:
     model, spec, timed = compiler.model, compiler.spec, None
     # Timing loads the plan in this process, and that of a version-compatible one holds code.
     if result.verification.engine_executed and not spec.version_compatible:

@@ -11,7 +11,8 @@ from trtsmith.formats.tensorrt_versions import parse_version
 from trtsmith.frontends.hub.opening import resolve
 from trtsmith.frontends.sources.opening import open_source
 from trtsmith.optimize.calibration import calibrate
-from trtsmith.optimize.precision import check_graph, fit_precision
+from trtsmith.optimize.driver import Driver
+from trtsmith.optimize.search import find_graph
 from trtsmith.prepare.export import first_faithful_export
 from trtsmith.prepare.repair import repair
 from trtsmith.prepare.samples import choose_samples, open_data
@@ -43,13 +44,10 @@ def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
         model = repair(first_faithful_export(source, profiles, samples, spec), spec)
         model = aim_at(model, version) if version else model
         calibration = calibrate(model, samples, spec)
-        fitted = fit_precision(
-            model, calibration, spec, spec.precision,
-            lambda graph: check_graph(model, graph, spec.allowed_error),
-            wide_nodes(model.graph, version, spec.precision),
-        )  # fmt: skip
+        wide = wide_nodes(model.graph, version, spec.precision)
+        fitted = find_graph(Driver(model, spec), spec.precision, calibration, wide)
         if version:
-            require_opset(fitted.result.graph, version, spec.precision)
+            require_opset(fitted.outcome.graph, version, spec.precision)
         result = publish_graph(model, fitted, calibration, outputs, spec)
     aimed = trtexec_notes(result, version) if version else ()
     return replace(result, notes=(*result.notes, *aimed))

@@ -17,6 +17,7 @@ from trtsmith.errors import BuildError, InputError
 from trtsmith.formats.options.commands import VerifySpec
 from trtsmith.formats.options.named_sizes import parse_sizes
 from trtsmith.formats.planfile import is_plan
+from trtsmith.formats.recipe import Recipe
 from trtsmith.formats.records import PixelInputs
 from trtsmith.frontends.hub.opening import resolve
 from trtsmith.frontends.sources.opening import open_source, open_with_steps, stated_batch, untraced
@@ -153,7 +154,7 @@ def _page(
                 log.warning("The page shows no errors by layer. %s", lacking)
             else:
                 graph = recorded_graph(source, manifest)
-                errors = along_layers(graph, as_built(graph, manifest), reference)
+                errors = along_layers(graph, as_built(graph, Recipe.of(manifest)), reference)
         elif not runner.is_engine and not source.framework:
             graph = tidy(source.export(reference.profiles, None).model)
             errors = along_layers(graph, tidy(read_model(result.path)), reference)

@@ -12,16 +12,16 @@ import onnx_ir as ir
 from trtsmith.compile import worker
 from trtsmith.compile.configuring import Extras
 from trtsmith.compile.plan import Plan
-from trtsmith.core.children import Child, close_all
 from trtsmith.core.files import scratch_folder
 from trtsmith.core.shapes import Profile
 from trtsmith.core.values import ValueRanges
+from trtsmith.core.workers import Role, Workers
 from trtsmith.errors import BuildError
 from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.formats.planfile import weights_path
 from trtsmith.graph.io import SCRATCH_INLINE_LIMIT, write_model
 from trtsmith.runtime.cuda import Gpu, only_gpu
-from trtsmith.runtime.isolated import EngineProcesses, IsolatedEngine
+from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.tensorrt import flavour
 from trtsmith.runtime.tensorrt.messages import Fault
 from trtsmith.runtime.trust import HOST_CODE
@@ -33,7 +33,7 @@ Build = Callable[[Sequence[Profile]], Plan]  # Builds one graph, for these profi
 class Builder:
     """Builds plans into a temporary folder, which lasts as long as the `with` block.
 
-    Threads may build at once: each call takes an idle process, or starts one.
+    Threads may build at once: each call is made by one of the job's workers.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Builder:
     ) -> None:
         self._extras = extras or Extras()
         environment = only_gpu(gpu) | ({HOST_CODE: "1"} if settings.version_compatible else {})
-        self.runners = EngineProcesses(environment)
+        self.workers = Workers(environment)
         self.settings, self.gpu, self._plugins = settings, gpu, tuple(plugins)
         self._flavours = flavour.choose_flavour(
             flavour.installed(), gpu, settings.tensorrt, settings.targets
@@ -54,23 +54,15 @@ class Builder:
         blind = self._flavours == ["rtx"] and not (
             plugins or settings.refit or settings.strip_weights
         )
-        self._environment = environment | ({"CUDA_VISIBLE_DEVICES": ""} if blind else {})
+        self._role = Role("TensorRT's builder", BuildError, without_gpu=blind)
         self._numbers = itertools.count(1)
-        self._idle: list[Child] = []
 
     def __enter__(self) -> "Builder":
         with contextlib.ExitStack() as stack:
             self._folder = stack.enter_context(scratch_folder())
-            stack.callback(self.end_processes, keep=0)
-            with self._process() as child:
-                self.toolchain = child.call(
-                    worker.prepare,
-                    self._flavours,
-                    self.settings,
-                    self.gpu,
-                    self._plugins,
-                    self._extras,
-                )
+            stack.callback(self.workers.end_idle, keep=0)
+            arguments = self._flavours, self.settings, self.gpu, self._plugins, self._extras
+            self.toolchain = self.workers.run(self._role, worker.prepare, *arguments)
             self._cleanup = stack.pop_all()
         return self
 
@@ -107,7 +99,7 @@ class Builder:
             yield build
 
     def load(self, plan: Plan) -> IsolatedEngine:
-        return IsolatedEngine(plan.path, self._plugins, self.runners)
+        return IsolatedEngine(plan.path, self._plugins, self.workers)
 
     def parse(self, model: ir.Model) -> tuple[Fault, ...]:
         """Return what the parser refuses."""
@@ -121,24 +113,4 @@ class Builder:
             yield graph
 
     def _call(self, function: Callable[..., T], graph: Path, *arguments: Any) -> T:
-        with self._process() as child:
-            return child.call(function, self.toolchain, graph, *arguments)
-
-    @contextlib.contextmanager
-    def _process(self) -> Iterator[Child]:
-        try:
-            child = self._idle.pop()
-        except IndexError:
-            child = Child("TensorRT's builder", BuildError, environment=self._environment)
-        try:
-            yield child
-        except BaseException:  # The next build starts from a clean process.
-            child.close()
-            raise
-        self._idle.append(child)
-
-    def end_processes(self, keep: int = 1) -> None:
-        """Free the memory of the processes that working side by side has left idle."""
-        spare = self._idle[keep:] + self.runners.idle[keep:]
-        del self._idle[keep:], self.runners.idle[keep:]
-        close_all(spare)
+        return self.workers.run(self._role, function, self.toolchain, graph, *arguments)

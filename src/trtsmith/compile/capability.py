@@ -8,8 +8,9 @@ import onnx_ir as ir
 from trtsmith.compile.builder import Builder
 from trtsmith.errors import BuildError, UnavailableError
 from trtsmith.formats.options.precisions import TOLERANCES
+from trtsmith.formats.records import Types
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.precision.recipe import Recipe
+from trtsmith.passes.precision.typing import Typing
 
 _PROBES = {  # What to call them, the operators that they stand for, and the shapes of x and w.
     "Conv": ("convolutions", {"Conv", "ConvTranspose"}, [1, 32, 8, 8], [32, 32, 3, 3]),
@@ -29,8 +30,8 @@ def can_build(builder: Builder, precision: str, op: str, **settings: Any) -> boo
     graph = ir.Graph(
         [data], node.outputs, nodes=[node], initializers=[weight], opset_imports={"": 22}, name="g"
     )
-    model = Recipe(precision, ranges={"x": 1.0}).apply(tidy(ir.Model(graph, ir_version=10)))
-    return _builds(builder, model, **settings)
+    typing = Typing(types=Types(precision, ranges={"x": 1.0}))
+    return _builds(builder, typing(tidy(ir.Model(graph, ir_version=10))).model, **settings)
 
 
 def can_refit(builder: Builder) -> bool:

@@ -7,8 +7,8 @@ import onnx_ir as ir
 from trtsmith.compile.builder import Builder
 from trtsmith.passes.precision.cast import narrow, narrowable
 from trtsmith.passes.precision.guards import guarded
-from trtsmith.passes.precision.recipe import Recipe
 from trtsmith.passes.precision.search import needed_items
+from trtsmith.passes.precision.typing import at_opset_for, float_type
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,7 @@ def rejected_when_narrow(
 
     `graph` is tidy, and parses as it is. Each node's name gives the reason.
     """
-    recipe = Recipe(precision)
-    model, dtype = recipe.prepare(graph), recipe.dtype
+    model, dtype = at_opset_for(precision, graph), float_type(precision)
     wide, rejected = guarded(model, dtype), dict[str, str]()
     free = [str(node.name) for node in narrowable(model, dtype) if node.name not in wide]
 

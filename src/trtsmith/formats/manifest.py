@@ -59,7 +59,7 @@ class Manifest:
     precision: str
     narrow_share: float | None = None
     non_finite_outputs: tuple[str, ...] | None = None  # Where the source has NaN or infinity.
-    recipe: records.RecipeRecord
+    recipe: records.Types
     repairs: tuple[records.Repair, ...] = ()
     lowered: tuple[tuple[str, ...], ...] = ()  # The nodes that TensorRT refused, by round.
     bounds: dict[str, int] = field(default_factory=dict)  # By node, the room for its result.

@@ -1,84 +1,63 @@
-"""`--recipe`: a manifest as the options of another build."""
+"""All that decides an engine."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
+import functools
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from trtsmith.core.files import existing_file
-from trtsmith.core.shapes import with_batch
-from trtsmith.errors import InputError
-from trtsmith.formats import versioned
-from trtsmith.formats.manifest import Manifest, manifest_path
-from trtsmith.formats.options.commands import BuildSpec
-from trtsmith.formats.options.groups import Ranges
-from trtsmith.formats.options.recorded import keywords_in
-from trtsmith.formats.planfile import SUFFIXES
-
-Keywords = dict[str, Any]
-
-SEARCH_AGAIN = "Leave out --recipe to search again."
-_SEARCHING = ("tune", "layer_seconds", "calibrator", "save_calibration")
-_SETTLED = ("precision", "fp16_io", "keep_wide")
-# No manifest's word is enough to run code, to ship data, to verify less, or to choose a GPU.
-_NOT_TAKEN = {
-    "allow_pickle", "trust_remote_code", "store_samples", "record_paths", "allow_random", "device",
-    "recipe", "search_trials", "search_seconds", "tune_seconds", *_SEARCHING,
-}  # fmt: skip
+from trtsmith.core.shapes import Profile
+from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.formats.options.kinds import PORTABLE
+from trtsmith.formats.records import Types, Workaround
 
 
-def with_recipe(options: Mapping[str, Any]) -> tuple[BuildSpec, Manifest | None]:
-    """Read the caller's options. Those of a recipe fill in what the caller left out."""
-    given = {name: value for name, value in options.items() if value is not None}
-    if not given.get("recipe"):
-        return BuildSpec.of(options), None
-    path = Path(BuildSpec(recipe=given["recipe"]).recipe or "")
-    if path.suffix.lower() in SUFFIXES:
-        raise InputError(f"--recipe takes the engine's manifest. Give '{manifest_path(path)}'.")
-    manifest = Manifest.from_file(existing_file(path, "recipe"), SEARCH_AGAIN)
-    with versioned.reading(f"The recipe '{path}'", SEARCH_AGAIN):
-        recorded = recorded_keywords(manifest)
-    recorded = _making_way_for(given, recorded, manifest)
-    flags = {each.name: each.flag for each in BuildSpec.declared()}
-    files = [each.name for each in BuildSpec.declared() if each.kind.files]
-    if lacking := [flags[name] for name in files if name in recorded and name not in given]:
-        raise InputError(
-            f"The engine of '{path}' was built with {', '.join(lacking)}. No file is opened on a "
-            "manifest's word, so give that again."
+@dataclass(frozen=True)
+class Recipe:
+    """With the repaired graph, it gives the engine, and nothing is searched for."""
+
+    types: Types
+    lowered: tuple[tuple[str, ...], ...] = ()  # The nodes that TensorRT refused, by round.
+    bounds: Mapping[str, int] = field(default_factory=dict)  # By node, the room for its result.
+    # By rewrite, the nodes that it replaces. In a proposal, None is for any that it applies to.
+    rewrites: Mapping[str, Sequence[str] | None] = field(default_factory=dict)
+    workarounds: tuple[Workaround, ...] = ()
+    profiles: tuple[Profile, ...] = ()
+    exact_profiles: tuple[Profile, ...] = ()
+    settings: BuilderSettings = field(default_factory=BuilderSettings)
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Recipe":
+        flavour = manifest.tensorrt.flavour
+        named = tuple(each for each in manifest.targets if flavour == "rtx" and each != PORTABLE)
+        settings = manifest.builder or BuilderSettings(targets=named)  # An early one has none.
+        return cls(
+            manifest.recipe,
+            manifest.lowered,
+            manifest.bounds,
+            manifest.rewrites,
+            manifest.workarounds,
+            manifest.profiles,
+            manifest.exact_profiles,
+            replace(settings, tensorrt=flavour),
         )
-    spec = BuildSpec.of(recorded | given)
-    settled: Keywords = {name: recorded.get(name) for name in _SETTLED}
-    before, idle = replace(spec, **settled), [name for name in _SEARCHING if getattr(spec, name)]
-    if idle := idle + [n for n in _SETTLED if getattr(spec, n) != getattr(before, n)]:
-        raise InputError(
-            f"A recipe settles what {flags[idle[0]]} would change. Leave out one of the two."
-        )
-    return spec, manifest
+
+    def as_manifest_keys(self) -> dict[str, Any]:
+        keys = {"types": "recipe", "settings": "builder"}
+        return {keys.get(each.name, each.name): getattr(self, each.name) for each in fields(self)}
+
+    @functools.cached_property
+    def graph_key(self) -> str:
+        """The same for all that give TensorRT one graph."""
+        rewrites = sorted((name, nodes and tuple(nodes)) for name, nodes in self.rewrites.items())
+        return _hash(self.lowered, self.bounds, self.types.key, rewrites, self.workarounds)
+
+    @functools.cached_property
+    def key(self) -> str:
+        """The same for all that give one engine."""
+        return _hash(self.graph_key, self.profiles, self.exact_profiles, self.settings)
 
 
-def recorded_keywords(manifest: Manifest) -> Keywords:
-    """Return the options that another build may take over."""
-    if not manifest.command:
-        raise ValueError("it records no command")
-    words = manifest.command[3:]  # They follow the source.
-    recorded = keywords_in(words[2:] if words[:1] == ("-o",) else words)
-    if tuned := manifest.builder:
-        recorded |= {name: getattr(tuned, name) for name in ("optimization_level", "aux_streams")}
-    how = manifest.steps.preprocessing if manifest.steps else manifest.preprocessing
-    if how and how.pixel_scale and recorded.keys() & {"mean", "std"}:  # A migration may say it.
-        recorded["pixel_scale"] = how.pixel_scale
-    return {name: value for name, value in recorded.items() if name not in _NOT_TAKEN}
-
-
-def _making_way_for(given: Keywords, recorded: Keywords, manifest: Manifest) -> Keywords:
-    """Drop or amend what the caller says in another way."""
-    recorded = dict(recorded)
-    if "shapes" in given:
-        recorded.pop("batch", None)
-    elif batch := Ranges(batch=given.get("batch")).batch:
-        profiles = Ranges(shapes=recorded.get("shapes")).shapes or ()
-        recorded["shapes"] = [with_batch(profile, batch) for profile in profiles] or None
-    if "data" in given and "calibration" not in given and recorded.pop("calibration", None):
-        how = manifest.preprocessing  # The calibration held it.
-        recorded = (how.given() if how else {}) | recorded
-    return recorded
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -129,14 +129,20 @@ class Verified:
 
 
 @dataclass(frozen=True)
-class RecipeRecord:
-    """All that decides a graph's types, so that the graph can be made again."""
+class Types:
+    """All that decides a graph's types."""
 
     precision: str
     wide: dict[str, str] = field(default_factory=dict)  # Nodes left in FP32, with the reasons.
     unquantised: dict[str, str] = field(default_factory=dict)  # Layers left float, likewise.
     ranges: dict[str, float] = field(default_factory=dict)  # Of the quantised activations.
     fp16_io: bool = False
+
+    @property
+    def key(self) -> str:
+        """The same for all that give one graph, whatever their reasons."""
+        choices = sorted(self.wide), sorted(self.unquantised), sorted(self.ranges.items())
+        return repr((self.precision, *choices, self.fp16_io))
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from trtsmith.core.shapes import corner
 from trtsmith.formats.options.commands import ExportSpec
 from trtsmith.passes.precision.calibration import Calibration, measure_ranges
 from trtsmith.passes.precision.quantise import activations
-from trtsmith.passes.precision.recipe import Recipe
+from trtsmith.passes.precision.typing import at_opset_for
 from trtsmith.prepare.cache import remembered_json
 from trtsmith.prepare.cache_keys import behaviour_of
 from trtsmith.prepare.repair import PreparedModel
@@ -25,7 +25,7 @@ def calibrate(model: PreparedModel, samples: Samples, spec: ExportSpec) -> Calib
     """Measure the ranges, or check the saved ones. None if the precision needs none."""
     if not spec.calibrates:
         return None
-    graph = Recipe("int8").prepare(model.graph)
+    graph = at_opset_for("int8", model.graph)
     if saved := samples.calibration:
         needed = set(activations(graph))
         if all(needed <= set(ranges) for ranges in saved.ranges.values()):

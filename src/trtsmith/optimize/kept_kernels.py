@@ -4,12 +4,13 @@ import logging
 
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
 from trtsmith.formats.options.named_sizes import resolve_sizes
-from trtsmith.optimize.compiler import CompiledEngine, Compiler
+from trtsmith.optimize.compiler import Compiler
+from trtsmith.optimize.outcome import Outcome
 
 log = logging.getLogger(__name__)
 
 
-def keep_kernels(compiler: Compiler, engine: CompiledEngine) -> None:
+def keep_kernels(compiler: Compiler, engine: Outcome) -> None:
     """Compile the sizes in one process, as `load` will.
 
     The check has run them all, but in several processes, and a profile's cache holds only the

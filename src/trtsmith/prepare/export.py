@@ -123,7 +123,7 @@ def _tidy_export(
         raise _invalid(exporter, error) from error.__cause__
     for profile in profiles:
         check_tensors(inferred_shapes(model, corner(profile, "max")))
-    return graph.after(model)
+    return replace(graph, model=model)
 
 
 def _invalid(exporter: str, error: InputError) -> BuildError:

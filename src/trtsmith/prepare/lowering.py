@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import onnx_ir as ir
 
@@ -14,9 +15,11 @@ from trtsmith.core.tensors import some_names
 from trtsmith.errors import InputError
 from trtsmith.formats.records import Repair
 from trtsmith.graph.describe import bodies
+from trtsmith.graph.passes import Change, Context
 from trtsmith.graph.terms import is_typed
 from trtsmith.graph.tidy import raise_opset
-from trtsmith.passes.lowerings import OPSET, Lowered, lacks_settings, lower, operator_of, rules
+from trtsmith.passes.lowerings import OPSET, lowerings_for
+from trtsmith.passes.lowerings.applying import lower
 from trtsmith.passes.lowerings.costs import cost_notes, owner_of
 from trtsmith.passes.lowerings.padding import without_data_sizes
 from trtsmith.passes.lowerings.padding.lengths import Unpaddable
@@ -29,7 +32,7 @@ ROUNDS = 12  # A form may hold further nodes that TensorRT lacks, or bring some 
 
 
 @dataclass(frozen=True)
-class Lowering:
+class Lowered:
     graph: ir.Model
     rounds: tuple[tuple[str, ...], ...]  # The nodes that each round was given.
     repairs: tuple[Repair, ...]
@@ -41,15 +44,18 @@ def lower_blockers(
     source: ir.Model,
     profiles: Sequence[Profile],
     bounds: Mapping[str, int] | None = None,
-) -> Lowering:
+    known: Sequence[Sequence[str]] = (),
+) -> Lowered:
     """Lower what can be. A node whose form TensorRT refuses too is left as the user knows it."""
     own, spared = {node.name for node in source.graph.all_nodes()}, set[str]()
     first = find_blockers(builder, source)
     while True:
-        model, blockers, rounds, done = source, first, list[tuple[str, ...]](), list[Lowered]()
-        while blockers and len(rounds) < ROUNDS:
-            names = tuple(name for name in _named(builder, model, blockers) if name not in spared)
-            model, lowered = lower(model, set(names), profiles, bounds)
+        model, blockers, rounds, done = source, first, list[tuple[str, ...]](), list[Change]()
+        while (blockers or known[len(rounds) :]) and len(rounds) < ROUNDS:
+            named = chain(*known[len(rounds) :][:1], _named(builder, model, blockers))
+            names = tuple(dict.fromkeys(name for name in named if name not in spared))
+            edit = lower(model, Context(names, profiles, bounds or {}))
+            model, lowered = edit.model, edit.changes
             if not lowered:
                 break
             log.info("Wrote %s in other operators", some_names(each.operator for each in lowered))
@@ -64,7 +70,7 @@ def lower_blockers(
     blockers = _with_settings_asked_for(blockers, model)
     costs = cost_notes(source, model, profiles) if done else {}
     repairs = _in_words(done, own, costs, builder.toolchain.title)
-    return Lowering(model, tuple(rounds), repairs, (*blockers, *_against_padding(model, blockers)))
+    return Lowered(model, tuple(rounds), repairs, (*blockers, *_against_padding(model, blockers)))
 
 
 def _with_settings_asked_for(blockers: Sequence[Blocker], model: ir.Model) -> list[Blocker]:
@@ -72,7 +78,7 @@ def _with_settings_asked_for(blockers: Sequence[Blocker], model: ir.Model) -> li
     advice = {
         node.name: make_constant(node, model)
         for node in (model.graph.all_nodes() if blockers else ())
-        if any(lacks_settings(rule, node) for rule in rules().get(operator_of(node), ()))
+        if any(each.lacks_settings(node) for each in lowerings_for(node))
     }
     return [replace(each, advice=advice.get(each.node, each.advice)) for each in blockers]
 
@@ -83,7 +89,7 @@ def _against_padding(model: ir.Model, blockers: Sequence[Blocker]) -> Iterator[B
         return
     try:
         raise_opset(raised := model.clone(), OPSET, "Padding")
-        without_data_sizes(raised, {each.node for each in blockers}, {})
+        without_data_sizes(raised, Context({each.node for each in blockers}))
     except InputError as error:
         log.debug("Nothing can be padded: %s", error)
     except Unpaddable as error:
@@ -98,7 +104,7 @@ def _named(builder: Builder, model: ir.Model, blockers: Sequence[Blocker]) -> li
     """Name the nodes. If the parser did not, it is given each kind that has a rule by itself."""
     names, refused = [each.node for each in blockers if each.node], dict[tuple, bool]()
     for node in model.graph.all_nodes() if len(names) < len(blockers) else ():
-        if operator_of(node) in rules() and is_typed(node) and not bodies(node):
+        if lowerings_for(node) and is_typed(node) and not bodies(node):
             taken = ((v.dtype, len(v.shape or ()), v.is_initializer()) for v in node.inputs if v)
             if (kind := (node.op_type, str(node.attributes), *taken)) not in refused:
                 refused[kind] = bool(builder.parse(_alone(node, model)))
@@ -127,10 +133,10 @@ def _alone(node: ir.Node, model: ir.Model) -> ir.Model:
 
 
 def _in_words(
-    done: Sequence[Lowered], own: Collection[str | None], costs: dict[str, str], title: str
+    done: Sequence[Change], own: Collection[str | None], costs: dict[str, str], title: str
 ) -> tuple[Repair, ...]:
     """Give one repair for each operator. The steps within a form show only if they have notes."""
-    alike: dict[str, list[Lowered]] = {}
+    alike: dict[str, list[Change]] = {}
     for each in done:
         if each.node in own or each.notes:
             alike.setdefault(each.operator, []).append(each)

@@ -54,11 +54,17 @@ def repair(export: Export, spec: ExportSpec) -> PreparedModel:
 
 
 def make_buildable(
-    builder: Builder, model: PreparedModel, bound: int | None = None
+    builder: Builder,
+    model: PreparedModel,
+    bound: int | None = None,
+    known: Sequence[Sequence[str]] = (),
 ) -> PreparedModel:
-    """Lower what this TensorRT cannot take, and refuse what is left."""
+    """Lower what this TensorRT cannot take, and refuse what is left.
+
+    The nodes of a recipe's `known` rounds are lowered whether this TensorRT takes them or not.
+    """
     bounds = choose_bounds(model.graph, model.reference if model.runnable else None, bound)
-    found = lower_blockers(builder, model.graph, model.reference.profiles, bounds)
+    found = lower_blockers(builder, model.graph, model.reference.profiles, bounds, known)
     ways = WaysRound(model.export.graph.model, model.export.source.model)
     blockers.refuse_blockers(builder, found.blockers, ways)
     if found.rounds:

@@ -1,7 +1,7 @@
 """Makes the graph that TensorRT was given again, from an engine's manifest and its source."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,8 +12,8 @@ from trtsmith.core import commands
 from trtsmith.core.shapes import Profile
 from trtsmith.errors import InputError
 from trtsmith.formats.manifest import Manifest
-from trtsmith.formats.options.groups import BuilderSettings, ModelOptions
-from trtsmith.formats.options.kinds import PORTABLE
+from trtsmith.formats.options.groups import ModelOptions
+from trtsmith.formats.recipe import Recipe
 from trtsmith.frontends.sources.equivalents import unchanged_files
 from trtsmith.frontends.sources.opening import (
     open_source,
@@ -23,11 +23,9 @@ from trtsmith.frontends.sources.opening import (
 )
 from trtsmith.frontends.sources.source import Source
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.lowerings import lowered_again
-from trtsmith.passes.precision.recipe import Recipe
-from trtsmith.passes.repairs import narrow_floats, repaired
-from trtsmith.passes.rewrites import apply_rewrites
-from trtsmith.passes.workarounds import apply_workarounds
+from trtsmith.passes.graphs import Graphs, lowered
+from trtsmith.passes.repairs import repaired
+from trtsmith.passes.repairs.narrow_floats import narrow_floats
 from trtsmith.tasks.data.dataset import Dataset
 
 Spec = TypeVar("Spec", bound=ModelOptions)
@@ -50,13 +48,6 @@ def lacking_functions(source: Source, manifest: Manifest) -> str | None:
     return f"The engine was built with {flags}. Give that again." if lacking else None
 
 
-def settings_as_built(manifest: Manifest) -> BuilderSettings:
-    """Return the builder's settings. An early manifest holds only the flavour and the targets."""
-    flavour = manifest.tensorrt.flavour
-    named = tuple(each for each in manifest.targets if flavour == "rtx" and each != PORTABLE)
-    return replace(manifest.builder or BuilderSettings(targets=named), tensorrt=flavour)
-
-
 def recorded_source(manifest: Manifest, plan: Path, stack: contextlib.ExitStack) -> Source | None:
     """Open the source if it is an unchanged ONNX file. No factory is run on a manifest's word."""
     path = manifest.locate(manifest.source.path, plan)
@@ -76,7 +67,7 @@ def open_as_built(
 ) -> Source:
     profiles, batch = manifest.profiles, recorded_batch(manifest)
     spec = replace(spec_as_built(spec, manifest), shapes=profiles, batch=batch)
-    widen = any(repair.name == narrow_floats.NAME for repair in manifest.repairs)
+    widen = any(repair.name == narrow_floats.name for repair in manifest.repairs)
     if manifest.steps and manifest.steps.change_the_graph:
         return stack.enter_context(open_with_steps(model, spec, manifest.steps, widen))
     source = stack.enter_context(open_source(model, spec, data, manifest.uint8_images, None, widen))
@@ -95,13 +86,8 @@ def recorded_graph(source: Source, manifest: Manifest) -> ir.Model:
     if lacking := lacking_functions(source, manifest):
         raise InputError(lacking)
     graph = float_graph(source, manifest.profiles, manifest.source.exporter)
-    return lowered_again(graph, manifest.lowered, manifest.profiles, manifest.bounds)
+    return lowered(graph, Recipe.of(manifest))
 
 
-def as_built(
-    model: ir.Model, manifest: Manifest, rewrites: Iterable[str] | None = None
-) -> ir.Model:
-    recipe = Recipe(**vars(manifest.recipe))
-    chosen = manifest.rewrites if rewrites is None else rewrites
-    rewritten, _ = apply_rewrites(recipe.apply(recipe.prepare(model)), chosen)
-    return apply_workarounds(rewritten, manifest.workarounds)[0]
+def as_built(model: ir.Model, recipe: Recipe) -> ir.Model:
+    return Graphs(model).final(recipe)[0]

@@ -13,7 +13,8 @@ from trtsmith.core.arrays import is_float
 from trtsmith.errors import TrtsmithError
 from trtsmith.formats.options.criteria import Criteria
 from trtsmith.graph.edit import WIDE
-from trtsmith.passes.lowerings import lower
+from trtsmith.graph.passes import Context
+from trtsmith.passes.lowerings.applying import lower
 from trtsmith.passes.lowerings.runtime_only import is_onnx_runtimes
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.verification.reference import Reference
@@ -53,7 +54,8 @@ def _unrounded(model: ir.Model) -> ir.Model:
     while nodes := [
         n for n in model.graph.all_nodes() if n.op_type.startswith(kinds) or is_onnx_runtimes(n)
     ]:
-        model, done = lower(model, {str(node.name) for node in nodes})
+        edit = lower(model, Context({str(node.name) for node in nodes}))
+        model, done = edit.model, edit.changes
         if not done:
             break
     for node in model.graph.all_nodes():

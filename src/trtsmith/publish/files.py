@@ -38,8 +38,8 @@ from trtsmith.frontends.sources.equivalents import operator_records
 from trtsmith.frontends.sources.source import Source
 from trtsmith.frontends.sources.with_steps import WithSteps
 from trtsmith.graph.io import without_remarks, write_model
-from trtsmith.optimize.compiler import CompiledEngine, Compiler
-from trtsmith.optimize.precision import Fitted
+from trtsmith.optimize.compiler import Compiler
+from trtsmith.optimize.outcome import Fitted
 from trtsmith.optimize.speed.roofline import work_of
 from trtsmith.passes.precision.calibration import Calibration, save_calibration
 from trtsmith.prepare.repair import PreparedModel
@@ -130,7 +130,7 @@ def _for_shipping(
     model: PreparedModel, fitted: Fitted, calibration: Calibration | None, spec: ExportSpec
 ) -> ir.Model:
     """Return the graph with what `run` needs in its metadata."""
-    graph = without_remarks(fitted.result.graph)
+    graph = without_remarks(fitted.outcome.graph)
     graph.metadata_props.update(
         as_metadata(_steps(model, calibration, spec), _verified(model, fitted))
     )
@@ -155,7 +155,7 @@ def publish_graph(
 
 def publish_engine(
     compiler: Compiler,
-    fitted: Fitted[CompiledEngine],
+    fitted: Fitted,
     calibration: Calibration | None,
     outputs: Outputs,
     header: bytes = b"",
@@ -169,11 +169,11 @@ def publish_engine(
         write_model(_for_shipping(compiler.model, fitted, calibration, compiler.spec), path)
     with writing(outputs.target), outputs.main.open("wb") as file:
         file.write(header)
-        with fitted.result.plan.path.open("rb") as plan:
+        with fitted.outcome.plan.path.open("rb") as plan:
             shutil.copyfileobj(plan, file)
     result = build_result(compiler, fitted, calibration, outputs.target)
     if outputs.samples and compiler.spec.store_samples != "none":
-        notes = store_samples(compiler, fitted.result, outputs.samples)
+        notes = store_samples(compiler, fitted, outputs.samples)
         stored = samples_path(outputs.target) if outputs.samples.exists() else None
         result = replace(result, notes=(*result.notes, *notes), samples_path=stored)
     compiler.model.export.source.require_unchanged()
@@ -185,7 +185,7 @@ def publish_engine(
 
 def _manifest(
     compiler: Compiler,
-    fitted: Fitted[CompiledEngine],
+    fitted: Fitted,
     calibration: Calibration | None,
     result: BuildResult,
     outputs: Outputs,
@@ -196,7 +196,7 @@ def _manifest(
         n: v if isinstance(v, str) else np.asarray(v).tolist()
         for n, v in (spec.values or {}).items()
     }
-    for name, elements in fitted.result.plan.values.items():
+    for name, elements in fitted.outcome.plan.values.items():
         values[name] = ",".join(":".join(map(str, axis)) for axis in elements)
     options = _repeatable(compiler, result).words()
     named = spec.pretrained or Pretrained(source.name)
@@ -213,16 +213,13 @@ def _manifest(
         relative_paths=relative_paths([*command, *files], result.path),
         samples_sha256=sha256([stored_samples]) if stored_samples else None,
         processor_sha256=sha256([outputs.processor]) if outputs.processor else None,
-        plan=records.PlanRecord(result.size_bytes, sha256([fitted.result.plan.path])),
+        plan=records.PlanRecord(result.size_bytes, sha256([fitted.outcome.plan.path])),
         stripped_weights=weights_hash(outputs.weights) if outputs.weights else None,
         tensorrt=records.TensorrtRecord(toolchain.flavour, toolchain.version),
         targets=result.targets,
-        builder=fitted.result.variant.settings,
         inputs=result.inputs,
         outputs=result.outputs,
         optional_inputs=defaults_of(source.inputs),
-        profiles=result.profiles,
-        exact_profiles=result.exact_profiles,
         sizes=tuple(resolve_sizes(spec.sizes, result.profiles)),
         uint8_images=pixel_inputs(spec),
         preprocessing=steps.for_files if steps else Preprocessing(),
@@ -232,17 +229,12 @@ def _manifest(
         precision=result.precision,
         narrow_share=result.mix.narrow_share,
         non_finite_outputs=export.reference.non_finite_outputs(),
-        recipe=fitted.recipe,
         repairs=result.repairs,
-        lowered=compiler.model.lowered,
-        bounds=compiler.model.bounds,
-        padded=Padding(fitted.result.plan.outputs).axes,
+        padded=Padding(fitted.outcome.plan.outputs).axes,
         cut_at=spec.cut_at,
         values=values,
         plugins=tuple(records.PluginRecord(str(path), sha256([path])) for path in spec.plugins),
         operators=operator_records(spec.operators or {}),
-        rewrites=result.rewrites,
-        workarounds=fitted.result.variant.workarounds,
         work=work_of(compiler.model.graph, corner(result.profiles[0], "opt")),
         trials=result.trials,
         notes=result.notes,
@@ -250,6 +242,7 @@ def _manifest(
         metrics=named_metrics(spec.metrics),
         output_kinds={name: each.kind for name, each in export.reference.outputs.facts.items()},
         verification=plain(result.verification),
+        **fitted.outcome.recipe.as_manifest_keys(),
     )
 
 

@@ -16,8 +16,9 @@ from trtsmith.formats.options.commands import GraphSpec
 from trtsmith.formats.records import Repair
 from trtsmith.formats.tensorrt_versions import Version
 from trtsmith.frontends.sources.opening import recognise
+from trtsmith.graph.passes import Context, operator_of
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.lowerings import lower, operator_of
+from trtsmith.passes.lowerings.applying import lower
 from trtsmith.passes.repairs.checking import check_repair
 from trtsmith.prepare.lowering import NAME, ROUNDS
 from trtsmith.prepare.repair import PreparedModel
@@ -49,7 +50,8 @@ def aim_at(model: PreparedModel, version: Version) -> PreparedModel:
     for _ in range(ROUNDS):
         if not (nodes := lacking(graph, version)):
             break
-        graph, done = lower(graph, {str(node.name) for node in nodes}, model.reference.profiles)
+        edit = lower(graph, Context({str(node.name) for node in nodes}, model.reference.profiles))
+        graph, done = edit.model, edit.changes
         if not done:
             break
         words = f"{title} lacks {some_names(each.operator for each in done)}"

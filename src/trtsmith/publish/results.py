@@ -18,10 +18,11 @@ from trtsmith.formats.padding import Padding
 from trtsmith.formats.records import Repair, Trial
 from trtsmith.graph.describe import input_specs, output_specs, precision_of
 from trtsmith.graph.io import weight_bytes
-from trtsmith.optimize.compiler import CompiledEngine, Compiler
-from trtsmith.optimize.precision import Fitted
+from trtsmith.optimize.compiler import Compiler
+from trtsmith.optimize.outcome import Fitted
+from trtsmith.passes.precision.arithmetic import Mix
 from trtsmith.passes.precision.calibration import Calibration
-from trtsmith.passes.precision.fitting import Mix
+from trtsmith.passes.workarounds import in_words
 from trtsmith.prepare.repair import PreparedModel
 from trtsmith.report.size.accounting import Size, account
 from trtsmith.report.size.anatomy import dissect
@@ -66,21 +67,21 @@ def export_result(
     return ExportResult(
         path=path,
         size_bytes=size,
-        precision=fitted.recipe.precision if fitted.mix.narrow_share else "fp32",
+        precision=fitted.outcome.recipe.types.precision if fitted.mix.narrow_share else "fp32",
         reference=model.reference.ran_on,
         exporter=model.export.exporter,
-        inputs=input_specs(fitted.result.graph),
-        outputs=output_specs(fitted.result.graph),
+        inputs=input_specs(fitted.outcome.graph),
+        outputs=output_specs(fitted.outcome.graph),
         profiles=tuple(model.reference.profiles),
         repairs=model.repairs,
         mix=fitted.mix,
-        verification=fitted.result.verification,
+        verification=fitted.verification,
         notes=(*model.export.notes, *_notes(model, fitted, calibration), *fitted.notes),
     )
 
 
 def _notes(model: PreparedModel, fitted: Fitted, calibration: Calibration | None) -> Iterator[str]:
-    precision = fitted.recipe.precision
+    precision = fitted.outcome.recipe.types.precision
     if (own := precision_of(model.graph)) not in ("fp32", precision):
         yield f"The source already has parts in {own}, and they are kept."
     if precision != "fp32" and fitted.mix.narrow_share == 0:
@@ -104,13 +105,20 @@ def _notes(model: PreparedModel, fitted: Fitted, calibration: Calibration | None
 
 
 def build_result(
-    compiler: Compiler, fitted: Fitted[CompiledEngine], calibration: Calibration | None, path: Path
+    compiler: Compiler, fitted: Fitted, calibration: Calibration | None, path: Path
 ) -> BuildResult:
-    engine, plan, model = fitted.result, fitted.result.plan, compiler.model
-    size = account(plan.size, dissect(plan.path.read_bytes()), model.graph, fitted.recipe.precision)
+    engine, plan, model = fitted.outcome, fitted.outcome.plan, compiler.model
+    size = account(
+        plan.size,
+        dissect(plan.path.read_bytes()),
+        model.graph,
+        fitted.outcome.recipe.types.precision,
+    )
     shared = export_result(model, fitted, calibration, path, plan.size)
     bound = {spec.name: spec for spec in plan.inputs + plan.outputs}
-    notes = [*shared.notes, *engine.notes]
+    recipe, title = engine.recipe, compiler.builder.toolchain.title
+    assert engine.built is not None
+    notes = [*shared.notes, *engine.built.notes, *(in_words(w, title) for w in recipe.workarounds)]
     if (padding := Padding(plan.outputs)).axes:
         notes.append(
             "A size depends on the data, so the plan is padded, and has these further outputs: "
@@ -139,11 +147,11 @@ def build_result(
         **vars(replace(shared, inputs=plan.inputs, outputs=padding.outputs, notes=tuple(notes))),
         manifest_path=manifest_path(path),
         size=size,
-        tensorrt=compiler.builder.toolchain.title,
+        tensorrt=title,
         targets=compiler.builder.toolchain.targets,
-        exact_profiles=plan.profiles[len(shared.profiles) :],
-        exact_profile_bytes=engine.exact_bytes,
-        rewrites=engine.rewrites,
+        exact_profiles=recipe.exact_profiles,
+        exact_profile_bytes=engine.built.exact_bytes,
+        rewrites={name: list(nodes or ()) for name, nodes in recipe.rewrites.items()},
         trials=fitted.trials,
     )
 

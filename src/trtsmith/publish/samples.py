@@ -11,7 +11,8 @@ from trtsmith.core.units import size_in_words
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, Criteria
 from trtsmith.graph.describe import output_specs
-from trtsmith.optimize.compiler import CompiledEngine, Compiler
+from trtsmith.optimize.compiler import Compiler
+from trtsmith.optimize.outcome import Fitted, Outcome
 from trtsmith.prepare.reference import record_reference
 from trtsmith.prepare.samples import Samples, UserData
 from trtsmith.runtime.runner import Runner
@@ -28,15 +29,15 @@ _MOST_TOLERANCE = 0.25
 _LEAST_ROOM, _MOST_ROOM = 1.5, 3  # Between the error that noise gave and its tolerance.
 
 
-def store_samples(compiler: Compiler, engine: CompiledEngine, path: Path) -> tuple[str, ...]:
+def store_samples(compiler: Compiler, fitted: Fitted, path: Path) -> tuple[str, ...]:
     """Write the file if there is anything to put in it, and return what the user must know."""
-    reference, tolerance = compiler.model.reference, None
+    reference, engine, tolerance = compiler.model.reference, fitted.outcome, None
     try:
         if reference.real_samples and compiler.spec.store_samples == "noise":
             reference = _on_noise(compiler, engine)
             with contextlib.closing(compiler.runner(engine)) as runner:
                 if cases := _runnable(few_cases(reference), runner):
-                    tolerance = _own_tolerance(reference.only(cases), runner, engine.verification)
+                    tolerance = _own_tolerance(reference.only(cases), runner, fitted.verification)
         else:
             cases = few_cases(reference)
     except (ExecutionError, InputError) as error:
@@ -50,7 +51,7 @@ def store_samples(compiler: Compiler, engine: CompiledEngine, path: Path) -> tup
     return (f"'{path.name}' holds some of your data.",) if reference.real_samples else ()
 
 
-def _on_noise(compiler: Compiler, engine: CompiledEngine) -> Reference:
+def _on_noise(compiler: Compiler, engine: Outcome) -> Reference:
     log.info("Recording samples of noise")
     model, spec = compiler.model, compiler.spec
     source, graph = model.export.source, model.export.graph.model

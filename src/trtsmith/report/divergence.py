@@ -13,13 +13,14 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import choose_profile
 from trtsmith.core.values import ranges_seen
 from trtsmith.errors import TrtsmithError
+from trtsmith.formats.recipe import Recipe
 from trtsmith.frontends.sources.source import Source
 from trtsmith.graph.io import read_model
 from trtsmith.graph.tidy import tidy
 from trtsmith.optimize.miscompiles.parts import Part
 from trtsmith.optimize.miscompiles.workbench import SECONDS, Workbench
 from trtsmith.prepare.blame import blame
-from trtsmith.prepare.replay import as_built, recorded_graph, recorded_source, settings_as_built
+from trtsmith.prepare.replay import as_built, recorded_graph, recorded_source
 from trtsmith.runtime.cuda import find_gpu
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.pool import engines_that_fit
@@ -79,9 +80,10 @@ def _in_engine(
         reference = given if source.framework else tidy(source.export(runner.profiles, None).model)
         shapes = {name: array.shape for name, array in inputs.items()}
         profile = runner.profiles[choose_profile(runner.profiles, shapes)]
-        builder = stack.enter_context(Builder(settings_as_built(manifest), find_gpu(), plugins))
+        recipe = Recipe.of(manifest)
+        builder = stack.enter_context(Builder(recipe.settings, find_gpu(), plugins))
         values = ranges_seen(runner.inputs, [inputs])
-        graph = as_built(given, manifest)
+        graph = as_built(given, recipe)
         width = engines_that_fit(
             runner.memory(), manifest.plan.bytes, sum(array.nbytes for array in inputs.values())
         )

@@ -5,7 +5,8 @@ has been seen to end the process.
 """
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -14,6 +15,7 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.cache import CacheEntry
 from trtsmith.core.children import Child
 from trtsmith.core.shapes import Shapes
+from trtsmith.core.workers import Role, Workers
 from trtsmith.errors import ExecutionError, InputError, TrtsmithError
 from trtsmith.runtime import refit, stalls
 from trtsmith.runtime.cuda import check, driver
@@ -26,6 +28,7 @@ from trtsmith.runtime.tensorrt.layers import Layer
 T = TypeVar("T")
 
 SHARED = ("inputs", "outputs", "profiles", "precision", "device", "_manifest", "_files")
+_RUNNING = Role("TensorRT, running the engine,", ExecutionError)
 
 
 class Memory(NamedTuple):
@@ -35,25 +38,9 @@ class Memory(NamedTuple):
     free: int
 
 
-class EngineProcesses:
-    """Keeps the processes whose engines have closed for the next ones, as CUDA is slow to start."""
-
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        self._environment, self.idle = environment, list[Child]()
-
-    def take(self) -> Child:
-        with contextlib.suppress(IndexError):
-            return self.idle.pop()
-        return self._start()
-
-    def start_ahead(self, count: int, flavour: str) -> None:
-        """Have so many load their libraries meanwhile. They take no GPU memory yet."""
-        for _ in range(count - len(self.idle)):
-            (child := self._start()).send(_load_libraries, flavour)
-            self.idle.insert(0, child)
-
-    def _start(self) -> Child:
-        return Child("TensorRT, running the engine,", ExecutionError, environment=self._environment)
+def start_ahead(workers: Workers, count: int, flavour: str) -> None:
+    """Have so many processes load their libraries meanwhile. They take no GPU memory yet."""
+    workers.start_ahead(_RUNNING, count, functools.partial(_load_libraries, flavour))
 
 
 class IsolatedEngine(Runner):
@@ -63,12 +50,12 @@ class IsolatedEngine(Runner):
         self,
         path: Path,
         plugins: tuple[Path, ...] = (),
-        processes: EngineProcesses | None = None,
+        workers: Workers | None = None,
         borrowed: Kernels | None = None,
     ) -> None:
         """A profile that has no kernels in the cache yet starts from the `borrowed` ones."""
-        self.path, self._home = path, processes
-        self._child: Child | None = (processes or EngineProcesses()).take()
+        self.path, self._workers, self._reusable = path, workers or Workers(), workers is not None
+        self._child: Child | None = self._workers.take(_RUNNING)
         try:
             vars(self).update(self._call(_open, path.absolute(), plugins, borrowed or {}))
         except BaseException:
@@ -101,19 +88,19 @@ class IsolatedEngine(Runner):
         if self._child is None:
             raise InputError("The engine is closed. Load it again.")
         try:
-            return self._child.call(function, *arguments)
+            return self._workers.call(self._child, function, *arguments)
         except BaseException:  # CUDA may be spoilt for good in that process.
-            self._home = None
+            self._reusable = False
             raise
 
     def close(self) -> None:
         child, self._child = self._child, None
         if child is None:
             return
-        if self._home is not None:
+        if self._reusable:
             with contextlib.suppress(TrtsmithError, RuntimeError, CancelledError):
                 child.call(_close)
-                self._home.idle.append(child)
+                self._workers.give_back(_RUNNING, child)
                 return
         child.close()
 

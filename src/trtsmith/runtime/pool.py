@@ -16,7 +16,8 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import choose_profile
 from trtsmith.core.side_by_side import room_for, side_by_side
 from trtsmith.core.tensors import Shape, by_name
-from trtsmith.runtime.isolated import SHARED, EngineProcesses, IsolatedEngine, Memory
+from trtsmith.core.workers import Workers
+from trtsmith.runtime.isolated import SHARED, IsolatedEngine, Memory
 from trtsmith.runtime.loaded_plan import Kernels
 from trtsmith.runtime.runner import Runner
 
@@ -57,11 +58,11 @@ class EnginePool(Runner):
         call_bytes: int,
         *,
         several: bool = True,
-        processes: EngineProcesses | None = None,
+        workers: Workers | None = None,
         borrowed: Kernels | None = None,
     ) -> None:
         """`call_bytes` is the size of the largest call's inputs and outputs."""
-        self._open = functools.partial(IsolatedEngine, path, plugins, processes, borrowed)
+        self._open = functools.partial(IsolatedEngine, path, plugins, workers, borrowed)
         self._lock, first = threading.Lock(), self._open()
         self._members = [_Member(first)]
         try:

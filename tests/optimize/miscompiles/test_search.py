@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -17,10 +18,9 @@ import trtsmith
 from trtsmith.core.staging import Staging
 from trtsmith.errors import ToleranceError
 from trtsmith.formats.planfile import PlanFile
+from trtsmith.formats.recipe import Recipe
 from trtsmith.formats.records import Workaround
 from trtsmith.graph.io import read_model, serialise
-from trtsmith.optimize.speed.tuning import fit_and_compile
-from trtsmith.passes.precision.recipe import Recipe
 from trtsmith.prepare.replay import as_built
 from trtsmith.publish.files import publish_engine, reserve_outputs
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
@@ -40,15 +40,13 @@ def spoiling(wrong, **how):
     return lambda graph, plan: Spoilt(graph, wrong, **how)
 
 
-def in_fp16(made):
-    return Recipe("fp16").apply(made.model.graph)
-
-
 def test_a_fusion_is_broken_in_all_like_layers_and_the_manifest_gives_that_graph_again():
     source = layers("Elu", "Tanh", "Elu", "Tanh", "Elu")
     with compiler(source, spoiling(fused("Add", "Tanh"))) as made, Staging() as staging:
-        fitted = fit_and_compile(made, None, None)
-        result = publish_engine(made, fitted, None, reserve_outputs(staging, "m.engine", made.spec))
+        fitted = made.search.fastest(None, None)
+        result = publish_engine(
+            made.compiler, fitted, None, reserve_outputs(staging, "m.engine", made.spec)
+        )
     assert result.verification.passed and result.mix.narrow_share == 1
     assert json.loads(Path("m.engine.json").read_text())["workarounds"] == [
         {"way": "negate-inputs", "nodes": ["x2_node", "x4_node"], "fault_at": "x2_node"}
@@ -56,8 +54,8 @@ def test_a_fusion_is_broken_in_all_like_layers_and_the_manifest_gives_that_graph
     assert "computes node 'x2_node' wrongly" in result.notes[0]
     assert "the fusion is broken ahead of 'x2_node' and 1 more" in result.notes[0]
     assert [spec.name for spec in result.inputs + result.outputs] == ["x0", "x5"]
-    again = as_built(made.model.graph, PlanFile.read(Path("m.engine")).manifest)
-    assert serialise(again) == serialise(fitted.result.graph)
+    again = as_built(made.model.graph, Recipe.of(PlanFile.read(Path("m.engine")).manifest))
+    assert serialise(again) == serialise(fitted.outcome.graph)
 
 
 def test_a_long_graph_is_searched_in_sections_and_two_faults_are_both_avoided():
@@ -68,11 +66,11 @@ def test_a_long_graph_is_searched_in_sections_and_two_faults_are_both_avoided():
         return Spoilt(graph, lambda n: fused("Add", "Tanh")(n) or fused("Add", "Softsign")(n))
 
     with compiler(source, execute, precision="fp32", exact_budget=0) as made:
-        engine = made.compile(made.model.graph)
-        assert {each.fault_at for each in engine.variant.workarounds} == {"x10_node", "x23_node"}
+        engine = made.compile("fp32")
+        assert {each.fault_at for each in engine.recipe.workarounds} == {"x10_node", "x23_node"}
         assert sum(size > 32 + 4 for size in sizes) <= 6  # Only candidates are built whole.
         sizes.clear()
-        assert made.compile(made.model.graph).variant == engine.variant
+        assert made.compile("fp32", fp16_io=True).recipe.workarounds == engine.recipe.workarounds
         assert len(sizes) == 1  # What was learnt is kept for the next graph.
 
 
@@ -86,8 +84,8 @@ def test_a_way_that_mends_only_the_smallest_part_is_passed_over():
 
     source = layers(*["Elu"] * 12, "Softsign", *["Elu"] * 8)
     with compiler(source, execute, precision="fp32", exact_budget=0) as made:
-        engine = made.compile(made.model.graph)
-    assert [each.way for each in engine.variant.workarounds] == ["spell-out"]
+        engine = made.compile("fp32")
+    assert [each.way for each in engine.recipe.workarounds] == ["spell-out"]
 
 
 @pytest.mark.parametrize(
@@ -101,9 +99,9 @@ def test_a_way_that_mends_only_the_smallest_part_is_passed_over():
 def test_dearer_ways_are_taken_where_cheap_ones_fail(activation, wrong, way):
     execute = spoiling(lambda node: node.op_type == activation and wrong(node))
     with compiler(layers(activation), execute, exact_budget=0) as made:
-        engine = made.compile(in_fp16(made))
+        engine = made.compile("fp16")
     assert engine.verification.passed
-    assert [(each.way, each.nodes) for each in engine.variant.workarounds] == [(way, ("x1_node",))]
+    assert [(each.way, each.nodes) for each in engine.recipe.workarounds] == [(way, ("x1_node",))]
 
 
 def test_cores_and_timings_do_not_decide_the_workaround(monkeypatch):
@@ -121,7 +119,7 @@ def test_cores_and_timings_do_not_decide_the_workaround(monkeypatch):
 
         source = layers("Elu", "Softsign", "Elu")
         with compiler(source, execute, precision="fp32", exact_budget=0) as made:
-            return made.compile(made.model.graph).variant.workarounds, sorted(sizes)
+            return made.compile("fp32").recipe.workarounds, sorted(sizes)
 
     (on_one, tried_on_one), (on_three, tried_on_three) = found_on(1), found_on(3)
     assert on_one == on_three == (Workaround("negate-inputs", ("x2_node",), "x2_node"),)
@@ -141,10 +139,9 @@ def test_a_later_build_starts_from_the_workaround_and_still_verifies(tmp_path, m
         with compiler(
             layers("Softsign"), execute, exact_budget=0, cache=True, tolerance=0.05
         ) as made:
-            recipe = Recipe(precision)
-            engine = made.compile(recipe.apply(recipe.prepare(made.model.graph)))
+            engine = made.compile(precision)
         assert engine.verification.passed
-        return [each.way for each in engine.variant.workarounds], len(plans)
+        return [each.way for each in engine.recipe.workarounds], len(plans)
 
     ways, count = built(fused("Add", "Softsign"))
     assert ways == ["negate-inputs"] and count > 2
@@ -162,7 +159,7 @@ def test_where_nothing_helps_the_smallest_graph_is_saved_beside_earlier_files():
         compiler(source, spoiling(wrong), Path("m.engine")) as made,
         pytest.raises(ToleranceError, match="computes node 'x2_node' wrongly") as raised,
     ):
-        made.compile(in_fp16(made))
+        made.compile("fp16")
     assert raised.value.final and not raised.value.verification.passed
     assert "'m.fault-2.onnx' shows it on the inputs in 'm.fault-2.npz'" in str(raised.value)
     assert {name: Path(name).read_bytes() for name in earlier} == earlier
@@ -181,9 +178,8 @@ def test_a_small_miss_is_left_to_the_search_for_wider_types():
         plans.append(plan)
         return Spoilt(graph, fused("Add", "Elu"), factor=1.025)
 
-    with compiler(layers("Elu"), execute) as made, pytest.raises(ToleranceError) as raised:
-        made.compile(in_fp16(made))
-    assert not raised.value.final and len(plans) == 1
+    with compiler(layers("Elu"), execute) as made:
+        assert made.compile("fp16").miss and len(plans) == 1
 
 
 def diluted():
@@ -199,8 +195,8 @@ def diluted():
 
 def test_a_gross_fault_that_makes_only_a_small_miss_is_found_too():
     with compiler(diluted(), spoiling(fused("Add", "Tanh")), exact_budget=0) as made:
-        engine = made.compile(in_fp16(made))
-    assert [each.fault_at for each in engine.variant.workarounds] == ["t0_node"]
+        engine = made.compile("fp16")
+    assert [each.fault_at for each in engine.recipe.workarounds] == ["t0_node"]
 
 
 def test_rounding_that_is_left_beside_a_fault_goes_back_to_the_search():
@@ -209,18 +205,15 @@ def test_rounding_that_is_left_beside_a_fault_goes_back_to_the_search():
             return Spoilt(graph, fused("Add", "Elu"), factor=1.025)
         return Spoilt(graph, fused("Add", "Tanh"))
 
-    with compiler(layers("Tanh", "Elu"), execute) as made, pytest.raises(ToleranceError) as raised:
-        made.compile(in_fp16(made))
-    assert not raised.value.final and raised.value.verification.error < 0.05
+    with compiler(layers("Tanh", "Elu"), execute) as made:
+        assert made.compile("fp16").miss.error < 0.05
 
 
 def test_an_overflow_that_the_emulation_shares_is_no_fault_of_tensorrt():
     with (
         compiler(models.overflowing(), spoiling(lambda node: False)) as made,
-        pytest.raises(ToleranceError, match=r"NaN|Inf") as raised,
     ):
-        made.compile(in_fp16(made))
-    assert not raised.value.final
+        assert re.search("NaN|Inf", made.compile("fp16").miss.first_miss())
 
 
 def test_rounding_ahead_of_a_jump_is_no_fault_of_tensorrt():
@@ -233,10 +226,8 @@ def test_rounding_ahead_of_a_jump_is_no_fault_of_tensorrt():
     )
     with (
         compiler(source, spoiling(fused("Add", "Relu"), factor=0.999), precision="fp32") as made,
-        pytest.raises(ToleranceError) as raised,
     ):
-        made.compile(made.model.graph)
-    assert raised.value.verification.error > 0.5 and not raised.value.final
+        assert made.compile("fp32").miss.error > 0.5
 
 
 def test_a_fault_that_does_not_come_again_is_refused_and_nothing_is_invented():
@@ -247,32 +238,29 @@ def test_a_fault_that_does_not_come_again_is_refused_and_nothing_is_invented():
         compiler(layers("Tanh"), execute, Path("m.engine")) as made,
         pytest.raises(ToleranceError, match="--exact-budget 0") as raised,
     ):
-        made.compile(in_fp16(made))
+        made.compile("fp16")
     assert raised.value.final and os.listdir() == ["model.onnx"]
 
 
 def test_the_search_ends_in_time(monkeypatch):
-    monkeypatch.setattr("trtsmith.optimize.compiler.SECONDS", 0)
+    monkeypatch.setattr("trtsmith.optimize.proposers.workarounds.SECONDS", 0)
     with (
         compiler(layers("Tanh"), spoiling(fused("Add", "Tanh")), Path("m.engine")) as made,
         pytest.raises(ToleranceError, match=r"no workaround was found in \d+ s") as raised,
     ):
-        made.compile(in_fp16(made))
+        made.compile("fp16")
     assert raised.value.final
     assert Path("m.fault.onnx").exists()
 
 
 def test_a_result_says_that_the_deadline_ended_the_search(monkeypatch):
-    monkeypatch.setattr("trtsmith.optimize.compiler.SECONDS", 0)
+    monkeypatch.setattr("trtsmith.optimize.proposers.workarounds.SECONDS", 0)
 
     def in_16_bits(node):
         return fused("Add", "Tanh")(node) and node.inputs[0].dtype == ir.DataType.FLOAT16
 
     with compiler(diluted(), spoiling(in_16_bits), exact_budget=0) as made:
-        with pytest.raises(ToleranceError) as raised:
-            made.compile(in_fp16(made))
-        assert not raised.value.final
-        assert any("cut short" in note for note in made.compile(made.model.graph).notes)
+        assert any("cut short" in note for note in made.search.fastest(None, None).notes)
 
 
 def real_faults():

@@ -1,24 +1,23 @@
 """Rooflines, and which forms of a layer are kept. Engines are really built, and a script times them."""
 
-import math
 import time
+from dataclasses import replace
 
 import models
 import onnx_ir as ir
 import pytest
-from spoiling import Spoilt, compiler
+from spoiling import Spoilt, compiler, with_rule
 
 import trtsmith
 from trtsmith.core.threads import raise_if_stopped
 from trtsmith.formats.records import Work
 from trtsmith.graph.tidy import tidy
-from trtsmith.optimize.precision import Fitted
+from trtsmith.optimize.driver import Driver
+from trtsmith.optimize.outcome import Fitted
 from trtsmith.optimize.speed import tuning
 from trtsmith.optimize.speed.clock import Clock, timed_cases
-from trtsmith.optimize.speed.layer_tuning import tune_layers
 from trtsmith.optimize.speed.roofline import Limits, work_of
-from trtsmith.passes.precision.recipe import Recipe
-from trtsmith.passes.rewrites import RULES, apply_rewrites
+from trtsmith.passes.rewrites import apply_rewrites, rewrites
 
 LIMITS = Limits(operations=1e12, bytes=1e11)
 
@@ -81,10 +80,14 @@ def tuned(tmp_path, monkeypatch):
         with compiler(
             source or grouped(), lambda graph, _: Spoilt(graph, lambda _: False), **options
         ) as made:
-            start = Fitted(
-                recipe := Recipe("fp16"), None, made.compile(recipe.apply(made.model.graph))
+            start, made.compiler.spec = (
+                Fitted(made.compile("fp16"), None),
+                replace(made.spec, layer_seconds=1e5),
             )
-            return [tune_layers(made, start, clock, math.inf) for clock in clocks]
+            drivers = (Driver(made.model, made.spec, made.compiler) for _ in clocks)
+            return [
+                tuning.speed_up(d, start, clock) for d, clock in zip(drivers, clocks, strict=True)
+            ]
 
     return tune
 
@@ -92,12 +95,15 @@ def tuned(tmp_path, monkeypatch):
 def test_the_fastest_form_is_timed_once_kept_cached_and_confirmed_on_the_whole(tuned):
     first, again = Scripted({64: 1, 2: 0.5, 1: 0.7}), Scripted({}, whole={64: 1, 2: 1.5, 1: 1})
     won, lost = tuned(first, again, batch=2)
-    assert won.result.rewrites == {"wide-groups": ["a_node", "b_node"]}
-    assert won.result.verification.passed
+    assert won.outcome.recipe.rewrites == {"wide-groups": ["a_node", "b_node"]}
+    assert won.outcome.verification.passed
     assert (first.parts, again.parts) == (3, 0)  # The layer at its roofline is left alone.
     assert "wide-groups for 'a_node' and 1 like it" in [t.option for t in won.trials if t.kept]
-    assert apply_rewrites(won.result.typed, won.result.rewrites)[1] == won.result.rewrites
-    assert lost.result.rewrites == {} and "slower" in lost.trials[-1].reason
+    assert (
+        apply_rewrites(won.outcome.typed, won.outcome.recipe.rewrites)[1]
+        == won.outcome.recipe.rewrites
+    )
+    assert lost.outcome.recipe.rewrites == {} and "slower" in lost.trials[-1].reason
 
 
 def in_groups_of_8():
@@ -113,7 +119,7 @@ def test_a_default_rule_goes_only_where_it_clearly_loses(tuned, merged, rules):
     (fitted,) = tuned(
         Scripted({8: 1, 2: 2, 1: merged}, {8: 1, 1: 0.5 if rules else 2}), source=source, batch=2
     )
-    assert list(fitted.result.rewrites) == rules
+    assert list(fitted.outcome.recipe.rewrites) == rules
     assert ("the fastest rewrite of each layer" in [t.option for t in fitted.trials]) == (not rules)
 
 
@@ -122,22 +128,25 @@ def test_by_default_an_engine_is_only_timed_against_its_plain_graph(monkeypatch,
     monkeypatch.setattr(tuning, "_LEAST_OPERATIONS", 0)
     clock = Scripted({8: 1, 1: merged})
     with compiler(in_groups_of_8(), lambda g, _: Spoilt(g, lambda _: False), batch=2) as made:
-        fitted = tuning.speed_up(made, tuning.fit_and_compile(made, None, None), clock)
-    assert list(fitted.result.rewrites) == rules and fitted.result.verification.passed
+        fitted = made.search.fastest(None, clock)
+    assert list(fitted.outcome.recipe.rewrites) == rules and fitted.outcome.verification.passed
     assert [trial.option for trial in fitted.trials] == ["no rewrites"] and clock.parts == 0
 
 
 def test_a_wrong_form_is_never_kept_and_idle_exact_profiles_go(tuned, monkeypatch):
-    monkeypatch.setitem(
-        RULES,
+    with_rule(
+        monkeypatch,
+        rewrites(),
         "wide-groups",
         lambda n, add: add("Abs", n.inputs[0]) if n.op_type == "Conv" else None,
     )
     clock = Scripted({64: 1, 2: 1, 1: 1})
     clock.part_seconds = lambda _, part: [1e-6 + clock.seconds(part.graph, clock.by_groups)]
     (fitted,) = tuned(clock, batch="1:2:2")
-    assert fitted.result.rewrites == {} and "misses the tolerance" in fitted.trials[-2].reason
-    assert [profile["x"][0].opt for profile in fitted.result.plan.profiles[1:]] == [1]
+    assert (
+        fitted.outcome.recipe.rewrites == {} and "misses the tolerance" in fitted.trials[-3].reason
+    )
+    assert [profile["x"][0].opt for profile in fitted.outcome.plan.profiles[1:]] == [1]
 
 
 @pytest.mark.alone
@@ -147,13 +156,14 @@ def test_slow_forms_do_not_keep_the_engine_from_being_held_to_its_plain_graph(mo
             raise_if_stopped()
             time.sleep(0.05)
 
-    monkeypatch.setattr("trtsmith.optimize.speed.layer_tuning.fastest_forms", never_ending)
+    monkeypatch.setattr("trtsmith.optimize.speed.rivals.fastest_forms", never_ending)
     monkeypatch.setattr("trtsmith.optimize.compiler.room_for", lambda _: 2)
-    with compiler(in_groups_of_8(), lambda g, _: Spoilt(g, lambda _: False), batch=2) as made:
-        start = Fitted(recipe := Recipe("fp16"), None, made.compile(recipe.apply(made.model.graph)))
-        made.build_seconds = 0
-        fitted = tune_layers(made, start, Scripted({8: 1, 1: 2}), 12)
-    assert start.result.rewrites and not fitted.result.rewrites
+    with compiler(
+        in_groups_of_8(), lambda g, _: Spoilt(g, lambda _: False), batch=2, layer_seconds=12
+    ) as made:
+        start = Fitted(made.compile("fp16"), None)
+        fitted = tuning.speed_up(made.driver, start, Scripted({8: 1, 1: 2}))
+    assert start.outcome.recipe.rewrites and not fitted.outcome.recipe.rewrites
     assert "time budget was spent" in fitted.trials[0].reason
 
 

@@ -5,14 +5,14 @@ import contextlib
 import models
 import pytest
 from prepared import prepare
+from spoiling import Made, with_rule
 
 from trtsmith.compile.builder import Builder
 from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.graph.describe import precision_of
 from trtsmith.optimize.compiler import Compiler
 from trtsmith.optimize.speed.clock import Clock
-from trtsmith.optimize.speed.tuning import fit_and_compile, tune
-from trtsmith.passes.rewrites import RULES
+from trtsmith.passes.rewrites import rewrites
 
 
 class Scripted(Clock):
@@ -36,7 +36,7 @@ def compiler():
         def make(source, **options):
             model, _, spec = prepare(source, targets="sm86", **options)
             builder = stack.enter_context(Builder(spec.part(BuilderSettings), None))
-            return Compiler(builder, model, spec)
+            return Made(Compiler(builder, model, spec), None)
 
         yield make
 
@@ -55,26 +55,29 @@ def test_auto_keeps_the_fastest_that_passes_and_ignores_noise(
 ):
     clock = Scripted(lambda engine: times.get(precision_of(engine.graph), 1), noise)
     made = compiler(models.mlp(), batch=16, precision="auto", tolerance=tolerance)
-    fitted = fit_and_compile(made, None, clock)
-    assert fitted.recipe.precision == precision_of(fitted.result.graph) == chosen
+    fitted = made.search.fastest(None, clock)
+    assert fitted.outcome.recipe.types.precision == precision_of(fitted.outcome.graph) == chosen
     assert [trial.option for trial in fitted.trials if trial.kept] == [chosen]
 
 
 def tuned(compiler, ms, **options):
-    made, clock = compiler(models.residual_cnn(), batch=2, **options), Scripted(ms)
-    return tune(made, fit_and_compile(made, None, clock), clock)
+    made, clock = (
+        compiler(models.residual_cnn(), batch=2, tune=True, layer_seconds=0, **options),
+        Scripted(ms),
+    )
+    return made.search.fastest(None, clock)
 
 
 def test_tuning_keeps_each_gain_and_builds_on_it(compiler):
     def ms(engine):
-        streams = {0: 1.2, 4: 0.8}.get(engine.variant.settings.aux_streams, 1)
-        return streams * (1 if "channel-padding" in engine.rewrites else 0.9)
+        streams = {0: 1.2, 4: 0.8}.get(engine.recipe.settings.aux_streams, 1)
+        return streams * (1 if "channel-padding" in engine.recipe.rewrites else 0.9)
 
     fitted = tuned(compiler, ms, tune_seconds=1e4)
     kept = [trial.option for trial in fitted.trials if trial.kept]
     assert kept == ["the defaults", "without channel-padding", "4 auxiliary streams"]
-    settings = fitted.result.variant.settings
-    assert list(fitted.result.rewrites) == ["small-map-mean"]
+    settings = fitted.outcome.recipe.settings
+    assert list(fitted.outcome.recipe.rewrites) == ["small-map-mean"]
     assert (settings.aux_streams, settings.optimization_level) == (4, None)
 
 
@@ -87,7 +90,9 @@ def test_a_faster_engine_that_misses_is_not_kept(compiler, monkeypatch):
     def wrong(node, add):
         return add("Abs", node.inputs[0]) if node.op_type == "Relu" else None
 
-    monkeypatch.setitem(RULES, "paired-columns", wrong)
-    fitted = tuned(compiler, lambda engine: 0.1 if "paired-columns" in engine.rewrites else 1)
-    assert "paired-columns" not in fitted.result.rewrites
+    with_rule(monkeypatch, rewrites(), "paired-columns", wrong)
+    fitted = tuned(
+        compiler, lambda engine: 0.1 if "paired-columns" in engine.recipe.rewrites else 1
+    )
+    assert "paired-columns" not in fitted.outcome.recipe.rewrites
     assert "misses the tolerance" in fitted.trials[1].reason

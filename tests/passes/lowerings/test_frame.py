@@ -10,13 +10,15 @@ import onnx_ir as ir
 import pytest
 from lowering import assert_builds, assert_executes, assert_same, lowered, one_node
 from models import mlp, proto, random
+from spoiling import with_rule
 
 import trtsmith
 from trtsmith.compile.builder import Builder
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.formats.recipe import Recipe
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.lowerings import arg_extreme
+from trtsmith.passes.lowerings import lowerings
 from trtsmith.passes.precision.guards import guarded
 from trtsmith.prepare.lowering import lower_blockers
 from trtsmith.prepare.replay import as_built, recorded_graph, recorded_source
@@ -42,7 +44,8 @@ def test_a_form_is_lowered_further_and_reported_once_and_made_again(monkeypatch)
     assert len(manifest.lowered) == 2
     with contextlib.ExitStack() as stack:
         again = as_built(
-            recorded_graph(recorded_source(manifest, Path("m.engine"), stack), manifest), manifest
+            recorded_graph(recorded_source(manifest, Path("m.engine"), stack), manifest),
+            Recipe.of(manifest),
         )
     assert ir.to_proto(again) == ir.to_proto(given[-1])
 
@@ -78,8 +81,10 @@ def test_export_keeps_the_operator():
 
 
 def test_a_form_that_changes_the_results_is_refused(monkeypatch):
-    lower = arg_extreme.lower
-    monkeypatch.setattr(arg_extreme, "lower", lambda node, add: add("Add", lower(node, add), 1))
+    lower = lowerings()["arg-extreme"].rule
+    with_rule(
+        monkeypatch, lowerings(), "arg-extreme", lambda node, add: add("Add", lower(node, add), 1)
+    )
     with pytest.raises(trtsmith.BuildError, match=r"changes its results.*ArgMax in 'node'"):
         assert_builds(*one_node("ArgMax", {"x": random(9)}, outputs=["int64"]))
 
@@ -88,7 +93,7 @@ def test_a_node_whose_form_is_refused_too_is_named_itself(monkeypatch):
     def with_a_large_determinant(node, add):
         return add("Cast", add("Det", add("Reshape", node.inputs[0], [1, 6, 6])), to=7)
 
-    monkeypatch.setattr(arg_extreme, "lower", with_a_large_determinant)
+    with_rule(monkeypatch, lowerings(), "arg-extreme", with_a_large_determinant)
     with pytest.raises(trtsmith.BuildError, match=r"node 'node' \(ArgMax\)") as refusal:
         assert_builds(*one_node("ArgMax", {"x": random(36)}, outputs=["int64"]))
     assert "Det" not in str(refusal.value)

@@ -14,8 +14,9 @@ import trtsmith
 from trtsmith.core.shapes import Range
 from trtsmith.errors import BuildError, ExecutionError, InputError
 from trtsmith.graph.describe import constant
+from trtsmith.graph.passes import Context
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.lowerings import lower
+from trtsmith.passes.lowerings.applying import lower
 from trtsmith.passes.lowerings.padding.makers import MAKERS
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
@@ -25,7 +26,8 @@ seeds = st.integers(0, 99)
 def padded(model, **bounds):
     graph = tidy(ir.from_proto(model))
     names = {node.name for node in graph.graph.all_nodes() if node.op_type in MAKERS}
-    graph, done = lower(graph, names, (), bounds)
+    edit = lower(graph, Context(names, (), bounds or {}))
+    graph, done = edit.model, edit.changes
     assert done and not {n.op_type for n in graph.graph.all_nodes()} & (MAKERS.keys() - {"Range"})
     return graph
 

@@ -1,7 +1,6 @@
 """The search for a precision keeps to its trials and its deadline, and says how far it is."""
 
 import itertools
-import json
 import logging
 
 import numpy as np
@@ -9,6 +8,8 @@ import pytest
 from models import error, overflowing, random, reference
 
 import trtsmith
+from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.recipe import Recipe
 from trtsmith.passes.precision import fitting
 from trtsmith.passes.precision.budget import Allowance, Budget
 
@@ -73,7 +74,7 @@ def test_with_no_time_the_result_is_wider_and_still_right():
 
 
 @pytest.mark.parametrize(("precision", "trials"), [("fp16", 300), ("fp16", 4), ("int8", 20)])
-def test_a_busy_machine_chooses_the_same_types_as_an_idle_one(monkeypatch, precision, trials):
+def test_a_busy_machine_chooses_the_same_recipe_as_an_idle_one(monkeypatch, precision, trials):
     def built(seconds_a_reading):
         ticks = itertools.count(step=seconds_a_reading)
         monkeypatch.setattr(fitting, "Budget", lambda whole: Budget(whole, lambda: next(ticks)))
@@ -82,8 +83,8 @@ def test_a_busy_machine_chooses_the_same_types_as_an_idle_one(monkeypatch, preci
             data=random(8, 16), tolerance=0.05, targets="sm86", cache=False, layer_seconds=0,
         )  # fmt: skip
         assert next(ticks) > 0 and not any("deadline" in note for note in result.notes)
-        return json.loads(result.manifest_path.read_text())["recipe"], result.notes
+        return Recipe.of(Manifest.from_file(result.manifest_path, "")), result.notes
 
     (idle, notes), (busy, _) = built(1e-4), built(1.5)
-    assert idle == busy and idle["wide"]
+    assert idle == busy and idle.types.wide
     assert any("--search-trials" in note for note in notes) == (trials == 4)

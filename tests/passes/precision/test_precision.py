@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from models import error, random, reference
-from prepared import prepare
 
 import trtsmith
-from trtsmith.optimize.precision import check_graph, fit_precision
+from trtsmith.optimize import driver
 from trtsmith.passes.precision.search import needed_items
 
 
@@ -266,16 +265,18 @@ def test_a_source_in_fp16_counts_as_narrow():
     assert (result.mix.narrow_share, result.notes) == (1, ())
 
 
-def test_the_finished_result_has_the_last_word():
-    """The finishing step here spoils one node if it is narrow, which no emulation could foresee."""
-    model, calibration, spec = prepare(models.mlp(), batch=8)
+def test_the_finished_result_has_the_last_word(monkeypatch):
+    """The whole check here spoils one node if it is narrow, which no emulation could foresee."""
+    check_graph = driver.check_graph
 
-    def finish(graph):
+    def spoilt(model, graph, tolerance):
+        graph = graph.clone()
         (relu,) = (node for node in graph.graph if node.name == "c_node")
         if relu.outputs[0].dtype.name == "FLOAT16":
             relu.op_type = "Abs"
-        return check_graph(model, graph, spec.allowed_error)
+        return check_graph(model, graph, tolerance)
 
-    candidate = fit_precision(model, calibration, spec, "fp16", finish)
-    assert candidate.result.verification.passed
+    monkeypatch.setattr(driver, "check_graph", spoilt)
+    candidate = trtsmith.export(models.mlp(), "out.onnx", batch=8)
+    assert candidate.verification.passed
     assert [kept.node for kept in candidate.mix.kept_wide] == ["c_node"]

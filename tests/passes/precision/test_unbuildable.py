@@ -11,10 +11,11 @@ import pytest
 import trtsmith
 from trtsmith.compile.builder import Builder
 from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.formats.records import Types
 from trtsmith.graph.tidy import tidy
 from trtsmith.passes.precision import fitting
 from trtsmith.passes.precision.attention import nan_guards, with_buildable_guards
-from trtsmith.passes.precision.recipe import Recipe
+from trtsmith.passes.precision.typing import Typing, at_opset_for
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
 ATTENTION = """(float[1,2,32,64] q, float[1,2,64,32] k, float[1,2,32,64] v)
@@ -36,13 +37,13 @@ def build(**options):
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_every_mix_of_an_attention_builds_and_keeps_its_values(precision):
-    model = Recipe(precision).prepare(tidy(models.graph(ATTENTION)))
+    model = at_opset_for(precision, tidy(models.graph(ATTENTION)))
     names, changed = [node.name for node in model.graph], []
     with Builder(BuilderSettings(), None) as builder:
         for chosen in itertools.product((False, True), repeat=len(names)):
             wide = dict.fromkeys(itertools.compress(names, chosen), "")
             mended = with_buildable_guards(wide, nan_guards(model), ())
-            graphs = [Recipe(precision, each).apply(model) for each in (wide, mended)]
+            graphs = [Typing(types=Types(precision, each))(model).model for each in (wide, mended)]
             builder.build(graphs[1], ())
             if mended != wide:
                 changed.append(list(mended))

@@ -60,7 +60,7 @@ def layer(size, projection=PROJECTIONS[0], queries="a = Identity(q)", end="y = M
 
 def head_size(model):
     """Rewrite, check that the function stays, and return the size that the heads then have."""
-    result, _ = apply_rewrites(model, ["aligned-heads", "late-scale"])
+    result, _ = apply_rewrites(model, {"aligned-heads": None, "late-scale": None})
     onnx.checker.check_model(ir.to_proto(result), full_check=True)
     width = model.graph.inputs[0].shape[-1]
     for x in (random(1, 5, width), 3 + random(3, 5, width)):

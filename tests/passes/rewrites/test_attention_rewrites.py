@@ -13,7 +13,7 @@ from trtsmith.graph.tidy import tidy
 from trtsmith.passes.rewrites import apply_rewrites
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
-RULES = "plain-transpose", "late-scale", "unbiased-attention"
+RULES = dict.fromkeys(["plain-transpose", "late-scale", "unbiased-attention"])
 MOVES = {  # From the normalised rows `n` to `m`, and whether that only moves whole rows.
     "m = Identity(n)": True,
     "p = Slice(n, one, end, one)  r = Slice(n, zero, one, one)  m = Concat<axis=1>(p, r)": True,

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from models import random
 
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.precision.recipe import Recipe
-from trtsmith.passes.rewrites import RULES, TIMED_ONLY, apply_rewrites, default_rewrites
+from trtsmith.passes.precision.typing import in_precision
+from trtsmith.passes.rewrites import apply_rewrites, default_rewrites, rewrites
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
 
@@ -24,7 +24,7 @@ def rewritten_nodes(rule, body, x, batch="N", **weights):
     model = tidy(
         models.graph(f"(float[{batch},{sizes}] x) => (float[{axes}] y) {{ {body} }}", **weights)
     )
-    result, changed = apply_rewrites(model, [rule])
+    result, changed = apply_rewrites(model, {rule: None})
     onnx.checker.check_model(ir.to_proto(result), full_check=True)
     runners = [OnnxRunner(each, literal=True) for each in (model, result)]
     # FP32 resolves a thousand to 6e-5, and so that much of the spread is lost in either graph.
@@ -231,8 +231,10 @@ def test_blocked_convolution(channels, kernel, padded, blocks):
 
 
 def test_tensorrt_proper_gets_no_rule_untimed_and_nobody_gets_those_that_may_lose():
-    assert default_rewrites("tensorrt", "sm90") == ()
-    assert {*default_rewrites("rtx", "sm90")} == RULES.keys() - {*TIMED_ONLY}
+    assert default_rewrites("tensorrt", "sm90") == {}
+    assert {*default_rewrites("rtx", "sm90")} == {
+        n for n, each in rewrites().items() if not each.timed_only
+    }
 
 
 @given(
@@ -314,8 +316,8 @@ def test_tanh_gelu_is_only_for_16_bits_and_within_its_stated_error(spelling, is_
     text = f"(float[N,4] x) => (float[N,4] y) {{ u = MatMul(x, w)  {spelling} }}"
     numbers = dict(root=2**0.5, inverse=0.5**0.5, one=1.0, half=0.5, w=np.eye(4, dtype=np.float32))
     model = tidy(models.graph(text, 20, **numbers))
-    assert apply_rewrites(model, ["tanh-gelu"])[1] == {}
-    result, changed = apply_rewrites(Recipe("fp16").apply(model), ["tanh-gelu"])
+    assert apply_rewrites(model, {"tanh-gelu": None})[1] == {}
+    result, changed = apply_rewrites(in_precision("fp16", model), {"tanh-gelu": None})
     assert bool(changed) == is_gelu
     x = np.float16([*np.linspace(-8, 8, 396), -3e4, -300, 300, 3e4]).astype(np.float32)
     before, after = (OnnxRunner(m, literal=True)(x.reshape(-1, 4))["y"] for m in (model, result))
@@ -330,7 +332,7 @@ def test_tanh_gelu_is_only_for_16_bits_and_within_its_stated_error(spelling, is_
 
 def test_aligned_convolutions_keep_their_timed_forms_and_other_rules():
     text = "(float[N,96,{0},{0}] x) => (float[N,8,{0},{0}] y) {{ a = Conv(x, u)  r = Relu(a)  y = Conv{1}(r, w) }}"
-    first, rules = random(60, 96, 1, 1), ["aligned-channels", "single-pixel"]
+    first, rules = random(60, 96, 1, 1), dict.fromkeys(["aligned-channels", "single-pixel"])
     pixel = tidy(models.graph(text.format(1, ""), u=first, w=random(8, 60, 1, 1)))
     assert apply_rewrites(pixel, rules)[1]["single-pixel"] == ["a_node", "y_node"]
     dilated = text.format(32, "<pads=[8,8,8,8], dilations=[8,8]>")
@@ -341,5 +343,7 @@ def test_aligned_convolutions_keep_their_timed_forms_and_other_rules():
 
 def test_small_groups_do_not_swell_a_large_layer():
     text = "(float[1,1024,64] x) => (float[1,1024,34] y) { y = Conv<group=512>(x, w) }"
-    result, _ = apply_rewrites(tidy(models.graph(text, w=random(1024, 2, 31))), ["small-groups"])
+    result, _ = apply_rewrites(
+        tidy(models.graph(text, w=random(1024, 2, 31))), {"small-groups": None}
+    )
     assert [v.const_value.shape for v in result.graph.initializers.values()] == [(1024, 16, 31)]

@@ -10,7 +10,7 @@ from models import random
 import trtsmith
 from trtsmith.graph.io import weight_bytes
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.precision.recipe import Recipe
+from trtsmith.passes.precision.typing import in_precision
 from trtsmith.passes.rewrites import apply_rewrites
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
@@ -27,7 +27,7 @@ STEPS = (
 
 
 def stored(model):
-    return apply_rewrites(model, ["stored-constants"])
+    return apply_rewrites(model, {"stored-constants": None})
 
 
 @settings(max_examples=20)
@@ -39,8 +39,8 @@ def test_only_the_node_that_reads_the_input_is_left(steps, precision):
     }}"""
     order = np.random.default_rng(0).permutation(100)
     numbers = dict(order=order, rows=order[:, None], first=[0], square=[100, 100])
-    model = Recipe(precision).apply(
-        tidy(models.graph(text, table=random(100, 100, scale=0.1), **numbers))
+    model = in_precision(
+        precision, tidy(models.graph(text, table=random(100, 100, scale=0.1), **numbers))
     )
     result, _ = stored(model)
     assert [n.op_type for n in result.graph if n.op_type != "Cast"] == ["Add"]

@@ -10,7 +10,7 @@ from trtsmith.core.staging import identity
 from trtsmith.errors import InputError, TrtsmithError
 from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.planfile import engine_files
-from trtsmith.formats.recipe import with_recipe
+from trtsmith.formats.recipe_options import with_recipe
 from trtsmith.frontends.hub.source_files import source_files
 
 # What one model saves for a later one to read: by the key that writes it, the key that reads it.

@@ -16,7 +16,7 @@ from trtsmith.formats.hub_names import HubName, is_hub_name
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.planfile import samples_path, weights_hash, weights_path
 from trtsmith.formats.processor_file import processor_path
-from trtsmith.formats.recipe import with_recipe
+from trtsmith.formats.recipe_options import with_recipe
 from trtsmith.frontends.hub.folders import is_saved_model
 from trtsmith.frontends.hub.repository import Repository
 from trtsmith.frontends.hub.source_files import source_files

@@ -12,9 +12,10 @@ from trtsmith.frontends.sources.source import Source, SourceGraph, hash_with
 from trtsmith.graph.cutting import end_at
 from trtsmith.graph.describe import input_specs
 from trtsmith.graph.io import read_model, weight_files
+from trtsmith.graph.passes import Edit
 from trtsmith.passes.lowerings.runtime_only import runnable_on_the_cpu
-from trtsmith.passes.repairs.distinct_outputs import with_distinct_outputs
-from trtsmith.passes.repairs.narrow_floats import with_wide_floats
+from trtsmith.passes.repairs.distinct_outputs import distinct_outputs
+from trtsmith.passes.repairs.narrow_floats import narrow_floats
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.runtime.onnxruntime.sessions import users_graph
 from trtsmith.runtime.runner import Runner
@@ -30,10 +31,10 @@ class OnnxFile(Source):
         self.files = [path, *weight_files(whole)]
         self._snapshot = Snapshot(self.files)
         graph.require_unchanged()
-        distinct, renamed = with_distinct_outputs(end_at(whole, cut_at) if cut_at else whole)
-        wide, widened = with_wide_floats(distinct) if widen else (distinct, [])
-        self.model, lowered = runnable_on_the_cpu(wide)
-        self._repairs = *renamed, *widened, *lowered
+        distinct = distinct_outputs(end_at(whole, cut_at) if cut_at else whole)
+        wide = narrow_floats(distinct.model) if widen else Edit(distinct.model)
+        self.model, lowered = runnable_on_the_cpu(wide.model)
+        self._repairs = *distinct.repairs, *wide.repairs, *lowered
         self._path = path if self.model is whole else None
         self.inputs, self.metadata = input_specs(self.model), dict(whole.metadata_props)
 

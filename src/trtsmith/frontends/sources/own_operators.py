@@ -15,7 +15,6 @@ from trtsmith.core.shapes import Profile
 from trtsmith.errors import InputError
 from trtsmith.formats.options.groups import ModelOptions
 from trtsmith.formats.options.kinds import spell_function
-from trtsmith.formats.records import Repair
 from trtsmith.frontends.sources import node_function
 from trtsmith.frontends.sources.equivalents import files_named, read_equivalents
 from trtsmith.frontends.sources.node_function import NodeFunction, Operands
@@ -23,6 +22,7 @@ from trtsmith.frontends.sources.source import Source, SourceGraph
 from trtsmith.frontends.sources.views import View
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.inlining import OnnxFunction, splice
+from trtsmith.graph.passes import Change, Edit
 from trtsmith.graph.tidy import infer_types, raise_opset, tidy
 from trtsmith.runtime.onnxruntime.interleaved import InterleavedRunner
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
@@ -74,8 +74,8 @@ class WithOwnOperators(View):
             model, left = self._with_onnx_functions(model, set(found), profiles)
             self._inline_torch_functions(model, left, profiles)
         replaced = tuple(dict.fromkeys([*graph.replaced, *found]))
-        repairs = (Repair(NAME, f"{n} became the function that you gave for it.") for n in replaced)
-        return replace(graph, replaced=replaced).after(model, *repairs)
+        made = (Change(NAME, (f"{n} became the function that you gave for it.",)) for n in replaced)
+        return replace(graph, replaced=replaced).after(Edit(model, tuple(made)))
 
     def _with_onnx_functions(
         self, source: ir.Model, names: Collection[str], profiles: Sequence[Profile] = ()

@@ -16,6 +16,7 @@ from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.formats.records import Repair, Steps
 from trtsmith.frontends.frameworks.fingerprints import Step
+from trtsmith.graph.passes import Edit
 from trtsmith.runtime.runner import Runner
 
 
@@ -27,8 +28,8 @@ class SourceGraph:
     structure: dict[str, Any] | None = None  # How a PyTorch module is called, and what it returns.
     replaced: tuple[str, ...] = ()  # The operators that the user's functions stand in for.
 
-    def after(self, model: ir.Model, *repairs: Repair) -> "SourceGraph":
-        return replace(self, model=model, repairs=self.repairs + repairs)
+    def after(self, edit: Edit) -> "SourceGraph":
+        return replace(self, model=edit.model, repairs=self.repairs + edit.repairs)
 
 
 class Source(abc.ABC):

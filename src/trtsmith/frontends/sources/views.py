@@ -11,8 +11,9 @@ from trtsmith.errors import TrtsmithError
 from trtsmith.formats.records import PixelInputs
 from trtsmith.frontends.frameworks.fingerprints import Step
 from trtsmith.frontends.sources.source import Source, SourceGraph, hash_with
-from trtsmith.passes.repairs.dynamic_batch import FreedBatch, TracedBatch, with_dynamic_batch
-from trtsmith.passes.repairs.frozen_inputs import with_frozen_inputs
+from trtsmith.graph.passes import Context
+from trtsmith.passes.repairs.dynamic_batch import DynamicBatch, FreedBatch, TracedBatch
+from trtsmith.passes.repairs.frozen_inputs import freezing
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.steps import pixel_inputs
 
@@ -86,9 +87,7 @@ class WithFrozenInputs(View):
         fixed = exact_profile({name: array.shape for name, array in self._values.items()})
         graph = self.inner.export([profile | fixed for profile in profiles], exporter)
         doubtful = [{s.name: shapes[s.name] for s in self.inputs} for shapes in graph.doubtful]
-        return replace(graph, doubtful=doubtful).after(
-            *with_frozen_inputs(graph.model, self._values)
-        )
+        return replace(graph, doubtful=doubtful).after(freezing(self._values)(graph.model))
 
 
 class WithDynamicBatch(View):
@@ -126,14 +125,15 @@ class WithDynamicBatch(View):
         with self.inner.runner() as original:
             graph, freed = self._freed(profiles, exporter, original)
         self._output_axes = freed.output_axes
-        return graph.after(freed.model, freed.repair)
+        return graph.after(freed)
 
     def _freed(
         self, profiles: Sequence[Profile], exporter: str | None, original: Runner
     ) -> tuple[SourceGraph, FreedBatch]:
         traced, size = self._traced, Range.fixed(self._traced.size)
         graph = self.inner.export([traced.within(each, size) for each in profiles], exporter)
-        return graph, with_dynamic_batch(graph.model, traced, profiles, original)
+        free = DynamicBatch(traced=traced, original=original)
+        return graph, free(graph.model, Context(profiles=profiles))
 
 
 class WithPixelInputs(View):

@@ -11,6 +11,7 @@ from trtsmith.formats.carried import carried_steps
 from trtsmith.formats.records import Steps
 from trtsmith.frontends.sources.source import Source, SourceGraph
 from trtsmith.frontends.sources.views import View
+from trtsmith.graph.passes import Context
 from trtsmith.graph.tidy import with_outputs
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.runtime.runner import Runner
@@ -52,7 +53,7 @@ class WithSteps(View):
     def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
         steps = self.around
         graph = self.inner.export(self._seen_by_the_model(profiles), exporter)
-        model = grafting.with_steps(graph.model, steps, profiles)
+        model = grafting.Grafting(steps=steps)(graph.model, Context(profiles=profiles)).model
         doubtful = graph.doubtful
         if steps.frames and steps.picture:  # A frame of the model's size comes nearest.
             name, order = (

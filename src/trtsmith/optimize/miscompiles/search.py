@@ -16,7 +16,7 @@ from trtsmith.graph.describe import is_float
 from trtsmith.optimize.miscompiles.parts import Part
 from trtsmith.optimize.miscompiles.shrinking import Fault, Shrinker, worst_output
 from trtsmith.optimize.miscompiles.workbench import Workbench
-from trtsmith.passes.workarounds import apply_workarounds, with_like_nodes
+from trtsmith.passes.workarounds import apply_workarounds, with_like_nodes, workaround_passes
 from trtsmith.runtime.runner import Runner
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.locate import spread, telling_error
@@ -28,8 +28,6 @@ Edits = tuple[Workaround, ...]
 _BEYOND_ROUNDING = 0.05  # The emulation lacks TF32, and the order of TensorRT's sums.
 _MOST_SITES = 24
 _MOST_CURES = 3
-# These are tried in turn, each on single nodes and on all of the faulty part.
-_ROUNDS = (("negate-inputs", "spell-out"), ("widen", "unfold", "copy-inputs", "copy-outputs"))
 # Operators whose result jumps, so that the least rounding ahead of them can change it wholly.
 _DECIDING = {
     "ArgMax", "ArgMin", "Ceil", "Equal", "Floor", "Greater", "GreaterOrEqual", "Hardmax", "Less",
@@ -115,7 +113,8 @@ class WorkaroundSearch:
         if self._decides or not self.reproduced:
             return []
         log.info("The fault shows in %d nodes, which end at %r", len(part.graph.graph), node)
-        for ways in _ROUNDS:
+        for costly in (False, True):
+            ways = [name for name, each in workaround_passes().items() if each.costly == costly]
             candidates = self._candidates(ways)
             log.info("Trying %d workarounds", len(candidates))
             singly: list[Edits] = [(candidate,) for candidate in candidates]
@@ -128,7 +127,10 @@ class WorkaroundSearch:
         return []
 
     def _candidates(self, ways: Sequence[str]) -> list[Workaround]:
-        # Nodes that a cut or another workaround added are no place for one.
+        """Each way goes on single nodes, and on all of the faulty part.
+
+        Nodes that a cut or another workaround added are no place for one.
+        """
         graph, everywhere = (
             self.fault.part.graph,
             tuple(str(n.name) for n in self.whole.graph.graph),

@@ -4,18 +4,17 @@ import statistics
 import threading
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from trtsmith.core.side_by_side import side_by_side
 from trtsmith.core.timing import undisturbed
-from trtsmith.optimize.compiler import CompiledEngine, Compiler
+from trtsmith.optimize.compiler import Compiler
 from trtsmith.optimize.miscompiles.parts import Part
+from trtsmith.optimize.outcome import Outcome, Timing
 from trtsmith.optimize.speed.roofline import Limits
 from trtsmith.runtime.runner import Runner
 from trtsmith.verification.cases import Case
 
 _ROUNDS, _RUNS = 5, 30
-_LEAST_GAIN = 0.01
 _TIMED = ("opt", "min", "max", "listed", "saved")
 
 
@@ -30,9 +29,7 @@ class Clock:
     now = staticmethod(time.monotonic)
     _turn = threading.Lock()  # Engines compile side by side, and are timed one at a time.
 
-    def device_seconds(
-        self, compiler: Compiler, engine: CompiledEngine, runs: int
-    ) -> list[list[float]]:
+    def device_seconds(self, compiler: Compiler, engine: Outcome, runs: int) -> list[list[float]]:
         """Time the engine's runs at each shape that matters."""
         cases = timed_cases(compiler)
         with compiler.loaded(engine.plan) as pool:
@@ -41,7 +38,7 @@ class Clock:
                 return [pool._device_seconds(case.inputs, runs) for case in cases]
 
     def layer_seconds(
-        self, compiler: Compiler, engine: CompiledEngine, case: Case
+        self, compiler: Compiler, engine: Outcome, case: Case
     ) -> list[tuple[list[str], str, float]]:
         with compiler.builder.load(engine.plan) as running, self._turn:
             return running._layer_seconds(case.inputs, _ROUNDS)
@@ -55,20 +52,7 @@ class Clock:
         return Limits.of(compiler.builder.gpu.index, compiler.builder.gpu.target)
 
 
-class Timing(NamedTuple):
-    ms: float  # The geometric mean over the shapes.
-    noise: float  # The spread between rounds, as a share of `ms`.
-    by_case: Sequence[float] = ()  # The seconds of each shape.
-
-    def beats(self, other: "Timing") -> tuple[bool, str]:
-        gain, noise = 1 - self.ms / other.ms, max(self.noise, other.noise, _LEAST_GAIN)
-        verdict = f"{abs(gain):.1%} {'faster' if gain > 0 else 'slower'}"
-        if abs(gain) <= noise:
-            verdict += f", within the noise of {noise:.1%}"
-        return gain > noise, verdict
-
-
-def timing_of(compiler: Compiler, engine: CompiledEngine, clock: Clock) -> Timing:
+def timing_of(compiler: Compiler, engine: Outcome, clock: Clock) -> Timing:
     by_case = clock.device_seconds(compiler, engine, (1 + _ROUNDS) * _RUNS)
     rounds = [
         statistics.geometric_mean(undisturbed(t[start : start + _RUNS]) for t in by_case)

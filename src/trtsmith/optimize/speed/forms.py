@@ -15,7 +15,7 @@ from trtsmith.formats.records import Trial
 from trtsmith.graph.names import MARK
 from trtsmith.optimize.miscompiles.parts import Part
 from trtsmith.optimize.miscompiles.workbench import Workbench
-from trtsmith.passes.rewrites import AS_IT_IS, NOT_BY_LAYER, RULES, apply_rewrites
+from trtsmith.passes.rewrites import AS_IT_IS, apply_rewrites, rewrites
 from trtsmith.runtime.runner import Runner
 
 log = logging.getLogger(__name__)
@@ -74,9 +74,9 @@ def fastest_forms(
 
 def _kinds(whole: Part, room: Mapping[str, float]) -> list[_Kind]:
     forms: dict[str, list[str]] = {}
-    for rule in (rule for rule in RULES if rule not in NOT_BY_LAYER):
-        for name in apply_rewrites(whole.graph, [rule])[1].get(rule, ()):
-            forms.setdefault(name, [AS_IT_IS]).append(rule)
+    for rewrite in (each for each in rewrites().values() if each.by_layer):
+        for name in rewrite(whole.graph).nodes:
+            forms.setdefault(name, [AS_IT_IS]).append(rewrite.name)
     alike: dict[str, list[ir.Node]] = {}
     for node in (node for node in whole.graph.graph if node.name in forms):
         alike.setdefault(f"{_description(node, whole)} {forms[str(node.name)]}", []).append(node)
@@ -119,7 +119,7 @@ def _measure(
 
     def measure(job: tuple[int, str, Part]) -> None:
         index, form, part = job
-        graph, changed = apply_rewrites(part.graph, (), {str(kinds[index].nodes[0].name): form})
+        graph, changed = apply_rewrites(part.graph, {}, {str(kinds[index].nodes[0].name): form})
 
         def seconds(runner: Runner) -> float:
             runner(part.inputs)  # RTX compiles now, while others may be timed.

@@ -1,117 +1,49 @@
-"""Times engines that all verify, and keeps the fastest: `--precision auto` and `--tune`."""
+"""Times rivals of an engine that passes, and keeps the fastest that passes too."""
 
+import contextlib
 import logging
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-import onnx_ir as ir
-
-from trtsmith.compile.capability import refusal_of
-from trtsmith.compile.narrow_parsing import rejected_when_narrow
-from trtsmith.compile.parser_gaps import wide_nodes
 from trtsmith.core.shapes import corner
-from trtsmith.errors import BuildError, ToleranceError, TrtsmithError
-from trtsmith.formats.options.precisions import CALIBRATED
+from trtsmith.core.side_by_side import side_by_side
+from trtsmith.errors import TrtsmithError
+from trtsmith.formats.recipe import Recipe
 from trtsmith.formats.records import Trial
-from trtsmith.optimize.compiler import CompiledEngine, Compiler
-from trtsmith.optimize.precision import Fitted, fit_precision
-from trtsmith.optimize.speed.clock import Clock, Timing, timing_of
-from trtsmith.optimize.speed.layer_tuning import no_slower_than_plain, tune_layers
+from trtsmith.optimize.compiler import Compiler
+from trtsmith.optimize.driver import Driver
+from trtsmith.optimize.outcome import Fitted, Outcome
+from trtsmith.optimize.speed import rivals
+from trtsmith.optimize.speed.clock import Clock
+from trtsmith.optimize.speed.rivals import Rival
 from trtsmith.optimize.speed.roofline import work_of
-from trtsmith.optimize.variants import Variant, edited
-from trtsmith.passes.precision.calibration import Calibration
-from trtsmith.passes.rewrites import RULES, TIMED_ONLY, apply_rewrites
-from trtsmith.runtime.tensorrt.messages import ParseError
 
 log = logging.getLogger(__name__)
 
-_AUTO = ("fp16", "bf16", "int8", "fp8", "int8-weights", "fp32")
-_FOR_LAYERS = 0.4  # The share of its time that `--tune` gives to forms of layers.
+_FOR_LAYERS = 0.4  # The share of its time that `--tune` gives to per-layer tuning.
+_FOR_SMALL_ENGINES = 0.4  # Of that. The engine that has the winners is built in the rest.
 _PLAIN_SECONDS, _LEAST_OPERATIONS = 60, 50_000_000
-
-Change = Callable[[Variant], Variant]
-
-
-def _fit(
-    compiler: Compiler, calibration: Calibration | None, precision: str
-) -> Fitted[CompiledEngine]:
-    """Fit one precision. The search for a quantised graph is slow, so TensorRT is asked first."""
-    model, spec = compiler.model, compiler.spec
-    quantises_all = precision in CALIBRATED and not spec.keep_wide
-    if quantises_all and (refusal := refusal_of(compiler.builder, model.graph, precision)):
-        raise refusal
-
-    def builds(typed: ir.Model) -> bool:
-        graph = edited(typed, compiler.default_variant)[0]
-        try:
-            compiler.builder.build(graph, model.reference.profiles, model.values).delete()
-        except BuildError:
-            return False
-        return True
-
-    wide = wide_nodes(model.graph, compiler.builder.toolchain.parser_version, precision)
-    try:
-        return fit_precision(model, calibration, spec, precision, compiler.compile, wide, builds)
-    except ParseError:
-        if not (rejected := rejected_when_narrow(compiler.builder, model.graph, precision)):
-            raise
-    wide |= rejected
-    return fit_precision(model, calibration, spec, precision, compiler.compile, wide, builds)
+_SPENT = "not tried: the time budget was spent"
 
 
-def fit_and_compile(
-    compiler: Compiler, calibration: Calibration | None, clock: Clock | None
-) -> Fitted[CompiledEngine]:
-    """Make an engine of the spec's precision, or for `auto` of the fastest that passes.
-
-    There is no `clock` where engines cannot run.
-    """
-    if compiler.spec.precision != "auto":
-        return _fit(compiler, calibration, compiler.spec.precision)
-    found: list[tuple[Timing, Fitted[CompiledEngine]]] = []
-    trials, failures = [], []
-    for precision in _AUTO if clock else ("fp16", "fp32"):
-        if precision in CALIBRATED and calibration is None:
-            trials.append(Trial(precision, False, "not tried: it needs --data"))
-            continue
-        try:
-            fitted = _fit(compiler, calibration, precision)
-        except TrtsmithError as error:
-            trials.append(Trial(precision, False, str(error)))
-            failures.append(error)
-            continue
-        if not clock:
-            reason = (
-                "nothing was timed, as the engine cannot run here; "
-                "chosen as the first of fp16 and fp32 that meets the tolerance"
-            )
-            return replace(fitted, trials=(*trials, Trial(precision, True, reason)))
-        found.append((timing_of(compiler, fitted.result, clock), fitted))
-    if not found:
-        raise failures[-1]
-    best_time, best = found[0]
-    for timing, fitted in found[1:]:
-        if timing.beats(best_time)[0]:
-            best_time, best = timing, fitted
-    for timing, fitted in found:
-        kept = fitted is best
-        reason = "the fastest that meets the tolerance" if kept else timing.beats(best_time)[1]
-        trials.append(Trial(fitted.recipe.precision, kept, reason, timing.ms))
-    return replace(best, trials=tuple(trials))
-
-
-def speed_up(
-    compiler: Compiler, start: Fitted[CompiledEngine], clock: Clock
-) -> Fitted[CompiledEngine]:
+def speed_up(driver: Driver, start: Fitted, clock: Clock) -> Fitted:
     """Tune if asked to. Otherwise, only make sure that the rewrites gain."""
-    spec, began = compiler.spec, clock.now()
-    usual = _FOR_LAYERS * spec.tune_seconds if spec.tune else None
+    spec, began, first = driver.compiler.spec, clock.now(), start.outcome
+    contest, usual = _Contest(driver, clock, first), None
+    if spec.tune:
+        usual, ms = _FOR_LAYERS * spec.tune_seconds, driver.time(first.recipe, clock).ms
+        contest.trials.append(Trial("the defaults", True, "the starting point", ms))
     if seconds := usual if spec.layer_seconds is None else spec.layer_seconds:
-        start = tune_layers(compiler, start, clock, seconds)
-    elif seconds is None and _worth_timing(compiler):
-        start = no_slower_than_plain(compiler, start, clock, _PLAIN_SECONDS)
-    return tune(compiler, start, clock, clock.now() - began) if spec.tune else start
+        by_layer = rivals.by_layer(driver, clock, _FOR_SMALL_ENGINES * seconds, contest.trials)
+        contest.hold([by_layer, *rivals.plainer(first)], began + seconds)
+        if contest.has_timed(rivals.NO_EXACT_PROFILES):
+            contest.hold(rivals.lighter(driver, clock, first), began + seconds)
+    elif seconds is None and first.recipe.rewrites and _worth_timing(driver.compiler):
+        contest.hold([rivals.NO_REWRITES], began + _PLAIN_SECONDS)
+    for rival in rivals.single_changes(driver.compiler, contest.best) if spec.tune else ():
+        contest.hold([rival], began + spec.tune_seconds)
+    return replace(start, outcome=contest.best, trials=(*start.trials, *contest.trials))
 
 
 def _worth_timing(compiler: Compiler) -> bool:
@@ -121,47 +53,65 @@ def _worth_timing(compiler: Compiler) -> bool:
     return large and compiler.spec.dla is None
 
 
-def tune(
-    compiler: Compiler, start: Fitted[CompiledEngine], clock: Clock, spent: float = 0
-) -> Fitted[CompiledEngine]:
-    """Change one thing at a time, and keep it if it verifies and is faster beyond the noise."""
-    deadline, longest, best = clock.now() + compiler.spec.tune_seconds - spent, 0.0, start.result
-    best_time = timing_of(compiler, best, clock)
-    trials = [*start.trials, Trial("the defaults", True, "the starting point", best_time.ms)]
-    for option, change in _changes(compiler, start.result):
-        if (began := clock.now()) + longest > deadline:
-            trials.append(Trial(option, False, "not tried: the time budget was spent"))
-            continue
-        log.info("Tuning: %s", option)
+class _Contest:
+    def __init__(self, driver: Driver, clock: Clock, best: Outcome) -> None:
+        assert best.built is not None
+        self._driver, self._clock, self.best, self.trials = driver, clock, best, list[Trial]()
+        self._longest = best.built.seconds  # What a rival has taken to build and to time.
+
+    def has_timed(self, rival: Rival) -> bool:
+        return any(each.option == rival.option and each.device_ms for each in self.trials)
+
+    def hold(self, entrants: Sequence[Rival], deadline: float) -> None:
+        """Make these side by side, so that none waits for another, and then judge them in turn."""
+        if self._clock.now() + self._longest > deadline:
+            why = f"{_SPENT}, as each engine takes {self._longest:.0f} s"
+            self.trials += (Trial(each.option, False, why) for each in entrants)
+            return
+        if not entrants:
+            return
+        self._driver.time(self.best.recipe, self._clock)
+        found: dict[Rival, Recipe | str | None] = dict.fromkeys(entrants, _SPENT)
+
+        def enter(rival: Rival) -> None:
+            found[rival] = self._timed(rival)
+
+        with (
+            self._driver.compiler.workbench(self.best.recipe) as bench,
+            contextlib.suppress(TimeoutError),
+        ):
+            # A builder that times its kernels must have the GPU to itself.
+            width = bench.width if bench.builder.toolchain.compiles_at_run_time else 1
+            side_by_side(enter, entrants, width, time.monotonic() + deadline - self._clock.now())
+        for rival, made in found.items():
+            if isinstance(made, str):
+                self.trials.append(Trial(rival.option, False, made))
+            elif made:
+                self.trials.append(self._judged(rival, made))
+
+    def _timed(self, rival: Rival) -> Recipe | str | None:
+        """Return the rival's recipe once it is timed, or why it could not be."""
         try:
-            engine = compiler.build_and_check(best.typed, change(best.variant))
-            if not engine.verification.passed:
-                raise ToleranceError(engine.verification.first_miss())
-            timing = timing_of(compiler, engine, clock)
-            trials.append(Trial(option, *timing.beats(best_time), timing.ms))
-            if trials[-1].kept:
-                best, best_time = engine, timing
+            if recipe := rival.propose(self.best):
+                log.info("Tuning: %s", rival.option)
+                began = self._clock.now()
+                self._driver.time(recipe, self._clock)
+                self._longest = max(self._longest, self._clock.now() - began)
         except TrtsmithError as error:
-            trials.append(Trial(option, False, str(error)))
-        longest = max(longest, clock.now() - began)
-    return replace(start, result=best, trials=tuple(trials))
+            return str(error)
+        return recipe
 
-
-def _changes(compiler: Compiler, start: CompiledEngine) -> Iterator[tuple[str, Change]]:
-    def setting(**values: Any) -> Change:
-        return lambda v: replace(v, settings=replace(v.settings, **values))
-
-    def toggle(rule: str) -> Change:
-        return lambda v: replace(v, rewrites=tuple({*v.rewrites} ^ {rule}))
-
-    chosen = start.variant.rewrites
-    for rule in sorted(RULES, key=chosen.__contains__):
-        changed = apply_rewrites(start.typed, [rule])[1].get(rule, ())
-        if rule not in TIMED_ONLY and any(name not in start.variant.forms for name in changed):
-            yield f"{'without' if rule in chosen else 'with'} {rule}", toggle(rule)
-    if compiler.spec.optimization_level is None:
-        yield "optimization level 5", setting(optimization_level=5)
-    for streams in (0, 4) if compiler.spec.aux_streams is None else ():
-        yield f"{streams} auxiliary streams", setting(aux_streams=streams)
-    if compiler.exact_profiles:
-        yield "without exact profiles", lambda v: replace(v, exact=False)
+    def _judged(self, rival: Rival, recipe: Recipe) -> Trial:
+        timing, to_beat = (self._driver.time(r, self._clock) for r in (recipe, self.best.recipe))
+        faster, words = timing.beats(to_beat)
+        if not (faster or (rival.is_lighter and not to_beat.beats(timing)[0])):
+            return Trial(rival.option, False, words, timing.ms)
+        try:  # Only a winner is worth a check.
+            outcome = self._driver.evaluate(recipe)
+        except TrtsmithError as error:
+            return Trial(rival.option, False, str(error))
+        if not outcome.passed:
+            why = outcome.miss.first_miss() if outcome.miss else str(outcome.failure)
+            return Trial(rival.option, False, why)
+        self.best = outcome
+        return Trial(rival.option, True, words, timing.ms)

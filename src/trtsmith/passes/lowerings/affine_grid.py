@@ -4,11 +4,11 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import is_typed, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("AffineGrid",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("AffineGrid")
+def affine_grid(node: ir.Node, add: Form) -> ir.Value | None:
     theta, size = operands(node, add.wide, 2)
     if not is_typed(node):
         return None

@@ -3,11 +3,11 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("ArgMax", "ArgMin")
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("ArgMax", "ArgMin")
+def arg_extreme(node: ir.Node, add: Form) -> ir.Value | None:
     x = node.inputs[0]
     if x is None or x.shape is None or len(x.shape) != 1:
         return None

@@ -4,11 +4,11 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import is_typed, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("BatchNormalization",)
 
-
-def lower(node: ir.Node, add: Form) -> list[ir.Value | None] | None:
+@lowering("BatchNormalization")
+def batch_statistics(node: ir.Node, add: Form) -> list[ir.Value | None] | None:
     x, scale, bias, *running = operands(node, add.wide, 5)
     if not is_typed(node) or not node.attributes.get_int("training_mode"):
         return None

@@ -5,11 +5,11 @@ import onnx_ir as ir
 from trtsmith.graph.form import Form
 from trtsmith.graph.shifts import shift_by_arithmetic
 from trtsmith.graph.terms import INT32, Term, is_typed, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("BitShift",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("BitShift")
+def bit_shift(node: ir.Node, add: Form) -> ir.Value | None:
     x, amount = operands(node, add, 2)
     if not is_typed(node) or not x.dtype.is_signed():
         return None

@@ -12,11 +12,11 @@ import onnx_ir as ir
 from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import INT32, Term, is_typed, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor")
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor")
+def bitwise(node: ir.Node, add: Form) -> ir.Value | None:
     a, b = operands(node, add, 2)
     if not is_typed(node) or not a.dtype.is_signed():  # Unsigned ones are carried in signed ones.
         return None

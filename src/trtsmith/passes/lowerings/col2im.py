@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import is_typed, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("Col2Im",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("Col2Im")
+def col2im(node: ir.Node, add: Form) -> ir.Value | None:
     x, image, block = operands(node, add, 3)
     if not is_typed(node) or (rank := image.value.shape[0]) not in (1, 2, 3):
         return None

@@ -3,13 +3,12 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import quantised
+from trtsmith.passes.lowerings import lowering, quantised
 from trtsmith.passes.lowerings.operands import operands
 
-OPERATORS = ("ConvInteger",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("ConvInteger")
+def conv_integer(node: ir.Node, add: Form) -> ir.Value | None:
     x, weight, x_zero, weight_zero = operands(node, 4)
     if weight.shape is None:
         return None

@@ -5,11 +5,11 @@ import onnx_ir as ir
 from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import Term, is_typed, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("CumProd",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("CumProd")
+def cum_prod(node: ir.Node, add: Form) -> ir.Value | None:
     x, axis = operands(node, add, 2)
     if not is_typed(node):
         return None

@@ -9,11 +9,11 @@ import onnx_ir as ir
 from trtsmith.graph.describe import bodies
 from trtsmith.graph.form import Form, infer, type_of
 from trtsmith.graph.names import MARK
+from trtsmith.passes.lowerings import lowering
 
-OPSET = 0
 
-
-def lower(node: ir.Node, add: Form) -> Sequence[ir.Value | None] | None:
+@lowering(opset=0)
+def definitions(node: ir.Node, add: Form) -> Sequence[ir.Value | None] | None:
     assert node.graph is not None
     if node.domain or not onnx.defs.has(node.op_type, add.opset):
         return None

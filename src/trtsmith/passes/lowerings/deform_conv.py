@@ -9,12 +9,11 @@ import onnx_ir as ir
 from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import Term, is_typed, operands, term
-
-OPERATORS = ("DeformConv",)
-OPSET = 20  # GridSample takes volumes from here on.
+from trtsmith.passes.lowerings import lowering
 
 
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("DeformConv", opset=20)  # GridSample takes volumes from here on.
+def deform_conv(node: ir.Node, add: Form) -> ir.Value | None:
     x, weight, offset, bias, mask = operands(node, add, 5)
     if not is_typed(node) or x.rank > 5:
         return None

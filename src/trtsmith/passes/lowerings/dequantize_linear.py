@@ -4,13 +4,12 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import quantised
+from trtsmith.passes.lowerings import lowering, quantised
 from trtsmith.passes.lowerings.operands import operands
 
-OPERATORS = ("DequantizeLinear", "com.microsoft::DequantizeLinear")
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("DequantizeLinear", "com.microsoft::DequantizeLinear")
+def dequantize_linear(node: ir.Node, add: Form) -> ir.Value | None:
     data, scale = operands(node, 2)
     by_channel = scale.shape is None or any(size != 1 for size in scale.shape)
     if not quantised.is_integer(data) or (by_channel and data.shape is None):

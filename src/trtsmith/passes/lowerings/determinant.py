@@ -7,12 +7,13 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import is_typed, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("Det",)
 _LARGEST = 4  # Past this, the products grow many and cancel badly.
 
 
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("Det")
+def determinant(node: ir.Node, add: Form) -> ir.Value | None:
     (x,) = operands(node, add.wide, 1)
     if not is_typed(node) or (size := x.value.shape[-1]) not in range(1, _LARGEST + 1):
         return None

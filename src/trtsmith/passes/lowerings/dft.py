@@ -7,12 +7,11 @@ import onnx_ir as ir
 from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import FLOAT, Term, is_typed, operands
-
-OPERATORS = ("DFT",)
-SETTINGS = (2,)  # The axis.
+from trtsmith.passes.lowerings import lowering
 
 
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("DFT", settings=(2,))  # The axis.
+def dft(node: ir.Node, add: Form) -> ir.Value | None:
     x, length, given = operands(node, add, 3)
     default = node.attributes.get_int("axis", 1 if add.opset < 20 else -2)
     axis = default if given is None else constant(given.value)

@@ -4,11 +4,11 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import is_typed, joined, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("MaxUnpool",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("MaxUnpool")
+def max_unpool(node: ir.Node, add: Form) -> ir.Value | None:
     x, indices, shape = operands(node, add, 3)
     if not is_typed(node):
         return None

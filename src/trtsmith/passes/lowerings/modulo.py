@@ -5,11 +5,11 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import INT32, is_typed, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("Mod",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("Mod")
+def modulo(node: ir.Node, add: Form) -> ir.Value | None:
     a, b = operands(node, add.wide, 2)
     if not is_typed(node):
         return None

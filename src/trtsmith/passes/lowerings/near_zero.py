@@ -6,12 +6,13 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import Term, is_typed, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("Expm1", "Log1p")
 _NEAR = 0.25  # The series reach FP32's precision up to here.
 
 
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("Expm1", "Log1p")
+def near_zero(node: ir.Node, add: Form) -> ir.Value | None:
     (x,) = operands(node, add.wide, 1)
     if not is_typed(node):
         return None

@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
+from trtsmith.passes.lowerings import lowering
 from trtsmith.passes.lowerings.operands import operands, plus
 
-OPERATORS = ("com.microsoft::BiasAdd",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value:
+@lowering("com.microsoft::BiasAdd")
+def ort_bias_add(node: ir.Node, add: Form) -> ir.Value:
     return plus(add, *operands(node, 3))

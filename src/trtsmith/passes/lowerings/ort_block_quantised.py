@@ -5,13 +5,12 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import quantised
+from trtsmith.passes.lowerings import lowering, quantised
 from trtsmith.passes.lowerings.operands import operands, plus
 
-OPERATORS = ("com.microsoft::GatherBlockQuantized", "com.microsoft::MatMulNBits")
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("com.microsoft::GatherBlockQuantized", "com.microsoft::MatMulNBits")
+def ort_block_quantised(node: ir.Node, add: Form) -> ir.Value | None:
     gathers, attributes = node.op_type == "GatherBlockQuantized", node.attributes
     first, second, *rest = operands(node, 4)
     given = first if gathers else second, *rest

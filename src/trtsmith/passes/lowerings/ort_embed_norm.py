@@ -6,13 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import quantised
+from trtsmith.passes.lowerings import lowering, quantised
 from trtsmith.passes.lowerings.operands import count_to, number, operands, plus, size_of
 
-OPERATORS = ("com.microsoft::EmbedLayerNormalization", "com.microsoft::QEmbedLayerNormalization")
 
-
-def lower(node: ir.Node, add: Form) -> Sequence[ir.Value]:
+@lowering("com.microsoft::EmbedLayerNormalization", "com.microsoft::QEmbedLayerNormalization")
+def ort_embed_norm(node: ir.Node, add: Form) -> Sequence[ir.Value]:
     ids, segments, *weights, mask, positions = operands(node, 9)
     if node.op_type.startswith("Q"):
         positions, scales, zeros = None, operands(node, 13)[8:], operands(node, 18)[13:]

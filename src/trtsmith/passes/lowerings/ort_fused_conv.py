@@ -3,13 +3,12 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import fused
+from trtsmith.passes.lowerings import fused, lowering
 from trtsmith.passes.lowerings.operands import plus, settings
 
-OPERATORS = ("com.microsoft::FusedConv",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("com.microsoft::FusedConv")
+def ort_fused_conv(node: ir.Node, add: Form) -> ir.Value | None:
     result = add("Conv", *node.inputs[:3], **settings(node, *fused.CONVOLVING))
     return fused.activated(
         add,

@@ -3,12 +3,12 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
+from trtsmith.passes.lowerings import lowering
 from trtsmith.passes.lowerings.operands import number, operands
 
-OPERATORS = ("com.microsoft::FusedMatMul", "com.microsoft::TransposeMatMul")
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("com.microsoft::FusedMatMul", "com.microsoft::TransposeMatMul")
+def ort_fused_matmul(node: ir.Node, add: Form) -> ir.Value | None:
     sides = operands(node, 2)
     for index, side in enumerate("AB"):
         swaps, rolls = (node.attributes.get_int(name + side, 0) for name in ("trans", "transBatch"))

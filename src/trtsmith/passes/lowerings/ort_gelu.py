@@ -3,16 +3,17 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import fused
+from trtsmith.passes.lowerings import fused, lowering
 from trtsmith.passes.lowerings.operands import number, operands, plus
 
-OPERATORS = tuple(
-    f"com.microsoft::{name}"
-    for name in ("BiasGelu", "BiasSplitGelu", "FastGelu", "Gelu", "GemmFastGelu", "QuickGelu")
+
+@lowering(
+    *(
+        f"com.microsoft::{name}"
+        for name in ("BiasGelu", "BiasSplitGelu", "FastGelu", "Gelu", "GemmFastGelu", "QuickGelu")
+    )
 )
-
-
-def lower(node: ir.Node, add: Form) -> ir.Value:
+def ort_gelu(node: ir.Node, add: Form) -> ir.Value:
     x, second, third = operands(node, 3)
     if node.op_type == "QuickGelu":
         return add("Mul", x, add("Sigmoid", add("Mul", x, number(node, "alpha", 1.702))))

@@ -6,12 +6,12 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
+from trtsmith.passes.lowerings import lowering
 from trtsmith.passes.lowerings.operands import channels_first, channels_last, number, operands, plus
 
-OPERATORS = ("com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm")
 
-
-def lower(node: ir.Node, add: Form) -> Sequence[ir.Value] | None:
+@lowering("com.microsoft::GroupNorm", "com.microsoft::SkipGroupNorm")
+def ort_group_norm(node: ir.Node, add: Form) -> Sequence[ir.Value] | None:
     x, gamma, beta, skip, bias = operands(node, 5)
     last, groups = node.attributes.get_int("channels_last", 1), node.attributes["groups"].as_int()
     if skip is not None:

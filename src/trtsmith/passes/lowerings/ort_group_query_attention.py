@@ -6,10 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import fused
+from trtsmith.passes.lowerings import fused, lowering
 from trtsmith.passes.lowerings.operands import as_integer, count_to, number, operands, plus, size_of
 
-OPERATORS = ("com.microsoft::GroupQueryAttention",)
 _HARMLESS = {
     "do_rotary", "kv_num_heads", "local_window_size", "num_heads", "rotary_interleaved", "scale",
     "softcap",
@@ -17,7 +16,8 @@ _HARMLESS = {
 _DEFAULTS = {"causal": (1,), "smooth_softmax": (0, -1), "qk_output": (0,)}
 
 
-def lower(node: ir.Node, add: Form) -> Sequence[ir.Value] | None:
+@lowering("com.microsoft::GroupQueryAttention")
+def ort_group_query_attention(node: ir.Node, add: Form) -> Sequence[ir.Value] | None:
     *given, past_key, past_value, last, total, cos, sin, positions, bias = operands(node, 11)
     attributes = node.attributes
     others = (each for name, each in attributes.items() if name not in _HARMLESS)

@@ -3,13 +3,12 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import quantised
+from trtsmith.passes.lowerings import lowering, quantised
 from trtsmith.passes.lowerings.operands import operands, plus
 
-OPERATORS = ("com.microsoft::DynamicQuantizeMatMul", "com.microsoft::MatMulIntegerToFloat")
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value:
+@lowering("com.microsoft::DynamicQuantizeMatMul", "com.microsoft::MatMulIntegerToFloat")
+def ort_matmul_to_float(node: ir.Node, add: Form) -> ir.Value:
     left: quantised.Steps
     if node.op_type == "DynamicQuantizeMatMul":
         a, b, b_scale, b_zero, bias = operands(node, 5)

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import fused
+from trtsmith.passes.lowerings import fused, lowering
 from trtsmith.passes.lowerings.operands import operands, size_of
 
-OPERATORS = ("com.microsoft::MultiHeadAttention",)
 
-
-def lower(node: ir.Node, add: Form) -> Sequence[ir.Value | None] | None:
+@lowering("com.microsoft::MultiHeadAttention")
+def ort_multi_head_attention(node: ir.Node, add: Form) -> Sequence[ir.Value | None] | None:
     *given, bias, mask, attention_bias, past_key, past_value = operands(node, 8)
     if any(node.inputs[8:]) or any(each and each.shape is None for each in given):
         return None

@@ -5,13 +5,12 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import fused
+from trtsmith.passes.lowerings import fused, lowering
 from trtsmith.passes.lowerings.operands import channels_first, channels_last, operands, settings
 
-OPERATORS = ("com.microsoft::NhwcConv",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("com.microsoft::NhwcConv")
+def ort_nhwc_conv(node: ir.Node, add: Form) -> ir.Value | None:
     x, weight = operands(node, 2)
     if weight.shape is None:
         return None

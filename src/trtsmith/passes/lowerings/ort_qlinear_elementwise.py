@@ -3,14 +3,14 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import quantised
+from trtsmith.passes.lowerings import lowering, quantised
 from trtsmith.passes.lowerings.operands import operands, settings
 
 _ARITY = {"Add": 2, "LeakyRelu": 1, "Mul": 2, "Sigmoid": 1, "Softmax": 1}
-OPERATORS = tuple(f"com.microsoft::QLinear{name}" for name in (*_ARITY, "Concat", "Where"))
 
 
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering(*(f"com.microsoft::QLinear{name}" for name in (*_ARITY, "Concat", "Where")))
+def ort_qlinear_elementwise(node: ir.Node, add: Form) -> ir.Value | None:
     op, add = node.op_type.removeprefix("QLinear"), add.wide
     if op == "Concat":
         scale, zero, *given = operands(node, len(node.inputs))

@@ -3,16 +3,17 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import fused, quantised
+from trtsmith.passes.lowerings import fused, lowering, quantised
 from trtsmith.passes.lowerings.operands import channels_first, channels_last, operands, settings
 
-OPERATORS = tuple(
-    f"com.microsoft::{name}"
-    for name in ("NhwcMaxPool", "QLinearAveragePool", "QLinearGlobalAveragePool")
+
+@lowering(
+    *(
+        f"com.microsoft::{name}"
+        for name in ("NhwcMaxPool", "QLinearAveragePool", "QLinearGlobalAveragePool")
+    )
 )
-
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+def ort_qlinear_pool(node: ir.Node, add: Form) -> ir.Value | None:
     x, x_scale, x_zero, scale, zero = operands(node, 5)
     largest, add = node.op_type == "NhwcMaxPool", add.wide
     last = largest or node.attributes.get_int("channels_last")

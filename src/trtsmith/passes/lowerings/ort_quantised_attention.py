@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import fused, quantised
+from trtsmith.passes.lowerings import fused, lowering, quantised
 from trtsmith.passes.lowerings.operands import operands, plus
 
-OPERATORS = ("com.microsoft::QAttention",)
 
-
-def lower(node: ir.Node, add: Form) -> Sequence[ir.Value | None] | None:
+@lowering("com.microsoft::QAttention")
+def ort_quantised_attention(node: ir.Node, add: Form) -> Sequence[ir.Value | None] | None:
     x, weight, bias, x_scale, weight_scale, mask, x_zero, weight_zero, past = operands(node, 9)
     sides = quantised.centred(add, x, x_zero), quantised.centred(add, weight, weight_zero)
     sums = quantised.product(add, "MatMul", *sides)

@@ -3,13 +3,12 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import quantised
+from trtsmith.passes.lowerings import lowering, quantised
 from trtsmith.passes.lowerings.operands import number, operands, plus, settings
 
-OPERATORS = ("com.microsoft::QGemm",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value:
+@lowering("com.microsoft::QGemm")
+def ort_quantised_gemm(node: ir.Node, add: Form) -> ir.Value:
     a, a_scale, a_zero, b, b_scale, b_zero, bias, scale, zero = operands(node, 9)
     by_row = node.attributes.get_int("transB", 0)
     left, right = quantised.centred(add, a, a_zero), quantised.centred(add, b, b_zero, by_row)

@@ -3,13 +3,12 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import fused
+from trtsmith.passes.lowerings import fused, lowering
 from trtsmith.passes.lowerings.operands import count_to, operands, size_of
 
-OPERATORS = ("com.microsoft::RotaryEmbedding",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("com.microsoft::RotaryEmbedding")
+def ort_rotary_embedding(node: ir.Node, add: Form) -> ir.Value | None:
     x, positions, *tables = operands(node, 4)
     if any(each.shape is None for each in (x, positions, *tables)):
         return None

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import fused
+from trtsmith.passes.lowerings import fused, lowering
 from trtsmith.passes.lowerings.operands import number, operands
 
-OPERATORS = ("SimplifiedLayerNormalization",)
 
-
-def lower(node: ir.Node, add: Form) -> Sequence[ir.Value] | None:
+@lowering("SimplifiedLayerNormalization")
+def ort_simplified_norm(node: ir.Node, add: Form) -> Sequence[ir.Value] | None:
     x, scale = operands(node, 2)
     if (axis := node.attributes.get_int("axis", -1)) >= 0:
         if x.shape is None:

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import fused
+from trtsmith.passes.lowerings import fused, lowering
 from trtsmith.passes.lowerings.operands import number, operands, plus
 
-OPERATORS = (
-    "com.microsoft::SkipLayerNormalization",
-    "com.microsoft::SkipSimplifiedLayerNormalization",
+
+@lowering(
+    "com.microsoft::SkipLayerNormalization", "com.microsoft::SkipSimplifiedLayerNormalization"
 )
-
-
-def lower(node: ir.Node, add: Form) -> Sequence[ir.Value | None]:
+def ort_skip_norm(node: ir.Node, add: Form) -> Sequence[ir.Value | None]:
     x, skip, gamma, fourth, fifth = operands(node, 5)
     epsilon = number(node, "epsilon", 1e-12)
     if node.op_type == "SkipLayerNormalization":

@@ -11,8 +11,7 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import FLOAT, Term, is_typed, lowest, operands
-
-OPERATORS = ("AveragePool", "GlobalLpPool", "LpPool", "MaxPool")
+from trtsmith.passes.lowerings import lowering
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,8 @@ class _Windows:
         return x.take(self.places, self.axis).where(self.inside.trailing(self.later_axes), padding)
 
 
-def lower(node: ir.Node, add: Form) -> list[ir.Value | None] | None:
+@lowering("AveragePool", "GlobalLpPool", "LpPool", "MaxPool")
+def pooling(node: ir.Node, add: Form) -> list[ir.Value | None] | None:
     (x,) = operands(node, add, 1)
     if not is_typed(node):
         return None

@@ -3,11 +3,11 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("Pow",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("Pow")
+def power(node: ir.Node, add: Form) -> ir.Value | None:
     base, exponent = node.inputs
     if not base or not exponent or not base.dtype or not base.dtype.is_floating_point():
         return None

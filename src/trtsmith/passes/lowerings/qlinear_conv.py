@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import fused, quantised
+from trtsmith.passes.lowerings import fused, lowering, quantised
 from trtsmith.passes.lowerings.operands import (
     channels_first,
     channels_last,
@@ -12,10 +12,9 @@ from trtsmith.passes.lowerings.operands import (
     settings,
 )
 
-OPERATORS = ("QLinearConv", "com.microsoft::QLinearConv")
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("QLinearConv", "com.microsoft::QLinearConv")
+def qlinear_conv(node: ir.Node, add: Form) -> ir.Value | None:
     x, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero, bias = operands(node, 9)
     if weight.shape is None:
         return None

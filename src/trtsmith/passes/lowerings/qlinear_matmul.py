@@ -3,13 +3,12 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import quantised
+from trtsmith.passes.lowerings import lowering, quantised
 from trtsmith.passes.lowerings.operands import operands
 
-OPERATORS = ("QLinearMatMul",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("QLinearMatMul")
+def qlinear_matmul(node: ir.Node, add: Form) -> ir.Value | None:
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = operands(node, 8)
     if not all(map(quantised.is_integer, (a_zero, b_zero, zero))):
         return None

@@ -3,13 +3,12 @@
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.passes.lowerings import quantised
+from trtsmith.passes.lowerings import lowering, quantised
 from trtsmith.passes.lowerings.operands import operands
 
-OPERATORS = ("QuantizeLinear", "com.microsoft::QuantizeLinear")
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("QuantizeLinear", "com.microsoft::QuantizeLinear")
+def quantize_linear(node: ir.Node, add: Form) -> ir.Value | None:
     data, scale, zero = operands(node, 3)
     dtype = zero.dtype if zero else node.outputs[0].dtype or ir.DataType.UINT8
     by_channel = scale.shape is None or any(size != 1 for size in scale.shape)

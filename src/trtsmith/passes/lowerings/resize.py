@@ -8,12 +8,11 @@ import onnx_ir as ir
 from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import FLOAT, INT64, Term, is_typed, operands
-
-OPERATORS = ("Resize",)
-SETTINGS = (2,)  # The scales, since no float input can decide a shape.
+from trtsmith.passes.lowerings import lowering
 
 
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("Resize", settings=(2,))  # The scales, since no float input can decide a shape.
+def resize(node: ir.Node, add: Form) -> ir.Value | None:
     x, roi, scales, sizes = operands(node, add, 4)
     nearest = node.attributes.get_string("mode", "nearest") == "nearest"
     if not is_typed(node) or not (nearest or x.dtype.is_floating_point()):

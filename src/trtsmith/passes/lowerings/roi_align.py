@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import INT64, Term, is_typed, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("RoiAlign",)
 _NEAR = 6  # Samples lie over half a pixel apart, so at most this many are tried for one pixel.
 
 
@@ -26,7 +26,8 @@ class _Bins:
     pixels: Term  # The image's size, as a float.
 
 
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("RoiAlign")
+def roi_align(node: ir.Node, add: Form) -> ir.Value | None:
     x, boxes, images = operands(node, add, 3)
     samples, mode = node.attributes.get_int("sampling_ratio", 0), node.attributes.get_string("mode")
     if not is_typed(node) or (samples <= 0 and mode == "max"):

@@ -11,13 +11,14 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import INT64, Term, highest, is_typed, lowest, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("ScatterElements", "ScatterND")
 _STEPS = {"add": "Add", "mean": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _REDUCTIONS = {"add": "Sum", "mean": "Sum", "mul": "Prod", "max": "Max", "min": "Min"}
 
 
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("ScatterElements", "ScatterND")
+def scatter(node: ir.Node, add: Form) -> ir.Value | None:
     data, indices, updates = operands(node, add, 3)
     kind = node.attributes.get_string("reduction", "none")
     if not is_typed(node) or kind not in _STEPS:

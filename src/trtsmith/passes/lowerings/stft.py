@@ -4,11 +4,11 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.terms import INT64, is_typed, operands
+from trtsmith.passes.lowerings import lowering
 
-OPERATORS = ("STFT",)
 
-
-def lower(node: ir.Node, add: Form) -> ir.Value | None:
+@lowering("STFT")
+def stft(node: ir.Node, add: Form) -> ir.Value | None:
     signal, step, window, length = operands(node, add, 4)
     if not is_typed(node):
         return None

@@ -1,48 +1,49 @@
 """Changes that let TensorRT take a graph, and keep its function. Each file holds one.
 
-The rules listed here change a tidy model in place, subgraphs included, and say in words what they
-did. `distinct_outputs`, `frozen_inputs` and `dynamic_batch` change the inputs or outputs, so a
-source applies them, and its runner follows.
+A rule gets a tidy model, and changes its subgraphs too. It is applied until it finds nothing to do.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import onnx_ir as ir
 
 from trtsmith.core.shapes import Profile
 from trtsmith.formats.records import Repair
+from trtsmith.graph.passes import Context, GraphPass, GraphRule, name_of, passes_in
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.repairs import (
-    doubles,
-    fixed_branches,
-    foreign_quantisation,
-    integers,
-    sequences,
-    small_floats,
-    uniform_offsets,
-)
 
 _ROUNDS = 32  # A folded branch may bring another to light.
 
 
+@dataclass(frozen=True, kw_only=True)
+class RepairPass(GraphPass):
+    phase = "repair"
+    by_source: bool = (
+        False  # The reference must follow it, so a source applies it, ahead of tidying.
+    )
+
+
+def repair(**traits: Any) -> Callable[[GraphRule], RepairPass]:
+    return lambda rule: RepairPass(name=name_of(rule), rule=rule, **traits)
+
+
+@functools.cache
+def repair_passes() -> dict[str, RepairPass]:
+    return passes_in(__name__, RepairPass)
+
+
 def repairs(model: ir.Model, profiles: Sequence[Profile]) -> Iterator[tuple[Repair, ir.Model]]:
     """Each repair that applies, and the model after it."""
-    rules: dict[str, Callable[[ir.Model], str | None]] = {
-        "fixed-branches": lambda graph: fixed_branches.repair(graph, profiles),
-        "sequences": sequences.repair,
-        "foreign-quantisation": foreign_quantisation.repair,
-        "uniform-offsets": uniform_offsets.repair,
-        "doubles": doubles.repair,
-        "small-floats": small_floats.repair,
-        "integers": integers.repair,
-    }
-    copy = model.clone()
-    for name, rule in rules.items():
-        for _ in range(_ROUNDS):
-            if not (description := rule(copy)):
+    copy, context = model.clone(), Context(profiles=profiles)
+    for each in repair_passes().values():
+        for _ in range(0 if each.by_source else _ROUNDS):
+            if not (each.when(copy) and (description := each.rule(copy, context))):
                 break
             model = tidy(copy)
-            yield Repair(name, description), model
+            yield Repair(each.name, description), model
             copy = model.clone()
 
 

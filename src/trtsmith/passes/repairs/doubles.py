@@ -3,10 +3,13 @@
 import onnx_ir as ir
 
 from trtsmith.core.tensors import some_names
+from trtsmith.graph.passes import Context
+from trtsmith.passes.repairs import repair
 from trtsmith.passes.repairs.retyping import bound_names, retype, values_of
 
 
-def repair(model: ir.Model) -> str | None:
+@repair(order=50)
+def doubles(model: ir.Model, _: Context) -> str | None:
     if not (values := set(values_of(model, ir.DataType.DOUBLE))):
         return None
     nodes = (node for value in values for node in (value.producer(), *value.consumers()) if node)

@@ -4,7 +4,6 @@ import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -13,8 +12,8 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import Profile, Range, Shapes, batched_inputs, corner
 from trtsmith.core.tensors import TensorSpec, some_names
 from trtsmith.errors import ExecutionError, InputError
-from trtsmith.formats.records import Repair
 from trtsmith.graph.describe import constant, every_node
+from trtsmith.graph.passes import ANYWHERE, Change, Context, Edit, Pass
 from trtsmith.graph.tidy import tidy
 from trtsmith.passes.repairs.batch_walk import BatchWalk, refusal
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
@@ -59,38 +58,42 @@ class TracedBatch:
         return joined
 
 
-class FreedBatch(NamedTuple):
-    model: ir.Model
-    repair: Repair
+@dataclass(frozen=True, kw_only=True)
+class FreedBatch(Edit):
     output_axes: Mapping[str, int]  # Where the batch is, in each output that has it.
 
 
-def with_dynamic_batch(
-    source: ir.Model, traced: TracedBatch, profiles: Sequence[Profile], original: Runner
-) -> FreedBatch:
-    """Free the batch. `original` runs the source at the traced size."""
-    log.info("Making the batch dynamic")
-    model = source.clone()
-    for value in model.graph.inputs:
-        if value.name in traced.names and value.shape:
-            value.shape = ir.Shape(["batch", *value.shape[1:]])
-    model = tidy(model, [traced.within(profile, Range(1, 2, 3)) for profile in profiles])
-    shapes = corner(traced.within(profiles[0], Range.fixed(traced.size + 2)), "min")
-    probe = Noise(original.inputs, model).draw(shapes, positive=True)
-    walk = BatchWalk(model, traced.part(probe), probe)
-    model = tidy(model)
-    outputs = OnnxRunner(model, literal=True)(probe)
-    expected = traced.run_in_parts(original, probe, walk.output_axes)
-    for value in model.graph.outputs:
-        name = str(value.name)
-        found = compare(name, outputs[name], expected[name], _ROUNDING)
-        if not found.passed and (node := walk.suspect or value.producer()):
-            fault = f"mixes or loses the samples, so output {name!r} differs: {found.fault}."
-            raise refusal(node, fault)
-    words = f"The batch of {traced.size} is now dynamic, and equals its samples run singly."
-    if walk.changed:
-        words += f" It was traced into {some_names(walk.changed)}."
-    return FreedBatch(model, Repair(NAME, words), walk.output_axes)
+@dataclass(frozen=True, kw_only=True)
+class DynamicBatch(Pass):
+    phase = "repair"
+    name: str = NAME
+    traced: TracedBatch
+    original: Runner  # Runs the source at the traced size.
+
+    def __call__(self, source: ir.Model, context: Context = ANYWHERE) -> FreedBatch:
+        traced, original, profiles = self.traced, self.original, context.profiles
+        log.info("Making the batch dynamic")
+        model = source.clone()
+        for value in model.graph.inputs:
+            if value.name in traced.names and value.shape:
+                value.shape = ir.Shape(["batch", *value.shape[1:]])
+        model = tidy(model, [traced.within(profile, Range(1, 2, 3)) for profile in profiles])
+        shapes = corner(traced.within(profiles[0], Range.fixed(traced.size + 2)), "min")
+        probe = Noise(original.inputs, model).draw(shapes, positive=True)
+        walk = BatchWalk(model, traced.part(probe), probe)
+        model = tidy(model)
+        outputs = OnnxRunner(model, literal=True)(probe)
+        expected = traced.run_in_parts(original, probe, walk.output_axes)
+        for value in model.graph.outputs:
+            name = str(value.name)
+            found = compare(name, outputs[name], expected[name], _ROUNDING)
+            if not found.passed and (node := walk.suspect or value.producer()):
+                fault = f"mixes or loses the samples, so output {name!r} differs: {found.fault}."
+                raise refusal(node, fault)
+        words = f"The batch of {traced.size} is now dynamic, and equals its samples run singly."
+        if walk.changed:
+            words += f" It was traced into {some_names(walk.changed)}."
+        return FreedBatch(model, (Change(self.name, (words,)),), output_axes=walk.output_axes)
 
 
 def declared_batch(inputs: Sequence[TensorSpec]) -> TracedBatch | None:

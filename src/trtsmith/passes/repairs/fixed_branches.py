@@ -3,19 +3,19 @@
 PyTorch exports `squeeze` as an If on an axis's size, with branches of different rank.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import some_names
 from trtsmith.graph.branches import settled_conditions
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.passes import Context
+from trtsmith.passes.repairs import repair
 
 
-def repair(model: ir.Model, profiles: Sequence[Profile]) -> str | None:
-    if not (settled := settled_conditions(model, profiles)):
+@repair(order=10)
+def fixed_branches(model: ir.Model, context: Context) -> str | None:
+    if not (settled := settled_conditions(model, context.profiles)):
         return None
     editor = Editor(model)
     for node, outcome in settled.items():

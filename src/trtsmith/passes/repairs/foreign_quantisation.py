@@ -10,6 +10,8 @@ import onnx_ir as ir
 from trtsmith.core.tensors import some_names
 from trtsmith.graph.describe import constant
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.passes import Context
+from trtsmith.passes.repairs import repair
 
 _Type = ir.DataType
 _NATIVE = _Type.INT4, _Type.INT8
@@ -46,7 +48,8 @@ def is_foreign(node: ir.Node) -> bool:
     return maker is not None and maker.op_type == "Cast"  # Its integers are computed, as floats.
 
 
-def repair(model: ir.Model) -> str | None:
+@repair(order=30)
+def foreign_quantisation(model: ir.Model, _: Context) -> str | None:
     editor, changed = Editor(model), []
     for node in filter(is_foreign, list(model.graph.all_nodes())):
         convert = _activation if node.op_type == "QuantizeLinear" else _stored

@@ -13,7 +13,9 @@ import onnx_ir as ir
 from trtsmith.core.tensors import some_names
 from trtsmith.graph.describe import QUANTISING
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.passes import Context
 from trtsmith.graph.shifts import shift_by_arithmetic
+from trtsmith.passes.repairs import repair
 from trtsmith.passes.repairs.retyping import bound_names, retype, values_of
 
 _Type = ir.DataType
@@ -32,7 +34,8 @@ _ON_BITS = {"BitCast", "DequantizePacked", "ImageDecoder", "Pack", "Unpack"}
 _ON_FLOATS = {"MaxPool", "Resize"}  # These take small integers, but not their carriers.
 
 
-def repair(model: ir.Model) -> str | None:
+@repair(order=70)
+def integers(model: ir.Model, _: Context) -> str | None:
     for old, new in _CARRIERS.items():
         values = list(values_of(model, old))
         nodes = {node for v in values for node in (v.producer(), *v.consumers()) if node}

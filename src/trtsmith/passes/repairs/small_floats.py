@@ -13,6 +13,8 @@ import onnx_ir as ir
 from trtsmith.core.tensors import some_names
 from trtsmith.graph.describe import MOVERS
 from trtsmith.graph.edit import WIDE, Add, Editor
+from trtsmith.graph.passes import Context
+from trtsmith.passes.repairs import repair
 from trtsmith.passes.repairs.retyping import bound_names, retype, values_of
 
 _Type = ir.DataType
@@ -26,7 +28,8 @@ _PAST_THE_LARGEST = {  # What a Cast that does not saturate gives there. FP4 alw
 _CASTS = {"Cast", "CastLike"}
 
 
-def repair(model: ir.Model) -> str | None:
+@repair(order=60)
+def small_floats(model: ir.Model, _: Context) -> str | None:
     for old in _PAST_THE_LARGEST:
         values = list(values_of(model, old))
         nodes = {node for v in values for node in (v.producer(), *v.consumers()) if node}

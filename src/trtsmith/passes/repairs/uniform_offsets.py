@@ -9,9 +9,12 @@ import onnx_ir as ir
 from trtsmith.core.tensors import some_names
 from trtsmith.graph.describe import constant
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.passes import Context
+from trtsmith.passes.repairs import repair
 
 
-def repair(model: ir.Model) -> str | None:
+@repair(order=40)
+def uniform_offsets(model: ir.Model, _: Context) -> str | None:
     editor, changed = Editor(model), []
     for node in [each for each in model.graph.all_nodes() if each.op_type in ("Add", "Sub")]:
         for index, (offset, other) in enumerate(zip(node.inputs, node.inputs[::-1], strict=True)):

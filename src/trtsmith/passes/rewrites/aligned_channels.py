@@ -8,13 +8,16 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import Convolution, any_convolution
 
 _MULTIPLE = 8
 _ACTIVATIONS = ("Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid")
 
 
-def rewrite(node: ir.Node, editor: Editor) -> bool:
+@rewrite(order=20, by_layer=False)
+def aligned_channels(node: ir.Node, add: Form) -> bool:
     conv = any_convolution(node)
     if conv is None or conv.groups > 1 or not (spare := -conv.weight.shape[1] % _MULTIPLE):
         return False
@@ -27,8 +30,8 @@ def rewrite(node: ir.Node, editor: Editor) -> bool:
     readers = {reader for value in values for reader in value.consumers()}
     if first.groups > 1 or readers - {node, *between} or any(v.is_graph_output() for v in values):
         return False
-    _widen(editor, maker, first, 0, spare)  # In place, so that both keep their names and forms.
-    _widen(editor, node, conv, 1, spare)
+    _widen(add.editor, maker, first, 0, spare)  # In place, so that both keep their names and forms.
+    _widen(add.editor, node, conv, 1, spare)
     for value in values:
         if value.shape is not None:
             value.shape = ir.Shape([value.shape[0], conv.weight.shape[1] + spare, *value.shape[2:]])

@@ -11,6 +11,8 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 
 _MULTIPLE = 8
 _MOST_STEPS = 16  # From the scores to the values.
@@ -21,7 +23,8 @@ class _UnfitError(Exception):
     """Some node would notice the zeros."""
 
 
-def rewrite(node: ir.Node, editor: Editor) -> bool:
+@rewrite(order=160, by_layer=False)
+def aligned_heads(node: ir.Node, add: Form) -> bool:
     if node.op_type != "MatMul" or any(constant(each) is not None for each in node.inputs):
         return False
     size = _axes(node.inputs[0])[-1:]
@@ -31,7 +34,7 @@ def rewrite(node: ir.Node, editor: Editor) -> bool:
         heads = _Heads(node, size[0])
     except _UnfitError:
         return False
-    heads.fill(editor)
+    heads.fill(add.editor)
     return True
 
 

@@ -7,13 +7,15 @@ tensor cores, and a far smaller kernel.
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import fixed_sizes, plain_convolution
 
 _BLOCK, _FEW, _LEAST_KERNEL = 4, 4, 5
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=250, timed_only=True)
+def blocked_convolution(node: ir.Node, add: Form) -> ir.Value | None:
     conv = plain_convolution(node)
     if conv is None or conv.strides != (1, 1) or (sizes := fixed_sizes(conv.data)) is None:
         return None

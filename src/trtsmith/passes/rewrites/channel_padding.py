@@ -6,13 +6,15 @@ plan, once for each exact profile. It does not pad 5 to 7, and runs those on a s
 
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import pad_channels, plain_convolution
 
 _AWKWARD = (3, 5, 6, 7)
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=40)
+def channel_padding(node: ir.Node, add: Form) -> ir.Value | None:
     conv = plain_convolution(node)
     if conv is None or conv.weight.shape[1] not in _AWKWARD:
         return None

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
 
 TO_THE_END = 2**31 - 1  # For a Slice.
 
@@ -68,7 +68,7 @@ def plain_convolution(node: ir.Node) -> Convolution | None:
     return conv if conv and conv.is_dense and len(conv.kernel) == 2 else None
 
 
-def with_merged_groups(add: Add, conv: Convolution, count: int) -> ir.Value:
+def with_merged_groups(add: Form, conv: Convolution, count: int) -> ir.Value:
     """Make one group of every `count`, with zeros between their weights."""
     filters, width = conv.weight.shape[:2]
     weight = np.zeros((filters, count, width, *conv.kernel), conv.weight.dtype)
@@ -92,7 +92,7 @@ def by_phase(conv: Convolution) -> np.ndarray:
     return weight.transpose(*phases, 1, 0, *taps).reshape(-1, channels, *split[::2])
 
 
-def interleaved(add: Add, packed: ir.Value, strides: Sequence[int], filters: int) -> ir.Value:
+def interleaved(add: Form, packed: ir.Value, strides: Sequence[int], filters: int) -> ir.Value:
     """Move each phase from the channels to its place, as DepthToSpace does in two dimensions."""
     if (rank := len(strides)) == 2 and strides[0] == strides[1]:
         return add("DepthToSpace", packed, blocksize=strides[0], mode="DCR")
@@ -104,7 +104,7 @@ def interleaved(add: Add, packed: ir.Value, strides: Sequence[int], filters: int
 
 
 def pad_channels(
-    add: Add, data: ir.Value, weight: np.ndarray, multiple: int
+    add: Form, data: ir.Value, weight: np.ndarray, multiple: int
 ) -> tuple[ir.Value, np.ndarray]:
     """Give an input and its weights zero channels, up to this multiple."""
     if spare := -weight.shape[1] % multiple:

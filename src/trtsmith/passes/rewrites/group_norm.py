@@ -7,13 +7,15 @@ makes the groups wider and the image smaller, and leaves the same values in each
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.normalisation import group_norm_ending_at
 
 _FOLDS = {3: 4, 5: 2, 6: 2, 7: 2}
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=60)
+def group_norm(node: ir.Node, add: Form) -> ir.Value | None:
     if (norm := group_norm_ending_at(node)) is None:
         return None
     channels, height, width = norm.sizes

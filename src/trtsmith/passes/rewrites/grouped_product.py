@@ -6,13 +6,15 @@ Speech models embed positions so. TensorRT runs that convolution without tensor 
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import any_convolution
 
 _LEAST_KERNEL, _LEAST_WIDTH = 16, 8
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=220, timed_only=True)
+def grouped_product(node: ir.Node, add: Form) -> ir.Value | None:
     conv = any_convolution(node)
     if conv is None or conv.groups == 1 or len(conv.kernel) != 1:
         return None

@@ -7,13 +7,15 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 
 _AHEAD_OF_SOFTMAX = ("Add", "Cast", "Reshape", "Where")
 _MOST_STEPS = 8
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=170, by_layer=False)
+def late_scale(node: ir.Node, add: Form) -> ir.Value | None:
     if node.op_type != "MatMul" or node.outputs[0].dtype is None or not _gives_scores(node):
         return None
     (queries, first), (keys, second) = map(_unscaled, node.inputs)

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites.convolution import fixed_sizes
 
 _SPELLING = ("Add", "Mul", "Reshape", "InstanceNormalization", "Reshape")  # From the last node.
@@ -58,7 +58,7 @@ def _restores(reshape: ir.Node, original: ir.Value) -> bool:
     return fixed_sizes(reshape.outputs[0]) == fixed_sizes(original)
 
 
-def mean_along(node: ir.Node, add: Add, value: ir.Value, axis: int, keepdims: int) -> ir.Value:
+def mean_along(node: ir.Node, add: Form, value: ir.Value, axis: int, keepdims: int) -> ir.Value:
     if node.graph is not None and node.graph.opset_imports[""] < 18:
         return add("ReduceMean", value, axes=[axis], keepdims=keepdims)
     return add("ReduceMean", value, [axis], keepdims=keepdims)

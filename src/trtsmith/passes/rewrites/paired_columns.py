@@ -6,14 +6,16 @@ That is a third more arithmetic, but Hopper's fast convolution kernels start at 
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import fixed_sizes, plain_convolution
 
 _FILTERS = 32
 _LEAST_PIXELS = 128 * 128  # Below this, the copy that unpairs the columns eats the gain.
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=90, targets=("sm90",))
+def paired_columns(node: ir.Node, add: Form) -> ir.Value | None:
     conv = plain_convolution(node)
     if conv is None or (sizes := fixed_sizes(conv.data)) is None:
         return None

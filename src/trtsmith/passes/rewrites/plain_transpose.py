@@ -5,10 +5,12 @@ The two reshapes make TensorRT-RTX copy the keys, twice.
 
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=150, by_layer=False)
+def plain_transpose(node: ir.Node, add: Form) -> ir.Value | None:
     swap = node.inputs[0].producer() if node.op_type == "Reshape" and node.inputs[0] else None
     if swap is None or swap.op_type != "Transpose" or swap.inputs[0] is None:
         return None

@@ -8,13 +8,15 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import TO_THE_END, any_convolution
 
 _LEAST_DILATION, _MOST_TAPS = 8, 9
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=230, timed_only=True)
+def shifted_sums(node: ir.Node, add: Form) -> ir.Value | None:
     conv = any_convolution(node)
     if conv is None or conv.groups > 1 or set(conv.strides) != {1}:
         return None

@@ -8,13 +8,15 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import TO_THE_END, any_convolution
 
 _KERNELS = range(5, 10)
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=240, timed_only=True)
+def shifted_taps(node: ir.Node, add: Form) -> ir.Value | None:
     conv = any_convolution(node)
     if conv is None or conv.weight.shape[:2] != (conv.groups, 1) or len(conv.kernel) != 2:
         return None

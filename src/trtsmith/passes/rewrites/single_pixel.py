@@ -5,11 +5,13 @@ As a convolution it takes up to five times as long.
 
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import any_convolution, fixed_sizes
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=120, by_layer=False)
+def single_pixel(node: ir.Node, add: Form) -> ir.Value | None:
     conv = any_convolution(node)
     if conv is None or conv.groups > 1 or any(conv.pads) or set(conv.kernel) != {1}:
         return None

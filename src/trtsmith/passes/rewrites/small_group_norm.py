@@ -9,14 +9,16 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.normalisation import group_norm_ending_at, mean_along
 
 _MOST_ELEMENTS = 1_500_000
 _PARTS = 16  # Each group is summed in this many parts, to occupy more of the GPU.
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=50)
+def small_group_norm(node: ir.Node, add: Form) -> ir.Value | None:
     norm = group_norm_ending_at(node)
     if norm is None or norm.data.shape is None or norm.data.dtype is None:
         return None

@@ -5,14 +5,16 @@ TensorRT-RTX runs such groups without tensor cores, which loses more than the ze
 
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import any_convolution, with_merged_groups
 
 _ON_TENSOR_CORES, _WIDEST = 16, 128  # Channels in a group.
 _MOST_WEIGHTS = 1 << 19  # With the zeros.
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=110)
+def small_groups(node: ir.Node, add: Form) -> ir.Value | None:
     conv = any_convolution(node)
     if conv is None or not 1 < (width := conv.weight.shape[1]) < _ON_TENSOR_CORES:
         return None

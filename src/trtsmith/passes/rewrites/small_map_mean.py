@@ -8,14 +8,16 @@ import math
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import fixed_sizes
 from trtsmith.passes.rewrites.normalisation import mean_along
 
 _MOST_PIXELS = 196
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=130, by_layer=False)
+def small_map_mean(node: ir.Node, add: Form) -> ir.Value | None:
     if node.op_type not in ("GlobalAveragePool", "ReduceMean"):
         return None
     sizes, kept = fixed_sizes(node.inputs[0]), fixed_sizes(node.outputs[0])

@@ -9,14 +9,16 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import any_convolution, fixed_sizes, pad_channels
 
 _FEW_CHANNELS = 6
 _LEAST_KERNEL = 4  # A 3x3 stem gains less than the shuffle costs.
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=30)
+def space_to_depth(node: ir.Node, add: Form) -> ir.Value | None:
     conv = any_convolution(node)
     if conv is None or not conv.is_dense or (sizes := fixed_sizes(conv.data)) is None:
         return None
@@ -50,7 +52,7 @@ def _blocks_first(rank: int) -> list[int]:
     return [0, *range(3, 3 + 2 * rank, 2), 1, *range(2, 2 + 2 * rank, 2)]
 
 
-def _in_blocks(add: Add, data: ir.Value, sizes: Sequence[int], strides: Sequence[int]) -> ir.Value:
+def _in_blocks(add: Form, data: ir.Value, sizes: Sequence[int], strides: Sequence[int]) -> ir.Value:
     if len(strides) == 2:
         return add("SpaceToDepth", data, blocksize=strides[0])
     split = [n for size, step in zip(sizes[1:], strides, strict=True) for n in (size // step, step)]

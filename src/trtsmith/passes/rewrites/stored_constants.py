@@ -13,7 +13,8 @@ from onnx import defs, helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 
 _MOST_ELEMENTS = 1 << 19  # Of any tensor, as each adds to the plan.
 _MOST_WIDENED = 1 << 14
@@ -32,7 +33,8 @@ _FOLDED = {
 }  # fmt: skip
 
 
-def rewrite(node: ir.Node, editor: Editor) -> bool:
+@rewrite(order=10, by_layer=False)
+def stored_constants(node: ir.Node, add: Form) -> bool:
     old = node.outputs[0]
     if old.dtype is None or old.is_graph_output():
         return False
@@ -42,7 +44,7 @@ def rewrite(node: ir.Node, editor: Editor) -> bool:
     except Exception:  # The evaluator lacks some forms, and its errors share no base class.
         return False
     if result is not None:
-        old.replace_all_uses_with(editor.constant(node, result))
+        old.replace_all_uses_with(add.editor.constant(node, result))
     return result is not None
 
 

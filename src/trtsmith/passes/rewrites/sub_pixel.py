@@ -6,11 +6,13 @@ Each place within a stride gets filters of its own, so no zero is ever multiplie
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import TO_THE_END, any_convolution, by_phase, interleaved
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=190, timed_only=True)
+def sub_pixel(node: ir.Node, add: Form) -> ir.Value | None:
     conv = any_convolution(node, "ConvTranspose")
     if conv is None or not conv.is_dense or set(conv.strides) == {1} or conv.kernel == conv.strides:
         return None

@@ -11,14 +11,16 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 
 _NARROW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 # The best fit among FP16's numbers. The usual ones add twice the error to trained transformers.
 _CUBIC, _SLOPE = 0.043518, 0.7998
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=140, by_layer=False)
+def tanh_gelu(node: ir.Node, add: Form) -> ir.Value | None:
     if (x := _gelu_input(node)) is None or x.dtype not in _NARROW or not _is_product(x):
         return None
     cubic, slope, half, one = (np.array(n, x.dtype.numpy()) for n in (_CUBIC, _SLOPE, 0.5, 1))

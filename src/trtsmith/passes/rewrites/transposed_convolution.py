@@ -8,11 +8,13 @@ import math
 
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import any_convolution, by_phase, interleaved
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=70)
+def transposed_convolution(node: ir.Node, add: Form) -> ir.Value | None:
     conv = any_convolution(node, "ConvTranspose")
     if conv is None or not conv.is_dense or conv.kernel != conv.strides:
         return None

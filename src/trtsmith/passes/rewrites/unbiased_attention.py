@@ -12,7 +12,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.edit import Editor
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 
 _LIFT = 0.125  # More would blur a row's small values, and less would amplify their rounding.
 _REARRANGING = ("Gather", "Mul", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
@@ -26,7 +27,8 @@ class _Projection(NamedTuple):
     bias: np.ndarray
 
 
-def rewrite(norm: ir.Node, editor: Editor) -> bool:
+@rewrite(order=180, by_layer=False)
+def unbiased_attention(norm: ir.Node, add: Form) -> bool:
     if norm.op_type != "LayerNormalization" or any(each.uses() for each in norm.outputs[1:]):
         return False
     data, gain, shift = norm.inputs[0], *map(constant, (*norm.inputs, None)[1:3])
@@ -47,8 +49,8 @@ def rewrite(norm: ir.Node, editor: Editor) -> bool:
         return False
 
     wide_gain, wide_shift = gain.astype(np.float64), shift.astype(np.float64)
-    lifted = editor.before(
-        norm, norm.op_type, data, np.ones_like(gain), np.full_like(gain, _LIFT), **norm.attributes
+    lifted = add(
+        norm.op_type, data, np.ones_like(gain), np.full_like(gain, _LIFT), **norm.attributes
     )
     lifted.type, lifted.shape = rows.type, rows.shape
     for reader, index in rows.uses():
@@ -57,12 +59,12 @@ def rewrite(norm: ir.Node, editor: Editor) -> bool:
     for each in found:
         weight = wide_gain[:, None] * each.weight
         weight += (wide_shift @ each.weight + each.bias) / (_LIFT * len(gain)) - weight.mean(0)
-        product = editor.before(
+        product = add.editor.before(
             each.product, "MatMul", each.product.inputs[0], weight.astype(gain.dtype)
         )
-        editor.replace(each.last, product)
+        add.editor.replace(each.last, product)
     rest = (wide_shift - _LIFT * wide_gain).astype(gain.dtype)
-    editor.replace(norm, editor.before(norm, "Add", editor.before(norm, "Mul", lifted, gain), rest))
+    add.editor.replace(norm, add("Add", add("Mul", lifted, gain), rest))
     return True
 
 

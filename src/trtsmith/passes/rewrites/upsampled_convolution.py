@@ -8,7 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import fixed_sizes, plain_convolution
 
 # By phase, which of the three taps fall on the first and on the second pixel.
@@ -20,7 +21,8 @@ _REPEATING = {
 }
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=80)
+def upsampled_convolution(node: ir.Node, add: Form) -> ir.Value | None:
     conv = plain_convolution(node)
     if conv is None or conv.weight.shape[2:] != (3, 3) or {*conv.strides, *conv.pads} != {1}:
         return None

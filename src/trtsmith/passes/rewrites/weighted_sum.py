@@ -6,11 +6,13 @@ be written out and read again; as a sum it joins the softmax's kernel.
 
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import plain_convolution
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=100)
+def weighted_sum(node: ir.Node, add: Form) -> ir.Value | None:
     conv = plain_convolution(node)
     if conv is None or conv.bias is not None or any(conv.pads) or set(conv.strides) != {1}:
         return None

@@ -5,13 +5,15 @@ It adds less arithmetic than `dense_groups` where there are many channels.
 
 import onnx_ir as ir
 
-from trtsmith.graph.edit import Add
+from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import any_convolution, with_merged_groups
 
 _WIDTH = 32  # Channels.
 
 
-def rewrite(node: ir.Node, add: Add) -> ir.Value | None:
+@rewrite(order=210, timed_only=True)
+def wide_groups(node: ir.Node, add: Form) -> ir.Value | None:
     conv = any_convolution(node)
     if conv is None or (width := conv.weight.shape[1]) >= _WIDTH:
         return None

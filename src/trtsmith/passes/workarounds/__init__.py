@@ -1,64 +1,59 @@
-"""The ways round a fault of TensorRT. Manifests hold their names, so none may change its edit."""
+"""Edits that keep a graph's function, and steer TensorRT round a miscompilation."""
 
+import functools
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import onnx_ir as ir
 
 from trtsmith.errors import InputError
 from trtsmith.formats.records import Workaround
 from trtsmith.graph.describe import bodies
-from trtsmith.graph.edit import Editor
-from trtsmith.graph.tidy import drop_unused, infer_types
-from trtsmith.passes.workarounds import convolutions, fences, forms
+from trtsmith.graph.passes import Context, NodePass, NodeRule, name_of, passes_in
+from trtsmith.graph.tidy import infer_types
 
 
-class Way(NamedTuple):
-    edit: Callable[[ir.Node, Editor], bool]
+@dataclass(frozen=True, kw_only=True)
+class WorkaroundPass(NodePass):
+    """The cheapest has the lowest `order`."""
+
+    phase = "workaround"
     words: str  # What was done, formatted with the nodes.
+    costly: bool = False  # It is tried only where no other helps.
 
 
-# The cheapest comes first.
-WAYS = {
-    "negate-inputs": Way(
-        partial(fences.on_inputs, fences.negated_twice), "the fusion is broken ahead of {}"
-    ),
-    "spell-out": Way(forms.spell_out, "simpler operators stand in for {}"),
-    "widen": Way(forms.widen, "32 bits are used for {}"),
-    "unfold": Way(convolutions.unfolded, "the windows of {} are unfolded into channels"),
-    "copy-inputs": Way(partial(fences.on_inputs, fences.scattered), "a copy is made ahead of {}"),
-    "copy-outputs": Way(partial(fences.on_outputs, fences.scattered), "a copy is made after {}"),
-}
+def workaround(words: str, **traits: Any) -> Callable[[NodeRule], WorkaroundPass]:
+    return lambda rule: WorkaroundPass(name=name_of(rule), rule=rule, words=words, **traits)
+
+
+@functools.cache
+def workaround_passes() -> dict[str, WorkaroundPass]:
+    return passes_in(__name__, WorkaroundPass)
 
 
 def apply_workarounds(
-    source: ir.Model, workarounds: Iterable[Workaround]
+    model: ir.Model, workarounds: Iterable[Workaround]
 ) -> tuple[ir.Model, tuple[Workaround, ...]]:
     """Return the edited graph, and the workarounds with just the nodes that they changed."""
-    model, applied = source, []
-    for workaround in workarounds:
-        if workaround.way not in WAYS:
+    applied = []
+    for each in workarounds:
+        if each.way not in workaround_passes():
             raise InputError(
-                f"The engine was built with the workaround {workaround.way!r}, which this "
+                f"The engine was built with the workaround {each.way!r}, which this "
                 "trtsmith does not know. Upgrade trtsmith."
             )
-        model = model.clone()
-        editor, edit = Editor(model), WAYS[workaround.way].edit
-        chosen = [node for node in model.graph if node.name in workaround.nodes and not node.domain]
-        if changed := tuple(str(node.name) for node in chosen if edit(node, editor)):
-            applied.append(replace(workaround, nodes=changed))
-            drop_unused(model)
-            infer_types(model)
+        if (edit := workaround_passes()[each.way](model, Context({*each.nodes}))).changes:
+            applied.append(replace(each, nodes=edit.nodes))
+            infer_types(model := edit.model)
     return model, tuple(applied)
 
 
-def with_like_nodes(workaround: Workaround, model: ir.Model) -> Workaround:
+def with_like_nodes(made: Workaround, model: ir.Model) -> Workaround:
     """Extend a workaround to the nodes that do the same work between the same neighbours."""
-    kinds = {_kind(node) for node in model.graph if node.name in workaround.nodes}
+    kinds = {_kind(node) for node in model.graph if node.name in made.nodes}
     like = (str(node.name) for node in model.graph if _kind(node) in kinds)
-    return replace(workaround, nodes=tuple(like))
+    return replace(made, nodes=tuple(like))
 
 
 def _kind(node: ir.Node) -> tuple:
@@ -73,8 +68,8 @@ def _kind(node: ir.Node) -> tuple:
     )
 
 
-def in_words(workaround: Workaround, title: str) -> str:
-    first, *others = workaround.nodes
+def in_words(made: Workaround, title: str) -> str:
+    first, *others = made.nodes
     nodes = f"{first!r} and {len(others)} more" if others else repr(first)
-    done = WAYS[workaround.way].words.format(nodes)
-    return f"{title} computes node {workaround.fault_at!r} wrongly. To avoid that, {done}."
+    done = workaround_passes()[made.way].words.format(nodes)
+    return f"{title} computes node {made.fault_at!r} wrongly. To avoid that, {done}."

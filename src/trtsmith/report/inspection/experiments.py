@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -12,10 +13,11 @@ from trtsmith.errors import BuildError, InputError
 from trtsmith.formats.options.commands import InspectSpec
 from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.formats.planfile import PlanFile
+from trtsmith.formats.recipe import Recipe
 from trtsmith.graph.describe import input_specs, precision_of
-from trtsmith.passes.precision.recipe import Recipe
+from trtsmith.passes.precision.typing import in_precision
 from trtsmith.passes.rewrites import apply_rewrites
-from trtsmith.prepare.replay import as_built, settings_as_built, spec_as_built
+from trtsmith.prepare.replay import as_built, spec_as_built
 from trtsmith.report.size.accounting import MEASURED, Remedy, best_first
 from trtsmith.runtime.cuda import find_gpu
 
@@ -29,9 +31,10 @@ def measure_remedies(
     if model is None:
         raise InputError("--experiments builds the engine again. Name its model with --source.")
     profiles, manifest = profiles or resolve_profiles(input_specs(model)), plan.manifest
-    settings = settings_as_built(manifest) if manifest else BuilderSettings(tensorrt=plan.flavour)
+    recipe = Recipe.of(manifest) if manifest else None
+    settings = recipe.settings if recipe else BuilderSettings(tensorrt=plan.flavour)
     values = value_ranges(spec_as_built(spec, manifest).values, input_specs(model))
-    given, remedies = as_built(model, manifest) if manifest else model, []
+    given, remedies = as_built(model, recipe) if recipe else model, []
     with Builder(settings, find_gpu(), spec.plugins) as builder:
         base, title = builder.build(given, profiles, values).size, builder.toolchain.title
 
@@ -47,13 +50,14 @@ def measure_remedies(
 
         for index in range(1, len(profiles)):
             measure(f"Drop profile {index}", given, [*profiles[:index], *profiles[index + 1 :]])
-        padded, changed = apply_rewrites(given, ["channel-padding"])
+        padded, changed = apply_rewrites(given, {"channel-padding": None})
         if changed:
             measure("Pad the first convolution's channels in the graph", padded, profiles)
-        if manifest and manifest.rewrites:
-            measure("Leave out the speed rewrites", as_built(model, manifest, ()), profiles)
+        if recipe and recipe.rewrites:
+            plain = as_built(model, replace(recipe, rewrites={}))
+            measure("Leave out the speed rewrites", plain, profiles)
         if precision_of(given) == "fp32":
-            measure("Use --precision fp16", Recipe("fp16").apply(given), profiles)
+            measure("Use --precision fp16", in_precision("fp16", given), profiles)
         if builder.toolchain.flavour != "rtx":
             measure("Build without edge-mask tactics", given, profiles, edge_masks=False)
         measure("Keep the weights outside (--strip-weights)", given, profiles, strip_weights=True)

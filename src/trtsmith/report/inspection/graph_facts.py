@@ -24,8 +24,8 @@ from trtsmith.graph.describe import every_node, loose_spec
 from trtsmith.graph.tidy import inferred_shapes, tidy
 from trtsmith.passes.precision.account import operations
 from trtsmith.passes.repairs import repaired
-from trtsmith.passes.repairs.distinct_outputs import with_distinct_outputs
-from trtsmith.passes.repairs.narrow_floats import with_wide_floats
+from trtsmith.passes.repairs.distinct_outputs import distinct_outputs
+from trtsmith.passes.repairs.narrow_floats import narrow_floats
 from trtsmith.prepare.lowering import lower_blockers
 from trtsmith.report.size.accounting import MEASURED, Part, Size
 from trtsmith.runtime.cuda import find_gpu
@@ -138,9 +138,9 @@ def _exported(
         ) as source:
             graph = source.export(profiles or resolve_profiles(source.inputs), None)
             return tidy(graph.model, profiles), list(graph.repairs)
-    distinct, repairs = with_distinct_outputs(_without_large_weights(model))
-    wide, widened = with_wide_floats(distinct)
-    return tidy(wide, profiles), [*repairs, *widened]
+    distinct = distinct_outputs(_without_large_weights(model))
+    wide = narrow_floats(distinct.model)
+    return tidy(wide.model, profiles), [*distinct.repairs, *wide.repairs]
 
 
 def _weights(model: ir.Model) -> Iterator[ir.TensorProtocol]:

@@ -1,6 +1,7 @@
 """Puts the steps into a model's graph, and finds the model's own outputs in such a graph again."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -9,6 +10,7 @@ from trtsmith.errors import InputError
 from trtsmith.formats.records import Steps
 from trtsmith.graph.edit import DECODING, FRAMING, WIDE, Editor
 from trtsmith.graph.form import Form
+from trtsmith.graph.passes import ANYWHERE, Change, Context, Edit, Pass
 from trtsmith.graph.terms import Term
 from trtsmith.graph.tidy import raise_opset
 from trtsmith.tasks.steps import frames
@@ -18,9 +20,20 @@ from trtsmith.tasks.steps.placement import Placement, place
 _OPSET = 13
 
 
-def with_steps(source: ir.Model, steps: Steps, profiles: Sequence[Profile]) -> ir.Model:
-    """Return the model with the steps around it. The profiles are those of the result."""
-    model = source.clone()
+@dataclass(frozen=True, kw_only=True)
+class Grafting(Pass):
+    """Puts the steps around a model. The context's profiles are those of the result."""
+
+    phase = "steps"
+    name: str = "steps"
+    steps: Steps
+
+    def __call__(self, source: ir.Model, context: Context = ANYWHERE) -> Edit:
+        _graft(model := source.clone(), self.steps, context.profiles)
+        return Edit(model, (Change(self.name),))
+
+
+def _graft(model: ir.Model, steps: Steps, profiles: Sequence[Profile]) -> None:
     raise_opset(model, _OPSET, "--frames" if steps.frames else "--decode")
     model.ir_version = max(model.ir_version, 7)
     graph, editor = model.graph, Editor(model)
@@ -39,7 +52,6 @@ def with_steps(source: ir.Model, steps: Steps, profiles: Sequence[Profile]) -> i
         graph.outputs.clear()
         graph.outputs.extend(_named(model, editor, *each) for each in decoded.items())
     graph.remove([start.node, end.node], safe=True)
-    return model
 
 
 def _take_pictures(add: Form, steps: Steps, profiles: Sequence[Profile]) -> Placement:

@@ -7,7 +7,7 @@ it through each node that follows. A node without a rule is refused.
 
 import collections
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from trtsmith.graph.describe import bodies, constant, values_read
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.form import Form, infer
 from trtsmith.graph.names import MARK
+from trtsmith.graph.passes import ANYWHERE, Change, Context, Edit, Pass
 from trtsmith.graph.tidy import drop_unused, tidy
 from trtsmith.passes.lowerings.padding import computing, moving
 from trtsmith.passes.lowerings.padding.lengths import Unpaddable
@@ -33,18 +34,28 @@ _SIZE_INPUTS = {
 }  # fmt: skip
 
 
-def without_data_sizes(
-    source: ir.Model, names: Collection[str], bounds: Mapping[str, int]
-) -> tuple[ir.Model, dict[ir.Node, str]]:
-    """Return a copy without those of the named nodes whose size depends on the data.
+@dataclass(frozen=True, kw_only=True)
+class _Padding(Pass):
+    """Removes the named nodes whose size depends on the data, or raises `Unpaddable`."""
 
-    With it come those nodes, each with a sentence on its form. It may raise `Unpaddable`.
-    """
-    if not _makers(source, names):
-        return source, {}
-    model = _with_settings_folded(source)
-    if not (before := _makers(model, names)):
-        return source, {}
+    phase = "lowering"
+
+    def __call__(self, source: ir.Model, context: Context = ANYWHERE) -> Edit:
+        if not _makers(source, names := context.nodes or ()):
+            return Edit(source)
+        if not (before := _makers(model := _with_settings_folded(source), names)):
+            return Edit(source)
+        notes = _remove(model, before, context.bounds).items()
+        return Edit(model, tuple(Change(self.name, (w,), str(n.name), n.op_type) for n, w in notes))
+
+
+without_data_sizes = _Padding(name="padding")
+
+
+def _remove(
+    model: ir.Model, before: Sequence[ir.Node], bounds: Mapping[str, int]
+) -> dict[ir.Node, str]:
+    """Return a sentence on what became of each node."""
     form = Form(before[0], Editor(model), model.opset_imports[""])
     for node in list(model.graph.all_nodes()):
         if result := as_where(node, form.at(node)):
@@ -59,7 +70,7 @@ def without_data_sizes(
                 f"Its result is padded to {needs[str(node.name)]} entries, and a call that needs "
                 "more is an error. --bound sets that number."
             )
-    return model, notes
+    return notes
 
 
 def _with_settings_folded(source: ir.Model) -> ir.Model:

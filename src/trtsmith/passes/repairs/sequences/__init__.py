@@ -8,13 +8,16 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import bodies, is_collection
 from trtsmith.graph.edit import Editor
+from trtsmith.graph.passes import Context
 from trtsmith.graph.tidy import drop_unused, infer_types, raise_opset
+from trtsmith.passes.repairs import repair
 from trtsmith.passes.repairs.sequences import control
 from trtsmith.passes.repairs.sequences.contents import Contents, Follower
 from trtsmith.passes.repairs.sequences.operators import MAKERS, READERS
 
 
-def repair(model: ir.Model) -> str | None:
+@repair(order=20)
+def sequences(model: ir.Model, _: Context) -> str | None:
     if not any(node.op_type in MAKERS | READERS for node in model.graph.all_nodes()):
         return None
     raise_opset(model, 13, "Replacing sequences")

@@ -1,12 +1,11 @@
-"""What `compile` does about a miss that is no fault of TensorRT."""
+"""Each recipe is evaluated once, and a miss that is no fault of TensorRT is mended."""
 
 import models
 import pytest
-from spoiling import Spoilt, compiler
+from spoiling import Spoilt, compiler, with_rule
 
-from trtsmith.errors import ExecutionError, ToleranceError
-from trtsmith.passes.precision.recipe import Recipe
-from trtsmith.passes.rewrites import RULES
+from trtsmith.errors import ExecutionError
+from trtsmith.passes.rewrites import rewrites
 from trtsmith.runtime.cuda import Gpu
 
 
@@ -19,21 +18,19 @@ def test_a_rewrite_that_causes_a_miss_is_dropped_and_named(monkeypatch, execute)
     def wrong(node, add):
         return add("Abs", node.inputs[0]) if node.op_type == "Relu" else None
 
-    monkeypatch.setitem(RULES, "weighted-sum", wrong)
+    with_rule(monkeypatch, rewrites(), "weighted-sum", wrong)
     with compiler(models.residual_cnn(), execute, batch=2) as made:
-        engine = made.compile(Recipe("fp16").apply(made.model.graph))
+        engine = made.compile("fp16")
     assert engine.verification.passed
-    assert list(engine.rewrites) == ["channel-padding", "small-map-mean"]
-    (note,) = engine.notes
+    assert list(engine.recipe.rewrites) == ["channel-padding", "small-map-mean"]
+    (note,) = made.notes(engine)
     assert note.startswith("The rewrite weighted-sum was dropped") and "Output 'y' misses" in note
 
 
 def test_with_no_gpu_a_graph_that_misses_is_never_built():
     with compiler(models.overflowing(), None) as made:
-        with pytest.raises(ToleranceError) as raised:
-            made.compile(Recipe("fp16").apply(made.model.graph))
-        assert not list(made.builder._folder.glob("*.engine"))
-    assert not raised.value.final and not raised.value.verification.passed
+        assert made.compile("fp16").miss
+        assert not list(made.compiler.builder._folder.glob("*.engine"))
 
 
 def with_three_digits(graph, plan):
@@ -44,7 +41,7 @@ def with_three_digits(graph, plan):
 
 def test_the_default_for_fp32_allows_for_tf32_and_says_so():
     with compiler(models.residual_cnn(), with_three_digits, precision="fp32") as made:
-        verification = made.compile(made.model.graph).verification
+        verification = made.compile("fp32").verification
     assert 2e-3 < verification.error < verification.tolerance == 2e-2
     assert any("TF32" in note for note in verification.notes)
 
@@ -52,7 +49,7 @@ def test_the_default_for_fp32_allows_for_tf32_and_says_so():
 def test_a_given_tolerance_makes_no_allowance_for_tf32():
     options = {"precision": "fp32", "tolerance": 2e-3}
     with compiler(models.residual_cnn(), with_three_digits, **options) as made:
-        verification = made.build_and_check(made.model.graph, made.default_variant).verification
+        verification = made.compile("fp32").verification
     assert not verification.passed and "TF32" not in str(verification.notes)
 
 
@@ -63,14 +60,30 @@ def test_exact_profiles_with_which_the_engine_fails_are_dropped_and_named():
         return faithfully(graph, plan)
 
     with compiler(models.mlp(), execute) as made:
-        engine = made.compile(Recipe("fp16").apply(made.model.graph))
+        engine = made.compile("fp16")
     assert engine.verification.passed and len(engine.plan.profiles) == 1
-    (note,) = engine.notes
+    (note,) = made.notes(engine)
     assert "no exact profiles" in note and "could not use profile 1" in note
 
 
 def test_a_jetson_gets_only_the_exact_profiles_that_are_asked_for():
     for options, count in (({}, 0), ({"batches": [2]}, 1), ({"exact_budget": "32M"}, 3)):
         with compiler(models.mlp(), None, **options) as made:
-            made.builder.gpu = Gpu(0, "Orin", "sm87", integrated=True)
-            assert len(made.exact_profiles) == count
+            made.compiler.builder.gpu = Gpu(0, "Orin", "sm87", integrated=True)
+            assert len(made.compiler.exact_profiles) == count
+
+
+def test_a_recipe_is_built_and_run_once_however_it_is_spelled():
+    plans = []
+
+    def execute(graph, plan):
+        plans.append(plan)
+        return faithfully(graph, plan)
+
+    with compiler(models.residual_cnn(), execute, batch=2) as made:
+        node = made.model.graph.graph[-1].name
+        first = made.compile("fp16", wide={node: "one reason"})
+        again = made.compile("fp16", wide={node: "another"})
+        assert made.driver.evaluate(first.recipe) is again is first and len(plans) == 1
+        assert again.recipe.types.wide == {node: "another"}
+        assert made.compile("fp16").plan is not first.plan and len(plans) == 2

@@ -1,6 +1,7 @@
 """`--recipe`: makes an engine with the choices that a manifest records, and with no search."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -10,55 +11,56 @@ from trtsmith.errors import InputError, ToleranceError
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.options.precisions import CALIBRATED
-from trtsmith.formats.recipe import SEARCH_AGAIN, recorded_keywords
-from trtsmith.optimize.compiler import CompiledEngine, Compiler
-from trtsmith.optimize.precision import Fitted
-from trtsmith.optimize.variants import Variant, edited
-from trtsmith.passes.precision.fitting import PrecisionSearch
+from trtsmith.formats.recipe import Recipe
+from trtsmith.formats.recipe_options import SEARCH_AGAIN, recorded_keywords
+from trtsmith.formats.records import Types
+from trtsmith.optimize.compiler import Compiler
+from trtsmith.optimize.driver import Driver
+from trtsmith.optimize.outcome import Fitted
+from trtsmith.optimize.proposers.profiles import FewerProfiles
+from trtsmith.passes.precision.arithmetic import Arithmetic
 from trtsmith.passes.precision.quantise import activations
-from trtsmith.passes.precision.recipe import Recipe
 from trtsmith.prepare.samples import Samples
 from trtsmith.prepare.steps import recorded_steps
 
 
-def replay(compiler: Compiler, manifest: Manifest, samples: Samples) -> Fitted[CompiledEngine]:
+def replay(driver: Driver, manifest: Manifest, samples: Samples) -> Fitted:
     """Build and verify one engine. If it misses, nothing else is tried."""
-    model, spec, recipe = compiler.model, compiler.spec, Recipe(**vars(manifest.recipe))
+    compiler, model, stored = driver.compiler, driver.model, Recipe.of(manifest)
     _require_labels(compiler, manifest)
-    typed, idle = _typed(model.graph, recipe), _idle_profiles(compiler, manifest)
-    rewrites, workarounds = manifest.rewrites, manifest.workarounds
-    variant = Variant(rewrites, compiler.builder.settings, workarounds=workarounds, idle=idle)
-    _, rewritten, applied = edited(typed, variant)
-    _require_fit([rule for rule in rewrites if rewritten.get(rule) != rewrites[rule]])
-    _require_fit([each.fault_at for each in workarounds if each not in applied.workarounds])
-    engine = compiler.build_and_check(typed, variant)
-    if not (found := engine.verification).passed:
-        raise ToleranceError(f"{found.first_miss()} {SEARCH_AGAIN}", found)
-    account = PrecisionSearch(
-        model.graph, recipe.precision, model.reference, spec, None, model.runnable, {}
+    floats, _ = driver.graphs.in_floats(stored.types.precision)
+    _require_nodes(floats, stored.types)
+    recipe = replace(
+        compiler.default_recipe(stored.types),  # With the caller's ranges and settings.
+        rewrites=stored.rewrites,
+        workarounds=stored.workarounds,
+        exact_profiles=_exact_profiles(compiler, manifest),
     )
-    account.recipe = recipe
-    return Fitted(recipe, account.mix(), engine, tuple(_notes(compiler, manifest, samples)))
+    applied, mender = driver.graphs.final(recipe)[1], FewerProfiles()
+    _require_fit([name for name, at in recipe.rewrites.items() if applied.rewrites.get(name) != at])
+    _require_fit([each.fault_at for each in recipe.workarounds if each not in applied.workarounds])
+    outcome = driver.search(recipe, [mender])
+    if outcome.miss:
+        raise ToleranceError(f"{outcome.miss.first_miss()} {SEARCH_AGAIN}", outcome.miss)
+    work = Arithmetic(floats, stored.types.precision, model.reference, model.runnable)
+    notes = *_notes(compiler, manifest, samples), *mender.notes(outcome.recipe)
+    return Fitted(outcome, work.mix(stored.types), notes)
 
 
-def _typed(graph: ir.Model, recipe: Recipe) -> ir.Model:
-    prepared = recipe.prepare(graph)
-    names = {str(node.name) for node in prepared.graph.all_nodes()}
-    _require_fit([name for name in recipe.wide | recipe.unquantised if name not in names])
-    if recipe.precision in CALIBRATED:
-        needed = activations(prepared, recipe.wide | recipe.unquantised)
-        _require_fit([name for name in needed if name not in recipe.ranges])
-    return recipe.apply(prepared)
+def _require_nodes(graph: ir.Model, types: Types) -> None:
+    names, floating = {str(n.name) for n in graph.graph.all_nodes()}, types.wide | types.unquantised
+    _require_fit([name for name in floating if name not in names])
+    if types.precision in CALIBRATED:
+        _require_fit([name for name in activations(graph, floating) if name not in types.ranges])
 
 
-def _idle_profiles(compiler: Compiler, manifest: Manifest) -> tuple[Profile, ...]:
-    """List the exact profiles that the recipe dropped, unless this build asks for others."""
+def _exact_profiles(compiler: Compiler, manifest: Manifest) -> tuple[Profile, ...]:
+    """Take those that the recipe kept, unless this build asks for others."""
     spec, recorded = compiler.spec, recorded_keywords(manifest)
     asked = BuildSpec(**{k: recorded[k] for k in recorded.keys() & {"batches", "exact_budget"}})
     same = (spec.batches, spec.exact_budget) == (asked.batches, asked.exact_budget)
-    if not same or manifest.profiles != tuple(compiler.model.reference.profiles):
-        return ()
-    return tuple(each for each in compiler.exact_profiles if each not in manifest.exact_profiles)
+    same &= manifest.profiles == tuple(compiler.model.reference.profiles)
+    return tuple(p for p in compiler.exact_profiles if not same or p in manifest.exact_profiles)
 
 
 def _require_fit(misfits: list[str]) -> None:

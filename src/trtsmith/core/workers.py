@@ -1,0 +1,94 @@
+"""The child processes of one job, and how many of them may work at once."""
+
+import collections
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from trtsmith.core.children import Child, close_all
+from trtsmith.core.resources import limited_to, usable_cores
+from trtsmith.core.side_by_side import room_for
+from trtsmith.core.threads import raise_if_stopped
+from trtsmith.errors import TrtsmithError
+
+T = TypeVar("T")
+
+
+class Role(NamedTuple):
+    """What a process is for. It serves no other role."""
+
+    task: str
+    crash: type[TrtsmithError]
+    without_gpu: bool = False
+
+
+class Workers:
+    """Keeps idle processes for the next work, as TensorRT and CUDA are slow to start.
+
+    Every call waits for a turn, so work that is nested side by side stays within the cores, the
+    memory and `--jobs`. Nothing waits for other work during its turn, so turns cannot deadlock.
+    """
+
+    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+        self._environment, self._cores = dict(environment or {}), usable_cores()
+        self._turns = threading.Semaphore(room_for(0))
+        self._idle = collections.defaultdict[Role, list[Child]](list)
+
+    def run(self, role: Role, function: Callable[..., T], *arguments: Any) -> T:
+        """Make one call in any process of this role. One in which it fails is not used again."""
+        with self._turn():
+            child = self.take(role)
+            try:
+                result = child.call(_within, self._cores, function, *arguments)
+            except BaseException:
+                child.close()
+                raise
+            self.give_back(role, child)
+        return result
+
+    def take(self, role: Role) -> Child:
+        """Have a process for several calls. Close it, or give it back."""
+        with contextlib.suppress(IndexError):
+            return self._idle[role].pop()
+        return self._start(role)
+
+    def call(self, child: Child, function: Callable[..., T], *arguments: Any) -> T:
+        with self._turn():
+            return child.call(_within, self._cores, function, *arguments)
+
+    def give_back(self, role: Role, child: Child) -> None:
+        self._idle[role].append(child)
+
+    def start_ahead(self, role: Role, count: int, prepare: Callable[[], object]) -> None:
+        """Have so many idle processes, which prepare themselves meanwhile."""
+        for _ in range(count - len(self._idle[role])):
+            (child := self._start(role)).send(prepare)
+            self._idle[role].insert(0, child)
+
+    def end_idle(self, keep: int = 1) -> None:
+        """Free the memory of all but so many idle processes of each role."""
+        spare = []
+        for idle in list(self._idle.values()):
+            with contextlib.suppress(IndexError):  # Another thread may take one meanwhile.
+                while len(idle) > keep:
+                    spare.append(idle.pop())
+        close_all(spare)
+
+    def _start(self, role: Role) -> Child:
+        hidden = {"CUDA_VISIBLE_DEVICES": ""} if role.without_gpu else {}
+        return Child(role.task, role.crash, environment=self._environment | hidden)
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        while not self._turns.acquire(timeout=0.1):
+            raise_if_stopped()
+        try:
+            yield
+        finally:
+            self._turns.release()
+
+
+def _within(cores: int, function: Callable[..., T], *arguments: Any) -> T:
+    with limited_to(cores):
+        return function(*arguments)

@@ -1,0 +1,28 @@
+"""The smallest call that a result gets wrong, on which proposers try their ideas cheaply."""
+
+import onnx_ir as ir
+
+from trtsmith.core.shapes import choose_profile
+from trtsmith.optimize.miscompiles.parts import Part
+from trtsmith.optimize.outcome import Outcome
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
+from trtsmith.runtime.runner import Runner
+from trtsmith.verification.reference import Reference
+from trtsmith.verification.results import CaseResult, Verification
+
+
+class MissedCall:
+    def __init__(self, reference: Reference, outcome: Outcome, miss: Verification) -> None:
+        self._reference, self.tolerance = reference, miss.tolerance
+        self._case, self.differences = reference.smallest_miss(miss)
+        profiles = *outcome.recipe.profiles, *outcome.recipe.exact_profiles
+        self._profile = profiles[choose_profile(profiles, self._case.shapes)]
+
+    def on(self, graph: ir.Model) -> Part:
+        return Part(graph, self._profile, self._case.inputs)
+
+    def passes(self, runner: Runner) -> bool:
+        return self._reference.judge(runner, self._case, self.tolerance).passed
+
+    def emulated(self, graph: ir.Model) -> CaseResult:
+        return self._reference.judge(OnnxRunner(graph, literal=True), self._case, self.tolerance)
