@@ -18,7 +18,6 @@ from strangers import MODELS, detr, ocr
 
 import trtsmith
 from trtsmith.runtime.cuda import find_gpu
-from trtsmith.tasks.steps.answers import answers
 
 _PHOTOS = ("astronaut", "chelsea", "coffee", "rocket", "stereo_motorcycle", "camera")
 _CONFIDENT = 0.7
@@ -34,7 +33,7 @@ def built(source: object, scratch: Path, pictures: list[np.ndarray], **options: 
     trtsmith.build(source, engine, data=folder, save_onnx=graph, **options)
     with trtsmith.load(engine if find_gpu() else graph) as runner:
         print(f"Running on {runner.device}")
-        return [answers(runner(picture[None]), runner._steps)[0] for picture in pictures]
+        return list(trtsmith.stream(runner, (picture[None] for picture in pictures)))
 
 
 def objects(folder: Path, scratch: Path) -> str:

@@ -1,9 +1,12 @@
 """The manual's commands and snippets run, and its links and options exist."""
 
 import json
+import os
 import re
 import shlex
-import types
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import mock_hub
@@ -14,13 +17,10 @@ import pictured
 import pytest
 import scenes
 import typer.main
-from lowering import assert_same, one_node
 from PIL import Image
 
 import trtsmith
 from trtsmith.cli import app
-from trtsmith.passes.lowerings import rules
-from trtsmith.passes.rewrites import RULES, apply_rewrites
 from trtsmith.runtime.cuda import find_gpu
 
 ROOT = Path(__file__).parents[2]
@@ -91,7 +91,8 @@ def a_classifier_and_its_photos():
     [
         pytest.param(page, id=page.name, marks=MARKS.get(page.name, ()))
         for page in PAGES
-        if any(kind == "python" or "trtsmith " in text for kind, text in blocks(page))
+        if page.name != "extending.md"
+        and any(kind == "python" or "trtsmith " in text for kind, text in blocks(page))
     ],
 )
 def test_the_commands_and_snippets_run(page, cli, with_a_hub):
@@ -167,14 +168,38 @@ def test_links_and_options_exist(page):
     assert set(re.findall(r"`(--[\w-]+)", ours)) <= known
 
 
-def test_the_samples_of_extending_work(monkeypatch):
-    names = {}
+_WITH_THE_SAMPLES = """
+import json, models, numpy as np, trtsmith
+from lowering import lowered, one_node
+from PIL import Image
+
+text = "(float[N,3,2,2] x) => (float[N,12] y) { f = Flatten(x)  s = Sum(f, f)  p = Pow(s, two)  y = Sub(p, two) }"
+options = dict(decode="tags", labels=list("abcdefghijkl"), batch=2, targets="sm86", save_onnx="m.onnx")
+built = trtsmith.build(models.save(text, two=2.0), "m.engine", **options)
+Image.new("RGB", (2, 2), "red").save("red.png")
+(answer,) = trtsmith.run("m.onnx", "red.png", draw="drawn.png").answers
+softsign = lowered(one_node("Softsign", {"x": models.random(2, 3)})[0]).graph.node
+print(json.dumps([answer["tags"], built.repairs[0].name, [*built.rewrites], [n.op_type for n in softsign]]))
+"""
+
+
+def test_a_new_task_is_two_files_and_a_new_pass_is_one():
+    package = Path(shutil.copytree(ROOT / "src/trtsmith", "own/trtsmith"))
     for _, text in blocks(ROOT / "docs/extending.md"):
-        exec(text, names)
-    model = models.graph("(float[3] x) => (float[3] y) { s = Sum(x, x)  y = Pow(s, two) }", two=2.0)
-    assert names["repair"](model) and not names["repair"](model)
-    monkeypatch.setitem(RULES, "square", names["rewrite"])
-    assert [node.op_type for node in apply_rewrites(model, ["square"])[0].graph] == ["Add", "Mul"]
-    monkeypatch.setitem(rules(), "Softsign", [types.SimpleNamespace(lower=names["lower"])])
-    assert_same(*one_node("Softsign", {"x": models.random(2, 3)}))
+        if named := re.match(r"# (\S+\.py)\n", text):
+            (package / named[1]).write_text(text)
+    groups = package / "formats/options/groups.py"
+    groups.write_text(
+        groups.read_text().replace("Decoded = Literal[", 'Decoded = Literal["tags", ')
+    )
+    paths = os.pathsep.join(map(str, (package.parent.absolute(), ROOT / "tests/support")))
+    command = [sys.executable, "-c", _WITH_THE_SAMPLES]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths})
+    assert json.loads(printed) == [list("abcd"), "pairwise-sums", ["square"], ["Abs", "Add", "Div"]]
+    assert Path("drawn.png").exists()
+
+
+def test_the_sample_of_an_option_works():
+    names = {}
+    exec(blocks(ROOT / "docs/extending.md")[-1][1], names)
     assert names["BuilderOptions"](sparse_weights=True).words() == ["--sparse-weights"]

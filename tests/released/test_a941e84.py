@@ -1,4 +1,4 @@
-"""The files that this release stored still open. Its plan is only a header here."""
+"""What this release showed and stored still works. Its plan is only a header here."""
 
 import json
 import shutil
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import surface
 
 import trtsmith
 from trtsmith.formats.planfile import PlanFile
@@ -18,6 +19,11 @@ STORED = Path(__file__).parents[1] / "fixtures/a941e84"
 def copied():
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
     Path("m.onnx.bin").rename("m.onnx")
+
+
+def test_every_name_that_its_docs_show_is_still_there(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert set((STORED / "surface.txt").read_text().splitlines()) - surface.surface() == set()
 
 
 def test_its_engine_keeps_its_command_and_its_samples():

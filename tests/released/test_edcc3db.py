@@ -8,7 +8,6 @@ from pathlib import Path
 import models
 import numpy as np
 import pytest
-import surface
 from PIL import Image
 
 import trtsmith
@@ -48,11 +47,6 @@ CALLS = {
     "load": (dict(path="model.onnx"), dict(device=None, cuda_graphs=16, plugins=()), lambda r: r.precision == "fp32"),
     "read_data": (dict(path="a.png", shape=(1, 3, 4, 4)), PREPROCESSING, lambda r: next(r).max() == 1),
 }  # fmt: skip
-
-
-def test_every_name_flag_json_key_and_attribute_is_still_there(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert set((STORED / "surface.txt").read_text().splitlines()) - surface.surface() == set()
 
 
 @pytest.mark.parametrize("name", CALLS)

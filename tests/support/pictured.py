@@ -5,6 +5,8 @@ import numpy as np
 import onnx
 from PIL import Image
 
+from trtsmith.tasks.contract import decoded_samples, decoded_task
+
 
 def photo(height, width, seed=0):
     """Smooth patches of colour, with grain."""
@@ -85,3 +87,7 @@ def reader(path="model.onnx"):
 def passing_on(shape, path="model.onnx"):
     """Its output is its input, so that a test can say what the model finds."""
     return models.save(f"(float[{shape}] x) => (float[{shape}] y) {{ y = Identity(x) }}", path)
+
+
+def answers(outputs, steps):
+    return list(map(decoded_task(steps.decode).answer, decoded_samples(outputs, steps)))

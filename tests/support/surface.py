@@ -1,7 +1,8 @@
 """Lists what a program can rely on: names, flags, JSON keys and the attributes of results.
 
 To pin a release, run this in an empty folder with that release installed:
-`python surface.py > tests/fixtures/COMMIT/surface.txt`.
+`python surface.py > tests/fixtures/COMMIT/surface.txt`. Then delete the lines whose names its user
+docs do not show.
 """
 
 import dataclasses

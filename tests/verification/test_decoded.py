@@ -10,7 +10,7 @@ from trtsmith.formats.options.criteria import Criteria
 from trtsmith.formats.records import Decoding, Steps
 from trtsmith.prepare.decoded_reference import decoded
 from trtsmith.runtime.runner import Runner
-from trtsmith.tasks.steps.decoding import DECODERS
+from trtsmith.tasks.contract import decoded_task
 from trtsmith.verification.cases import Call, Case
 from trtsmith.verification.recorder import Recording
 from trtsmith.verification.reference import Reference
@@ -59,7 +59,7 @@ def reference_of(decoding):
 
 def answer(decoding, own=None):
     own = OWN[decoding.kind] if own is None else own
-    return DECODERS[decoding.kind].reference([own], decoding, None)
+    return decoded_task(decoding.kind).reference([own], decoding, None)
 
 
 @pytest.mark.parametrize("decoding", [BOXES, CLASSES, TEXT], ids=lambda each: each.kind)

@@ -11,7 +11,7 @@ import trtsmith
 from trtsmith.formats.options.criteria import Metric
 from trtsmith.verification import metrics
 from trtsmith.verification.agreements import bind
-from trtsmith.verification.boxes import BoxLayout
+from trtsmith.verification.boxes import BoxMetric
 
 
 def score(kind, output, expected):
@@ -184,4 +184,4 @@ def test_layers_stay_float_until_the_mask_holds():
 
 def test_logits_of_texts_that_differ_in_length_are_not_taken_for_boxes():
     samples = [{"logits": np.ones((1, length, 50), np.float32)} for length in (8, 1)]
-    assert BoxLayout.find("logits", samples) is None
+    assert BoxMetric.find("logits", samples) is None

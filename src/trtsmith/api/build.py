@@ -18,6 +18,7 @@ from trtsmith.formats.options.options import takes
 from trtsmith.formats.recipe_options import with_recipe
 from trtsmith.frontends.hub.opening import resolve
 from trtsmith.frontends.sources.opening import open_source
+from trtsmith.frontends.sources.pixel_inputs import pixel_inputs
 from trtsmith.optimize.calibration import calibrate
 from trtsmith.optimize.compiler import Compiler
 from trtsmith.optimize.driver import Driver
@@ -35,7 +36,6 @@ from trtsmith.publish.results import BuildResult
 from trtsmith.report.measures import along_layers
 from trtsmith.report.page import CheckedModel, Page, write_page
 from trtsmith.runtime.cuda import find_gpu
-from trtsmith.tasks.steps.pixel_inputs import pixel_inputs
 
 
 @takes(BuildSpec)

@@ -10,6 +10,7 @@ from trtsmith.formats.options.options import takes
 from trtsmith.formats.tensorrt_versions import parse_version
 from trtsmith.frontends.hub.opening import resolve
 from trtsmith.frontends.sources.opening import open_source
+from trtsmith.frontends.sources.pixel_inputs import pixel_inputs
 from trtsmith.optimize.calibration import calibrate
 from trtsmith.optimize.driver import Driver
 from trtsmith.optimize.search import find_graph
@@ -20,7 +21,6 @@ from trtsmith.prepare.steps import surround
 from trtsmith.publish.files import publish_graph, reserve_outputs
 from trtsmith.publish.for_trtexec import aim_at, require_opset, trtexec_notes, with_fitting_options
 from trtsmith.publish.results import ExportResult
-from trtsmith.tasks.steps.pixel_inputs import pixel_inputs
 
 
 @takes(GraphSpec)

@@ -1,15 +1,18 @@
 """Opening a model file with whatever runs it."""
 
 import functools
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from trtsmith.core.files import PathLike, existing_file
 from trtsmith.errors import InputError
+from trtsmith.formats.bundle import is_bundle
 from trtsmith.formats.options.commands import LoadSpec
 from trtsmith.formats.options.named_sizes import parse_sizes, resolve_sizes
 from trtsmith.formats.planfile import is_plan
+from trtsmith.runtime.bundle import Bundle
 from trtsmith.runtime.engine import CACHED_SHAPES, Engine
 from trtsmith.runtime.runner import Runner
 from trtsmith.verification.without_source import first_check, needs_first_check
@@ -37,6 +40,18 @@ def load(
         sizes: The shapes that you will use, such as `[(1, 64), {"ids": "8,32..512+32"}]`. An engine
             has them compiled when `load` returns. The default is those that its build named.
     """
+    if isinstance(path, str | os.PathLike) and is_bundle(Path(path)):
+        if sizes:
+            raise InputError(
+                "A bundle's parts compile the sizes that their builds named. Drop `sizes`."
+            )
+        how: Any = {
+            "device": device,
+            "cuda_graphs": cuda_graphs,
+            "plugins": plugins,
+            "sizes": sizes,
+        }
+        return Bundle(Path(path), functools.partial(load, **how))
     file = existing_file(path, "model")
     spec = LoadSpec(device=device, cuda_graphs=cuda_graphs or 0, plugins=plugins, sizes=sizes)  # type: ignore[arg-type]
     if not is_plan(file):

@@ -16,7 +16,6 @@ from trtsmith.core.tensors import TensorSpec, some_names
 from trtsmith.errors import InputError
 from trtsmith.formats.options.commands import RunSpec
 from trtsmith.formats.options.options import takes
-from trtsmith.runtime.batching import Joiner
 from trtsmith.tasks.results.answers import Answerer
 from trtsmith.tasks.results.calls import finished_calls, open_run_data
 from trtsmith.tasks.results.writers import JSON, VOLUMES, keeping_results, read_answers, writer_for
@@ -67,23 +66,25 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
             load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
         )
         data, answerer = open_run_data(runner, data, spec), Answerer(runner)
-        if spec.draw and not answerer.decodes:
+        if spec.draw and not answerer.decoded:
             raise InputError("--draw needs decoded answers. Build the model with --decode.")
         file = target or stack.enter_context(scratch_folder()) / "out.npz"
         with contextlib.ExitStack() as files:
             staging = files.enter_context(
                 Staging([*runner._files, *data.files, *spec.files("read")])
             )
-            writer = writer_for(file, staging, Joiner(runner), data.is_folder)
+            writer = writer_for(file, staging, answerer, data.is_folder)
             files.callback(writer.close)
             drawings = None
-            if spec.draw:  # It needs Pillow, which the install that only runs engines lacks.
+            if (
+                spec.draw and answerer.decoded
+            ):  # It needs Pillow, which the install that only runs engines lacks.
                 from trtsmith.tasks.results.drawn import Drawings
 
-                drawings = Drawings(Path(spec.draw), data, staging)
+                drawings = Drawings(Path(spec.draw), data, staging, answerer.decoded)
                 files.callback(drawings.close)
             held: list[dict[str, Any]] | None = [] if answerer.is_brief and not target else None
-            wanted = answerer.decodes or writer.needs_answers or held is not None
+            wanted = answerer.decoded or writer.needs_answers or held is not None
             log.info("Running on %s", runner.device)
             with (
                 keeping_results(writer) if target else contextlib.nullcontext(),

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 from typing_extensions import Required, TypedDict
 
 from trtsmith.core.shapes import Profile, Range
-from trtsmith.formats.options.groups import Preprocessing
+from trtsmith.formats.options.groups import Decoded, Preprocessing
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class PictureInput:
 class Decoding:
     """How the model's own outputs become boxes, classes, a mask or text."""
 
-    kind: Literal["boxes", "classes", "mask", "text"]
+    kind: Decoded
     outputs: tuple[str, ...]  # Those that it reads. Of two, the boxes come first.
     classes: int  # 0 if the model gives labels, and no score for each class.
     class_axis: int = -1  # 0 if there is none.

@@ -8,8 +8,8 @@ import numpy as np
 from trtsmith.errors import InputError
 from trtsmith.formats.options.criteria import Criteria
 from trtsmith.formats.records import Steps
-from trtsmith.tasks.steps.decoding import DECODERS
-from trtsmith.tasks.steps.decoding.scores import EVIDENCE
+from trtsmith.tasks.contract import decoded_task
+from trtsmith.tasks.scores import EVIDENCE
 from trtsmith.tasks.steps.placement import Placement, place
 from trtsmith.verification.cases import Call
 from trtsmith.verification.decoded import DecodedJudge
@@ -49,25 +49,15 @@ def _decoded_call(call: Call, steps: Steps) -> Call:
         else:
             placement = Placement.whole(shape[1:3] if steps.picture.channels_last else shape[2:])
     return Call(
-        call.inputs, DECODERS[steps.decoding.kind].reference(own, steps.decoding, placement)
+        call.inputs, decoded_task(steps.decoding.kind).reference(own, steps.decoding, placement)
     )
 
 
 def silence_in(calls: Sequence[Call], steps: Steps) -> str | None:
     """Describe answers that any broken network would give too."""
-    if steps.decode == "text" and not any(call.outputs["count"].any() for call in calls):
-        nothing = "reads no text in"
-    elif (
-        steps.decode == "mask" and len({end for c in calls for end in _ends(c.outputs["mask"])}) < 2
-    ):
-        nothing = "gives one label to all of"
-    else:
+    if not (nothing := decoded_task(str(steps.decode)).silence([call.outputs for call in calls])):
         return None
     return (
         f"The source {nothing} these samples, so nothing can be verified. "
         "Give --data with samples that show more."
     )
-
-
-def _ends(mask: np.ndarray) -> tuple[int, int]:
-    return int(mask.min()), int(mask.max())

@@ -28,12 +28,12 @@ from trtsmith.frontends.sources.source import Source
 from trtsmith.frontends.sources.with_steps import canvas_ranges, with_steps
 from trtsmith.prepare.samples import UserData
 from trtsmith.prepare.verified_ranges import require_verified, with_verified_ranges
+from trtsmith.tasks.choosing import with_decoding
+from trtsmith.tasks.contract import decoded_task
 from trtsmith.tasks.data import samples
 from trtsmith.tasks.data.layout import Layout
 from trtsmith.tasks.data.noise import Noise
 from trtsmith.tasks.steps import metadata
-from trtsmith.tasks.steps.decoding import mask
-from trtsmith.tasks.steps.decoding.choosing import as_stated, with_decoding
 from trtsmith.tasks.steps.images import normalised, standard_size
 from trtsmith.tasks.steps.placement import distortion, place
 
@@ -73,11 +73,7 @@ def surround(source: Source, data: UserData, spec: ExportSpec) -> Surrounded:
     profiles, data = _outer_profiles(steps, spec), data.prepared_as(steps.for_files, steps)
     if spec.decode:
         outputs, batch = _one_call(with_steps(source, steps), profiles, data)
-        steps = with_decoding(steps, outputs, batch, spec, source.metadata)
-        steps = as_stated(steps, spec.processor) if spec.processor else steps
-        if spec.activation and steps.decoding:
-            stated = replace(steps.decoding, activation=spec.activation)  # type: ignore[arg-type]
-            steps = replace(steps, decoding=stated)
+        steps = with_decoding(steps, outputs, batch, spec, source.metadata, spec.processor)
     source = with_steps(source, steps)
     source.notes = (*source.notes, *_notes(steps, spec, known, source.metadata))
     return Surrounded(source, profiles, data)
@@ -212,16 +208,7 @@ def _notes(
     if spec.frames:
         placement = place([axis.opt for axis in spec.frames], steps.sides, how)
         yield from filter(None, [distortion(placement, steps.sides, how)])
-    if decoding and decoding.kind == "boxes":
-        yield f"The boxes are read as {decoding.layout} gives them. --box-layout names another."
-        if told.get("task") in ("segment", "pose"):
-            yield f"Only the boxes of this model for {told['task']} are decoded."
-    elif decoding and not spec.activation and decoding.layout not in (mask.SCORES, mask.LABELS):
-        taken = (
-            "probabilities"
-            if decoding.activation == "none"
-            else f"logits for a {decoding.activation}"
-        )
-        yield f"The model's scores are taken for {taken}. --activation says otherwise."
+    if decoding:
+        yield from decoded_task(decoding.kind).notes(decoding, spec, told)
     if decoding and not steps.labels:
         yield "The model does not name its classes, so answers hold numbers. --labels names them."

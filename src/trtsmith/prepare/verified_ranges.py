@@ -10,9 +10,9 @@ from trtsmith.core.shapes import Profile, Range, spell, with_batch
 from trtsmith.errors import InputError
 from trtsmith.formats.carried import carried_ranges
 from trtsmith.formats.options.commands import ExportSpec
+from trtsmith.frontends.sources.pixel_inputs import channels_first, channels_last
 from trtsmith.frontends.sources.source import Source
 from trtsmith.graph.describe import input_specs
-from trtsmith.tasks.steps.pixel_inputs import channels_first
 
 
 def with_verified_ranges(spec: ExportSpec, source: Source) -> ExportSpec:
@@ -24,7 +24,7 @@ def with_verified_ranges(spec: ExportSpec, source: Source) -> ExportSpec:
         profiles = [with_batch(each, spec.batch) for each in profiles]
 
     def default(name: str, axes: Sequence[Range]) -> Sequence[Range]:
-        return (axes[0], *axes[2:], axes[1]) if name in spec.uint8_images else axes
+        return channels_last(axes) if name in spec.uint8_images else axes
 
     shapes = [{n: default(n, each[n]) for n in names & each.keys()} for each in profiles]
     return replace(spec, shapes=shapes)  # type: ignore[arg-type]

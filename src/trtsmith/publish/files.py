@@ -35,6 +35,7 @@ from trtsmith.formats.planfile import (
 from trtsmith.formats.privacy import remember_names, without_training_data
 from trtsmith.formats.processor_file import METADATA_KEY, as_json, processor_path
 from trtsmith.frontends.sources.equivalents import operator_records
+from trtsmith.frontends.sources.pixel_inputs import pixel_inputs
 from trtsmith.frontends.sources.source import Source
 from trtsmith.frontends.sources.with_steps import WithSteps
 from trtsmith.graph.io import without_remarks, write_model
@@ -46,7 +47,6 @@ from trtsmith.prepare.repair import PreparedModel
 from trtsmith.prepare.steps import recorded_steps
 from trtsmith.publish.results import BuildResult, ExportResult, build_result, export_result
 from trtsmith.publish.samples import store_samples
-from trtsmith.tasks.steps.pixel_inputs import pixel_inputs
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ import numpy as np
 from PIL import Image
 
 from trtsmith.formats.records import Steps
+from trtsmith.tasks.contract import decoded_samples
 from trtsmith.tasks.data.images import for_viewing
+from trtsmith.tasks.kinds.boxes import TASK
 from trtsmith.tasks.results.drawing import COLOURS, drawn
-from trtsmith.tasks.steps.answers import answers
 from trtsmith.tasks.steps.images import in_channel_order
 from trtsmith.verification.results import Verification
 
@@ -62,10 +63,10 @@ def boxes_side_by_side(verification: Verification, steps: Steps | None) -> Itera
         picture = picture.resize([max(round(side * scale), 1) for side in picture.size])
         pair = {}
         for side, outputs in (("the source", expected), (ours, found)):
-            (answer,) = answers(outputs | {"boxes": outputs["boxes"] * scale}, steps)
-            count = len(answer["labels"])
+            (sample,) = decoded_samples(outputs | {"boxes": outputs["boxes"] * scale}, steps)
+            count = len((answer := TASK.answer(sample))["labels"])
             caption = f"{side}: {count} {'box' if count == 1 else 'boxes'}"
-            pair[caption] = _encoded(drawn(picture, answer), "jpeg")
+            pair[caption] = _encoded(drawn(picture, TASK, answer), "jpeg")
         yield pair
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from trtsmith.errors import InputError
 from trtsmith.formats.options.criteria import Metric
+from trtsmith.tasks.comparing import Tally
 from trtsmith.verification import metrics
-from trtsmith.verification.boxes import BoxLayout, Outputs
+from trtsmith.verification.boxes import BoxMetric, Outputs
 from trtsmith.verification.kinds import PROBABILITIES
-from trtsmith.verification.metrics import Tally
 from trtsmith.verification.output_facts import OutputFacts
 
 _SPARE = {
@@ -48,12 +48,12 @@ class Agreement:
 def bind(name: str, metric: Metric, samples: Sequence[Outputs]) -> Agreement:
     """Bind a metric to an output. `samples` are the reference's, each with a batch axis of 1."""
     if metric.kind == "boxes":
-        if not (layout := BoxLayout.find(name, samples)):
+        if not (layout := BoxMetric.find(name, samples)):
             raise InputError(
                 f"Output {name!r} does not look like boxes with scores. Give another metric, or in "
                 "Python a function of your own."
             )
-        return Agreement(metric, layout.names, layout.tally, samples)
+        return Agreement(metric, layout.decoding.outputs, layout.tally, samples)
     arrays = (each[name] for each in samples)
     count: Callable[..., Tally] = metrics.top1
     if callable(metric.kind):
@@ -71,7 +71,7 @@ def fitting_kinds(name: str, facts: OutputFacts, samples: Sequence[Outputs]) -> 
     """Yield the metrics that suit the output's shape and kind, the likeliest first."""
     array = samples[0][name]
     floats, rank = array.dtype.kind not in "biu", array.ndim
-    if rank > 1 and facts.class_axis is None and BoxLayout.find(name, samples):
+    if rank > 1 and facts.class_axis is None and BoxMetric.find(name, samples):
         yield "boxes"
     if rank > (3 if floats else 2):
         yield "dice"

@@ -1,11 +1,15 @@
-"""Reads a detector's outputs as boxes, and matches those of a result with the reference's."""
+"""The metric `boxes`: matches the boxes in a detector's own outputs with the reference's."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from trtsmith.verification.metrics import Tally
+from trtsmith.errors import InputError
+from trtsmith.formats.records import Decoding
+from trtsmith.tasks.comparing import Tally
+from trtsmith.tasks.kinds.boxes.decoding import as_corners, has_label_column, overlaps, read_rows
+from trtsmith.tasks.kinds.boxes.layouts import Ambiguous, box_decoding
 
 CONFIDENT, LEAST_OVERLAP, SCORE_SLACK = 0.25, 0.8, 0.15
 _MOST_BOXES = 300  # Of one picture, the best are matched.
@@ -14,79 +18,35 @@ Outputs = Mapping[str, np.ndarray]  # Of one sample, with a batch axis of 1.
 
 
 @dataclass(frozen=True)
-class BoxLayout:
-    """Where a model's boxes and scores are. It is told from the reference alone."""
-
-    boxes: str
-    scores: str | None = None  # None if they follow the coordinates, in the same output.
-    labels: str | None = None
-    transposed: bool = False  # Whether the boxes lie along the last axis.
-    centred: bool = False  # Centre and size, in place of two corners.
-    reading: str = "classes"  # Or: labelled, objectness, softmax, sigmoid.
-
-    @property
-    def names(self) -> list[str]:
-        return [name for name in (self.boxes, self.scores, self.labels) if name]
+class BoxMetric:
+    decoding: Decoding
+    centred: bool  # Whether the reference's coordinates are out of order, as corners never are.
 
     @classmethod
-    def find(cls, name: str, samples: Sequence[Outputs]) -> "BoxLayout | None":
-        """Find the layout that includes this output."""
-        first = samples[0]
-        alike = {
-            n: a for n, a in first.items() if a.ndim > 1 and a.shape[:2] == first[name].shape[:2]
-        }
-        floats = [n for n, a in alike.items() if a.dtype.kind not in "biu"]
-        boxes = next((n for n in floats if alike[n].shape[2:] == (4,)), None)
-        others = sorted((n for n in floats if n != boxes), key=lambda n: (n != name, alike[n].size))
-        layout = cls(boxes, others[0]) if boxes and others else cls(name)
-        if not layout.scores:
-            if name not in floats or first[name].ndim != 3 or min(first[name].shape[1:]) < 5:
-                return None
-            layout = cls(name, transposed=6 != first[name].shape[2] > first[name].shape[1])
-        parts = [layout._rows(each) for each in samples[:8]]
-        if len({part.shape[1:] for part in parts}) > 1:  # Such as the logits of a text's tokens.
+    def find(cls, name: str, samples: Sequence[Outputs]) -> "BoxMetric | None":
+        """Read this output and those beside it as `--decode boxes` would, but without asking."""
+        largest = max(samples[:8], key=lambda each: each[name].size)
+        shapes = {n: a.shape for n, a in largest.items() if a.shape[:2] == largest[name].shape[:2]}
+        like = [s for s in samples[:8] if all(s[n].shape == shapes[n] for n in shapes)]
+        if not largest[name].size or largest[name].ndim < 2:
             return None
-        rows = np.concatenate(parts)
-        scores = rows[:, 4:]
-        labels = next((n for n, a in alike.items() if a.ndim == 2 and n not in floats), None)
-        reading = "classes"
-        if not layout.scores and scores.shape[1] == 2 and (scores[:, 1] % 1 == 0).all():
-            reading = "labelled"
-        elif not rows.size or scores.min() < 0 or scores.max() > 1:
-            if not layout.scores:
-                return None
-            # DETR's last class is "no object", and wins most rows.
-            empty = np.mean(scores.argmax(1) == scores.shape[1] - 1) > 0.3 if rows.size else False
-            reading = "softmax" if empty and scores.shape[1] > 1 else "sigmoid"
-        elif not layout.scores and np.median(scores[:, 1:].sum(1)) > 0.5 and not layout.transposed:
-            reading = "objectness"
-        centred = np.mean((rows[:, 2:4] < rows[:, :2]).any(1)) > 0.05 if rows.size else False
-        labels = labels if layout.scores and scores.shape[1] == 1 else None
-        return cls(layout.boxes, layout.scores, labels, layout.transposed, bool(centred), reading)
-
-    def _rows(self, outputs: Outputs) -> np.ndarray:
-        rows = outputs[self.boxes][0].astype(np.float64)
-        if self.scores:
-            scores = outputs[self.scores][0]
-            return np.hstack([rows, scores.reshape(len(scores), int(np.prod(scores.shape[1:])))])
-        return rows.T if self.transposed else rows
+        outputs = {n: np.concatenate([each[n] for each in like]) for n in shapes}
+        outputs = {
+            n: a if a.dtype.kind in "biu" else a.astype(np.float32) for n, a in outputs.items()
+        }
+        if not (decoding := _decoding(outputs, name)):
+            return None
+        first, axis = decoding.outputs[0], decoding.class_axis
+        if len({each[first].shape[axis] for each in samples[:8]}) > 1:  # Such as a text's logits.
+            return None
+        boxes, _ = read_rows([outputs[n] for n in decoding.outputs], decoding)
+        return cls(decoding, bool(np.mean((boxes[..., 2:] < boxes[..., :2]).any(2)) > 0.05))
 
     def read(self, outputs: Outputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the corners, scores and labels of every row."""
-        rows = self._rows(outputs)
-        boxes, scores = rows[:, :4], rows[:, 4:]
-        if self.centred:
-            boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
-        if self.reading == "labelled":
-            return boxes, scores[:, 0], scores[:, 1].round()
-        if self.reading == "objectness":
-            scores = scores[:, :1] * scores[:, 1:]
-        elif self.reading == "softmax":
-            odds = np.exp(scores - scores.max(1, keepdims=True))
-            scores = (odds / odds.sum(1, keepdims=True))[:, :-1]
-        elif self.reading == "sigmoid":
-            scores = (1 + np.tanh(scores / 2)) / 2
-        return boxes, scores.max(1), outputs[self.labels][0] if self.labels else scores.argmax(1)
+        own = [outputs[name] for name in self.decoding.outputs]
+        boxes, (scores, labels, *_) = read_rows(own, self.decoding)
+        return (as_corners(boxes) if self.centred else boxes)[0], scores[0], labels[0]
 
     def tally(self, output: Outputs, reference: Outputs) -> Tally:
         """Count the confident boxes of either side that the other lacks."""
@@ -97,13 +57,28 @@ class BoxLayout:
                 near = (their_labels == labels[row]) & (
                     abs(their_scores - scores[row]) <= SCORE_SLACK
                 )
-                misses += not _overlaps(boxes[row], others[near]).any()
+                misses += not _is_among(boxes[row], others[near])
                 total += 1
         return {"": (misses, total)}
 
 
-def _overlaps(box: np.ndarray, others: np.ndarray) -> np.ndarray:
-    sides = np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])
-    shared = sides.clip(0).prod(1)
-    union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(1) - shared
-    return shared >= LEAST_OVERLAP * union
+def _decoding(outputs: dict[str, np.ndarray], name: str) -> Decoding | None:
+    try:
+        try:
+            decoding = box_decoding(outputs, None, 0, {})
+        except Ambiguous as doubt:
+            decoding = box_decoding(outputs, doubt.likeliest, 0, {})
+    except InputError:
+        decoding = None
+    if not decoding or name not in decoding.outputs:
+        return _decoding({name: outputs[name]}, name) if len(outputs) > 1 else None
+    if len(decoding.outputs) == 1 and not has_label_column(decoding):
+        scores = np.moveaxis(outputs[name], decoding.class_axis, 2)[..., 4:]
+        return decoding if scores.min() >= 0 and scores.max() <= 1 else None
+    return decoding
+
+
+def _is_among(box: np.ndarray, others: np.ndarray) -> bool:
+    """Two boxes with no area have no IoU, and count as alike."""
+    finite = np.isfinite(box).all() & np.isfinite(others).all(1)
+    return bool((finite & ~(overlaps(box[None], others)[0] < LEAST_OVERLAP)).any())

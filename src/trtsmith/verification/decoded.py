@@ -11,15 +11,15 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.errors import InputError
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Metric
 from trtsmith.formats.records import Decoding
-from trtsmith.tasks.steps.decoding.scores import EVIDENCE
-from trtsmith.verification import answers
+from trtsmith.tasks.comparing import Finding, Rounding, spread
+from trtsmith.tasks.contract import DecodedTask, decoded_task
+from trtsmith.tasks.scores import EVIDENCE
 from trtsmith.verification.agreements import Agreement, bind
 from trtsmith.verification.boxes import Outputs
 from trtsmith.verification.cases import Case
 from trtsmith.verification.compare import Difference, compare, shape_fault, with_slack
 from trtsmith.verification.judge import Judge, Tallies
 
-METRICS = {"boxes": "boxes", "classes": "top1", "mask": "dice", "text": "text"}
 _SLACK, _MOST_ERROR = 5, 0.15  # For one sample's scores, as probabilities are noisier than logits.
 _RUINED = 0.3  # What they may move where the user lets a metric decide.
 
@@ -40,8 +40,12 @@ class DecodedJudge(Judge):
                 )
 
     @property
+    def _task(self) -> DecodedTask:
+        return decoded_task(self.decoding.kind)
+
+    @property
     def _kind(self) -> str:
-        return METRICS[self.decoding.kind]
+        return self._task.metric
 
     def _samples_of(self, outputs: Mapping[str, np.ndarray]) -> Iterator[Arrays]:
         for row in range(len(outputs[next(iter(self.facts))])):
@@ -49,12 +53,13 @@ class DecodedJudge(Judge):
 
     @functools.cached_property
     def _spread(self) -> float:
-        return answers.spread([each[EVIDENCE][0] for each in self.samples[:16]], self.decoding)
+        chances = (self._task.chances(each[EVIDENCE][0]) for each in self.samples[:16])
+        return spread([each for each in chances if each is not None])
 
-    def _finding(self, found: Outputs, expected: Outputs, tolerance: float) -> answers.Finding:
-        sides = ({name: array[0] for name, array in side.items()} for side in (found, expected))
-        rounding = answers.Rounding(tolerance, self._spread)
-        return answers.CHECKS[self.decoding.kind](*sides, self.decoding, rounding)
+    def _finding(self, found: Outputs, expected: Outputs, tolerance: float) -> Finding:
+        ours, theirs = ({name: a[0] for name, a in side.items()} for side in (found, expected))
+        rounding = Rounding(tolerance, self._spread)
+        return self._task.compare(ours, theirs, self.decoding, rounding)
 
     @functools.cached_property
     def _own(self) -> Agreement:
@@ -74,11 +79,7 @@ class DecodedJudge(Judge):
         return [bind(name, each, self.samples) for name, each in given if callable(each.kind)]
 
     def notes(self) -> Iterator[str]:
-        if self.decoding.kind == "boxes" and not any(each["count"].any() for each in self.samples):
-            yield (
-                "The source finds no boxes in these samples, so only its best candidate in each "
-                "was compared. Give --data with pictures that show its objects."
-            )
+        yield from filter(None, [self._task.weakness(self.samples)])
 
     def rule(self, name: str, default: float) -> tuple[str, float | None]:
         """Only the scores have a limit too: each may be within reach, and yet all shifted."""
@@ -109,7 +110,7 @@ class DecodedJudge(Judge):
         tallies[self._own] = [each.tally for each in findings]
         return [self._worst(name, findings, default) for name in self.facts], tallies
 
-    def _worst(self, name: str, findings: list[answers.Finding], default: float) -> Difference:
+    def _worst(self, name: str, findings: list[Finding], default: float) -> Difference:
         """Give the figures of the sample that differs most, once ties are settled."""
         rule, allowed = self.rule(name, default)
         worst = Difference(name, True, 0.0, 0.0, 0.0, 1.0)

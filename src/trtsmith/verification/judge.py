@@ -13,7 +13,7 @@ from trtsmith.errors import InputError
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metric
 from trtsmith.verification import metrics, selections, trends
 from trtsmith.verification.agreements import Agreement, bind
-from trtsmith.verification.boxes import BoxLayout
+from trtsmith.verification.boxes import BoxMetric
 from trtsmith.verification.cases import EXTRAS, Call, Case, by_sample
 from trtsmith.verification.compare import Difference, shape_fault, value_checks, verdict, with_slack
 from trtsmith.verification.figures import Figures, measure
@@ -75,8 +75,8 @@ class Judge:
         for name, each in self.facts.items():
             shape = self.samples[0][name].shape if self.samples else ()
             if each.kind == PROBABILITIES and not each.class_axis and shape[2:] == (4,):
-                layout = BoxLayout.find(name, self.samples)
-                if layout and layout.scores and shape[1] > 1:
+                layout = BoxMetric.find(name, self.samples)
+                if layout and len(layout.decoding.outputs) > 1 and shape[1] > 1:
                     found = bind(name, Metric("boxes", LEAST_AGREEMENT["boxes"]), self.samples)
                     return found if found.has_content else None
         return None

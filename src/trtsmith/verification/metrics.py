@@ -1,14 +1,14 @@
 """Agreement in a task's own terms. Each metric tallies one sample, which keeps its batch axis."""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from trtsmith.errors import InputError
-
-Tally = dict[Hashable, tuple[float, float]]  # By class: how much differs, and out of how much.
+from trtsmith.tasks.comparing import Tally, edits, overlap
+from trtsmith.tasks.kinds.text import are_read
 
 _TIE = 0.005
 
@@ -67,19 +67,6 @@ def _channels(array: np.ndarray) -> tuple[int, int]:
     return array.shape[1], array.shape[-1]
 
 
-def overlap(output: np.ndarray, reference: np.ndarray, background: Any = 0) -> Tally:
-    """Tally each label: the places where only one side has it, and those of both sides."""
-    differs = output != reference
-
-    def counts(*arrays: np.ndarray) -> dict[Any, int]:
-        labels, numbers = np.unique(np.concatenate(arrays, axis=None), return_counts=True)
-        return dict(zip(labels.tolist(), numbers.tolist(), strict=True))
-
-    misses = counts(output[differs], reference[differs])
-    totals = counts(output, reference).items()
-    return {label: (misses.get(label, 0), n) for label, n in totals if label != background}
-
-
 def mask_threshold(references: Iterable[np.ndarray]) -> float | None:
     """Tell what one channel holds: labels, probabilities (cut at 0.5) or logits (cut at 0)."""
     listed = [each for each in references if each.size and each.dtype.kind not in "biu"]
@@ -93,7 +80,7 @@ def text(output: np.ndarray, reference: np.ndarray, blank: int) -> Tally:
 
     def read(steps: np.ndarray) -> list[int]:
         labels = steps if steps.dtype.kind in "biu" else steps.argmax(-1)
-        return [label for label, _ in itertools.groupby(labels.ravel().tolist()) if label != blank]
+        return labels.ravel()[are_read(labels.ravel(), blank)].tolist()
 
     found, expected = read(output), read(reference)
     return {
@@ -109,15 +96,6 @@ def blank_class(references: Iterable[np.ndarray]) -> int:
             labels, classes = each.argmax(-1), each.shape[-1]
             first, last = first + (labels == 0).sum(), last + (labels == classes - 1).sum()
     return classes - 1 if last > first else 0
-
-
-def edits(a: list[int], b: list[int]) -> int:
-    steps, other = np.arange(len(b) + 1), np.array(b)
-    row = steps
-    for label in a:
-        row = np.append(row[0] + 1, np.minimum(row[1:] + 1, row[:-1] + (other != label)))
-        row = np.minimum.accumulate(row - steps) + steps
-    return int(row[-1])
 
 
 def of_function(function: Callable[[Any, Any], float], output: Any, reference: Any) -> Tally:

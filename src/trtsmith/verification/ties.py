@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
+from trtsmith.core.matching import nearest_pairs, row_distances
 from trtsmith.errors import TrtsmithError
 from trtsmith.verification.cases import Call
 
@@ -103,24 +104,11 @@ def _partners(
     Rows may trade places only if their scores tie. A few at the very end may have dropped out.
     """
     count, margin = len(scores), _margin(scores, tolerance)
-    costs = np.zeros((count, count))
-    for own, other in zip(ours, theirs, strict=True):
-        a, b = (np.nan_to_num(each.reshape(count, -1).astype(np.float64)) for each in (other, own))
-        if other.dtype.kind in "biu":
-            ids = np.unique(np.vstack([a, b]), axis=0, return_inverse=True)[1].ravel()
-            costs += ids[:count, None] != ids[count:]
-        else:
-            sizes = np.sqrt(np.mean(a**2, 0)) + 1e-30
-            a, b = a / sizes, b / sizes
-            costs += ((a**2).sum(1)[:, None] + (b**2).sum(1) - 2 * a @ b.T) / max(a.shape[1], 1)
+    costs = row_distances(theirs, ours)
     may_trade = (np.abs(scores[:, None] - scores) < margin) | np.eye(count, dtype=bool)
-    pairs = np.argwhere(may_trade & (costs < min(0.9, (5 * tolerance) ** 2 + 1e-12)))
-    partners, taken = np.full(count, -1), np.zeros(count, bool)
-    for row, partner in pairs[np.argsort(costs[tuple(pairs.T)], kind="stable")].tolist():
-        if partners[row] < 0 and not taken[partner]:
-            partners[row], taken[partner] = partner, True
+    partners = nearest_pairs(costs, may_trade & (costs < min(0.9, (5 * tolerance) ** 2 + 1e-12)))
     lonely = np.flatnonzero(partners < 0)
-    partners[lonely] = np.flatnonzero(~taken)
+    partners[lonely] = np.setdiff1d(np.arange(count), partners)
     last = lonely[np.abs(scores[lonely] - scores[-1]) < margin]
     if len(last) <= max(1, count * min(_MOST_EXCUSED, 10 * tolerance)) < count:
         partners[last] = count + last

@@ -18,7 +18,7 @@ from trtsmith.frontends.sources.opening import gather_clues
 from trtsmith.frontends.sources.signature import infer_inputs, tied
 from trtsmith.prepare.samples import open_data
 from trtsmith.tasks.data.audio import decode
-from trtsmith.tasks.results.tasks import Task
+from trtsmith.tasks.results.answers import read_as
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -42,11 +42,13 @@ class Opened:
         return list(open_data(self.spec, self.spec.for_files).inputs.batches(self.inputs, self.profiles))  # fmt: skip
 
     def answers(self):
-        task, found = Task(self.spec.pretrained.processor), []
+        processor, found = self.spec.pretrained.processor, []
         for batch in self.batches():
             outputs, lead = self.adapter.run(dict(batch)), next(iter(batch.values()))
             for row, item in enumerate(batch.contents or [None] * len(lead)):
-                found.append(task({n: a[row] for n, a in outputs.items()}, item, lead.shape[1]))
+                found.append(
+                    read_as(processor, {n: a[row] for n, a in outputs.items()}, item, lead.shape[1])
+                )
         return found
 
 

@@ -277,6 +277,6 @@ def test_the_finished_result_has_the_last_word(monkeypatch):
         return check_graph(model, graph, tolerance)
 
     monkeypatch.setattr(driver, "check_graph", spoilt)
-    candidate = trtsmith.export(models.mlp(), "out.onnx", batch=8)
+    candidate = trtsmith.export(models.mlp(), "out.onnx", batch=8, precision="fp16")
     assert candidate.verification.passed
     assert [kept.node for kept in candidate.mix.kept_wide] == ["c_node"]

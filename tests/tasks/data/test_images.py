@@ -7,6 +7,7 @@ from pathlib import Path
 import models
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import trtsmith
@@ -64,6 +65,19 @@ def test_sixteen_bit_colour_keeps_its_low_bytes():
     Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
     np.testing.assert_array_equal(fed("a.png", "uint16", "1,H,W,3", bgr=True)[0], values[..., ::-1])
     np.testing.assert_allclose(fed("a.png")[0][0], values @ [0.299, 0.587, 0.114] / 65535, 1e-5)
+
+
+@pytest.mark.parametrize("compression", [None, "lzw"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_a_tiff_is_turned_upright(compression, dtype, channels):
+    values = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (5, 6, channels), dtype)
+    how = {"photometric": "rgb", "extrasamples": [2] * (channels - 3)} if channels > 1 else {}
+    for orientation, turns in {1: 0, 3: 2, 6: -1, 8: 1}.items():
+        tags = [(274, "H", 1, orientation)]
+        tifffile.imwrite("a.tif", values.squeeze(), compression=compression, extratags=tags, **how)
+        upright, _ = fed("a.tif", "uint16", f"1,H,W,{channels}")
+        np.testing.assert_array_equal(upright, np.rot90(values, turns))
 
 
 def test_wide_images_are_resized_between_bars_of_the_same_grey():

@@ -10,6 +10,7 @@ from PIL import Image
 import trtsmith
 from trtsmith import InputError
 from trtsmith.core.shapes import parse_profiles
+from trtsmith.tasks.contract import decoded_task
 from trtsmith.tasks.data.videos import read_frames
 from trtsmith.tasks.results.drawing import COLOURS, drawn
 
@@ -134,7 +135,8 @@ def test_boxes_are_drawn_on_a_picture_and_on_videos(exported):
     ],
 )
 def test_a_class_or_a_text_is_one_line_in_the_corner(answer):
-    left, top, _, bottom = drawn(Image.new("L", (200, 100)), answer).getbbox()
+    task = decoded_task("text" if {"text", "count"} & answer.keys() else "classes")
+    left, top, _, bottom = drawn(Image.new("L", (200, 100)), task, answer).getbbox()
     assert (left, top) == (0, 0) and bottom < 20
 
 

@@ -9,9 +9,9 @@ import pictured
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pictured import answers
 
 import trtsmith
-from trtsmith.tasks.steps.answers import answers
 
 
 def greedy(corners, scores, labels, least=0.25, iou=0.7, most=300):

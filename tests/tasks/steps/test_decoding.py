@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 import pictured
 import pytest
+from pictured import answers
 from PIL import Image
 
 import trtsmith
 from trtsmith.formats.carried import STEPS
-from trtsmith.tasks.steps.answers import answers
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 

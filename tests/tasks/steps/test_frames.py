@@ -12,10 +12,11 @@ import trtsmith
 from trtsmith.core.shapes import parse_axes
 from trtsmith.formats.options.groups import Preprocessing
 from trtsmith.formats.records import PictureInput, Steps
+from trtsmith.graph.passes import Context
 from trtsmith.graph.tidy import tidy
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.tasks.steps import frames
-from trtsmith.tasks.steps.grafting import with_steps
+from trtsmith.tasks.steps.grafting import Grafting
 from trtsmith.tasks.steps.images import as_frame, fitted
 from trtsmith.tasks.steps.placement import place
 
@@ -41,7 +42,9 @@ def steps_for(sides, options):
 def prepared_by_graph(steps, sizes):
     profiles = [{"x": parse_axes(f"1,{sizes},3")}]
     model = models.graph("(float[1,3,H,W] x) => (float[1,3,H,W] y) { y = Identity(x) }", 11)
-    return OnnxRunner(tidy(with_steps(model, steps, profiles), profiles), literal=True)
+    return OnnxRunner(
+        tidy(Grafting(steps=steps)(model, Context(profiles=profiles)).model, profiles), literal=True
+    )
 
 
 @pytest.mark.parametrize(("sides", "options"), WAYS)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args
 
 from trtsmith.core.files import PathLike
 from trtsmith.core.shapes import Profile, Range
@@ -17,6 +17,7 @@ from trtsmith.formats.processor import Processor
 FOR_IMAGES = (
     "fit", "resample", "short_side", "floor_crop", "multiple", "bgr", "mean", "std", "pixel_scale",
 )  # fmt: skip
+Decoded = Literal["boxes", "classes", "mask", "text"]  # The names of the tasks that decode.
 BOX_LAYOUTS = ("yolov5", "yolov8", "end-to-end", "detr", "rt-detr")
 _FOR_BOXES = ("box_layout", "min_score", "iou", "max_boxes", "max_candidates")
 _MOST_BOXES = 3840
@@ -139,7 +140,7 @@ class StepOptions(Options):
         k.SIDES, "Take UINT8 NHWC frames of this size, and fit and scale them in the graph."
     )
     decode: str | None = option(
-        k.choice(("boxes", "classes", "mask", "text"), "is nothing to decode"),
+        k.choice(get_args(Decoded), "is nothing to decode"),
         "Give these in place of the model's own outputs.",
     )
     decode_outputs: tuple[str, ...] = option(

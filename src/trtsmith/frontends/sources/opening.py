@@ -22,9 +22,10 @@ from trtsmith.frontends.sources.detect import detect
 from trtsmith.frontends.sources.framework import FrameworkSource
 from trtsmith.frontends.sources.onnx_file import OnnxFile
 from trtsmith.frontends.sources.own_operators import WithOwnOperators
+from trtsmith.frontends.sources.pixel_inputs import WithPixelInputs
 from trtsmith.frontends.sources.signature import Clues
 from trtsmith.frontends.sources.source import Source
-from trtsmith.frontends.sources.views import WithDynamicBatch, WithFrozenInputs, WithPixelInputs
+from trtsmith.frontends.sources.views import WithDynamicBatch, WithFrozenInputs
 from trtsmith.frontends.sources.with_steps import with_steps
 from trtsmith.passes.repairs import dynamic_batch
 from trtsmith.passes.repairs.dynamic_batch import declared_batch, hidden_batch, leading_sizes

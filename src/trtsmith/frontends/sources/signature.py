@@ -10,8 +10,8 @@ from trtsmith.core.shapes import Profile, Range, fixed_axes
 from trtsmith.core.tensors import Shape, TensorSpec, is_ids, quoted
 from trtsmith.errors import InputError
 from trtsmith.frontends.frameworks.adapter import Declared, Parameters
+from trtsmith.frontends.sources.pixel_inputs import channels_first
 from trtsmith.frontends.sources.shape_hints import shape_options
-from trtsmith.tasks.steps.pixel_inputs import channels_first
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A source seen through other inputs: frozen ones, a dynamic batch, or pixels."""
+"""A source seen through other inputs: frozen ones, or a dynamic batch."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,14 +8,12 @@ from trtsmith.core.arrays import Arrays, conform_all
 from trtsmith.core.shapes import Profile, Range, any_size, exact_profile
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import TrtsmithError
-from trtsmith.formats.records import PixelInputs
 from trtsmith.frontends.frameworks.fingerprints import Step
 from trtsmith.frontends.sources.source import Source, SourceGraph, hash_with
 from trtsmith.graph.passes import Context
 from trtsmith.passes.repairs.dynamic_batch import DynamicBatch, FreedBatch, TracedBatch
 from trtsmith.passes.repairs.frozen_inputs import freezing
 from trtsmith.runtime.runner import Runner
-from trtsmith.tasks.steps import pixel_inputs
 
 
 class View(Source):
@@ -134,27 +132,3 @@ class WithDynamicBatch(View):
         graph = self.inner.export([traced.within(each, size) for each in profiles], exporter)
         free = DynamicBatch(traced=traced, original=original)
         return graph, free(graph.model, Context(profiles=profiles))
-
-
-class WithPixelInputs(View):
-    def __init__(self, inner: Source, images: PixelInputs) -> None:
-        specs = {spec.name: spec for spec in inner.inputs}
-        specs |= {name: pixel_inputs.as_pixels(name, specs, images) for name in images.names}
-        super().__init__(inner, list(specs.values()), images)
-        self._images = images
-
-    def inner_inputs(self, inputs: Arrays) -> Arrays:
-        return pixel_inputs.as_floats(inputs, self._images)
-
-    def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
-        names = self._images.names
-        inner = [
-            p | {name: pixel_inputs.channels_first(p[name]) for name in names} for p in profiles
-        ]
-        graph = self.inner.export(inner, exporter)
-        doubtful = [
-            shapes | {name: tuple(shapes[name][i] for i in (0, 2, 3, 1)) for name in names}
-            for shapes in graph.doubtful
-        ]
-        model = pixel_inputs.with_pixel_inputs(graph.model, self._images)
-        return replace(graph, model=model, doubtful=doubtful)

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import re
-import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from trtsmith.core.arrays import conform, is_float
 from trtsmith.core.files import head, unreadable
@@ -25,8 +24,8 @@ from trtsmith.tasks.steps.images import as_frame, fitted, in_channel_order, norm
 from trtsmith.tasks.steps.placement import Placement, distortion, place
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_WIDE_COLOUR = ("PNG", "TIFF")
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
-_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1(?!.*avif))", re.DOTALL)
 _PILLOWS_WARNINGS = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
 
@@ -158,7 +157,8 @@ def _decode(file: Path, mode: str) -> tuple[Any, int]:
     if is_heif := _HEIF.match(head(file)):
         _enable_heif(file)
     try:
-        with _quietly(), Image.open(file) as stored:
+        # Given a name, Pillow maps the file, and scrambles a TIFF that is stored on its side.
+        with _quietly(), file.open("rb") as content, Image.open(content) as stored:
             if max(stored.size) > MAX_SIDE or math.prod(stored.size) > MAX_PIXELS:
                 raise Image.DecompressionBombError
             # A photo may bring others along, such as a preview or a depth map.
@@ -167,9 +167,9 @@ def _decode(file: Path, mode: str) -> tuple[Any, int]:
             tile: Any = stored.tile[0] if stored.tile else ("", 0, 0, "")
             codec, _, _, coding = tile
             largest = coding[1] if codec.startswith("ppm") and stored.mode != "1" else 0
+            if stored.format in _WIDE_COLOUR and re.search(r"RGB[AX]?;16[BLN]", str(coding)):
+                return _wide_colour(file, stored), 65535
             image = ImageOps.exif_transpose(stored)
-            if re.search(r"RGB[AX]?;16[BLN]", str(coding)):
-                return np.asarray(image, np.uint16) << 8 | _low_bytes(file), 65535
             if image.mode != "F" and not image.mode.startswith("I"):
                 if largest > 255 or re.search(r";16[BLN]", str(coding)):
                     raise InputError(
@@ -195,14 +195,15 @@ def _decode(file: Path, mode: str) -> tuple[Any, int]:
         raise unreadable(file, f"{'a HEIC' if is_heif else 'an'} image that can be read") from error
 
 
-def _low_bytes(file: Path) -> np.ndarray:
-    """Decode 16-bit colour in the other byte order, as Pillow keeps only each value's high byte."""
+def _wide_colour(file: Path, stored: Image.Image) -> np.ndarray:
+    """Decode 16-bit colour, of which Pillow keeps only each value's high byte."""
+    import imagecodecs  # It is slow to load.
 
-    def swapped(coding: Any) -> Any:
-        if isinstance(coding, str):
-            return coding[:-1] + _OTHER_BYTE[coding[-1]]
-        return (swapped(coding[0]), *coding[1:])
-
-    with Image.open(file) as stored:
-        stored.tile = [tile._replace(args=swapped(tile.args)) for tile in stored.tile]
-        return np.asarray(ImageOps.exif_transpose(stored))
+    planes, orientation = [], stored.getexif().get(ExifTags.Base.Orientation, 1)
+    read = imagecodecs.png_decode if stored.format == "PNG" else imagecodecs.tiff_decode
+    values = read(file.read_bytes())
+    for channel in range(len(stored.getbands())):
+        plane = Image.fromarray(values[..., channel])
+        plane.getexif()[ExifTags.Base.Orientation] = orientation
+        planes.append(np.asarray(ImageOps.exif_transpose(plane)))
+    return np.dstack(planes)

@@ -26,6 +26,10 @@ class Item(NamedTuple):
     tokens: Any = None  # A text's `tokenizers.Encoding`.
 
     @property
+    def texts(self) -> list[str]:
+        return [value for value in self.details.values() if isinstance(value, str)]
+
+    @property
     def length(self) -> int:
         return len(next(iter(self.inputs.values())))
 

@@ -10,20 +10,15 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import Range
 from trtsmith.errors import InputError, UnavailableError
 from trtsmith.formats.processor import (
-    CLASSES,
-    EMBEDDING,
     MASK,
-    NEXT_TOKEN,
-    SPAN,
     TOKEN_INPUTS,
     Processor,
 )
+from trtsmith.tasks.contract import stated_task
 from trtsmith.tasks.data.lengths import Item, Lengths
 from trtsmith.tasks.data.limits import MAX_SCANNED
 from trtsmith.tasks.data.lines import Texts, numbered_lines, parse_line
 
-# The tasks whose own libraries cut a text at the model's limit. Any other would lose its answer.
-_CUT_BY_THE_LIBRARY = (None, CLASSES, EMBEDDING)
 _CHARACTERS_A_TOKEN = 16  # More than most texts have.
 
 
@@ -54,11 +49,12 @@ def read_texts(
     longest = min(lengths.longest, processor.longest or lengths.longest)
     shortest = min(axis.min for axis in lengths.axes)
     encoder = _Encoder(processor, longest)
-    may_cut = truncate or (longest == processor.longest and processor.task in _CUT_BY_THE_LIBRARY)
+    task = stated_task(processor)
+    may_cut = truncate or (longest == processor.longest and (not task or task.may_be_cut))
 
     def item(file: Path, line: int, texts: Texts) -> Item:
         where, details = f"Line {line} of '{file}'", dict[str, Any](line=line, **texts)
-        if processor.task == SPAN and len(texts) < 2:
+        if task and task.takes_pairs and len(texts) < 2:
             raise InputError(
                 f"{where} is one text, and the model answers a question about another. Give a "
                 '.jsonl file whose lines have "question" and "context".'
@@ -112,7 +108,7 @@ class _Encoder:
     def __init__(self, processor: Processor, longest: int) -> None:
         self._whole, self._cutter = tokenizer_of(processor), tokenizer_of(processor)
         self._prompt, self._longest = processor.prompt, longest
-        self._keeps_end = processor.task == NEXT_TOKEN
+        self._keeps_end = bool((task := stated_task(processor)) and task.keeps_the_end)
         self._cutter.enable_truncation(longest, direction="left" if self._keeps_end else "right")
 
     def encode(self, texts: Sequence[str], where: str) -> tuple[Any, bool]:

@@ -3,35 +3,33 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from trtsmith.formats.processor import Processor
 from trtsmith.runtime.batching import SQUEEZED, Joiner, no_batch_axis
 from trtsmith.runtime.runner import Runner
+from trtsmith.tasks.contract import Answer, Sample, decoded_samples, decoded_task, stated_task
+from trtsmith.tasks.data.lengths import Item
 from trtsmith.tasks.results.calls import FinishedCall
-from trtsmith.tasks.results.tasks import Task
-from trtsmith.tasks.steps.answers import answers as decoded_answers
 
 log = logging.getLogger(__name__)
-
-Answer = dict[str, Any]
 
 
 class Answerer:
     """Gives each sample a dict: which sample it is, and then what the model says of it."""
 
     def __init__(self, runner: Runner) -> None:
-        self._runner, self._joiner, self._seen = runner, Joiner(runner), 0
-        self._steps = runner._steps if runner._steps and runner._steps.decode else None
-        self.decodes, self.notes = self._steps is not None, list[str]()
-        if (processor := runner._processor) and runner._steps and runner._steps.labels:
-            processor = replace(processor, labels=runner._steps.labels)
-        self._task = Task(processor) if processor else None
-        self.is_brief = self.decodes or bool(processor and processor.task)
+        self._runner, self.joiner, self._seen = runner, Joiner(runner), 0
+        self._steps, self._processor, self.notes = runner._steps, runner._processor, list[str]()
+        decode = self._steps and self._steps.decode
+        self.decoded = decoded_task(decode) if decode else None
+        if self._processor and self._steps and self._steps.labels:
+            self._processor = replace(self._processor, labels=self._steps.labels)
+        self.is_brief = bool(self.decoded or stated_task(self._processor))
 
     def __call__(self, call: FinishedCall) -> list[Answer]:
-        contents = self._decoded(call) if self.decodes else self._plain(call)
+        contents = self._decoded(call) if self.decoded else self._plain(call)
         answers = []
         for row, content in enumerate(contents, call.rows.start):
             which = self._which(call, row)
@@ -48,23 +46,19 @@ class Answerer:
         return {"file": file, **(batch.details[row] if batch.details else {"sample": row})}
 
     def _decoded(self, call: FinishedCall) -> Iterator[Answer]:
-        assert self._steps is not None
+        assert self._steps is not None and self.decoded is not None
+        task = self.decoded
         outputs = {name: array[: call.piece.rows] for name, array in call.outputs.items()}
-        for answer in decoded_answers(outputs, self._steps, call.batch.placements[call.rows]):
-            if self._steps.decode == "boxes" and answer["count"] == outputs["boxes"].shape[1]:
-                self._note_limit(outputs["boxes"].shape[1])
+        for sample in decoded_samples(outputs, self._steps, call.batch.placements[call.rows]):
+            if (warning := task.warning(sample)) and warning not in self.notes:
+                self.notes.append(warning)
+                log.warning("%s", warning)
             yield {
-                key: value.tolist() if hasattr(value, "tolist") and key != "mask" else value
-                for key, value in answer.items()
+                key: value.tolist()
+                if hasattr(value, "tolist") and key not in task.arrays
+                else value
+                for key, value in (task.answer(sample) or {}).items()
             }
-
-    def _note_limit(self, most: int) -> None:
-        if not self.notes:
-            self.notes.append(
-                f"Some pictures reach the limit of {most} boxes, and may hold more. "
-                "Build with a larger --max-boxes or --min-score."
-            )
-            log.warning("%s", self.notes[0])
 
     def _plain(self, call: FinishedCall) -> Iterator[Answer]:
         rows = {name: self._by_sample(name, call) for name in call.outputs}
@@ -73,17 +67,17 @@ class Answerer:
             yield self._read(outputs, call, call.rows.start + row)
 
     def _read(self, outputs: Answer, call: FinishedCall, row: int) -> Answer:
-        if self._task is None:
+        if self._processor is None:
             return outputs
         if not call.batch.contents:
-            return self._task(outputs, None, 0)
+            return read_as(self._processor, outputs)
         padded = next(iter(call.batch.values())).shape[1]
-        return self._task(outputs, call.batch.contents[row], padded)
+        return read_as(self._processor, outputs, call.batch.contents[row], padded)
 
     def _by_sample(self, name: str, call: FinishedCall) -> np.ndarray:
         """Return an output with its samples along axis 0."""
         array, size = call.outputs[name], call.piece.size or 0
-        axis = self._joiner.axis(name, [(size, array.shape)], call.piece)
+        axis = self.joiner.axis(name, [(size, array.shape)], call.piece)
         if size > 1 and axis is None:
             raise no_batch_axis(name)
         if axis is None or axis == SQUEEZED or (size == 1 and self._may_vary(name, axis)):
@@ -96,17 +90,32 @@ class Answerer:
         leads = (spec.shape[0] for spec in self._runner.inputs if spec.shape)
         return all(isinstance(lead, int) for lead in leads) and stated[axis:][:1] != (1,)
 
+    def in_own_pixels(
+        self, call: FinishedCall, answers: Sequence[Answer]
+    ) -> Iterator[FinishedCall]:
+        """Yield the call in parts whose boxes or masks are in each picture's own pixels."""
+        if not ((task := self.decoded) and task.in_pixels and any(call.batch.placements)):
+            yield call
+            return
+        for row, answer in enumerate(answers):
+            outputs = {name: array[row : row + 1].copy() for name, array in call.outputs.items()}
+            for name in task.in_pixels:
+                if name in task.arrays:
+                    outputs[name] = answer[name][None]
+                elif answer[name]:
+                    outputs[name][0, : len(answer[name])] = answer[name]
+            rows, piece = call.rows.start + row, call.piece._replace(size=1, rows=1)
+            yield call._replace(rows=slice(rows, rows + 1), piece=piece, outputs=outputs)
 
-def in_own_pixels(call: FinishedCall, answers: Sequence[Answer]) -> Iterator[FinishedCall]:
-    """Yield the call in parts whose boxes or masks are in each picture's own pixels."""
-    if not (answers and any(call.batch.placements) and {"boxes", "mask"} & answers[0].keys()):
-        yield call
-        return
-    for row, answer in enumerate(answers):
-        outputs = {name: array[row : row + 1].copy() for name, array in call.outputs.items()}
-        if "mask" in answer:
-            outputs["mask"] = answer["mask"][None]
-        elif answer["boxes"]:
-            outputs["boxes"][0, : len(answer["boxes"])] = answer["boxes"]
-        rows = slice(call.rows.start + row, call.rows.start + row + 1)
-        yield call._replace(rows=rows, piece=call.piece._replace(size=1, rows=1), outputs=outputs)
+
+def read_as(
+    processor: Processor, outputs: Answer, item: Item | None = None, padded: int = 0
+) -> Answer:
+    """Read a sample's outputs by the processor's task. Its `item` was `padded` to this length."""
+    if item and item.tokens:  # Only an output with an axis of tokens has the padded length there.
+        outputs = {
+            name: array[: item.length] if array.ndim > 1 and len(array) == padded else array
+            for name, array in outputs.items()
+        }
+    task, sample = stated_task(processor), Sample(outputs, processor.labels, processor, item=item)
+    return (task.answer(sample) if task else None) or outputs

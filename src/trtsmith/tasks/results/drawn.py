@@ -15,12 +15,12 @@ from trtsmith.core import threads
 from trtsmith.core.files import names_another_format, writing
 from trtsmith.core.staging import Staging
 from trtsmith.errors import InputError, UnavailableError
+from trtsmith.tasks.contract import Answer, DecodedTask
 from trtsmith.tasks.data import media, videos
 from trtsmith.tasks.data.ahead import WORKERS
 from trtsmith.tasks.data.dataset import Dataset
 from trtsmith.tasks.data.files import PICTURES
 from trtsmith.tasks.data.images import decode, for_viewing
-from trtsmith.tasks.results.answers import Answer
 from trtsmith.tasks.results.drawing import drawn
 
 _STILLS, _VIDEO = (".png", ".jpg", ".jpeg"), ".mp4"
@@ -31,11 +31,11 @@ _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's numbers for how PyAV converts from RGB
 class Drawings:
     """Draws on threads. Each file is decoded again, so that no picture waits for its answer."""
 
-    def __init__(self, target: Path, data: Dataset, staging: Staging) -> None:
+    def __init__(self, target: Path, data: Dataset, staging: Staging, task: DecodedTask) -> None:
         """`target` is a folder, or for a single file it may be a file's name."""
         if not data.kinds or not data.kinds <= set(PICTURES):
             raise InputError("--draw needs images or videos in --data. Leave it out.")
-        self._target, self._staging = target, staging
+        self._target, self._staging, self._task = target, staging, task
         self._only: Path | None = None
         if names_another_format(target):
             if len(data.files) > 1:
@@ -51,12 +51,14 @@ class Drawings:
     def add(self, files: Sequence[Path], answers: Sequence[Answer]) -> None:
         for file, answer in zip(files, answers, strict=True):
             if "frame" not in answer:
-                self._start(partial(_draw_picture, file, self._path(answer, _STILLS), answer))
+                self._start(
+                    partial(_draw_picture, self._task, file, self._path(answer, _STILLS), answer)
+                )
                 continue
             if self._video is None or not answer["frame"]:
                 self.finish()
                 self._video = _DrawnVideo(file, self._path(answer, (_VIDEO,)))
-            self._start(partial(self._video.add, answer))
+            self._start(partial(self._video.add, self._task, answer))
 
     def _path(self, answer: Answer, suffixes: Sequence[str]) -> Path:
         name = answer["file"]
@@ -82,8 +84,8 @@ class Drawings:
             self._video.abandon()
 
 
-def _draw_picture(file: Path, path: Path, answer: Answer) -> None:
-    picture = drawn(for_viewing(decode(file, 3)[0]), answer)
+def _draw_picture(task: DecodedTask, file: Path, path: Path, answer: Answer) -> None:
+    picture = drawn(for_viewing(decode(file, 3)[0]), task, answer)
     with writing(path.name):
         picture.save(path, "JPEG" if path.suffix.lower() in _STILLS[1:] else "PNG", quality=90)
 
@@ -107,9 +109,9 @@ class _DrawnVideo:
             self._opened = stack.pop_all()
         self._last_tick = -1
 
-    def add(self, answer: Answer) -> None:
+    def add(self, task: DecodedTask, answer: Answer) -> None:
         source = next(self._frames)
-        pixels = np.asarray(drawn(Image.fromarray(source.pixels), answer))
+        pixels = np.asarray(drawn(Image.fromarray(source.pixels), task, answer))
         height, width, _ = pixels.shape
         if height % 2 or width % 2:  # H.264 takes only even sizes.
             pixels = np.pad(pixels, [(0, height % 2), (0, width % 2), (0, 0)], "edge")

@@ -19,9 +19,10 @@ from trtsmith.core.staging import Staging
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError, TrtsmithError
 from trtsmith.runtime.batching import Joiner
+from trtsmith.tasks.contract import Answer
 from trtsmith.tasks.data.numpy_files import describe, storable
 from trtsmith.tasks.data.spool import Spool
-from trtsmith.tasks.results.answers import Answer, in_own_pixels
+from trtsmith.tasks.results.answers import Answerer
 from trtsmith.tasks.results.calls import FinishedCall
 
 log = logging.getLogger(__name__)
@@ -51,14 +52,14 @@ class Writer(abc.ABC):
         """Let go of any open file."""
 
 
-def writer_for(target: Path, staging: Staging, joiner: Joiner, with_origins: bool) -> Writer:
+def writer_for(target: Path, staging: Staging, answerer: Answerer, with_origins: bool) -> Writer:
     name = target.name.lower()
     if name.endswith(VOLUMES):
-        return VolumeWriter(target, staging, joiner)
+        return VolumeWriter(target, staging, answerer.joiner)
     file = staging.path(target, ".npz", *JSON, *VOLUMES)
     if name.endswith(JSON):
         return JsonWriter(target, file)
-    return ArrayWriter(target, file, joiner, with_origins)
+    return ArrayWriter(target, file, answerer, with_origins)
 
 
 @contextlib.contextmanager
@@ -144,15 +145,16 @@ def read_answers(path: Path) -> list[Answer]:
 class ArrayWriter(_OneFile):
     """An .npz file."""
 
-    def __init__(self, target: Path, file: Path, joiner: Joiner, with_origins: bool) -> None:
+    def __init__(self, target: Path, file: Path, answerer: Answerer, with_origins: bool) -> None:
         super().__init__(target, file)
         with writing(target):
             self._file = tempfile.TemporaryFile(dir=file.parent)  # noqa: SIM115
-        self._spool, self._with_origins = Spool(self._file, joiner), with_origins
+        self._spool, self._with_origins = Spool(self._file, answerer.joiner), with_origins
+        self._answerer = answerer
 
     def add(self, call: FinishedCall, answers: Sequence[Answer]) -> None:
         with writing(self._target):
-            for part in in_own_pixels(call, answers):
+            for part in self._answerer.in_own_pixels(call, answers):
                 self._spool.add(part.piece, part.outputs, part.origins)
                 self.samples += part.piece.rows
 

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.core.arrays import is_float
+from trtsmith.formats.options.groups import Preprocessing
 from trtsmith.formats.records import Steps
 from trtsmith.graph.terms import FLOAT, INT32, Term, constant_term
 from trtsmith.tasks.steps import resampling
@@ -18,9 +19,14 @@ def reference(frames: np.ndarray, steps: Steps, dtype: str) -> np.ndarray:
     assert steps.picture is not None
     how = steps.preprocessing
     pixels = in_channel_order(np.stack([fitted(f, steps.sides, how)[0] for f in frames]), how)
+    return as_input(pixels, how, steps.picture.channels_last, dtype)
+
+
+def as_input(pixels: np.ndarray, how: Preprocessing, channels_last: bool, dtype: str) -> np.ndarray:
+    """Give NHWC pixels the model's scale, order of axes and type."""
     if is_float(np.dtype(dtype)):
         pixels = normalised(pixels, how.mean or (0.0,), how.std or (1.0,), 255 / how.white)
-    pixels = pixels if steps.picture.channels_last else pixels.transpose(0, 3, 1, 2)
+    pixels = pixels if channels_last else pixels.transpose(0, 3, 1, 2)
     return np.ascontiguousarray(pixels, dtype)
 
 
@@ -39,11 +45,17 @@ def graph(frames: Term, placement: Placement, steps: Steps, dtype: ir.DataType) 
             pixels = pixels.where(inside, padding_colour(how, channels))
     if how.bgr and channels > 2:
         pixels = pixels.take(in_channel_order(np.arange(channels), how), 3)
+    return as_input_in_graph(pixels, how, steps.picture.channels_last, dtype)
+
+
+def as_input_in_graph(
+    pixels: Term, how: Preprocessing, channels_last: bool, dtype: ir.DataType
+) -> Term:
     if dtype.is_floating_point():
         unit = 255 / how.white
         mean, std = (unit * np.array(x, np.float32) for x in (how.mean or 0, how.std or 1))
         pixels = (pixels - mean) / std
-    return (pixels if steps.picture.channels_last else pixels.transpose(0, 3, 1, 2)).to(dtype)
+    return (pixels if channels_last else pixels.transpose(0, 3, 1, 2)).to(dtype)
 
 
 def _term(beside: Term, value: Whole) -> Term:

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import onnx_ir as ir
 
 from trtsmith.core.shapes import Profile, fixed_axes
 from trtsmith.errors import InputError
+from trtsmith.formats.options.groups import Preprocessing
 from trtsmith.formats.records import Steps
 from trtsmith.graph.edit import DECODING, FRAMING, WIDE, Editor
 from trtsmith.graph.form import Form
 from trtsmith.graph.passes import ANYWHERE, Change, Context, Edit, Pass
-from trtsmith.graph.terms import Term
+from trtsmith.graph.terms import FLOAT, Term
 from trtsmith.graph.tidy import raise_opset
+from trtsmith.tasks.contract import decoded_task
 from trtsmith.tasks.steps import frames
-from trtsmith.tasks.steps.decoding import DECODERS
 from trtsmith.tasks.steps.placement import Placement, place
 
 _OPSET = 13
@@ -33,6 +35,35 @@ class Grafting(Pass):
         return Edit(model, (Change(self.name),))
 
 
+@dataclass(frozen=True, kw_only=True)
+class TakingPixels(Pass):
+    """Lets NCHW inputs take UINT8 NHWC pixels of the same size."""
+
+    phase = "steps"
+    name: str = "pixels"
+    inputs: Sequence[str]
+    how: Preprocessing
+
+    def __call__(self, source: ir.Model, context: Context = ANYWHERE) -> Edit:
+        model = source.clone()
+        graph, editor = model.graph, Editor(model)
+        for own in [value for value in graph.inputs if value.name in self.inputs]:
+            batch, channels, *sides = list(own.shape or ())
+            taken = ir.val(own.name, ir.DataType.UINT8, ir.Shape([batch, *sides, channels]))
+            add = Form(ir.node("Identity", [None], name=own.name), editor, model.opset_imports[""])
+            graph.insert_before(graph[0], add.node)
+            ready = frames.as_input_in_graph(
+                Term(add, taken).to(FLOAT), self.how, False, FLOAT
+            ).value
+            scaled = cast(ir.Node, ready.producer()).predecessors()[0].outputs[0]
+            ready.name, scaled.name = scaled.name, ready.name  # Calibration files know it so.
+            graph.remove(add.node, safe=True)
+            own.replace_all_uses_with(ready)
+            graph.inputs[graph.inputs.index(own)] = taken
+        model.ir_version = max(model.ir_version, 4)
+        return Edit(model, (Change(self.name),))
+
+
 def _graft(model: ir.Model, steps: Steps, profiles: Sequence[Profile]) -> None:
     raise_opset(model, _OPSET, "--frames" if steps.frames else "--decode")
     model.ir_version = max(model.ir_version, 7)
@@ -46,7 +77,7 @@ def _graft(model: ir.Model, steps: Steps, profiles: Sequence[Profile]) -> None:
     placement = _take_pictures(start, steps, profiles) if steps.picture else None
     if decoding := steps.decoding:
         own = {value.name: Term(end, value) for value in graph.outputs}
-        decoded = DECODERS[decoding.kind].graph(
+        decoded = decoded_task(decoding.kind).graph(
             [own[n] for n in decoding.outputs], decoding, placement
         )
         graph.outputs.clear()

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from trtsmith.graph.terms import Term
 
 EVIDENCE = "evidence"  # What the names of a reference's further arrays begin with.
+_BY_CHANCE = 16
 
 
 def probabilities(scores: np.ndarray, activation: str) -> np.ndarray:
@@ -33,3 +34,16 @@ def best_two(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np
 
 def best_in_graph(scores: "Term", axis: int) -> tuple["Term", "Term"]:
     return scores.reduce("Max", axis), scores.op("ArgMax", axis=axis, keepdims=0)
+
+
+def short(score: np.ndarray) -> float:
+    """Drop the digits that FP32 does not have."""
+    return float(f"{score:.7g}")
+
+
+def are_shares(scores: np.ndarray) -> bool:
+    """Tell probabilities from logits, of which a few may lie from 0 to 1 by chance."""
+    summed = np.allclose(scores.reshape(-1, scores.shape[-1]).sum(1), 1, atol=1e-2)
+    whole = np.allclose(scores.reshape(len(scores), -1).sum(1), 1, atol=1e-2)
+    telling = summed or whole or len(np.unique(scores)) > _BY_CHANCE
+    return bool(scores.min() >= 0 and scores.max() <= 1 and telling)

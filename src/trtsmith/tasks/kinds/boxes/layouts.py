@@ -9,9 +9,21 @@ from trtsmith.errors import InputError
 from trtsmith.formats.records import Decoding
 from trtsmith.tasks.steps.metadata import Metadata, is_rt_detr, is_ultralytics, stated
 
+APART = "apart"  # Boxes, scores and perhaps labels in outputs of their own. It cannot be decoded.
 _BESIDE_SCORES = {"yolov8": 4, "yolov5": 5, "rt-detr": 4}  # Columns.
 _LEAST_CONDITIONAL = 0.3  # YOLOv5's class scores hold given an object, so they sum to about 1.
 _LARGEST_SHARE = 2
+
+
+class Ambiguous(InputError):
+    """The values do not prove a layout. That of `likeliest` reads the scores right."""
+
+    def __init__(self, shape: tuple[int, ...], layouts: Sequence[str], likeliest: str) -> None:
+        super().__init__(
+            f"An output of shape {shape} may hold boxes as {' or '.join(layouts)} gives them. "
+            "Name the right one with --box-layout, or give the class names with --labels."
+        )
+        self.likeliest = likeliest
 
 
 def box_decoding(outputs: Arrays, named: str | None, classes: int, metadata: Metadata) -> Decoding:
@@ -19,8 +31,11 @@ def box_decoding(outputs: Arrays, named: str | None, classes: int, metadata: Met
     if metadata.get("task") == "obb":
         raise InputError("The model finds rotated boxes, which --decode cannot give. Leave it out.")
     tables = {name: a for name, a in outputs.items() if a.ndim == 3 and a.dtype.kind == "f"}
-    if pair := _boxes_beside_scores(tables):
+    pair = _boxes_beside_scores(tables)
+    if pair and (named or not _are_shares(tables[pair[1]])):
         return _set_of_queries(pair, tables[pair[1]], named, classes)
+    if not (named and len(tables) == 1) and (apart := _apart(outputs)):
+        return apart
     if len(tables) != 1:
         raise InputError(
             f"--decode boxes needs one table of boxes with scores, or DETR's two, and the model "
@@ -43,7 +58,7 @@ def box_decoding(outputs: Arrays, named: str | None, classes: int, metadata: Met
 
 def _boxes_beside_scores(tables: Arrays) -> tuple[str, str] | None:
     """Find DETR's pair. With four classes, the boxes are the one whose values are shares."""
-    boxes = [n for n, a in tables.items() if a.shape[2] == 4 and a.min() >= 0 and a.max() <= 1]
+    boxes = [n for n, a in tables.items() if a.shape[2] == 4 and _are_shares(a)]
     if len(boxes) != 1:
         return None
     rows = tables[boxes[0]].shape[:2]
@@ -52,15 +67,40 @@ def _boxes_beside_scores(tables: Arrays) -> tuple[str, str] | None:
     return (boxes[0], scores[0]) if len(scores) == 1 else None
 
 
+def _are_shares(array: np.ndarray) -> bool:
+    return bool(array.min() >= 0 and array.max() <= 1)
+
+
+def _has_empty_rows(logits: np.ndarray) -> bool:
+    """DETR's last class is "no object", and wins many rows."""
+    return bool((logits.argmax(2) == logits.shape[2] - 1).mean() > 0.3)
+
+
+def _apart(outputs: Arrays) -> Decoding | None:
+    floats = {name: array for name, array in outputs.items() if array.dtype.kind == "f"}
+    if not (boxes := next((n for n, a in floats.items() if a.shape[2:] == (4,)), None)):
+        return None
+    alike = {n: a for n, a in outputs.items() if a.shape[:2] == floats[boxes].shape[:2]}
+    if not (others := [n for n in floats if n != boxes and n in alike and alike[n].ndim < 4]):
+        return None
+    scores = np.atleast_3d(floats[name := min(others, key=lambda n: floats[n].size)])
+    labels = [n for n, a in alike.items() if a.ndim == 2 and n not in floats]
+    names, width = (boxes, name, *labels[: scores.shape[2] == 1]), scores.shape[2]
+    if _are_shares(scores):
+        return Decoding("boxes", names, width, 2, layout=APART)
+    if width > 1 and _has_empty_rows(scores):
+        return Decoding("boxes", names, width - 1, 2, "softmax", APART)
+    return Decoding("boxes", names, width, 2, "sigmoid", APART)
+
+
 def _set_of_queries(
     names: tuple[str, str], logits: np.ndarray, named: str | None, classes: int
 ) -> Decoding:
     width = logits.shape[2]
     layout = named or {width: "rt-detr", width - 1: "detr"}.get(classes or -1)
-    # DETR's "no object" wins many rows. Scores that each stand alone are mostly negative.
-    has_empty_rows = (logits.argmax(2) == width - 1).mean() > 0.3
-    if not (layout or has_empty_rows) and (logits.max(2) < 0).mean() > 0.5:
-        raise _ambiguous(logits.shape, ("detr", "rt-detr"))
+    # Scores that each stand alone are mostly negative.
+    if not (layout or _has_empty_rows(logits)) and (logits.max(2) < 0).mean() > 0.5:
+        raise Ambiguous(logits.shape, ("detr", "rt-detr"), "rt-detr")
     if layout not in (None, "detr", "rt-detr"):
         raise InputError(f"The model gives boxes and scores apart, as {layout} does not. Use detr.")
     if layout == "rt-detr":
@@ -90,11 +130,11 @@ def _layout(
     elif classes or np.median(table[..., 5:].sum(2)) > _LEAST_CONDITIONAL:
         layout = "yolov5"
     else:
-        raise _ambiguous(table.shape, ("yolov5", "yolov8", "rt-detr"))
+        raise Ambiguous(table.shape, ("yolov5", "yolov8", "rt-detr"), "rt-detr")
     rows = np.moveaxis(table, axis, 2)
     if not is_ultralytics(metadata) and rows.shape[2] > 4:
         if np.abs(rows[..., :4]).max() <= _LARGEST_SHARE:  # They do not look like pixels.
-            raise _ambiguous(table.shape, (layout, "rt-detr"))
+            raise Ambiguous(table.shape, (layout, "rt-detr"), layout)
         scores = rows[..., 4 : 5 if layout == "end-to-end" else None]
         if scores.min() < 0 or scores.max() > 1:
             raise InputError(
@@ -102,10 +142,3 @@ def _layout(
                 "them. Export the detector with its head, or insist with --box-layout."
             )
     return layout, axis
-
-
-def _ambiguous(shape: tuple[int, ...], layouts: Sequence[str]) -> InputError:
-    return InputError(
-        f"An output of shape {shape} may hold boxes as {' or '.join(layouts)} gives them. "
-        "Name the right one with --box-layout, or give the class names with --labels."
-    )

@@ -1,8 +1,4 @@
-"""`boxes`, `scores`, `labels` and `count`, best first, in the frame's pixels.
-
-`best` holds the corners and the score of the best candidate, even if that is not kept. It shows how
-near an empty frame came, and so lets any frame check the network.
-"""
+"""Picks a detector's boxes from its candidates: in NumPy, and in a graph."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -12,8 +8,7 @@ import numpy as np
 from trtsmith.core.arrays import Arrays
 from trtsmith.formats.padding import CANDIDATES, need_name
 from trtsmith.formats.records import Decoding
-from trtsmith.tasks.steps.answers import boxes_in_picture
-from trtsmith.tasks.steps.decoding import scores as scoring
+from trtsmith.tasks import scores as scoring
 from trtsmith.tasks.steps.placement import Placement
 from trtsmith.tasks.steps.whole_numbers import Whole, is_known
 
@@ -32,6 +27,13 @@ def overlaps(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     shared, areas = sides.prod(-1), [(x[..., 2:] - x[..., :2]).prod(-1) for x in (a, b)]
     with np.errstate(all="ignore"):
         return shared / (areas[0] + areas[1] - shared)
+
+
+def boxes_in_picture(boxes: np.ndarray, placement: Placement) -> np.ndarray:
+    """Bring corners (x1, y1, x2, y2) from the canvas's pixels to the picture's."""
+    spans = placement[::-1] * 2
+    starts = np.array([span.start for span in spans], np.float32)
+    return (boxes - starts) * np.array([span.own / span.scaled for span in spans], np.float32)
 
 
 def has_label_column(decoding: Decoding) -> bool:
@@ -78,19 +80,32 @@ def reference(own: Sequence[np.ndarray], decoding: Decoding, placement: Placemen
 def _candidates(
     own: Sequence[np.ndarray], decoding: Decoding, placement: Placement | None
 ) -> tuple[np.ndarray, Sequence[np.ndarray]]:
-    rows = np.moveaxis(own[0], decoding.class_axis, 2).astype(np.float32)
-    corners, scores = rows[..., :4], own[1] if len(own) > 1 else rows[..., 4:]
+    corners, ranking = read_rows(own, decoding)
     if decoding.layout != "end-to-end":
-        corners = np.dstack([corners[..., :2] + half * corners[..., 2:] for half in (-0.5, 0.5)])
+        corners = as_corners(corners)
     if decoding.layout in RELATIVE and placement:
         corners = corners * np.array(placement.canvas[::-1] * 2, np.float32)
-    if has_label_column(decoding):
-        label = scores[..., 1].round()
-        return corners, (scores[..., 0], label, np.zeros_like(label), label)
+    return corners, ranking
+
+
+def as_corners(centred: np.ndarray) -> np.ndarray:
+    return np.dstack([centred[..., :2] + half * centred[..., 2:] for half in (-0.5, 0.5)])
+
+
+def read_rows(
+    own: Sequence[np.ndarray], decoding: Decoding
+) -> tuple[np.ndarray, Sequence[np.ndarray]]:
+    """Return each row's four coordinates; and its best score and class, and the next."""
+    rows = np.moveaxis(own[0], decoding.class_axis, 2).astype(np.float32)
+    scores = np.atleast_3d(own[1]) if len(own) > 1 else rows[..., 4:]
+    if has_label_column(decoding) or len(own) > 2:
+        label = own[2] if len(own) > 2 else scores[..., 1].round()
+        best = scoring.probabilities(scores[..., 0], decoding.activation)
+        return rows[..., :4], (best, label, np.zeros_like(label), label)
     scores = scoring.probabilities(scores, decoding.activation)
     if decoding.layout == "yolov5":
         scores = scores[..., :1] * scores[..., 1:]
-    return corners, scoring.best_two(scores[..., : decoding.classes])
+    return rows[..., :4], scoring.best_two(scores[..., : decoding.classes])
 
 
 def _greedily_kept(candidates: np.ndarray, decoding: Decoding) -> list[int]:
@@ -108,7 +123,7 @@ def _greedily_kept(candidates: np.ndarray, decoding: Decoding) -> list[int]:
 def graph(
     own: Sequence["Term"], decoding: Decoding, placement: Placement | None
 ) -> dict[str, "Term"]:
-    from trtsmith.tasks.steps import suppression  # It needs onnx.
+    from trtsmith.tasks.kinds.boxes import suppression  # It needs onnx.
 
     edges, scores, labels = _candidates_in_graph(own, decoding, placement)
     most, bound, needs = decoding.max_boxes, decoding.max_candidates, {}

@@ -1,0 +1,83 @@
+"""Compares one sample's decoded boxes with the source's candidates."""
+
+import numpy as np
+
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.matching import nearest_pairs
+from trtsmith.formats.records import Decoding
+from trtsmith.tasks.comparing import Finding, Rounding
+from trtsmith.tasks.kinds.boxes.decoding import BOUNDS, SUPPRESSED, overlaps
+from trtsmith.tasks.scores import EVIDENCE
+
+
+def compare(found: Arrays, expected: Arrays, decoding: Decoding, rounding: Rounding) -> Finding:
+    """Count the boxes that keep the result from being a greedy choice among the source's own.
+
+    Each must be one of its candidates, in order, and free of the better ones. Each box that the
+    source keeps must be there, or have a reason to be absent.
+    """
+    table, count = expected[EVIDENCE], int(np.clip(found["count"], 0, decoding.max_boxes))
+    boxes, scores, labels = (found[name][:count] for name in ("boxes", "scores", "labels"))
+    likely = np.flatnonzero(rounding.ends(table[:, 4])[1] > decoding.min_score)
+    partners, right = _partners(boxes, scores, labels, likely, expected, rounding)
+    right &= (scores > np.float32(decoding.min_score)) & (np.diff(scores, prepend=np.inf) <= 0)
+    slack, kept = rounding.share(10, 0.15), np.flatnonzero(table[:, 8])
+    theirs, own = table[kept], table[partners]
+    low = rounding.ends(theirs[:, 4])[0]
+    present = np.isin(kept, partners[right]) | (low <= decoding.min_score)
+    present |= low <= (scores[-1] if count == decoding.max_boxes else -np.inf)
+    clash = partners[:, None] == partners
+    if decoding.layout in SUPPRESSED:
+        clash |= (overlaps(own[:, :4], own[:, :4]) > decoding.iou + slack) & (
+            labels[:, None] == labels
+        )
+        near = overlaps(theirs[:, :4], own[:, :4]) > decoding.iou - slack
+        present |= (
+            near & _may_be(theirs, labels, rounding).T & (scores >= low[:, None]) & right
+        ).any(1)
+    right &= ~np.triu(clash, 1).any(0)
+    best = found["best"][None]
+    first = np.flatnonzero(rounding.ties(table[:, 4].max(keepdims=True), table[:, 4]))
+    partner, is_best = _partners(best[:, :4], best[:, 4], None, first, expected, rounding)
+    padded = count == found["count"] and not found["scores"][count:].any()
+    misses = (~right).sum() + (~present).sum() + (not is_best[0]) + (not padded)
+    bounds = expected[BOUNDS]
+    pairs = {
+        "boxes": (boxes[right], own[right, :4].clip(*bounds)),
+        "scores": (scores[right], own[right, 4]),
+        "best": (best[:, 4], table[partner, 4]),
+    }
+    return Finding({"": (int(misses), count + len(kept) + 1)}, pairs)
+
+
+def _may_be(candidates: np.ndarray, labels: np.ndarray, rounding: Rounding) -> np.ndarray:
+    """Tell for each label and candidate whether that is its best class, or ties with it."""
+    tied = rounding.ties(candidates[:, 4], candidates[:, 6])
+    return (labels[:, None] == candidates[:, 5]) | ((labels[:, None] == candidates[:, 7]) & tied)
+
+
+def _partners(
+    boxes: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray | None,
+    among: np.ndarray,
+    expected: Arrays,
+    rounding: Rounding,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return for each box the nearest of these candidates, and whether it is near enough."""
+    if not len(among):
+        return np.zeros(len(boxes), int), np.zeros(len(boxes), bool)
+    candidates, bounds = expected[EVIDENCE][among], expected[BOUNDS]
+    corners = candidates[:, :4]
+    extent = bounds.max() if np.isfinite(bounds).all() else np.abs(corners).max()
+    sides = np.tile(np.abs(corners[:, 2:] - corners[:, :2]), 2)
+    reach = sides * rounding.share(5, 0.1) + extent * rounding.share(0.1, 0.002) + 1e-12
+    low, high = rounding.ends(candidates[:, 4])
+    apart = scores[:, None] - candidates[:, 4]
+    costs = np.abs(apart) / np.where(apart > 0, high - candidates[:, 4], candidates[:, 4] - low)
+    for edge, clipped in enumerate(corners.clip(*bounds).T):
+        costs = np.maximum(costs, np.abs(boxes[:, edge, None] - clipped) / reach[:, edge])
+    if labels is not None:
+        costs[~_may_be(candidates, labels, rounding)] = np.inf
+    paired = nearest_pairs(costs, costs <= 1)
+    return among[np.where(paired < 0, costs.argmin(1), paired)], paired >= 0
