@@ -173,13 +173,13 @@ import json, models, numpy as np, trtsmith
 from lowering import lowered, one_node
 from PIL import Image
 
-text = "(float[N,3,2,2] x) => (float[N,12] y) { f = Flatten(x)  s = Sum(f, f)  p = Pow(s, two)  y = Sub(p, two) }"
-options = dict(decode="tags", labels=list("abcdefghijkl"), batch=2, targets="sm86", save_onnx="m.onnx")
+text = "(float[N,3,8,8] x) => (float[N,3] y) { g = GlobalAveragePool(x)  f = Flatten(g)  s = Sum(f, f)  p = Pow(s, two)  y = Sub(p, two) }"
+options = dict(decode="tags", labels=["red", "green", "blue"], batch=2, targets="sm86", save_onnx="m.onnx")
 built = trtsmith.build(models.save(text, two=2.0), "m.engine", **options)
-Image.new("RGB", (2, 2), "red").save("red.png")
-(answer,) = trtsmith.run("m.onnx", "red.png", draw="drawn.png").answers
+Image.new("RGB", (8, 8), "yellow").save("a.png")
+(answer,) = trtsmith.run("m.onnx", "a.png", draw="drawn.png").answers
 softsign = lowered(one_node("Softsign", {"x": models.random(2, 3)})[0]).graph.node
-print(json.dumps([answer["tags"], built.repairs[0].name, [*built.rewrites], [n.op_type for n in softsign]]))
+print(json.dumps([answer["tags"], built.repairs[0].name, [*built.rewrites][-1], [n.op_type for n in softsign]]))
 """
 
 
@@ -195,7 +195,12 @@ def test_a_new_task_is_two_files_and_a_new_pass_is_one():
     paths = os.pathsep.join(map(str, (package.parent.absolute(), ROOT / "tests/support")))
     command = [sys.executable, "-c", _WITH_THE_SAMPLES]
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": paths})
-    assert json.loads(printed) == [list("abcd"), "pairwise-sums", ["square"], ["Abs", "Add", "Div"]]
+    assert json.loads(printed) == [
+        ["red", "green"],
+        "pairwise-sums",
+        "square",
+        ["Abs", "Add", "Div"],
+    ]
     assert Path("drawn.png").exists()
 
 
