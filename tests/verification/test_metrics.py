@@ -185,3 +185,16 @@ def test_layers_stay_float_until_the_mask_holds():
 def test_logits_of_texts_that_differ_in_length_are_not_taken_for_boxes():
     samples = [{"logits": np.ones((1, length, 50), np.float32)} for length in (8, 1)]
     assert BoxMetric.find("logits", samples) is None
+
+
+@pytest.mark.parametrize("classes", [1, 20])
+def test_scores_that_each_stand_alone_are_not_read_as_a_softmax(classes):
+    sample = {"boxes": np.abs(random(1, 30, 4)) % 1, "logits": random(1, 30, classes, scale=3)}
+    metric = BoxMetric.find("boxes", [sample])
+    misses, total = metric.tally(sample | {"logits": sample["logits"] - 20}, sample)[""]
+    assert misses == total > 10
+
+
+def test_of_several_outputs_beside_boxes_the_named_one_holds_the_scores():
+    sample = {"boxes": random(1, 9, 4), "classes": np.ones((1, 9)), "scores": np.full((1, 9), 0.5)}
+    assert BoxMetric.find("scores", [sample]).decoding.outputs == ("boxes", "scores")

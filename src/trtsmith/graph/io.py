@@ -150,7 +150,8 @@ def write_model(model: ir.Model, path: Path, inline_limit: int = INLINE_LIMIT) -
         if weight_bytes(model) <= inline_limit:
             return path.write_bytes(serialise(model))
         data = path.with_name(f"{path.name}.data")
-        ir.save(model, path, format="protobuf", external_data=data.name)
+        # It points the weights at the new file for a while, and threads may share the model.
+        ir.save(model.clone(), path, format="protobuf", external_data=data.name)
         return path.stat().st_size + data.stat().st_size
 
 

@@ -41,6 +41,7 @@ class Driver:
         self.model, self.spec, self._compiler = model, spec, compiler
         self.graphs = Graphs(model.graph)
         self._outcomes: dict[str, Outcome] = {}
+        self._notes: dict[str, tuple[str, ...]] = {}  # Why a recipe's heirs have fewer profiles.
 
     @property
     def compiler(self) -> Compiler:
@@ -94,8 +95,10 @@ class Driver:
 
     def _build(self, outcome: Outcome, to_check: bool) -> None:
         if outcome.built is None:
-            outcome.built = self.compiler.build(outcome.graph, outcome.recipe, to_check)
-            fitting = outcome.plan.profiles[len(outcome.recipe.profiles) :]
+            built = self.compiler.build(outcome.graph, outcome.recipe, to_check)
+            fitting = built.plan.profiles[len(outcome.recipe.profiles) :]
+            notes = self._notes.setdefault(repr((outcome.recipe.types.key, fitting)), built.notes)
+            outcome.built = built._replace(notes=built.notes or notes)
             outcome.recipe = replace(outcome.recipe, exact_profiles=tuple(fitting))
             self._outcomes[outcome.recipe.key] = outcome
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from trtsmith.compile.plan import Plan
-from trtsmith.errors import TrtsmithError
+from trtsmith.errors import ToleranceError, TrtsmithError
 from trtsmith.formats.recipe import Recipe
 from trtsmith.formats.records import Trial
 from trtsmith.passes.graphs import Graphs
@@ -82,6 +82,10 @@ class Fitted:
     mix: Mix
     notes: tuple[str, ...] = ()
     trials: tuple[Trial, ...] = ()  # What else was weighed.
+
+    def __post_init__(self) -> None:
+        if miss := self.outcome.miss:
+            raise ToleranceError(miss.first_miss(), miss)
 
     @property
     def verification(self) -> Verification:

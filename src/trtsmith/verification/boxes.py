@@ -9,7 +9,7 @@ from trtsmith.errors import InputError
 from trtsmith.formats.records import Decoding
 from trtsmith.tasks.comparing import Tally
 from trtsmith.tasks.kinds.boxes.decoding import as_corners, has_label_column, overlaps, read_rows
-from trtsmith.tasks.kinds.boxes.layouts import Ambiguous, box_decoding
+from trtsmith.tasks.kinds.boxes.layouts import Ambiguous, box_decoding, read_apart
 
 CONFIDENT, LEAST_OVERLAP, SCORE_SLACK = 0.25, 0.8, 0.15
 _MOST_BOXES = 300  # Of one picture, the best are matched.
@@ -25,16 +25,16 @@ class BoxMetric:
     @classmethod
     def find(cls, name: str, samples: Sequence[Outputs]) -> "BoxMetric | None":
         """Read this output and those beside it as `--decode boxes` would, but without asking."""
-        largest = max(samples[:8], key=lambda each: each[name].size)
+        largest = max(samples, key=lambda each: each[name].size)
         shapes = {n: a.shape for n, a in largest.items() if a.shape[:2] == largest[name].shape[:2]}
-        like = [s for s in samples[:8] if all(s[n].shape == shapes[n] for n in shapes)]
+        like = [s for s in samples if all(s[n].shape == shapes[n] for n in shapes)][:8]
         if not largest[name].size or largest[name].ndim < 2:
             return None
         outputs = {n: np.concatenate([each[n] for each in like]) for n in shapes}
         outputs = {
             n: a if a.dtype.kind in "biu" else a.astype(np.float32) for n, a in outputs.items()
         }
-        if not (decoding := _decoding(outputs, name)):
+        if not (decoding := read_apart(outputs, name) or _as_one_table(name, outputs[name])):
             return None
         first, axis = decoding.outputs[0], decoding.class_axis
         if len({each[first].shape[axis] for each in samples[:8]}) > 1:  # Such as a text's logits.
@@ -62,20 +62,18 @@ class BoxMetric:
         return {"": (misses, total)}
 
 
-def _decoding(outputs: dict[str, np.ndarray], name: str) -> Decoding | None:
+def _as_one_table(name: str, table: np.ndarray) -> Decoding | None:
     try:
         try:
-            decoding = box_decoding(outputs, None, 0, {})
+            decoding = box_decoding({name: table}, None, 0, {})
         except Ambiguous as doubt:
-            decoding = box_decoding(outputs, doubt.likeliest, 0, {})
+            decoding = box_decoding({name: table}, doubt.likeliest, 0, {})
     except InputError:
-        decoding = None
-    if not decoding or name not in decoding.outputs:
-        return _decoding({name: outputs[name]}, name) if len(outputs) > 1 else None
-    if len(decoding.outputs) == 1 and not has_label_column(decoding):
-        scores = np.moveaxis(outputs[name], decoding.class_axis, 2)[..., 4:]
-        return decoding if scores.min() >= 0 and scores.max() <= 1 else None
-    return decoding
+        return None
+    scores = np.moveaxis(table, decoding.class_axis, 2)[..., 4:]
+    return (
+        decoding if has_label_column(decoding) or 0 <= scores.min() <= scores.max() <= 1 else None
+    )
 
 
 def _is_among(box: np.ndarray, others: np.ndarray) -> bool:

@@ -80,6 +80,12 @@ def test_a_tiff_is_turned_upright(compression, dtype, channels):
         np.testing.assert_array_equal(upright, np.rot90(values, turns))
 
 
+def test_a_tiff_may_hold_one_colour_after_the_other():
+    planes = np.random.default_rng(0).integers(0, 65536, (3, 20, 30), np.uint16)
+    tifffile.imwrite("a.tif", planes, photometric="rgb", planarconfig="separate", compression="lzw")
+    np.testing.assert_array_equal(fed("a.tif", "uint16", "1,3,H,W")[0], planes)
+
+
 def test_wide_images_are_resized_between_bars_of_the_same_grey():
     Image.fromarray(np.full((4, 8), 1001, np.uint16)).save("a.png")
     boxed, _ = fed("a.png", "uint16", "1,1,16,16", fit="letterbox")

@@ -1,19 +1,23 @@
 """The smallest call that a result gets wrong, on which proposers try their ideas cheaply."""
 
+import functools
+
 import onnx_ir as ir
 
 from trtsmith.core.shapes import choose_profile
 from trtsmith.optimize.miscompiles.parts import Part
+from trtsmith.optimize.miscompiles.search import beyond_rounding, suspicious
 from trtsmith.optimize.outcome import Outcome
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.runtime.runner import Runner
+from trtsmith.verification.compare import Difference
 from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import CaseResult, Verification
 
 
 class MissedCall:
     def __init__(self, reference: Reference, outcome: Outcome, miss: Verification) -> None:
-        self._reference, self.tolerance = reference, miss.tolerance
+        self._reference, self._outcome, self.tolerance = reference, outcome, miss.tolerance
         self._case, self.differences = reference.smallest_miss(miss)
         profiles = *outcome.recipe.profiles, *outcome.recipe.exact_profiles
         self._profile = profiles[choose_profile(profiles, self._case.shapes)]
@@ -26,3 +30,17 @@ class MissedCall:
 
     def emulated(self, graph: ir.Model) -> CaseResult:
         return self._reference.judge(OnnxRunner(graph, literal=True), self._case, self.tolerance)
+
+    @functools.cached_property
+    def _of_its_graph(self) -> dict[str, Difference]:
+        return {output.name: output for output in self.emulated(self._outcome.graph).outputs}
+
+    @property
+    def beyond_rounding(self) -> list[Difference]:
+        """The misses that are too large for the graph to explain."""
+        emulated = self._of_its_graph
+        return [d for d in self.differences if beyond_rounding(d, emulated[d.name], self.tolerance)]
+
+    @property
+    def suspicious(self) -> list[Difference]:
+        return [d for d in self.differences if suspicious(d, self._of_its_graph[d.name])]

@@ -24,7 +24,7 @@ class FewerRewrites(Proposer):
             return None
         model = self._compiler.model
         call = MissedCall(model.reference, last, miss)
-        if model.runnable and not call.emulated(last.typed).passed:
+        if model.runnable and not (call.emulated(last.typed).passed or call.beyond_rounding):
             return None
         log.info("Checking whether a rewrite causes the miss")
         if self._compiler.executes and not self._curing(last, call, [applied]):

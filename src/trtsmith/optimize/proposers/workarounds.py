@@ -15,7 +15,7 @@ from trtsmith.formats.records import Workaround
 from trtsmith.graph.describe import precision_of
 from trtsmith.optimize.driver import Driver, Proposer
 from trtsmith.optimize.miscompiles.evidence import explain
-from trtsmith.optimize.miscompiles.search import WorkaroundSearch, beyond_rounding, suspicious
+from trtsmith.optimize.miscompiles.search import WorkaroundSearch
 from trtsmith.optimize.miscompiles.workbench import SECONDS
 from trtsmith.optimize.outcome import Outcome
 from trtsmith.optimize.proposers.missed_call import MissedCall
@@ -59,11 +59,7 @@ class Workarounds(Proposer):
         if not ((miss := last.miss) and self._compiler.executes and self._model.runnable):
             return None
         call, precision = MissedCall(self._model.reference, last, miss), precision_of(last.typed)
-        emulated = {output.name: output for output in call.emulated(last.graph).outputs}
-        wrong = [
-            d for d in call.differences if beyond_rounding(d, emulated[d.name], call.tolerance)
-        ]
-        odd = [d for d in call.differences if suspicious(d, emulated[d.name])]
+        wrong, odd = call.beyond_rounding, call.suspicious
         if not (wrong or (odd and precision not in self._learnt)):
             return None
         log.info("The engine differs from its graph, so TensorRT is in doubt")

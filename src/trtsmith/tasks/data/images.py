@@ -202,6 +202,8 @@ def _wide_colour(file: Path, stored: Image.Image) -> np.ndarray:
     planes, orientation = [], stored.getexif().get(ExifTags.Base.Orientation, 1)
     read = imagecodecs.png_decode if stored.format == "PNG" else imagecodecs.tiff_decode
     values = read(file.read_bytes())
+    if stored.getexif().get(ExifTags.Base.PlanarConfiguration) == 2:  # One colour after the other.
+        values = np.moveaxis(values, 0, 2)
     for channel in range(len(stored.getbands())):
         plane = Image.fromarray(values[..., channel])
         plane.getexif()[ExifTags.Base.Orientation] = orientation

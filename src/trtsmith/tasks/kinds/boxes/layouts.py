@@ -11,7 +11,7 @@ from trtsmith.tasks.steps.metadata import Metadata, is_rt_detr, is_ultralytics, 
 
 APART = "apart"  # Boxes, scores and perhaps labels in outputs of their own. It cannot be decoded.
 _BESIDE_SCORES = {"yolov8": 4, "yolov5": 5, "rt-detr": 4}  # Columns.
-_LEAST_CONDITIONAL = 0.3  # YOLOv5's class scores hold given an object, so they sum to about 1.
+_LEAST_CONDITIONAL = 0.5  # YOLOv5's class scores hold given an object, so they sum to about 1.
 _LARGEST_SHARE = 2
 
 
@@ -34,7 +34,7 @@ def box_decoding(outputs: Arrays, named: str | None, classes: int, metadata: Met
     pair = _boxes_beside_scores(tables)
     if pair and (named or not _are_shares(tables[pair[1]])):
         return _set_of_queries(pair, tables[pair[1]], named, classes)
-    if not (named and len(tables) == 1) and (apart := _apart(outputs)):
+    if not (named and len(tables) == 1) and (apart := read_apart(outputs)):
         return apart
     if len(tables) != 1:
         raise InputError(
@@ -73,22 +73,25 @@ def _are_shares(array: np.ndarray) -> bool:
 
 def _has_empty_rows(logits: np.ndarray) -> bool:
     """DETR's last class is "no object", and wins many rows."""
-    return bool((logits.argmax(2) == logits.shape[2] - 1).mean() > 0.3)
+    return logits.shape[2] > 1 and bool((logits.argmax(2) == logits.shape[2] - 1).mean() > 0.3)
 
 
-def _apart(outputs: Arrays) -> Decoding | None:
+def read_apart(outputs: Arrays, preferred: str = "") -> Decoding | None:
+    """Find boxes beside scores. Of several that may be the scores, take the `preferred`."""
     floats = {name: array for name, array in outputs.items() if array.dtype.kind == "f"}
     if not (boxes := next((n for n, a in floats.items() if a.shape[2:] == (4,)), None)):
         return None
     alike = {n: a for n, a in outputs.items() if a.shape[:2] == floats[boxes].shape[:2]}
     if not (others := [n for n in floats if n != boxes and n in alike and alike[n].ndim < 4]):
         return None
-    scores = np.atleast_3d(floats[name := min(others, key=lambda n: floats[n].size)])
+    scores = np.atleast_3d(
+        floats[name := min(others, key=lambda n: (n != preferred, floats[n].size))]
+    )
     labels = [n for n, a in alike.items() if a.ndim == 2 and n not in floats]
     names, width = (boxes, name, *labels[: scores.shape[2] == 1]), scores.shape[2]
     if _are_shares(scores):
         return Decoding("boxes", names, width, 2, layout=APART)
-    if width > 1 and _has_empty_rows(scores):
+    if _has_empty_rows(scores):
         return Decoding("boxes", names, width - 1, 2, "softmax", APART)
     return Decoding("boxes", names, width, 2, "sigmoid", APART)
 
@@ -97,7 +100,9 @@ def _set_of_queries(
     names: tuple[str, str], logits: np.ndarray, named: str | None, classes: int
 ) -> Decoding:
     width = logits.shape[2]
-    layout = named or {width: "rt-detr", width - 1: "detr"}.get(classes or -1)
+    layout = named or {width: "rt-detr", width - 1: "detr"}.get(
+        classes or (1 if width == 1 else -1)
+    )
     # Scores that each stand alone are mostly negative.
     if not (layout or _has_empty_rows(logits)) and (logits.max(2) < 0).mean() > 0.5:
         raise Ambiguous(logits.shape, ("detr", "rt-detr"), "rt-detr")
@@ -123,7 +128,7 @@ def _layout(
     said = "end-to-end" if stated(metadata, "end2end") else None
     if layout := named or ("rt-detr" if is_rt_detr(metadata) else said):
         return layout, axis if layout == "yolov8" else 2
-    if table.shape[2] == 6 and _ends_in_labels(table) and (axis == 2 or table.shape[1] < 5):
+    if _ends_in_labels(table):
         layout, axis = "end-to-end", 2
     elif axis == 1 or table.shape[2] == classes + 4:
         layout = "yolov8"
