@@ -3,9 +3,16 @@
 Each fault goes into the model's FP16 graph, and is verified at the default options. Whether it
 changes the task's result is measured apart, on other samples: its agreement must be under 99%, and
 under that of every harmless rounding. The models are prepared as for `verdicts.py`.
+
+Beside it stands a plain limit on the relative L2 error of each batch of the data, and with `--also`
+the verdict of another checkout of trtsmith.
 """
 
 import argparse
+import json
+import os
+import pickle
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -16,16 +23,31 @@ import numpy as np
 import onnx_ir as ir
 from planting import FAULTS, Planted, Site, Size, round_otherwise
 from strangers import MODELS
-from strangers.stranger import Arrays, Run, Stranger
+from strangers.stranger import Arrays, Run, Stranger, original
 
 import trtsmith
 
-SHAPES = {  # Batches are small, to keep the run short.
+DEVELOPED_ON = {  # Batches are small, to keep the run short.
     "ocr-direction": {"x": "1:2:4,3,48,192"},
     "ocr-recogniser": {"x": "1:2:4,3,48,160:320:640"},
     "ocr-detector": {"x": "1:1:2,3,96:384:640,96:384:640"},
     "dinov2": {"pixel_values": "1:2:4,3,224,224"},
 }
+_TOKENS = "1:2:4,4:32:64"
+OTHERS = {
+    "resnet18": {"pixel_values": "1:2:4,3,224,224"},
+    "reranker": dict.fromkeys(("input_ids", "token_type_ids", "attention_mask"), _TOKENS),
+    "distilgpt2": dict.fromkeys(("input_ids", "attention_mask"), _TOKENS),
+    "whisper-encoder": {"input_features": "1:1:2,80,3000"},
+}
+SHAPES = DEVELOPED_ON | OTHERS
+_PLAIN_LIMIT = 0.01
+_VERIFY = """
+import json, pickle, sys, trtsmith
+source, paths, options = pickle.load(sys.stdin.buffer)
+found = trtsmith.verify(source, *paths, locate=False, **options).candidates
+print(json.dumps([not each.verification.passed for each in found]))
+"""
 ROUNDING = "rounding"
 _UNCHANGED = 0.99
 
@@ -36,7 +58,7 @@ class Trial:
     kind: str
     words: str
     agreement: float
-    refused: bool
+    refused: dict[str, bool]  # By judge.
 
 
 def _in_batches(run: Run, size: int, always_full: bool) -> Run:
@@ -65,15 +87,36 @@ def _sizes(model: Stranger, folder: Path, largest_batch: int) -> list[Size]:
     return [(0, batch + 1) for batch in range(largest_batch)] + shared
 
 
-def trials(name: str, folder: Path, each: int, seed: int, scratch: Path) -> Iterator[Trial]:
-    model, shapes = MODELS[name], SHAPES[name]
-    source, options = (
-        model.source(folder),
-        {"shapes": shapes, "data": model.batches(folder, "data")},
+def _plainly_refused(run: Run, batches: list[Arrays], expected: list[Arrays]) -> bool:
+    return any(
+        not np.linalg.norm(found[name] - wanted[name])
+        <= _PLAIN_LIMIT * np.linalg.norm(wanted[name])
+        for found, wanted in zip(map(run, batches), expected, strict=True)
+        for name in wanted
     )
+
+
+def _refused_by(checkout: Path, *job: object) -> list[bool]:
+    """Verify in a process that imports the trtsmith of that checkout."""
+    paths = [str(checkout / "src"), *sys.path]
+    printed = subprocess.check_output(
+        [sys.executable, "-c", _VERIFY],
+        input=pickle.dumps(job),
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(paths)},
+    )
+    return json.loads(printed)
+
+
+def trials(
+    name: str, folder: Path, each: int, seed: int, scratch: Path, checkouts: dict[str, Path]
+) -> Iterator[Trial]:
+    model, shapes, data = MODELS[name], SHAPES[name], MODELS[name].batches(folder, "data")
+    options = {"shapes": shapes, "data": data, "max_samples": 64}
+    if not isinstance(source := model.source(folder), Path):
+        source = trtsmith.export(source, scratch / "source.onnx", **options).path
     trtsmith.export(source, sound := scratch / "sound.onnx", precision="fp16", **options)
     largest = int(next(iter(shapes.values())).split(",")[0].split(":")[-1])
-    sizes = _sizes(model, folder, largest)
+    sizes, expected = _sizes(model, folder, largest), list(map(original(source), data))
     for kind in (ROUNDING, *FAULTS):
         planted: dict[Path, Planted] = {}
         for index in range(each):
@@ -85,30 +128,39 @@ def trials(name: str, folder: Path, each: int, seed: int, scratch: Path) -> Iter
                 else FAULTS[kind](Site(graph, chance, sizes))
             )
             ir.save(graph, path)
-        for found in trtsmith.verify(source, *planted, locate=False, **options).candidates:
-            fault = planted[found.path]
-            with trtsmith.load(found.path, device="cpu") as run, np.errstate(all="ignore"):
+        verdicts = {n: _refused_by(at, source, [*planted], options) for n, at in checkouts.items()}
+        for index, (path, fault) in enumerate(planted.items()):
+            refused = {judge: found[index] for judge, found in verdicts.items()}
+            with trtsmith.load(path, device="cpu") as run, np.errstate(all="ignore"):
+                refused["plain L2"] = _plainly_refused(
+                    _in_batches(run, largest, False), data, expected
+                )
                 batches = _in_batches(run, fault.batch or largest, fault.batch is not None)
                 agreement = model.score(batches, folder)
-            yield Trial(name, kind, fault.words, agreement, not found.verification.passed)
+            yield Trial(name, kind, fault.words, agreement, refused)
 
 
 def table(done: list[Trial]) -> Iterator[str]:
-    harmless = [trial for trial in done if trial.kind == ROUNDING]
+    harmless, judges = [trial for trial in done if trial.kind == ROUNDING], list(done[0].refused)
 
     def changes(trial: Trial) -> bool:
         rounded = (each.agreement for each in harmless if each.model == trial.model)
         return trial.agreement < min(_UNCHANGED, *rounded)
 
-    yield "| fault | planted | change the task's result | caught, of those | caught, of the rest |"
-    yield "| --- | --- | --- | --- | --- |"
-    for kind in (*FAULTS, "all"):
-        own = [trial for trial in done if trial.kind != ROUNDING and kind in (trial.kind, "all")]
-        harmful = [trial for trial in own if changes(trial)]
-        caught, in_all = (sum(trial.refused for trial in some) for some in (harmful, own))
-        yield f"| {kind} | {len(own)} | {len(harmful)} | {caught} | {in_all - caught} |"
-    yield f"\nHarmless roundings refused: {sum(t.refused for t in harmless)} of {len(harmless)}"
-    yield from (f"Missed: {trial}" for trial in done if changes(trial) and not trial.refused)
+    def row(title: str, some: list[Trial]) -> str:
+        refused = (sum(trial.refused[judge] for trial in some) for judge in judges)
+        return f"| {title} | {len(some)} | {' | '.join(map(str, refused))} |"
+
+    faults = [trial for trial in done if trial.kind != ROUNDING]
+    harmful = list(filter(changes, faults))
+    yield f"| planted | count | {' | '.join(f'refused by {judge}' for judge in judges)} |"
+    yield "|---|" + "--:|" * (1 + len(judges))
+    for name in dict.fromkeys(trial.model for trial in done):
+        yield row(f"harmful, in {name}", [trial for trial in harmful if trial.model == name])
+    yield row("harmful, in all", harmful)
+    yield row("other faults", [trial for trial in faults if not changes(trial)])
+    yield row("harmless roundings", harmless)
+    yield from (f"Missed: {trial}" for trial in harmful if not trial.refused["trtsmith"])
 
 
 def main() -> None:
@@ -117,12 +169,17 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default="models", help="where models are kept")
     parser.add_argument("--each", type=int, default=9, help="faults of each kind in each model")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--also", type=Path, help="another checkout, whose verdict is counted too")
     arguments, done = parser.parse_args(), []
-    for name in arguments.models or SHAPES:
+    checkouts = {"trtsmith": Path(__file__).parents[1]}
+    checkouts |= {"the other checkout": arguments.also} if arguments.also else {}
+    for name in arguments.models or OTHERS:
         MODELS[name].prepare(folder := arguments.folder / name)
         with tempfile.TemporaryDirectory() as scratch:
-            for trial in trials(name, folder, arguments.each, arguments.seed, Path(scratch)):
-                print(trial, file=sys.stderr)
+            for trial in trials(
+                name, folder, arguments.each, arguments.seed, Path(scratch), checkouts
+            ):
+                print(trial, file=sys.stderr, flush=True)
                 done.append(trial)
     print(*table(done), sep="\n")
 

@@ -4,7 +4,7 @@ To add one, describe it as a `Stranger` in the file of its family, and name it h
 package uses trtsmith, and each file imports its framework only when it needs it.
 """
 
-from strangers import ddpm, detr, dinov2, gpt2, ocr, vit, wav2vec2, whisper
+from strangers import ddpm, detr, dinov2, gpt2, ocr, reranker, resnet, vit, wav2vec2, whisper
 
 MODELS = {
     "ocr-detector": ocr.DETECTOR,
@@ -17,5 +17,7 @@ MODELS = {
     "ddpm": ddpm.DDPM,
     "wav2vec2": wav2vec2.WAV2VEC2,
     "vit": vit.VIT,
+    "resnet18": resnet.RESNET,
+    "reranker": reranker.RERANKER,
     "ddpm-onnx": ddpm.DDPM_AS_ONNX,
 }

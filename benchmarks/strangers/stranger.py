@@ -87,7 +87,7 @@ def from_hub(repository: str, revision: str) -> Callable[[Path], None]:
     def fetch(folder: Path) -> None:
         from huggingface_hub import snapshot_download
 
-        wanted = ["*.json", "*.safetensors", "merges.txt"]
+        wanted = ["*.json", "*.safetensors", "merges.txt", "vocab.txt"]
         cached = snapshot_download(
             repository, revision=revision, allow_patterns=wanted, ignore_patterns=["*/*"]
         )

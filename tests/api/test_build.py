@@ -27,7 +27,7 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def test_build_without_a_gpu_checks_the_graph_and_says_so(cli):
-    options = "--batch", "1:4:8", "--save-onnx", "given.onnx"
+    options = "--batch", "1:4:8", "--save-onnx", "given.onnx", "--verbose"
     done = cli("build", models.residual_cnn(), "-o", "m.engine", *options)
     assert "The engine was not executed" in done.stdout
     assert "seeded random" in done.stdout
@@ -140,7 +140,17 @@ def test_a_crash_in_the_builder_is_an_error(caplog):
 def test_a_build_stops_and_leaves_no_engine(stop):
     chain = " ".join(f"m{i} = MatMul(t{i}, w)  t{i + 1} = Tanh(m{i})" for i in range(600))
     source = models.save(f"(float[N,8] t0) => (float[N,8] t600) {{ {chain} }}", w=np.eye(8))
-    command = "build", source, "-o", "m.engine", "--batch", "1:2:4", "--precision", "fp32"
+    command = (
+        "build",
+        source,
+        "-o",
+        "m.engine",
+        "--batch",
+        "1:2:4",
+        "--precision",
+        "fp32",
+        "--verbose",
+    )
     with subprocess.Popen(
         [sys.executable, "-m", "trtsmith", *command],
         stderr=subprocess.PIPE,

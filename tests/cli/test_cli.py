@@ -60,6 +60,7 @@ def test_names_from_a_model_stay_plain_text(cli):
         "新 folder/m.engine",
         "--batch",
         "2",
+        "--verbose",
         PYTHONIOENCODING="cp1252",
     )
     assert "[red]" in done.stdout
@@ -105,7 +106,10 @@ def test_a_precision_flag_of_trtexec_is_answered(cli, flag):
 )
 def test_a_hangup_leaves_no_files_unless_it_is_ignored(stop, ignored):
     Path("tmp").mkdir()
-    number, command = signal.Signals[stop], ["build", models.mlp(), "-o", "m.engine", "--batch=2"]
+    number, command = (
+        signal.Signals[stop],
+        ["build", models.mlp(), "-o", "m.engine", "--batch=2", "--verbose"],
+    )
     with subprocess.Popen(
         [sys.executable, "-m", "trtsmith", *command],
         stderr=subprocess.PIPE,

@@ -87,3 +87,37 @@ def test_a_recipe_is_built_and_run_once_however_it_is_spelled():
         assert made.driver.evaluate(first.recipe) is again is first and len(plans) == 1
         assert again.recipe.types.wide == {node: "another"}
         assert made.compile("fp16").plan is not first.plan and len(plans) == 2
+
+
+def coarse_sums(graph, plan):
+    """Errs in a product that sums in FP16."""
+    return Spoilt(
+        graph,
+        lambda n: n.op_type == "MatMul" and n.inputs[0].dtype.name == "FLOAT16",
+        factor=1.012,
+        rows=1,
+    )
+
+
+def test_sums_get_fp32_before_any_node_does():
+    with compiler(models.mlp(), coarse_sums, batch=2) as made:
+        fitted = made.search.fastest(None, None)
+    assert [each.way for each in fitted.outcome.recipe.workarounds] == ["sum-in-fp32"]
+    assert fitted.mix.narrow_share == 1 and not fitted.mix.kept_wide
+    weights = (v for v in fitted.outcome.graph.graph.initializers.values() if len(v.shape) == 2)
+    assert {value.dtype.name for value in weights} == {"FLOAT16"}
+
+
+def test_sums_that_gain_nothing_are_taken_back():
+    def coarse_relu(graph, plan):
+        return Spoilt(
+            graph,
+            lambda n: n.op_type == "Relu" and n.inputs[0].dtype.name == "FLOAT16",
+            factor=1.02,
+            rows=1,
+        )
+
+    with compiler(models.mlp(), coarse_relu, batch=2) as made:
+        fitted = made.search.fastest(None, None)
+    assert not fitted.outcome.recipe.workarounds
+    assert [each.operator for each in fitted.mix.kept_wide] == ["Relu"]

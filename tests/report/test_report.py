@@ -95,7 +95,9 @@ def test_boxes_are_drawn_side_by_side(browser, cli):
         r"the source: (\d+) box.*\nthe graph: (\d+) box", look_at(browser, "r.html")
     )
     assert len(counts) == 3 and all(int(theirs) < int(ours) for theirs, ours in counts)
-    assert re.match(r"Failed\nm.onnx: agreement \d", browser.find_element("tag name", "body").text)
+    assert re.match(
+        r"Failed\nm.onnx: FAILED.* 0 of 4 answers", browser.find_element("tag name", "body").text
+    )
     left, right = browser.find_elements("css selector", ".two img")[:2]
     assert left.rect["y"] == right.rect["y"] and left.rect["x"] < right.rect["x"]
     assert left.get_attribute("src") != right.get_attribute("src")

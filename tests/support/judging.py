@@ -1,6 +1,7 @@
 """Judges made-up outputs against a real source, as `verify` judges a candidate's."""
 
 import contextlib
+from dataclasses import replace
 
 import numpy as np
 
@@ -40,6 +41,8 @@ def recorded(path, **options):
         return record_reference(source, profiles, samples, spec, graph, runner.outputs)
 
 
-def judged(path, spoil, **options):
+def judged(path, spoil, same_weights=False, **options):
     """Return the verification of the model's own outputs once spoilt, at FP16's default."""
-    return recorded(path, **options).check(Spoilt(open_onnx(path, "cpu"), spoil), 1e-2)
+    reference = recorded(path, **options)
+    reference = reference.judged_by(replace(reference.outputs.criteria, same_weights=same_weights))
+    return reference.check(Spoilt(open_onnx(path, "cpu"), spoil), 1e-2)

@@ -33,7 +33,15 @@ CALLS = {
     "export miss": "m.onnx -o out.onnx --batch 2 --precision fp16 --tolerance 1e-9",
 }
 # Their keys are the names of inputs, operators and the like.
-NAMED_BY_THE_MODEL = (".shapes", "profiles[]", ".operators", ".opsets", ".rewrites", ".attributes", ".relative_paths")
+NAMED_BY_THE_MODEL = (
+    ".shapes",
+    "profiles[]",
+    ".operators",
+    ".opsets",
+    ".rewrites",
+    ".attributes",
+    ".relative_paths",
+)
 
 
 def write_inputs():

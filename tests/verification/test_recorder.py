@@ -40,7 +40,7 @@ def test_samples_are_drawn_from_all_of_the_data_and_each_is_checked():
     data[:, 0] = np.arange(1000)
     reference = recorded(mlp(), batch="1:4:8", data=data)
     seen = {int(row[0]) for case in reference.cases for row in case.inputs["x"]}
-    assert len(seen) == reference.real_samples == 64
+    assert len(seen) == reference.real_samples == 299
     assert {index // 200 for index in seen} == set(range(5))
 
 

@@ -106,18 +106,11 @@ def with_logits_off(share):
     return spoil
 
 
-def test_probabilities_may_move_as_far_as_sound_logits_move_them():
+def test_probabilities_get_the_tolerance_as_it_is():
     path, options = sigmoid_map()
+    assert judged(path, with_logits_off(0.002), **options).passed
     found = judged(path, with_logits_off(0.02), **options)
-    assert (found.passed, only(found).rule) == (True, "probabilities")
-    assert 1e-2 < found.error < only(found).tolerance
-    assert not judged(path, with_logits_off(0.3), **options).passed
-
-
-def test_a_tolerance_that_the_user_gives_gets_no_slack():
-    path, options = sigmoid_map()
-    found = judged(path, with_logits_off(0.02), tolerance=1e-2, **options)
-    assert (found.passed, only(found).tolerance) == (False, 1e-2)
+    assert (found.passed, only(found).rule, only(found).tolerance) == (False, "values", 1e-2)
 
 
 def test_wrong_logits_show_where_every_answer_is_sure():
@@ -131,34 +124,6 @@ def test_wrong_logits_show_where_every_answer_is_sure():
     assert found.error < 1e-2
     assert "logarithms" in found.first_miss()
     assert judged(path, rounded, **options).passed
-
-
-def test_a_small_class_may_not_vanish_among_right_probabilities():
-    logits = np.zeros((4, 3, 96, 96), np.float32)
-    logits[:, 0], logits[:, 2, 40:43, 40:43] = 8, 16
-    logits[:, 1, :20] = 16
-
-    def lose_the_lesion(_, outputs):
-        outputs["y"][:, :, 40:43, 40:43] = outputs["y"][:, :, 50:53, 50:53]
-
-    path = save("(float[N,3,96,96] x) => (float[N,3,96,96] y) { y = Softmax<axis=1>(x) }")
-    found = judged(path, lose_the_lesion, batch="1:2:4", data=logits)
-    assert found.error < only(found).tolerance
-    assert "clear decisions" in found.first_miss()
-
-
-@pytest.mark.parametrize(("steps", "passes"), [(1, True), (3, False)])
-def test_one_step_of_a_line_may_tip_while_the_error_holds(steps, passes):
-    logits = np.zeros((2, 160, 5), np.float32)
-    logits[:, :, 0], logits[:, 10, 1], logits[:, 11:14, 1] = 9, 18, 7.5
-
-    def start_the_letter_sooner(_, outputs):
-        outputs["y"][:, 11 : 11 + steps, :2] = 0.45, 0.55
-
-    path = save("(float[N,160,5] x) => (float[N,160,5] y) { y = Softmax(x) }")
-    found = judged(path, start_the_letter_sooner, batch="1:2:2", data=logits)
-    assert found.error < only(found).tolerance
-    assert found.passed == passes
 
 
 @pytest.mark.parametrize(("gap", "passes"), [(1e-3, True), (1.0, False)])
@@ -203,19 +168,40 @@ def set_predictor():
     return path, {"batch": "1:2:4", "data": rows}
 
 
-def test_a_set_predictors_idle_rows_may_be_noisy_and_its_objects_may_not():
-    def jitter_the_idle(_, outputs):
-        outputs["logits"][:, 3:] += random(47, 10, scale=0.1)
+def test_a_metric_excuses_only_what_rounding_explains():
+    def jitter_the_idle(size):
+        return lambda _, out: out.update(
+            logits=out["logits"] + random(50, 10, scale=size) * (np.arange(50) > 2)[:, None]
+        )
 
     def move_an_object(_, outputs):
         outputs["boxes"][:, 0, 0] += 0.08
 
     path, options = set_predictor()
-    found = judged(path, jitter_the_idle, **options)
-    assert found.passed
-    assert found.error > 1e-2
-    assert {output.rule for output in found.by_output()} == {"detections"}
-    assert "boxes agreement" in judged(path, move_an_object, **options).first_miss()
+    assert not judged(path, jitter_the_idle(0.1), **options).passed
+    options |= {"metrics": {"boxes": "boxes"}, "same_weights": True}
+    assert judged(path, jitter_the_idle(0.01), **options).passed
+    assert "rounding explains only" in judged(path, jitter_the_idle(0.1), **options).first_miss()
+    assert not judged(path, move_an_object, **options).passed
+
+
+def test_under_a_metric_a_sample_that_rounding_moves_far_may_be_as_far_off():
+    """The first class's logit is what is left of two large numbers."""
+    data = random(8, 4)
+    data[:, 2], data[:4, :2] = 9, data[:4, :2] + 300
+    weights = np.float32([[1.001, 0, 0], [-1.001, 0, 0], [0, 1, 0], [0, 0, 1]])
+    path = save("(float[N,4] x) => (float[N,3] y) { y = MatMul(x, w) }", w=weights)
+
+    def off_where(large):
+        def spoil(inputs, outputs):
+            outputs["y"][(inputs["x"][:, 0] > 100) == large, 0] += 0.4
+
+        return spoil
+
+    options = {"batch": "1:2:4", "data": data, "metrics": {"y": "top1"}, "same_weights": True}
+    found = judged(path, off_where(True), **options)
+    assert found.passed and found.error > 0.03
+    assert not judged(path, off_where(False), **options).passed
 
 
 def test_each_output_can_have_its_own_tolerance():
@@ -237,7 +223,7 @@ def test_the_command_says_which_rule_judged_each_output(cli):
         "(float[N,8] x) => (float[N,8] p, float[N,8] v) { p = Softmax(x)  v = Neg(x) }",
     )
     done = cli("verify", path, path, "--batch", 4, "--tolerance", "v=0.5")
-    assert "as probabilities" in done.stdout
+    assert "as values: each sample may be off by 0.002" in done.stdout
     assert "as values: each sample may be off by 0.5" in done.stdout
 
 
@@ -246,7 +232,7 @@ def test_the_command_says_which_rule_judged_each_output(cli):
     [
         ("s = Sub(x, k)  y = Relu(s)", "only zeros"),
         ("s = Sub(x, k)  y = Sqrt(s)", "NaN"),
-        ("s = Sub(x, k)  y = Sigmoid(s)", "only (zeros|probabilities near zero)"),
+        ("s = Sub(x, k)  y = Sigmoid(s)", "only zeros"),
     ],
 )
 def test_a_reference_that_shows_nothing_verifies_nothing(body, words):

@@ -18,6 +18,7 @@ from trtsmith.core.values import value_ranges, values_at
 from trtsmith.formats.carried import VERIFIED
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.options.commands import BenchSpec
+from trtsmith.formats.options.criteria import SampleLimit
 from trtsmith.formats.options.options import takes
 from trtsmith.formats.planfile import is_plan
 from trtsmith.frontends.hub.opening import is_pretrained, resolve
@@ -93,7 +94,11 @@ def bench(*models: Any, **options: Any) -> BenchResult:
         profiles = shared_profiles(specs, runners, spec, data)
         values = value_ranges(spec.values, specs)
         graph = next((read_model(m) for m in found if isinstance(m, Path) and not is_plan(m)), None)
-        samples = data.drawn_samples(specs, profiles, _SAMPLES) if data else Noise(specs, graph)
+        samples = (
+            data.drawn_samples(specs, profiles, SampleLimit(_SAMPLES))
+            if data
+            else Noise(specs, graph)
+        )
         rows: list[Row] = []
         for size in spec.batches or _corner_batches(profiles):
             sizes = at_batch(profiles, size)

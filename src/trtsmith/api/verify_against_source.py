@@ -36,8 +36,9 @@ from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.runtime.onnxruntime.sessions import users_graph
 from trtsmith.runtime.runner import Runner
 from trtsmith.runtime.trust import plugins_for
+from trtsmith.tasks.contract import stated_task
 from trtsmith.verification.advice import metric_advice
-from trtsmith.verification.kinds import VALUES
+from trtsmith.verification.kinds import LABELS, RANKED_ROWS
 from trtsmith.verification.output_kinds import output_kinds
 from trtsmith.verification.recorded import criteria_for, record_pass
 from trtsmith.verification.reference import Reference
@@ -68,7 +69,11 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
         page = stack.enter_context(Staging(read)).path(spec.report) if spec.report else None
         profiles = shared_profiles(source.inputs, runners, spec, data.inputs)
         source = untraced(source, profiles, stated_batch(spec, peer._manifest))
-        graph, own = _graph(source, profiles, paths, runners)
+        by_metric = any(r._manifest and (r._manifest.metrics or spec.metrics) for r in runners)
+        task = stated_task(spec.processor)
+        graph, own = _graph(
+            source, profiles, paths, runners, by_metric or bool(task and task.has_idle_rows)
+        )
         doubtful = _branch_shapes(source, paths, profiles)
         samples = judging_samples(data, source, profiles, spec)
         reference = record_reference(
@@ -84,11 +89,16 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
 
 
 def _graph(
-    source: Source, profiles: Sequence[Profile], paths: Sequence[Path], runners: Sequence[Runner]
+    source: Source,
+    profiles: Sequence[Profile],
+    paths: Sequence[Path],
+    runners: Sequence[Runner],
+    measures_rounding: bool,
 ) -> tuple[ir.Model | None, bool]:
     """Return a tidy graph of the model, and whether it is the source's own.
 
-    A framework's model is exported only if a candidate shows outputs that have a rule of their own.
+    A framework's model is exported only if a candidate shows outputs that have a rule of their own,
+    or if a metric decides, which needs the seeded roundings.
     """
     graph = source.model or next((read_model(path) for path in paths if not is_plan(path)), None)
     with contextlib.suppress(InputError, BuildError):  # Then every output is judged as values.
@@ -97,7 +107,7 @@ def _graph(
         rules = {kind.name for kind in output_kinds(tidy(graph)).values()} if graph else set()
         for manifest in filter(None, (runner._manifest for runner in runners)):
             rules.update(manifest.output_kinds.values())
-        if rules - {VALUES}:
+        if rules & {LABELS, RANKED_ROWS} or measures_rounding:
             exported = tidy(source.export(profiles, source.exporters[0]).model, profiles)
             return exported, True
     return graph, False
@@ -121,7 +131,8 @@ def _check(
     log.info("Checking %s", path.name)
     manifest, divergence, notes = runner._manifest, None, list[str]()
     criteria, tolerance = criteria_for(runner, spec.criteria)
-    reference = reference.judged_by(criteria)
+    own = bool(manifest and manifest.source.sha256 == source.sha256)
+    reference = reference.judged_by(replace(criteria, same_weights=own))
     verification = reference.check(runner, tolerance)
     if not verification.passed and verification.error < math.inf:
         notes += metric_advice(reference, runner, tolerance)
@@ -130,7 +141,7 @@ def _check(
         divergence = first_divergence(source, path, runner, reference, verification, plugins)
     if manifest:
         source.require_unchanged()
-        if not (own := manifest.source.sha256 == source.sha256):
+        if not own:
             notes.append("The engine was built from another model than this source.")
         complete = own and reference.spans_range and reference.profiles == runner.profiles
         notes += record_pass(runner, path, spec.criteria, verification, complete)

@@ -70,7 +70,8 @@ def command(name: str, spec: type[Options], leading: Sequence[Leading]) -> Calla
         arguments: list[Any] = [
             [] if (a := given.pop(each.name)) is None else a for each in leading
         ]
-        perform(name, arguments, lambda: _keywords(given), as_json, debug)
+        verbose = bool(given.pop("verbose")) if "verbose" in given else None
+        perform(name, arguments, lambda: _keywords(given), as_json, debug, verbose)
 
     parameters = [
         inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=info, annotation=typed)
@@ -107,6 +108,12 @@ def _parameters(spec: type[Options], leading: Sequence[Leading]) -> Iterator[tup
                 as_trtexec = flag(f"--{which}Shapes", *words, each.heading)
                 yield f"{which}_shapes", str | None, as_trtexec
     yield "as_json", bool, flag("--json", "", "Print one JSON document and nothing else.")
+    if issubclass(spec, ExportSpec):
+        yield (
+            "verbose",
+            bool,
+            flag("--verbose", "", "Print each step, each choice and all figures."),
+        )
     yield "debug", bool, flag("--debug", "", "Show TensorRT's log, and tracebacks.")
 
 

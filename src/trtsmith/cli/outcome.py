@@ -24,12 +24,16 @@ def perform(
     keywords: Callable[[], dict[str, Any]],
     as_json: bool,
     debug: bool,
+    verbose: bool | None = None,
 ) -> None:
-    """Call the command's function, print its result, and exit with the status that it earns."""
+    """Call the command's function, print its result, and exit with the status that it earns.
+
+    `verbose` is None for a command that always prints all that it has.
+    """
     from trtsmith.cli import terminal
 
     try:
-        with _terminable(), terminal.showing_progress(debug):
+        with _terminable(), terminal.showing_progress(debug, every_step=verbose is not False):
             result = getattr(trtsmith, command)(*leading, **keywords())
     except KeyboardInterrupt:
         with contextlib.suppress(OSError):  # The terminal may be gone.
@@ -51,7 +55,7 @@ def perform(
     if as_json:
         typer.echo(to_json(result))
     else:
-        _view(command)(terminal.open_console(), result)
+        _view(command)(terminal.open_console(), result, *([] if verbose is None else [verbose]))
     if command == "verify" and not result.passed:
         typer.echo("error: A candidate misses its tolerance. The report says where.", err=True)
         raise typer.Exit(ToleranceError.exit_status)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import sys
 import textwrap
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from rich.table import Table
 from rich.text import Text
 
 from trtsmith.core.progress import DETAIL, GRAPH_LIBRARIES, logging_at
+
+_SILENT_SECONDS = 60
 
 
 def plain(text: object) -> str:
@@ -67,8 +70,11 @@ def table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[obje
 
 
 @contextlib.contextmanager
-def showing_progress(debug: bool) -> Iterator[None]:
-    """Show the library's log on standard error: a live line on a terminal, else a line a step."""
+def showing_progress(debug: bool, every_step: bool = True) -> Iterator[None]:
+    """Show the library's log on standard error: a live line on a terminal, else a line a step.
+
+    Without `every_step`, a line comes only after a long silence.
+    """
     console = open_console(stderr=True)
     live = progress.Progress(
         progress.SpinnerColumn("line"),
@@ -79,16 +85,18 @@ def showing_progress(debug: bool) -> Iterator[None]:
         transient=True,
         disable=debug or not console.is_terminal,
     )
-    task = live.add_task("Starting", total=None, detail="")
+    task, last_line = live.add_task("Starting", total=None, detail=""), time.monotonic()
 
     class Show(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            nonlocal task
+            nonlocal task, last_line
             message = plain(record.getMessage())
             if record.levelno >= logging.WARNING:
                 say(console, f"warning: {message}", "yellow")
             elif live.disable:
-                if debug or record.levelno == logging.INFO:
+                is_due = every_step or time.monotonic() - last_line > _SILENT_SECONDS
+                if debug or (record.levelno == logging.INFO and is_due):
+                    last_line = time.monotonic()
                     say(console, message)
             elif record.levelno == logging.INFO:
                 live.remove_task(task)

@@ -24,9 +24,31 @@ _MOST_LINES = 12
 
 
 def show_verification(console: Console, verification: "Verification") -> None:
-    v = verification
-    verdict, style = ("PASSED", "bold green") if v.passed else ("FAILED", "bold red")
-    say(console, f"{verdict}: error {v.error:.2e}, tolerance {v.tolerance:g}", style)
+    _show_findings(console, verification, verbose=True)
+    _show_verdict(console, verification)
+
+
+def _show_verdict(console: Console, v: "Verification") -> None:
+    whole = v.engine_executed and v.real_samples and not v.partial
+    colour = "red" if not v.passed else "green" if whole else "yellow"
+    say(console, v.in_words(), f"bold {colour}")
+
+
+def _show_findings(console: Console, v: "Verification", verbose: bool) -> None:
+    if verbose:
+        _show_figures(console, v)
+    notes(console, v.notes)
+
+
+def _show_changed(console: Console, v: "Verification") -> None:
+    for each in v.changed[:_MOST_LINES]:
+        error = "" if each.error is None else f", error {each.error:.1e}"
+        say(console, f"  Changed: {each.sample} ({each.output!r}{error})")
+    if len(v.changed) > _MOST_LINES:
+        say(console, f"  --json lists all {len(v.changed)} samples that changed")
+
+
+def _show_figures(console: Console, v: "Verification") -> None:
     say(console, f"  {'Engine executed' if v.engine_executed else 'Graph checked'} on {v.ran_on}")
     say(console, f"  Batch sizes run: {', '.join(map(str, v.batch_sizes))}")
     say(console, f"  Data: {v.data}")
@@ -45,22 +67,26 @@ def show_verification(console: Console, verification: "Verification") -> None:
     for words, alike in itertools.groupby(outputs, lambda each: each.judged_in_words()):
         names = [each.name for each in alike]
         say(console, f"  {quoted(names)} {'is' if len(names) == 1 else 'are'} judged {words}")
-    notes(console, v.notes)
 
 
-def _show_model(console: Console, result: "ExportResult", *made_by: str) -> None:
+def _show_model(console: Console, result: "ExportResult", verbose: bool, *made_by: str) -> None:
     size = size_in_words(result.size_bytes)
     precision = mix_in_words(result.precision, result.mix.narrow_share)
     say(console, f"Wrote {result.path} ({precision}, {size})", "bold")
     for line in made_by:
         say(console, line)
-    if result.exporter:
+    if result.exporter and verbose:
         say(console, f"  Exported by {result.exporter}, and verified against {result.reference}")
     for spec in result.inputs:
         ranges = " or ".join(spell(profile[spec.name]) or "scalar" for profile in result.profiles)
         say(console, f"  Input {spec.name!r}: {spec.dtype} {ranges}")
     for repair in result.repairs:
         say(console, f"  Repaired: {repair.description}")
+    if verbose:
+        _show_mix(console, result)
+
+
+def _show_mix(console: Console, result: "ExportResult") -> None:
     mix = result.mix
     method = f", calibrated by {mix.calibrator}" if mix.calibrator else ""
     if mix.narrow_share:
@@ -74,14 +100,14 @@ def _show_model(console: Console, result: "ExportResult", *made_by: str) -> None
         say(console, f"  --json lists all {len(mix.kept_wide)} nodes that stay in higher precision")
 
 
-def show_export(console: Console, result: "ExportResult") -> None:
-    _show_model(console, result)
-    show_verification(console, result.verification)
+def show_export(console: Console, result: "ExportResult", verbose: bool) -> None:
+    _show_model(console, result, verbose)
+    _show_findings(console, result.verification, verbose)
     notes(console, result.notes)
+    _show_verdict(console, result.verification)
 
 
-def show_build(console: Console, result: "BuildResult") -> None:
-    _show_model(console, result, f"  Built with {result.tensorrt} for {', '.join(result.targets)}")
+def _show_choices(console: Console, result: "BuildResult") -> None:
     if count := len(result.exact_profiles):
         added = size_in_words(result.exact_profile_bytes)
         say(console, f"  Exact profiles: {count}, adding {added}")
@@ -92,7 +118,15 @@ def show_build(console: Console, result: "BuildResult") -> None:
         time = f" ({trial.device_ms:.3f} ms)" if trial.device_ms else ""
         outcome = "Kept" if trial.kept else "Not kept"
         say(console, f"  {outcome}: {trial.option}{time}: {trial.reason}")
-    show_verification(console, result.verification)
+
+
+def show_build(console: Console, result: "BuildResult", verbose: bool) -> None:
+    _show_model(
+        console, result, verbose, f"  Built with {result.tensorrt} for {', '.join(result.targets)}"
+    )
+    if verbose:
+        _show_choices(console, result)
+    _show_findings(console, result.verification, verbose)
     notes(console, result.notes)
     if not result.verification.engine_executed:
         alone = result.samples_path is not None
@@ -103,13 +137,15 @@ def show_build(console: Console, result: "BuildResult") -> None:
             f"On the target machine, finish with: {finish}",
             "yellow",
         )
+    _show_verdict(console, result.verification)
 
 
 def show_verify(console: Console, result: "VerifyResult") -> None:
     for candidate in result.candidates:
         precision = mix_in_words(candidate.precision, candidate.narrow_share)
         say(console, f"{candidate.path} ({precision})", "bold")
-        show_verification(console, candidate.verification)
+        _show_findings(console, candidate.verification, verbose=True)
+        _show_changed(console, candidate.verification)
         if not candidate.verification.passed:
             say(console, candidate.verification.first_miss())
         if found := candidate.first_divergence:
@@ -117,6 +153,15 @@ def show_verify(console: Console, result: "VerifyResult") -> None:
             if found.node is not None:
                 say(console, f"  ({found.method})")
         notes(console, candidate.notes)
+        _show_verdict(console, candidate.verification)
+    if len(result.candidates) > 1:
+        passed = sum(each.verification.passed for each in result.candidates)
+        verdict, colour = ("PASSED", "green") if result.passed else ("FAILED", "red")
+        say(
+            console,
+            f"{verdict}: {passed} of {len(result.candidates)} candidates pass",
+            f"bold {colour}",
+        )
 
 
 def show_make(console: Console, result: "MakeResult") -> None:

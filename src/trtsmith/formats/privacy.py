@@ -39,7 +39,9 @@ def without_names(manifest: Document) -> Document:
         "operators": [each | {"function": "FUNCTION"} for each in manifest.get("operators", ())],
         "structure": _without_paths(manifest.get("structure")),
         "notes": [],
-        "verification": manifest["verification"] | {"notes": []},
+        "verification": {
+            k: [] if k in ("notes", "changed") else v for k, v in manifest["verification"].items()
+        },
     }
 
 

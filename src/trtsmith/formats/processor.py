@@ -8,6 +8,7 @@ FORMAT_VERSION = 1
 # What the outputs mean.
 CLASSES, TOKEN_CLASSES, SPAN, EMBEDDING = "classes", "token classes", "span", "embedding"
 NEXT_TOKEN, TRANSCRIPT = "next token", "transcript"
+BOXES, SEGMENTS = "boxes", "mask"  # Only --decode gives their answers.
 
 Activation = Literal["softmax", "sigmoid", "none"]
 

@@ -157,7 +157,7 @@ class Workaround:
 
     way: str
     nodes: tuple[str, ...]  # Where it is made.
-    fault_at: str  # The node whose result was wrong.
+    fault_at: str  # The node whose result was wrong. It is empty if the engine only rounded badly.
 
 
 @dataclass(frozen=True)
@@ -207,5 +207,6 @@ class VerificationRecord(TypedDict, total=False):
     ran_on: str
     tolerance: Required[float]
     error: float | None
+    partial: bool
     batch_sizes: list[int]
     cases: list[dict[str, Any]]

@@ -38,7 +38,7 @@ def calibrate(model: PreparedModel, samples: Samples, spec: ExportSpec) -> Calib
     source, profiles = model.export.source, model.reference.profiles
     noise, shapes = Noise(source.inputs, model.graph), corner(profiles[0], "opt")
     data = samples.data.inputs or Dataset(noise.draw(shapes) for _ in range(_NOISE_BATCHES))
-    split = samples.split or data.split(source.inputs, profiles, spec.max_samples)
+    split = samples.split or data.split(source.inputs, profiles, spec.sample_limit)
     if samples.data.outputs:  # Those judge the result, so nothing is gained by holding any out.
         split = replace(split, held_out=frozenset())
     numbered = enumerate(data.samples(source.inputs, profiles))

@@ -38,13 +38,13 @@ def replay(driver: Driver, manifest: Manifest, samples: Samples) -> Fitted:
     )
     applied, mender = driver.graphs.final(recipe)[1], FewerProfiles()
     _require_fit([name for name, at in recipe.rewrites.items() if applied.rewrites.get(name) != at])
-    _require_fit([each.fault_at for each in recipe.workarounds if each not in applied.workarounds])
+    _require_fit([each.nodes[0] for each in recipe.workarounds if each not in applied.workarounds])
     outcome = driver.search(recipe, [mender])
     if outcome.miss:
         raise ToleranceError(f"{outcome.miss.first_miss()} {SEARCH_AGAIN}", outcome.miss)
     work = Arithmetic(floats, stored.types.precision, model.reference, model.runnable)
     notes = *_notes(compiler, manifest, samples), *mender.notes(outcome.recipe)
-    return Fitted(outcome, work.mix(stored.types), notes)
+    return Fitted(outcome, work.mix(outcome.recipe), notes)
 
 
 def _require_nodes(graph: ir.Model, types: Types) -> None:

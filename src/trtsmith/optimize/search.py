@@ -15,6 +15,7 @@ from trtsmith.optimize.driver import Driver, Proposer
 from trtsmith.optimize.outcome import Fitted, Timing
 from trtsmith.optimize.proposers.profiles import FewerProfiles
 from trtsmith.optimize.proposers.rewrites import FewerRewrites
+from trtsmith.optimize.proposers.sums import WiderSums
 from trtsmith.optimize.proposers.types import WiderTypes
 from trtsmith.optimize.proposers.workarounds import Refusal, Workarounds
 from trtsmith.optimize.speed.clock import Clock
@@ -30,7 +31,7 @@ def find_graph(
 ) -> Fitted:
     types = WiderTypes(driver, calibration, precision, wide, Recipe)
     outcome = driver.search(types.first, [types])
-    return Fitted(outcome, types.search.mix(), tuple(types.notes(outcome.recipe)))
+    return Fitted(outcome, types.search.mix(outcome.recipe), tuple(types.notes(outcome.recipe)))
 
 
 class EngineSearch:
@@ -40,6 +41,7 @@ class EngineSearch:
         self._workarounds = Workarounds(driver)
         self.menders: list[Proposer] = [  # All that leave the types as they are.
             FewerProfiles(),
+            WiderSums(driver, self._workarounds),
             self._workarounds,
             FewerRewrites(self._compiler),
             Refusal(self._workarounds, self._compiler.builder.toolchain.title, output),
@@ -71,7 +73,9 @@ class EngineSearch:
                 self.driver, calibration, precision, wide, self.recipe_of, self._builds
             )
             outcome = self.driver.search(types.first, [*self.menders, types])
-            return Fitted(outcome, types.search.mix(), tuple(types.notes(outcome.recipe)))
+            return Fitted(
+                outcome, types.search.mix(outcome.recipe), tuple(types.notes(outcome.recipe))
+            )
 
         wide = wide_nodes(graph, builder.toolchain.parser_version, precision)
         try:

@@ -48,9 +48,8 @@ def _decoded_call(call: Call, steps: Steps) -> Call:
             placement = place(shape[1:3], steps.sides, steps.preprocessing)
         else:
             placement = Placement.whole(shape[1:3] if steps.picture.channels_last else shape[2:])
-    return Call(
-        call.inputs, decoded_task(steps.decoding.kind).reference(own, steps.decoding, placement)
-    )
+    outputs = decoded_task(steps.decoding.kind).reference(own, steps.decoding, placement)
+    return replace(call, outputs=outputs)
 
 
 def silence_in(calls: Sequence[Call], steps: Steps) -> str | None:

@@ -3,13 +3,15 @@
 import itertools
 import logging
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from trtsmith.core.shapes import Profile, Shapes, corner
 from trtsmith.errors import BuildError, InputError, ToleranceError, TrtsmithError
 from trtsmith.formats.options.commands import ExportSpec
-from trtsmith.formats.options.criteria import EVERY_OUTPUT
+from trtsmith.formats.options.criteria import EVERY_OUTPUT, Criteria
+from trtsmith.formats.options.precisions import TOLERANCES
 from trtsmith.frontends.sources.framework import DECOMPOSITION
 from trtsmith.frontends.sources.source import Source, SourceGraph
 from trtsmith.graph.branches import branch_shapes
@@ -69,7 +71,7 @@ def first_faithful_export(
                 raise
             failures.append(failure)
         else:
-            notes = (f"{exporter} was used, because {failure}" for failure in failures)
+            notes = (f"{exporter} was used, because {_briefly(failure)}" for failure in failures)
             of_data = samples.data.inputs.notes if samples.data.inputs else ()
             chosen = spec.pretrained.notes if spec.pretrained else ()
             told_once = dict.fromkeys([*chosen, *source.notes, *notes, *spec.notes, *of_data])
@@ -83,6 +85,12 @@ def first_faithful_export(
         raise ToleranceError(told if source.operators else f"{told}\n{advice}", wrong.verification)
     advice = "Change that part of the model, or try another --opset."
     raise BuildError(f"{told}\n{advice}{_own_operator_advice(source, told)}") from failures[0]
+
+
+def _briefly(failure: TrtsmithError) -> str:
+    """An exporter's error may end in a traceback, which is of no use once another has worked."""
+    log.debug("%s", failure)
+    return textwrap.shorten(re.split(r"\n| While executing| Traceback", str(failure))[0], 300)
 
 
 def _own_operator_advice(source: Source, failures: str) -> str:
@@ -138,7 +146,7 @@ def _checked(
     """Refuse a graph that differs from the source. Return the cases that hold for it."""
     model, original = graph.model, source.framework or "the source"
     log.info("Checking the export against %s", original)
-    criteria = replace(whole.outputs.criteria, metrics={})
+    criteria = _of_an_export(whole.outputs.criteria)
     reference = whole.judged_by(criteria).one_of_each_shape()
     tolerance = criteria.tolerances.get(EVERY_OUTPUT, EXPORT_TOLERANCE)
     try:
@@ -168,6 +176,13 @@ def _checked(
     raise ToleranceError(
         f"{subject} differs from {original}. {verification.first_miss()}{where}", verification
     )
+
+
+def _of_an_export(criteria: Criteria) -> Criteria:
+    """Only a tolerance above the precision's own default loosens this check."""
+    usual = TOLERANCES.get(criteria.precision or "", 0)
+    tolerances = criteria.tolerances.items()
+    return Criteria({n: x if x > usual else min(x, EXPORT_TOLERANCE) for n, x in tolerances})
 
 
 def _masked_amiss(result: CaseResult, source: Source, profiles: Sequence[Profile]) -> str | None:

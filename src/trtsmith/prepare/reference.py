@@ -20,12 +20,14 @@ from trtsmith.prepare.cache import RememberingRunner
 from trtsmith.prepare.decoded_reference import decoded, silence_in
 from trtsmith.prepare.rounding_noise import with_rounding_noise
 from trtsmith.prepare.samples import Samples
+from trtsmith.prepare.stated_task import stated_metrics
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.data.noise import SEED, Noise
-from trtsmith.tasks.data.samples import with_real_caches
+from trtsmith.tasks.data.samples import row_names, with_real_caches
 from trtsmith.tasks.data.saved import SavedOutputs, read_saved
 from trtsmith.verification.cases import Call, Case
 from trtsmith.verification.deciding_scores import ties_of
+from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.independence import axes_by_size
 from trtsmith.verification.judge import Judge
 from trtsmith.verification.kinds import VALUES
@@ -35,7 +37,7 @@ from trtsmith.verification.output_facts import emptiness_notes, output_facts
 from trtsmith.verification.output_kinds import OutputKind, output_kinds, selected_outputs
 from trtsmith.verification.recorder import Recorder, Recording
 from trtsmith.verification.reference import Reference
-from trtsmith.verification.rotation import turns
+from trtsmith.verification.roundings import rounded_runs
 
 _TELLING = 64  # An output with so many distinct values does not repeat itself by chance.
 
@@ -71,7 +73,7 @@ def record_reference(
     with contextlib.ExitStack() as stack:
         if data.outputs:
             specs = source.inputs, outputs
-            saved = read_saved(data.inputs, data.outputs, specs, profiles, spec.max_samples)
+            saved = read_saved(data.inputs, data.outputs, specs, profiles, spec.sample_limit.usual)
             recording, count = _as_recording(saved, profiles), saved.samples
             ran_on = "saved outputs"
         else:
@@ -96,14 +98,14 @@ def record_reference(
                 raise InputError(silence)
         else:
             judge = _judge(recording, graph, own_graph, random, spec)
+            judge = replace(judge, stated=stated_metrics(source, spec.processor, [*judge.facts]))
             judged = {name: each for name, each in judge.facts.items() if name not in random}
             empty = list(emptiness_notes(judged, refuse=not data.outputs))
-        extras = list[Case]()
-        if recording.joins and not to_store:
-            extras += close_calls(recording.cases, judge.facts)
-            extras += turns(
-                recording.cases, judge.facts, judge.probabilities(), recorder.more_samples
-            )
+    repeats = recording.joins and not (to_store or isinstance(judge, DecodedJudge))
+    extras = close_calls(recording.cases, judge.facts) if repeats else ()
+    names = [name for each in row_names(samples.judging) for name in each]
+    if names and None not in recording.axes.values():  # Each row of a fixed batch is a sample.
+        count = len(names)
     unchecked = [
         f"{name} did not run, so the function that you gave for it is unchecked: the reference "
         f"uses it too. {why}"
@@ -125,6 +127,7 @@ def record_reference(
         (*recording.notes, *unchecked, *empty),
         spans_range=not (data.outputs or silence),
         independent_samples=recording.independent and not any(recording.axes.values()),
+        names=names,
     )
     return with_rounding_noise(reference, graph) if graph and own_graph else reference
 
@@ -143,7 +146,8 @@ def _judge(
     unsized = _random_sizes(graph, random) if graph and random else []
     facts = output_facts(calls, recording.axes, kinds)
     ties = ties_of(graph, kinds) if graph else None
-    return Judge(calls, facts, ties, tuple(random), spec.criteria, selected, unsized)
+    judge = Judge(calls, facts, ties, tuple(random), spec.criteria, selected, unsized)
+    return replace(judge, rounded_runs=rounded_runs(graph)) if graph and own_graph else judge
 
 
 def _still_random(

@@ -48,7 +48,7 @@ def judging_samples(
 ) -> Samples:
     if data.inputs is None or data.outputs:
         return Samples(data, ())
-    return Samples(data, data.inputs.drawn_samples(source.inputs, profiles, spec.max_samples))
+    return Samples(data, data.inputs.drawn_samples(source.inputs, profiles, spec.sample_limit))
 
 
 def choose_samples(
@@ -57,7 +57,7 @@ def choose_samples(
     """Choose the samples of a conversion. Where the data calibrates, some are held out."""
     if not spec.calibrates:
         return judging_samples(data, source, profiles, spec)
-    split = data.inputs.split(source.inputs, profiles, spec.max_samples) if data.inputs else None
+    split = data.inputs.split(source.inputs, profiles, spec.sample_limit) if data.inputs else None
     if not spec.calibration:
         return Samples(data, split.judging if split else (), split)
     saved = load_calibration(existing_file(spec.calibration, "calibration file"))

@@ -58,7 +58,7 @@ def _on_noise(compiler: Compiler, engine: Outcome) -> Reference:
     values = {name: spell(elements) for name, elements in engine.plan.values.items()}
     values = {**(spec.values or {}), **values}  # Their range may be the data's.
     real = [call.inputs for call in model.reference.outputs.calls]
-    return record_reference(
+    noise = record_reference(
         source,
         model.reference.profiles,
         Samples(UserData(None, None), ()),
@@ -68,6 +68,7 @@ def _on_noise(compiler: Compiler, engine: Outcome) -> Reference:
         cache=spec.cache,
         to_store=Noise(source.inputs, graph, like=real),
     )
+    return replace(noise, partial=True)
 
 
 def _runnable(cases: Sequence[Case], result: Runner) -> list[Case]:
@@ -94,7 +95,9 @@ def _own_tolerance(noise: Reference, result: Runner, on_data: Verification) -> f
     def check(tolerance: float) -> Verification:
         return noise.judged_by(Criteria({EVERY_OUTPUT: tolerance})).check(result, tolerance, True)
 
-    if not noise.outputs.criteria.metrics:
+    if not (
+        noise.outputs.criteria.metrics or any(s.decides for s in noise.outputs.stated.values())
+    ):
         found = noise.check(result, on_data.tolerance, quiet=True)
         if found.passed and found._excess * room <= 1:
             return None

@@ -64,7 +64,7 @@ def boxes_side_by_side(verification: Verification, steps: Steps | None) -> Itera
         pair = {}
         for side, outputs in (("the source", expected), (ours, found)):
             (sample,) = decoded_samples(outputs | {"boxes": outputs["boxes"] * scale}, steps)
-            count = len((answer := TASK.answer(sample))["labels"])
+            count = len((answer := TASK.answer(sample) or {})["labels"])
             caption = f"{side}: {count} {'box' if count == 1 else 'boxes'}"
             pair[caption] = _encoded(drawn(picture, TASK, answer), "jpeg")
         yield pair

@@ -53,6 +53,9 @@ class Sample:
 class Task(abc.ABC):
     name: str  # As `--decode` spells it, or else as a processor file does.
     stated_as: str | None = None  # A processor file's word, if that is another.
+    metric = ""  # What counts how far its answers agree.
+    scores: tuple[str, ...] = ("logits",)  # The outputs of a hub model that the metric reads.
+    has_idle_rows = False  # Most rows of those mean nothing, so that their error says little.
     # How its texts are prepared.
     takes_pairs = False  # One text alone is refused.
     may_be_cut = False  # Its library cuts at the model's limit. Any other would lose its answer.
@@ -62,11 +65,14 @@ class Task(abc.ABC):
     def answer(self, sample: Sample) -> Answer | None:
         """Return what the user reads. With None, the outputs stay as the model gave them."""
 
+    def counts_for(self, processor: Processor) -> bool:
+        """Tell whether the metric suits this model."""
+        return bool(self.metric)
+
 
 class DecodedTask(Task):
     """One whose answer the engine itself can compute, under `--decode`."""
 
-    metric: str  # The name under which its agreement is counted.
     arrays: tuple[str, ...] = ()  # The keys of an answer that are too large to become lists.
     in_pixels: tuple[str, ...] = ()  # The outputs that an answer brings to the picture's pixels.
 

@@ -19,12 +19,14 @@ def metric_advice(reference: Reference, runner: Runner, tolerance: float) -> Ite
     options = {
         name: kinds
         for name, facts in judge.facts.items()
-        if name not in judge.criteria.metrics
+        if judge.rule(name, tolerance)[0] == facts.kind
         and not isinstance(judge, DecodedJudge)
         and (kinds := list(fitting_kinds(name, facts, judge.samples)))
     }
     while kinds_tried := {name: rest.pop(0) for name, rest in options.items() if rest}:
-        trial = reference.judged_by(Criteria(metrics=parse_metrics(kinds_tried) or {}))
+        trial = reference.judged_by(
+            Criteria(metrics=parse_metrics(kinds_tried) or {}, same_weights=False)
+        )
         for each in trial.check(runner, tolerance).by_output():
             allowed = judge.rule(each.name, tolerance)[1] or 0
             if each.name in options and not allowed < each.error < _BEYOND_ROUNDING:
@@ -36,3 +38,20 @@ def metric_advice(reference: Reference, runner: Runner, tolerance: float) -> Ite
                     f"{_HOLDS[each.rule]}, it agrees to {each.agreement:.2%}, and passes with "
                     f"--metric {commands.quote(f'{each.name}={each.rule}')}."
                 )
+
+
+def changed_answers(reference: Reference, runner: Runner, tolerance: float) -> Iterator[str]:
+    """Yield a note for each output of no known task whose answers would change, if it had one."""
+    judge = reference.outputs
+    unknown = {name: each for name, each in judge.facts.items() if name not in judge.agreements}
+    guesses = {n: next(fitting_kinds(n, facts, judge.samples), "") for n, facts in unknown.items()}
+    if not (metrics := parse_metrics({name: kind for name, kind in guesses.items() if kind})):
+        return
+    trial = reference.judged_by(Criteria(metrics=metrics, same_weights=False))
+    for name, count in trial.check(runner, tolerance, quiet=True).counts.items():
+        if name in metrics:
+            yield (
+                f"Nothing says what output {name!r} means, so only its error was limited. If it "
+                f"holds {_HOLDS[count.metric]}, {count.in_words()}. "
+                f"--metric {commands.quote(f'{name}={count.metric}')} lets the answers decide."
+            )

@@ -3,21 +3,23 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from trtsmith.errors import InputError
 from trtsmith.formats.options.criteria import Metric
 from trtsmith.tasks.comparing import Tally
 from trtsmith.verification import metrics
 from trtsmith.verification.boxes import BoxMetric, Outputs
-from trtsmith.verification.kinds import PROBABILITIES
 from trtsmith.verification.output_facts import OutputFacts
 
-_SPARE = {
-    "dice": 20,
-    "boxes": 4,
-    "rows": 4,
-    "text": 2,
-}  # What a sample needs to have, to count as ruined.
+_SPARE = {"dice": 20, "boxes": 4, "rows": 4, "text": 2}  # With fewer, no sample counts as ruined.
+
+
+class Stated(NamedTuple):
+    """The metric of a task that the model itself states."""
+
+    kind: str
+    decides: bool = False  # In place of the tolerance, as one that the user names does.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class Agreement:
     metric: Metric
     outputs: Sequence[str]  # All that it reads.
     tally: Callable[[Outputs, Outputs], Tally]
-    samples: Sequence[Outputs]  # The reference's.
+    samples: Sequence[Outputs]  # The reference's, each once.
 
     @functools.cached_property
     def totals(self) -> Tally:
@@ -76,6 +78,6 @@ def fitting_kinds(name: str, facts: OutputFacts, samples: Sequence[Outputs]) -> 
     if rank > (3 if floats else 2):
         yield "dice"
     elif floats and rank > 1 and array.shape[-1] > 1:
-        if rank == 3 and facts.kind == PROBABILITIES:
+        if rank == 3 and facts.class_axis == 2:
             yield "text"
         yield "top1"

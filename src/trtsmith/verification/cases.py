@@ -11,10 +11,11 @@ from trtsmith.core.arrays import Arrays, is_float
 from trtsmith.core.shapes import Shapes
 
 BatchAxes = Mapping[str, int | None]  # By output, the axis of its samples, if it has one.
+SampleKey = tuple["int | Call", int]
 ORDERS = "axes in another order"
-CLOSE_CALLS, TURNS, MASKED = "least sure", "other samples", "other masks"
+CLOSE_CALLS, MASKED = "least sure", "other masks"
 # The labels of cases that repeat a shape, and count towards no metric.
-EXTRAS = CLOSE_CALLS, TURNS, MASKED
+EXTRAS = CLOSE_CALLS, MASKED
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +24,22 @@ class Call:
 
     inputs: Arrays
     outputs: Arrays
+    samples: tuple[int, ...] = ()  # The number of the sample in each row, at whatever size.
 
     def row(self, index: int, axes: BatchAxes) -> "Call":
         """Return one sample, as views. Every input must carry the batch."""
         rows = slice(index, index + 1)
         outputs = {name: rows_of(array, axes[name], rows) for name, array in self.outputs.items()}
-        return Call({name: array[rows] for name, array in self.inputs.items()}, outputs)
+        inputs = {name: array[rows] for name, array in self.inputs.items()}
+        return Call(inputs, outputs, self.samples[rows])
+
+    def keys(self, rows: int) -> list[SampleKey]:
+        """Identify each of an output's rows. One sample may hold several, as a fixed batch does."""
+        if len(self.samples) > 1 or rows == len(
+            self.samples
+        ):  # A last batch is filled with repeats.
+            return [(self.samples[row % len(self.samples)], 0) for row in range(rows)]
+        return [(self.samples[0] if self.samples else self, row) for row in range(rows)]
 
     @functools.cached_property
     def loudness(self) -> np.ndarray:
@@ -41,17 +52,6 @@ class Call:
             return np.nan_to_num(np.array([row.astype(np.float64).std() for row in rows]), posinf=0)
 
 
-@dataclass(frozen=True)
-class TrendLimit:
-    """The limit of a trend over many samples, for one sample that is typical of them."""
-
-    output: str
-    figure: str
-    row: int
-    limit: float
-    among: str  # Those samples, in words.
-
-
 @dataclass(frozen=True, eq=False)
 class Case:
     """One call to check. A large batch holds its samples apart, and is joined when it runs."""
@@ -59,7 +59,6 @@ class Case:
     label: str
     parts: Sequence[Call]
     for_engines: bool = False  # It would cost the CPU much, and show little of a graph.
-    holds: Sequence[TrendLimit] = ()  # With these, a trend that missed shows in this call alone.
 
     @property
     def inputs(self) -> Arrays:

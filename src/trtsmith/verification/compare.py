@@ -1,15 +1,16 @@
 """Turns the figures of one output into a verdict."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from trtsmith.verification.cases import TrendLimit
 from trtsmith.verification.figures import Figures, measure
 from trtsmith.verification.scales import Scales
+
+_SLACK, _MOST_OF_A_PART = 5, 0.25
 
 
 @dataclass(frozen=True)
@@ -34,20 +35,18 @@ class Difference:
     sample: int = 0  # The place in the batch of the one that comes off worst.
     excess: float = field(default=math.inf, metadata={"json": False})  # Above 1, it misses.
     unrunnable: bool = field(default=False, metadata={"json": False})  # The model failed to run.
-    # The figures in which trends are looked for, and the trend that this call misses for.
-    _by_sample: Mapping[str, Sequence[float]] = field(
-        default_factory=dict, repr=False, compare=False, metadata={"json": False}
+    # For each row of the call: its error, and whether that is beyond a limit.
+    _rows: Sequence[tuple[float, bool]] = field(
+        default=(), repr=False, compare=False, metadata={"json": False}
     )
-    _hold: TrendLimit | None = field(default=None, repr=False, metadata={"json": False})
 
     def judged_in_words(self) -> str:
         limits = (
             [] if self.tolerance is None else [f"each sample may be off by {self.tolerance:.3g}"]
         )
-        if self.agreement is not None and self.least is not None:
-            limits.append(
-                f"{self.metric} agreement is {self.agreement:.2%}, and must be {self.least:.2%}"
-            )
+        if self.agreement is not None:
+            least = f", and must be {self.least:.2%}" if self.least else ""
+            limits.append(f"{self.metric} agreement is {self.agreement:.2%}{least}")
         how = "by" if self.rule in (self.metric, "shape only") else "as"
         return f"{how} {self.rule}: {'; '.join(limits)}".removesuffix(": ")
 
@@ -56,7 +55,7 @@ class Check(NamedTuple):
     """A figure for each sample, its limit, and the words for a miss."""
 
     figures: np.ndarray
-    limit: float
+    limit: float | np.ndarray
     words: str  # Formatted with the figure and the limit.
 
     @property
@@ -65,19 +64,24 @@ class Check(NamedTuple):
             return np.where(self.figures == 0, 0.0, self.figures / self.limit)
 
 
-def with_slack(tolerance: float, times: float, most: float) -> float:
-    """Widen a tolerance for what is noisier, but never so far that it could be ruined."""
-    return min(times * tolerance, max(tolerance, most))
+def with_slack(tolerance: float) -> float:
+    """Widen a tolerance for a noisier part, but never so far that the part could be ruined."""
+    return min(_SLACK * tolerance, max(tolerance, _MOST_OF_A_PART))
 
 
-def value_checks(figures: Figures, allowed: float, tolerance: float) -> list[Check]:
-    """List the checks of every output's values. `allowed` may exceed the `tolerance`."""
-    small = "its small channels have an error of {:.2e} (they may have {:g})"
-    centred = "without the offset that its rows share, its error is {:.2e} (it may be {:g})"
+def value_checks(figures: Figures, tolerance: float) -> list[Check]:
+    """Check the whole of each sample, and then the parts that the rest of it would hide."""
+    parts = {
+        "its small channels have an error of": figures.channel_errors,
+        "without the offset that its rows share, its error is": figures.centred_errors,
+        "its logarithms have an error of": figures.log_errors,
+    }
     return [
-        Check(figures.errors, allowed, "its error is {:.2e}"),
-        Check(figures.channel_errors, max(allowed, with_slack(tolerance, 5, 0.25)), small),
-        Check(figures.centred_errors, max(allowed, with_slack(tolerance, 5, 0.1)), centred),
+        Check(figures.errors, tolerance, "its error is {:.2e}"),
+        *(
+            Check(f, with_slack(tolerance), w + " {:.2e} (the limit is {:g})")
+            for w, f in parts.items()
+        ),
     ]
 
 
@@ -95,9 +99,11 @@ def verdict(name: str, figures: Figures, checks: list[Check]) -> Difference:
     missed = next((check for check in checks if check.excess.max() > 1), None)
     worst = missed or max(checks, key=lambda check: check.excess.max(), default=None)
     sample = int(worst.excess.argmax()) if worst else 0
-    fault = missed.words.format(missed.figures[sample], missed.limit) if missed else None
+    limits = np.broadcast_to(missed.limit, missed.figures.shape) if missed else np.zeros(0)
+    fault = missed.words.format(missed.figures[sample], limits[sample]) if missed else None
     if missed and len(missed.figures) > 1:
         fault = f"in sample {sample}, {fault}"
+    excesses = np.max([np.zeros_like(figures.errors), *(check.excess for check in checks)], 0)
     return Difference(
         name,
         passed=not missed,
@@ -110,7 +116,8 @@ def verdict(name: str, figures: Figures, checks: list[Check]) -> Difference:
         channel_error=float(figures.channel_errors.max(initial=0)),
         fault=fault,
         sample=sample,
-        excess=max((float(check.excess.max()) for check in checks), default=0.0),
+        excess=float(excesses.max(initial=0)),
+        _rows=list(zip(figures.errors.tolist(), (excesses > 1).tolist(), strict=True)),
     )
 
 
@@ -122,4 +129,4 @@ def compare(
         return Difference(name, False, fault=fault)
     scales = Scales.of([reference[None]], first_channels=2)
     figures = measure(np.asarray(output)[None], reference[None], scales)
-    return verdict(name, figures, value_checks(figures, tolerance, tolerance)[:2])
+    return verdict(name, figures, value_checks(figures, tolerance)[:2])

@@ -20,8 +20,7 @@ from trtsmith.verification.cases import Case
 from trtsmith.verification.compare import Difference, compare, shape_fault, with_slack
 from trtsmith.verification.judge import Judge, Tallies
 
-_SLACK, _MOST_ERROR = 5, 0.15  # For one sample's scores, as probabilities are noisier than logits.
-_RUINED = 0.3  # What they may move where the user lets a metric decide.
+_MOST_ERROR, _RUINED = 0.15, 0.3  # Of a sample's scores, and that where the user names a metric.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -83,7 +82,7 @@ class DecodedJudge(Judge):
 
     def rule(self, name: str, default: float) -> tuple[str, float | None]:
         """Only the scores have a limit too: each may be within reach, and yet all shifted."""
-        usual = _RUINED if self.criteria.metrics else with_slack(default, _SLACK, _MOST_ERROR)
+        usual = _RUINED if self.criteria.metrics else min(with_slack(default), _MOST_ERROR)
         given = self.criteria.tolerance_of(name)
         allowed = usual if given is None else given
         return self.agreements[name].metric.name, allowed if name == "scores" else None
@@ -106,8 +105,10 @@ class DecodedJudge(Judge):
         expected = [sample for part in case.parts for sample in self._samples_of(part.outputs)]
         pairs = list(zip(self._samples_of(outputs), expected, strict=True))
         findings = [self._finding(*pair, tolerance) for pair in pairs]
-        tallies = {each: [each.tally(*pair) for pair in pairs] for each in self._functions}
-        tallies[self._own] = [each.tally for each in findings]
+        keys = [key for part in case.parts for key, _ in self._keyed(part, part.outputs)]
+        counted = {each: [each.tally(*pair) for pair in pairs] for each in self._functions}
+        counted[self._own] = [each.tally for each in findings]
+        tallies = {each: list(zip(keys, found, strict=True)) for each, found in counted.items()}
         return [self._worst(name, findings, default) for name in self.facts], tallies
 
     def _worst(self, name: str, findings: list[Finding], default: float) -> Difference:

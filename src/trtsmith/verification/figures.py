@@ -11,17 +11,18 @@ import numpy as np
 from trtsmith.verification.blocks import blocks, sum_along
 from trtsmith.verification.scales import Scales
 
-_LEAST_FLOOR = 0.02
+_NEGLIGIBLE = 1e-5  # FP16 keeps two digits of a probability of this size.
 _FEW_VALUES = 4
 
 
 @dataclass(frozen=True)
 class Figures:
-    """The first three have an entry for each sample."""
+    """The first four have an entry for each sample."""
 
     errors: np.ndarray
     channel_errors: np.ndarray  # Of the channels that are far smaller than the rest.
     centred_errors: np.ndarray  # Without an offset that a whole row shares.
+    log_errors: np.ndarray  # Of the logarithms, where the values sum to 1.
     max_absolute: float
     max_relative: float  # Over the elements whose reference is not zero.
     products: np.ndarray  # out.out, out.ref and ref.ref
@@ -37,20 +38,26 @@ class Figures:
     @classmethod
     def joined(cls, parts: Sequence["Figures"]) -> "Figures":
         ways: dict[str, Any] = dict(max_absolute=max, max_relative=max)  # noqa: C408
-        ways |= dict.fromkeys(("errors", "channel_errors", "centred_errors"), np.concatenate)
+        ways |= dict.fromkeys(
+            ("errors", "channel_errors", "centred_errors", "log_errors"), np.concatenate
+        )
         return cls(
             **{key: ways.get(key, sum)([vars(p)[key] for p in parts]) for key in vars(parts[0])}
         )
 
 
 def measure(
-    output: np.ndarray, reference: np.ndarray, scales: Scales, quietness: Any = 1.0
+    output: np.ndarray,
+    reference: np.ndarray,
+    scales: Scales,
+    quietness: Any = 1.0,
+    logs: bool = False,
 ) -> Figures:
     """Compare arrays whose samples lie along axis 0.
 
     A sample's error is ||out - ref|| / ||ref||, but the norm is not taken below a floor: that of a
     typical sample. The more values a sample has, the better its own norm tells its scale, and the
-    lower is its floor. `quietness` lowers it further, and None keeps it whole.
+    lower is its floor. `quietness` lowers it further.
     """
     samples, size = len(reference), max(1, math.prod(reference.shape[1:]))
     sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(samples))
@@ -76,6 +83,13 @@ def measure(
             terms |= {"gap": gap**2, "ref": (squares := ref**2), "ref4": squares**2}
             if scales.spread:
                 terms["centred"] = (gap - gap.mean(-1, keepdims=True)) ** 2
+            if logs:
+                counted = np.maximum(out, ref) > _NEGLIGIBLE
+                ours, theirs = (np.log(each.clip(0, 1) + _NEGLIGIBLE) for each in (out, ref))
+                terms |= {
+                    "log": counted * (ours - theirs) ** 2,
+                    "logs": counted * (theirs**2).clip(1),
+                }
             if reference.dtype.kind in "biu":
                 unequal = output[block] != reference[block]
                 terms |= {"unequal": unequal, "nonzero": unequal | (ref != 0)}
@@ -86,8 +100,8 @@ def measure(
                 for total, key in zip(totals, ("gap", "ref"), strict=True):
                     total[block[0]] += sum_along(terms[key], 0, group.axis) @ members
         telling = _ratio(sums["ref"] ** 2, sums["ref4"])  # How many values carry the norm.
-        own = np.clip((_FEW_VALUES / telling) ** 2, _LEAST_FLOOR, 1)
-        floor = scales.typical * (1.0 if quietness is None else own * quietness)
+        own = np.clip((_FEW_VALUES / telling) ** 2, scales.least_floor, 1)
+        floor = scales.typical * own * quietness
         errors = np.sqrt(_ratio(sums["gap"], np.maximum(sums["ref"], size * floor**2)))
         errors = np.maximum(errors, np.sqrt(_ratio(sums["fill"], sums["filled"])))
         if reference.dtype.kind in "biu":  # Ids are equal or wrong. 8-bit values may be pixels.
@@ -99,9 +113,19 @@ def measure(
             usual = group.size**2 * size * group.members.mean()
             channel_errors = np.maximum(channel_errors, np.sqrt(gaps / np.maximum(refs, usual)))
         centred = np.sqrt(_ratio(sums["centred"], size * scales.spread**2))
+        logarithms = np.sqrt(_ratio(sums["log"], sums["logs"]))
     (absolute, most_relative), (nan, inf, misplaced) = largest.tolist(), counts.tolist()
     return Figures(
-        errors, channel_errors, centred, absolute, most_relative, products, nan, inf, misplaced
+        errors,
+        channel_errors,
+        centred,
+        logarithms,
+        absolute,
+        most_relative,
+        products,
+        nan,
+        inf,
+        misplaced,
     )
 
 

@@ -1,8 +1,9 @@
-"""Judges a result's outputs: each by its metric, its own tolerance, or the rule for its kind."""
+"""Judges a result's outputs in one call: each sample by its error, or by the task's metric."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,29 +12,22 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metric
-from trtsmith.verification import metrics, selections, trends
-from trtsmith.verification.agreements import Agreement, bind
-from trtsmith.verification.boxes import BoxMetric
-from trtsmith.verification.cases import EXTRAS, Call, Case, by_sample
-from trtsmith.verification.compare import Difference, shape_fault, value_checks, verdict, with_slack
+from trtsmith.formats.options.precisions import CALIBRATED
+from trtsmith.verification import metrics, selections
+from trtsmith.verification.agreements import Agreement, Stated, bind
+from trtsmith.verification.cases import EXTRAS, Call, Case, SampleKey, by_sample
+from trtsmith.verification.compare import Check, Difference, shape_fault, value_checks, verdict
 from trtsmith.verification.figures import Figures, measure
-from trtsmith.verification.kinds import DETECTIONS, PROBABILITIES
 from trtsmith.verification.output_facts import OutputFacts
-from trtsmith.verification.probabilities import Movement, movement, probability_checks
-from trtsmith.verification.series import DRIFT, ERROR, LOGARITHMS
 from trtsmith.verification.ties import Ties
 
 SHAPE_ONLY = "shape only"
-_MOST_SLACK, _MOST_ERROR = 10, 0.25
-_SLACK_OF_MOST = 3  # For the median sample of a map or sequence of classes.
-_SLACK_IN_DOUBT = 2  # For one sample of those, at the places where the source has no clear class.
-_SLACK_OF_MOST_MAPS = 2  # For the median sample of a Sigmoid's map.
 _QUIETEST = 1e-3
 _LEAST_ROUNDING = 1e-3  # Under a stricter tolerance, a detector's rows must be the same ones.
-_NOISE_SLACK = 1.5  # Two runs that round apart differ by √2 times the noise.
+_USUALLY_MOVED = 1e-3  # How far the seeded roundings move a sample that gets just the tolerance.
+_NOISE_SLACK, _MOST_ERROR = 1.5, 0.25  # For a quantized source.
 
-Tallies = dict[Agreement, list[metrics.Tally]]  # One for each sample of a call.
-_Measured = tuple[Figures, list[Movement]]
+Tallies = dict[Agreement, list[tuple[SampleKey, metrics.Tally]]]  # One for each row of a call.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +39,10 @@ class Judge:
     criteria: Criteria = Criteria()  # noqa: RUF009
     selected: Sequence[str] = ()  # The outputs whose rows a suppression keeps.
     random_sizes: Sequence[str] = ()  # Of the random outputs, those whose shapes are random too.
-    rounding_noise: Mapping[str, float] = field(default_factory=dict)  # Of a quantised source.
+    rounding_noise: Mapping[str, float] = field(default_factory=dict)  # Of a quantized source.
+    stated: Mapping[str, Stated] = field(default_factory=dict)
+    rounded_runs: Callable[[Call], list[Arrays]] | None = None  # See `roundings.py`.
+    _moved: dict[Call, dict[str, np.ndarray]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         named = {*self.criteria.tolerances, *self.criteria.metrics} - {EVERY_OUTPUT}
@@ -60,26 +57,38 @@ class Judge:
         for row in range(max(map(len, arrays.values()))):
             yield {name: a[row : row + 1] if len(a) > 1 else a for name, a in arrays.items()}
 
+    def _keyed(self, call: Call, outputs: Arrays) -> Iterator[tuple[SampleKey, Arrays]]:
+        rows = list(self._samples_of(outputs))
+        return zip(call.keys(len(rows)), rows, strict=True)
+
     @functools.cached_property
     def samples(self) -> list[Arrays]:
-        """The reference's outputs for each sample."""
-        return [sample for call in self.calls for sample in self._samples_of(call.outputs)]
+        """The reference's outputs for each sample, at the largest size at which it ran."""
+        found: dict[SampleKey, Arrays] = {}
+        for key, sample in (
+            each for call in self.calls for each in self._keyed(call, call.outputs)
+        ):
+            found[key] = max(found.get(key, sample), sample, key=_size)
+        return list(found.values())
 
     @functools.cached_property
     def _asked(self) -> list[Agreement]:
         return [bind(name, each, self.samples) for name, each in self.criteria.metrics.items()]
 
+    @property
+    def _in_8_bits(self) -> bool:
+        return self.criteria.precision in (*CALIBRATED, "auto")
+
     @functools.cached_property
-    def _detector(self) -> Agreement | None:
-        """The boxes of a model that predicts a set of them, as DETR does. Most rows are idle."""
-        for name, each in self.facts.items():
-            shape = self.samples[0][name].shape if self.samples else ()
-            if each.kind == PROBABILITIES and not each.class_axis and shape[2:] == (4,):
-                layout = BoxMetric.find(name, self.samples)
-                if layout and len(layout.decoding.outputs) > 1 and shape[1] > 1:
-                    found = bind(name, Metric("boxes", LEAST_AGREEMENT["boxes"]), self.samples)
-                    return found if found.has_content else None
-        return None
+    def _of_the_task(self) -> dict[Agreement, bool]:
+        """The stated metrics, and whether each decides. In 16 bits, any other is only counted."""
+        found = {}
+        for name, (kind, decides) in self.stated.items() if self.criteria.precision else ():
+            binds = decides or self._in_8_bits
+            with contextlib.suppress(InputError):  # Its outputs are not those of that task.
+                metric = Metric(kind, LEAST_AGREEMENT[kind] if binds else 0.0)
+                found[bind(name, metric, self.samples)] = decides
+        return found
 
     @functools.cached_property
     def _selection(self) -> Agreement | None:
@@ -93,11 +102,7 @@ class Judge:
     @functools.cached_property
     def agreements(self) -> dict[str, Agreement]:
         """By output, the metric that it must meet."""
-        implied = [self._detector] if self._detector else []
-        implied = [
-            a for a in implied if all(self.criteria.tolerance_of(n) is None for n in a.outputs)
-        ]
-        every = filter(None, (*implied, self._selection, *self._asked))
+        every = filter(None, (*self._of_the_task, self._selection, *self._asked))
         return {name: a for a in every if a.has_content for name in a.outputs}
 
     def notes(self) -> Iterator[str]:
@@ -105,16 +110,12 @@ class Judge:
             checked = "number of axes" if name in self.random_sizes else "shape"
             yield f"Output {name!r} is random: only its {checked} is checked."
         for name, noise in self.rounding_noise.items():
-            if self.criteria.tolerance_of(name) is None:
+            if self.criteria.tolerance_of(name) is None and _NOISE_SLACK * noise > _USUALLY_MOVED:
                 yield (
-                    f"The source is quantized, and its own rounding moves {name!r} by up to "
-                    f"{noise:.2g}. Any other runtime tips some of those roundings, so an error of "
-                    f"{self._noise_floor(name):.2g} is allowed there even where the default is "
-                    "less. A build from the float model can be checked more sharply."
-                ) + (
-                    f" To accept all that its rounding explains, give --tolerance {needed:.2g}."
-                    if (needed := _NOISE_SLACK * noise) > _MOST_ERROR
-                    else ""
+                    f"The source is quantized, and a change of its last digits moves {name!r} by "
+                    f"up to {noise:.2g}. So the default tolerance there is at least "
+                    f"{self._noise_floor(name):.2g}. A build from the float model can be checked "
+                    "more sharply."
                 )
         for idle in (each for each in self._asked if not each.has_content):
             yield (
@@ -124,65 +125,28 @@ class Judge:
 
     def rule(self, name: str, default: float) -> tuple[str, float | None]:
         """Return the name of an output's rule, and the error that it allows."""
-        rule, allowed = self._usual_rule(name, default)
-        if allowed is None or self.criteria.tolerance_of(name) is not None:
-            return rule, allowed
-        return rule, max(allowed, self._noise_floor(name))
+        given, agreement = self.criteria.tolerance_of(name), self.agreements.get(name)
+        if name in self.random:
+            return SHAPE_ONLY, None
+        if agreement and (agreement in self._asked or self._of_the_task.get(agreement)):
+            return agreement.metric.name, given
+        return self.facts[name].kind, max(
+            default, self._noise_floor(name)
+        ) if given is None else given
 
     def _noise_floor(self, name: str) -> float:
         return min(_NOISE_SLACK * self.rounding_noise.get(name, 0), _MOST_ERROR)
 
-    def _usual_rule(self, name: str, default: float) -> tuple[str, float | None]:
-        facts, given = self.facts[name], self.criteria.tolerance_of(name)
-        if name in self.random:
-            return SHAPE_ONLY, None
-        if (agreement := self.agreements.get(name)) in self._asked and agreement:
-            return agreement.metric.name, given
-        if given is not None:
-            return facts.kind, given
-        if (detector := self._detector) and detector.outputs[0] in self.agreements:
-            rows = self.samples[0][detector.outputs[0]].shape[:2]
-            if self.samples[0][name].shape[:2] == rows:
-                return DETECTIONS, with_slack(default, _MOST_SLACK, _MOST_ERROR)
-        doubt = _SLACK_IN_DOUBT if facts.shows_trends and facts.class_axis else 1
-        return facts.kind, with_slack(self._by_logits(name, default), doubt, _MOST_ERROR)
-
-    def _by_logits(self, name: str, default: float, most: float = _MOST_SLACK) -> float:
-        """Probabilities move by the logits' absolute error, which grows with their size."""
-        times = min(max(self.facts[name].logit_size, 1), most)
-        return max(with_slack(default, times, _MOST_ERROR), self._noise_floor(name))
-
-    def probabilities(self) -> list[str]:
-        """Name the outputs that are probabilities. A detector's boxes only look so."""
-        named = (name for name, each in self.facts.items() if each.kind == PROBABILITIES)
-        return [name for name in named if self.rule(name, 0)[0] != DETECTIONS]
-
-    def _follows_trends(self, name: str, default: float) -> bool:
-        return (
-            self.criteria.tolerance_of(name) is None
-            and self.rule(name, default)[0] == PROBABILITIES
-            and default > 0
-        )
-
-    def with_trends(
-        self, name: str, cases: Sequence[Case], found: Sequence[Difference], default: float
-    ) -> Sequence[Difference]:
-        """Judge one output over all these calls, given what each showed by itself."""
-        if not self._follows_trends(name, default):
-            return found
-        return trends.with_trends(cases, found, self._limits_of_trends(name, default))
-
-    def _limits_of_trends(self, name: str, default: float) -> trends.Limits:
-        facts, usual = self.facts[name], self._by_logits(name, default)
-        if facts.class_axis:
-            most = self._by_logits(name, default, _SLACK_OF_MOST)
-            of_most, figure, of_a_group = {ERROR: most, LOGARITHMS: most}, DRIFT, usual / 2
-        else:
-            most = self._by_logits(name, default, _SLACK_OF_MOST_MAPS)
-            of_most, figure, of_a_group = {ERROR: most}, ERROR, most
-        if not facts.shows_trends:  # Only the least sure take turns, so they are unlike the rest.
-            of_most, of_a_group = {}, math.inf
-        return trends.Limits(of_most, figure, of_a_group, usual / 4, usual)
+    def moved_by_rounding(self, call: Call) -> dict[str, np.ndarray]:
+        """Return by output each sample's largest error under the seeded roundings, if they run."""
+        if call not in self._moved:
+            runs = self.rounded_runs(call) if self.rounded_runs else []
+            runs = [r for r in runs if all(r[n].shape == call.outputs[n].shape for n in self.facts)]
+            self._moved[call] = {
+                name: np.max([self._measure(name, run[name], call).errors for run in runs], 0)
+                for name in (self.facts if runs else ())
+            }
+        return self._moved[call]
 
     def differences(
         self, case: Case, outputs: Arrays, default: float
@@ -226,9 +190,7 @@ class Judge:
                 for each in set(self.agreements.values()) - {self._selection}
             }
         if self._selection and rows:
-            tallies[self._selection] = [rows]
-        for hold in case.holds:
-            found[hold.output] = trends.held(found[hold.output], hold)
+            tallies[self._selection] = [(case.parts[0].keys(1)[0], rows)]
         return [found[name] for name in self.facts], tallies
 
     def _chooses_otherwise(self, part: Arrays, call: Call, found: Mapping[str, Difference]) -> bool:
@@ -241,61 +203,65 @@ class Judge:
 
     def _tallies(
         self, agreement: Agreement, case: Case, parts: list[Arrays]
-    ) -> list[metrics.Tally]:
+    ) -> list[tuple[SampleKey, metrics.Tally]]:
         return [
-            agreement.tally(*pair)
+            (key, agreement.tally(found, expected))
             for part, call in zip(parts, case.parts, strict=True)
-            for pair in zip(self._samples_of(part), self._samples_of(call.outputs), strict=True)
+            for found, (key, expected) in zip(
+                self._samples_of(part), self._keyed(call, call.outputs), strict=True
+            )
         ]
 
     def _difference(self, name: str, case: Case, parts: list[Arrays], default: float) -> Difference:
         rule, allowed = self.rule(name, default)
-        measured, last = list[_Measured](), dict[Call, tuple[np.ndarray, _Measured]]()
+        measured, last = list[Figures](), dict[Call, tuple[np.ndarray, Figures]]()
         for part, call in zip(parts, case.parts, strict=True):
             found = call.outputs[name] if rule == SHAPE_ONLY else part[name]
             # A large batch repeats its samples, and mostly gives the same bits for them.
             if call not in last or not np.array_equal(last[call][0], found):
-                last[call] = found, self._measure(name, found, call, rule == PROBABILITIES)
+                last[call] = found, self._measure(name, found, call)
             measured.append(last[call][1])
-        figures = Figures.joined([each for each, _ in measured])
-        checks, given, series = [], self.criteria.tolerance_of(name), {}
+        figures, checks = Figures.joined(measured), list[Check]()
         if allowed is not None:
-            usual = max(default, self._noise_floor(name))
-            checks = value_checks(figures, allowed, usual if given is None else given)
-        if allowed is not None and rule == PROBABILITIES:
-            moved = [each for _, some in measured for each in some]
-            usual = self._by_logits(name, default) if given is None else given
-            checks += probability_checks(moved, figures.errors, usual, allowed)
-            if self._follows_trends(name, default):
-                series = {
-                    ERROR: figures.errors.tolist(),
-                    LOGARITHMS: [each.logarithms_error for each in moved],
-                    DRIFT: [each.drift for each in moved],
-                }
-        difference = verdict(name, figures, checks)
-        return replace(difference, rule=rule, tolerance=allowed, _by_sample=series)
+            checks = value_checks(figures, allowed)
+        elif self._must_be_faithful(name) and not figures.misplaced:
+            pairs = zip(case.parts, measured, strict=True)
+            limits = [self._explained(name, call, each.errors, default) for call, each in pairs]
+            words = "its error is {:.2e}, and rounding explains only {:.2e}"
+            checks = [Check(figures.errors, np.concatenate(limits), words)]
+        return replace(verdict(name, figures, checks), rule=rule, tolerance=allowed)
 
-    def _measure(self, name: str, output: np.ndarray, call: Call, as_chances: bool) -> _Measured:
+    def _must_be_faithful(self, name: str) -> bool:
+        """A metric may not excuse more than rounding does. In 8 bits, that would be anything."""
+        known = self.criteria.same_weights or name not in self.criteria.metrics
+        return known and not self._in_8_bits and name not in self.random
+
+    def _explained(self, name: str, call: Call, errors: np.ndarray, default: float) -> np.ndarray:
+        """Return each sample's limit. The roundings run only if a sample needs their slack."""
+        least = np.full(len(errors), max(default, self._noise_floor(name)))
+        if (errors <= least).all():
+            return least
+        moved = self.moved_by_rounding(call).get(name, np.inf)
+        return np.maximum(least, default * moved / _USUALLY_MOVED)
+
+    def _measure(self, name: str, output: np.ndarray, call: Call) -> Figures:
         facts = self.facts[name]
         found, expected = (by_sample(array, facts.axis) for array in (output, call.outputs[name]))
-        figures = measure(found, expected, facts.scales, self._quietness(facts, call, len(found)))
-        axis = facts.class_axis and facts.class_axis - 1
-        pairs = zip(found, expected, strict=True) if as_chances else ()
-        return figures, [movement(*pair, axis, figures.max_absolute) for pair in pairs]
+        quietness = 1.0 if facts.class_axis else self._quietness(call, len(found))
+        return measure(found, expected, facts.scales, quietness, logs=bool(facts.class_axis))
 
     @functools.cached_property
     def _usual_loudness(self) -> float:
         spreads = np.concatenate([call.loudness for call in self.calls])
         return float(np.median(spreads[spreads > 0])) if spreads.any() else 0.0
 
-    def _quietness(self, facts: OutputFacts, call: Call, samples: int) -> np.ndarray | float | None:
-        """Return how far each sample's floor is lowered: a quiet input may give a quiet result.
-
-        None stands for no lowering at all, since a low probability only says that nothing is there.
-        """
-        if facts.kind == PROBABILITIES:
-            return None
+    def _quietness(self, call: Call, samples: int) -> np.ndarray | float:
+        """Return how far each sample's floor is lowered: a quiet input may give a quiet result."""
         if len(call.loudness) != samples or not self._usual_loudness:
             return 1.0
         shares = (call.loudness / self._usual_loudness).clip(_QUIETEST, 1)
         return np.where(call.loudness > 0, shares, 1.0)
+
+
+def _size(sample: Arrays) -> int:
+    return sum(array.size for array in sample.values())

@@ -1,4 +1,3 @@
 """The names of the rules that judge outputs."""
 
-VALUES, PROBABILITIES, LABELS, RANKED_ROWS = "values", "probabilities", "labels", "ranked rows"
-DETECTIONS = "detections"
+VALUES, LABELS, RANKED_ROWS = "values", "labels", "ranked rows"

@@ -1,37 +1,40 @@
-"""Tries a classifier's least sure samples at every batch size, as the sure ones hide a fault."""
+"""Tries the least confident sample at every place of every shape, as a sure one hides a fault."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
+
 from trtsmith.verification.cases import CLOSE_CALLS, Call, Case, first_of_each_shape
-from trtsmith.verification.kinds import PROBABILITIES
 from trtsmith.verification.output_facts import OutputFacts
 
 
 def close_calls(cases: Sequence[Case], facts: Mapping[str, OutputFacts]) -> Iterator[Case]:
     """Yield one more case for each shape. The samples must be independent."""
-    if all(each.kind != PROBABILITIES for each in facts.values()):
+    calls = dict.fromkeys(part for case in cases for part in case.parts)
+    names = [name for name in facts if all(_are_shares(call.outputs[name]) for call in calls)]
+    if not names:
         return
-    axes = {name: each.axis for name, each in facts.items()}
-    by_size: dict[tuple, list[Call]] = {}
-    for call in dict.fromkeys(part for case in cases for part in case.parts):
+    axes, doubts = (
+        {name: each.axis for name, each in facts.items()},
+        dict[tuple, dict[Call, float]](),
+    )
+    for call in calls:
         size = tuple(array.shape[1:] for array in call.inputs.values())
-        count = len(next(iter(call.inputs.values())))
-        by_size.setdefault(size, []).extend(call.row(row, axes) for row in range(count))
-
+        for row in range(len(next(iter(call.inputs.values())))):
+            sample = call.row(row, axes)
+            doubts.setdefault(size, {})[sample] = sum(_doubt(sample.outputs[n]) for n in names)
     for case in first_of_each_shape(cases):
         shapes = list(case.shapes.values())
-        samples = by_size.get(tuple(shape[1:] for shape in shapes), [])
-        if len(samples) > shapes[0][0] > 0:
-            closest = max(samples, key=lambda sample: doubt(sample, facts))
-            if doubt(closest, facts) > 0:
-                yield Case(CLOSE_CALLS, [closest] * shapes[0][0], for_engines=True)
+        samples = doubts.get(tuple(shape[1:] for shape in shapes), {})
+        if len(samples) > 1 and shapes[0][0] and any(samples.values()):
+            closest = max(samples, key=samples.__getitem__)
+            yield Case(CLOSE_CALLS, [closest] * shapes[0][0], for_engines=True)
 
 
-def doubt(sample: Call, facts: Mapping[str, OutputFacts]) -> float:
-    """Measure how unsure the source is of a sample's class. Maps and sequences do not count."""
-    chances = (
-        array
-        for name, array in sample.outputs.items()
-        if facts[name].kind == PROBABILITIES and array.squeeze().ndim <= 1
-    )
-    return sum(float((array * (1 - array)).sum()) for array in chances)
+def _are_shares(array: np.ndarray) -> bool:
+    return array.dtype.kind == "f" and 0 <= array.min(initial=0) <= array.max(initial=0) <= 1
+
+
+def _doubt(shares: np.ndarray) -> float:
+    """Measure how far an error of their logits would move these, for their size."""
+    return float(np.linalg.norm(shares * (1 - shares)) / max(float(np.linalg.norm(shares)), 1))

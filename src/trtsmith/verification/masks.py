@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from trtsmith.core.arrays import Arrays, is_finite
-from trtsmith.core.tensors import is_mask
 from trtsmith.errors import ExecutionError
 from trtsmith.runtime.runner import Runner
 from trtsmith.verification.cases import MASKED, Call, Case
@@ -16,16 +15,24 @@ _ENOUGH_TOKENS = 4
 
 def with_other_masks(source: Runner, cases: Sequence[Case]) -> Iterator[Case]:
     """Repeat a small case with each. One that the source itself cannot answer is left out."""
-    names = [spec.name for spec in source.inputs if is_mask(spec.name) and len(spec.shape) == 2]
+    calls = dict.fromkeys(part for case in cases for part in case.parts)
+    names = [s.name for s in source.inputs if all(_pads(call.inputs[s.name]) for call in calls)]
     if not names:
         return
     small = min(cases, key=lambda c: (-min(c.shapes[names[0]][1], _ENOUGH_TOKENS), c.size)).inputs
-    masks = {name: small[name] for name in names if np.isin(small[name], (0, 1)).all()}
-    for change in (_padded_on_the_left, _with_an_empty_row) if masks else ():
+    masks = {name: small[name] for name in names}
+    for change in (_padded_on_the_left, _with_an_empty_row):
         inputs: Arrays = small | {name: change(mask) for name, mask in masks.items()}
         with contextlib.suppress(ExecutionError):
             if all(map(is_finite, (outputs := source(inputs)).values())):
                 yield Case(MASKED, [Call(inputs, outputs)])
+
+
+def _pads(array: np.ndarray) -> bool:
+    """Tell whether it has rows of 0 and 1 that each start or end with 1, as padding masks do."""
+    if array.ndim != 2 or not np.isin(array, (0, 1)).all():
+        return False
+    return not array.size or bool(array[:, 0].all() or array[:, -1].all())
 
 
 def _padded_on_the_left(mask: np.ndarray) -> np.ndarray:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from trtsmith.graph.describe import MOVERS, ancestry, bodies, constant, values_read
+from trtsmith.graph.describe import ancestry, bodies, constant, values_read
 from trtsmith.verification.cases import Call
-from trtsmith.verification.kinds import LABELS, PROBABILITIES, RANKED_ROWS, VALUES
+from trtsmith.verification.kinds import LABELS, RANKED_ROWS, VALUES
 
 _ORDERLY = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _CHOICES = {"ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
@@ -33,21 +33,19 @@ def output_kinds(model: ir.Model) -> dict[str, OutputKind]:
 
 
 def _kind(value: ir.Value, rankers: list[ir.Node]) -> OutputKind:
-    maker = _behind(value, _ORDERLY)
+    maker = _behind(value)
     if maker and maker.op_type in _CHOICES and (taken := maker.inputs[0]) and taken.dtype:
         return OutputKind(LABELS, maker) if taken.dtype.is_floating_point() else OutputKind(VALUES)
     upstream = ancestry(value) if rankers else set()
     if ranker := next((n for n in reversed(rankers) if n.outputs[1] in upstream), None):
         return OutputKind(RANKED_ROWS, ranker)
-    maker = _behind(value, _ORDERLY | MOVERS - {"Concat", "Where"} | {"Resize"})
-    squashed = maker is not None and maker.op_type in ("Softmax", "Sigmoid")
-    return OutputKind(PROBABILITIES if squashed else VALUES)
+    return OutputKind(VALUES)
 
 
-def _behind(value: ir.Value | None, passing: set[str] | frozenset[str]) -> ir.Node | None:
+def _behind(value: ir.Value | None) -> ir.Node | None:
     """Return the node that makes the value, but for those that only pass it on."""
     node = value.producer() if value else None
-    while node and node.op_type in passing and node.inputs[0] and constant(node.inputs[0]) is None:
+    while node and node.op_type in _ORDERLY and node.inputs[0] and constant(node.inputs[0]) is None:
         node = node.inputs[0].producer()
     return node
 

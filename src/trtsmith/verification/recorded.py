@@ -33,7 +33,7 @@ def criteria_for(runner: Runner, given: Criteria) -> tuple[Criteria, float]:
         metrics = (parse_metrics(manifest.metrics) or {}) | metrics
         tf32 = bool(manifest.builder and manifest.builder.tf32)
         usual = engine_tolerance(precision, manifest.tensorrt.flavour, tf32) or recorded
-    return Criteria(tolerances, metrics), tolerances.get(EVERY_OUTPUT, usual)
+    return Criteria(tolerances, metrics, precision), tolerances.get(EVERY_OUTPUT, usual)
 
 
 def record_pass(
@@ -48,12 +48,18 @@ def record_pass(
     if tolerance == TF32_TOLERANCE == own and EVERY_OUTPUT not in criteria.tolerances:
         yield TF32_NOTE
     as_strict = criteria == built or (
-        criteria == Criteria({EVERY_OUTPUT: tolerance}) and tolerance <= own and not built.metrics
+        criteria == Criteria({EVERY_OUTPUT: tolerance}, {}, built.precision)
+        and tolerance <= own
+        and not built.metrics
     )
     counts = verification.passed and complete and as_strict
-    if manifest and counts and not manifest.verification["engine_executed"]:
+    before = manifest.verification if manifest else None
+    proves_more = before and (
+        not before["engine_executed"] or before.get("partial", False) > verification.partial
+    )
+    if manifest and counts and proves_more:
         try:
-            manifest.write(path, verification=replace(verification, notes=()))
+            manifest.write(path, verification=replace(verification, notes=(), changed=()))
             yield "The manifest now records that the engine was executed and passed."
         except InputError as error:
             yield f"The pass was not recorded in the manifest. {error}"

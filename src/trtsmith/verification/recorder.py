@@ -61,6 +61,8 @@ class Recorder:
         self._joins = False  # Whether large batches are made of samples that ran apart.
         self._answered: dict[tuple, list[Call]] = {}  # Single samples, by their shapes.
         self._checked: set[Call] = set()
+        self._numbers = itertools.count()
+        self._rows_of = [[next(self._numbers) for _ in n] for n in real.row_names(self._samples)]
 
     def record(
         self,
@@ -93,19 +95,6 @@ class Recorder:
         axes = self._axes or axes_by_size([case.parts[0] for case in cases], profiles)
         independent, notes = self._axes is not None, tuple(self._notes)
         return Recording(tuple(cases), axes, independent, self._resized, notes, self._joins)
-
-    def more_samples(self, shapes: Shapes, count: int) -> list[Call]:
-        """Run the source on further samples of this size. The recording must be one that joins."""
-        if count <= 0:
-            return []
-        batch = next(p for p in self._profiles if admits(p, shapes))[self._batched[0]][0]
-        size, found = max(batch.min, min(count, batch.opt), 1), list[Call]()
-        piece = {name: (size, *shape[1:]) for name, shape in shapes.items()}
-        with contextlib.suppress(ExecutionError):  # No case needs them.
-            while len(found) < count:
-                call = self._call("samples", piece, self._next_samples(size))
-                found += (call.row(row, self._axes or {}) for row in range(size))
-        return found
 
     def _probe(self, doubtful: Sequence[Shapes]) -> None:
         """Test on a small batch whether the samples are independent."""
@@ -231,7 +220,14 @@ class Recorder:
         taken, given = (sum(a.nbytes for a in side.values()) for side in (inputs, outputs))
         if taken > self._most_taken:  # A smaller call, as with an empty cache, would mislead.
             self._growth, self._most_taken = 1 + given / taken, taken
-        return Call(inputs, outputs)
+        return Call(inputs, outputs, self._numbered(indices, self._rows(shapes)))
+
+    def _numbered(self, indices: Sequence[int], count: int) -> tuple[int, ...]:
+        """Return the number of each row, in a call of so many of these samples, or of noise."""
+        if self._noise:
+            return tuple(itertools.islice(self._numbers, count))
+        taken = itertools.islice(itertools.cycle(indices), count)
+        return tuple(number for index in taken for number in self._rows_of[index])
 
     def _remaining(self) -> Iterator[Case]:
         """Yield batches of the samples that have not yet been checked at their own size."""
@@ -247,7 +243,10 @@ class Recorder:
                 if self._joins and self._bytes(shapes) > _SMALL_CALL:
                     shapes = real.nearest_shapes(picked[0], self._profiles, len(picked))
                 inputs = real.stack(picked, 0, shapes, self._batched)
-                call, count = Call(inputs, self._source(inputs)), self._rows(shapes)
+                count = self._rows(shapes)
+                call = Call(
+                    inputs, self._source(inputs), self._numbered(group[start : start + rows], count)
+                )
                 rows_apart = (call.row(row, self._axes or {}) for row in range(count))
                 yield Case("samples", list(rows_apart) if self._joins else [call])
         for call in itertools.chain.from_iterable(self._answered.values()):

@@ -16,14 +16,13 @@ from trtsmith.core.side_by_side import side_by_side
 from trtsmith.errors import ExecutionError
 from trtsmith.formats.options.criteria import Criteria
 from trtsmith.runtime.runner import Runner
-from trtsmith.verification import metrics
-from trtsmith.verification.cases import EXTRAS, MASKED, Case, first_of_each_shape
+from trtsmith.verification.cases import EXTRAS, MASKED, Case, SampleKey, first_of_each_shape
 from trtsmith.verification.compare import Difference
+from trtsmith.verification.counting import Counted
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge, Tallies
-from trtsmith.verification.results import CaseResult, Verification
+from trtsmith.verification.results import CaseResult, ChangedSample, Verification
 from trtsmith.verification.shown_boxes import sightings
-from trtsmith.verification.trends import holding
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +42,8 @@ class Reference:
     notes: tuple[str, ...] = ()
     spans_range: bool = True
     independent_samples: bool = False  # Whether a batch may be split and joined along axis 0.
+    names: Sequence[str] = ()  # Of the real samples, by their numbers.
+    partial: bool = False  # Whether it holds less than its build checked.
 
     def judged_by(self, criteria: Criteria) -> "Reference":
         return replace(self, outputs=replace(self.outputs, criteria=criteria))
@@ -84,7 +85,7 @@ class Reference:
         return part if any(admits(profile, part.shapes) for profile in self.profiles) else case
 
     def judge(self, runner: Runner, case: Case, tolerance: float) -> CaseResult:
-        return self._results([case], [self._run(runner, case, tolerance)], tolerance)[0][0]
+        return self._results([case], [self._run(runner, case, tolerance)])[0][0]
 
     def check(self, runner: Runner, tolerance: float, quiet: bool = False) -> Verification:
         """Run every case. `tolerance` is for the outputs that the criteria say nothing of."""
@@ -110,7 +111,7 @@ class Reference:
             found = [by_case[case] for case in self.cases]
         else:
             found = list(map(run, self.cases))
-        results, agreements = self._results(self.cases, found, tolerance)
+        results, counted = self._results(self.cases, found)
         return Verification(
             passed=all(result.passed for result in results),
             engine_executed=runner.is_engine,
@@ -122,7 +123,10 @@ class Reference:
             batch_sizes=tuple(sorted({result.batch for result in results})),
             cases=tuple(results),
             notes=(*self.outputs.notes(), *self.notes),
-            agreements=agreements,
+            agreements={name: each.agreement for name, each in counted.items()},
+            counts={name: each.count for name, each in counted.items()},
+            changed=self._changed(results, counted) if self.real_samples and not quiet else (),
+            partial=self.partial,
             example=example,
             _sightings=sightings((case, given[case]) for case in self.cases if case in given),
         )
@@ -157,45 +161,48 @@ class Reference:
         return self.outputs.differences(case, outputs, tolerance)
 
     def _results(
-        self, cases: Sequence[Case], found: Sequence[_Found], tolerance: float
-    ) -> tuple[list[CaseResult], dict[str, float]]:
-        """Decide trends and metrics over all cases. Return the results, and each agreement."""
-        differences, overall = [{each.name: each for each in listed} for listed, _ in found], {}
-        for name in self.outputs.facts:
-            apart = [by_name[name] for by_name in differences]
-            together = self.outputs.with_trends(name, cases, apart, tolerance)
-            for by_name, each in zip(differences, together, strict=True):
-                by_name[name] = each
-        for name, bound in self.outputs.agreements.items():
-            by_case, metric = [tallies.get(bound, []) for _, tallies in found], bound.metric
-            whole = metrics.pooled(tally for tallies in by_case for tally in tallies)
-            overall[name] = metrics.agreement(whole)
-            score = metrics.agreement(whole, bound.totals)
-            for by_name, tallies in zip(differences, by_case, strict=True):
-                if not tallies:
-                    continue
-                own, before = metrics.agreement(metrics.pooled(tallies)), by_name[name]
-                scores, fault = [metrics.agreement(tally) for tally in tallies], None
-                if own < 1 and score < metric.least:
-                    fault = f"its {metric.name} agreement is {overall[name]:.2%} over all samples"
-                elif any(map(bound.is_ruined, tallies)):
-                    fault = f"one sample's {metric.name} agreement is {min(scores):.2%}"
-                excess = (1 - score) / max(1 - metric.least, 1e-6) if own < 1 else 0.0
-                by_name[name] = replace(
-                    before,
-                    passed=before.passed and not fault,
-                    fault=before.fault or (fault and f"{fault}, and must be {metric.least:.2%}"),
-                    metric=metric.name,
-                    agreement=own,
-                    least=metric.least,
-                    sample=int(np.argmin(scores)) if fault and before.passed else before.sample,
-                    excess=max(before.excess, excess, 1.01 if fault else 0),
+        self, cases: Sequence[Case], found: Sequence[_Found]
+    ) -> tuple[list[CaseResult], dict[str, Counted]]:
+        """Decide the metrics over all cases. Return the results, and each output's count."""
+        counted = {
+            name: Counted(bound, [tallies.get(bound, []) for _, tallies in found])
+            for name, bound in self.outputs.agreements.items()
+        }
+        results = []
+        for case, (differences, tallies) in zip(cases, found, strict=True):
+            outputs = tuple(
+                counted[each.name].applied(
+                    each, tallies.get(self.outputs.agreements[each.name], [])
                 )
-        results = [
-            CaseResult(c.label, c.shapes, batch_size(self.profiles, c.shapes), (*by_name.values(),))
-            for c, by_name in zip(cases, differences, strict=True)
-        ]
-        return results, overall
+                if each.name in counted
+                else each
+                for each in differences
+            )
+            batch = batch_size(self.profiles, case.shapes)
+            results.append(CaseResult(case.label, case.shapes, batch, outputs))
+        return results, counted
+
+    def _changed(
+        self, results: Sequence[CaseResult], counted: dict[str, Counted]
+    ) -> tuple[ChangedSample, ...]:
+        """List the samples whose answers changed, or with no metric those beyond the tolerance."""
+        errors: dict[tuple[SampleKey, str], float] = {}
+        changed = {(key, name) for name, each in counted.items() for key in each.changed}
+        for case, result in zip(self.cases, results, strict=True):
+            for output in result.outputs if case.label != MASKED else ():
+                rows = len(output._rows) // len(case.parts)
+                keys = (key for part in case.parts for key in part.keys(rows))
+                for key, (error, misses) in zip(keys, output._rows, strict=False):
+                    errors[key, output.name] = max(error, errors.get((key, output.name), 0))
+                    changed |= {(key, output.name)} if misses else set()
+        listed: dict[tuple[int, int], ChangedSample] = {}
+        for (number, row), name in sorted(c for c in changed if isinstance(c[0][0], int)):
+            if isinstance(number, int) and number < len(self.names):
+                words = f"row {row} of {self.names[number]}" if row else self.names[number]
+                listed.setdefault(
+                    (number, row), ChangedSample(words, name, errors.get(((number, row), name)))
+                )
+        return tuple(listed.values())
 
     def worst_cases(self, verification: Verification) -> list[Case]:
         """Return the worst sample of each case that misses, as a call of its own if it can be.
@@ -208,14 +215,7 @@ class Reference:
             if not result.passed
         ]
         worst.sort(key=lambda pair: -pair[0].excess)
-        return [self._alone(case, output) for output, case in worst]
-
-    def _alone(self, case: Case, miss: Difference) -> Case:
-        single = self.shortened(case, 1, miss.sample)
-        if single is case or not miss._hold:
-            return single
-        row = 0 if len(case.parts) > 1 else miss.sample
-        return replace(single, holds=[replace(miss._hold, row=row)])
+        return [self.shortened(case, 1, output.sample) for output, case in worst]
 
     def smallest_miss(self, verification: Verification) -> tuple[Case, list[Difference]]:
         """Return the cheapest case that misses, and the outputs that miss in it."""
@@ -226,8 +226,7 @@ class Reference:
     def _paired(self, verification: Verification) -> Iterator[tuple[Case, CaseResult]]:
         whole = len(verification.cases) == len(self.cases)
         cases = (self if whole else self.for_the_cpu()).cases
-        for case, result in zip(cases, verification.cases, strict=True):
-            yield holding(case, result.outputs), result
+        return zip(cases, verification.cases, strict=True)
 
     def _liveliest(self, case: Case, outputs: Arrays) -> Iterator[tuple[str, tuple[Any, Any]]]:
         """Pick for each output the sample that varies most. A volume's first slices are empty."""

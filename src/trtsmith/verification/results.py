@@ -1,12 +1,12 @@
 """What a check found."""
 
-import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from trtsmith.core.shapes import Shapes
 from trtsmith.verification.compare import Difference
+from trtsmith.verification.counting import Count
 from trtsmith.verification.shown_boxes import Sighting
 
 
@@ -20,6 +20,13 @@ class CaseResult:
     @property
     def passed(self) -> bool:
         return all(output.passed for output in self.outputs)
+
+
+@dataclass(frozen=True)
+class ChangedSample:
+    sample: str  # Where it is in the data.
+    output: str  # The first in which its answer changed, or its error is beyond the limit.
+    error: float | None
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,9 @@ class Verification:
     agreements: dict[str, float]  # By output that has a metric, over all samples.
     # By output: the reference and the result for one sample.
     example: dict[str, tuple[Any, Any]] = field(repr=False, compare=False, metadata={"json": False})
+    counts: dict[str, Count] = field(default_factory=dict)  # Likewise.
+    changed: tuple[ChangedSample, ...] = ()
+    partial: bool = False  # Whether it ran on stored samples that are not all of the build's.
     _sightings: tuple[Sighting, ...] = field(
         default=(), repr=False, compare=False, metadata={"json": False}
     )
@@ -66,15 +76,37 @@ class Verification:
             for found in zip(*(case.outputs for case in self.cases), strict=True)
         ]
 
+    def in_words(self) -> str:
+        """Say in one line what was proven, and what was not."""
+        subject = "the engine ran" if self.engine_executed else "the graph ran on the CPU"
+        real = f"{self.real_samples} real sample{'s' * (self.real_samples != 1)}"
+        limits = {each.tolerance for each in self.by_output()} - {None}
+        figures = [f"error {self.error:.2e}"]
+        figures += [f"tolerance {limit:.3g}" for limit in limits if len(limits) == 1]
+        worst = min(self.counts.values(), key=lambda each: each.bound, default=None)
+        found = "; ".join(
+            [", ".join(figures), *([worst.in_words()] if worst and self.real_samples else [])]
+        )
+        lacks = {
+            "graph only": not self.engine_executed,
+            "noise only": not self.real_samples,
+            "a partial check": self.partial,
+        }
+        caveats = ", ".join(words for words, holds in lacks.items() if holds)
+        verdict = "FAILED" if not self.passed else f"PASSED ({caveats})" if caveats else "PASSED"
+        return f"{verdict}: {subject} with {real if self.real_samples else 'noise'}; {found}"
+
     def first_miss(self) -> str:
         """Describe the first failure."""
         case = next(case for case in self.cases if not case.passed)
         output = next(output for output in case.outputs if not output.passed)
         shapes = ", ".join(f"{name!r} {shape}" for name, shape in case.shapes.items())
         limit = self.tolerance if output.tolerance is None else output.tolerance
-        missed = "its rule" if output._hold else f"the tolerance of {limit:.3g}"
-        if output.metric and output.error <= (output.tolerance or math.inf):
+        missed = f"the tolerance of {limit:.3g}"
+        if output.metric and not any(beyond for _, beyond in output._rows):
             missed = "its metric"
+        elif output.metric and output.tolerance is None:
+            missed = "what rounding allows"
         return f"Output {output.name!r} misses {missed} at {shapes}: {output.fault}."
 
 

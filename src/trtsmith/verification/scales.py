@@ -29,6 +29,7 @@ class Scales:
     channels: Sequence[SmallChannels] = ()
     spread: float = 0.0  # Where rows share a large offset: their spread around it.
     nan_share: float = 0.0
+    least_floor: float = 0.02  # The share of `typical` that a sample's norm counts as, at least.
 
     @classmethod
     def of(cls, references: Sequence[np.ndarray], first_channels: int = 1) -> "Scales":

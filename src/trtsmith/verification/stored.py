@@ -17,6 +17,7 @@ from trtsmith.core.files import writing
 from trtsmith.core.shapes import Profile
 from trtsmith.errors import TrtsmithError
 from trtsmith.formats import versioned
+from trtsmith.formats.migrations import current_samples
 from trtsmith.formats.records import Decoding
 from trtsmith.verification.cases import EXTRAS, Call, Case
 from trtsmith.verification.decoded import DecodedJudge
@@ -63,6 +64,7 @@ class _Contents:
     spans_range: bool
     decoding: Decoding | None = None
     tolerance: float | None = None
+    whole: bool = False  # Whether they are all that the build checked, and judge as it did.
 
 
 class StoredSamples(NamedTuple):
@@ -77,7 +79,7 @@ def few_cases(reference: Reference) -> list[Case]:
     """
     cases = [
         replace(case, parts=_repeating(case.parts))
-        for case in sorted(reference.cases, key=lambda c: (c.label not in _FIRST, c.size))
+        for case in _in_order(reference)
         if case.label not in EXTRAS
     ]
     chosen: list[Case] = []
@@ -86,6 +88,10 @@ def few_cases(reference: Reference) -> list[Case]:
         if len(chosen) < _MOST_CASES and _bytes([*chosen, case], reference.outputs.ties) <= room:
             chosen.append(case)
     return chosen
+
+
+def _in_order(reference: Reference) -> list[Case]:
+    return sorted(reference.cases, key=lambda case: (case.label not in _FIRST, case.size))
 
 
 def _repeating(parts: Sequence[Call]) -> list[Call]:
@@ -140,6 +146,8 @@ def write_samples(samples: StoredSamples, cases: Sequence[Case], path: Path) -> 
             reference.spans_range and ends[0] == ends[1],
             judge.decoding if isinstance(judge, DecodedJudge) else None,
             samples.tolerance,
+            not (reference.partial or judge.agreements)
+            and [list(c.parts) for c in cases] == [list(c.parts) for c in _in_order(reference)],
         )
         document = msgspec.to_builtins(contents, enc_hook=lambda value: value.tolist())
         archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(document))
@@ -148,7 +156,7 @@ def write_samples(samples: StoredSamples, cases: Sequence[Case], path: Path) -> 
 def read_samples(path: Path, profiles: Sequence[Profile]) -> StoredSamples:
     with versioned.reading(f"'{path}'", "Copy it again."), zipfile.ZipFile(path) as archive:
         versioned.require_at_most(archive, _MOST_UNPACKED)
-        document = versioned.parse(archive.read(_CONTENTS), FORMAT_VERSION)
+        document = current_samples(versioned.parse(archive.read(_CONTENTS), FORMAT_VERSION))
         contents = msgspec.convert(document, _Contents, dec_hook=lambda _, v: np.array(v))
         return StoredSamples(_reference(contents, archive, profiles), contents.tolerance)
 
@@ -184,4 +192,5 @@ def _reference(stored: _Contents, archive: zipfile.ZipFile, ranges: Sequence[Pro
         f"{count} {kind} that the build stored, with the answers of {stored.ran_on}",
         count if stored.real else 0,
         spans_range=stored.spans_range,
+        partial=not (stored.whole and stored.spans_range),
     )

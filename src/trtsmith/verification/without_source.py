@@ -44,6 +44,11 @@ def check(
         notes.append("The stored noise has a tolerance of its own, which the build measured.")
     found = reference.judged_by(criteria).check(runner, tolerance)
     notes += record_pass(runner, plan, given, found, reference.spans_range)
+    if reference.partial and reference.spans_range:
+        notes.append(
+            "This is a partial check: the stored samples are only a few, or noise. A fault that "
+            f"needs others is found by `trtsmith verify SOURCE {plan}`."
+        )
     if not reference.spans_range:
         notes.append(
             "This is a partial check: the stored samples do not reach both ends of the range, or "

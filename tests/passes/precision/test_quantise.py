@@ -45,7 +45,7 @@ def test_nodes_are_placed_where_tensorrt_fuses_them(precision, stored):
     assert [maker[name].op_type for name in maker["s"].input] == ["Conv", "DequantizeLinear"]
     assert sum(node.op_type == "QuantizeLinear" for node in graph.node) == 3
     assert result.verification.real_samples == 10
-    assert result.notes == ("Calibrated on 30 samples, and judged on others.",)
+    assert result.notes[0] == "Calibrated on 30 samples, and judged on others."
 
 
 def test_weights_alone_need_no_data():

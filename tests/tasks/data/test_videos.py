@@ -15,6 +15,7 @@ import trtsmith
 from trtsmith import InputError
 from trtsmith.core.shapes import any_size
 from trtsmith.core.tensors import TensorSpec
+from trtsmith.formats.options.criteria import SampleLimit
 from trtsmith.tasks.data.dataset import Dataset
 from trtsmith.tasks.data.videos import read_frames
 
@@ -122,7 +123,9 @@ def test_a_build_draws_its_samples_from_all_over_a_video(length, least):
         frame[0, 0] = 255
     specs = [TensorSpec("x", "uint8", (1, 16, 16, 3))]
     data = Dataset(video("a.mp4", brightening, gop_size=25))
-    levels = [s["x"][0, 8, 8, 0] for s in data.drawn_samples(specs, [any_size(specs)], 16)]
+    levels = [
+        s["x"][0, 8, 8, 0] for s in data.drawn_samples(specs, [any_size(specs)], SampleLimit(16))
+    ]
     assert len(set(levels)) == 16 and min(levels) < 50 and max(levels) > 200
     assert least <= len(list(data.samples(specs, [any_size(specs)]))) <= 512
 

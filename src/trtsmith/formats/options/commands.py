@@ -6,7 +6,7 @@ from typing import Any
 from trtsmith.core.files import PathLike
 from trtsmith.errors import InputError
 from trtsmith.formats.options import kinds as k
-from trtsmith.formats.options.criteria import EVERY_OUTPUT
+from trtsmith.formats.options.criteria import EVERY_OUTPUT, Criteria
 from trtsmith.formats.options.groups import (
     BuilderOptions,
     Judging,
@@ -83,6 +83,14 @@ class ExportSpec(StepOptions, Judging):
     def calibrates(self) -> bool:
         able = self.data is not None or self.calibration or self.calibrate_on_noise
         return bool(able) and self.precision in (*CALIBRATED, "auto")
+
+    @property
+    def criteria(self) -> Criteria:
+        return replace(super().criteria, precision=self.precision)
+
+    @property
+    def counts_answers(self) -> bool:
+        return bool(self.metrics) or self.calibrates
 
     @property
     def allowed_error(self) -> float:

@@ -28,12 +28,25 @@ class Metric(NamedTuple):
         return f"{self.name}:{self.least}"
 
 
+class SampleLimit(NamedTuple):
+    """How many samples verify."""
+
+    usual: int
+    if_small: int = 0
+
+    @property
+    def most(self) -> int:
+        return max(self)
+
+
 @dataclass(frozen=True)
 class Criteria:
-    """With none given, each output is judged by its kind, at the precision's default tolerance."""
+    """With none given, each output gets the precision's default tolerance."""
 
     tolerances: Mapping[str, float] = field(default_factory=dict)
     metrics: Mapping[str, Metric] = field(default_factory=dict)
+    precision: str | None = None  # The result's. With none, no task that the model states counts.
+    same_weights: bool = True  # If they may be others, rounding need not explain a difference.
 
     def tolerance_of(self, output: str) -> float | None:
         return self.tolerances.get(output, self.tolerances.get(EVERY_OUTPUT))

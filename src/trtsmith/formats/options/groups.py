@@ -9,7 +9,7 @@ from trtsmith.core.files import PathLike
 from trtsmith.core.shapes import Profile, Range
 from trtsmith.errors import InputError
 from trtsmith.formats.options import kinds as k
-from trtsmith.formats.options.criteria import METRICS, TOLERANCES, Criteria, Metric
+from trtsmith.formats.options.criteria import METRICS, TOLERANCES, Criteria, Metric, SampleLimit
 from trtsmith.formats.options.named_sizes import NamedSize
 from trtsmith.formats.options.options import Options, option
 from trtsmith.formats.processor import Processor
@@ -20,6 +20,7 @@ FOR_IMAGES = (
 Decoded = Literal["boxes", "classes", "mask", "text"]  # The names of the tasks that decode.
 BOX_LAYOUTS = ("yolov5", "yolov8", "end-to-end", "detr", "rt-detr")
 _FOR_BOXES = ("box_layout", "min_score", "iou", "max_boxes", "max_candidates")
+_USUAL_SAMPLES, _ENOUGH_FOR_99 = 64, 299  # So many that agree show 95% and 99%.
 _MOST_BOXES = 3840
 _LEAST_IN_PIXELS = 16  # No deviation of real pictures is smaller, on the scale of 0 to 255.
 
@@ -262,7 +263,9 @@ ModelSpec = TypeVar("ModelSpec", bound=ModelOptions)
 @dataclass(frozen=True, kw_only=True)
 class Judging(Sizes, ModelOptions):
     heading = "What counts as right"
-    max_samples: int = option(k.COUNT, "How many of the samples verify.", 64)
+    max_samples: int | None = option(
+        k.COUNT, "How many of the samples verify: 64, or up to 299 where answers are counted."
+    )
     tolerance: Mapping[str, float] | None = option(
         TOLERANCES, "The largest relative L2 error of any sample, or in one output."
     )
@@ -272,8 +275,18 @@ class Judging(Sizes, ModelOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.max_samples < 1:
+        if self.max_samples is not None and self.max_samples < 1:
             raise InputError("With --max-samples below 1, nothing is verified. Give 1 or more.")
+
+    @property
+    def counts_answers(self) -> bool:
+        """Whether further samples would prove more than that the error is small."""
+        return True
+
+    @property
+    def sample_limit(self) -> SampleLimit:
+        usual = SampleLimit(_USUAL_SAMPLES, _ENOUGH_FOR_99 if self.counts_answers else 0)
+        return SampleLimit(self.max_samples) if self.max_samples else usual
 
     @property
     def criteria(self) -> Criteria:

@@ -114,7 +114,11 @@ class WorkaroundSearch:
             return []
         log.info("The fault shows in %d nodes, which end at %r", len(part.graph.graph), node)
         for costly in (False, True):
-            ways = [name for name, each in workaround_passes().items() if each.costly == costly]
+            ways = [
+                name
+                for name, each in workaround_passes().items()
+                if each.for_faults and each.costly == costly
+            ]
             candidates = self._candidates(ways)
             log.info("Trying %d workarounds", len(candidates))
             singly: list[Edits] = [(candidate,) for candidate in candidates]

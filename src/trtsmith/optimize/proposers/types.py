@@ -8,7 +8,7 @@ import msgspec
 
 from trtsmith.errors import BuildError, ToleranceError
 from trtsmith.formats.options.commands import ExportSpec
-from trtsmith.formats.options.precisions import QUANTISED, RESOLUTIONS
+from trtsmith.formats.options.precisions import CALIBRATED, QUANTISED, RESOLUTIONS
 from trtsmith.formats.recipe import Recipe
 from trtsmith.formats.records import Types
 from trtsmith.optimize.driver import Driver, Proposer, check_graph
@@ -21,7 +21,7 @@ from trtsmith.prepare.cache_keys import behaviour_of
 from trtsmith.prepare.repair import PreparedModel
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.runtime.tensorrt.messages import ParseError
-from trtsmith.verification.advice import metric_advice
+from trtsmith.verification.advice import changed_answers, metric_advice
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +63,11 @@ class WiderTypes(Proposer):
     def notes(self, final: Recipe) -> Iterator[str]:
         yield from self.search.notes
         yield from _advice(self._model, self.search, self._spec)
+        if final.types.precision in CALIBRATED and self._model.runnable:
+            runner = OnnxRunner(self.search.graph(final.types), literal=True)
+            yield from changed_answers(
+                self._model.reference.for_the_cpu(), runner, self._spec.allowed_error
+            )
 
     def _until_one_passes(self) -> Steps:
         search = self.search

@@ -32,7 +32,8 @@ class Workarounds(Proposer):
 
     def __init__(self, driver: Driver) -> None:
         self._driver, self._compiler, self._model = driver, driver.compiler, driver.model
-        self._learnt: dict[str, Edits] = {}  # By precision, once searched.
+        self._learnt: dict[str, Edits] = {}  # By precision.
+        self._searched: set[str] = set()  # The precisions.
         self._seconds_left: float = SECONDS
         self._entries: dict[str, CacheEntry] = {}  # By the types.
         self.fruitless: WorkaroundSearch | None = None  # The search for the last outcome, if any.
@@ -60,7 +61,7 @@ class Workarounds(Proposer):
             return None
         call, precision = MissedCall(self._model.reference, last, miss), precision_of(last.typed)
         wrong, odd = call.beyond_rounding, call.suspicious
-        if not (wrong or (odd and precision not in self._learnt)):
+        if not (wrong or (odd and precision not in self._searched)):
             return None
         log.info("The engine differs from its graph, so TensorRT is in doubt")
         with self._compiler.workbench(last.recipe, self._seconds_left) as bench:
@@ -68,13 +69,16 @@ class Workarounds(Proposer):
             search = WorkaroundSearch(bench, whole, first, call.tolerance, call.passes, bool(wrong))
             found = search.find()
             self._seconds_left = bench.deadline - time.monotonic()
-        self._learnt[precision] = (*last.recipe.workarounds, *found)
-        if not found:
-            self.fruitless = search
-            return None
+        self._searched.add(precision)
+        self.fruitless = None if found else search
+        return self.keeping(last, (*last.recipe.workarounds, *found)) if found else None
+
+    def keeping(self, last: Outcome, edits: Edits) -> Recipe:
+        """Return the recipe with these workarounds, and remember them."""
+        self._learnt[precision_of(last.typed)] = edits
         if self._seconds_left > 0 and (entry := self._entries.get(last.recipe.types.key)):
-            entry.write(msgspec.json.encode(self._learnt[precision]))
-        return replace(last.recipe, workarounds=self._learnt[precision])
+            entry.write(msgspec.json.encode(edits))
+        return replace(last.recipe, workarounds=edits)
 
     def notes(self, final: Recipe) -> Iterator[str]:
         if self._seconds_left <= 0:

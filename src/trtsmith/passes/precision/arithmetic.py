@@ -1,13 +1,15 @@
 """How much of a graph's arithmetic a choice of types leaves in the precision that was asked for."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from trtsmith.errors import InputError
 from trtsmith.formats.options.precisions import QUANTISED
+from trtsmith.formats.recipe import Recipe
 from trtsmith.formats.records import Types
+from trtsmith.graph.names import source_of
 from trtsmith.graph.tidy import inferred_shapes
 from trtsmith.passes.precision import quantise
 from trtsmith.passes.precision.account import operations
@@ -85,7 +87,11 @@ class Arithmetic:
         own = (name for name, node in self.nodes.items() if node.outputs[0].dtype == self.dtype)
         return self.share(self.quantised(types) if self.layers else {*self.narrow(types), *own})
 
-    def mix(self, types: Types, evaluations: int = 0, calibrator: str | None = None) -> Mix:
+    def mix(self, recipe: Recipe, evaluations: int = 0, calibrator: str | None = None) -> Mix:
+        widened = (name for w in recipe.workarounds if w.way == "widen" for name in w.nodes)
+        names = {source_of(name, self.nodes) for name in widened} & {*self.units}
+        wide = dict.fromkeys(names, "the engine missed with it in 16 bits") | recipe.types.wide
+        types = replace(recipe.types, wide=wide)
         kept = {name: ("fp16", reason) for name, reason in types.unquantised.items()}
         kept |= {name: ("fp32", reason) for name, reason in types.wide.items()}
         nodes = (KeptNode(n, node.op_type, *kept[n]) for n, node in self.nodes.items() if n in kept)

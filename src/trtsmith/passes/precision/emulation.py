@@ -9,7 +9,6 @@ from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.verification.cases import Case
 from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import Verification
-from trtsmith.verification.trends import holding
 
 _OPERATIONS = 2e10  # What the cases of one trial may cost together: about a second.
 _MOST_CASES = 12
@@ -22,6 +21,8 @@ class Emulation:
         """`operations_by_value` is what the graph computes for each value of its inputs."""
         self._reference, self._tolerance = reference, tolerance
         self._cost, self._budget = operations_by_value, budget
+        # A metric that binds counts over many samples.
+        self._counts = any(each.metric.least for each in reference.outputs.agreements.values())
         self.cases = list(reference.for_the_cpu().cases)
         if len(self._affordable(self.cases)) < len(self.cases):
             singles = (
@@ -50,15 +51,14 @@ class Emulation:
     def worst(self, found: Verification, aim: float) -> list[Case]:
         """Return the cases that come off worst in a check of `cases`, of those above the aim."""
         excesses = (max(output.excess for output in result.outputs) for result in found.cases)
-        cases = map(holding, self.cases, (result.outputs for result in found.cases))
-        ranked = sorted(zip(excesses, cases, strict=True), key=lambda pair: -pair[0])
+        ranked = sorted(zip(excesses, self.cases, strict=True), key=lambda pair: -pair[0])
         above = [case for excess, case in ranked if excess > aim]
-        return self._affordable(above if self._reference.outputs.agreements else above[:2])
+        return self._affordable(above if self._counts else above[:2])
 
     def learn(self, missed: Verification) -> list[Case]:
         """Put first the samples that a check of all cases missed most, and return them."""
         worst = self._reference.worst_cases(missed)
-        if not self._reference.outputs.criteria.metrics:  # Those count over many samples.
+        if not self._counts:
             worst = worst[:2]
         fresh = {tuple(case.parts) for case in worst}
         others = [case for case in self.cases if tuple(case.parts) not in fresh]

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from trtsmith.errors import BuildError, InputError
 from trtsmith.formats.options.commands import ExportSpec
 from trtsmith.formats.options.precisions import CALIBRATED
+from trtsmith.formats.recipe import Recipe
 from trtsmith.formats.records import Types
 from trtsmith.passes.graphs import Graphs
 from trtsmith.passes.precision import quantise
@@ -309,9 +310,9 @@ class PrecisionSearch:
         more = "1 more node is" if len(needed) == 1 else f"{len(needed)} more nodes are"
         self.notes.append(f"{more} kept in FP32, as the first choice of types failed. {said}")
 
-    def mix(self) -> Mix:
+    def mix(self, recipe: Recipe) -> Mix:
         calibrator = self.calibrator if self.types.ranges else None
-        return self._work.mix(self.settled(), self.budget.evaluations, calibrator)
+        return self._work.mix(recipe, self.budget.evaluations, calibrator)
 
 
 def _matching(pins: Sequence[str], model: ir.Model) -> list[str]:

@@ -21,6 +21,7 @@ class WorkaroundPass(NodePass):
     phase = "workaround"
     words: str  # What was done, formatted with the nodes.
     costly: bool = False  # It is tried only where no other helps.
+    for_faults: bool = True  # If not, it is for rounding, and that search leaves it out.
 
 
 def workaround(words: str, **traits: Any) -> Callable[[NodeRule], WorkaroundPass]:
@@ -72,4 +73,6 @@ def in_words(made: Workaround, title: str) -> str:
     first, *others = made.nodes
     nodes = f"{first!r} and {len(others)} more" if others else repr(first)
     done = workaround_passes()[made.way].words.format(nodes)
+    if not made.fault_at:
+        return f"The engine rounded worse than its graph, so {done}."
     return f"{title} computes node {made.fault_at!r} wrongly. To avoid that, {done}."

@@ -18,6 +18,7 @@ from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.errors import InputError
 from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.options.criteria import SampleLimit
 from trtsmith.formats.options.groups import FOR_IMAGES, Preprocessing
 from trtsmith.formats.processor import Processor
 from trtsmith.formats.records import Steps
@@ -161,15 +162,19 @@ class Dataset:
         return (read() for read in cut_samples(batches, specs, profiles))
 
     def drawn_samples(
-        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: int
+        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: SampleLimit
     ) -> list[Arrays]:
         """Draw up to `limit` samples from all of the data, of which at most one is blank.
 
         An iterable may have no end, so only its start is drawn from.
         """
-        most = _MOST_READ * limit if isinstance(self._parts, _Replay) else None
-        readers = cut_samples(self._thinned(2 * limit).batches(specs, profiles), specs, profiles)
-        chance, seen, room, blank = random.Random(0), 0, limit, list[Arrays]()
+        most = _MOST_READ * limit.usual if isinstance(self._parts, _Replay) else None
+        readers = cut_samples(
+            self._thinned(max(2 * limit.usual, limit.most)).batches(specs, profiles),
+            specs,
+            profiles,
+        )
+        chance, seen, room, blank = random.Random(0), 0, limit.most, list[Arrays]()
         drawn: list[tuple[int, Arrays]] = []
         for index, read in enumerate(itertools.islice(readers, most)):
             place = len(drawn) if len(drawn) < room else chance.randrange(seen + 1)
@@ -185,7 +190,9 @@ class Dataset:
         ordered = [sample for _, sample in sorted(drawn, key=lambda pair: pair[0])]
         return ordered[: max(1, room - len(blank))] + blank[: room > 1 or not ordered]
 
-    def split(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: int) -> Split:
+    def split(
+        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: SampleLimit
+    ) -> Split:
         """Draw up to `limit` samples evenly. Given enough, at most a quarter are held out."""
         chance, digest, total = random.Random(0), hashlib.sha256(), 0
         drawn: list[tuple[int, Arrays]] = []

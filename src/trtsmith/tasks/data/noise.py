@@ -9,6 +9,7 @@ from trtsmith.core.arrays import Arrays, is_float
 from trtsmith.core.shapes import Shapes
 from trtsmith.core.tensors import Shape, TensorSpec, is_mask
 from trtsmith.graph.describe import MOVERS, constant
+from trtsmith.graph.masks import is_used_as_mask
 
 SEED = 0
 
@@ -28,6 +29,8 @@ class Noise:
         self._specs, self._blind = specs, model is None
         self._random = np.random.default_rng(SEED)
         inputs = model.graph.inputs if model else ()
+        used = {value.name for value in inputs if is_used_as_mask(value)}
+        self._masks = used if model else {s.name for s in specs if _may_be_mask(s)}
         self._table_sizes = {value.name: _table_size(value) for value in inputs}
 
     def draw(self, shapes: Shapes, positive: bool = False) -> Arrays:
@@ -39,14 +42,15 @@ class Noise:
 
     def _draw(self, spec: TensorSpec, shape: Shape, positive: bool) -> np.ndarray:
         dtype, random = np.dtype(spec.dtype), self._random
-        if is_mask(spec.name) and len(shape) == 2:  # Padded rows of several lengths.
+        masks = spec.name in self._masks and not self._table_sizes.get(spec.name)
+        if (masks or dtype.kind == "b") and len(shape) == 2:  # Padded rows of several lengths.
             return np.arange(shape[1]) <= random.integers(0, max(shape[1], 1), (shape[0], 1))
         if is_float(dtype):
             scale, is_signed = self._scales.get(spec.name, (1.0, True))
             if positive or not is_signed:
                 return scale * (0.1 + 0.9 * random.random(shape, np.float32))
             return scale * random.standard_normal(shape, np.float32)
-        if dtype.kind == "b" or is_mask(spec.name):
+        if dtype.kind == "b" or masks:
             return random.integers(0, 2, shape)
         limits = np.iinfo(dtype)
         if size := self._table_sizes.get(spec.name):
@@ -68,6 +72,11 @@ class Noise:
             rows, columns = (np.arange(size) * cells // size for size in shape[1:3])
             frames += patches.take(rows, 1).take(columns, 2)
         return frames
+
+
+def _may_be_mask(spec: TensorSpec) -> bool:
+    """With no graph, integers are 0 and 1 anyway. A mask of only zeros would break the model."""
+    return spec.dtype in ("int32", "int64") and is_mask(spec.name)
 
 
 def _scale(arrays: Sequence[np.ndarray]) -> tuple[float, bool]:

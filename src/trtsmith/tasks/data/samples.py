@@ -3,6 +3,7 @@
 A sample holds one row of each input that carries the batch, and a whole value of each other input.
 """
 
+import collections
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,9 +15,20 @@ from trtsmith.core.arrays import Arrays, conform
 from trtsmith.core.shapes import Profile, Range, Shapes, batched_inputs
 from trtsmith.core.tensors import Shape, TensorSpec, defaults_of
 from trtsmith.errors import InputError
+from trtsmith.formats.options.criteria import SampleLimit
 
 _LEAST_PICTURE = 64
-MAX_BYTES = 512 << 20
+MAX_BYTES, _SMALL_BYTES = 512 << 20, 32 << 20
+
+
+class Named(Arrays):
+    """A sample that can be found in the user's data again."""
+
+    names: Sequence[str] = ()  # Of each row of a fixed batch, but for those that only fill it up.
+
+
+def row_names(samples: Sequence[Arrays]) -> list[Sequence[str]]:
+    return [getattr(each, "names", [f"sample {n}"]) for n, each in enumerate(samples)]
 
 
 def cut_samples(
@@ -26,7 +38,7 @@ def cut_samples(
 
     Call it before asking for the next, or not at all.
     """
-    batched, seen = batched_inputs(profiles), False
+    batched, seen = batched_inputs(profiles), collections.Counter[str]()
     for batch in batches:
         cuts = {
             spec.name: _Cut(spec, batch[spec.name], profiles, spec.name in batched)
@@ -38,15 +50,29 @@ def cut_samples(
         if len(set(counts.values())) > 1:
             listed = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
             raise InputError(f"The inputs differ in their number of samples: {listed}. Even them.")
+        lead = max(cuts.values(), key=lambda cut: (cut.count, cut.total), default=None)
+        total, rows = (lead.total, lead.rows) if lead else (1, 1)
         for index in range(max(counts.values(), default=1)):
-            seen = True
-            yield functools.partial(_read, cuts, index)
+            own = range(total)[index * rows : (index + 1) * rows]
+            yield functools.partial(_read, cuts, index, [_name(batch, r, total, seen) for r in own])
     if not seen:
         raise InputError("The data holds no samples. Give at least one, or leave --data out.")
 
 
-def _read(cuts: Mapping[str, "_Cut"], index: int) -> Arrays:
-    return {name: cut.sample(index) for name, cut in cuts.items()}
+def _name(batch: Mapping[str, Any], row: int, count: int, seen: collections.Counter[str]) -> str:
+    """Name a sample. `seen` counts those of each file so far."""
+    files, details = getattr(batch, "origins", ()), getattr(batch, "details", ())
+    file = files[row if len(files) == count else 0] if files else ""
+    which = details[row] if len(details) == count else {"sample": seen[file]}
+    seen[file] += 1
+    place = next((f"{k} {which[k]}" for k in ("line", "frame", "sample") if k in which), "")
+    return " of ".join(filter(None, [place, file and f"'{file}'"]))
+
+
+def _read(cuts: Mapping[str, "_Cut"], index: int, names: Sequence[str]) -> Arrays:
+    sample = Named({each: cut.sample(index) for each, cut in cuts.items()})
+    sample.names = names
+    return sample
 
 
 def is_blank(sample: Arrays) -> bool:
@@ -83,6 +109,7 @@ class _Cut:
         self._array = array
         self._rows = 1 if batched or self._stacked else fixed[0] if rank else None
         self.count = math.ceil(len(array) / self._rows) if self._rows else 1
+        self.rows, self.total = (self._rows, len(array)) if self._rows else (1, 1)
 
     def sample(self, index: int) -> np.ndarray:
         value = self._array
@@ -117,9 +144,10 @@ def with_real_caches(
     return [continued(s, samples[i - 1]) for i, s in enumerate(samples)] if feeds else samples
 
 
-def room_for(sample: Arrays, limit: int) -> int:
-    """How many samples of this size may be kept in memory."""
-    return max(1, min(limit, MAX_BYTES // max(1, sum(array.nbytes for array in sample.values()))))
+def room_for(sample: Arrays, limit: SampleLimit) -> int:
+    """How many samples of this size are kept."""
+    size = max(1, sum(array.nbytes for array in sample.values()))
+    return max(1, min(limit.usual, MAX_BYTES // size), min(limit.if_small, _SMALL_BYTES // size))
 
 
 def fit(array: np.ndarray, shape: Shape) -> np.ndarray:

@@ -43,6 +43,9 @@ class Classes(DecodedTask):
         label, score = next(iter(ranked.items()))
         return {"label": label, "score": score, "scores": ranked}
 
+    def counts_for(self, processor: Processor) -> bool:
+        return processor.activation == "softmax"
+
     def choose(
         self, outputs: Arrays, steps: Steps, options: StepOptions, metadata: Metadata
     ) -> Decoding:

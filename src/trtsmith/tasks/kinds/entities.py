@@ -8,7 +8,7 @@ _OUTSIDE = "O"  # The label of a token that is no part of an entity.
 
 
 class Entities(Task):
-    name = stated.TOKEN_CLASSES
+    name, metric = stated.TOKEN_CLASSES, "top1"
 
     def answer(self, sample: Sample) -> Answer | None:
         if not ((item := sample.item) and item.tokens and "logits" in sample.outputs):

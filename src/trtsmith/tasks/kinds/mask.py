@@ -36,7 +36,9 @@ class Mask(DecodedTask):
     name, metric = "mask", "dice"
     arrays = in_pixels = ("mask",)
 
-    def answer(self, sample: Sample) -> Answer:
+    def answer(self, sample: Sample) -> Answer | None:
+        if not sample.is_decoded:
+            return None
         mask, placement = sample.outputs["mask"], sample.placement
         return {"mask": mask_in_picture(mask, placement) if placement else mask}
 

@@ -11,7 +11,7 @@ from trtsmith.tasks.scores import probabilities, short
 
 
 class NextToken(Task):
-    name, keeps_the_end = stated.NEXT_TOKEN, True
+    name, metric, keeps_the_end = stated.NEXT_TOKEN, "top1", True
 
     def answer(self, sample: Sample) -> Answer | None:
         if not (sample.item and sample.item.tokens and "logits" in sample.outputs):

@@ -12,6 +12,7 @@ _ENDS = ("start_logits", "end_logits")
 
 class Span(Task):
     name, takes_pairs = stated.SPAN, True
+    metric, scores = "top1", _ENDS
 
     def answer(self, sample: Sample) -> Answer | None:
         if not ((item := sample.item) and item.tokens and sample.outputs.keys() >= {*_ENDS}):

@@ -26,7 +26,8 @@ class Answerer:
         self.decoded = decoded_task(decode) if decode else None
         if self._processor and self._steps and self._steps.labels:
             self._processor = replace(self._processor, labels=self._steps.labels)
-        self.is_brief = bool(self.decoded or stated_task(self._processor))
+        task = stated_task(self._processor)
+        self.is_brief = bool(self.decoded) or (bool(task) and not getattr(task, "in_pixels", ()))
 
     def __call__(self, call: FinishedCall) -> list[Answer]:
         contents = self._decoded(call) if self.decoded else self._plain(call)

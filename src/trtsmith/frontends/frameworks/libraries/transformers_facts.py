@@ -32,6 +32,8 @@ _TASKS = {
     r"ForQuestionAnswering$": tasks.SPAN,
     r"ForCausalLM$|LMHeadModel$": tasks.NEXT_TOKEN,
     r"ForCTC$": tasks.TRANSCRIPT,
+    r"ForObjectDetection$": tasks.BOXES,
+    r"ForSemanticSegmentation$": tasks.SEGMENTS,
 }
 _NO_LIMIT = 10**9  # A tokenizer that knows of no limit states a larger one.
 _SHORTEST_SOUND, _USUAL_SOUND, _LONGEST_SOUND = 0.25, 5, 30  # Seconds.

@@ -27,9 +27,12 @@ if TYPE_CHECKING:
 
 class Boxes(DecodedTask):
     name, metric, in_pixels = "boxes", "boxes", ("boxes",)
+    has_idle_rows = True
     graph, reference, compare = staticmethod(graph), staticmethod(reference), staticmethod(compare)
 
-    def answer(self, sample: Sample) -> Answer:
+    def answer(self, sample: Sample) -> Answer | None:
+        if not sample.is_decoded:
+            return None
         count, placement = sample.outputs["count"], sample.placement
         answer: Answer = {n: sample.outputs[n][:count] for n in ("boxes", "scores", "labels")}
         if placement:
