@@ -204,6 +204,16 @@ def test_under_a_metric_a_sample_that_rounding_moves_far_may_be_as_far_off():
     assert not judged(path, off_where(False), **options).passed
 
 
+@pytest.mark.parametrize(("place", "passes"), [(slice(None), True), (slice(2, 3), False)])
+def test_under_a_metric_a_sample_must_agree_with_itself_at_each_place(place, passes):
+    def scale(_, outputs):
+        outputs["y"][place] *= 1.05
+
+    found = judged(mlp(), scale, batch="1:2:4", data=random(8, 16), metrics={"y": "top1"})
+    assert found.passed == passes
+    assert passes or "same sample at an earlier place" in found.first_miss()
+
+
 def test_each_output_can_have_its_own_tolerance():
     def scale_b(_, outputs):
         outputs["b"] *= 1.03

@@ -12,7 +12,7 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metric
-from trtsmith.formats.options.precisions import CALIBRATED
+from trtsmith.formats.options.precisions import CALIBRATED, TOLERANCES
 from trtsmith.verification import metrics, selections
 from trtsmith.verification.agreements import Agreement, Stated, bind
 from trtsmith.verification.cases import EXTRAS, Call, Case, SampleKey, by_sample
@@ -24,7 +24,7 @@ from trtsmith.verification.ties import Ties
 SHAPE_ONLY = "shape only"
 _QUIETEST = 1e-3
 _LEAST_ROUNDING = 1e-3  # Under a stricter tolerance, a detector's rows must be the same ones.
-_USUALLY_MOVED = 1e-3  # How far the seeded roundings move a sample that gets just the tolerance.
+_FAITHFUL, _STEADY = 10, 3  # Times what the seeded roundings do, in 16 bits.
 _NOISE_SLACK, _MOST_ERROR = 1.5, 0.25  # For a quantized source.
 
 Tallies = dict[Agreement, list[tuple[SampleKey, metrics.Tally]]]  # One for each row of a call.
@@ -110,7 +110,7 @@ class Judge:
             checked = "number of axes" if name in self.random_sizes else "shape"
             yield f"Output {name!r} is random: only its {checked} is checked."
         for name, noise in self.rounding_noise.items():
-            if self.criteria.tolerance_of(name) is None and _NOISE_SLACK * noise > _USUALLY_MOVED:
+            if self.criteria.tolerance_of(name) is None and _NOISE_SLACK * noise > _LEAST_ROUNDING:
                 yield (
                     f"The source is quantized, and a change of its last digits moves {name!r} by "
                     f"up to {noise:.2g}. So the default tolerance there is at least "
@@ -138,12 +138,12 @@ class Judge:
         return min(_NOISE_SLACK * self.rounding_noise.get(name, 0), _MOST_ERROR)
 
     def moved_by_rounding(self, call: Call) -> dict[str, np.ndarray]:
-        """Return by output each sample's largest error under the seeded roundings, if they run."""
+        """Return by output the largest `_telling` figures under the seeded roundings, if they run."""
         if call not in self._moved:
             runs = self.rounded_runs(call) if self.rounded_runs else []
             runs = [r for r in runs if all(r[n].shape == call.outputs[n].shape for n in self.facts)]
             self._moved[call] = {
-                name: np.max([self._measure(name, run[name], call).errors for run in runs], 0)
+                name: np.max([_telling(self._measure(name, run[name], call)) for run in runs], 0)
                 for name in (self.facts if runs else ())
             }
         return self._moved[call]
@@ -224,25 +224,56 @@ class Judge:
         figures, checks = Figures.joined(measured), list[Check]()
         if allowed is not None:
             checks = value_checks(figures, allowed)
-        elif self._must_be_faithful(name) and not figures.misplaced:
-            pairs = zip(case.parts, measured, strict=True)
-            limits = [self._explained(name, call, each.errors, default) for call, each in pairs]
-            words = "its error is {:.2e}, and rounding explains only {:.2e}"
-            checks = [Check(figures.errors, np.concatenate(limits), words)]
+        elif rule != SHAPE_ONLY and not figures.misplaced:
+            apart = self._from_itself(name, case, [part[name] for part in parts])
+            words = "it is {:.2e} off the same sample at an earlier place (the limit is {:.2e})"
+            checks = self._held_to_rounding(name, case, apart, default, _STEADY, words)
+            if self._must_be_faithful(name):
+                words = "its error is {:.2e}, and rounding explains only {:.2e}"
+                checks += self._held_to_rounding(name, case, measured, default, _FAITHFUL, words)
         return replace(verdict(name, figures, checks), rule=rule, tolerance=allowed)
+
+    def _from_itself(self, name: str, case: Case, found: Sequence[np.ndarray]) -> list[Figures]:
+        """Measure each part against the first run of that same part in the call."""
+        firsts, same = dict[Call, np.ndarray](), dict[Call, Figures]()
+
+        def from_the_first(call: Call, output: np.ndarray) -> Figures:
+            if not np.array_equal(first := firsts.setdefault(call, output), output):
+                return self._measure(name, output, replace(call, outputs={name: first}))
+            if call not in same:
+                same[call] = self._measure(name, output, replace(call, outputs={name: first}))
+            return same[call]
+
+        return list(map(from_the_first, case.parts, found))
 
     def _must_be_faithful(self, name: str) -> bool:
         """A metric may not excuse more than rounding does. In 8 bits, that would be anything."""
         known = self.criteria.same_weights or name not in self.criteria.metrics
-        return known and not self._in_8_bits and name not in self.random
+        return known and not self._in_8_bits
 
-    def _explained(self, name: str, call: Call, errors: np.ndarray, default: float) -> np.ndarray:
-        """Return each sample's limit. The roundings run only if a sample needs their slack."""
-        least = np.full(len(errors), max(default, self._noise_floor(name)))
-        if (errors <= least).all():
-            return least
-        moved = self.moved_by_rounding(call).get(name, np.inf)
-        return np.maximum(least, default * moved / _USUALLY_MOVED)
+    def _held_to_rounding(
+        self,
+        name: str,
+        case: Case,
+        found: Sequence[Figures],
+        default: float,
+        times: float,
+        words: str,
+    ) -> list[Check]:
+        """Allow each sample the tolerance, or so many times what the seeded roundings do to it.
+
+        They run only for a sample that needs their slack.
+        """
+        least, limits = max(default, self._noise_floor(name)), []
+        times *= max(default / TOLERANCES["fp16"], 1)  # A coarser precision rounds more.
+        figures = [_telling(each) for each in found]
+        for call, own in zip(case.parts, figures, strict=True):
+            moved = self.moved_by_rounding(call).get(name, np.inf) if (own > least).any() else 0
+            limits.append(np.maximum(np.full_like(own, least), times * moved))
+        return [
+            Check(f, limit, words)
+            for f, limit in zip(np.hstack(figures), np.hstack(limits), strict=True)
+        ]
 
     def _measure(self, name: str, output: np.ndarray, call: Call) -> Figures:
         facts = self.facts[name]
@@ -261,6 +292,11 @@ class Judge:
             return 1.0
         shares = (call.loudness / self._usual_loudness).clip(_QUIETEST, 1)
         return np.where(call.loudness > 0, shares, 1.0)
+
+
+def _telling(figures: Figures) -> np.ndarray:
+    """Return each sample's error in one row, and that of its logarithms in another."""
+    return np.stack([figures.errors, figures.log_errors])
 
 
 def _size(sample: Arrays) -> int:

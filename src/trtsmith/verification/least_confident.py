@@ -8,11 +8,16 @@ from trtsmith.verification.cases import CLOSE_CALLS, Call, Case, first_of_each_s
 from trtsmith.verification.output_facts import OutputFacts
 
 
-def close_calls(cases: Sequence[Case], facts: Mapping[str, OutputFacts]) -> Iterator[Case]:
-    """Yield one more case for each shape. The samples must be independent."""
+def close_calls(
+    cases: Sequence[Case], facts: Mapping[str, OutputFacts], by_metric: bool
+) -> Iterator[Case]:
+    """Yield one more case for each shape. The samples must be independent.
+
+    If a metric decides, any sample serves to show that the result is steady.
+    """
     calls = dict.fromkeys(part for case in cases for part in case.parts)
     names = [name for name in facts if all(_are_shares(call.outputs[name]) for call in calls)]
-    if not names:
+    if not (names or by_metric):
         return
     axes, doubts = (
         {name: each.axis for name, each in facts.items()},
@@ -26,7 +31,7 @@ def close_calls(cases: Sequence[Case], facts: Mapping[str, OutputFacts]) -> Iter
     for case in first_of_each_shape(cases):
         shapes = list(case.shapes.values())
         samples = doubts.get(tuple(shape[1:] for shape in shapes), {})
-        if len(samples) > 1 and shapes[0][0] and any(samples.values()):
+        if samples and shapes[0][0]:
             closest = max(samples, key=samples.__getitem__)
             yield Case(CLOSE_CALLS, [closest] * shapes[0][0], for_engines=True)
 
