@@ -140,6 +140,18 @@ def trials(
             yield Trial(name, kind, fault.words, agreement, refused)
 
 
+def real_engine(name: str, folder: Path, scratch: Path) -> str:
+    """Build in FP16 with nothing mended, and verify that engine at the default tolerance."""
+    model, engine = MODELS[name], scratch / "model.engine"
+    source, data = model.source(folder), model.batches(folder, "data")
+    trtsmith.build(source, engine, shapes=model.shapes, data=data, tolerance=1, layer_seconds=0)
+    options = {"data": data, "max_samples": 64, "tolerance": _PLAIN_LIMIT, "locate": False}
+    (found,) = trtsmith.verify(source, engine, **options).candidates
+    with trtsmith.load(engine) as run:
+        agreement = model.wording.format(model.score(run, folder))
+    return f"| {name} | {found.verification.in_words()} | {agreement} |"
+
+
 def table(done: list[Trial]) -> Iterator[str]:
     harmless, judges = [trial for trial in done if trial.kind == ROUNDING], list(done[0].refused)
 
@@ -170,18 +182,23 @@ def main() -> None:
     parser.add_argument("--each", type=int, default=9, help="faults of each kind in each model")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--also", type=Path, help="another checkout, whose verdict is counted too")
+    parser.add_argument("--engines", action="store_true", help="verify real engines, on a GPU")
     arguments, done = parser.parse_args(), []
     checkouts = {"trtsmith": Path(__file__).parents[1]}
     checkouts |= {"the other checkout": arguments.also} if arguments.also else {}
     for name in arguments.models or OTHERS:
         MODELS[name].prepare(folder := arguments.folder / name)
         with tempfile.TemporaryDirectory() as scratch:
+            if arguments.engines:
+                print(real_engine(name, folder, Path(scratch)), flush=True)
+                continue
             for trial in trials(
                 name, folder, arguments.each, arguments.seed, Path(scratch), checkouts
             ):
                 print(trial, file=sys.stderr, flush=True)
                 done.append(trial)
-    print(*table(done), sep="\n")
+    if done:
+        print(*table(done), sep="\n")
 
 
 if __name__ == "__main__":

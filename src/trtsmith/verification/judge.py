@@ -138,7 +138,7 @@ class Judge:
         return min(_NOISE_SLACK * self.rounding_noise.get(name, 0), _MOST_ERROR)
 
     def moved_by_rounding(self, call: Call) -> dict[str, np.ndarray]:
-        """Return by output the largest `_telling` figures under the seeded roundings, if they run."""
+        """Return by output the largest `_telling` figures of the seeded roundings, if they run."""
         if call not in self._moved:
             runs = self.rounded_runs(call) if self.rounded_runs else []
             runs = [r for r in runs if all(r[n].shape == call.outputs[n].shape for n in self.facts)]
