@@ -121,3 +121,27 @@ def test_sums_that_gain_nothing_are_taken_back():
         fitted = made.search.fastest(None, None)
     assert not fitted.outcome.recipe.workarounds
     assert [each.operator for each in fitted.mix.kept_wide] == ["Relu"]
+
+
+def test_a_convolution_that_costs_little_gets_fp32_with_the_sums():
+    source = models.save(
+        """(float[N,1,8,8] x) => (float[N,512] y) {
+            c = Conv(x, k)  f = Flatten(c)  y = MatMul(f, w) }""",
+        k=models.random(2, 1, 1, 1),
+        w=models.random(128, 512, scale=0.1),
+    )
+
+    def coarse(graph, plan):
+        return Spoilt(
+            graph,
+            lambda n: n.op_type == "Conv" and n.inputs[0].dtype.name == "FLOAT16",
+            factor=1.02,
+            rows=1,
+        )
+
+    with compiler(source, coarse, batch=2) as made:
+        fitted = made.search.fastest(None, None)
+    assert [(each.node, "sums" in each.reason) for each in fitted.mix.kept_wide] == [
+        ("c_node", True)
+    ]
+    assert fitted.mix.narrow_share > 0.95

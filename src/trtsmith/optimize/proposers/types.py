@@ -86,6 +86,7 @@ class WiderTypes(Proposer):
                 words.insert(1, "It also misses with every node in FP32.")
             words.append("Raise --tolerance if that error is acceptable.")
             raise ToleranceError(" ".join(words), first.miss)
+        search.adopt(last.recipe.types)
         _refuse_disguise(self._model, search, self._spec)
         return (yield replace(last.recipe, types=search.settled()))  # With the reasons.
 
@@ -98,6 +99,7 @@ class WiderTypes(Proposer):
             outcome = yield self._recipe_of(search.settled())
         if outcome.failure:
             raise outcome.failure
+        search.adopt(outcome.recipe.types)
         return outcome
 
     def _by_whole_results(self, best: Outcome) -> Steps:

@@ -270,6 +270,11 @@ class PrecisionSearch:
                 return
             self.types = widest
 
+    def adopt(self, types: Types) -> None:
+        """Keep wide what another has widened."""
+        settled = self.settled().wide
+        self.types = self._with(WIDE, {n: why for n, why in types.wide.items() if n not in settled})
+
     def can_widen(self, types: Types) -> bool:
         return bool(self._work.narrow(types))
 
