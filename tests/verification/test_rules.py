@@ -205,11 +205,12 @@ def test_under_a_metric_a_sample_that_rounding_moves_far_may_be_as_far_off():
 
 
 @pytest.mark.parametrize(("place", "passes"), [(slice(None), True), (slice(2, 3), False)])
-def test_under_a_metric_a_sample_must_agree_with_itself_at_each_place(place, passes):
+@pytest.mark.parametrize(("factor", "metrics"), [(1.05, {"y": "top1"}), (1.008, None)])
+def test_a_sample_must_agree_with_itself_at_each_place(place, passes, factor, metrics):
     def scale(_, outputs):
-        outputs["y"][place] *= 1.05
+        outputs["y"][place] *= factor
 
-    found = judged(mlp(), scale, batch="1:2:4", data=random(8, 16), metrics={"y": "top1"})
+    found = judged(mlp(), scale, batch="1:2:4", data=random(8, 16), metrics=metrics)
     assert found.passed == passes
     assert passes or "same sample at an earlier place" in found.first_miss()
 

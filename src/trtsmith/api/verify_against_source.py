@@ -38,7 +38,9 @@ from trtsmith.runtime.runner import Runner
 from trtsmith.runtime.trust import plugins_for
 from trtsmith.tasks.contract import stated_task
 from trtsmith.verification.advice import metric_advice
+from trtsmith.verification.cases import ORDERS
 from trtsmith.verification.kinds import LABELS, RANKED_ROWS
+from trtsmith.verification.masks import has_a_stray_mask
 from trtsmith.verification.output_kinds import output_kinds
 from trtsmith.verification.recorded import criteria_for, record_pass
 from trtsmith.verification.reference import Reference
@@ -79,6 +81,13 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
         reference = record_reference(
             source, profiles, samples, spec, graph, peer.outputs, doubtful, own_graph=own
         )
+        if source.framework:
+            usual = (
+                c
+                for c in reference.cases
+                if c.label != ORDERS or not has_a_stray_mask(c, profiles[0])
+            )
+            reference = reference.only(list(usual))
         results = [
             _check(source, reference, path, runner, spec)
             for path, runner in zip(paths, runners, strict=True)

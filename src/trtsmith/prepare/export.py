@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import onnx_ir as ir
+
 from trtsmith.core.shapes import Profile, Shapes, corner
 from trtsmith.errors import BuildError, InputError, ToleranceError, TrtsmithError
 from trtsmith.formats.options.commands import ExportSpec
@@ -159,7 +161,10 @@ def _checked(
     if all(pairs := [_masked_amiss(each, source, whole.profiles) for each in missed_cases]):
         shapes = [_sizes(each.shapes) for each in missed_cases]
         cases = (c for c in whole.cases if c.label != ORDERS or _sizes(c.shapes) not in shapes)
-        note = f"Give {pairs[0]} the same shape: the graph cannot take all that the source can."
+        for pair in filter(None, pairs):
+            _tie(model, *pair)
+        named = " and ".join(map(repr, pairs[0] or ()))
+        note = f"Give {named} the same shape: the graph cannot take all that the source can."
         return replace(whole, cases=tuple(cases), notes=(*whole.notes, note))
     case, missed = reference.smallest_miss(verification)
     where = ""
@@ -185,7 +190,9 @@ def _of_an_export(criteria: Criteria) -> Criteria:
     return Criteria({n: x if x > usual else min(x, EXPORT_TOLERANCE) for n, x in tolerances})
 
 
-def _masked_amiss(result: CaseResult, source: Source, profiles: Sequence[Profile]) -> str | None:
+def _masked_amiss(
+    result: CaseResult, source: Source, profiles: Sequence[Profile]
+) -> tuple[str, str] | None:
     """Name two inputs with one range, such as ids and their mask, whose shapes the graph ties.
 
     A framework may pad a short mask. That the graph refuses one is no wrong result.
@@ -195,8 +202,15 @@ def _masked_amiss(result: CaseResult, source: Source, profiles: Sequence[Profile
     for a, b in itertools.combinations(source.inputs, 2):
         alike = all(profile[a.name] == profile[b.name] for profile in profiles)
         if alike and result.shapes[a.name] != result.shapes[b.name]:
-            return f"{a.name!r} and {b.name!r}"
+            return a.name, b.name
     return None
+
+
+def _tie(model: ir.Model, first: str, second: str) -> None:
+    """Give two inputs' axes the same names. An engine then refuses a call in which they differ."""
+    inputs = {value.name: value for value in model.graph.inputs}
+    if (shape := inputs[first].shape) is not None:
+        inputs[second].shape = shape.copy()
 
 
 def _sizes(shapes: Shapes) -> list[tuple[int, ...]]:

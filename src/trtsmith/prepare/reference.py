@@ -102,8 +102,7 @@ def record_reference(
             judged = {name: each for name, each in judge.facts.items() if name not in random}
             empty = list(emptiness_notes(judged, refuse=not data.outputs))
     repeats = recording.joins and not (to_store or isinstance(judge, DecodedJudge))
-    by_metric = bool(spec.metrics) or any(each.decides for each in judge.stated.values())
-    extras = close_calls(recording.cases, judge.facts, by_metric) if repeats else ()
+    extras = close_calls(recording.cases, judge.facts) if repeats else ()
     names = [name for each in row_names(samples.judging) for name in each]
     if names and None not in recording.axes.values():  # Each row of a fixed batch is a sample.
         count = len(names)

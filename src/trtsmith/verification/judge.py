@@ -24,7 +24,7 @@ from trtsmith.verification.ties import Ties
 SHAPE_ONLY = "shape only"
 _QUIETEST = 1e-3
 _LEAST_ROUNDING = 1e-3  # Under a stricter tolerance, a detector's rows must be the same ones.
-_FAITHFUL, _STEADY = 10, 3  # Times what the seeded roundings do, in 16 bits.
+_FAITHFUL = 10  # Times what the seeded roundings do, in 16 bits.
 _NOISE_SLACK, _MOST_ERROR = 1.5, 0.25  # For a quantized source.
 
 Tallies = dict[Agreement, list[tuple[SampleKey, metrics.Tally]]]  # One for each row of a call.
@@ -222,15 +222,16 @@ class Judge:
                 last[call] = found, self._measure(name, found, call)
             measured.append(last[call][1])
         figures, checks = Figures.joined(measured), list[Check]()
+        usual = max(default, self._noise_floor(name)) if allowed is None else allowed
         if allowed is not None:
             checks = value_checks(figures, allowed)
-        elif rule != SHAPE_ONLY and not figures.misplaced:
+        elif rule != SHAPE_ONLY and not figures.misplaced and self._must_be_faithful(name):
+            words = "its error is {:.2e}, and rounding explains only {:.2e}"
+            checks = self._held_to_rounding(name, case, measured, usual, _FAITHFUL, words)
+        if rule != SHAPE_ONLY and not figures.misplaced and len(last) < len(case.parts):
             apart = self._from_itself(name, case, [part[name] for part in parts])
             words = "it is {:.2e} off the same sample at an earlier place (the limit is {:.2e})"
-            checks = self._held_to_rounding(name, case, apart, default, _STEADY, words)
-            if self._must_be_faithful(name):
-                words = "its error is {:.2e}, and rounding explains only {:.2e}"
-                checks += self._held_to_rounding(name, case, measured, default, _FAITHFUL, words)
+            checks += self._held_to_rounding(name, case, apart, usual / _FAITHFUL, 1, words)
         return replace(verdict(name, figures, checks), rule=rule, tolerance=allowed)
 
     def _from_itself(self, name: str, case: Case, found: Sequence[np.ndarray]) -> list[Figures]:
@@ -256,24 +257,25 @@ class Judge:
         name: str,
         case: Case,
         found: Sequence[Figures],
-        default: float,
+        least: float,
         times: float,
         words: str,
     ) -> list[Check]:
-        """Allow each sample the tolerance, or so many times what the seeded roundings do to it.
+        """Allow each sample the `least`, or so many times what the seeded roundings do to it.
 
         They run only for a sample that needs their slack.
         """
-        least, limits = max(default, self._noise_floor(name)), []
-        times *= max(default / TOLERANCES["fp16"], 1)  # A coarser precision rounds more.
-        figures = [_telling(each) for each in found]
+        figures, limits = [_telling(each) for each in found], []
         for call, own in zip(case.parts, figures, strict=True):
             moved = self.moved_by_rounding(call).get(name, np.inf) if (own > least).any() else 0
-            limits.append(np.maximum(np.full_like(own, least), times * moved))
-        return [
-            Check(f, limit, words)
-            for f, limit in zip(np.hstack(figures), np.hstack(limits), strict=True)
-        ]
+            limits.append(np.maximum(np.full_like(own, least), times * self._coarseness * moved))
+        rows = zip(np.hstack(figures), np.hstack(limits), strict=True)
+        return [Check(figure, limit, words) for figure, limit in rows]
+
+    @property
+    def _coarseness(self) -> float:
+        """How many times further than FP16 the result's precision rounds."""
+        return max(TOLERANCES.get(self.criteria.precision or "", 0) / TOLERANCES["fp16"], 1)
 
     def _measure(self, name: str, output: np.ndarray, call: Call) -> Figures:
         facts = self.facts[name]

@@ -1,4 +1,7 @@
-"""Tries the least confident sample at every place of every shape, as a sure one hides a fault."""
+"""Runs one sample at every place of each shape, to show that the result is steady.
+
+Of probabilities it takes the least confident, as a sure one hides a fault.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -8,17 +11,10 @@ from trtsmith.verification.cases import CLOSE_CALLS, Call, Case, first_of_each_s
 from trtsmith.verification.output_facts import OutputFacts
 
 
-def close_calls(
-    cases: Sequence[Case], facts: Mapping[str, OutputFacts], by_metric: bool
-) -> Iterator[Case]:
-    """Yield one more case for each shape. The samples must be independent.
-
-    If a metric decides, any sample serves to show that the result is steady.
-    """
+def close_calls(cases: Sequence[Case], facts: Mapping[str, OutputFacts]) -> Iterator[Case]:
+    """Yield one more case for each shape. The samples must be independent."""
     calls = dict.fromkeys(part for case in cases for part in case.parts)
     names = [name for name in facts if all(_are_shares(call.outputs[name]) for call in calls)]
-    if not (names or by_metric):
-        return
     axes, doubts = (
         {name: each.axis for name, each in facts.items()},
         dict[tuple, dict[Call, float]](),
@@ -31,7 +27,8 @@ def close_calls(
     for case in first_of_each_shape(cases):
         shapes = list(case.shapes.values())
         samples = doubts.get(tuple(shape[1:] for shape in shapes), {})
-        if samples and shapes[0][0]:
+        repeats = len(set(case.parts)) < len(case.parts)
+        if samples and shapes[0][0] and (names or (shapes[0][0] > 1 and not repeats)):
             closest = max(samples, key=samples.__getitem__)
             yield Case(CLOSE_CALLS, [closest] * shapes[0][0], for_engines=True)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from trtsmith.core.arrays import Arrays, is_finite
+from trtsmith.core.shapes import Profile
 from trtsmith.errors import ExecutionError
 from trtsmith.runtime.runner import Runner
 from trtsmith.verification.cases import MASKED, Call, Case
@@ -26,6 +27,19 @@ def with_other_masks(source: Runner, cases: Sequence[Case]) -> Iterator[Case]:
         with contextlib.suppress(ExecutionError):
             if all(map(is_finite, (outputs := source(inputs)).values())):
                 yield Case(MASKED, [Call(inputs, outputs)])
+
+
+def has_a_stray_mask(case: Case, profile: Profile) -> bool:
+    """Tell whether a padding mask has the range of other inputs, and the shape of none of them.
+
+    PyTorch's libraries may pad such a mask, which no graph of theirs does.
+    """
+    shapes = case.shapes
+    for name in (name for name, array in case.parts[0].inputs.items() if _pads(array)):
+        alike = [other for other in shapes if other != name and profile[other] == profile[name]]
+        if alike and all(shapes[other] != shapes[name] for other in alike):
+            return True
+    return False
 
 
 def _pads(array: np.ndarray) -> bool:

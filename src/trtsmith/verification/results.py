@@ -107,6 +107,8 @@ class Verification:
             missed = "its metric"
         elif output.metric and output.tolerance is None:
             missed = "what rounding allows"
+        elif output.error <= limit:
+            missed = "a check"
         return f"Output {output.name!r} misses {missed} at {shapes}: {output.fault}."
 
 

@@ -312,6 +312,21 @@ def test_a_mask_of_another_length_is_a_note_and_no_wrong_result():
     shapes = dict.fromkeys(("ids", "mask"), "1:2:4,4:8:16")
     result = trtsmith.export(PadsItsMask(), "net.onnx", shapes=shapes, precision="fp32")
     assert any("'ids' and 'mask' the same shape" in note for note in result.verification.notes)
+    assert trtsmith.verify(PadsItsMask(), "net.onnx").passed
+
+
+@pytest.mark.gpu
+def test_an_engine_refuses_such_a_mask():
+    shapes = dict.fromkeys(("ids", "mask"), "1:2:4,4:8:16")
+    trtsmith.build(PadsItsMask(), "net.engine", shapes=shapes, exact_budget=0)
+    assert trtsmith.verify(PadsItsMask(), "net.engine").passed
+    with trtsmith.load("net.engine") as engine, pytest.raises(trtsmith.TrtsmithError):
+        engine(
+            {
+                "ids": np.ones((2, 8), engine.inputs[0].dtype),
+                "mask": np.ones((2, 4), engine.inputs[1].dtype),
+            }
+        )
 
 
 class CausalIfSquare(nn.Module):
