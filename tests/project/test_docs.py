@@ -162,7 +162,7 @@ def test_links_and_options_exist(page):
         for each in command.params
         for name in (*each.opts, *each.secondary_opts)
     }
-    known |= {"--help", "--check", "--plain"}
+    known |= {"--help", "--check", "--plain", "--engines"}
     known |= {"--small", "--model", "--brats", "--sample"}  # Those of the examples and benchmarks.
     ours = re.sub(r"(?m)^\| `--.*?\| ", "| ", text) if page.name == "migrating.md" else text
     assert set(re.findall(r"`(--[\w-]+)", ours)) <= known

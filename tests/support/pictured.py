@@ -23,23 +23,35 @@ def with_metadata(path, **metadata):
     return path
 
 
+_EXTRAS = {"pose": [(64, 0), (64, 0), (1, 0)] * 2, "obb": [(3, -0.7)], "segment": [(2, -1)] * 4}
+
+
 def detector(path="model.onnx", batch="N", bias=-2.5, **metadata):
-    """Three classes on a 64x64 picture, in YOLOv8's layout, with Ultralytics' metadata."""
+    """Three classes on a 64x64 picture, in YOLOv8's layout, with Ultralytics' metadata.
+
+    For the `task` pose it has two key points, for obb an angle, and for segment four prototypes.
+    """
+    scales, starts = np.reshape(_EXTRAS.get(metadata.get("task"), ()), (-1, 2)).T
+    width, has_masks = 7 + len(scales), metadata.get("task") == "segment"
     centres = np.stack(np.meshgrid(np.arange(16), np.arange(16))).reshape(2, 256) * 4 + 2
     saved = models.save(
-        f"""(float[{batch},3,64,64] images) => (float[{batch},7,256] output0) {{
+        f"""(float[{batch},3,64,64] images) => (float[{batch},{width},256] output0{f", float[{batch},4,16,16] output1" * has_masks}) {{
             centred = Sub(images, half)
             cells = Conv <strides = [4, 4]> (centred, w, b)
             flat = Reshape(cells, shape)  shares = Sigmoid(flat)
             scaled = Mul(shares, scale)  output0 = Add(scaled, offset)
+            {"output1 = Conv <strides = [4, 4]> (centred, p)" * has_masks}
         }}""",
         path,
         half=0.45,
-        w=models.random(7, 3, 4, 4, scale=0.8),
-        b=[0.0, 0, 0, 0, bias, bias, bias],
-        shape=[0, 7, 256],
-        scale=np.array([4.0, 4, 16, 16, 1, 1, 1])[:, None],
-        offset=np.vstack([centres, np.full((2, 256), 16.0), np.zeros((3, 256))]),
+        w=models.random(width, 3, 4, 4, scale=0.8),
+        **{"p": models.random(4, 3, 4, 4, seed=1)} if has_masks else {},
+        b=[0.0, 0, 0, 0, bias, bias, bias, *0 * scales],
+        shape=[0, width, 256],
+        scale=np.array([4.0, 4, 16, 16, 1, 1, 1, *scales])[:, None],
+        offset=np.vstack(
+            [centres, np.full((2, 256), 16.0), np.zeros((3, 256)), starts[:, None].repeat(256, 1)]
+        ),
     )
     names = {0: "cat", 1: "dog", 2: "bird"}
     usual = {"task": "detect", "stride": 32, "imgsz": [64, 64], "names": names}
@@ -91,3 +103,16 @@ def passing_on(shape, path="model.onnx"):
 
 def answers(outputs, steps):
     return list(map(decoded_task(steps.decode).answer, decoded_samples(outputs, steps)))
+
+
+def constant_model(**outputs):
+    """A model of 64x64 pictures that gives these whatever it sees."""
+    listed = ", ".join(f"float{list(a.shape)} {name}" for name, a in outputs.items())
+    nodes = " ".join(f"{name} = Add({name}_values, nothing)" for name in outputs)
+    return models.save(
+        f"""(float[1,3,64,64] x) => ({listed}) {{
+            mean = ReduceMean <keepdims = 0> (x)  nothing = Mul(mean, zero)  {nodes}
+        }}""",
+        zero=0.0,
+        **{f"{name}_values": np.float32(a) for name, a in outputs.items()},
+    )

@@ -64,7 +64,7 @@ def saved(model_class, config, folder):
 def bert(folder, head="ForSequenceClassification", **settings):
     config = transformers.BertConfig(
         vocab_size=len(tokenizer(folder)), max_position_embeddings=64, initializer_range=0.3,
-        **SIZES, **{"id2label": {0: "O", 1: "sad", 2: "glad"}} | settings,
+        **SIZES | {"id2label": {0: "O", 1: "sad", 2: "glad"}} | settings,
     )  # fmt: skip
     return saved(getattr(transformers, f"Bert{head}"), config, folder)
 

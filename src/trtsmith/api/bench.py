@@ -164,9 +164,7 @@ def _open(
     peer = next(iter(runners.values()), None)
     manifest = next(filter(None, (each._manifest for each in runners.values())), None)
     processors = (each._processor for each in runners.values() if spec.data is not None)
-    data = open_dataset(
-        spec.data, spec, manifest, spec.processor or next(filter(None, processors), None)
-    )
+    data = open_dataset(spec, spec, manifest, next(filter(None, processors), None))
     for index, model in enumerate(models):
         if index not in runners:
             source = FrameworkSource(model, spec, gather_clues(spec, data, peer))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from trtsmith.api.predict import predict
 from trtsmith.core.files import PathLike, existing_file
 from trtsmith.errors import InputError
 from trtsmith.formats.bundle import is_bundle
@@ -40,6 +41,12 @@ def load(
         sizes: The shapes that you will use, such as `[(1, 64), {"ids": "8,32..512+32"}]`. An engine
             has them compiled when `load` returns. The default is those that its build named.
     """
+    model = _opened(path, device, cuda_graphs, plugins, sizes)
+    model._predict = predict
+    return model
+
+
+def _opened(path: PathLike, device: Any, cuda_graphs: int, plugins: Any, sizes: Any) -> Runner:
     if isinstance(path, str | os.PathLike) and is_bundle(Path(path)):
         if sizes:
             raise InputError(
@@ -53,7 +60,7 @@ def load(
         }
         return Bundle(Path(path), functools.partial(load, **how))
     file = existing_file(path, "model")
-    spec = LoadSpec(device=device, cuda_graphs=cuda_graphs or 0, plugins=plugins, sizes=sizes)  # type: ignore[arg-type]
+    spec = LoadSpec(device=device, cuda_graphs=cuda_graphs or 0, plugins=plugins, sizes=sizes)
     if not is_plan(file):
         from trtsmith.runtime.onnxruntime.runner import (
             open_onnx,  # Engines load sooner without onnx.

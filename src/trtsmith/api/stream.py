@@ -8,8 +8,7 @@ from trtsmith.errors import InputError
 from trtsmith.formats.options.commands import StreamSpec
 from trtsmith.formats.options.options import takes
 from trtsmith.runtime.runner import Runner
-from trtsmith.tasks.results.answers import Answerer
-from trtsmith.tasks.results.calls import finished_calls, open_run_data
+from trtsmith.tasks.results.answers import answers_of
 
 
 @takes(StreamSpec)
@@ -37,7 +36,4 @@ def _answers(
             model = stack.enter_context(
                 load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
             )
-        calls = finished_calls(model, open_run_data(model, data, spec), spec)
-        answerer = Answerer(model)
-        for call in stack.enter_context(contextlib.closing(calls)):
-            yield from answerer(call)
+        yield from answers_of(model, data, spec)

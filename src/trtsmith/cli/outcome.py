@@ -44,7 +44,7 @@ def perform(
             traceback.print_exc()
         message, status = _describe(error)
         document: dict[str, Any] = {"error": {"type": type(error).__name__, "message": message}}
-        if isinstance(error, ToleranceError):
+        if isinstance(error, ToleranceError) and error.verification:
             document["verification"] = error.verification
             if not as_json:
                 _view("verification")(terminal.open_console(), error.verification)

@@ -4,12 +4,14 @@ import atexit
 import contextlib
 import gc
 import hashlib
+import io
 import json
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -75,14 +77,38 @@ def listed_models(arguments: Iterable[Any], role: str) -> list[Any]:
     raise InputError(f"No {role} was given. Name at least one engine or ONNX file.")
 
 
-def head(path: Path, size: int = 64) -> bytes:
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """One of the items that a caller has in hand. If it is bytes, it opens as a file does."""
+
+    number: int
+    content: Any
+
+    def open(self, mode: str) -> io.BytesIO:
+        return io.BytesIO(self.content)
+
+    def read_bytes(self) -> bytes:
+        return bytes(self.content)
+
+    @property
+    def name(self) -> str:
+        return f"item {self.number}"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Readable = Path | InMemory
+
+
+def head(path: Readable, size: int = 64) -> bytes:
     with path.open("rb") as file:
         return file.read(size)
 
 
-def open_text(path: Path, errors: str = "strict") -> TextIO:
+def open_text(path: Path, errors: str = "strict", newline: str | None = None) -> TextIO:
     """Open a text file in UTF-8, or in the UTF-16 or UTF-32 that its first bytes show."""
-    return path.open(encoding=json.detect_encoding(head(path, 4)), errors=errors)
+    return path.open(encoding=json.detect_encoding(head(path, 4)), errors=errors, newline=newline)
 
 
 def require_small(path: Path) -> Path:
@@ -120,7 +146,7 @@ def require_beside(file: Path, model: Path) -> None:
         )
 
 
-def unreadable(path: Path, expected: str) -> InputError:
+def unreadable(path: Readable, expected: str) -> InputError:
     """Make the error for a file that is not what it should be, saying what it is instead."""
     start = head(path).lstrip().lower()
     known = (kind for signature, kind in _SIGNATURES.items() if start.startswith(signature))

@@ -1,6 +1,6 @@
 """What turns a pretrained model's text or sound into inputs, and its outputs into answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 FORMAT_VERSION = 1
@@ -11,6 +11,8 @@ NEXT_TOKEN, TRANSCRIPT = "next token", "transcript"
 BOXES, SEGMENTS = "boxes", "mask"  # Only --decode gives their answers.
 
 Activation = Literal["softmax", "sigmoid", "none"]
+
+USUAL_OVERLAP = 0.25  # Of two windows over a text or a volume.
 
 MASK = "attention_mask"
 TOKEN_INPUTS = ("input_ids", MASK, "token_type_ids", "position_ids")
@@ -26,9 +28,15 @@ class Processor:
     activation: Activation = "softmax"
     tokenizer: str | None = None  # The JSON of the `tokenizers` library.
     prompt: str = ""  # Goes ahead of each text.
+    prompts: dict[str, str] = field(default_factory=dict)  # Those to choose from, by name.
+    pools_after_prompt: bool = False  # Then the graph holds the prompt's length.
+    takes_pairs: bool = False  # One text alone is then refused.
+    cuts_the_start: bool = False  # Of a text that is too long.
     extractor: dict[str, Any] | None = None  # The settings of transformers' feature extractor.
     takes_images: bool = False  # Then the options for images belong to the model, data or none.
     picture_fault: str | None = None  # How those options differ from the model's own processor.
+    image_processor: dict[str, Any] | None = None  # Its settings, if it is to run in their place.
+    equals_its_processor: bool = False  # Whether the options give its very pixels.
     longest: int | None = None  # The most tokens, or values of sound, that count.
     pads: bool = False  # Whether a sample may be padded.
     pad_id: int = 0  # In a transcript, the blank.

@@ -78,6 +78,8 @@ class Decoding:
     max_boxes: int = 300
     blank: int = 0  # The class that CTC leaves out.
     max_candidates: int | None = None  # If given, boxes are suppressed without a loop.
+    extras: tuple[int, ...] = ()  # The shape of what follows a box's scores, such as key points.
+    strides: tuple[int, ...] = ()  # Of the grids, where boxes are offsets from their cells.
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ class Steps:
     frames: bool = False  # Whether the graph takes UINT8 NHWC frames, and prepares them itself.
     decoding: Decoding | None = None
     labels: tuple[str, ...] = ()  # By class.
+    labelling: Decoding | None = None  # Of a volume. `run` does it, once the windows are blended.
 
     def __post_init__(self) -> None:
         name = self.picture.name if self.picture else None

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from trtsmith.core.arrays import Arrays
 from trtsmith.errors import InputError
 from trtsmith.formats.options.criteria import Criteria
 from trtsmith.formats.records import Steps
-from trtsmith.tasks.contract import decoded_task
+from trtsmith.tasks.contract import decoded_task, placement_in
 from trtsmith.tasks.scores import EVIDENCE
-from trtsmith.tasks.steps.placement import Placement, place
 from trtsmith.verification.cases import Call
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.kinds import VALUES
@@ -24,7 +24,7 @@ def decoded(
 ) -> tuple[Recording, DecodedJudge]:
     assert steps.decoding is not None
     own = dict.fromkeys(part for case in recording.cases for part in case.parts)
-    calls = {call: _decoded_call(call, steps) for call in own}
+    calls = {c: replace(c, outputs=decoded_outputs(c.inputs, c.outputs, steps)) for c in own}
     cases = tuple(replace(c, parts=[calls[part] for part in c.parts]) for c in recording.cases)
     names = [name for name in cases[0].parts[0].outputs if not name.startswith(EVIDENCE)]
     facts = dict.fromkeys(names, OutputFacts(VALUES, 0, Scales(1.0), None))
@@ -32,24 +32,17 @@ def decoded(
     return replace(recording, cases=cases, axes=dict.fromkeys(names, 0)), judge
 
 
-def _decoded_call(call: Call, steps: Steps) -> Call:
+def decoded_outputs(inputs: Arrays, outputs: Arrays, steps: Steps) -> Arrays:
     assert steps.decoding is not None
-    if lacking := [name for name in steps.decoding.outputs if name not in call.outputs]:
+    if lacking := [name for name in steps.decoding.outputs if name not in outputs]:
         raise InputError(f"The source has no output {lacking[0]!r} to decode. Check the source.")
-    own, placement = [call.outputs[name] for name in steps.decoding.outputs], None
+    own, placement = [outputs[name] for name in steps.decoding.outputs], placement_in(inputs, steps)
     if any(np.isnan(array).any() for array in own):
         raise InputError(
             "The source itself gives NaN, so nothing can be decoded. Check --mean and --std, or "
             "give suitable samples with --data."
         )
-    if steps.picture:
-        shape = call.inputs[steps.picture.name].shape
-        if steps.frames:
-            placement = place(shape[1:3], steps.sides, steps.preprocessing)
-        else:
-            placement = Placement.whole(shape[1:3] if steps.picture.channels_last else shape[2:])
-    outputs = decoded_task(steps.decoding.kind).reference(own, steps.decoding, placement)
-    return replace(call, outputs=outputs)
+    return decoded_task(steps.decoding.kind).reference(own, steps.decoding, placement)
 
 
 def silence_in(calls: Sequence[Call], steps: Steps) -> str | None:

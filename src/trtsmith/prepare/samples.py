@@ -40,7 +40,7 @@ class Samples:
 
 def open_data(spec: Judging, how: Preprocessing, built: Manifest | None = None) -> UserData:
     outputs = None if spec.reference is None else Dataset(spec.reference)
-    return UserData(open_dataset(spec.data, how, built, spec.processor), outputs)
+    return UserData(open_dataset(spec, how, built), outputs)
 
 
 def judging_samples(

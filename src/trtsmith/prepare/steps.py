@@ -26,6 +26,7 @@ from trtsmith.formats.records import PictureInput, Steps
 from trtsmith.frontends.sources.opening import untraced
 from trtsmith.frontends.sources.source import Source
 from trtsmith.frontends.sources.with_steps import canvas_ranges, with_steps
+from trtsmith.prepare.answers import prove_answers
 from trtsmith.prepare.samples import UserData
 from trtsmith.prepare.verified_ranges import require_verified, with_verified_ranges
 from trtsmith.tasks.choosing import with_decoding
@@ -49,6 +50,13 @@ class Surrounded(NamedTuple):
 
 
 def surround(source: Source, data: UserData, spec: ExportSpec) -> Surrounded:
+    """Settle them, and hold a pretrained model's whole way to its library's."""
+    found = _surrounded(source, data, spec)
+    found.source.notes = (*found.source.notes, *prove_answers(found.source, found.profiles, spec))
+    return found
+
+
+def _surrounded(source: Source, data: UserData, spec: ExportSpec) -> Surrounded:
     carried, asked = carried_steps(source.metadata), spec.frames or spec.decode
     if asked and carried and carried.change_the_graph:
         raise InputError(
@@ -60,12 +68,16 @@ def surround(source: Source, data: UserData, spec: ExportSpec) -> Surrounded:
         profiles = resolve_profiles(source.inputs, spec.shapes, spec.batch)
         require_verified(profiles, source, spec)
         source = with_steps(untraced(source, profiles, spec.batch), None)
-        how = spec.for_files.over(carried.for_files) if carried else None
+        how = spec.for_files.over(known) if (known := _known(source, spec)) else None
+        if how and known and not carried:
+            source.notes = (*source.notes, *_as_its_makers(how, known, spec))
         return Surrounded(source, profiles, data.prepared_as(how, source.around) if how else data)
-    known = carried.preprocessing if carried else metadata.trained_with(source.metadata)
-    if not carried and (spec.bgr or spec.mean or spec.std or spec.pixel_scale):
-        # The user has the colours in hand.
-        known = replace(known, bgr=False, mean=None, std=None, pixel_scale=None)
+    known = (
+        carried.preprocessing
+        if carried
+        else metadata.trained_with(source.metadata, spec.box_layout)
+    )
+    known = known if carried else metadata.without_colours(known, spec)
     labels = metadata.labels_of(spec.labels, source.metadata) or (carried.labels if carried else ())
     steps = replace(_with_pictures(source, spec.over(known), spec), labels=labels)
     require_verified(steps.profiles, source, spec)
@@ -87,8 +99,22 @@ def recorded_steps(
     labels = metadata.labels_of(spec.labels, {}) or (carried.labels if carried else ())
     if source.around:
         return replace(source.around, labels=source.around.labels or labels)
-    how = how.over(carried.for_files if carried else None)
-    return Steps(tuple(profiles), how, labels=labels) if how.given() or labels else None
+    how, labelling = how.over(_known(source, spec)), carried.labelling if carried else None
+    steps = Steps(tuple(profiles), how, labels=labels, labelling=labelling)
+    return steps if how.given() or labels or labelling else None
+
+
+def _known(source: Source, spec: ExportSpec) -> Preprocessing | None:
+    """Return how files are prepared for it, by an earlier export's word or its makers'."""
+    if carried := carried_steps(source.metadata):
+        return carried.for_files
+    implied = metadata.implied_steps(source.metadata, source.inputs)
+    return metadata.without_colours(implied.for_files, spec) if implied else None
+
+
+def _as_its_makers(how: Preprocessing, known: Preprocessing, spec: ExportSpec) -> Iterator[str]:
+    if known.given().keys() - spec.given().keys():
+        yield f"Pictures are prepared as the model's makers do: {' '.join(how.words())}."
 
 
 def _with_pictures(source: Source, how: Preprocessing, spec: ExportSpec) -> Steps:
@@ -202,9 +228,9 @@ def _one_call(source: Source, profiles: Sequence[Profile], data: UserData) -> tu
 def _notes(
     steps: Steps, spec: ExportSpec, known: Preprocessing, told: metadata.Metadata
 ) -> Iterator[str]:
-    how, decoding = steps.preprocessing, steps.decoding
-    if steps.picture and known.given().keys() - spec.given().keys():
-        yield f"Pictures are prepared as the model's metadata implies: {' '.join(how.words())}."
+    how, decoding = steps.preprocessing, steps.decoding or steps.labelling
+    if steps.picture:
+        yield from _as_its_makers(how, known, spec)
     if spec.frames:
         placement = place([axis.opt for axis in spec.frames], steps.sides, how)
         yield from filter(None, [distortion(placement, steps.sides, how)])

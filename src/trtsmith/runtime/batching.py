@@ -35,7 +35,7 @@ class Joiner:
         rank = len(calls[0][1])
         if any(len(shape) != rank for _, shape in calls):
             return None
-        stated = next(spec.shape for spec in self._model.outputs if spec.name == name)
+        stated = next((spec.shape for spec in self._model.outputs if spec.name == name), ())
         stated = stated if len(stated) == rank else (None,) * rank
         axes = [a for a in range(rank) if all(shape[a] == size for size, shape in calls)]
         single = all(size == 1 for size, _ in calls)

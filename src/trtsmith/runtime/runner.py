@@ -4,8 +4,9 @@ import abc
 import collections
 import contextlib
 import itertools
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 from typing_extensions import Self
@@ -47,10 +48,12 @@ class Runner(abc.ABC):
     _carried_ranges: Verified | None = None
     _files: Sequence[Path] = ()  # All that it was loaded from.
     metadata: dict[str, Any] | None = None  # What Ultralytics stores ahead of a plan.
+    _metadata: Mapping[str, str] = MappingProxyType({})  # An ONNX file's.
     is_engine = False
     _gpu: int | None = None  # The index of the GPU on which it takes arrays.
     _side_by_side = 1  # How many threads a check may call it from, to save time.
     _in_flight = 1  # How many calls `map` keeps going at once.
+    _predict: Callable[..., list[dict[str, Any]]]  # `load` gives it, as a runner knows no tasks.
 
     @property
     def manifest(self) -> dict[str, Any] | None:
@@ -107,6 +110,15 @@ class Runner(abc.ABC):
                 if single or piece.last:
                     yield joiner.join(parts)
                     parts = []
+
+    def predict(self, items: Iterable[Any], **options: Any) -> list[dict[str, Any]]:
+        """Return for each item the dict that `run` writes, in order. Masks stay NumPy arrays.
+
+        An item is a text, a pair of texts or a dict of columns; a PIL image or a UINT8 array, red
+        first; `(samples, rate)` for audio; or a file, as a `Path` or as bytes. The options are
+        those of `stream` that concern the data, such as `prompt` and `truncate`.
+        """
+        return self._predict(self, items, options)
 
     def _split(self, inputs: dict[str, Any], independent: bool | None) -> Iterator[batching.Piece]:
         if independent is None:

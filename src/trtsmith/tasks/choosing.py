@@ -12,7 +12,7 @@ from trtsmith.formats.options.groups import StepOptions
 from trtsmith.formats.processor import Processor
 from trtsmith.formats.records import Steps
 from trtsmith.tasks.contract import decoded_task, stated_task
-from trtsmith.tasks.steps.metadata import Metadata
+from trtsmith.tasks.steps.metadata import CLASSES, Metadata
 
 
 def with_decoding(
@@ -35,8 +35,10 @@ def with_decoding(
             f"{describe_arrays(outputs)}. Move that axis in the model."
         )
     task = decoded_task(str(options.decode))
+    if is_stated := processor and stated_task(processor) is task:
+        metadata = {**metadata, CLASSES: str(len(processor.labels))}
     decoding = task.choose(chosen, steps, options, metadata)
-    if processor and stated_task(processor) is task:
+    if processor and is_stated:
         decoding = task.as_stated(decoding, processor)
     if options.activation:
         decoding = replace(decoding, activation=options.activation)  # type: ignore[arg-type]
@@ -46,6 +48,8 @@ def with_decoding(
             f"There are {len(labels)} labels, and the model has {decoding.classes} classes. "
             "Give --labels a file with one on each line."
         )
+    if decoding.kind == "mask" and not steps.picture:
+        return replace(steps, labelling=decoding, labels=labels)
     return replace(steps, decoding=decoding, labels=labels)
 
 

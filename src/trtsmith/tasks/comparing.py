@@ -54,6 +54,19 @@ class Rounding:
         return min(times * self.tolerance, most) + 1e-6
 
 
+def alike(ours: Any, theirs: Any, slack: float) -> bool:
+    """Compare nested answers. A float may be off by `slack`, or by that share of its size."""
+    if isinstance(theirs, dict):
+        return all(key in ours and alike(ours[key], theirs[key], slack) for key in theirs)
+    if isinstance(theirs, list):
+        pairs = zip(ours, theirs, strict=False)
+        return len(ours) == len(theirs) and all(alike(*pair, slack) for pair in pairs)
+    if isinstance(theirs, float | np.ndarray):
+        reach = slack * max(1.0, float(np.linalg.norm(theirs)))
+        return np.shape(ours) == np.shape(theirs) and bool(np.linalg.norm(ours - theirs) <= reach)
+    return bool(ours == theirs)
+
+
 def overlap(output: np.ndarray, reference: np.ndarray, background: Any = 0) -> Tally:
     """Tally each label: the places where only one side has it, and those of both sides."""
     differs = output != reference

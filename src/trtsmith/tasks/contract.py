@@ -15,10 +15,10 @@ from trtsmith.formats.options.groups import StepOptions
 from trtsmith.formats.processor import Processor
 from trtsmith.formats.records import Decoding, Steps
 from trtsmith.tasks import kinds
-from trtsmith.tasks.comparing import Finding, Rounding
+from trtsmith.tasks.comparing import Finding, Rounding, alike
 from trtsmith.tasks.data.lengths import Item
 from trtsmith.tasks.steps.metadata import Metadata
-from trtsmith.tasks.steps.placement import Placement
+from trtsmith.tasks.steps.placement import Placement, place
 
 if TYPE_CHECKING:
     from trtsmith.graph.terms import Term
@@ -36,6 +36,7 @@ class Sample:
     processor: Processor = field(default_factory=Processor)
     is_decoded: bool = False  # Whether the outputs are those of the task's `graph`.
     placement: Placement | None = None  # Of a picture that was fitted on the CPU.
+    in_input: Placement | None = None  # Of what the graph was given, in the model's own input.
     item: Item | None = None  # Its text or audio.
 
     @property
@@ -60,10 +61,18 @@ class Task(abc.ABC):
     takes_pairs = False  # One text alone is refused.
     may_be_cut = False  # Its library cuts at the model's limit. Any other would lose its answer.
     keeps_the_end = False
+    has_windows = False  # A long text is read in overlapping ones, whose answers are `joined`.
 
     @abc.abstractmethod
     def answer(self, sample: Sample) -> Answer | None:
         """Return what the user reads. With None, the outputs stay as the model gave them."""
+
+    def joined(self, windows: Sequence[Answer]) -> Answer:
+        raise NotImplementedError
+
+    def agrees(self, ours: Answer, theirs: Answer, slack: float) -> bool:
+        """Compare with the answer of a model's own library, which may have only some keys."""
+        return alike(ours, theirs, slack)
 
     def counts_for(self, processor: Processor) -> bool:
         """Tell whether the metric suits this model."""
@@ -74,7 +83,7 @@ class DecodedTask(Task):
     """One whose answer the engine itself can compute, under `--decode`."""
 
     arrays: tuple[str, ...] = ()  # The keys of an answer that are too large to become lists.
-    in_pixels: tuple[str, ...] = ()  # The outputs that an answer brings to the picture's pixels.
+    in_pixels = False  # Whether an answer has places in the picture.
 
     @abc.abstractmethod
     def choose(
@@ -102,6 +111,14 @@ class DecodedTask(Task):
 
     @abc.abstractmethod
     def draw(self, canvas: "Canvas", answer: Answer) -> None: ...
+
+    def in_picture(self, sample: Sample) -> Arrays:
+        """Return the outputs with their places in the picture's own pixels, and their padding."""
+        return dict(sample.outputs)
+
+    def in_json(self, answer: Answer) -> Answer:
+        """Spell its `arrays` more briefly than as nested lists."""
+        return answer
 
     def chances(self, evidence: np.ndarray) -> np.ndarray | None:
         """Pick the probabilities in a sample's evidence. Rounding is a share of their spread."""
@@ -168,9 +185,23 @@ def decoded_task(name: str) -> DecodedTask:
 
 
 def decoded_samples(
-    outputs: Mapping[str, np.ndarray], steps: Steps, placements: Sequence[Placement | None] = ()
+    outputs: Mapping[str, np.ndarray],
+    steps: Steps,
+    placements: Sequence[Placement | None] = (),
+    inputs: Mapping[str, Any] | None = None,
 ) -> Iterator[Sample]:
     """Split a batch of decoded outputs."""
+    in_input = placement_in(inputs, steps) if inputs else None
     for row, placement in enumerate(placements or [None] * len(next(iter(outputs.values())))):
         own = {name: array[row] for name, array in outputs.items() if array.ndim}
-        yield Sample(own, steps.labels, is_decoded=True, placement=placement)
+        yield Sample(own, steps.labels, is_decoded=True, placement=placement, in_input=in_input)
+
+
+def placement_in(inputs: Mapping[str, Any], steps: Steps) -> Placement | None:
+    """Return where the pictures of a call lie in the model's own input."""
+    if not steps.picture:
+        return None
+    shape = inputs[steps.picture.name].shape
+    if steps.frames:
+        return place(shape[1:3], steps.sides, steps.preprocessing)
+    return Placement.whole(shape[1:3] if steps.picture.channels_last else shape[2:])

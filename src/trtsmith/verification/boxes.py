@@ -9,7 +9,7 @@ from trtsmith.errors import InputError
 from trtsmith.formats.records import Decoding
 from trtsmith.tasks.comparing import Tally
 from trtsmith.tasks.kinds.boxes.decoding import as_corners, has_label_column, overlaps, read_rows
-from trtsmith.tasks.kinds.boxes.layouts import Ambiguous, box_decoding, read_apart
+from trtsmith.tasks.kinds.boxes.layouts import Ambiguous, Clues, box_decoding, read_apart
 
 CONFIDENT, LEAST_OVERLAP, SCORE_SLACK = 0.25, 0.8, 0.15
 _MOST_BOXES = 300  # Of one picture, the best are matched.
@@ -65,9 +65,9 @@ class BoxMetric:
 def _as_one_table(name: str, table: np.ndarray) -> Decoding | None:
     try:
         try:
-            decoding = box_decoding({name: table}, None, 0, {})
+            decoding = box_decoding({name: table}, Clues())
         except Ambiguous as doubt:
-            decoding = box_decoding({name: table}, doubt.likeliest, 0, {})
+            decoding = box_decoding({name: table}, Clues(doubt.likeliest))
     except InputError:
         return None
     scores = np.moveaxis(table, decoding.class_axis, 2)[..., 4:]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from trtsmith.verification.cases import CLOSE_CALLS, Call, Case, first_of_each_shape
+from trtsmith.verification.cases import CLOSE_CALLS, ORDERS, Call, Case, first_of_each_shape
 from trtsmith.verification.output_facts import OutputFacts
 
 
@@ -24,7 +24,7 @@ def close_calls(cases: Sequence[Case], facts: Mapping[str, OutputFacts]) -> Iter
         for row in range(len(next(iter(call.inputs.values())))):
             sample = call.row(row, axes)
             doubts.setdefault(size, {})[sample] = sum(_doubt(sample.outputs[n]) for n in names)
-    for case in first_of_each_shape(cases):
+    for case in first_of_each_shape([each for each in cases if each.label != ORDERS]):
         shapes = list(case.shapes.values())
         samples = doubts.get(tuple(shape[1:] for shape in shapes), {})
         repeats = len(set(case.parts)) < len(case.parts)

@@ -301,6 +301,9 @@ def test_the_reference_runs_on_the_gpu_in_true_fp32_where_it_can(layer, device, 
     assert module.weight.device.type == "cpu"
 
 
+PADDED = {"ids": np.arange(64, dtype="f4").reshape(4, 16), "mask": np.tri(4, 16, 10, "f4")}
+
+
 class PadsItsMask(nn.Module):
     def forward(self, ids, mask):
         if mask.shape[1] != ids.shape[1]:
@@ -310,16 +313,18 @@ class PadsItsMask(nn.Module):
 
 def test_a_mask_of_another_length_is_a_note_and_no_wrong_result():
     shapes = dict.fromkeys(("ids", "mask"), "1:2:4,4:8:16")
-    result = trtsmith.export(PadsItsMask(), "net.onnx", shapes=shapes, precision="fp32")
+    result = trtsmith.export(
+        PadsItsMask(), "net.onnx", shapes=shapes, data=PADDED, precision="fp32"
+    )
     assert any("'ids' and 'mask' the same shape" in note for note in result.verification.notes)
-    assert trtsmith.verify(PadsItsMask(), "net.onnx").passed
+    assert trtsmith.verify(PadsItsMask(), "net.onnx", data=PADDED).passed
 
 
 @pytest.mark.gpu
 def test_an_engine_refuses_such_a_mask():
     shapes = dict.fromkeys(("ids", "mask"), "1:2:4,4:8:16")
-    trtsmith.build(PadsItsMask(), "net.engine", shapes=shapes, exact_budget=0)
-    assert trtsmith.verify(PadsItsMask(), "net.engine").passed
+    trtsmith.build(PadsItsMask(), "net.engine", shapes=shapes, data=PADDED, exact_budget=0)
+    assert trtsmith.verify(PadsItsMask(), "net.engine", data=PADDED).passed
     with trtsmith.load("net.engine") as engine, pytest.raises(trtsmith.TrtsmithError):
         engine(
             {

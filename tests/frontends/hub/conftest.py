@@ -1,3 +1,5 @@
+import contextlib
+
 import mock_hub
 import pytest
 
@@ -7,7 +9,8 @@ from trtsmith.frontends.hub import opening
 @pytest.fixture(autouse=True)
 def described_here(monkeypatch):
     """Spare each test the start of a process, which has to import the model's library."""
-    monkeypatch.setattr(opening, "_apart", lambda describe, _, *given: describe(*given))
+    here = contextlib.nullcontext(lambda function, *given: function(*given))
+    monkeypatch.setattr(opening, "_apart", lambda _: here)
 
 
 @pytest.fixture

@@ -23,6 +23,9 @@ from trtsmith.tasks.results.answers import read_as
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 saved_models = pytest.importorskip("saved_models")
+transformers_facts = pytest.importorskip(
+    "trtsmith.frontends.frameworks.libraries.transformers_facts"
+)
 pytestmark = pytest.mark.frameworks
 SENTENCES = saved_models.SENTENCES
 
@@ -81,15 +84,80 @@ def test_scores_follow_the_problem(problem):
     assert_alike(opened.answers(), theirs, "label")
 
 
-def test_entities():
-    saved_models.bert("bert", "ForTokenClassification")
-    theirs = transformers.pipeline("token-classification", "bert")(SENTENCES)
-    theirs = [each | {"label": each["entity"]} for found in theirs for each in found]
-    ours = [
-        e for a in Opened("bert", data=saved_models.sentences()).answers() for e in a["entities"]
-    ]
-    assert len(ours) > 5
-    assert_alike(ours, theirs, "label", "start", "end")
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_entities_are_whole_words_also_in_a_long_text(on_gpu):
+    saved_models.bert(
+        "bert", "ForTokenClassification", id2label=dict(enumerate(["O", "B-A", "I-A", "I-B"]))
+    )
+    texts = [*SENTENCES, "Zebras cats é. " + " ".join(SENTENCES * 3)]
+    ask = transformers.pipeline(
+        "token-classification", "bert", aggregation_strategy="first", stride=10
+    )
+    theirs = [each | {"label": each["entity_group"]} for found in ask(texts) for each in found]
+    job, name = (trtsmith.build, "m.engine") if on_gpu else (trtsmith.export, "m.onnx")
+    result = job("bert", name, data=saved_models.sentences(), precision="fp32")
+    assert "On 6 texts of several sizes, the answers equal those of transformers'" in " ".join(
+        result.notes
+    )
+    with trtsmith.load(name) as model:
+        found = model.predict(texts)
+    assert found[-1]["windows"] > 3 and found[-1]["entities"][-1]["end"] > 300
+    assert_alike([e for each in found for e in each["entities"]], theirs, "label", "start", "end")
+
+
+def test_an_answer_that_differs_from_the_librarys_fails_the_build(monkeypatch):
+    saved_models.bert("bert")
+    monkeypatch.setattr(transformers_facts, "_activation", lambda _: "sigmoid")
+    with pytest.raises(
+        trtsmith.ToleranceError, match=r"would not answer as the model's library.*'Very good"
+    ):
+        trtsmith.export("bert", "m.onnx", data=saved_models.sentences())
+    assert not Path("m.onnx").exists()
+
+
+def test_a_question_finds_its_answer_at_the_end_of_a_long_context():
+    model = saved_models.bert("bert", "ForQuestionAnswering", id2label=None, num_hidden_layers=0)
+    mat = saved_models.tokenizer("bert").convert_tokens_to_ids("mat")
+    embeddings = model.bert.embeddings.word_embeddings.weight.data
+    embeddings[mat] *= 50
+    model.qa_outputs.weight.data[:] = embeddings[mat] / embeddings[mat].norm() * 5
+    model.save_pretrained("bert")
+    trtsmith.export("bert", "m.onnx", precision="fp32")
+    context = "A dog ran in the park. " * 30 + "The cat sat on the mat."
+    with trtsmith.load("m.onnx") as reader:
+        (found,), (cut,) = (
+            reader.predict([("Where?", context)], truncate=t) for t in (False, True)
+        )
+        assert (found["answer"], found["end"]) == ("mat", len(context) - 1) and cut["truncated"]
+        with pytest.raises(trtsmith.InputError, match="no room to advance"):
+            reader.predict([("Where? " * 15, context)])
+
+
+@pytest.mark.ultralytics
+def test_a_cross_encoder_keeps_its_activation_and_prompt():
+    library = pytest.importorskip("sentence_transformers")
+    saved_models.bert("bert", id2label={0: "fit"})
+    model = library.CrossEncoder("bert", activation_fn=torch.nn.Identity(), prompts={"q": "who is "}, default_prompt_name="q")  # fmt: skip
+    model.save("ranker", create_model_card=False)
+    assert "sentence-transformers' CrossEncoder" in " ".join(trtsmith.export("ranker", "m.onnx", precision="fp32").notes)  # fmt: skip
+    pairs = [("cat", text * 4) for text in SENTENCES]
+    ours = [each["score"] for each in trtsmith.load("m.onnx").predict(pairs)]
+    assert ours == pytest.approx(model.predict(pairs).tolist(), abs=1e-4)
+
+
+def test_a_detectors_boxes_are_compared_with_the_librarys():
+    transformers.YolosImageProcessorPil(
+        size={"height": 32, "width": 48}, resample=0
+    ).save_pretrained("m")
+    config = transformers.YolosConfig(image_size=[32, 48], num_detection_tokens=8, initializer_range=1.0, **saved_models.SIZES)  # fmt: skip
+    saved_models.saved(transformers.YolosForObjectDetection, config, "m")
+    pictures = saved_models.photos()
+    result = trtsmith.export(
+        "m", "m.onnx", data="photos", decode="boxes", precision="fp32", batch=1
+    )
+    assert "equal those of transformers' post_process_object_detection" in " ".join(result.notes)
+    (best, *_), (ours,) = sorted(transformers.pipeline("object-detection", "m")(pictures[1], threshold=0), key=lambda b: -b["score"]), trtsmith.load("m.onnx").predict(pictures[1:2])  # fmt: skip
+    assert ours["scores"][0] == pytest.approx(best["score"], abs=1e-3)
 
 
 def test_a_question_is_answered_from_its_context():
@@ -105,7 +173,7 @@ def test_a_question_is_answered_from_its_context():
     assert (
         found["answer"] == SENTENCES[0][tokens.token_to_chars(a)[0] : tokens.token_to_chars(b)[1]]
     )
-    with pytest.raises(trtsmith.InputError, match="is one text, and the model answers a question"):
+    with pytest.raises(trtsmith.InputError, match="is one text, and the model takes a pair"):
         Opened("bert", data=saved_models.sentences()).answers()
 
 
@@ -160,7 +228,7 @@ def test_images_are_prepared_as_by_the_processor(kind, settings):
     processor = getattr(transformers, f"{kind}ImageProcessorPil")(**settings)
     saved_models.resnet("net", processor)
     pictures, opened = saved_models.photos(), Opened("net", data="photos")
-    assert "not prepared quite as" not in opened.notes
+    assert opened.spec.processor.equals_its_processor
     ours = [row for batch in opened.batches() for row in batch["pixel_values"]]
     # Pillow may resize the axes in either order, which moves a pixel by one level.
     for row, picture in zip(ours, pictures, strict=True):
@@ -168,18 +236,31 @@ def test_images_are_prepared_as_by_the_processor(kind, settings):
     assert {each["label"] for each in opened.answers()} <= {"cat", "dog", "fox"}
 
 
-def test_a_processor_that_is_not_imitated_takes_no_pictures():
-    sizes = dict(size={"height": 48, "width": 48}, crop_size={"height": 32, "width": 32})
-    saved_models.resnet("net", transformers.DeiTImageProcessorPil(**sizes))
-    assert "image processor cannot be reproduced" in Opened("net").notes
-    saved_models.photos(photos := "photos")
-    trtsmith.export("net", "m.onnx", opset=17)
-    for job in (Opened("net", data=photos).batches, lambda: trtsmith.run("m.onnx", photos)):
-        with pytest.raises(trtsmith.InputError, match="cannot prepare them as this model's own"):
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("DeiT", dict(size={"height": 48, "width": 48}, crop_size={"height": 32, "width": 32})),
+        (
+            "DPT",
+            dict(size={"height": 56, "width": 56}, keep_aspect_ratio=True, ensure_multiple_of=14),
+        ),
+    ],
+)
+def test_a_processor_that_is_not_imitated_prepares_the_pictures_itself(kind, settings):
+    saved_models.resnet("net", getattr(transformers, f"{kind}ImageProcessorPil")(**settings))
+    pictures = saved_models.photos()
+    result = trtsmith.export("net", "m.onnx", data="photos", precision="fp32")
+    assert "of transformers prepares them" in " ".join(result.notes)
+    theirs = transformers.pipeline("image-classification", "net")(pictures)
+    assert_alike(trtsmith.run("m.onnx", "photos").answers, [each[0] for each in theirs], "label")
+    for job, words in [
+        (lambda: Opened("net", frames="64,64"), "Drop --frames"),
+        (lambda: Opened("net", mean=0.5), "--mean cannot apply"),
+        (lambda: trtsmith.run("m.onnx", "photos", fit="crop"), "--fit cannot apply"),
+    ]:
+        with pytest.raises(trtsmith.InputError, match=words):
             job()
-    with pytest.raises(trtsmith.InputError, match="Drop --frames"):
-        Opened("net", frames="64,64")
-    assert Opened("net", data=photos, fit="resize").batches()
+    assert not Opened("net", fit="resize").spec.processor.image_processor
 
 
 @pytest.mark.parametrize("masked", [True, False])
@@ -248,6 +329,8 @@ def test_a_models_own_code_runs_only_when_asked(monkeypatch):
 
 def test_the_parts_of_a_diffusers_pipeline():
     diffusers = pytest.importorskip("diffusers")
+    from trtsmith.frontends.frameworks.libraries.diffusers import _conditions
+
     blocks = dict(block_out_channels=(8, 8), norm_num_groups=4, layers_per_block=1)
     diffusers.UNet2DConditionModel(
         8, down_block_types=["CrossAttnDownBlock2D"] * 2, up_block_types=["CrossAttnUpBlock2D"] * 2,
@@ -271,6 +354,9 @@ def test_the_parts_of_a_diffusers_pipeline():
         s.name: np.ones([a.opt for a in unet.profiles[0][s.name]], s.dtype) for s in unet.inputs
     }
     assert unet.adapter.run(ones)["sample_output"].shape == (2, 4, 8, 8)
+    config = Path("sd/unet/config.json")
+    refiner = {"projection_class_embeddings_input_dim": 26}
+    assert _conditions(diffusers.configuration_utils.FrozenDict(json.loads(config.read_text()) | refiner))["added_cond_kwargs.time_ids"] == (5,)  # fmt: skip
     assert Opened("sd/vae").ranges == {"latents": "1:4:8,4,8,8"}
     assert Opened("sd/vae", component="encoder").ranges == {"sample": "1:4:8,3,16,16"}
     first = Opened("sd/text_encoder", data=saved_models.sentences()).batches()[0]

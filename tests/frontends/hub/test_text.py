@@ -5,15 +5,20 @@ import shutil
 from pathlib import Path
 
 import mock_hub
+import models
+import numpy as np
 import pytest
 
 import trtsmith
 from trtsmith.core.shapes import Range
 from trtsmith.core.tensors import Default, OptionalInput, TensorSpec
 from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.options.commands import ExportSpec
 from trtsmith.formats.processor_file import parse_processor, read_processor
+from trtsmith.frontends.hub.opening import resolve
 from trtsmith.tasks.data.dataset import Dataset
 from trtsmith.tasks.data.lengths import Lengths
+from trtsmith.tasks.data.reading import Reading
 
 FIXTURE = Path(__file__).parents[2] / "fixtures/processor-1.engine.processor"
 
@@ -71,9 +76,9 @@ def test_bad_text_is_refused_by_its_line(model):
         ("a.jsonl", "[" * 100_000, "Line 1 of 'a.jsonl' is not JSON"),
         ("a.txt", "\n\n", "holds no"),
         ("a.jsonl", '"good"\ngood', "Line 2 of 'a.jsonl' is not JSON"),
-        ("a.jsonl", '{"sentence": "good"}', "Line 1 of 'a.jsonl' holds no text"),
+        ("a.jsonl", '{"a": "good", "b": "bad"}', "Line 1 of 'a.jsonl' holds no text.*--columns"),
         ("a.jsonl", '{"text": "good", "text_pair": 3}', "Line 1 of 'a.jsonl' holds no text"),
-        ("a.csv", "text\ngood", r"text \(\.txt"),
+        ("a.xlsx", "text\ngood", r"text \(\.txt"),
     ]:
         with pytest.raises(trtsmith.InputError, match=words):
             answers(model, name, content)
@@ -121,7 +126,23 @@ def test_text_comes_with_an_empty_cache_for_a_model_that_has_one():
     ids = TensorSpec("input_ids", "int64", (None, None))
     cache = OptionalInput("past", "float32", (None, 3, None, 4), Default("input_ids", "present"))
     processor = parse_processor(FIXTURE.read_bytes(), FIXTURE)
-    (batch,) = Dataset("a.txt", processor=processor).batches(
+    (batch,) = Dataset("a.txt", reading=Reading(processor)).batches(
         [ids, TensorSpec("attention_mask", "int64", ids.shape), cache]
     )
     assert batch["past"].shape == (2, 3, 0, 4)
+
+
+@pytest.mark.parametrize("length", ["T", "8"])
+def test_an_onnx_file_is_padded_only_if_that_changes_nothing(length):
+    pytest.importorskip("transformers")
+    folder = mock_hub.classifier("mood")
+    assert resolve(folder, ExportSpec())[1].processor.pads
+    reads_the_end = f"""(int64[N,{length}] input_ids, int64[N,{length}] attention_mask) => (float[N,2] logits) {{
+        last = Gather <axis = 1> (input_ids, end)  logits = Gather(table, last) }}"""
+    models.save(
+        reads_the_end,
+        next(Path(folder).rglob("*.onnx")),
+        end=np.int64(-1),
+        table=models.random(99, 2),
+    )
+    assert not resolve(folder, ExportSpec())[1].processor.pads

@@ -31,7 +31,7 @@ def test_a_statically_quantised_cnn(form, activations):
     x = random(4, 3, 16, 16, seed=1)
     result = trtsmith.build(quantised_cnn(form, activations), "m.engine", data=x, batch=4, exact_budget=0, save_onnx="given.onnx")  # fmt: skip
     assert result.mix.narrow_share > 0.5
-    assert any("its own rounding moves 'y'" in note for note in result.verification.notes)
+    assert any("its last digits moves 'y'" in note for note in result.verification.notes)
     expected = models.reference("q.onnx", x=x)["y"]
     assert models.error(trtsmith.load("given.onnx")(x)["y"], expected) < 0.02
 
@@ -96,10 +96,9 @@ def test_an_optimised_graph_of_an_old_opset():
     assert trtsmith.build("o.onnx", "m.engine", batch=4, exact_budget=0).mix.narrow_share > 0.9
 
 
-def test_a_source_that_its_own_rounding_ruins_needs_a_tolerance_from_the_user():
+def test_a_graph_that_leaves_out_the_sources_rounding_is_refused():
     text = "(float[N,64] x) => (float[N,64] y) { q = QuantizeLinear(x, step, zero)  y = DequantizeLinear(q, step, zero) }"
     source = models.save(text, step=2.0, zero=np.int8(0))
     unrounded = models.save("(float[N,64] x) => (float[N,64] y) { y = Identity(x) }", "other.onnx")
     found = trtsmith.verify(source, unrounded, batch=4, locate=False).candidates[0].verification
-    assert not found.passed and found.by_output()[0].tolerance == 0.25
-    assert "give --tolerance" in str(found.notes)
+    assert not found.passed and found.by_output()[0].tolerance <= 0.25

@@ -105,7 +105,9 @@ def test_calibration_memory_is_flat_in_the_number_of_samples():
     def peak(count):
         np.savez_compressed("data.npz", x=random(count, 3, 16, 16))
         tracemalloc.start()
-        trtsmith.export(source, "q.onnx", precision="int8", batch="1:4:8", data="data.npz")
+        trtsmith.export(
+            source, "q.onnx", precision="int8", batch="1:4:8", data="data.npz", max_samples=64
+        )
         try:
             return tracemalloc.get_traced_memory()[1]
         finally:

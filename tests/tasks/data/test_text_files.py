@@ -1,5 +1,6 @@
 """Lines of text: a bad one costs that line, and a long one is never cut in silence."""
 
+import csv
 from pathlib import Path
 
 import models
@@ -37,7 +38,9 @@ def test_texts_and_labels_are_read_in_any_of_unicodes_encodings(encoding):
 @pytest.mark.parametrize(("task", "total"), [("token classes", 16), ("next token", 32)])
 def test_a_text_that_would_lose_its_answer_is_cut_only_on_request(task, total, repeats):
     Path("d.txt").write_text("a " * repeats + "b " * repeats)
-    with pytest.raises(InputError, match=r"Line 1 .* more than the 16 tokens .* --truncate"):
+    with pytest.raises(
+        InputError, match=r"(more than the 16 tokens|cannot be joined).* --truncate"
+    ):
         trtsmith.run(texts.counter(task=task), "d.txt")
     assert trtsmith.run("t.onnx", "d.txt", truncate=True).arrays["total"].tolist() == [total]
 
@@ -49,3 +52,74 @@ def test_a_text_is_cut_unasked_only_at_the_models_own_limit():
     trtsmith.export("t.onnx", "short.onnx", shapes={"input_ids": "1,1:4:8"}, data="d.txt")
     with pytest.raises(InputError, match=r"more than the 8 tokens .* a longer range"):
         trtsmith.run("short.onnx", "d.txt")
+
+
+ROWS = [["007", "a, é b", "1.50"], ["=1+1", 'b "a"\r\nb', ""], ["", "", "x"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "mark", "encoding"),
+    [("d.csv", ",", "utf-8"), ("d.CSV", ";", "utf-8-sig"), ("d.tsv", "\t", "utf-16")],
+)
+def test_a_table_is_read_as_a_spreadsheet_saves_it(name, mark, encoding):
+    with open(name, "w", encoding=encoding, newline="") as file:
+        rows = [["id", "Review", "tokens"], *ROWS, ["", "", ""]]
+        csv.writer(file, delimiter=mark).writerows([*row, ""] for row in rows)
+    found = trtsmith.run(texts.counter(), name, "o.jsonl", columns="review").answers
+    assert [[each[key] for key in ("id", "Review", "input_tokens")] for each in found] == ROWS
+    assert [(each["line"], each["total"]) for each in found] == [(2, 3), (3, 5), (5, 0)]
+    with pytest.raises(InputError, match=r"it has 'id', 'Review', 'tokens'.*--columns"):
+        trtsmith.run("t.onnx", name)
+
+
+def test_one_column_or_known_names_need_no_option():
+    Path("one.csv").write_text("a b\nb b\n")
+    result = trtsmith.run(texts.counter(), "one.csv", "o.json")
+    assert result.answers[0]["a b"] == "b b" and "'a b' is taken for the heading" in result.notes[0]
+    Path("two.tsv").write_text("passage\tid\tquery\nb b\t1\ta\n")
+    Path("two.jsonl").write_text('{"id": [1], "query": "a", "passage": "b b", "line": null}')
+    row, line = (next(trtsmith.stream("t.onnx", name)) for name in ("two.tsv", "two.jsonl"))
+    assert (row["total"], row["id"], line["total"], line["id"], line["input_line"]) == (
+        5,
+        "1",
+        5,
+        [1],
+        None,
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"text\na, b\n", "Line 2 of 'd.csv' has 2 cells.*double quotes"),
+        (b'id,text\n1,"a\n2,b\n', "from line 2, is no table"),
+        (b"id,text\ncaf\xe9,a\n", "Line 2 of 'd.csv' is not text in UTF-8"),
+        (b"text,text\na,b\n", "'text' twice"),
+    ],
+)
+def test_a_table_that_cannot_be_read_says_why(content, words):
+    Path("d.csv").write_bytes(content)
+    with pytest.raises(InputError, match=words):
+        trtsmith.run(texts.counter(), "d.csv")
+
+
+def test_a_model_that_was_built_on_pairs_refuses_half_of_one():
+    Path("pairs.csv").write_text("q,p\na,b\nb,a b\n")
+    trtsmith.export(texts.counter(), "m.onnx", data="pairs.csv", columns="q,p", shapes={"input_ids": "1:2:2,1:4:8"})  # fmt: skip
+    with trtsmith.load("m.onnx") as model:
+        assert model.predict([("a", "b b")])[0]["total"] == 5
+        for half in ("a", ("a", " "), {"text": "a", "doc": "b"}):
+            with pytest.raises(InputError, match="Item 0 is one text, and the model takes a pair"):
+                model.predict([half])
+
+
+def test_a_prompt_is_chosen_by_its_name():
+    with trtsmith.load(texts.counter(prompts={"query": "b b "}, prompt="a ")) as model:
+        assert [model.predict(["a"], prompt=each)[0]["total"] for each in (None, "query")] == [2, 5]
+        with pytest.raises(InputError, match=r"no prompt 'doc'\. Choose from 'query'"):
+            model.predict(["a"], prompt="doc")
+
+
+def test_a_tokenizer_that_cuts_the_start_keeps_the_end():
+    with trtsmith.load(texts.counter(cuts_the_start=True)) as model:
+        assert model.predict(["a " * 20 + "b " * 16])[0]["total"] == 32

@@ -9,7 +9,7 @@ import pictured
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pictured import answers
+from pictured import answers, constant_model
 
 import trtsmith
 
@@ -134,19 +134,6 @@ def test_more_candidates_than_that_do_no_harm_once_the_best_boxes_are_found():
         bounded(trtsmith.export, "m.onnx", as_yolov8(*crowd))
 
 
-def constant_model(**outputs):
-    """A model of 64x64 pictures that gives these whatever it sees."""
-    listed = ", ".join(f"float{list(a.shape)} {name}" for name, a in outputs.items())
-    nodes = " ".join(f"{name} = Add({name}_values, nothing)" for name in outputs)
-    return models.save(
-        f"""(float[1,3,64,64] x) => ({listed}) {{
-            mean = ReduceMean <keepdims = 0> (x)  nothing = Mul(mean, zero)  {nodes}
-        }}""",
-        zero=0.0,
-        **{f"{name}_values": np.float32(a) for name, a in outputs.items()},
-    )
-
-
 @pytest.mark.parametrize("layout", ["yolov8", "yolov5", "end-to-end", "detr", "rt-detr"])
 def test_each_layout_is_told_from_its_shapes_and_lands_in_the_frame(layout):
     corners, scores, labels = scene(40, field=30)
@@ -180,8 +167,11 @@ def test_each_layout_is_told_from_its_shapes_and_lands_in_the_frame(layout):
         ({"y": np.full((1, 50, 8), 0.01) + np.eye(8)[0] * 9}, {}, "yolov5 or yolov8"),
         ({"y": np.full((1, 8, 50), 0.5)}, {}, "--box-layout"),
         ({"y": np.full((1, 8, 50), 9.0)}, {}, "no scores from 0 to 1"),
-        ({"y": np.full((1, 8, 50), 0.5) + np.eye(8)[:, :1] * 9}, {"labels": ["a"]}, "with 1 classes"),
-        ({"a": np.full((1, 9, 4), 0.5), "b": np.full((1, 9, 3), -4.0)}, {}, "detr or rt-detr"),
+        ({"y": np.full((1, 8, 50), 0.5) + np.eye(8)[:, :1] * 9}, {"labels": ["a"], "box_layout": "yolov8"}, "with 1 classes"),
+        ({"y": as_yolov8(*scene(50, field=30)) * np.float32([0.1] * 4 + [1] * 3)[:, None]}, {}, "do not prove"),
+        ({"y": np.dstack([scene(50, field=30)[0][None], np.full((1, 50, 3), 0.1)]).transpose(0, 2, 1)}, {}, "do not prove"),
+        ({"y": np.dstack([np.full((1, 84, 4), -0.5), np.full((1, 84, 4), 0.5)])}, {}, "yolox or"),
+        ({"a": np.full((1, 9, 4), 0.5), "b": np.full((1, 9, 3), -4.0) + np.eye(3)[2]}, {}, "detr or rt-detr"),
         ({"y": np.ones((1, 8))}, {}, "needs one table"),
         ({"y": np.ones((1, 8))}, {"max_boxes": 0}, "from 1 to"),
         ({"y": np.ones((1, 8))}, {"iou": 70}, "from 0 to 1"),
@@ -190,6 +180,55 @@ def test_each_layout_is_told_from_its_shapes_and_lands_in_the_frame(layout):
 def test_what_is_unclear_is_asked(outputs, options, words):
     with pytest.raises(trtsmith.InputError, match=words):
         trtsmith.export(constant_model(**outputs), "m.onnx", decode="boxes", **options)
+
+
+def decoded(outputs, metadata=None, **options):
+    source = pictured.with_metadata(constant_model(**outputs), **metadata or {})
+    trtsmith.export(source, "m.onnx", **dict(decode="boxes", precision="fp32") | options)
+    return trtsmith.load("m.onnx")(np.zeros((1, 3, 64, 64), np.float32))
+
+
+def test_yolov5_with_one_class_is_not_taken_for_corners_with_labels():
+    corners, scores, _ = scene(40, field=30)
+    rows = as_yolov8(corners, scores, np.zeros(40, int)).transpose(0, 2, 1)[..., :6]
+    rows[..., 5] = 1
+    labels = np.zeros(40, int)
+    assert_keeps(
+        decoded({"y": rows}), greedy(corners, scores, labels), corners.clip(0, 64), scores, labels
+    )
+
+
+def test_an_export_with_nms_has_corners_whatever_follows_them():
+    corners, scores, labels = scene(40, field=30)
+    rows = np.dstack([corners[None], scores[None], labels[None], np.full((1, 40, 51), 30)])
+    told = dict(task="pose", names=dict(enumerate("abc")), end2end=False, args={"nms": True})
+    assert_keeps(
+        decoded({"y": rows}, told),
+        greedy(corners, scores, labels, iou=1),
+        corners.clip(0, 64),
+        scores,
+        labels,
+    )
+
+
+def test_rf_detr_has_a_sigmoid_for_each_class_and_a_spare_one():
+    logits = np.full((1, 9, 4), -5.0) - np.eye(4)[3]
+    logits[0, 7, 1] = 3
+    found = decoded({"dets": np.full((1, 9, 4), 0.5), "y": logits}, labels=list("abc"))
+    assert_keeps(found, [0], np.float32([[16, 16, 48, 48]]), np.float32([0.952574]), np.ones(1))
+
+
+@pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_yolox_gives_offsets_from_its_cells_in_a_picture_that_lies_in_the_corner(on_gpu):
+    rows = np.zeros((1, 64 + 16 + 4, 7))
+    rows[0, 64 + 4 + 2] = 0.5, -0.25, 0, np.log(0.5), 0.9, 0.1, 0.8  # Stride 16, row 1, column 2.
+    job, name = (trtsmith.build, "m.engine") if on_gpu else (trtsmith.export, "m.onnx")
+    result = job(constant_model(y=rows), name, decode="boxes", box_layout="yolox", frames="64,128")
+    assert "--top-left --bgr --pixel-scale 255" in " ".join(result.notes)
+    with trtsmith.load(name) as model:
+        (found,) = model.predict([pictured.photo(64, 128)])
+    assert found["labels"] == [1] and found["scores"] == pytest.approx([0.72], 1e-3)
+    assert found["boxes"][0] == pytest.approx([64, 16, 96, 32], 1e-3)
 
 
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])

@@ -18,6 +18,7 @@ from trtsmith.formats.options.groups import (
     Sizes,
     Splitting,
     StepOptions,
+    Texts,
 )
 from trtsmith.formats.options.options import Options, option
 from trtsmith.formats.options.precisions import CALIBRATED, CALIBRATORS, QUANTISED, TOLERANCES
@@ -200,7 +201,12 @@ class BenchSpec(Reporting, Device, ModelOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class InspectSpec(Reporting, ModelOptions):
-    unused = (*_FOR_CONVERTING, *(each.name for each in Preprocessing.declared()))
+    unused = (
+        *_FOR_CONVERTING,
+        *(each.name for each in Preprocessing.declared()),
+        "columns",
+        "prompt",
+    )
     nodes: bool = option(k.SWITCH, "List every node, or every layer of an engine.", False)
     weight_values: bool = option(k.SWITCH, "List every weight's first values and range.", False)
     source: Any = option(k.Kind("MODEL", files="read"), "What an engine was built from.")
@@ -208,10 +214,15 @@ class InspectSpec(Reporting, ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class StreamSpec(Splitting, Sizes, Device, Plugins, Preprocessing):
+class PredictSpec(Splitting, Texts, Preprocessing):
     skip_damaged: bool = option(k.SWITCH, "Name a bad file or line, and go on.", False)
     truncate: bool = option(k.SWITCH, "Cut a text or audio that is too long for the model.", False)
     allow_nan: bool = option(k.SWITCH, "Keep results that hold NaN or infinity.", False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamSpec(PredictSpec, Sizes, Device, Plugins):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)

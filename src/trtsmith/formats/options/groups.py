@@ -12,13 +12,16 @@ from trtsmith.formats.options import kinds as k
 from trtsmith.formats.options.criteria import METRICS, TOLERANCES, Criteria, Metric, SampleLimit
 from trtsmith.formats.options.named_sizes import NamedSize
 from trtsmith.formats.options.options import Options, option
-from trtsmith.formats.processor import Processor
+from trtsmith.formats.processor import USUAL_OVERLAP, Processor
 
 FOR_IMAGES = (
-    "fit", "resample", "short_side", "floor_crop", "multiple", "bgr", "mean", "std", "pixel_scale",
+    "fit", "resample", "short_side", "floor_crop", "top_left", "multiple", "bgr", "mean", "std",
+    "pixel_scale",
 )  # fmt: skip
-Decoded = Literal["boxes", "classes", "mask", "text"]  # The names of the tasks that decode.
-BOX_LAYOUTS = ("yolov5", "yolov8", "end-to-end", "detr", "rt-detr")
+# The names of the tasks that decode.
+Decoded = Literal["boxes", "poses", "oriented-boxes", "instances", "classes", "mask", "text"]
+WITH_BOXES = get_args(Decoded)[:4]
+BOX_LAYOUTS = ("yolov5", "yolov8", "yolox", "end-to-end", "detr", "rt-detr", "rf-detr")
 _FOR_BOXES = ("box_layout", "min_score", "iou", "max_boxes", "max_candidates")
 _USUAL_SAMPLES, _ENOUGH_FOR_99 = 64, 299  # So many that agree show 95% and 99%.
 _MOST_BOXES = 3840
@@ -60,6 +63,9 @@ class Preprocessing(Options):
     )
     short_side: int | None = option(k.COUNT, "For crop and aspect: scale the shorter side to this.")
     floor_crop: bool = option(k.SWITCH, "Round a crop's margin down, as transformers does.", False)
+    top_left: bool = option(
+        k.SWITCH, "Put a letterboxed picture in the corner, as YOLOX does.", False
+    )
     multiple: int | None = option(k.COUNT, "Round an image's dynamic sizes to a multiple of this.")
     bgr: bool = option(k.SWITCH, "Put blue first in images.", False)
     mean: tuple[float, ...] | None = option(k.NUMBERS, "By channel, from 0 to 1 or in pixels.")
@@ -74,6 +80,17 @@ class Preprocessing(Options):
     clip: tuple[float, ...] | None = option(k.NUMBERS, "Two percentiles to clip each volume to.")
     standardise: bool = option(k.SWITCH, "Standardise each volume's non-zero voxels.", False)
     background: float | None = option(k.NUMBER, "The value for voxels that were zero.")
+    window: tuple[float, ...] | None = option(
+        k.NUMBERS, "Two values, as of a CT window, that become 0 and 1. The rest is clipped."
+    )
+    overlap: float | None = option(
+        k.NUMBER,
+        "The share that neighbouring windows over a volume or a text have in common (0.25).",
+    )
+    blend: str | None = option(
+        k.choice(("gaussian", "constant"), "is no way to blend windows"),
+        "How much a voxel counts, by its place in a window (default gaussian).",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,6 +102,16 @@ class Preprocessing(Options):
             raise InputError("--std cannot be zero. Give each channel's deviation.")
         if self.clip and not (len(self.clip) == 2 and 0 <= self.clip[0] < self.clip[1] <= 100):
             raise InputError("--clip takes two rising percentiles. Write it like 1,99.")
+        if self.window and not (len(self.window) == 2 and self.window[0] < self.window[1]):
+            raise InputError("--window takes two rising values. Write it like --window=-175,250.")
+        if self.window and self.clip:
+            raise InputError("--window and --clip both limit the values. Drop one.")
+        if not 0 <= self.overlapping < 1:
+            raise InputError("--overlap is a share of a window. Give it from 0 to under 1.")
+
+    @property
+    def overlapping(self) -> float:
+        return USUAL_OVERLAP if self.overlap is None else self.overlap
 
     @property
     def resampling(self) -> str:
@@ -133,6 +160,15 @@ class Preprocessing(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Texts(Options):
+    heading = "Reading text"
+    columns: tuple[str, ...] = option(
+        k.COLUMNS, "The column of a table that holds the text, or the two of a pair.", ()
+    )
+    prompt: str | None = option(k.TEXT, "Which of the model's prompts goes ahead of each text.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class StepOptions(Options):
     """What the graph does before and after the model."""
 
@@ -159,7 +195,7 @@ class StepOptions(Options):
     )
     min_score: float | None = option(k.NUMBER, "Keep the boxes that score above this (0.25).")
     iou: float | None = option(k.NUMBER, "Drop a box that overlaps a better one by more (0.7).")
-    max_boxes: int | None = option(k.COUNT, "The most boxes in a frame (300).")
+    max_boxes: int | None = option(k.COUNT, "The most boxes in a frame (300, or 100 instances).")
     max_candidates: int | None = option(
         k.COUNT, "Suppress faster, with room for so many candidates. A frame with more is an error."
     )
@@ -168,9 +204,9 @@ class StepOptions(Options):
         super().__post_init__()
         for each in StepOptions.declared():
             given = each.name in _FOR_BOXES and getattr(self, each.name) is not None
-            if given and self.decode != "boxes":
+            if given and self.decode not in WITH_BOXES:
                 raise InputError(f"{each.flag} goes with --decode boxes. Add that.")
-        if self.activation and self.decode in (None, "boxes"):
+        if self.activation and self.decode in (None, *WITH_BOXES):
             raise InputError("--activation goes with --decode classes, text or mask. Leave it out.")
         if self.decode_outputs and not self.decode:
             raise InputError("--decode-output goes with --decode. Add that.")
@@ -205,10 +241,11 @@ class Pretrained:
     revision: str | None = None
     processor: Processor | None = None
     notes: tuple[str, ...] = ()
+    consulted: Any = None  # What its library makes of some samples, for a build to be held to.
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelOptions(Plugins, Preprocessing, Ranges):
+class ModelOptions(Plugins, Texts, Preprocessing, Ranges):
     """Which model is meant, and what it is fed."""
 
     heading = "The model and its data"

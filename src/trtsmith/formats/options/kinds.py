@@ -94,6 +94,13 @@ def _endings(value: Any) -> tuple[str, ...]:
     return tuple(str(name).strip(" _-").lower() for name in names)
 
 
+def _columns(value: Any) -> tuple[str, ...]:
+    names = tuple(value.split(",") if isinstance(value, str) else value)
+    if len(names) > 2 or not all(isinstance(name, str) and name for name in names):
+        raise ValueError(value)
+    return names
+
+
 def _targets(value: Any) -> tuple[str, ...]:
     names = (re.sub(r"[._ ]", "", name.lower()) for name in ",".join(as_names(value)).split(","))
     unique = tuple(dict.fromkeys(f"sm{n}" if n.isdigit() else n for n in names if n))
@@ -203,6 +210,7 @@ TIME_LIMIT = Kind("SECONDS", float, _seconds, takes="a number of seconds, from 0
 NUMBER = Kind("X", float, _number, takes="a number")
 NUMBERS = Kind("X,Y,...", str, _numbers, _commas, "numbers, with commas between them")
 ENDINGS = Kind("flair,t1", str, _endings, _commas)
+COLUMNS = Kind("A[,B]", str, _columns, lambda names: [",".join(names)], "one name, or two")
 SIZE = Kind("SIZE", str, units.parse_bytes)
 PATH = Kind("PATH", Path, _of_type(str, os.PathLike), _absolute, "a path", files="read")
 OUTPUT = replace(PATH, files="written")

@@ -5,23 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from trtsmith.core import commands
 from trtsmith.core.shapes import Profile, Range
 from trtsmith.core.tensors import TensorSpec, is_mask
-from trtsmith.errors import InputError
 from trtsmith.formats.options.commands import ExportSpec
 from trtsmith.formats.options.groups import ModelOptions, ModelSpec, Preprocessing
 from trtsmith.formats.processor import MASK
-from trtsmith.frontends.frameworks.libraries.pretrained import Facts, Input, trial_picture
-from trtsmith.tasks.steps.images import fitted, in_channel_order, normalised
+from trtsmith.frontends.frameworks.libraries.pretrained import Facts, Input
 
 log = logging.getLogger(__name__)
 
 Axes = tuple[Range, ...]
-
-_SAME_PICTURE = 0.02  # Libraries' own resizing differs by up to about a quarter of this.
 
 
 def with_defaults(
@@ -36,7 +30,8 @@ def with_defaults(
     The `stated` inputs are the model's own if it `is_graph`, and else those of its peer, if any.
     """
     assert spec.pretrained is not None
-    inputs = _within(stated, facts.inputs)
+    takes_images = bool(facts.preparation or facts.processor.picture_fault)
+    inputs = within(stated, facts.inputs)
     has_own_inputs = spec.example_inputs is None and bool(inputs or not stated)
     if not is_graph:
         inputs = _as_peer(stated, inputs) if inputs else _inputs(facts, spec)
@@ -49,14 +44,6 @@ def with_defaults(
         ranged = inputs if has_own_inputs else {}
         shapes = [_profile(ranged, given, spec, bool(stated)) for given in spec.shapes or [{}]]
         chosen = _preparation(facts, spec)
-        if not spec.fit and (
-            fault := _unlike_the_library(facts, Preprocessing(**facts.preparation))
-        ):
-            words = f"The model's own image processor cannot be reproduced: a trial gave {fault}."
-            if isinstance(spec, ExportSpec) and spec.frames:
-                raise InputError(f"{words} Drop --frames, or give your own --fit.")
-            processor = replace(processor, picture_fault=fault)
-            notes.append(f"{words} The result takes only arrays, unless you build it with --fit.")
         added = {n: a for n, a in shapes[0].items() if n not in (spec.shapes or [{}])[0]}
         words = commands.join(ModelOptions(shapes=(added,) if added else None, **chosen).words())
         told = f"Its settings gave {words}. An option of yours overrides each." if words else ""
@@ -65,7 +52,7 @@ def with_defaults(
         chosen["shapes"] = shapes if any(shapes) else None
     if isinstance(spec, ExportSpec) and spec.decode and not spec.labels and processor.labels:
         chosen["labels"] = processor.labels
-    processor = replace(processor, takes_images=bool(facts.preparation))
+    processor = replace(processor, takes_images=takes_images)
     record = replace(spec.pretrained, processor=processor, notes=(*notes, *spec.pretrained.notes))
     return inputs, replace(spec, pretrained=record, **chosen)
 
@@ -92,7 +79,7 @@ def _as_peer(peers: Sequence[TensorSpec], known: Mapping[str, Input]) -> dict[st
     return {**known, **added}
 
 
-def _within(graph: Sequence[TensorSpec], usual: Mapping[str, Input]) -> dict[str, Input]:
+def within(graph: Sequence[TensorSpec], usual: Mapping[str, Input]) -> dict[str, Input]:
     """Take the usual inputs that a graph has, with the sizes that it fixes."""
     inputs = {}
     for spec in graph:
@@ -144,16 +131,3 @@ def _preparation(facts: Facts, spec: ModelOptions) -> dict[str, Any]:
         own = Preprocessing(**facts.preparation).white
         chosen[name] = [value * spec.white / own for value in chosen[name]]
     return chosen
-
-
-def _unlike_the_library(facts: Facts, how: Preprocessing) -> str | None:
-    """Prepare a trial picture as the library has, and say how the two differ."""
-    if (expected := facts.prepared_picture) is None or len(expected) != 3:
-        return None
-    sides = next(iter(facts.inputs.values())).axes[2:]
-    pixels = in_channel_order(fitted(trial_picture(), sides, how)[0], how)
-    ours = normalised(pixels, how.mean or (0.0,), how.std or (1.0,), 255 / how.white)
-    if (ours := ours.transpose(2, 0, 1)).shape != expected.shape:
-        return f"{ours.shape[1:]} pixels for its {expected.shape[1:]}"
-    error = np.linalg.norm(ours - expected) / np.linalg.norm(expected)
-    return f"a difference of {error:.0%}" if error > _SAME_PICTURE else None

@@ -1,10 +1,11 @@
 """Resolves a hub's name or a saved folder into files on disk, and learns the model's facts."""
 
 import contextlib
+import functools
 import logging
 import mmap
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,13 +17,15 @@ from trtsmith.formats.options.groups import ModelOptions, ModelSpec, Pretrained
 from trtsmith.formats.processor_file import METADATA_KEY, carried_processor
 from trtsmith.frontends.frameworks import host
 from trtsmith.frontends.frameworks.libraries import pretrained
-from trtsmith.frontends.frameworks.libraries.pretrained import Facts, SavedModel
+from trtsmith.frontends.frameworks.libraries.pretrained import SavedModel
+from trtsmith.frontends.hub import trials
 from trtsmith.frontends.hub.defaults import with_defaults
 from trtsmith.frontends.hub.folders import Choice, is_saved_model, saved_model
 from trtsmith.frontends.hub.repository import Repository
 from trtsmith.frontends.sources.hosting import start
 from trtsmith.graph.describe import input_specs
 from trtsmith.graph.io import read_model
+from trtsmith.tasks.data.text import prompt_of
 
 log = logging.getLogger(__name__)
 
@@ -51,19 +54,26 @@ def resolve(
         path=str(path if choice.library else root / (choice.settings or "")),
         files=tuple(str(root / file) for file in choice.files),
         part=spec.component,
+        prompt=spec.prompt,
         trust_remote_code=spec.trust_remote_code,
         pipeline_tokenizer=choice.pipeline_tokenizer and str(root / choice.pipeline_tokenizer),
     )
-    if choice.library:
-        facts = _apart(pretrained.describe, spec, saved)
-        inputs, spec = with_defaults(facts, spec, peers, as_built)
-        return replace(saved, inputs=inputs), spec
-    pretrained.chosen_part(saved, f"'{choice.path}'")
-    if choice.settings is not None:
-        graph = input_specs(read_model(path))
-        facts = _apart(pretrained.describe_graph, spec, saved, [each.name for each in graph])
-        spec = with_defaults(facts, spec, graph, as_built, is_graph=True)[1]
-    return path, spec
+    if not choice.library:
+        pretrained.chosen_part(saved, f"'{choice.path}'")
+        if choice.settings is None:
+            return path, spec
+    stated = peers if choice.library else input_specs(read_model(path))
+    with _apart(spec) as call:
+        if choice.library:
+            facts = call(pretrained.describe, saved)
+        else:
+            facts = call(pretrained.describe_graph, saved, [each.name for each in stated])
+            facts = trials.with_padding_tried(facts, path, stated)
+        facts, spec = trials.consulted(
+            facts, spec, functools.partial(call, pretrained.consult, saved)
+        )
+    inputs, spec = with_defaults(facts, spec, stated, as_built, is_graph=not choice.library)
+    return replace(saved, inputs=inputs) if choice.library else path, spec
 
 
 def is_pretrained(source: Any) -> bool:
@@ -95,8 +105,9 @@ def _with_carried_processor(source: Any, spec: ModelSpec) -> ModelSpec:
         and not spec.cut_at
         and (processor := carried_processor(read_model(Path(source)).metadata_props))
     ):
+        processor = replace(processor, takes_images=False, prompt=prompt_of(processor, spec.prompt))
         record = Pretrained(
-            str(Path(source).absolute()), processor=replace(processor, takes_images=False)
+            str(Path(source).absolute()), processor=trials.with_pairs(processor, spec)
         )
         return replace(spec, pretrained=record)
     return spec
@@ -112,8 +123,9 @@ def _locate(source: Any, spec: ModelOptions) -> _Located:
     return _Located(root, choice, Pretrained(os.path.abspath(source), notes=choice.notes))
 
 
-def _apart(describe: Callable[..., Facts], spec: ModelOptions, *arguments: Any) -> Facts:
-    """Read the facts in another process, as that loads the model's library."""
+@contextlib.contextmanager
+def _apart(spec: ModelOptions) -> Iterator[Callable[..., Any]]:
+    """Make calls in another process, as they load the model's library."""
     log.info("Reading the model's settings")
     with contextlib.closing(start("Reading the model", spec.python)) as child:
-        return child.call(host.attempt, describe, *arguments)
+        yield functools.partial(child.call, host.attempt)

@@ -23,7 +23,11 @@ def with_steps(source: Source, steps: Steps | None) -> Source:
     """Put the steps around the source, unless its graph was exported with its own."""
     if (carried := carried_steps(source.metadata)) and carried.change_the_graph:
         return HoldingSteps(source, carried)
-    return WithSteps(source, steps) if steps and steps.change_the_graph else source
+    return (
+        WithSteps(source, steps)
+        if steps and (steps.change_the_graph or steps.labelling)
+        else source
+    )
 
 
 class WithSteps(View):

@@ -129,15 +129,13 @@ def _source_graph(
             if model is None:
                 source = recorded_source(manifest, plan.path, stack)
             else:
-                data = open_dataset(given.data, given, manifest, given.processor)
+                data = open_dataset(given, given, manifest)
                 source = open_as_built(model, manifest, given, stack, data)
             return recorded_graph(source, manifest) if source else None, profiles
         if model is None:
             return None, profiles
         source = stack.enter_context(
-            open_source(
-                model, given, open_dataset(given.data, given, None, given.processor), widen=False
-            )
+            open_source(model, given, open_dataset(given, given), widen=False)
         )
         if not profiles and (given.shapes or given.batch or source.framework):
             profiles = resolve_profiles(source.inputs, given.shapes, given.batch)

@@ -1,11 +1,11 @@
 """Decodes audio up to its first damage, much of which FFmpeg would skip in silence."""
 
 import math
+import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from trtsmith.core.files import head
+from trtsmith.core.files import Readable, head
 from trtsmith.errors import InputError
 from trtsmith.tasks.data import media
 
@@ -14,7 +14,7 @@ _UNKNOWN_SIZE = 0x7FFF0000  # A WAV file that was written to a pipe states this 
 _TAGS, _TAG_BYTES = (b"ID3", b"TAG", b"APETAGEX"), 256  # They lie between files that were joined.
 
 
-def whole_frames(file: Path, stream: Any) -> Iterator[Any]:
+def whole_frames(file: Readable, stream: Any) -> Iterator[Any]:
     """Yield the frames, and raise where some are missing."""
     stream.codec_context.options = {"err_detect": "crccheck+explode"}
     seconds, losses = 0.0, _Losses(stream)
@@ -65,7 +65,7 @@ class _Losses:
         return lost_a_page or max(seconds, self._end) < stated - _SLACK_SECONDS
 
 
-def _damaged(file: Path, seconds: float) -> InputError:
+def _damaged(file: Readable, seconds: float) -> InputError:
     return InputError(
         f"'{file}' is cut off or damaged: {seconds:.1f} seconds could be read. Copy it again."
     )
@@ -81,7 +81,9 @@ def stated_seconds(stream: Any) -> float | None:
     return None if is_bare and stated * (stream.bit_rate or 0) < 8.1 * container.size else stated
 
 
-def _is_short_wav(file: Path) -> bool:
+def _is_short_wav(file: Readable) -> bool:
     """FFmpeg takes a WAV file's length from its size. Some writers miscount the header."""
     stated = int.from_bytes((start := head(file, 8))[4:], "little")
-    return start.startswith(b"RIFF") and file.stat().st_size + 64 < stated < _UNKNOWN_SIZE
+    with file.open("rb") as content:
+        size = content.seek(0, os.SEEK_END)
+    return start.startswith(b"RIFF") and size + 64 < stated < _UNKNOWN_SIZE

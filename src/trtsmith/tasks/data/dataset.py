@@ -19,16 +19,20 @@ from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.errors import InputError
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.options.criteria import SampleLimit
-from trtsmith.formats.options.groups import FOR_IMAGES, Preprocessing
+from trtsmith.formats.options.groups import FOR_IMAGES, ModelOptions, Preprocessing
 from trtsmith.formats.processor import Processor
 from trtsmith.formats.records import Steps
 from trtsmith.tasks.data import numpy_files
 from trtsmith.tasks.data.files import PICTURES, Batch, Files
+from trtsmith.tasks.data.items import Items, Neighbours
+from trtsmith.tasks.data.reading import Reading
 from trtsmith.tasks.data.samples import cut_samples, is_blank, room_for
+from trtsmith.tasks.data.text import prompt_of
 
 LEAST_FOR_HOLDING_OUT = 16
 _MOST_READ = 16  # Of an iterable's samples, for each that is drawn.
 _MOST_FRAMES = 512
+_FOR_CHECKING = Reading()
 
 
 @dataclass(frozen=True)
@@ -49,20 +53,16 @@ class Dataset:
         built: Manifest | None = None,
         *,
         read_once: bool = False,
-        skip_damaged: bool | None = None,
-        truncate: bool = True,
-        processor: Processor | None = None,
+        reading: Reading = _FOR_CHECKING,
     ) -> None:
         """Open a path, an array, a dict of arrays, or an iterable of those.
 
         Files are prepared as `given`, and else as for the engine that was `built`. What an iterable
-        yields is kept on disk as it is read, unless it is to be `read_once`. Text and audio need
-        the model's `processor`. Samples that only check a model may always be cut, by `truncate`.
+        yields is kept on disk as it is read, unless it is to be `read_once`.
         """
         given = (given or Preprocessing()).part(Preprocessing)
         self._how = given.over(built.preprocessing if built else None)
-        self._steps, self._skip_damaged = built.steps if built else None, skip_damaged
-        self._processor, self._truncate = processor, truncate
+        self._steps, self._reading = built.steps if built else None, reading
         if isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "shape"):
             data = [data]
         self._parts: Iterable[Any]
@@ -77,7 +77,7 @@ class Dataset:
         self.files: list[Path] = [file for part in self._on_disk for file in part.files]
         self.is_folder = len(listed) == len(self._on_disk) == 1 and listed[0].is_folder
         self._met = list[Files]()  # Those with notes, of the paths that an iterable yields.
-        refuse_idle_options(given, {part.kind for part in self._on_disk}, processor)
+        refuse_idle_options(given, {part.kind for part in self._on_disk}, reading)
 
     @property
     def kinds(self) -> set[str | None]:
@@ -118,9 +118,9 @@ class Dataset:
 
     def _opened(self, part: Any) -> Any:
         if isinstance(part, str | os.PathLike):
-            return Files(
-                part, self._how, self._steps, self._skip_damaged, self._processor, self._truncate
-            )
+            return Files(part, self._how, self._steps, self._reading)
+        if isinstance(part, Neighbours):
+            return Items(part, self._how, self._steps, self._reading)
         return part
 
     def _thinned(self, most: int, kind: str | None = None) -> "Dataset":
@@ -210,30 +210,36 @@ class Dataset:
 
 
 def open_dataset(
-    data: Any,
-    given: Preprocessing,
+    options: ModelOptions,
+    how: Preprocessing,
     built: Manifest | None = None,
     processor: Processor | None = None,
 ) -> Dataset | None:
-    """Open the data of a job that can do without."""
-    if data is not None:
-        return Dataset(data, given, built, processor=processor)
-    refuse_idle_options(given.part(Preprocessing), set(), processor)
+    """Open the data of a job that can do without. The source's processor comes before this one."""
+    reading = Reading(options.processor or processor, options.columns, options.prompt)
+    if options.data is not None:
+        return Dataset(options.data, how, built, reading=reading)
+    refuse_idle_options(how.part(Preprocessing), set(), reading)
     return None
 
 
-def refuse_idle_options(
-    given: Preprocessing, kinds: set[str | None], processor: Processor | None
-) -> None:
+def refuse_idle_options(given: Preprocessing, kinds: set[str], reading: Reading) -> None:
     """Refuse an option that the data ignores: the user would get other inputs than they meant."""
-    for name in (given.without_images() if processor and processor.takes_images else given).given():
-        suited = PICTURES if name in FOR_IMAGES else ("volumes",)
-        if kinds.isdisjoint(suited):
+    own_images = reading.processor and reading.processor.takes_images
+    suited = dict.fromkeys(FOR_IMAGES, PICTURES) | {
+        "overlap": ("volumes", "text"),
+        "columns": ("text",),
+    }
+    names = list((given.without_images() if own_images else given).given())
+    for name in [*names, "columns"] if reading.columns else names:
+        if kinds.isdisjoint(wanted := suited.get(name, ("volumes",))):
             also = "--uint8-image, or to " if name in ("mean", "std") else ""
             raise InputError(
-                f"Options such as --{name.replace('_', '-')} apply to {also}{suited[0]} in --data, "
+                f"Options such as --{name.replace('_', '-')} apply to {also}{wanted[0]} in --data, "
                 "and there are none. Leave it out."
             )
+    if reading.prompt is not None:
+        prompt_of(reading.processor or Processor(), reading.prompt)
 
 
 def _as_arrays(named: Mapping[str, Any]) -> Arrays:

@@ -6,22 +6,23 @@ import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from trtsmith.core.arrays import conform, is_float
-from trtsmith.core.files import head, unreadable
+from trtsmith.core.files import InMemory, Readable, head, unreadable
 from trtsmith.core.shapes import Profile, admits, any_size
 from trtsmith.errors import InputError
 from trtsmith.formats.options.groups import Preprocessing
+from trtsmith.formats.processor import Processor
 from trtsmith.formats.records import Steps
 from trtsmith.tasks.data.layout import Layout
 from trtsmith.tasks.data.limits import MAX_PIXELS, MAX_SIDE
+from trtsmith.tasks.steps.delegating import own_processor, refuse_image_options
 from trtsmith.tasks.steps.images import as_frame, fitted, in_channel_order, normalised
-from trtsmith.tasks.steps.placement import Placement, distortion, place
+from trtsmith.tasks.steps.placement import Placement, Span, distortion, place
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _WIDE_COLOUR = ("PNG", "TIFF")
@@ -30,6 +31,10 @@ _HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1(?!.*avif))", re.DOTALL)
 _PILLOWS_WARNINGS = ("ignore", None, Warning, re.compile(r"PIL\."), 0)
 
 Prepared = tuple[np.ndarray, Placement | None]
+
+
+class Unsuited(InputError):
+    """A picture that this model cannot take, though it takes others."""
 
 
 class Preparer:
@@ -42,7 +47,10 @@ class Preparer:
         steps: Steps | None,
         profiles: Sequence[Profile],
         note: Callable[[str], None],
+        processor: Processor | None = None,
     ) -> None:
+        self._library = _delegate(processor, how) if processor else None
+        self._must_equal = bool(processor and processor.equals_its_processor)
         self.channels, name = layout.channels or 3, layout.spec.name
         if self.channels not in _MODES:
             raise InputError(
@@ -61,6 +69,10 @@ class Preparer:
 
     def image(self, values: np.ndarray, white: int) -> Prepared:
         """Prepare what `decode` gave."""
+        if self._library:
+            return self._by_the_library(values)
+        if self._must_equal and self._how.fit == "aspect":
+            self._require_in_range(values.shape[:2])
         if not self._with_frames:
             if (
                 max(canvas := place(values.shape[:2], self.layout.sides, self._how).canvas)
@@ -80,6 +92,28 @@ class Preparer:
         if pixels.shape[:2] == self.layout.optimal:
             return pixels, None
         return as_frame(pixels, self._with_frames, self._profiles)
+
+    def _by_the_library(self, values: np.ndarray) -> Prepared:
+        """The placement holds only for a processor that stretches, as one that is decoded does."""
+        assert self._library is not None
+        if values.dtype != np.uint8:
+            raise Unsuited("The model's own image processor takes 8 bits. Convert the picture.")
+        try:
+            ready = self._library(
+                Image.fromarray(values.squeeze(2) if self.channels == 1 else values)
+            )
+        except (ArithmeticError, RuntimeError, ValueError) as error:
+            raise Unsuited(f"The model's own image processor refuses it: {error}") from error
+        sizes = zip(values.shape, ready.shape[1:], strict=False)
+        return np.moveaxis(ready, 0, 2), Placement(*(Span(old, new, 0, new) for old, new in sizes))
+
+    def _require_in_range(self, size: Sequence[int]) -> None:
+        sides = self._with_frames.sides if self._with_frames else self.layout.sides
+        if any(span.scaled != span.canvas for span in place(size, sides, self._how)):
+            raise Unsuited(
+                f"A picture of {size} pixels is too narrow for the model's range, and its own "
+                "processor would not pad it. Crop it, or build with a wider --shape."
+            )
 
     def frame(self, rgb: np.ndarray) -> Prepared:
         """Prepare a video's frame. They are many of one size, so that size is worth compiling."""
@@ -105,7 +139,21 @@ class Preparer:
         return pixels.round() if white else pixels
 
 
-def decode(file: Path, channels: int) -> tuple[np.ndarray, int]:
+def _delegate(processor: Processor, how: Preprocessing) -> Callable[[Any], np.ndarray] | None:
+    """Return the model's own processor, where the options for images cannot do as it does."""
+    if processor.picture_fault and not processor.image_processor:
+        raise InputError(
+            "The data holds pictures, and trtsmith cannot prepare them as this model's own "
+            f"processor does: a trial gave {processor.picture_fault}. Run that processor yourself, "
+            "and give --data an .npz. Or build with your own --fit."
+        )
+    if not processor.image_processor or how.fit:
+        return None
+    refuse_image_options(how)
+    return own_processor(processor.image_processor)
+
+
+def decode(file: Readable, channels: int) -> tuple[np.ndarray, int]:
     """Return the values by height, width and channel, and their white, or 0 if they have none."""
     image, white = _decode(file, _MODES[channels])
     narrow = isinstance(image, Image.Image)
@@ -142,7 +190,7 @@ def _with_channels(values: np.ndarray, channels: int, white: int) -> np.ndarray:
     return np.dstack([colour, np.full_like(colour, white)])[..., :channels]
 
 
-def _enable_heif(file: Path) -> None:
+def _enable_heif(file: Readable) -> None:
     try:
         import pillow_heif
     except ImportError as error:
@@ -152,8 +200,10 @@ def _enable_heif(file: Path) -> None:
     pillow_heif.register_heif_opener()
 
 
-def _decode(file: Path, mode: str) -> tuple[Any, int]:
+def _decode(file: Readable, mode: str) -> tuple[Any, int]:
     """Return an 8-bit image or an array of wider values, and its white, or 0 if it has none."""
+    if isinstance(file, InMemory) and not isinstance(file.content, bytes):
+        return _in_hand(file, mode)
     if is_heif := _HEIF.match(head(file)):
         _enable_heif(file)
     try:
@@ -195,7 +245,33 @@ def _decode(file: Path, mode: str) -> tuple[Any, int]:
         raise unreadable(file, f"{'a HEIC' if is_heif else 'an'} image that can be read") from error
 
 
-def _wide_colour(file: Path, stored: Image.Image) -> np.ndarray:
+def _in_hand(item: InMemory, mode: str) -> tuple[Any, int]:
+    """Do as `_decode` does, for a PIL image or an array."""
+    picture = item.content
+    if isinstance(picture, Image.Image):
+        try:
+            picture = ImageOps.exif_transpose(picture)
+        except (OSError, ValueError) as error:
+            raise InputError(f"'{item}' cannot be read: {error}. Open it again.") from error
+        if picture.mode == "F" or picture.mode.startswith("I"):
+            return np.atleast_3d(np.asarray(picture)), 65535 if ";16" in picture.mode else 0
+    elif (
+        picture.dtype != np.uint8
+        or picture.shape[2:] not in ((), (1,), (3,), (4,))
+        or picture.ndim < 2
+    ):
+        raise InputError(
+            f"'{item}' has {picture.dtype} of shape {picture.shape}. Give UINT8 pixels by height, "
+            "width and channel, red first."
+        )
+    elif picture.size:
+        picture = Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)
+    if not np.prod(picture.size):
+        raise InputError(f"'{item}' has no pixels. Remove it.")
+    return picture.convert(mode), 255
+
+
+def _wide_colour(file: Readable, stored: Image.Image) -> np.ndarray:
     """Decode 16-bit colour, of which Pillow keeps only each value's high byte."""
     import imagecodecs  # It is slow to load.
 

@@ -3,31 +3,34 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
+from trtsmith.core.files import Readable
 from trtsmith.core.shapes import LARGEST_SIZE, Profile, Range
 from trtsmith.core.tensors import TensorSpec, defaults_of, quoted
 from trtsmith.errors import InputError
+from trtsmith.tasks.data.lines import Record
 
 _SHORTEST_PADDED = 16
 _USUAL_BATCH = 8  # For a model that states no range.
 
 
 class Item(NamedTuple):
-    """One text or sound."""
+    """One text or sound, or one window of a text."""
 
-    file: Path
+    file: Readable
     details: dict[str, Any]  # Which one of its file it is.
     inputs: Arrays  # With no batch axis, and no padding.
     tokens: Any = None  # A text's `tokenizers.Encoding`.
+    record: Record | None = None
+    is_last: bool = True  # Of its text's windows.
 
     @property
     def texts(self) -> list[str]:
-        return [value for value in self.details.values() if isinstance(value, str)]
+        return self.record.texts if self.record else []
 
     @property
     def length(self) -> int:

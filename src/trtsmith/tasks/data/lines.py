@@ -1,36 +1,130 @@
-"""The samples of a text file: one a line, as plain text or as JSON Lines."""
+"""The samples of a text file: one a line, as plain text or as JSON Lines, or one a row."""
 
 import contextlib
+import csv
+import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from trtsmith.core.files import open_text
+from trtsmith.core.files import InMemory, Readable, open_text
+from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
 from trtsmith.tasks.data.limits import MAX_LINE
 
-Texts = dict[str, str]  # One text or a pair, under the keys that the file has for them.
-
-_KEYS = (("question", "context"), ("text", "text_pair"), ("text",))
-_FORMS = (
-    'Write each line as {"text": "..."}, {"text": "...", "text_pair": "..."} or '
-    '{"question": "...", "context": "..."}.'
-)
-_NOT_TEXT = re.compile("[\\ud800-\\udfff]")  # What bytes of another encoding have become.
+PAIR = ("text", "text_pair")
+_KNOWN = (
+    ("question", "context"), PAIR, ("text",), ("query", "passage"), ("query", "document"),
+    ("sentence1", "sentence2"), ("premise", "hypothesis"), ("sentence",),
+)  # fmt: skip
+_TABLES = {".csv": ",;\t", ".tsv": "\t"}  # Where a comma marks decimals, a spreadsheet takes ";".
+_NOT_TEXT = re.compile("[\\ud800-\\udfff\\0]")  # What bytes of another encoding have become.
 _CHUNK = 1 << 20
 
 
-def numbered_lines(file: Path) -> Iterator[tuple[int, str]]:
-    """Yield each line that is not blank. Of one beyond the limit, only its start is read."""
+class Record(NamedTuple):
+    """A text or a pair, with all that stands beside it."""
+
+    file: Readable
+    line: int | None
+    columns: Mapping[str, Any]
+    chosen: Sequence[str]  # The columns that the model reads.
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.columns[name] for name in self.chosen]
+
+    @property
+    def where(self) -> str:
+        return _where(self.file, self.line)
+
+
+def _where(file: Readable, line: int | None) -> str:
+    return str(file).capitalize() if line is None else f"Line {line} of '{file}'"
+
+
+def records(file: Path, named: Sequence[str]) -> Iterator[Record | InputError]:
+    """Yield each sample, or what is wrong with it. The columns to read may be `named`."""
+    suffix = file.suffix.lower()
+    if named and suffix == ".txt":
+        raise InputError(f"'{file}' has a text on each line, and no columns. Drop --columns.")
+    try:
+        if suffix in _TABLES:
+            yield from _rows(file, named)
+            return
+        for number, line in _lines(file):
+            try:
+                if line.strip():
+                    line = _checked(line.rstrip("\r\n"), file, number)
+                    found = line if suffix == ".txt" else _from_json(line, _where(file, number))
+                    yield record_of(found, file, number, named)
+            except InputError as error:
+                yield error
+    except InputError as error:
+        yield error
+
+
+def count_records(file: Path) -> int:
+    """Count the samples roughly, as far as the first line that is too long."""
+    count = 0
+    with contextlib.suppress(InputError):
+        for _, line in itertools.takewhile(lambda each: len(each[1]) <= MAX_LINE, _lines(file)):
+            count += not line.isspace()
+    return count - (file.suffix.lower() in _TABLES)
+
+
+def record_of(found: Any, file: Readable, line: int | None, named: Sequence[str]) -> Record:
+    """Read a text, a pair, or a dict of columns."""
+    where = _where(file, line)
+    if isinstance(found, str):
+        found, named = {"text": found}, ()
+    elif isinstance(found, list | tuple) and len(found) == 2:
+        found, named = dict(zip(PAIR, found, strict=True)), PAIR
+    elif not isinstance(found, Mapping):
+        forms = "a string, a pair of them, or " + (
+            "a dict" if isinstance(file, InMemory) else "an object"
+        )
+        raise InputError(f"{where} holds no text. Give {forms} of columns.")
+    chosen = _chosen([name for name in found if found[name] is not None], named, where)
+    for name in chosen:
+        if not isinstance(found[name], str):
+            raise InputError(f"{where} holds no text under {name!r}. Write it as a string.")
+        _checked(found[name], file, line)
+    return Record(file, line, found, chosen)
+
+
+def is_known(name: str) -> bool:
+    return any(_plain(name) in names for names in _KNOWN)
+
+
+def _plain(name: Any) -> str:
+    return str(name).strip().lower()
+
+
+def _chosen(present: Collection[str], named: Sequence[str], where: str) -> list[str]:
+    own = {_plain(name): name for name in present} | {name: name for name in present}
+    for names in [named] if named else _KNOWN:
+        if all(name in own or _plain(name) in own for name in names):
+            return [own[name] if name in own else own[_plain(name)] for name in names]
+    if len(present) == 1 and not named:
+        return list(present)
+    lacks = f"lacks one of {quoted(named)}" if named else "holds no text under a known name"
+    raise InputError(
+        f"{where} {lacks}: it has {quoted(present) or 'nothing'}. Name the text, or the two of a "
+        "pair, with --columns."
+    )
+
+
+def _lines(file: Path) -> Iterator[tuple[int, str]]:
+    """Yield each line with its end. Of one beyond the limit, only its start is read."""
     number = 0
     try:
-        with open_text(file, "surrogateescape") as text:
-            while line := text.readline(MAX_LINE + 1):
-                number += 1
-                if not line.isspace():
-                    yield number, line.removesuffix("\n")
-                while line and not line.endswith("\n"):
+        with open_text(file, "surrogateescape", newline="") as text:
+            while line := text.readline(MAX_LINE + 2):
+                yield (number := number + 1), line
+                while line and not line.endswith(("\n", "\r")):
                     line = text.readline(_CHUNK)
     except UnicodeError as error:
         raise InputError(
@@ -38,38 +132,66 @@ def numbered_lines(file: Path) -> Iterator[tuple[int, str]]:
         ) from error
 
 
-def count_lines(file: Path) -> int:
-    """Count the samples, as far as the first line that is too long."""
-    count = 0
-    with contextlib.suppress(InputError):
-        for count, (_, line) in enumerate(numbered_lines(file), 1):  # noqa: B007
-            if len(line) > MAX_LINE:
-                break
-    return count
+def _checked(text: str, file: Readable, line: int | None) -> str:
+    if len(text) > MAX_LINE:
+        limit = f"{MAX_LINE:,} characters, the limit"
+        raise InputError(f"{_where(file, line)} has more than {limit}. Split it.")
+    if _NOT_TEXT.search(text):
+        raise InputError(f"{_where(file, line)} is not text in UTF-8. Save it in that encoding.")
+    return text
 
 
-def parse_line(line: str, number: int, file: Path) -> Texts:
-    where = f"Line {number} of '{file}'"
-    if len(line) > MAX_LINE:
-        raise InputError(f"{where} has more than {MAX_LINE:,} characters, the limit. Split it.")
-    texts = {"text": line} if file.suffix.lower() == ".txt" else _from_json(line, where)
-    if "\0" in line or any(map(_NOT_TEXT.search, texts.values())):
-        raise InputError(f"{where} is not text in UTF-8. Save the file in that encoding.")
-    return texts
-
-
-def _from_json(line: str, where: str) -> Texts:
+def _from_json(line: str, where: str) -> Any:
     try:
-        found = json.loads(line)
+        return json.loads(line)
     except (RecursionError, ValueError) as error:
-        raise InputError(f"{where} is not JSON that can be read: {error}. {_FORMS}") from error
-    if isinstance(found, str):
-        found = {"text": found}
-    elif isinstance(found, list) and len(found) == 2:
-        found = dict(zip(_KEYS[1], found, strict=True))
-    for keys in _KEYS if isinstance(found, dict) else ():
-        if all(found.get(key) is not None for key in keys):
-            if all(isinstance(found[key], str) for key in keys):
-                return {key: found[key] for key in keys}
-            break
-    raise InputError(f"{where} holds no text or pair of texts. {_FORMS}")
+        raise InputError(
+            f"{where} is not JSON that can be read: {error}. Write each line like "
+            '{"text": "..."}, or give plain lines in a .txt.'
+        ) from error
+
+
+def _rows(file: Path, named: Sequence[str]) -> Iterator[Record | InputError]:
+    """Read a table whose first row names the columns."""
+    rows = _cells(file)
+    if not (first := next(rows, None)):
+        return
+    where, header = _where(file, first[0]), first[1]
+    _checked("".join(header), file, first[0])
+    if twice := {name for name in header if name and header.count(name) > 1}:
+        raise InputError(f"{where} names the column {quoted(sorted(twice))} twice. Rename one.")
+    chosen = _chosen(list(filter(None, header)), named, where)
+    header = [name or f"column {index}" for index, name in enumerate(header, 1)]
+    for number, cells in rows:
+        try:
+            _checked("".join(cells), file, number)
+            if any(cells[len(header) :]):
+                raise InputError(
+                    f"{_where(file, number)} has {len(cells)} cells, and the first row names "
+                    f"{len(header)}. Put a text that holds a separator in double quotes."
+                )
+            cells += [""] * (len(header) - len(cells))
+            named_cells = zip(header, cells, first[1], strict=False)
+            yield Record(file, number, {n: c for n, c, own in named_cells if own or c}, chosen)
+        except InputError as error:
+            yield error
+
+
+def _cells(file: Path) -> Iterator[tuple[int, list[str]]]:
+    """Yield each row that is not blank, with the line that it starts on."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    first = next((line for _, line in _lines(file) if line.strip()), "")
+    marks = _TABLES[file.suffix.lower()]
+    mark = max(marks, key=re.sub(r'"[^"]*"', "", first).count)
+    reader = csv.reader((line for _, line in _lines(file)), delimiter=mark, strict=True)
+    start = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"The rest of '{file}', from line {start}, is no table: {error}. Save it from a "
+            "spreadsheet, which doubles the quotes within a quoted cell."
+        ) from error

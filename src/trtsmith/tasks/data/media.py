@@ -2,10 +2,9 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from trtsmith.core.files import unreadable
+from trtsmith.core.files import Readable, unreadable
 from trtsmith.errors import UnavailableError
 
 
@@ -20,7 +19,7 @@ def pyav() -> Any:
 
 
 @contextlib.contextmanager
-def opened(file: Path, formats: str, expected: str) -> Iterator[Any]:
+def opened(file: Readable, formats: str, expected: str) -> Iterator[Any]:
     """Open a container of one of FFmpeg's `formats`. A failure says that it is not `expected`."""
     av = pyav()
     # FFmpeg goes by a file's content, and would follow a playlist to other files or to the network.

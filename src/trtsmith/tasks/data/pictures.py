@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trtsmith.core.files import Readable
 from trtsmith.errors import InputError
 from trtsmith.tasks.data import videos
 from trtsmith.tasks.data.ahead import in_order, read_ahead
-from trtsmith.tasks.data.images import Preparer, decode
+from trtsmith.tasks.data.images import Preparer, Unsuited, decode
 from trtsmith.tasks.data.layout import Layout
 from trtsmith.tasks.steps.placement import Placement
 
@@ -19,27 +20,30 @@ _BATCHES_AHEAD, _FRAMES_AHEAD = 1, 4
 
 
 class Picture(NamedTuple):
-    file: Path
+    file: Readable
     details: Mapping[str, Any]  # Which of a video's frames it is.
     pixels: np.ndarray  # As the model takes them, but with the channels last.
     placement: Placement | None
 
 
 class Damage(NamedTuple):
-    file: Path
+    file: Readable
     error: InputError
 
 
 Job = Callable[[], Picture | Damage]
 
 
-def image_jobs(files: Sequence[Path], preparer: Preparer) -> Generator[Job, None, None]:
-    def read(file: Path) -> Picture | Damage:
+def image_jobs(files: Sequence[Readable], preparer: Preparer) -> Generator[Job, None, None]:
+    def read(file: Readable) -> Picture | Damage:
         try:
             values, white = decode(file, preparer.channels)
         except InputError as error:
             return Damage(file, error)
-        return Picture(file, {}, *preparer.image(values, white))
+        try:
+            return Picture(file, {}, *preparer.image(values, white))
+        except Unsuited as error:
+            return Damage(file, InputError(f"'{file}': {error}"))
 
     return (partial(read, file) for file in files)
 
@@ -65,7 +69,9 @@ def frame_jobs(
 
 
 def picture_batches(
-    jobs: Generator[Job, None, None], layout: Layout, damaged: Callable[[Path, InputError], None]
+    jobs: Generator[Job, None, None],
+    layout: Layout,
+    damaged: Callable[[Readable, InputError], None],
 ) -> Generator[tuple[np.ndarray, list[Picture]], None, None]:
     """Yield batches of neighbours that have one size. `damaged` raises, or lets a file go."""
 

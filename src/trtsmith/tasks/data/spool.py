@@ -16,6 +16,7 @@ from trtsmith.runtime.batching import SQUEEZED, Joiner, Piece, no_batch_axis
 from trtsmith.tasks.data.numpy_files import key_for, storable
 
 ORIGINS = "source_files"
+_PIECE = 1 << 24
 
 
 class _Rows(NamedTuple):
@@ -46,7 +47,7 @@ class Spool:
                 _Rows(origin, range(i * step, (i + 1) * step), piece.size or 0, array.shape, offset)
                 for i, origin in enumerate(origins)
             )
-            self._file.write(array.tobytes())
+            self._file.writelines(each.tobytes() for each in _pieces(array))
 
     def write(self, path: Path, with_origins: bool) -> None:
         with zipfile.ZipFile(path, "w") as archive:
@@ -87,7 +88,16 @@ class Spool:
         step = math.prod(after) * dtype.itemsize
         for index, part in itertools.product(range(math.prod(before)), parts):
             self._file.seek(part.offset + (index * part.size + part.rows.start) * step)
-            to.write(self._file.read(step if axis is None else len(part.rows) * step))
+            size = step if axis is None else len(part.rows) * step
+            to.writelines(self._file.read(min(_PIECE, left)) for left in range(size, 0, -_PIECE))
+
+
+def _pieces(array: np.ndarray) -> Iterator[np.ndarray]:
+    """Cut a large array along its first axes, so that no copy of all of it is made."""
+    if array.nbytes <= _PIECE or array.ndim < 2:
+        yield array
+    else:
+        yield from itertools.chain.from_iterable(map(_pieces, array))
 
 
 def _around(shape: Shape, axis: int | None) -> tuple[Shape, Shape]:

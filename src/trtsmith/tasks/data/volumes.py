@@ -3,7 +3,7 @@
 import math
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,13 @@ import nibabel
 import numpy as np
 
 from trtsmith.core.files import unreadable, writing
+from trtsmith.core.shapes import Profile, admits
 from trtsmith.errors import InputError
 from trtsmith.formats.options.groups import Preprocessing
 from trtsmith.tasks.data.layout import Layout
 from trtsmith.tasks.data.limits import MAX_ARRAY_BYTES
 from trtsmith.tasks.steps.volumes import prepared
+from trtsmith.tasks.steps.windows import Tiles, Tiling
 
 SUFFIX = re.compile(r"\.nii(\.gz)?$", re.IGNORECASE)
 _DAMAGE = (OSError, EOFError, ValueError, zlib.error, nibabel.spatialimages.HeaderDataError)
@@ -45,9 +47,10 @@ class Grid:
                 f"Output {name!r} has no value for each voxel of {self.first.shape[:3]}, so it is "
                 "no volume. Save the outputs in an .npz."
             )
-        dtype = np.float32 if "float" in volume.dtype.name else np.int32
+        dtype: Any = np.float32 if "float" in volume.dtype.name else np.int32
+        dtype = np.uint8 if volume.dtype == np.uint8 else dtype
         volume = volume[..., 0] if volume.shape[3] == 1 else volume
-        image = nibabel.Nifti1Image(volume.astype(dtype), self.first.affine)
+        image = nibabel.Nifti1Image(volume.astype(dtype, copy=False), self.first.affine)
         unit = int(self.first.header["xyzt_units"]) % 8  # That of space. Only 1 to 3 are defined.
         image.header.set_xyzt_units(unit if unit <= 3 else 0)
         with writing(path):
@@ -57,7 +60,7 @@ class Grid:
 def read_volume(
     case: Path, parts: Sequence[Path], layout: Layout, how: Preprocessing, alone: bool
 ) -> tuple[np.ndarray, Grid]:
-    """Read a case: as slices along its third axis for a 2-D model, and else whole."""
+    """Read a case, with its channels last."""
     images = list(map(_open, parts))
     for file, image in zip(parts, images, strict=True):
         if image.shape[:3] != images[0].shape[:3] or not np.allclose(
@@ -74,8 +77,25 @@ def read_volume(
             "Name the files' endings in the channels' order: --modalities flair,t1,t1ce,t2."
         )
     volume = np.stack([prepared(channel, how, case) for channel in channels], -1)
-    samples = volume[None] if len(layout.spec.shape) == 5 else np.moveaxis(volume, 2, 0)
-    return layout.arranged(samples), Grid(case, parts, images[0], layout, alone)
+    return volume, Grid(case, parts, images[0], layout, alone)
+
+
+def volume_batches(
+    volume: np.ndarray, layout: Layout, profiles: Sequence[Profile], how: Preprocessing
+) -> Iterator[tuple[np.ndarray, Tiles | None]]:
+    """A 2-D model gets the slices along the third axis. A 3-D one gets it whole, if it can."""
+    if len(layout.spec.shape) == 4:
+        yield layout.arranged(np.moveaxis(volume, 2, 0)), None
+        return
+    size = volume.shape[:3]
+    ranges = [Layout.of([layout.spec], [each], [5]).sides for each in profiles] or [layout.sides]
+    if any(admits({"": sides}, {"": size}) for sides in ranges):
+        yield layout.arranged(volume[None]), None
+        return
+    window = [side or own for side, own in zip(layout.optimal, size, strict=True)]
+    tiling = Tiling(size, window, how.overlapping, how.blend != "constant")
+    for windows, tiles in tiling.cut(volume, layout.batch):
+        yield layout.arranged(windows), tiles
 
 
 def find_cases(

@@ -33,7 +33,12 @@ class Classes(DecodedTask):
     def answer(self, sample: Sample) -> Answer | None:
         if sample.is_decoded:
             answer = {name: sample.outputs[name] for name in ("scores", "labels")}
-            return answer | ({"names": sample.names(answer["labels"])} if sample.labels else {})
+            if sample.labels:
+                answer["names"] = sample.names(answer["labels"])
+            if answer["labels"].ndim > 1:
+                return answer
+            best = sample.label(int(answer["labels"][0])), short(answer["scores"][0])
+            return dict(zip(("label", "score"), best, strict=True)) | answer
         if (logits := sample.logits).ndim != 1:
             return None
         scores = probabilities(logits, sample.processor.activation)

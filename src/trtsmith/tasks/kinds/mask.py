@@ -1,7 +1,8 @@
 """A `mask` of labels at the frame's size.
 
 Scores are brought to the size of the model's input bilinearly, and the best class is taken there.
-Each pixel of the frame then gets the nearest label.
+Each pixel of the frame then gets the nearest label. A volume's scores leave the engine as they are,
+since its windows must be blended before a class is taken.
 """
 
 from collections.abc import Iterator, Sequence
@@ -34,11 +35,12 @@ RUNNER_UP = f"{EVIDENCE} of the runner-up"
 
 class Mask(DecodedTask):
     name, metric = "mask", "dice"
-    arrays = in_pixels = ("mask",)
+    arrays, in_pixels = ("mask",), True
 
     def answer(self, sample: Sample) -> Answer | None:
-        if not sample.is_decoded:
-            return None
+        return self.in_picture(sample) if sample.is_decoded else None
+
+    def in_picture(self, sample: Sample) -> Arrays:
         mask, placement = sample.outputs["mask"], sample.placement
         return {"mask": mask_in_picture(mask, placement) if placement else mask}
 
@@ -46,9 +48,7 @@ class Mask(DecodedTask):
         self, outputs: Arrays, steps: Steps, options: StepOptions, metadata: Metadata
     ) -> Decoding:
         if not steps.picture:
-            raise InputError(
-                "--decode mask needs a model with one input of pictures. Leave it out."
-            )
+            return _of_a_volume(outputs, steps, options)
         if steps.preprocessing.fit == "crop":
             raise InputError(
                 "--fit crop hides part of the frame from the mask. Choose another fit."
@@ -61,14 +61,7 @@ class Mask(DecodedTask):
             return Decoding("mask", (name,), 0, axis, layout=LABELS)
         if axis and scores.shape[axis] > 1:
             return Decoding("mask", (name,), scores.shape[axis], axis, layout=SCORES)
-        return Decoding(
-            "mask",
-            (name,),
-            2,
-            axis,
-            "none" if 0 <= scores.min() <= scores.max() <= 1 else "sigmoid",
-            BINARY,
-        )
+        return _binary(name, scores, axis)
 
     def by_class(self, labels: tuple[str, ...], decoding: Decoding) -> tuple[str, ...]:
         if decoding.layout != BINARY:
@@ -142,6 +135,43 @@ class Mask(DecodedTask):
 TASK = Mask()
 
 
+def _binary(name: str, scores: np.ndarray, axis: int) -> Decoding:
+    are_shares = 0 <= scores.min() <= scores.max() <= 1
+    return Decoding("mask", (name,), 2, axis, "none" if are_shares else "sigmoid", BINARY)
+
+
+def _of_a_volume(outputs: Arrays, steps: Steps, options: StepOptions) -> Decoding:
+    inputs = list(steps.profiles[0].values())
+    if list(map(len, inputs)) != [5]:
+        raise InputError(
+            "--decode mask needs a model with one input of pictures or volumes. Leave it out."
+        )
+    sizes = tuple(axis.opt for axis in inputs[0])
+    is_last = sizes[4] < sizes[1]
+
+    def axis_of(array: np.ndarray) -> int | None:
+        window = sizes[1:4] if is_last else sizes[2:]
+        if array.dtype.kind == "f" and array.shape[1:] == window:
+            return 0
+        own = array.shape[1:-1] if is_last else array.shape[2:]
+        return (4 if is_last else 1) if array.dtype.kind == "f" and own == window else None
+
+    name, scores = only_output(outputs, lambda a: axis_of(a) is not None, "scores by voxel")
+    if not (axis := axis_of(scores) or 0) or scores.shape[axis] == 1:
+        return _binary(name, scores, axis)
+    if options.activation == "sigmoid":
+        raise InputError(
+            "Regions that each have a sigmoid may overlap, and are no one mask. Drop --decode."
+        )
+    return Decoding("mask", (name,), scores.shape[axis], axis, layout=SCORES)
+
+
+def labels_of(scores: np.ndarray, decoding: Decoding) -> np.ndarray:
+    """The classes come first."""
+    labels = scores[0] > _threshold(decoding) if decoding.layout == BINARY else scores.argmax(0)
+    return labels.astype(dtype_of(decoding))
+
+
 def mask_in_picture(mask: np.ndarray, placement: Placement) -> np.ndarray:
     """Give each pixel of the picture the value of the canvas's nearest one."""
     rows, columns = (on_the_canvas(span, np.arange(span.own)) for span in placement)
@@ -167,14 +197,14 @@ def _decided(planes: np.ndarray, decoding: Decoding, placement: Placement) -> Se
         return labels, labels, np.ones(labels.shape, np.float16)
     usual = float(np.sqrt(np.mean(np.square(planes, dtype=np.float64)))) or 1.0
     for axis, size in zip((1, 2), placement.canvas, strict=True):
-        planes = _stretched(planes.astype(np.float32, copy=False), axis, size)
+        planes = stretched(planes.astype(np.float32, copy=False), axis, size)
     if decoding.layout == BINARY:
         planes = np.concatenate([np.full_like(planes, _threshold(decoding)), planes])
     best, labels, second, runner_up = best_two(np.moveaxis(planes, 0, -1))
     return labels, runner_up, ((best - second) / usual).clip(max=1).astype(np.float16)
 
 
-def _stretched(planes: np.ndarray, axis: int, size: int) -> np.ndarray:
+def stretched(planes: np.ndarray, axis: int, size: int) -> np.ndarray:
     if (own := planes.shape[axis]) == size:
         return planes
     places = ((np.arange(size) + 0.5) * own / size - 0.5).clip(0, own - 1)

@@ -1,10 +1,6 @@
 """The token that a language model puts after a text."""
 
-import functools
-from typing import Any
-
 from trtsmith.formats import processor as stated
-from trtsmith.formats.processor import Processor
 from trtsmith.tasks.contract import Answer, Sample, Task
 from trtsmith.tasks.data.text import tokenizer_of
 from trtsmith.tasks.scores import probabilities, short
@@ -18,13 +14,8 @@ class NextToken(Task):
             return None
         logits = sample.outputs["logits"][-1]
         best, chances = int(logits.argmax()), probabilities(logits, "softmax")
-        text = _tokenizer(sample.processor.tokenizer).decode([best], skip_special_tokens=False)
+        text = tokenizer_of(sample.processor.tokenizer).decode([best], skip_special_tokens=False)
         return {"next_token": text, "token_id": best, "score": short(chances[best])}
 
 
 TASK = NextToken()
-
-
-@functools.lru_cache(1)
-def _tokenizer(stored: str | None) -> Any:
-    return tokenizer_of(Processor(tokenizer=stored))

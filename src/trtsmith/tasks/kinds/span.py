@@ -1,5 +1,7 @@
 """The likeliest stretch of a context that answers a question, widened to whole words."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from trtsmith.formats import processor as stated
@@ -11,7 +13,7 @@ _ENDS = ("start_logits", "end_logits")
 
 
 class Span(Task):
-    name, takes_pairs = stated.SPAN, True
+    name, takes_pairs, has_windows = stated.SPAN, True, True
     metric, scores = "top1", _ENDS
 
     def answer(self, sample: Sample) -> Answer | None:
@@ -28,6 +30,9 @@ class Span(Task):
         end = tokens.word_to_chars(tokens.word_ids[last], 1)[1]
         answer = item.texts[1][start:end]
         return {"answer": answer, "score": short(scores.max()), "start": start, "end": end}
+
+    def joined(self, windows: Sequence[Answer]) -> Answer:
+        return max(windows, key=lambda each: each["score"])
 
 
 TASK = Span()

@@ -1,17 +1,23 @@
 """Turns a call's outputs into one answer for each of its samples."""
 
+import contextlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from trtsmith.core.files import InMemory
+from trtsmith.errors import InputError
+from trtsmith.formats.options.commands import PredictSpec
 from trtsmith.formats.processor import Processor
 from trtsmith.runtime.batching import SQUEEZED, Joiner, no_batch_axis
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.contract import Answer, Sample, decoded_samples, decoded_task, stated_task
 from trtsmith.tasks.data.lengths import Item
-from trtsmith.tasks.results.calls import FinishedCall
+from trtsmith.tasks.results.calls import finished_calls, open_run_data
+from trtsmith.tasks.results.finished import FinishedCall
 
 log = logging.getLogger(__name__)
 
@@ -22,35 +28,65 @@ class Answerer:
     def __init__(self, runner: Runner) -> None:
         self._runner, self.joiner, self._seen = runner, Joiner(runner), 0
         self._steps, self._processor, self.notes = runner._steps, runner._processor, list[str]()
+        self._windows: list[Answer] = []  # Of a text whose last one is still to come.
         decode = self._steps and self._steps.decode
         self.decoded = decoded_task(decode) if decode else None
         if self._processor and self._steps and self._steps.labels:
             self._processor = replace(self._processor, labels=self._steps.labels)
         task = stated_task(self._processor)
-        self.is_brief = bool(self.decoded) or (bool(task) and not getattr(task, "in_pixels", ()))
+        self.is_brief = bool(self.decoded) or (bool(task) and not getattr(task, "in_pixels", False))
 
     def __call__(self, call: FinishedCall) -> list[Answer]:
+        """Answer the samples that end in this call."""
         contents = self._decoded(call) if self.decoded else self._plain(call)
         answers = []
         for row, content in enumerate(contents, call.rows.start):
+            item = call.batch.contents[row] if call.batch.contents else None
+            if item and "windows" in item.details:
+                self._windows.append(content)
+                if not item.is_last:
+                    continue
+                content, self._windows = self._joined(self._windows), []
             which = self._which(call, row)
             named = {f"output_{k}" if k in which else k: value for k, value in content.items()}
-            answers.append(which | named)
+            columns = item.record.columns if item and item.record else {}
+            answers.append(which | _beside(columns, {*which, *named}) | named)
             self._seen += 1
         return answers
+
+    def _joined(self, windows: Sequence[Answer]) -> Answer:
+        task = stated_task(self._processor)
+        assert task is not None
+        if any(isinstance(value, np.ndarray | np.generic) for value in windows[0].values()):
+            raise InputError(
+                "A text needs several windows, and this model's outputs are not those of its "
+                "task, so they cannot be joined. Split the text, or add --truncate."
+            )
+        return task.joined(windows)
 
     def _which(self, call: FinishedCall, row: int) -> Answer:
         batch = call.batch
         if not batch.origins:
             return {"sample": self._seen}
-        file = batch.origins[row if len(batch.origins) > 1 else 0]
-        return {"file": file, **(batch.details[row] if batch.details else {"sample": row})}
+        index = row if len(batch.origins) > 1 else 0
+        file, details = batch.files[index], batch.details[row] if batch.details else {"sample": row}
+        start = (
+            {"sample": file.number}
+            if isinstance(file, InMemory)
+            else {"file": batch.origins[index]}
+        )
+        return {**start, **details}
+
+    def _samples(self, call: FinishedCall) -> Iterator[Sample]:
+        assert self._steps is not None
+        outputs = {name: array[: call.piece.rows] for name, array in call.outputs.items()}
+        placements = call.batch.placements[call.rows]
+        return decoded_samples(outputs, self._steps, placements, call.piece.inputs)
 
     def _decoded(self, call: FinishedCall) -> Iterator[Answer]:
-        assert self._steps is not None and self.decoded is not None
         task = self.decoded
-        outputs = {name: array[: call.piece.rows] for name, array in call.outputs.items()}
-        for sample in decoded_samples(outputs, self._steps, call.batch.placements[call.rows]):
+        assert task is not None
+        for sample in self._samples(call):
             if (warning := task.warning(sample)) and warning not in self.notes:
                 self.notes.append(warning)
                 log.warning("%s", warning)
@@ -78,6 +114,8 @@ class Answerer:
     def _by_sample(self, name: str, call: FinishedCall) -> np.ndarray:
         """Return an output with its samples along axis 0."""
         array, size = call.outputs[name], call.piece.size or 0
+        if call.batch.tiles or (self._steps and self._steps.labelling):
+            return array
         axis = self.joiner.axis(name, [(size, array.shape)], call.piece)
         if size > 1 and axis is None:
             raise no_batch_axis(name)
@@ -91,22 +129,36 @@ class Answerer:
         leads = (spec.shape[0] for spec in self._runner.inputs if spec.shape)
         return all(isinstance(lead, int) for lead in leads) and stated[axis:][:1] != (1,)
 
-    def in_own_pixels(
-        self, call: FinishedCall, answers: Sequence[Answer]
-    ) -> Iterator[FinishedCall]:
+    def in_own_pixels(self, call: FinishedCall) -> Iterator[FinishedCall]:
         """Yield the call in parts whose boxes or masks are in each picture's own pixels."""
         if not ((task := self.decoded) and task.in_pixels and any(call.batch.placements)):
             yield call
             return
-        for row, answer in enumerate(answers):
-            outputs = {name: array[row : row + 1].copy() for name, array in call.outputs.items()}
-            for name in task.in_pixels:
-                if name in task.arrays:
-                    outputs[name] = answer[name][None]
-                elif answer[name]:
-                    outputs[name][0, : len(answer[name])] = answer[name]
+        for row, sample in enumerate(self._samples(call)):
+            outputs = {name: array[None] for name, array in task.in_picture(sample).items()}
             rows, piece = call.rows.start + row, call.piece._replace(size=1, rows=1)
             yield call._replace(rows=slice(rows, rows + 1), piece=piece, outputs=outputs)
+
+
+def answers_of(runner: Runner, data: Any, spec: PredictSpec) -> Generator[Answer, None, None]:
+    calls, answerer = (
+        finished_calls(runner, open_run_data(runner, data, spec), spec),
+        Answerer(runner),
+    )
+    with contextlib.closing(calls):
+        for call in calls:
+            yield from answerer(call)
+
+
+def _beside(columns: Mapping[str, Any], taken: set[str]) -> Answer:
+    """Copy the user's columns. One that has the name of a key of ours becomes `input_NAME`."""
+    copied = {}
+    for name, value in columns.items():
+        key = name
+        while key in taken or key in copied or (key != name and key in columns):
+            key = f"input_{key}"
+        copied[key] = value
+    return copied
 
 
 def read_as(

@@ -3,8 +3,8 @@
 import collections
 import contextlib
 import logging
-from collections.abc import Generator, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Generator, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,52 +12,25 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.progress import advance
 from trtsmith.core.shapes import batched_inputs, choose_profile
 from trtsmith.errors import ExecutionError, InputError
-from trtsmith.formats.options.commands import StreamSpec
+from trtsmith.formats.options.commands import PredictSpec
 from trtsmith.formats.options.groups import FOR_IMAGES
 from trtsmith.runtime.batching import Joiner, Piece
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.data.dataset import Dataset
 from trtsmith.tasks.data.files import Batch
+from trtsmith.tasks.data.reading import Reading
+from trtsmith.tasks.results.blending import whole_volumes
+from trtsmith.tasks.results.finished import FinishedCall
 from trtsmith.tasks.results.non_finite import first_fault
+from trtsmith.tasks.steps.delegating import refuse_image_options
+from trtsmith.tasks.steps.metadata import implied_steps, without_colours
 
 log = logging.getLogger(__name__)
 
 
-class FinishedCall(NamedTuple):
-    """One piece of one batch, with its outputs."""
-
-    number: int  # The batch's.
-    batch: Batch
-    rows: slice  # The batch's samples that are in this piece.
-    piece: Piece
-    outputs: Arrays
-
-    @property
-    def origins(self) -> Sequence[str]:
-        """The file of all of the piece's samples, or of each."""
-        origins = self.batch.origins or [str(self.number)]
-        return origins[self.rows] if len(origins) > 1 else origins
-
-    def first(self, count: int) -> "FinishedCall":
-        """Return the call as if only so many samples were the caller's, and the batch's last."""
-        rows = slice(self.rows.start, self.rows.start + count)
-        return self._replace(rows=rows, piece=self.piece._replace(rows=count, last=True))
-
-    def sample_in_words(self, row: int, earlier: int) -> str:
-        """Name a sample of the piece. So many `earlier` ones have run."""
-        batch, index = self.batch, self.rows.start + row
-        if not batch.origins:
-            return f"sample {earlier + row}"
-        details = batch.details[index] if batch.details else {"sample": index}
-        which = (
-            f"{key} {details[key]} of " for key in ("line", "frame", "sample") if key in details
-        )
-        return f"{next(which, '')}'{batch.origins[index if len(batch.origins) > 1 else 0]}'"
-
-
-def open_run_data(runner: Runner, data: Any, spec: StreamSpec) -> Dataset:
+def open_run_data(runner: Runner, data: Any, spec: PredictSpec) -> Dataset:
     """Open the data, to be prepared as the model's manifest or metadata records."""
-    steps = runner._steps
+    steps = runner._steps or implied_steps(runner._metadata, runner.inputs)
     for name, value in spec.given().items():
         recorded = getattr(steps.preprocessing, name, None) if steps and steps.frames else value
         if name in FOR_IMAGES and value != recorded:
@@ -65,23 +38,28 @@ def open_run_data(runner: Runner, data: Any, spec: StreamSpec) -> Dataset:
                 f"This model takes frames and prepares them itself, so --{name.replace('_', '-')} "
                 "cannot change. Leave it out, or build the model again."
             )
+    if runner._processor and runner._processor.image_processor:
+        refuse_image_options(spec)
     given = spec.without_images() if steps and steps.frames else spec
-    data = Dataset(
-        data,
-        given,
-        runner._manifest,
-        read_once=True,
-        skip_damaged=spec.skip_damaged,
-        truncate=spec.truncate,
-        processor=runner._processor,
+    reading = Reading(
+        runner._processor, spec.columns, spec.prompt, spec.skip_damaged, spec.truncate
     )
-    return data.prepared_as(given.over(steps.for_files), steps) if steps else data
+    data = Dataset(data, given, runner._manifest, read_once=True, reading=reading)
+    if not steps:
+        return data
+    known = steps.for_files if runner._steps else without_colours(steps.for_files, given)
+    return data.prepared_as(given.over(known), steps)
 
 
 def finished_calls(
-    runner: Runner, data: Dataset, spec: StreamSpec
+    runner: Runner, data: Dataset, spec: PredictSpec
 ) -> Generator[FinishedCall, None, None]:
     """Yield every call in order. Later ones are being read and computed meanwhile."""
+    with contextlib.closing(_calls(runner, data, spec)) as calls:
+        yield from whole_volumes(calls, runner._steps.labelling if runner._steps else None)
+
+
+def _calls(runner: Runner, data: Dataset, spec: PredictSpec) -> Generator[FinishedCall, None, None]:
     owners: collections.deque[tuple[int, Batch, slice]] = collections.deque()
 
     def pieces(batches: Iterator[Batch]) -> Iterator[Piece]:
@@ -140,6 +118,8 @@ class _Progress:
     def show(self, batch: Batch, done: int, total: int) -> None:
         """Report that so many of a batch's samples have started."""
         items = len(batch.origins) * len(getattr(batch.grid, "files", [0]))
+        if batch.tiles:
+            done, total = batch.tiles.start + done, len(batch.tiles.tiling.corners)
         if items == total:
             now, whole = self._seen + done, self._expected
         else:  # A file holds many samples. Take the others to be as long.

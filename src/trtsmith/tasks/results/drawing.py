@@ -36,6 +36,17 @@ class Canvas:
         self._pen.rectangle(ordered, outline=_colour(label), width=max(2, self._size // 6))
         self.write(caption, ordered[:2], label)
 
+    def outline(self, corners: Sequence[Sequence[float]], label: int, caption: str) -> None:
+        far = 2 * max(self.picture.size)
+        points = list(map(tuple, np.nan_to_num(corners).clip(-far, far).tolist()))
+        self._pen.line([*points, points[0]], _colour(label), max(2, self._size // 6))
+        self.write(
+            caption, np.clip(min(points, key=lambda point: point[1]), 0, None).tolist(), label
+        )
+
+    def dot(self, x: float, y: float, label: int) -> None:
+        self._pen.circle(np.nan_to_num([x, y]).tolist(), max(2, self._size // 5), _colour(label))
+
     def tint(self, mask: np.ndarray) -> None:
         """Colour every label but 0, which is taken for the background."""
         colours = Image.fromarray(COLOURS[(mask.astype(np.int64) - 1) % len(COLOURS)])

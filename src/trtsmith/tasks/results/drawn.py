@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -48,7 +49,7 @@ class Drawings:
         self._started: collections.deque[Future[None]] = collections.deque()
         self._video: _DrawnVideo | None = None
 
-    def add(self, files: Sequence[Path], answers: Sequence[Answer]) -> None:
+    def add(self, files: Sequence[Any], answers: Sequence[Answer]) -> None:
         for file, answer in zip(files, answers, strict=True):
             if "frame" not in answer:
                 self._start(

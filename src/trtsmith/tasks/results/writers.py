@@ -19,11 +19,11 @@ from trtsmith.core.staging import Staging
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError, TrtsmithError
 from trtsmith.runtime.batching import Joiner
-from trtsmith.tasks.contract import Answer
+from trtsmith.tasks.contract import Answer, DecodedTask
 from trtsmith.tasks.data.numpy_files import describe, storable
 from trtsmith.tasks.data.spool import Spool
 from trtsmith.tasks.results.answers import Answerer
-from trtsmith.tasks.results.calls import FinishedCall
+from trtsmith.tasks.results.finished import FinishedCall
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def writer_for(target: Path, staging: Staging, answerer: Answerer, with_origins:
         return VolumeWriter(target, staging, answerer.joiner)
     file = staging.path(target, ".npz", *JSON, *VOLUMES)
     if name.endswith(JSON):
-        return JsonWriter(target, file)
+        return JsonWriter(target, file, answerer.decoded)
     return ArrayWriter(target, file, answerer, with_origins)
 
 
@@ -98,8 +98,9 @@ class JsonWriter(_OneFile):
 
     needs_answers = True
 
-    def __init__(self, target: Path, file: Path) -> None:
+    def __init__(self, target: Path, file: Path, task: DecodedTask | None) -> None:
         super().__init__(target, file)
+        self._task = task
         is_list = target.suffix.lower() == ".json"
         self._start, self._between, self._end = (
             ("[\n", ",\n", "\n]\n") if is_list else ("", "\n", "\n")
@@ -109,7 +110,7 @@ class JsonWriter(_OneFile):
 
     def add(self, call: FinishedCall, answers: Sequence[Answer]) -> None:
         with writing(self._target):
-            for answer in answers:
+            for answer in map(self._task.in_json, answers) if self._task else answers:
                 self._file.write((self._between if self.samples else self._start) + _line(answer))
                 self.samples += 1
 
@@ -125,14 +126,14 @@ class JsonWriter(_OneFile):
 
 def _line(answer: Answer) -> str:
     """Spell an answer as strict JSON, in which NaN and infinity are null."""
-    listed = {key: _listed(value) for key, value in answer.items()}
+    lists = {key: listed(value) for key, value in answer.items()}
     try:
-        return json.dumps(listed, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        return json.dumps(lists, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     except ValueError:
-        return json.dumps(plain(listed), ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(plain(lists), ensure_ascii=False, separators=(",", ":"))
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     is_numpy = isinstance(value, np.ndarray | np.generic)
     return storable(np.asarray(value)).tolist() if is_numpy else value
 
@@ -154,7 +155,7 @@ class ArrayWriter(_OneFile):
 
     def add(self, call: FinishedCall, answers: Sequence[Answer]) -> None:
         with writing(self._target):
-            for part in self._answerer.in_own_pixels(call, answers):
+            for part in self._answerer.in_own_pixels(call):
                 self._spool.add(part.piece, part.outputs, part.origins)
                 self.samples += part.piece.rows
 

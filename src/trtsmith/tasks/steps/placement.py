@@ -107,10 +107,11 @@ def _letterbox(size: Sequence[Whole], sides: Sequence[Range], how: Preprocessing
     """Scale it to fit, between bars. With a multiple, a dynamic axis has the thinnest bars."""
     scale, spans = _smaller((sides[0].opt, size[0]), (sides[1].opt, size[1])), []
     for own, side in zip(size, sides, strict=True):
-        new, canvas = clipped(rounded(own * scale[0], scale[1]), 1, side.opt), side.opt
+        new = own * scale[0] // scale[1] if how.top_left else rounded(own * scale[0], scale[1])
+        new, canvas = clipped(new, 1, side.opt), side.opt
         if how.multiple and not _is_fixed(side):
             canvas = clipped(rounded_up(new, how.multiple) * how.multiple, side.min, side.opt)
-        spans.append(Span(own, new, (canvas - new) // 2, canvas))
+        spans.append(Span(own, new, 0 if how.top_left else (canvas - new) // 2, canvas))
     return spans
 
 

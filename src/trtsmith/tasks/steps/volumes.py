@@ -1,4 +1,4 @@
-"""Prepares one channel of a volume for a model: clipping, standardising and its background."""
+"""Prepares one channel of a volume: its window, clipping, standardising and its background."""
 
 from pathlib import Path
 
@@ -10,6 +10,9 @@ from trtsmith.formats.options.groups import Preprocessing
 
 def prepared(voxels: np.ndarray, how: Preprocessing, case: Path) -> np.ndarray:
     inside = voxels != 0
+    if how.window:
+        low, high = how.window
+        voxels = ((voxels - low) / (high - low)).clip(0, 1)
     if how.clip:
         voxels = np.clip(voxels, *np.percentile(voxels, how.clip)).astype(np.float32)
         if inside.any() and not voxels.any():

@@ -15,6 +15,7 @@ from trtsmith.frontends.frameworks.libraries.pretrained import Facts, Input, Sav
 
 _PROMPT_TOKENS = 77  # CLIP's, which no UNet's own settings state.
 _SIZE_IDS = 6  # Stable Diffusion XL is told an original size, a corner and a target size.
+_REFINER_IDS = 5  # An aesthetic score stands in place of the target's two sides.
 _SMALL_SAMPLE = 32
 
 
@@ -98,8 +99,11 @@ def _conditions(config: Any) -> dict[str, tuple[int, ...]]:
     if width := config.get("time_cond_proj_dim"):
         shapes["timestep_cond"] = (width,)
     if config.get("addition_embed_type") == "text_time":
-        of_sizes = _SIZE_IDS * config.addition_time_embed_dim
-        pooled = config.projection_class_embeddings_input_dim - of_sizes
-        shapes["added_cond_kwargs.text_embeds"] = (pooled,)
-        shapes["added_cond_kwargs.time_ids"] = (_SIZE_IDS,)
+        whole, each = config.projection_class_embeddings_input_dim, config.addition_time_embed_dim
+        # A refiner has one text encoder, whose pooled output is then as wide as its tokens.
+        ids = (
+            _REFINER_IDS if whole - _REFINER_IDS * each == config.cross_attention_dim else _SIZE_IDS
+        )
+        shapes["added_cond_kwargs.text_embeds"] = (whole - ids * each,)
+        shapes["added_cond_kwargs.time_ids"] = (ids,)
     return shapes

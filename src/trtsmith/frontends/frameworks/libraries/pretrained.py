@@ -1,11 +1,12 @@
 """What the loaders of transformers, timm, sentence-transformers and diffusers have in common.
 
 Each has `describe`, which reads a saved folder's facts, and `load_saved`, which gives its adapter.
+One whose models read files also has `consult`, which asks the library what it makes of some.
 """
 
 import contextlib
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +19,10 @@ from trtsmith.formats.processor import Processor
 from trtsmith.frontends.frameworks.adapter import Adapter, Declared, reading, require
 from trtsmith.frontends.frameworks.opening import Origin, loaders_of
 
+TRIAL_TEXTS = ("A Café in Zürich sells 12 cakes, doesn't it?", "Yes.")
+
 _SMALL_PICTURE, _LARGE_PICTURE = 256 * 256, 512 * 512
+_CLOSE = 0.1
 _ADVICE = "Check that its library loads it, or give a factory such as models.py:make_model."
 
 
@@ -35,6 +39,7 @@ class SavedModel(Origin):
     kind: str = "saved"
     files: tuple[str, ...] = ()  # All that decides the model.
     part: str | None = None
+    prompt: str | None = None  # The name of one of its own.
     trust_remote_code: bool = False
     pipeline_tokenizer: str | None = None  # Its folder, for a diffusers pipeline's text encoder.
     inputs: Mapping[str, Input] = field(default_factory=dict)  # Once it has been described.
@@ -46,8 +51,20 @@ class Facts:
     inputs: dict[str, Input] = field(default_factory=dict)  # None are known of an odd model.
     processor: Processor = field(default_factory=Processor)
     preparation: dict[str, Any] = field(default_factory=dict)  # The options for images.
-    prepared_picture: np.ndarray | None = None  # What the library makes of `trial_picture`.
+    image_processor: dict[str, Any] | None = None  # What can make the library's own again.
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Consulted:
+    """What a model's library makes of some texts, pictures or sounds."""
+
+    items: Sequence[Any] = ()  # As `predict` takes them.
+    inputs: Sequence[Mapping[str, np.ndarray]] = ()  # For each text or picture.
+    answers: Sequence[dict[str, Any]] = ()  # For the first of them, in the keys of ours.
+    sides: tuple[Range, ...] = ()  # Of the pictures that it makes.
+    by: str = ""  # What gave the answers.
+    failure: str = ""  # Why there are none, though the library should have some.
 
 
 def describe(saved: SavedModel) -> Facts:
@@ -62,6 +79,23 @@ def describe_graph(saved: SavedModel, names: list[str]) -> Facts:
     facts = importlib.import_module("trtsmith.frontends.frameworks.libraries.transformers_facts")
     with reading(saved.path, "Give the ONNX file itself, to do without its settings."), offline():
         return facts.describe_graph(saved, names)
+
+
+def consult(saved: SavedModel, facts: Facts, items: Sequence[Any], answered: int) -> Consulted:
+    """Have the library prepare all of these items, and answer so many of them."""
+    if saved.framework:
+        loaders = loaders_of(saved.framework)
+    else:
+        loaders = importlib.import_module(f"{__package__}.transformers_facts")
+    with reading(saved.path, _ADVICE), offline():
+        return loaders.consult(saved, facts, items, answered)
+
+
+def ranked(labels: Sequence[str], scores: Sequence[float]) -> dict[str, Any]:
+    """Spell a classifier's answer. A label that only just leads is left open."""
+    first, *others = np.argsort(np.negative(scores))
+    leads = not others or scores[first] - scores[others[0]] > _CLOSE * max(1, abs(scores[first]))
+    return {"score": float(scores[first])} | ({"label": labels[first]} if leads else {})
 
 
 @contextlib.contextmanager
@@ -154,8 +188,9 @@ def pictures(channels: int, height: Range, width: Range) -> Input:
     return Input("float32", (batch, Range.fixed(channels), height, width))
 
 
-def trial_picture() -> np.ndarray:
-    """Return RGB pixels in which another scale, crop or order of colours shows."""
-    rows, columns = np.mgrid[:300, :400]
+def trial_picture(height: int = 300, width: int = 400) -> np.ndarray:
+    """Return RGB pixels in which another scale, crop, filter or order of colours shows."""
+    rows, columns = np.mgrid[:height, :width]
     waves = [np.sin(rows / period) * np.cos(columns / (period + 6)) for period in (11, 17, 29)]
-    return (127.5 + 127 * np.dstack(waves)).astype(np.uint8)
+    grain = np.random.default_rng(0).uniform(-30, 30, (height, width, 3))
+    return (127.5 + 97 * np.dstack(waves) + grain).astype(np.uint8)

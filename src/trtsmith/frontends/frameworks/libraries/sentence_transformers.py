@@ -1,6 +1,8 @@
 """A folder that sentence-transformers saved: a transformer, its pooling, and what follows that."""
 
+import functools
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,22 +13,27 @@ import torch
 from trtsmith.formats.processor import EMBEDDING, TOKEN_INPUTS, Processor
 from trtsmith.frontends.frameworks.adapter import Adapter
 from trtsmith.frontends.frameworks.libraries import pretrained
-from trtsmith.frontends.frameworks.libraries.pretrained import Facts, SavedModel
+from trtsmith.frontends.frameworks.libraries.padding import with_proven_padding
+from trtsmith.frontends.frameworks.libraries.pretrained import (
+    TRIAL_TEXTS,
+    Consulted,
+    Facts,
+    SavedModel,
+)
 from trtsmith.frontends.frameworks.libraries.transformers import (
     refuse_own_code,
     require_adapter_applies,
-    with_proven_padding,
 )
-from trtsmith.frontends.frameworks.libraries.transformers_facts import TRIAL_TEXTS, with_text
+from trtsmith.frontends.frameworks.libraries.transformers_facts import with_prompts, with_text
 
 
 class _Encoder(torch.nn.Module):
     """Gives what `encode` gives, for tokens that are passed by name."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, prompt: str | None) -> None:
         super().__init__()
         self.model = model
-        self.prompt = model.prompts.get(model.default_prompt_name) or ""
+        self.prompt = model.prompts.get(prompt or model.default_prompt_name) or ""
         self._constants = {}
         if self.prompt:  # A pooling may leave it out, and then needs its length.
             found = _tokenize(model, TRIAL_TEXTS[1], self.prompt)
@@ -62,7 +69,7 @@ def _load(saved: SavedModel) -> _Encoder:
     model = sentence_transformers.SentenceTransformer(
         saved.path, device="cpu", local_files_only=True, trust_remote_code=saved.trust_remote_code
     )
-    return _Encoder(model).eval().float()
+    return _Encoder(model, saved.prompt).eval().float()
 
 
 def load_saved(saved: SavedModel, example: Any) -> Adapter:
@@ -81,5 +88,17 @@ def describe(saved: SavedModel) -> Facts:
         model.max_seq_length,
         lambda text: _tokenize(model, text),
     )
-    facts = with_proven_padding(facts, encoder)
-    return replace(facts, processor=replace(facts.processor, prompt=encoder.prompt))
+    facts = with_proven_padding(facts, functools.partial(pretrained.outputs_of, encoder))
+    processor = with_prompts(
+        facts.processor, model.prompts, saved.prompt or model.default_prompt_name
+    )
+    after_prompt = not all(getattr(step, "include_prompt", True) for step in model)
+    return replace(facts, processor=replace(processor, pools_after_prompt=after_prompt))
+
+
+def consult(saved: SavedModel, facts: Facts, items: Sequence[Any], answered: int) -> Consulted:
+    texts = [each for each in items[:answered] if isinstance(each, str)]
+    encoder = _load(saved)
+    how = {"prompt": encoder.prompt or None, "batch_size": 1, "show_progress_bar": False}
+    answers = [{"embedding": each} for each in encoder.model.encode(texts, **how)]
+    return Consulted(texts, (), answers, by="sentence-transformers' encode")

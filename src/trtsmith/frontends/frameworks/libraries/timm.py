@@ -1,16 +1,17 @@
 """A folder that timm saved."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import timm
 import timm.data
-from PIL import Image
 
 from trtsmith.core.shapes import Range
 from trtsmith.formats.processor import CLASSES, EMBEDDING, Processor
 from trtsmith.frontends.frameworks.adapter import Adapter
 from trtsmith.frontends.frameworks.libraries import pretrained
-from trtsmith.frontends.frameworks.libraries.pretrained import Facts, SavedModel
+from trtsmith.frontends.frameworks.libraries.pretrained import Consulted, Facts, SavedModel
 
 
 def _load(saved: SavedModel) -> Any:
@@ -33,14 +34,25 @@ def describe(saved: SavedModel) -> Facts:
         preparation |= {"fit": "crop", "short_side": short_side}
     if settings["interpolation"] in ("bilinear", "bicubic"):
         preparation["resample"] = settings["interpolation"]
-    picture = Image.fromarray(pretrained.trial_picture()).convert("L" if channels == 1 else "RGB")
     return Facts(
         f"timm's {model.pretrained_cfg['architecture']}",
         {"x": pretrained.pictures(channels, Range.fixed(height), Range.fixed(width))},
         Processor(task=CLASSES if model.num_classes else EMBEDDING, labels=_labels(model)),
         preparation,
-        timm.data.create_transform(**settings)(picture).numpy(),
+        {"library": "timm", "name": "create_transform", "settings": settings},
     )
+
+
+def consult(saved: SavedModel, facts: Facts, items: Sequence[Any], answered: int) -> Consulted:
+    model = _load(saved)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    inputs, answers = [{"x": transform(picture).numpy()} for picture in items], []
+    labels = facts.processor.labels or list(map(str, range(model.num_classes)))
+    for each in inputs[: answered if model.num_classes else 0]:
+        (logits,) = pretrained.outputs_of(model, {"x": each["x"][None]})[0]
+        odds = np.exp(logits - logits.max())
+        answers.append(pretrained.ranked(labels, odds / odds.sum()))
+    return Consulted(items, inputs, answers, by="timm's transform and model")
 
 
 def _labels(model: Any) -> tuple[str, ...]:

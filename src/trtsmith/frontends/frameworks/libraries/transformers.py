@@ -1,25 +1,26 @@
 """A folder that transformers saved."""
 
+import functools
 import inspect
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 import transformers
 
 from trtsmith.core.shapes import Range
 from trtsmith.errors import InputError
 from trtsmith.formats.processor import EMBEDDING, MASK
-from trtsmith.frontends.frameworks.adapter import Adapter, require
+from trtsmith.frontends.frameworks.adapter import Adapter
 from trtsmith.frontends.frameworks.adapter import missing as missing_package
-from trtsmith.frontends.frameworks.libraries import pretrained
-from trtsmith.frontends.frameworks.libraries.pretrained import Facts, Input, SavedModel
-from trtsmith.frontends.frameworks.libraries.transformers_facts import TRIAL_TEXTS, facts_of
-
-_SAME = 1e-3  # The relative difference that padding may make, by rounding alone.
+from trtsmith.frontends.frameworks.libraries import pretrained, transformers_facts
+from trtsmith.frontends.frameworks.libraries.padding import with_proven_padding
+from trtsmith.frontends.frameworks.libraries.pretrained import Consulted, Facts, Input, SavedModel
+from trtsmith.frontends.frameworks.libraries.transformers_answers import answers_of
+from trtsmith.frontends.frameworks.libraries.transformers_facts import facts_of
 
 
 class _Loaded(NamedTuple):
@@ -70,7 +71,18 @@ def describe(saved: SavedModel) -> Facts:
     if saved.pipeline_tokenizer or (part == "text" and MASK not in facts.inputs):
         facts = _at_full_length(facts)
     pretrained.refuse_missing_weights(whole, missing, module, facts.inputs)
-    return with_proven_padding(facts, module)
+    return with_proven_padding(facts, functools.partial(pretrained.outputs_of, module))
+
+
+def consult(saved: SavedModel, facts: Facts, items: Sequence[Any], answered: int) -> Consulted:
+    found = transformers_facts.consult(saved, facts, items)
+    if not (answered and facts.processor.task):
+        return found
+    try:
+        answers, by = answers_of(saved, _load(saved).whole, facts.processor, items[:answered])
+    except Exception as error:  # A pipeline may not know a model that itself runs well.
+        return replace(found, failure=f"{type(error).__name__}: {error}")
+    return replace(found, answers=answers, by=by)
 
 
 def refuse_own_code(saved: SavedModel) -> None:
@@ -146,30 +158,3 @@ def _at_full_length(facts: Facts) -> Facts:
         return facts
     inputs = {"input_ids": Input("int64", (Range(1, 2, 8), Range.fixed(longest)))}
     return replace(facts, inputs=inputs, processor=replace(facts.processor, pads=True))
-
-
-def with_proven_padding(facts: Facts, module: Any) -> Facts:
-    """Allow padding under the mask only if a trial shows that the model's results stay the same."""
-    processor = facts.processor
-    if not (processor.pads and MASK in facts.inputs):
-        return facts
-    lead = next(iter(facts.inputs))
-    if processor.tokenizer:
-        tokenizer = require("tokenizers").Tokenizer.from_str(processor.tokenizer)
-        values, filler = np.array([tokenizer.encode(TRIAL_TEXTS[1]).ids]), processor.pad_id
-    else:
-        values, filler = np.sin(np.arange(facts.inputs[lead].axes[1].min))[None], 0
-    alone = {
-        name: (values if name == lead else np.full_like(values, name == MASK)).astype(each.dtype)
-        for name, each in facts.inputs.items()
-    }
-    room = (0, 0), (0, min(values.size, facts.inputs[lead].axes[1].max - values.size))
-    padded = {n: np.pad(a, room, constant_values=filler * (n == lead)) for n, a in alone.items()}
-    results = (pretrained.outputs_of(module, inputs) for inputs in (alone, padded))
-    if all(
-        np.linalg.norm(a - b[tuple(map(slice, a.shape))]) <= _SAME * np.linalg.norm(a)
-        for a, b in zip(*results, strict=True)
-    ):
-        return facts
-    note = "Padding changes this model's results, so each sample keeps its own length."
-    return replace(facts, processor=replace(processor, pads=False), notes=(*facts.notes, note))

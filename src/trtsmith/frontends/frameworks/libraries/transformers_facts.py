@@ -4,7 +4,7 @@ import bisect
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,14 @@ from trtsmith.core.shapes import Range
 from trtsmith.formats import processor as tasks
 from trtsmith.formats.processor import MASK, Processor
 from trtsmith.frontends.frameworks.libraries.pretrained import (
+    TRIAL_TEXTS,
+    Consulted,
     Facts,
     Input,
     SavedModel,
     pictures,
     trial_picture,
 )
-
-TRIAL_TEXTS = ("A Café in Zürich sells 12 cakes, doesn't it?", "Yes.")
 
 _TASKS = {
     r"For(Sequence|Image|Audio)Classification": tasks.CLASSES,
@@ -34,6 +34,11 @@ _TASKS = {
     r"ForCTC$": tasks.TRANSCRIPT,
     r"ForObjectDetection$": tasks.BOXES,
     r"ForSemanticSegmentation$": tasks.SEGMENTS,
+}
+_ACTIVATIONS: dict[str, tasks.Activation] = {
+    "Identity": "none",
+    "Sigmoid": "sigmoid",
+    "Softmax": "softmax",
 }
 _NO_LIMIT = 10**9  # A tokenizer that knows of no limit states a larger one.
 _SHORTEST_SOUND, _USUAL_SOUND, _LONGEST_SOUND = 0.25, 5, 30  # Seconds.
@@ -65,22 +70,40 @@ def facts_of(
     task = next((task for key, task in _TASKS.items() if re.search(key, architecture)), None)
     processor = Processor(task=task, labels=_labels(config), activation=_activation(config))
     facts = Facts(title, processor=processor)
+    if task == tasks.CLASSES and (own := cross_encoder_settings(saved, config)) is not None:
+        facts = _as_cross_encoder(facts, own, config, saved.prompt)
     if "pixel_values" in names:
         return _with_pictures(facts, saved, config)
     if {"input_values", "input_features"} & set(names):
         return _with_sound(facts, saved, config, names)
     if "input_ids" not in names:
         return facts
-    folder, tokenizer = saved.pipeline_tokenizer or saved.path, None
-    if any(Path(folder).glob("tokenizer*")) or any(Path(folder).glob("vocab*")):
-        tokenizer = _load(transformers.AutoTokenizer, saved, folder)
+    tokenizer = load_tokenizer(saved)
     given = tasks.TOKEN_INPUTS if exactly else getattr(tokenizer, "model_input_names", [MASK])
     taken = ["input_ids", *(n for n in tasks.TOKEN_INPUTS[1:] if n in names and n in given)]
     return with_text(facts, tokenizer, taken, getattr(config, "max_position_embeddings", None))
 
 
-def _load(auto: Any, saved: SavedModel, folder: str) -> Any:
-    return auto.from_pretrained(folder, trust_remote_code=saved.trust_remote_code)
+def consult(saved: SavedModel, facts: Facts, items: Sequence[Any], answered: int = 0) -> Consulted:
+    """Give only the inputs, which need no model."""
+    if facts.preparation:
+        return Consulted(items, prepared(load(transformers.AutoImageProcessor, saved), items))
+    if not (processor := facts.processor).tokenizer:
+        return Consulted(items)
+    tokenizer, cut = load_tokenizer(saved), {"truncation": True, "max_length": processor.longest}
+    texts = ([each] if isinstance(each, str) else each for each in items)
+    found = (tokenizer(processor.prompt + first, *second, **cut) for first, *second in texts)
+    return Consulted(items, [{name: np.array(each[name]) for name in each} for each in found])
+
+
+def load(auto: Any, saved: SavedModel, folder: str | None = None) -> Any:
+    return auto.from_pretrained(folder or saved.path, trust_remote_code=saved.trust_remote_code)
+
+
+def load_tokenizer(saved: SavedModel) -> Any:
+    folder = saved.pipeline_tokenizer or saved.path
+    has_one = any(Path(folder).glob("tokenizer*")) or any(Path(folder).glob("vocab*"))
+    return load(transformers.AutoTokenizer, saved, folder) if has_one else None
 
 
 def _labels(config: Any) -> tuple[str, ...]:
@@ -89,15 +112,44 @@ def _labels(config: Any) -> tuple[str, ...]:
 
 
 def _activation(config: Any) -> tasks.Activation:
-    """Choose what makes scores of logits, as transformers' pipelines and CrossEncoder do."""
-    stated = getattr(config, "sentence_transformers", {}).get("activation_fn") or getattr(
-        config, "sbert_ce_default_activation_function", ""
-    )
+    """Choose what makes scores of logits, as transformers' pipelines do."""
     problem = getattr(config, "problem_type", None)
-    if problem == "regression" or str(stated).endswith(".Identity"):
+    if problem == "regression":
         return "none"
     several = problem == "multi_label_classification"
     return "sigmoid" if several or config.num_labels == 1 else "softmax"
+
+
+def cross_encoder_settings(saved: SavedModel, config: Any) -> dict[str, Any] | None:
+    """Return what sentence-transformers has stored of a CrossEncoder, in any of its places."""
+    file, found = Path(saved.path, "config_sentence_transformers.json"), None
+    if stated := getattr(config, "sbert_ce_default_activation_function", None):
+        found = {"activation_fn": stated}
+    found = getattr(config, "sentence_transformers", None) or found
+    own = json.loads(file.read_bytes()) if file.is_file() else {}
+    return (found or {}) | own if own.get("model_type") == "CrossEncoder" else found
+
+
+def _as_cross_encoder(
+    facts: Facts, own: Mapping[str, Any], config: Any, prompt: str | None
+) -> Facts:
+    usual = "Sigmoid" if config.num_labels == 1 else "Identity"
+    name = str(own.get("activation_fn") or usual).rpartition(".")[2]
+    processor = replace(facts.processor, takes_pairs=True)
+    processor = with_prompts(
+        processor, own.get("prompts"), prompt or own.get("default_prompt_name")
+    )
+    if name in _ACTIVATIONS:
+        return replace(facts, processor=replace(processor, activation=_ACTIVATIONS[name]))
+    note = f"The CrossEncoder's activation, {name}, is not applied, so answers hold its logits."
+    return replace(facts, processor=replace(processor, task=None), notes=(note,))
+
+
+def with_prompts(
+    processor: Processor, prompts: Mapping[str, str] | None, chosen: str | None
+) -> Processor:
+    own = {name: text or "" for name, text in (prompts or {}).items()}
+    return replace(processor, prompts=own, prompt=own.get(chosen or "", ""))
 
 
 def with_text(
@@ -123,6 +175,7 @@ def with_text(
         facts.processor,
         tokenizer=stored,
         longest=longest,
+        cuts_the_start=tokenizer.truncation_side == "left",
         pads=MASK in names,
         pad_id=next(each for each in padding if each is not None),
     )
@@ -146,7 +199,7 @@ def _has_processor(saved: SavedModel) -> bool:
 def _with_sound(facts: Facts, saved: SavedModel, config: Any, names: Collection[str]) -> Facts:
     if not _has_processor(saved):
         return facts
-    extractor = _load(transformers.AutoFeatureExtractor, saved, saved.path)
+    extractor = load(transformers.AutoFeatureExtractor, saved)
     rate = extractor.sampling_rate
     trials = [
         extractor(np.sin(np.arange(int(seconds * rate), dtype=np.float32)), sampling_rate=rate)
@@ -192,7 +245,7 @@ def _heard(extractor: Any) -> int | None:
 def _with_letters(processor: Processor, saved: SavedModel, config: Any) -> Processor:
     tokenizer = None
     if Path(saved.path, "vocab.json").is_file():
-        tokenizer = _load(transformers.AutoTokenizer, saved, saved.path)
+        tokenizer = load(transformers.AutoTokenizer, saved)
     if not isinstance(tokenizer, transformers.Wav2Vec2CTCTokenizer):
         return replace(processor, task=None, labels=())
     tokens = tokenizer.convert_ids_to_tokens(list(range(config.vocab_size)))
@@ -209,24 +262,42 @@ def _with_pictures(facts: Facts, saved: SavedModel, config: Any) -> Facts:
         note = "The model has no image processor. Give its --fit, --mean and --std yourself."
         inputs = {"pixel_values": pictures(channels, Range.fixed(side), Range.fixed(side))}
         return replace(facts, inputs=inputs, notes=(*facts.notes, note))
-    processor = _load(transformers.AutoImageProcessor, saved, saved.path)
+    return with_image_processor(facts, load(transformers.AutoImageProcessor, saved), channels)
+
+
+def prepared(processor: Any, items: Sequence[Image.Image]) -> list[dict[str, np.ndarray]]:
+    found = (processor(picture)["pixel_values"][0] for picture in items)
+    return [{"pixel_values": np.asarray(each, np.float32)} for each in found]
+
+
+def with_image_processor(facts: Facts, processor: Any, channels: int = 3) -> Facts:
+    """Add the options that its settings suggest. Only a trial can show that they do as it does."""
     picture = Image.fromarray(trial_picture()).convert("L" if channels == 1 else "RGB")
-    prepared = np.asarray(processor(picture)["pixel_values"][0], np.float32)
-    if prepared.ndim != 3:  # Patches, or the frames of a video.
-        return facts
-    preparation, sides = _geometry(processor, prepared.shape[1:])
+    try:
+        shape = prepared(processor, [picture])[0]["pixel_values"].shape
+        fault = "" if len(shape) == 3 and shape[0] <= 4 else "patches, or the frames of a video"
+    except Exception as error:  # It may need more than a picture, or give other inputs.
+        fault = f"{type(error).__name__}: {error}"
+    if fault:
+        return replace(facts, processor=replace(facts.processor, picture_fault=fault))
+    preparation, sides = _geometry(processor, shape[1:])
     if resample := _FILTERS.get(getattr(processor, "resample", None)):
         preparation["resample"] = resample
     if getattr(processor, "do_flip_channel_order", False):
         preparation["bgr"] = True
-    inputs = {"pixel_values": pictures(len(prepared), *sides)}
+    inputs = {"pixel_values": pictures(shape[0], *sides)}
     preparation |= _levels(processor)
-    return replace(facts, inputs=inputs, preparation=preparation, prepared_picture=prepared)
+    name, stored = type(processor).__name__, None
+    if getattr(transformers, name, None) is type(processor):  # A repository's code is not stored.
+        settings = json.loads(processor.to_json_string())
+        stored = {"library": "transformers", "name": name, "settings": settings}
+    return replace(facts, inputs=inputs, preparation=preparation, image_processor=stored)
 
 
 def _geometry(processor: Any, shape: tuple[int, ...]) -> tuple[dict[str, Any], list[Range]]:
     """Return how a picture is scaled and cropped, and the ranges of its height and width."""
-    size = processor.size or {}
+    size: Any = getattr(processor, "size", None)
+    size = size if hasattr(size, "get") else {}
     short, long = size.get("shortest_edge"), size.get("longest_edge")
     fixed, crops = list(map(Range.fixed, shape)), getattr(processor, "do_center_crop", False)
     if short and (share := getattr(processor, "crop_pct", None)):

@@ -1,22 +1,28 @@
 """Picks a detector's boxes from its candidates: in NumPy, and in a graph."""
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
+from trtsmith.core.shapes import LARGEST_SIZE
 from trtsmith.formats.padding import CANDIDATES, need_name
 from trtsmith.formats.records import Decoding
 from trtsmith.tasks import scores as scoring
-from trtsmith.tasks.steps.placement import Placement
+from trtsmith.tasks.kinds.boxes import rotated
+from trtsmith.tasks.steps.placement import Placement, Span
 from trtsmith.tasks.steps.whole_numbers import Whole, is_known
 
 if TYPE_CHECKING:
     from trtsmith.graph.terms import Term
 
-SUPPRESSED = ("yolov5", "yolov8")  # The layouts that find each object many times.
-RELATIVE = ("detr", "rt-detr")  # Those whose coordinates are shares of the input's size.
+SUPPRESSED = ("yolov5", "yolov8", "yolox")  # The layouts that find each object many times.
+RELATIVE = ("detr", "rt-detr", "rf-detr")  # Those whose coordinates are shares of the input's size.
+WITH_OBJECTNESS = ("yolov5", "yolox")
+ORIENTED = "oriented-boxes"  # Their angle is the last column. They are never clipped.
+RANK = 8  # The evidence's column of a box's place in the answer, from 1, or 0 if it is not kept.
 BOUNDS = f"{scoring.EVIDENCE} of the bounds"
 
 
@@ -45,19 +51,25 @@ def has_label_column(decoding: Decoding) -> bool:
 def reference(own: Sequence[np.ndarray], decoding: Decoding, placement: Placement | None) -> Arrays:
     """Suppress greedily. The evidence has a row for each candidate.
 
-    Its columns are the corners before clipping, the best score and class, the next, and 1 if kept.
+    Its columns are the corners before clipping, the best score and class, the next, and the rank.
+    The model's `extras` follow.
     """
     corners, ranking = _candidates(own, decoding, placement)
-    table = np.dstack([corners, *ranking, np.zeros_like(ranking[0])]).astype(np.float32)
+    columns = np.moveaxis(own[0], decoding.class_axis, 2)
+    extras = columns[..., columns.shape[2] - extra_columns(decoding) :]
+    table = np.dstack([corners, *ranking, np.zeros_like(ranking[0]), extras]).astype(np.float32)
+    is_clipped = placement and decoding.kind != ORIENTED
     bounds = np.array(
-        [[0] * 4, placement.size[::-1] * 2] if placement else [[-np.inf] * 4, [np.inf] * 4],
+        [[0] * 4, placement.size[::-1] * 2]
+        if placement and is_clipped
+        else [[-np.inf] * 4, [np.inf] * 4],
         np.float32,
     )
     rows = np.zeros((len(table), decoding.max_boxes, 6), np.float32)
     count = np.zeros(len(table), np.int32)
     for index, candidates in enumerate(table):
         kept = _greedily_kept(candidates, decoding)
-        candidates[kept, 8], count[index] = 1, len(kept)
+        candidates[kept, RANK], count[index] = np.arange(len(kept)) + 1, len(kept)
         rows[index, : len(kept)] = candidates[kept, :6]
     best = table[np.arange(len(table)), table[..., 4].argmax(1), :5]
     for chosen in (rows[..., :4], best[:, :4]):
@@ -81,11 +93,38 @@ def _candidates(
     own: Sequence[np.ndarray], decoding: Decoding, placement: Placement | None
 ) -> tuple[np.ndarray, Sequence[np.ndarray]]:
     corners, ranking = read_rows(own, decoding)
-    if decoding.layout != "end-to-end":
+    if decoding.strides and placement:
+        cells, strides = _grids(placement, decoding)
+        corners = np.dstack([corners[..., :2] + cells, np.exp(corners[..., 2:])]) * strides[:, None]
+    if _is_centred(decoding):
         corners = as_corners(corners)
     if decoding.layout in RELATIVE and placement:
         corners = corners * np.array(placement.canvas[::-1] * 2, np.float32)
     return corners, ranking
+
+
+def _is_centred(decoding: Decoding) -> bool:
+    return decoding.layout != "end-to-end" or decoding.kind == ORIENTED
+
+
+def _grids(placement: Placement, decoding: Decoding) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's cell as x and y, and its stride."""
+    height, width = placement.canvas
+    grids = [np.mgrid[: height // n, : width // n][::-1].reshape(2, -1).T for n in decoding.strides]
+    strides = np.repeat(decoding.strides, list(map(len, grids)))
+    return np.concatenate(grids).astype(np.float32), strides.astype(np.float32)
+
+
+def extra_columns(decoding: Decoding) -> int:
+    return math.prod(decoding.extras) if decoding.extras else 0
+
+
+def kept_rows(table: np.ndarray, most: int) -> np.ndarray:
+    """Return the evidence of the kept boxes, in the answer's order and with its padding."""
+    rows = np.zeros((len(table), most, table.shape[2]), np.float32)
+    frames, places = np.nonzero(table[..., RANK])
+    rows[frames, table[frames, places, RANK].astype(int) - 1] = table[frames, places]
+    return rows
 
 
 def as_corners(centred: np.ndarray) -> np.ndarray:
@@ -103,7 +142,7 @@ def read_rows(
         best = scoring.probabilities(scores[..., 0], decoding.activation)
         return rows[..., :4], (best, label, np.zeros_like(label), label)
     scores = scoring.probabilities(scores, decoding.activation)
-    if decoding.layout == "yolov5":
+    if decoding.layout in WITH_OBJECTNESS:
         scores = scores[..., :1] * scores[..., 1:]
     return rows[..., :4], scoring.best_two(scores[..., : decoding.classes])
 
@@ -111,6 +150,8 @@ def read_rows(
 def _greedily_kept(candidates: np.ndarray, decoding: Decoding) -> list[int]:
     left, kept = np.argsort(-candidates[:, 4], kind="stable"), list[int]()
     left = left[candidates[left, 4] > np.float32(decoding.min_score)]
+    if decoding.kind == ORIENTED and decoding.layout in SUPPRESSED:
+        return left[rotated.are_free(candidates[left], decoding.iou)][: decoding.max_boxes].tolist()
     while len(left) and len(kept) < decoding.max_boxes:
         kept.append(left[0])
         best, left = candidates[left[0]], left[1:]
@@ -120,9 +161,21 @@ def _greedily_kept(candidates: np.ndarray, decoding: Decoding) -> list[int]:
     return kept
 
 
-def graph(
+class Chosen(NamedTuple):
+    """The decoded outputs, with what else is known of each row of theirs."""
+
+    outputs: dict[str, "Term"]
+    edges: list["Term"]  # In the pixels of the model's input.
+    extras: "Term | None"
+
+    def or_zero(self, values: "Term", axes: int) -> "Term":
+        """Empty the rows beyond the count. `values` has so many axes after that of the boxes."""
+        return values.where((self.outputs["scores"] > 0).trailing(axes), 0)
+
+
+def chosen_in_graph(
     own: Sequence["Term"], decoding: Decoding, placement: Placement | None
-) -> dict[str, "Term"]:
+) -> Chosen:
     from trtsmith.tasks.kinds.boxes import suppression  # It needs onnx.
 
     edges, scores, labels = _candidates_in_graph(own, decoding, placement)
@@ -130,11 +183,20 @@ def graph(
     room = np.array([0, 0, 0, max(most, bound or suppression.AT_ONCE)])  # As many as TopK takes.
     *edges, scores, labels = (each.op("Pad", room) for each in (*edges, scores, labels))
     kept, origins = scores.where(scores > decoding.min_score, 0), None
+    extras = _extras_in_graph(own[0], decoding)
     if bound:
         candidates, (ranked, origins) = _count(kept), kept.largest(bound)
         columns = [each.pick(origins) for each in (*edges, labels)]
-        kept, sure = suppression.suppressed_in_rounds(columns, ranked, decoding.iou, bound)
-        needed = candidates.where(_count(kept) < most, 0).where(sure, bound + 1)
+        if extras is not None and decoding.kind == ORIENTED:
+            angles = extras.take(0, 2).op("Pad", room).pick(origins)
+            kept, sure = (
+                rotated.free_in_graph([*columns, angles], ranked, decoding.iou, bound),
+                None,
+            )
+        else:
+            kept, sure = suppression.suppressed_in_rounds(columns, ranked, decoding.iou, bound)
+        needed = candidates.where(_count(kept) < most, 0)
+        needed = needed if sure is None else needed.where(sure, bound + 1)
         needs[need_name(CANDIDATES, bound)] = needed.reduce("Max", 0)
         kept, origins = (each.op("Pad", np.array([0, 0, 0, most])) for each in (kept, origins))
     elif decoding.layout in SUPPRESSED:
@@ -143,13 +205,12 @@ def graph(
     def corners_at(places: "Term") -> "Term":
         picked = [edge.pick(places) for edge in edges]
         for index, span in enumerate(placement[::-1] * 2 if placement else ()):
-            size, scaled, start = (_as_float(scores, each) for each in span[:3])
-            picked[index] = ((picked[index] - start) * (size / scaled)).clip(0, size)
+            picked[index] = in_picture(picked[index], span, decoding.kind != ORIENTED)
         return picked[0].trailing(1).op("Concat", *(e.trailing(1) for e in picked[1:]), axis=2)
 
     (found, places), (highest, place) = kept.largest(most), scores.largest(1)
     places = places if origins is None else origins.pick(places)
-    return {
+    outputs = {
         "boxes": corners_at(places).where((found > 0).trailing(1), 0),
         "scores": found,
         "labels": labels.pick(places).where(found > 0, 0).astype(np.int32),
@@ -157,6 +218,25 @@ def graph(
         "best": corners_at(place).take(0, 1).op("Concat", highest, axis=1),
         **needs,
     }
+    if extras is not None:  # A row beyond the count may point into the padding.
+        rows = places.where(found > 0, 0).trailing(1).op("Expand", [1, 1, extra_columns(decoding)])
+        extras = extras.pick(rows)
+    return Chosen(outputs, [edge.pick(places) for edge in edges], extras)
+
+
+def in_picture(values: "Term", span: Span, clips: bool = True) -> "Term":
+    size, scaled, start = (_as_float(values, each) for each in span[:3])
+    moved = (values - start) * (size / scaled)
+    return moved.clip(0, size) if clips else moved
+
+
+def _extras_in_graph(table: "Term", decoding: Decoding) -> "Term | None":
+    """Return them with the columns last."""
+    if not (width := extra_columns(decoding)):
+        return None
+    axis = decoding.class_axis
+    extras = table.astype(np.float32).op("Slice", [-width], [LARGEST_SIZE], [axis])
+    return extras.transpose(0, 2, 1) if axis == 1 else extras
 
 
 def _count(scores: "Term") -> "Term":
@@ -172,16 +252,20 @@ def _candidates_in_graph(
 ) -> tuple[list["Term"], "Term", "Term"]:
     rows, axis = own[0].astype(np.float32), decoding.class_axis
     edges = [rows.take(index, axis) for index in range(4)]
-    if decoding.layout != "end-to-end":
+    if decoding.strides and placement:
+        cells, strides = _grids(placement, decoding)
+        centres = [(edges[i] + cells[:, i]) * strides for i in (0, 1)]
+        edges = [*centres, *(edge.op("Exp") * strides for edge in edges[2:])]
+    if _is_centred(decoding):
         edges = [edges[i] + edges[i + 2] * half for half in (-0.5, 0.5) for i in (0, 1)]
     if decoding.layout in RELATIVE and placement:
         sizes = placement.canvas[::-1] * 2
         edges = [edge * _as_float(rows, size) for edge, size in zip(edges, sizes, strict=True)]
     if has_label_column(decoding):
         return edges, rows.take(4, axis), rows.take(5, axis).op("Round")
-    start = 0 if len(own) > 1 else 5 if decoding.layout == "yolov5" else 4
+    start = 0 if len(own) > 1 else 5 if decoding.layout in WITH_OBJECTNESS else 4
     scores = scoring.probabilities_in_graph(own[-1], decoding.activation)
     scores = scores.op("Slice", [start], [start + decoding.classes], [axis])
     best, labels = scoring.best_in_graph(scores, axis)
-    best = best * rows.take(4, axis) if decoding.layout == "yolov5" else best
+    best = best * rows.take(4, axis) if decoding.layout in WITH_OBJECTNESS else best
     return edges, best, labels.astype(np.float32)

@@ -1,0 +1,19 @@
+from typing import Any
+
+from trtsmith.formats.options.commands import PredictSpec
+from trtsmith.runtime.runner import Runner
+from trtsmith.tasks.data.items import parts_of
+from trtsmith.tasks.results.answers import Answerer, answers_of
+from trtsmith.tasks.results.writers import listed
+
+
+def predict(model: Runner, items: Any, options: dict[str, Any]) -> list[dict[str, Any]]:
+    """Do the work of `Runner.predict`."""
+    spec, processor, answerer = PredictSpec.of(options), model._processor, Answerer(model)
+    if not (parts := parts_of(items, processor.reads if processor else None)):
+        return []
+    large = answerer.decoded.arrays if answerer.decoded else ("mask",)
+    return [
+        {key: value if key in large else listed(value) for key, value in answer.items()}
+        for answer in answers_of(model, parts, spec)
+    ]

@@ -1,0 +1,103 @@
+"""What a caller has in memory, read just as the same content is from files."""
+
+import itertools
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from trtsmith.core.files import InMemory, Readable, existing_file
+from trtsmith.errors import InputError
+from trtsmith.formats.options.groups import Preprocessing
+from trtsmith.formats.records import Steps
+from trtsmith.tasks.data.files import Files
+from trtsmith.tasks.data.finding import kind_of
+from trtsmith.tasks.data.lines import Record, record_of
+from trtsmith.tasks.data.reading import Reading
+
+_FORMS = {
+    "text": "a string, a pair of strings, a dict of columns, or a file as a Path",
+    "audio": "(samples, rate), or a file as a Path or as bytes",
+    "images": "a PIL image, a UINT8 array, or a file as a Path or as bytes",
+}
+
+
+class Neighbours(NamedTuple):
+    """Items of one sample each, which may share batches."""
+
+    kind: str
+    sources: Sequence[Readable]
+
+
+def parts_of(items: Any, reads: str | None) -> list[Neighbours | Path]:
+    """Sort them into a dataset's parts. `reads` is the kind that the model's processor takes."""
+    kind = reads or "images"
+    is_array = getattr(items, "dtype", None) == np.uint8 and np.ndim(items) < 4
+    if is_array or isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise InputError("predict takes a list of items. For a single one, write predict([item]).")
+
+    def is_one_sample(source: Readable) -> bool:
+        return isinstance(source, InMemory) or kind_of(source, reads) == kind != "text"
+
+    parts: list[Any] = []
+    sources = (_source(InMemory(*each), kind) for each in enumerate(items))
+    for share_batches, group in itertools.groupby(sources, is_one_sample):
+        run = list(group)
+        parts += [Neighbours(kind, run)] if share_batches else run
+    return parts
+
+
+def _source(item: InMemory, kind: str) -> Readable:
+    content = item.content
+    if isinstance(content, os.PathLike):
+        return Path(content) if os.path.isdir(content) else existing_file(content, "data file")
+    if isinstance(content, bytes | bytearray | memoryview):
+        stored = bytes(content)
+        text = kind == "text"
+        return InMemory(
+            item.number, stored.decode("utf-8-sig", "surrogateescape") if text else stored
+        )
+    pillow = sys.modules.get("PIL.Image")
+    suits = {
+        "text": isinstance(content, str | list | tuple | Mapping),
+        "audio": isinstance(content, tuple) and len(content) == 2,
+        "images": isinstance(content, np.ndarray) or (pillow and isinstance(content, pillow.Image)),
+    }
+    if not suits[kind]:
+        raise InputError(
+            f"Item {item.number} is of type {type(content).__name__}, and this model takes "
+            f"{_FORMS[kind]}."
+        )
+    return item
+
+
+class Items(Files):
+    def __init__(
+        self, given: Neighbours, how: Preprocessing, steps: Steps | None, reading: Reading
+    ) -> None:
+        self._given = given
+        super().__init__("", how, steps, reading)
+
+    def _find(self) -> None:
+        self.kind = self._given.kind
+
+    @property
+    def _sources(self) -> Sequence[Readable]:
+        return self._given.sources
+
+    def records(self) -> Iterator[tuple[Readable, Record | InputError]]:
+        for item in self._sources:
+            assert isinstance(item, InMemory)
+            try:
+                yield item, record_of(item.content, item, None, self._reading.columns)
+            except InputError as error:
+                yield item, error
+
+    def expected_items(self) -> int:
+        return len(self._sources)
+
+    def _name(self, file: Readable) -> str:
+        return file.name

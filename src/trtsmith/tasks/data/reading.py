@@ -1,0 +1,25 @@
+"""What a reader of files is told, beside how to prepare them, and where it reports."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trtsmith.core.files import Readable
+from trtsmith.errors import InputError
+from trtsmith.formats.processor import Processor
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The defaults suit samples that only check a model, and so may always be cut."""
+
+    processor: Processor | None = None
+    columns: tuple[str, ...] = ()
+    prompt: str | None = None  # The name of one of the processor's.
+    skip_damaged: bool | None = None  # None for a job that offers no such choice.
+    truncate: bool = True
+
+
+class Log(NamedTuple):
+    note: Callable[[str], None]
+    damaged: Callable[[Readable, InputError], None]  # It raises, or lets the sample go.
