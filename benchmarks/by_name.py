@@ -29,7 +29,17 @@ import trtsmith
 from trtsmith.runtime.cuda import find_gpu
 
 _QUESTIONS = "What happened?", "When?", "Where?", "Who or what is it about?"
+_ANSWER = "In the end, the telescope was repaired by a retired watchmaker."
+_NAMED = (
+    "Marie Curie left Warsaw for the University of Paris.",
+    "The Red Cross has its seat in Geneva, in Switzerland.",
+    "Srinivasa Ramanujan sailed from Madras to Trinity College.",
+    "UNESCO lists Machu Picchu, which lies in Peru.",
+    "Siemens built a telegraph line from London to Calcutta.",
+    "Wangari Maathai founded the Green Belt Movement in Kenya.",
+)
 _PICTURE_SIZES = (480, 640), (375, 500), (427, 640), (500, 333)
+_WINDOWS = {"truncation": "only_second", "stride": 128, "return_overflowing_tokens": True}
 _SCORE_SLACK, _LEAST_COSINE, _LEAST_PSNR = 0.02, 0.999, 40
 
 
@@ -72,13 +82,24 @@ def texts(stem: Path, half: int) -> Path:
     return file
 
 
+def _stories(half: int) -> list[str]:
+    """Eight texts, from one sentence to about 1,500 tokens."""
+    lines, random = [*sentences()[half::2], *_NAMED[half::2]], np.random.default_rng(half)
+    return [" ".join(random.choice(lines, count)) for count in (1, 3, 10, 30, 50, 70, 90, 120)]
+
+
+def stories(stem: Path, half: int) -> Path:
+    (file := stem.with_suffix(".txt")).write_text("\n".join(_stories(half)))
+    return file
+
+
 def questions(stem: Path, half: int) -> Path:
+    """Each long text ends in the answer, and each short one has several that might be."""
     lines = sentences()[half::2]
-    pairs = (
-        {"question": _QUESTIONS[index % 4], "context": " ".join(lines[index : index + 3])}
-        for index in range(len(lines))
-    )
-    (file := stem.with_suffix(".jsonl")).write_text("\n".join(map(json.dumps, pairs)))
+    pairs = [(_QUESTIONS[n % 4], " ".join(lines[n : n + 3])) for n in range(len(lines))]
+    pairs += [("Who repaired the telescope?", f"{each} {_ANSWER}") for each in _stories(half)]
+    rows = (json.dumps({"question": question, "context": context}) for question, context in pairs)
+    (file := stem.with_suffix(".jsonl")).write_text("\n".join(rows))
     return file
 
 
@@ -178,20 +199,47 @@ def spans(trial: Trial) -> Agreement:
     )
     theirs = []
     for pair in map(json.loads, trial.lines()):
-        tokens = tokenizer(pair["question"], pair["context"], return_tensors="pt")
-        with torch.no_grad():
-            found = model(**tokens)
-        inside = [index for index, side in enumerate(tokens.sequence_ids()) if side == 1]
-        _, first, last = max(
-            (float(found.start_logits[0, a] + found.end_logits[0, b]), a, b)
-            for a in inside
-            for b in inside
-            if 0 <= b - a < 15
-        )
-        words = (tokens.token_to_word(index) for index in (first, last))
-        (start, _), (_, end) = (tokens.word_to_chars(word, sequence_index=1) for word in words)
-        theirs.append(pair["context"][start:end])
+        windows, found = tokenizer(pair["question"], pair["context"], **_WINDOWS), []
+        for index, tokens in enumerate(windows.encodings):
+            with torch.no_grad():
+                logits = model(torch.tensor([windows["input_ids"][index]]))
+            inside = [0, *(n for n, side in enumerate(tokens.sequence_ids) if side == 1)]
+            starts, ends = (each[0, inside].softmax(0).tolist() for each in logits.values())
+            score, *places = max(
+                (starts[a] * ends[b], inside[a], inside[b])
+                for a in range(1, len(inside))
+                for b in range(a, min(a + 15, len(inside)))
+            )
+            (start, _), (_, end) = (tokens.word_to_chars(tokens.word_ids[n], 1) for n in places)
+            found.append((score, pair["context"][start:end]))
+        theirs.append(max(found)[1])
     return _same("answer", [each["answer"] for each in trial.answers()], theirs)
+
+
+def entities(trial: Trial) -> Agreement:
+    ask = trial.pipeline("token-classification")
+    found = ask(trial.lines(), aggregation_strategy="first", stride=_WINDOWS["stride"])
+    theirs = {
+        (n, e["entity_group"], e["start"], e["end"]) for n, each in enumerate(found) for e in each
+    }
+    ours = {
+        (n, e["label"], e["start"], e["end"])
+        for n, each in enumerate(trial.answers())
+        for e in each["entities"]
+    }
+    return Agreement(
+        f"{len(ours & theirs)} of both sides' {len(ours | theirs)} entities", ours == theirs
+    )
+
+
+def relevance(trial: Trial) -> Agreement:
+    from sentence_transformers import CrossEncoder
+
+    pairs = [tuple(json.loads(line).values()) for line in trial.lines()]
+    theirs = CrossEncoder(trial.repository, revision=trial.revision, device="cpu").predict(pairs)
+    gap = float(np.abs([each["score"] for each in trial.answers()] - theirs).max())
+    words = f"{len(pairs)} scores within {gap:.1e}, on a range of {np.ptp(theirs):.0f}"
+    return Agreement(words, gap <= _SCORE_SLACK * max(1, np.ptp(theirs) / 10))
 
 
 def boxes(trial: Trial) -> Agreement:
@@ -284,6 +332,15 @@ MODELS = {
         "564e9b582944a57a3e586bbb98fd6f0a4118db7f",
         questions,
         spans,
+    ),
+    "entities": Model(
+        "dslim/bert-base-NER", "d1a3e8f13f8c3566299d95fcfc9a8d2382a9affc", stories, entities
+    ),
+    "reranking": Model(
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+        "233902d25c440f23af6f7d6e94d2946bac0bee0a",
+        questions,
+        relevance,
     ),
     "images": Model(
         "microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19", photos, picture_labels

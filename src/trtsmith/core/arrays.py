@@ -67,3 +67,11 @@ def lossy_conversion(spec: TensorSpec, value: Any) -> InputError:
         f"Input {spec.name!r} takes {spec.dtype}, which cannot hold the value {value}. "
         f"Convert the data to {spec.dtype} yourself if that loss is intended."
     )
+
+
+def pixel_values(processor: Any, picture: Any) -> np.ndarray:
+    """Return what an image processor of transformers makes of one picture, channels first."""
+    found = np.asarray(processor(picture)["pixel_values"], np.float32)
+    if found.ndim != 4 or len(found) != 1 or found.shape[1] > 4:
+        raise ValueError(f"it makes patches, tiles or frames of shape {found.shape}")
+    return found[0]

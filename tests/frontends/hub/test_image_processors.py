@@ -21,7 +21,7 @@ from trtsmith.tasks.data.reading import Reading
 transformers = pytest.importorskip("transformers")
 library = pytest.importorskip("trtsmith.frontends.frameworks.libraries.transformers_facts")
 pytestmark = [pytest.mark.frameworks, pytest.mark.ultralytics]  # With torchvision, all can be made.
-UNSEEN = [Image.fromarray(pictured.photo(*size)) for size in ((333, 517), (641, 480), (95, 96))]
+UNSEEN = [Image.fromarray(pictured.photo(*size)) for size in ((255, 497), (641, 480), (95, 96))]
 
 
 def outcome_of(processor):
@@ -39,9 +39,9 @@ def outcome_of(processor):
         try:
             (batch,) = data.batches(specs, [profile] if profile else [])
         except InputError:
-            assert stored.picture_fault and not stored.image_processor
+            assert stored.picture_fault
             return "refused"
-        ours, theirs = batch["pixel_values"][0], np.asarray(processor(picture)["pixel_values"][0])
+        ours, theirs = batch["pixel_values"], np.asarray(processor(picture)["pixel_values"])
         assert ours.shape == theirs.shape
         assert np.abs(ours - theirs).max() <= np.ptp(theirs) * (
             1e-6 if stored.image_processor else 4 / 200

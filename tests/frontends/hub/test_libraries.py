@@ -149,7 +149,7 @@ def test_a_detectors_boxes_are_compared_with_the_librarys():
     transformers.YolosImageProcessorPil(
         size={"height": 32, "width": 48}, resample=0
     ).save_pretrained("m")
-    config = transformers.YolosConfig(image_size=[32, 48], num_detection_tokens=8, initializer_range=1.0, **saved_models.SIZES)  # fmt: skip
+    config = transformers.YolosConfig(image_size=[32, 48], num_detection_tokens=8, initializer_range=1.0, id2label=dict(enumerate('abcdef')), **saved_models.SIZES)  # fmt: skip
     saved_models.saved(transformers.YolosForObjectDetection, config, "m")
     pictures = saved_models.photos()
     result = trtsmith.export(

@@ -21,7 +21,7 @@ _ALIKE = 0.97  # The correlation with a picture that was only stretched.
 def settled(facts: Facts, found: Consulted) -> Facts:
     """Keep the options for images if they give the library's pixels. Else hand over to it."""
     ((name, own),) = facts.inputs.items()
-    theirs = [each[name] for each in found.inputs]
+    theirs = [each.get(name) for each in found.inputs]
     faults = (_fault(facts, *pair) for pair in zip(found.items, theirs, strict=True))
     if not (fault := next(filter(None, faults), None)):
         return replace(facts, processor=replace(facts.processor, equals_its_processor=True))
@@ -31,7 +31,9 @@ def settled(facts: Facts, found: Consulted) -> Facts:
         words += f" So {stored['name']} of {stored['library']} prepares them, in `run` too."
     else:
         words += " The result takes only arrays, unless you build it with --fit."
-    if len(shapes := {each.shape[1:] for each in theirs}) > 1:  # It keeps proportions.
+    if (
+        len(shapes := {each.shape[1:] for each in theirs if each is not None}) > 1
+    ):  # It keeps proportions.
         sizes = [size for each in (*shapes, *own.axes[2:]) for size in each]
         sides = (Range(min(sizes), side.opt, max(sizes)) for side in own.axes[2:])
         own = pictures(own.axes[1].opt, *sides)
@@ -39,11 +41,15 @@ def settled(facts: Facts, found: Consulted) -> Facts:
     return replace(facts, inputs={name: own}, processor=processor, preparation={}, notes=notes)
 
 
-def _fault(facts: Facts, picture: Any, theirs: np.ndarray) -> str | None:
+def _fault(facts: Facts, picture: Any, theirs: np.ndarray | None) -> str | None:
+    if theirs is None:
+        return f"a picture of {picture.size} pixels that it does not take"
     sides = next(iter(facts.inputs.values())).axes[2:]
     try:
         how = Preprocessing(**facts.preparation)
-        pixels = in_channel_order(fitted(np.atleast_3d(picture), sides, how)[0], how)
+        pixels = in_channel_order(
+            fitted(np.atleast_3d(picture), sides, how, as_library=True)[0], how
+        )
         mean, std, unit = how.mean or (0.0,), how.std or (1.0,), 255 / how.white
         ours = normalised(pixels, mean, std, unit)
     except InputError:
@@ -67,5 +73,5 @@ def only_stretches(found: Consulted) -> bool:
         )
         return not np.ptp(ours) or np.corrcoef(ours.ravel(), theirs.ravel())[0, 1] > _ALIKE
 
-    ready = (next(iter(each.values())) for each in found.inputs)
-    return all(map(is_stretched, found.items, ready))
+    pairs = zip(found.items, found.inputs, strict=True)
+    return all(is_stretched(picture, ready) for picture, each in pairs for ready in each.values())

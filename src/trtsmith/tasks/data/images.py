@@ -82,7 +82,9 @@ class Preparer:
                     f"A picture of {values.shape[:2]} pixels would become {canvas}, and a side may "
                     f"have {MAX_SIDE:,}. Crop it."
                 )
-            pixels, placement = fitted(values, self.layout.sides, self._how, white)
+            pixels, placement = fitted(
+                values, self.layout.sides, self._how, white, self._must_equal
+            )
             if not (white or is_float(values.dtype)):
                 pixels = pixels.round()
             if warning := distortion(placement, self.layout.sides, self._how):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from trtsmith.core.arrays import pixel_values
 from trtsmith.errors import InputError, UnavailableError
 from trtsmith.formats.options.groups import FOR_IMAGES, Preprocessing
 
@@ -41,4 +42,4 @@ def _opened(stored: str) -> Callable[[Any], np.ndarray]:
             f"This model's pictures are prepared by {name} of {library}, which cannot be loaded "
             f"here. Install it: pip install --upgrade {needs}"
         ) from error
-    return lambda picture: np.asarray(processor(picture)["pixel_values"][0], np.float32)
+    return functools.partial(pixel_values, processor)

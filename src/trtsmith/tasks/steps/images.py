@@ -11,20 +11,26 @@ from trtsmith.errors import InputError
 from trtsmith.formats.options.groups import Preprocessing
 from trtsmith.formats.records import Steps
 from trtsmith.tasks.steps import resampling
-from trtsmith.tasks.steps.placement import Placement, Span, place
+from trtsmith.tasks.steps.placement import Placement, Span, in_floats, place
 
 _BARS = 114  # The grey that detectors are trained to see beside a letterboxed picture.
 _LONGEST_SCALED = 1 << 18  # Of a side that would be longer, only what the crop keeps is scaled.
 
 
 def fitted(
-    pixels: np.ndarray, sides: Sequence[Range], how: Preprocessing, white: float = 255
+    pixels: np.ndarray,
+    sides: Sequence[Range],
+    how: Preprocessing,
+    white: float = 255,
+    as_library: bool = False,
 ) -> tuple[np.ndarray, Placement]:
     """Fit a picture of (height, width, channels) to a model whose sides have these ranges.
 
     One of 8 bits gets the very pixels that a graph with --frames makes. Any other becomes FP32.
+    `as_library`, it may be a pixel shorter.
     """
     placement = place(pixels.shape[:2], sides, how)
+    placement = in_floats(placement, sides, how) if as_library else placement
     if placement == Placement.whole(pixels.shape[:2]):
         return pixels, placement
     to, of = zip(*map(_overlap, placement), strict=True)

@@ -138,6 +138,19 @@ def _aspect(size: Sequence[Whole], sides: Sequence[Range], how: Preprocessing) -
     return spans
 
 
+def in_floats(placement: Placement, sides: Sequence[Range], how: Preprocessing) -> Placement:
+    """Give a long side that fills the range the length that transformers' floats come to."""
+    spans, axis = list(placement), int(placement.columns.own >= placement.rows.own)
+    long, short = spans[axis].own, spans[1 - axis].own
+    is_limited = how.short_side and long / short * how.short_side > sides[axis].max
+    if how.fit == "aspect" and is_limited and not any(map(_is_fixed, sides)):
+        length = int(sides[axis].max * short / long * long / short)
+        if spans[1 - axis].scaled == short:  # It then scales nothing.
+            length = min(long, sides[axis].max)
+        spans[axis] = Span(long, length, 0, length)
+    return Placement(*spans)
+
+
 def distortion(placement: Placement, sides: Sequence[Range], how: Preprocessing) -> str | None:
     """Warn of a picture that loses its proportions, though the user did not ask for that."""
     (height, new_height, *_), (width, new_width, *_) = placement

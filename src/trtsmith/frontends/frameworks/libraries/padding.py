@@ -24,8 +24,7 @@ def with_proven_padding(facts: Facts, run: Callable[[Arrays], Sequence[np.ndarra
     lead = next(iter(facts.inputs))
     batch, length = facts.inputs[lead].axes[:2]
     if processor.tokenizer:
-        tokenizer = require("tokenizers").Tokenizer.from_str(processor.tokenizer)
-        values, filler = np.array(tokenizer.encode(TRIAL_TEXTS[1]).ids), processor.pad_id
+        values, filler = _tokens(processor.tokenizer), processor.pad_id
     else:
         values, filler = np.sin(np.arange(length.min)), 0
     values = values[: max(length.max - 1, 1)]
@@ -49,6 +48,15 @@ def with_proven_padding(facts: Facts, run: Callable[[Arrays], Sequence[np.ndarra
         if not np.linalg.norm(a - b[tuple(map(slice, a.shape))]) <= _SAME * np.linalg.norm(a):
             return without_padding(facts, "Padding changes this model's results")
     return facts
+
+
+def _tokens(stored: str) -> np.ndarray:
+    """Make a short text of words that the tokenizer knows, whatever its language."""
+    tokenizer = require("tokenizers").Tokenizer.from_str(stored)
+    tokens, special = tokenizer.encode(TRIAL_TEXTS[1]), tokenizer.get_added_tokens_decoder()
+    words = [each for each in range(tokenizer.get_vocab_size(False)) if each not in special]
+    drawn = np.random.default_rng(0).choice(words[len(words) // 2 :] or [0], len(tokens))
+    return np.where(tokens.special_tokens_mask, tokens.ids, drawn)
 
 
 def without_padding(facts: Facts, why: str) -> Facts:

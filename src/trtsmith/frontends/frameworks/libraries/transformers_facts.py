@@ -1,6 +1,7 @@
 """Reads the facts of a model from transformers' config and processors. It needs no PyTorch."""
 
 import bisect
+import contextlib
 import json
 import math
 import re
@@ -13,6 +14,7 @@ import numpy as np
 import transformers
 from PIL import Image
 
+from trtsmith.core.arrays import pixel_values
 from trtsmith.core.shapes import Range
 from trtsmith.formats import processor as tasks
 from trtsmith.formats.processor import MASK, Processor
@@ -266,19 +268,21 @@ def _with_pictures(facts: Facts, saved: SavedModel, config: Any) -> Facts:
 
 
 def prepared(processor: Any, items: Sequence[Image.Image]) -> list[dict[str, np.ndarray]]:
-    found = (processor(picture)["pixel_values"][0] for picture in items)
-    return [{"pixel_values": np.asarray(each, np.float32)} for each in found]
+    """Give nothing for a picture of which it makes no single input."""
+    found = [dict[str, np.ndarray]() for _ in items]
+    for inputs, picture in zip(found, items, strict=True):
+        with contextlib.suppress(ArithmeticError, RuntimeError, ValueError):
+            inputs["pixel_values"] = pixel_values(processor, picture)
+    return found
 
 
 def with_image_processor(facts: Facts, processor: Any, channels: int = 3) -> Facts:
     """Add the options that its settings suggest. Only a trial can show that they do as it does."""
     picture = Image.fromarray(trial_picture()).convert("L" if channels == 1 else "RGB")
     try:
-        shape = prepared(processor, [picture])[0]["pixel_values"].shape
-        fault = "" if len(shape) == 3 and shape[0] <= 4 else "patches, or the frames of a video"
+        shape = pixel_values(processor, picture).shape
     except Exception as error:  # It may need more than a picture, or give other inputs.
         fault = f"{type(error).__name__}: {error}"
-    if fault:
         return replace(facts, processor=replace(facts.processor, picture_fault=fault))
     preparation, sides = _geometry(processor, shape[1:])
     if resample := _FILTERS.get(getattr(processor, "resample", None)):
@@ -305,7 +309,7 @@ def _geometry(processor: Any, shape: tuple[int, ...]) -> tuple[dict[str, Any], l
         return cropped if short < _UNCROPPED_FROM else {"fit": "resize"}, fixed
     if short and crops:
         return {"fit": "crop", "short_side": short, "floor_crop": True}, fixed
-    if not short:
+    if not short or short > 2 * max(shape):  # Some processors count pixels under that name.
         return {"fit": "resize"}, fixed
     long = long or 2 * short
     sides = [Range(short // 4, min(side, long), long) for side in shape]
