@@ -72,6 +72,7 @@ def with_a_hub(page, monkeypatch):
     Path("examples").mkdir()
     for file in ("sentences.txt", "examples/sentences.txt"):
         Path(file).write_text("A very good film.\nBad.\n")
+    Path("reviews.csv").write_text('id,review\n1,"Good, very good."\n')
     with mock_hub.serving(monkeypatch):
         yield
 
@@ -112,6 +113,10 @@ def test_the_commands_and_snippets_run(page, cli, with_a_hub):
         custom = models.proto("(float[N,8] x) => (float[N,8] y) { y = acme.Shift<by=2.0>(x) }")
         custom.opset_import.add(domain="acme", version=1)
         Path("custom.onnx").write_bytes(custom.SerializeToString())
+    if page.name == "medical-segmenter.md":
+        text = "(float[N,1,8,8,8] x) => (float[N,3,8,8,8] y) { y = Conv(x, w) }"
+        models.save(text, "organs.onnx", w=models.random(3, 1, 1, 1, 1))
+        nibabel.Nifti1Image(models.random(12, 12, 9) * 99, np.eye(4)).to_filename("ct.nii.gz")
     if page.name == "int8.md":
         a_classifier_and_its_photos()
     if page.name == "detector.md":
