@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from trtsmith.api.package import package
     from trtsmith.api.read_data import read_data
     from trtsmith.api.run import run
+    from trtsmith.api.serve import serve
     from trtsmith.api.stream import stream
     from trtsmith.api.verify import verify
 
@@ -48,6 +49,7 @@ __all__ = [
     "package",
     "read_data",
     "run",
+    "serve",
     "stream",
     "verify",
 ]

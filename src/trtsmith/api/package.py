@@ -14,16 +14,18 @@ from trtsmith.errors import InputError
 from trtsmith.formats.options.commands import PackageSpec
 from trtsmith.formats.options.options import takes
 from trtsmith.formats.planfile import PlanFile, engine_files, is_plan, samples_path, weights_path
+from trtsmith.formats.processor_file import carried_processor, processor_path, read_processor
 from trtsmith.formats.records import PluginRecord
 from trtsmith.graph.describe import input_specs, output_specs
 from trtsmith.graph.io import read_model, without_remarks, write_model
 from trtsmith.graph.tidy import tidy
-from trtsmith.publish.triton.config import Served, config_text
+from trtsmith.publish.triton.config import Served, config_text, for_answers
 from trtsmith.publish.triton.repository import new_version
 from trtsmith.runtime.isolated import IsolatedEngine
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.runtime.onnxruntime.sessions import users_graph
 from trtsmith.runtime.trust import HOST_CODE
+from trtsmith.tasks.data.items import require_items
 from trtsmith.tasks.data.noise import Noise
 from trtsmith.verification.recorder import Recorder
 from trtsmith.verification.without_source import samples_of
@@ -57,11 +59,19 @@ def package(model: PathLike, triton: PathLike, **options: Any) -> PackageResult:
     plan = PlanFile.read(path) if is_plan(path) else None
     if plan and (spec.shapes or spec.batch):
         raise InputError("An engine has its own ranges. Leave out --shape and --batch.")
-    served, notes = _engine(plan) if plan else _graph(path, spec)
+    served, notes = _engine(plan, spec.answers) if plan else _graph(path, spec)
+    if spec.answers:
+        _require_items(served, plan, path)
+        served, notes = (
+            for_answers(served.on_gpu),
+            [n for n in notes if not n.startswith(_UNBATCHED)],
+        )
     config = config_text(name, served, spec.instances, spec.queue_microseconds)
     with new_version(Path(triton, name), config) as version:
         if served.backend == "python":
-            backend = resources.files("trtsmith.publish.triton") / "model.py"
+            backend = resources.files("trtsmith.publish.triton") / (
+                "answers.py" if spec.answers else "model.py"
+            )
             (version.folder / "model.py").write_bytes(backend.read_bytes())
             needs = "trtsmith, and the same TensorRT" if plan else "trtsmith"
             notes.append(f"The server's Python needs {needs}.")
@@ -74,8 +84,13 @@ def package(model: PathLike, triton: PathLike, **options: Any) -> PackageResult:
     return PackageResult(version.folder, name, version.number, *found)
 
 
-def _engine(plan: PlanFile) -> tuple[Served, list[str]]:
-    manifest, native, largest, notes = plan.manifest, plan.flavour == "tensorrt", 0, []
+def _engine(plan: PlanFile, in_python: bool) -> tuple[Served, list[str]]:
+    manifest, native, largest, notes = (
+        plan.manifest,
+        plan.flavour == "tensorrt" and not in_python,
+        0,
+        [],
+    )
     if manifest:
         inputs, outputs, profiles = manifest.inputs, manifest.outputs, manifest.all_profiles
         native = native and not (manifest.stripped_weights or manifest.padded or manifest.bounds)
@@ -99,6 +114,16 @@ def _engine(plan: PlanFile) -> tuple[Served, list[str]]:
         notes.append(f"The engine needs plugins. If you trust them, start the server with {how}.")
     backend, shapes = "tensorrt" if native else "python", manifest.values if manifest else {}
     return Served(backend, inputs, outputs, largest, True, _reachable(profiles), shapes), notes
+
+
+def _require_items(served: Served, plan: PlanFile | None, path: Path) -> None:
+    if not plan:
+        processor = carried_processor(read_model(path).metadata_props)
+    elif digest := plan.manifest and plan.manifest.processor_sha256:
+        processor = read_processor(plan.path, digest)
+    else:
+        processor = None
+    require_items(processor, served.inputs, "Leave out --answers.")
 
 
 def _reachable(profiles: Sequence[Profile]) -> list[int]:
@@ -162,6 +187,8 @@ def _copy_engine(plan: PlanFile, target: Path) -> list[str]:
         shutil.copyfile(library, copy)
         plugins.append(replace(entry, path=copy.name))
     manifest.write_for_shipping(target, plugins=plugins)
+    if manifest.processor_sha256 and processor_path(plan.path).exists():
+        shutil.copyfile(processor_path(plan.path), processor_path(target))
     if manifest.stripped_weights:
         graph = weights_path(plan.path)
         shutil.copyfile(existing_file(graph, "engine's weight file"), weights_path(target))

@@ -2,6 +2,7 @@ import contextlib
 import functools
 import itertools
 import logging
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import PathLike, scratch_folder
 from trtsmith.core.staging import Staging
 from trtsmith.core.tensors import TensorSpec, some_names
+from trtsmith.core.timing import Stopwatch
 from trtsmith.errors import InputError
 from trtsmith.formats.options.commands import RunSpec
 from trtsmith.formats.options.options import takes
@@ -33,6 +35,8 @@ class RunResult:
     outputs: tuple[TensorSpec, ...]
     notes: tuple[str, ...]
     samples: int  # How many pictures, frames or rows were run.
+    seconds: float  # From the first file to the last answer.
+    limited_by: str  # The stage that took longest: reading, the model, or writing.
     skipped: tuple[str, ...]  # The damaged files that were passed over, in whole or in part.
     _arrays: Arrays | None = field(repr=False, metadata={"json": False})
     _answers: list[dict[str, Any]] | None = field(repr=False, metadata={"json": False})
@@ -86,13 +90,15 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
             held: list[dict[str, Any]] | None = [] if answerer.is_brief and not target else None
             wanted = answerer.decoded or writer.needs_answers or held is not None
             log.info("Running on %s", runner.device)
+            start, waited = time.perf_counter(), Stopwatch()
             with (
                 keeping_results(writer) if target else contextlib.nullcontext(),
                 contextlib.closing(finished_calls(runner, data, spec)) as calls,
             ):
-                if not (first := next(calls, None)):
+                timed = waited.of(calls)
+                if not (first := next(timed, None)):
                     raise _no_data(data.skipped)
-                for call in itertools.chain([first], calls):
+                for call in itertools.chain([first], timed):
                     answers = answerer(call) if wanted else []
                     if drawings:
                         drawings.add(call.batch.files[call.rows], answers)
@@ -103,6 +109,12 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
                     drawings.finish()
             staging.protect(data.files)  # An iterable names its files only as it goes.
             written, outputs = writer.finish()
+        seconds, reading = time.perf_counter() - start, data.reading_time.seconds
+        stages = {
+            "reading": reading,
+            "the model": waited.seconds - reading,
+            "writing": seconds - waited.seconds,
+        }
         return RunResult(
             path=target,
             written=(*(written if target else ()), *([Path(spec.draw)] if spec.draw else ())),
@@ -112,6 +124,8 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
             outputs=outputs,
             notes=(*data.notes, *answerer.notes),
             samples=writer.samples,
+            seconds=seconds,
+            limited_by=max(stages, key=stages.__getitem__),
             skipped=tuple(data.skipped),
             _arrays=None if target else _read(file),
             _answers=held,

@@ -48,6 +48,7 @@ _add(
     "run", specs.RunSpec, "Run an engine or an ONNX file, and save its outputs.",
     _MODEL, _DATA, _output("OUT", "The results: .json, .jsonl, .npz or .nii.gz."),
 )  # fmt: skip
+_add("serve", specs.ServeSpec, "Answer texts, pictures or audio over HTTP.", _MODEL)
 _add(
     "verify", specs.VerifySpec, "Compare models with their source, and name where they diverge.",
     _SOURCE._replace(help=f"{_ANY_MODEL} Or an engine alone, for the samples that it stored."),

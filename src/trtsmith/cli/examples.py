@@ -10,6 +10,8 @@ trtsmith export models.py:make --weights last.pth --shape x=1:8:32,3,224,224 -o 
 trtsmith export model.onnx -o half.onnx --precision fp16 --batch 1:8:32""",
     "run": """\
 trtsmith run model.engine --data photos -o outputs.npz""",
+    "serve": """\
+trtsmith serve model.engine --port 8000""",
     "verify": """\
 trtsmith verify model.engine
 trtsmith verify model.onnx model.engine --data photos --report report.html""",

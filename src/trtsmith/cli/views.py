@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from trtsmith.api.make import MakeResult
     from trtsmith.api.package import PackageResult
     from trtsmith.api.run import RunResult
+    from trtsmith.api.serve import ServeResult
     from trtsmith.publish.results import BuildResult, ExportResult
     from trtsmith.verification.results import Verification, VerifyResult
 
@@ -187,6 +188,12 @@ def show_run(console: Console, result: "RunResult") -> None:
     for spec in result.outputs[:_MOST_LINES]:
         say(console, f"  {spec.name!r}: {spec.dtype} {spec.shape}")
     notes(console, result.notes)
+    rate = f"{result.samples / result.seconds:,.1f} samples a second"
+    say(console, f"{rate}, over {result.seconds:.1f} s. Most of that was {result.limited_by}.")
+
+
+def show_serve(console: Console, result: "ServeResult") -> None:
+    say(console, f"Stopped serving at {result.url}, after {result.requests} requests.")
 
 
 def show_package(console: Console, result: "PackageResult") -> None:

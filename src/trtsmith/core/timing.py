@@ -1,13 +1,16 @@
 """Timing a call."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 MIN_RUNS, MAX_RUNS = 10, 10_000
 WARM_UP_RUNS = 3  # The first compiles, and the second captures the CUDA graph.
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -42,3 +45,16 @@ def time_calls(call: Callable[[], object], seconds: float) -> Latency:
 def undisturbed(times: Sequence[float]) -> float:
     """Return a low one of these times, as other work on the GPU only ever adds to them."""
     return sorted(times)[len(times) // 5]
+
+
+class Stopwatch:
+    """Adds up how long a consumer waits for the items of an iterator."""
+
+    seconds = 0.0
+
+    def of(self, items: Iterable[T]) -> Iterator[T]:
+        start = time.perf_counter()
+        for item in items:
+            self.seconds += time.perf_counter() - start
+            yield item
+            start = time.perf_counter()

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
+from trtsmith.core.progress import quietly
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.errors import InputError, ToleranceError
@@ -47,7 +48,7 @@ def prove_answers(source: Source, profiles: Sequence[Profile], spec: ExportSpec)
     if spec.uint8_images or _is_resized(source, profiles, found):
         return ["Answers were not compared with the library's, as your options change the input."]
     log.info("Comparing with the model's library")
-    with _AsBuilt(source, profiles, spec, processor) as model, _quietly():
+    with _AsBuilt(source, profiles, spec, processor) as model, quietly("trtsmith.tasks"):
         compare = _compare_answers if found.answers else _compare_tokens
         count = sum(1 for _ in compare(model, found))
     what = f"answers equal those of {found.by}" if found.answers else "tokens equal the library's"
@@ -60,18 +61,6 @@ def _is_resized(source: Source, profiles: Sequence[Profile], found: Consulted) -
     """Tell whether the user's ranges give pictures another size than the library does."""
     own = source.around.profiles if source.around else profiles
     return bool(found.sides) and any(axes[2:] != found.sides for axes in own[0].values())
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """What `run` would say of these samples is nothing that the user has to know."""
-    own = logging.getLogger("trtsmith.tasks")
-    before = own.level
-    own.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        own.setLevel(before)
 
 
 class _AsBuilt(Runner):

@@ -13,7 +13,7 @@ import numpy as np
 
 from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform
-from trtsmith.core.shapes import Shapes
+from trtsmith.core.shapes import Shapes, batched_inputs
 from trtsmith.core.tensors import by_name, with_defaults
 from trtsmith.errors import UnavailableError
 from trtsmith.formats.padding import Padding
@@ -25,6 +25,7 @@ from trtsmith.runtime.compiling_ahead import SideCompiler, keep_ready
 from trtsmith.runtime.cuda import check, create_event, driver, primary_context, require_gpu
 from trtsmith.runtime.gpu_calls import GpuCalls
 from trtsmith.runtime.loaded_plan import LoadedPlan
+from trtsmith.runtime.merging import Merger
 from trtsmith.runtime.runner import Pending, Runner
 from trtsmith.runtime.stream_worker import StreamWorker
 from trtsmith.runtime.tensorrt.flavour import load_tensorrt
@@ -72,6 +73,7 @@ class Engine(Runner):
         self.device = f"{plan.trt.title}, {card.name}"
         self._path = file.path.absolute()
         self._files = [*engine_files(self._path), *plan.plugins]
+        self._merger = self._merger_for(plan)
 
     @functools.cached_property
     def _processor(self) -> Processor | None:
@@ -82,7 +84,28 @@ class Engine(Runner):
         self._aside.note_caller()
         if self._gpu_calls.expected and (outputs := self._gpu_calls.repeat(inputs)):
             return outputs
-        return self._start(by_name(inputs, self.inputs), 0).result()
+        named = by_name(inputs, self.inputs)
+        if self._merger and all(type(array) is np.ndarray for array in named.values()):
+            return self._merger(
+                {each.name: conform(each, named[each.name]) for each in self.inputs}
+            )
+        return self._start(named, 0).result()
+
+    def _merger_for(self, plan: LoadedPlan) -> Merger | None:
+        is_batched = len(batched_inputs(self.profiles)) == len(self.inputs)
+        is_plain = not (plan.shape_inputs or plan.padding.axes)
+        if not (self._verified and self._verified.independent_samples and is_batched and is_plain):
+            return None
+        # An engine that its user drops is to be freed at once.
+        own: Any = weakref.ref(self)
+        return Merger(lambda calls: own()._run_together(calls), self.profiles)
+
+    def _run_together(self, calls: Sequence[Arrays]) -> Arrays:
+        joined = dict(calls[0])
+        for name, first in calls[0].items() if len(calls) > 1 else ():
+            staged = self.pinned((len(calls) * len(first), *first.shape[1:]), first.dtype)
+            joined[name] = np.concatenate([each[name] for each in calls], out=staged)
+        return self._start(joined, 0).result()
 
     def pinned(self, shape: Sequence[int], dtype: Any = None) -> np.ndarray:
         """Return an uninitialised array that reaches the GPU with no staging copy.
@@ -169,6 +192,8 @@ class Engine(Runner):
             return self._plan.layers(), self._plan.scratch_size
 
     def close(self) -> None:
+        if self._merger:
+            self._merger.close()
         self._release()
         self._gpu_calls.expected = None
 

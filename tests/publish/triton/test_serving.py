@@ -19,6 +19,7 @@ import numpy as np
 import onnx
 import pytest
 import scenes
+import texts
 from google.protobuf import text_format
 
 import trtsmith
@@ -195,3 +196,27 @@ def test_the_real_server_turns_frames_into_boxes(file):
     for index, (answer, (_, box)) in enumerate(zip(answers, made, strict=True)):
         assert (answer["count"].item(), answer["labels"][0, 0]) == (1, index % 3)
         np.testing.assert_allclose(answer["boxes"][0, 0], box, atol=0.1)
+
+
+def test_clients_send_texts_and_get_answers():
+    trtsmith.package(texts.counter(), "repo", answers=True)
+
+    def ask(rows):
+        items = grpc.InferInput("items", np.shape(rows), "BYTES").set_data_from_numpy(
+            np.array(rows, object)
+        )
+        try:
+            found = client.infer("t", [items]).as_numpy("answers")
+        except grpc.InferenceServerException as error:
+            return str(error)
+        return [json.loads(each)["total"] for (each,) in found]
+
+    with serving("repo") as client, concurrent.futures.ThreadPoolExecutor(8) as pool:
+        asked = [[[b"\xff"]] if n == 5 else [["b " * n], ["a"]] for n in range(1, 12)]
+        found = list(pool.map(ask, asked))
+        assert "not text in UTF-8" in found.pop(4) and found == [
+            [2 * n, 1] for n in range(1, 12) if n != 5
+        ]
+        assert ask([["a", "b é"]]) == [3]
+    with pytest.raises(trtsmith.InputError, match="Leave out --answers"):
+        trtsmith.package(models.mlp(), "repo", answers=True)

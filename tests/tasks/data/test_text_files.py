@@ -123,3 +123,18 @@ def test_a_prompt_is_chosen_by_its_name():
 def test_a_tokenizer_that_cuts_the_start_keeps_the_end():
     with trtsmith.load(texts.counter(cuts_the_start=True)) as model:
         assert model.predict(["a " * 20 + "b " * 16])[0]["total"] == 32
+
+
+def test_sorted_texts_come_back_in_their_order_from_few_shapes():
+    trtsmith.export(texts.counter(longest=64), "m.onnx", shapes={"input_ids": "1:4:12,1:16:64"})
+    counts = np.random.default_rng(0).integers(1, 60, 5000)
+    Path("d.txt").write_text("\n".join("b " * count for count in counts))
+    with trtsmith.load("m.onnx") as model:
+        shapes, start = [], model._start
+        model._start = lambda given, turn: (
+            shapes.append(given["input_ids"].shape) or start(given, turn)
+        )
+        found = list(trtsmith.stream(model, "d.txt"))
+    assert [(a["line"], a["total"]) for a in found] == list(enumerate(2 * counts, 1))
+    assert len(set(shapes)) < 7 and sum(map(np.prod, shapes)) < 0.75 * 64 * len(counts)
+    assert trtsmith.run("m.onnx", "d.txt").arrays["tokens"].tolist() == counts.tolist()

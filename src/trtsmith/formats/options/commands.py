@@ -226,6 +226,21 @@ class StreamSpec(PredictSpec, Sizes, Device, Plugins):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ServeSpec(StreamSpec):
+    heading = "The server"
+    unused = ("skip_damaged",)
+    host: str = option(k.TEXT, "The address to listen at.", "127.0.0.1")
+    port: int = option(k.COUNT, "The port, or 0 for a free one.", 8000)
+    max_request: int = option(k.SIZE, "The largest body of a request.", "32M")
+    max_queue: int = option(k.COUNT, "How many requests may wait or run. More get status 503.", 128)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.host or min(self.max_queue, self.max_request) < 1:
+            raise InputError("Give --host an address, and --max-queue and --max-request 1 or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class LoadSpec(Sizes, Device, Plugins):
     cuda_graphs: int = option(k.COUNT, "How many input shapes keep a CUDA graph.", 0)
 
@@ -240,6 +255,7 @@ class RunSpec(StreamSpec):
 @dataclass(frozen=True, kw_only=True)
 class PackageSpec(Ranges):
     name: str | None = option(k.TEXT, "The model's name there. By default, the file's.")
+    answers: bool = option(k.SWITCH, "Take texts or files' bytes, and give answers as JSON.", False)
     instances: int = option(k.COUNT, "How many copies run at once, on each GPU.", 1)
     queue_microseconds: int = option(k.COUNT, "How long a request may wait for a batch.", 100)
     gpu: bool = option(k.SWITCH, "Serve an ONNX file on ONNX Runtime's CUDA provider.", False)

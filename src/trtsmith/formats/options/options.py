@@ -1,6 +1,7 @@
 """Declares an option once: as a keyword, a flag, a line of help and words of a command."""
 
 import dataclasses
+import functools
 import inspect
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
@@ -64,7 +65,12 @@ class Options:
         return spec
 
     @classmethod
-    def _inherited(cls) -> Iterator[Option]:
+    @functools.cache
+    def _inherited(cls) -> tuple[Option, ...]:
+        return tuple(cls._declarations())
+
+    @classmethod
+    def _declarations(cls) -> Iterator[Option]:
         for field in (each for each in dataclasses.fields(cls) if "option" in each.metadata):
             kind, help, flag, recorded = field.metadata["option"]
             flag = flag or f"--{field.name.replace('_', '-')}"

@@ -9,7 +9,14 @@ from google.protobuf import text_encoding
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError
 
-_TYPES = {"float16": "FP16", "float32": "FP32", "float64": "FP64", "bfloat16": "BF16"}
+_TYPES = {
+    "float16": "FP16",
+    "float32": "FP32",
+    "float64": "FP64",
+    "bfloat16": "BF16",
+    "object": "STRING",
+}
+_MOST_ITEMS = 256
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,15 @@ class Served:
     on_gpu: bool
     profiles: Sequence[int] = (0,)  # Those that the server is to use.
     shape_inputs: Collection[str] = ()
+
+
+def for_answers(on_gpu: bool) -> Served:
+    """Describe a model that takes rows of a text, a pair or a file, and gives JSON for each."""
+    items, answers = (
+        TensorSpec("items", "object", (None, None)),
+        TensorSpec("answers", "object", (None, 1)),
+    )
+    return Served("python", (items,), (answers,), _MOST_ITEMS, on_gpu)
 
 
 def config_text(name: str, model: Served, instances: int, queue_microseconds: int) -> str:

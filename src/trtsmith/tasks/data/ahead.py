@@ -13,7 +13,7 @@ from trtsmith.core.resources import usable_cores
 
 T = TypeVar("T")
 
-WORKERS = min(8, usable_cores())
+WORKERS = min(16, usable_cores())
 _END: Any = object()
 
 

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import InMemory, Readable
 from trtsmith.core.shapes import LARGEST_SIZE
 from trtsmith.errors import InputError, UnavailableError
 from trtsmith.formats.processor import Processor
 from trtsmith.tasks.data import media
 from trtsmith.tasks.data.audio_damage import stated_seconds, whole_frames
-from trtsmith.tasks.data.lengths import Item, Lengths
+from trtsmith.tasks.data.lengths import Group, Item, Lengths
 from trtsmith.tasks.data.limits import MAX_AUDIO_SECONDS
 from trtsmith.tasks.data.reading import Log, Reading
 
@@ -25,7 +24,7 @@ _HIGHEST_RATE = 1 << 20
 
 def read_sounds(
     files: Sequence[Readable], reading: Reading, lengths: Lengths, log: Log
-) -> Iterator[tuple[Arrays, list[Item]]]:
+) -> Iterator[Group]:
     processor = reading.processor
     assert processor is not None
     extractor = _extractor(processor)

@@ -16,6 +16,7 @@ from trtsmith.core.arrays import Arrays, as_array
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
+from trtsmith.core.timing import Stopwatch
 from trtsmith.errors import InputError
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.options.criteria import SampleLimit
@@ -76,6 +77,7 @@ class Dataset:
         self._on_disk = [part for part in listed if isinstance(part, Files)]
         self.files: list[Path] = [file for part in self._on_disk for file in part.files]
         self.is_folder = len(listed) == len(self._on_disk) == 1 and listed[0].is_folder
+        self.reading_time = Stopwatch()  # How long a run has waited for its batches.
         self._met = list[Files]()  # Those with notes, of the paths that an iterable yields.
         refuse_idle_options(given, {part.kind for part in self._on_disk}, reading)
 
@@ -90,6 +92,11 @@ class Dataset:
         """Whether it is a single array, dict of arrays, or file of those."""
         one_part = isinstance(self._parts, list) and len(self._parts) == 1
         return one_part and len(self.files) < 2 and self.kinds <= {None, "arrays"}
+
+    @property
+    def is_one_item(self) -> bool:
+        parts = self._parts if isinstance(self._parts, list) else []
+        return len(parts) == 1 and isinstance(parts[0], Items) and parts[0].expected_items() == 1
 
     @property
     def skipped(self) -> list[str]:

@@ -16,10 +16,11 @@ from trtsmith.errors import InputError
 from trtsmith.formats.options.groups import Preprocessing
 from trtsmith.formats.records import Steps
 from trtsmith.tasks.data import media, numpy_files, videos
+from trtsmith.tasks.data.ahead import read_ahead
 from trtsmith.tasks.data.audio import read_sounds
 from trtsmith.tasks.data.finding import find
 from trtsmith.tasks.data.layout import Layout
-from trtsmith.tasks.data.lengths import Item, Lengths
+from trtsmith.tasks.data.lengths import Item, Lengths, Order
 from trtsmith.tasks.data.lines import Record, count_records, records
 from trtsmith.tasks.data.reading import Log, Reading
 from trtsmith.tasks.data.text import read_texts
@@ -29,6 +30,7 @@ from trtsmith.tasks.steps.windows import Tiles
 log = logging.getLogger(__name__)
 
 PICTURES: tuple[str, ...] = ("images", "videos")
+_TEXT_AHEAD = 128  # Batches: about as many as are sorted together.
 _NOTING = threading.Lock()
 
 
@@ -40,6 +42,7 @@ class Batch(dict[str, Any]):
     details: Sequence[Mapping[str, Any]] = ()  # For each sample, which one of its file it is.
     placements: Sequence[Placement | None] = ()  # For each picture, where it lies in the input.
     contents: Sequence[Item] = ()  # For each text or sound, what it was before the padding.
+    order: Order | None = None  # If its texts were sorted.
     grid: Any = None  # A volume's.
     tiles: Tiles | None = None  # Which of its windows these are, if it is cut into some.
 
@@ -181,7 +184,10 @@ class Files:
             jobs = frame_jobs(self.files, preparer, self._most_frames)
         else:
             jobs = image_jobs(self._sources, preparer)
-        with contextlib.closing(picture_batches(jobs, preparer.layout, self._damaged)) as batches:
+        is_one = self.kind == "images" and len(self._sources) == 1
+        with contextlib.closing(
+            picture_batches(jobs, is_one, preparer.layout, self._damaged)
+        ) as batches:
             for array, pictures in batches:
                 files, details, _, placements = zip(*pictures, strict=True)
                 named = {specs[0].name: array}
@@ -195,14 +201,18 @@ class Files:
         lengths = Lengths.of(specs, profiles, reading.processor.inputs)
         if self.kind == "text":
             overlap = None if self.steps and self.steps.decode else self.how.overlapping
-            batches = read_texts(self.records(), reading, lengths, overlap, told)
+            groups = read_texts(self.records(), reading, lengths, overlap, told)
+            groups = read_ahead(groups, _TEXT_AHEAD) if reading.may_sort and self.files else groups
         else:
-            batches = read_sounds(self._sources, reading, lengths, told)
-        for named, items in batches:
-            files, details = [each.file for each in items], [each.details for each in items]
-            yield self._batch(by_name(named, specs), files, details=details, contents=items)
+            groups = (each for each in read_sounds(self._sources, reading, lengths, told))
+        with contextlib.closing(groups):
+            for named, items, order in groups:
+                files, details = [each.file for each in items], [each.details for each in items]
+                facts = {"details": details, "contents": items, "order": order}
+                yield self._batch(by_name(named, specs), files, **facts)
 
     def _batch(self, named: dict[str, Any], files: Sequence[Readable], **facts: Any) -> Batch:
         batch = Batch(named)
-        vars(batch).update(facts, files=files, origins=list(map(self._name, files)))
+        names = {file: self._name(file) for file in set(files)}
+        vars(batch).update(facts, files=files, origins=[names[file] for file in files])
         return batch

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trtsmith.core.files import InMemory, Readable, existing_file
+from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError
 from trtsmith.formats.options.groups import Preprocessing
+from trtsmith.formats.processor import Processor
 from trtsmith.formats.records import Steps
 from trtsmith.tasks.data.files import Files
 from trtsmith.tasks.data.finding import kind_of
@@ -30,6 +32,11 @@ class Neighbours(NamedTuple):
 
     kind: str
     sources: Sequence[Readable]
+
+
+def require_items(processor: Processor | None, inputs: Sequence[TensorSpec], advice: str) -> None:
+    if not (processor and processor.reads) and [len(each.shape) for each in inputs] != [4]:
+        raise InputError(f"This model takes arrays, and no texts, pictures or audio. {advice}")
 
 
 def parts_of(items: Any, reads: str | None) -> list[Neighbours | Path]:

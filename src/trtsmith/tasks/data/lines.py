@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import itertools
 import json
 import re
@@ -58,8 +59,10 @@ def records(file: Path, named: Sequence[str]) -> Iterator[Record | InputError]:
             try:
                 if line.strip():
                     line = _checked(line.rstrip("\r\n"), file, number)
-                    found = line if suffix == ".txt" else _from_json(line, _where(file, number))
-                    yield record_of(found, file, number, named)
+                    if suffix == ".txt":
+                        yield Record(file, number, {"text": line}, PAIR[:1])
+                    else:
+                        yield record_of(_from_json(line, _where(file, number)), file, number, named)
             except InputError as error:
                 yield error
     except InputError as error:
@@ -95,6 +98,7 @@ def record_of(found: Any, file: Readable, line: int | None, named: Sequence[str]
     return Record(file, line, found, chosen)
 
 
+@functools.lru_cache(16)
 def is_known(name: str) -> bool:
     return any(_plain(name) in names for names in _KNOWN)
 

@@ -70,21 +70,29 @@ def frame_jobs(
 
 def picture_batches(
     jobs: Generator[Job, None, None],
+    is_one: bool,
     layout: Layout,
     damaged: Callable[[Readable, InputError], None],
 ) -> Generator[tuple[np.ndarray, list[Picture]], None, None]:
-    """Yield batches of neighbours that have one size. `damaged` raises, or lets a file go."""
+    """Yield batches of neighbours that have one size. `damaged` raises, or lets a file go.
+
+    If there `is_one` picture, no thread is started.
+    """
 
     def stacked(group: list[Picture]) -> Iterator[tuple[np.ndarray, list[Picture]]]:
         # TensorRT-RTX compiles for each new batch size, so a short group goes one by one.
         whole = len(group) == layout.batch or layout.least_batch > 1
         for part in [group] if whole and group else ([each] for each in group):
-            samples = layout.arranged(np.stack([each.pixels for each in part]))
-            yield np.ascontiguousarray(samples), part
+            rows = [layout.arranged(each.pixels[None]) for each in part]
+            samples = np.empty((len(rows), *rows[0].shape[1:]), np.result_type(*rows))
+            yield np.concatenate(rows, out=samples), part
 
     def batches() -> Generator[tuple[np.ndarray, list[Picture]], None, None]:
         group: list[Picture] = []
-        with contextlib.closing(jobs), contextlib.closing(in_order(jobs)) as found:
+        with (
+            contextlib.closing(jobs),
+            contextlib.closing((job() for job in jobs) if is_one else in_order(jobs)) as found,
+        ):
             try:
                 for each in found:
                     if isinstance(each, Damage):
@@ -102,4 +110,4 @@ def picture_batches(
                 raise
         yield from stacked(group)
 
-    return read_ahead(batches(), _BATCHES_AHEAD)
+    return batches() if is_one else read_ahead(batches(), _BATCHES_AHEAD)

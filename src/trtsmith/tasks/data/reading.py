@@ -18,6 +18,7 @@ class Reading:
     prompt: str | None = None  # The name of one of the processor's.
     skip_damaged: bool | None = None  # None for a job that offers no such choice.
     truncate: bool = True
+    may_sort: bool = False  # Whether batches may hold texts out of their order.
 
 
 class Log(NamedTuple):

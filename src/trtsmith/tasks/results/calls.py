@@ -22,6 +22,7 @@ from trtsmith.tasks.data.reading import Reading
 from trtsmith.tasks.results.blending import whole_volumes
 from trtsmith.tasks.results.finished import FinishedCall
 from trtsmith.tasks.results.non_finite import first_fault
+from trtsmith.tasks.results.ordering import in_their_order, may_sort
 from trtsmith.tasks.steps.delegating import refuse_image_options
 from trtsmith.tasks.steps.metadata import implied_steps, without_colours
 
@@ -42,7 +43,12 @@ def open_run_data(runner: Runner, data: Any, spec: PredictSpec) -> Dataset:
         refuse_image_options(spec)
     given = spec.without_images() if steps and steps.frames else spec
     reading = Reading(
-        runner._processor, spec.columns, spec.prompt, spec.skip_damaged, spec.truncate
+        runner._processor,
+        spec.columns,
+        spec.prompt,
+        spec.skip_damaged,
+        spec.truncate,
+        may_sort(runner),
     )
     data = Dataset(data, given, runner._manifest, read_once=True, reading=reading)
     if not steps:
@@ -64,7 +70,7 @@ def _calls(runner: Runner, data: Dataset, spec: PredictSpec) -> Generator[Finish
 
     def pieces(batches: Iterator[Batch]) -> Iterator[Piece]:
         progress = _Progress(data)
-        for number, batch in enumerate(batches):
+        for number, batch in enumerate(data.reading_time.of(batches)):
             for each in runner.inputs:
                 if batch[each.name].ndim == len(each.shape) - 1:  # One sample, with no batch axis.
                     batch[each.name] = np.asarray(batch[each.name])[None]
@@ -80,12 +86,17 @@ def _calls(runner: Runner, data: Dataset, spec: PredictSpec) -> Generator[Finish
                     progress.show(batch, done, total)
                     yield piece._replace(inputs=inputs, size=piece.size or total, rows=rows)
 
+    def one_by_one(given: Iterator[Piece]) -> Generator[tuple[Piece, Arrays], None, None]:
+        """Plain calls share batches with those of other threads."""
+        return ((piece, runner(piece.inputs)) for piece in given)
+
+    run = one_by_one if data.is_one_item else runner._pipeline
     with (
         contextlib.closing(data.batches(runner.inputs, runner.profiles)) as batches,
-        contextlib.closing(runner._pipeline(pieces(batches))) as finished,
+        contextlib.closing(run(pieces(batches))) as finished,
     ):
         seen, joiner = 0, Joiner(runner)
-        for call in _owned(finished, owners):
+        for call in in_their_order(_owned(finished, owners)):
             if not spec.allow_nan and (
                 fault := first_fault(runner, joiner, call.piece, call.outputs)
             ):

@@ -19,7 +19,8 @@ from trtsmith.core.staging import Staging
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError, TrtsmithError
 from trtsmith.runtime.batching import Joiner
-from trtsmith.tasks.contract import Answer, DecodedTask
+from trtsmith.runtime.runner import Runner
+from trtsmith.tasks.contract import Answer, DecodedTask, decoded_task
 from trtsmith.tasks.data.numpy_files import describe, storable
 from trtsmith.tasks.data.spool import Spool
 from trtsmith.tasks.results.answers import Answerer
@@ -122,6 +123,13 @@ class JsonWriter(_OneFile):
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._file.close()
+
+
+def json_answers(model: Runner, answers: Sequence[Answer]) -> list[bytes]:
+    """Spell what `predict` gave as `run` writes it."""
+    decode = model._steps and model._steps.decode
+    brief = map(decoded_task(decode).in_json, answers) if decode else answers
+    return [_line(answer).encode(errors="backslashreplace") for answer in brief]
 
 
 def _line(answer: Answer) -> str:

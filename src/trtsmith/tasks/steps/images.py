@@ -121,7 +121,14 @@ def normalised(
             f"The images have {pixels.shape[-1]} channels. Give --mean and --std one number each, "
             "or one for each channel."
         )
-    return (pixels - unit * np.array(mean, np.float32)) / (unit * np.array(std, np.float32))
+    # NumPy is several times faster on whole planes than along an axis of three.
+    shift, scale = (
+        (unit * np.array(x, np.float32)).reshape(-1, *[1] * (pixels.ndim - 1)) for x in (mean, std)
+    )
+    planes = np.moveaxis(pixels, -1, 0).astype(np.result_type(pixels, shift), order="C")
+    planes -= shift
+    planes /= scale
+    return np.moveaxis(planes, 0, -1)
 
 
 def standard_size(steps: Steps) -> tuple[int, int]:
