@@ -150,9 +150,8 @@ def main() -> int:
         ]:
             each.result()
         os.environ["TRTSMITH_CACHE"] = str(caches / "trtsmith")
-        print(
-            "| job | against | ours, s | theirs, s | speed-up | agreement |\n|---|---|--:|--:|--:|---|"
-        )
+        print("| job | against | ours, s | theirs, s | speed-up | agreement |")
+        print("|---|---|--:|--:|--:|---|")
         rows = []
         for job in (texts, threads, photos):
             rows.append(row := job(folder))

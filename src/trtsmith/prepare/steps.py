@@ -236,5 +236,5 @@ def _notes(
         yield from filter(None, [distortion(placement, steps.sides, how)])
     if decoding:
         yield from decoded_task(decoding.kind).notes(decoding, spec, told)
-    if decoding and not steps.labels:
+    if steps.decoding and not steps.labels:
         yield "The model does not name its classes, so answers hold numbers. --labels names them."

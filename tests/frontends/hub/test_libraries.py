@@ -182,6 +182,9 @@ def test_the_next_token_follows_the_last_real_one():
     last = (model(**tokenizer(text, return_tensors="pt")).logits[0, -1] for text in SENTENCES)
     theirs = [{"token_id": int(x.argmax()), "score": x.softmax(0).max().item()} for x in last]
     assert_alike(Opened("gpt2", data=saved_models.sentences()).answers(), theirs, "token_id")
+    assert "equal those of transformers' tokenizer and model" in " ".join(
+        trtsmith.export("gpt2", "m.onnx").notes
+    )
 
 
 def test_beside_an_onnx_file_every_input_has_a_range_and_the_mask_stays_tied():
@@ -255,6 +258,9 @@ def test_a_processor_that_is_not_imitated_prepares_the_pictures_itself(kind, set
     assert_alike(trtsmith.run("m.onnx", "photos").answers, [each[0] for each in theirs], "label")
     for job, words in [
         (lambda: Opened("net", frames="64,64"), "Drop --frames"),
+        (lambda: trtsmith.export("m.onnx", "again.onnx", frames="64,64"), "Drop --frames"),
+        (lambda: trtsmith.export("m.onnx", "again.onnx", fit="crop"), "--fit cannot apply"),
+        (lambda: Opened("net", shapes={"pixel_values": "1,3,8,8"}), "--shape does not take"),
         (lambda: Opened("net", mean=0.5), "--mean cannot apply"),
         (lambda: trtsmith.run("m.onnx", "photos", fit="crop"), "--fit cannot apply"),
     ]:
@@ -276,6 +282,8 @@ def test_sounds_are_transcribed_as_by_the_pipeline(masked):
     assert lengths == ([8192, 16384] if masked else [5000, 7001, 9000])
     theirs = [pipeline(sound)["text"] for sound in sounds]
     assert all(theirs) and [each["text"] for each in opened.answers()] == theirs
+    notes = trtsmith.export("m", "m.onnx", shapes={"input_values": "1,4000:8000:16000"}).notes
+    assert "On 2 sounds of several sizes" in " ".join(notes)
 
 
 def test_a_sound_that_the_extractor_cuts_is_named():

@@ -138,3 +138,19 @@ def test_sorted_texts_come_back_in_their_order_from_few_shapes():
     assert [(a["line"], a["total"]) for a in found] == list(enumerate(2 * counts, 1))
     assert len(set(shapes)) < 7 and sum(map(np.prod, shapes)) < 0.75 * 64 * len(counts)
     assert trtsmith.run("m.onnx", "d.txt").arrays["tokens"].tolist() == counts.tolist()
+
+
+def test_quotes_that_quote_nothing_stay_in_a_tsv():
+    rows = ['"a b', "b", 'a"', '"a" b', '"b']
+    Path("d.tsv").write_text("text\tid\n" + "".join(f"{row}\t{n}\n" for n, row in enumerate(rows)))
+    Path("e.tsv").write_text("id\ttext\n" + "\n".join(f"{n}\t{row}" for n, row in enumerate(rows)))
+    for name in ("d.tsv", "e.tsv"):
+        found = trtsmith.stream(texts.counter(), name)
+        assert [(each["line"], each["text"]) for each in found] == list(enumerate(rows, 2))
+
+
+@pytest.mark.parametrize("row", ['{"id": "b", "text": null}', '{"id": "b"}'])
+def test_no_other_column_stands_in_for_a_missing_text(row):
+    Path("d.jsonl").write_text(f'{{"id": "a", "text": "a"}}\n{row}')
+    with pytest.raises(InputError, match=r"Line 2 .* holds no text"):
+        trtsmith.run(texts.counter(), "d.jsonl")

@@ -157,3 +157,28 @@ def test_an_export_with_nms_is_read_too(task):
 def test_what_does_not_suit_the_head_is_refused(task, options, words):
     with pytest.raises(trtsmith.InputError, match=words):
         trtsmith.export(head(task, batch=1), "m.onnx", **options)
+
+
+def test_instances_of_pictures_of_any_size():
+    text = """(float[1,3,H,W] x) => (float[1,2,8] y, float[1,2,H,W] p) {
+        m = ReduceMean <keepdims = 0> (x)  z = Mul(m, zero)  y = Add(rows, z)  p = Gather <axis = 1> (x, two) }"""
+    rows = np.float32([[[2, 3, 19, 9, 0.9, 0, 1, 0], [0] * 8]])
+    source = pictured.with_metadata(
+        models.save(text, zero=0.0, rows=rows, two=[0, 1]),
+        task="segment",
+        names={0: "a"},
+        end2end=True,
+    )
+    trtsmith.export(
+        source,
+        "m.onnx",
+        decode="instances",
+        shapes={"x": "1,3,8:20:40,8:20:40"},
+        fit="aspect",
+        precision="fp32",
+    )
+    (found,) = trtsmith.load("m.onnx").predict([np.full((13, 21, 3), 9, np.uint8)])
+    assert (
+        found["masks"].shape == (1, 13, 21)
+        and found["masks"].sum() == found["masks"][0, 3:9, 2:19].sum() == 102
+    )

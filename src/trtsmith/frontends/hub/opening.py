@@ -106,6 +106,9 @@ def _with_carried_processor(source: Any, spec: ModelSpec) -> ModelSpec:
         and (processor := carried_processor(read_model(Path(source)).metadata_props))
     ):
         processor = replace(processor, takes_images=False, prompt=prompt_of(processor, spec.prompt))
+        if processor.image_processor:
+            trials.refuse_own_steps(processor, spec, only_stretches=False)
+        processor = replace(processor, equals_its_processor=False) if spec.fit else processor
         record = Pretrained(
             str(Path(source).absolute()), processor=trials.with_pairs(processor, spec)
         )

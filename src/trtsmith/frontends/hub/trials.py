@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from trtsmith.core.shapes import admits, spell
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError, TrtsmithError
 from trtsmith.formats.options.commands import ExportSpec
@@ -52,7 +53,8 @@ def consulted(
     if facts.preparation:
         facts = pictures.settled(facts, found)
         if facts.processor.picture_fault:
-            _refuse_own_steps(facts, spec, pictures.only_stretches(found))
+            refuse_own_steps(facts.processor, spec, pictures.only_stretches(found))
+            _require_its_sizes(facts, spec)
         sides = next(iter(facts.inputs.values())).axes[2:]
         found = replace(found, items=found.items[: len(found.answers)], inputs=(), sides=sides)
     return facts, replace(spec, pretrained=replace(spec.pretrained, consulted=found))
@@ -66,7 +68,7 @@ def with_pairs(processor: Processor, spec: ModelOptions) -> Processor:
     )
 
 
-def _refuse_own_steps(facts: Facts, spec: ModelOptions, only_stretches: bool) -> None:
+def refuse_own_steps(processor: Processor, spec: ModelOptions, only_stretches: bool) -> None:
     """Refuse what would need us to know how the library prepares a picture."""
     refuse_image_options(spec)
     if not isinstance(spec, ExportSpec):
@@ -76,5 +78,18 @@ def _refuse_own_steps(facts: Facts, spec: ModelOptions, only_stretches: bool) ->
     if flag := next(filter(asked.get, asked), None):
         raise InputError(
             "The model's own image processor cannot be reproduced: a trial gave "
-            f"{facts.processor.picture_fault}. Drop {flag}, or give your own --fit."
+            f"{processor.picture_fault}. Drop {flag}, or build from the library's files with your "
+            "own --fit."
+        )
+
+
+def _require_its_sizes(facts: Facts, spec: ModelOptions) -> None:
+    ((name, own),) = facts.inputs.items()
+    stated = [each[name][2:] for each in spec.shapes or () if name in each]
+    if stated and not any(
+        admits({"": axes}, {"": tuple(s.opt for s in own.axes[2:])}) for axes in stated
+    ):
+        raise InputError(
+            f"The model's own image processor makes pictures of {spell(own.axes[2:])}, which that "
+            "--shape does not take. Change it, or add your own --fit."
         )

@@ -96,7 +96,10 @@ def _in_hand(file: Readable) -> tuple[np.ndarray, int] | None:
     """Return the mean of the channels of `(samples, rate)`, from -1 to 1, and that rate."""
     if not (isinstance(file, InMemory) and isinstance(file.content, tuple)):
         return None
-    samples, rate = np.asarray(file.content[0]), file.content[1]
+    try:
+        samples, rate = np.asarray(file.content[0]), file.content[1]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The samples of '{file}' are no array: {error} Give NumPy's.") from error
     if not (isinstance(rate, numbers.Real) and 0 < float(rate) <= _HIGHEST_RATE and rate % 1 == 0):
         raise InputError(f"'{file}' has no whole rate in hertz. Give (samples, rate).")
     is_pcm = samples.dtype in (np.int16, np.int32)

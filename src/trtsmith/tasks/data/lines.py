@@ -20,7 +20,11 @@ _KNOWN = (
     ("question", "context"), PAIR, ("text",), ("query", "passage"), ("query", "document"),
     ("sentence1", "sentence2"), ("premise", "hypothesis"), ("sentence",),
 )  # fmt: skip
-_TABLES = {".csv": ",;\t", ".tsv": "\t"}  # Where a comma marks decimals, a spreadsheet takes ";".
+_TABLES = ".csv", ".tsv"
+_MARKS = ",;\t"  # Where a comma marks decimals, a spreadsheet takes ";".
+# Spreadsheets quote some cells of a .tsv, and other programs none. A quoted one holds no tab.
+_CELL = re.compile(r'(?:"((?:[^"\t]|"")*)"|([^\t\r\n]*))(\t|\r\n|\r|\n|\Z)')
+_OPENS, _GOES_ON = re.compile(r'(?:\A|\t)"(?:[^"\t]|"")*\Z'), re.compile(r'(?:[^"\t]|"")*')
 _NOT_TEXT = re.compile("[\\ud800-\\udfff\\0]")  # What bytes of another encoding have become.
 _CHUNK = 1 << 20
 
@@ -48,7 +52,7 @@ def _where(file: Readable, line: int | None) -> str:
 
 def records(file: Path, named: Sequence[str]) -> Iterator[Record | InputError]:
     """Yield each sample, or what is wrong with it. The columns to read may be `named`."""
-    suffix = file.suffix.lower()
+    suffix, is_first = file.suffix.lower(), True
     if named and suffix == ".txt":
         raise InputError(f"'{file}' has a text on each line, and no columns. Drop --columns.")
     try:
@@ -62,7 +66,11 @@ def records(file: Path, named: Sequence[str]) -> Iterator[Record | InputError]:
                     if suffix == ".txt":
                         yield Record(file, number, {"text": line}, PAIR[:1])
                     else:
-                        yield record_of(_from_json(line, _where(file, number)), file, number, named)
+                        found = _from_json(line, _where(file, number))
+                        if is_first and isinstance(found, dict) and not named:
+                            named = _only_column(found)
+                        is_first = False
+                        yield record_of(found, file, number, named)
             except InputError as error:
                 yield error
     except InputError as error:
@@ -107,13 +115,16 @@ def _plain(name: Any) -> str:
     return str(name).strip().lower()
 
 
+def _only_column(names: Collection[str]) -> list[str]:
+    """A file of one column needs no known name for it."""
+    return [name for name in names if len(names) == 1 and not is_known(name)]
+
+
 def _chosen(present: Collection[str], named: Sequence[str], where: str) -> list[str]:
     own = {_plain(name): name for name in present} | {name: name for name in present}
     for names in [named] if named else _KNOWN:
         if all(name in own or _plain(name) in own for name in names):
             return [own[name] if name in own else own[_plain(name)] for name in names]
-    if len(present) == 1 and not named:
-        return list(present)
     lacks = f"lacks one of {quoted(named)}" if named else "holds no text under a known name"
     raise InputError(
         f"{where} {lacks}: it has {quoted(present) or 'nothing'}. Name the text, or the two of a "
@@ -157,14 +168,16 @@ def _from_json(line: str, where: str) -> Any:
 
 def _rows(file: Path, named: Sequence[str]) -> Iterator[Record | InputError]:
     """Read a table whose first row names the columns."""
-    rows = _cells(file)
+    found = _tabbed_cells(file) if file.suffix.lower() == ".tsv" else _cells(file)
+    rows = (row for row in found if any(map(str.strip, row[1])))
     if not (first := next(rows, None)):
         return
     where, header = _where(file, first[0]), first[1]
     _checked("".join(header), file, first[0])
     if twice := {name for name in header if name and header.count(name) > 1}:
         raise InputError(f"{where} names the column {quoted(sorted(twice))} twice. Rename one.")
-    chosen = _chosen(list(filter(None, header)), named, where)
+    present = list(filter(None, header))
+    chosen = _chosen(present, named or (present if len(present) == 1 else ()), where)
     header = [name or f"column {index}" for index, name in enumerate(header, 1)]
     for number, cells in rows:
         try:
@@ -181,18 +194,32 @@ def _rows(file: Path, named: Sequence[str]) -> Iterator[Record | InputError]:
             yield error
 
 
+def _tabbed_cells(file: Path) -> Iterator[tuple[int, list[str]]]:
+    lines = _lines(file)
+    for start, line in lines:
+        held, size, is_open = [line], len(line), _OPENS.search(line)
+        while is_open and size <= MAX_LINE and (line := next(lines, (0, ""))[1]):
+            held.append(line)
+            size, is_open = size + len(line), _GOES_ON.fullmatch(line) or _OPENS.search(line)
+        cells, number = list[str](), start
+        for cell in _CELL.finditer("".join(held)):
+            cells.append(cell[2] if cell[1] is None else cell[1].replace('""', '"'))
+            number += len(re.findall(r"\r\n|\r|\n", cell[0]))
+            if cell[3] != "\t":
+                yield start, cells
+                cells, start = [], number
+
+
 def _cells(file: Path) -> Iterator[tuple[int, list[str]]]:
-    """Yield each row that is not blank, with the line that it starts on."""
+    """Yield each row, with the line that it starts on."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
     first = next((line for _, line in _lines(file) if line.strip()), "")
-    marks = _TABLES[file.suffix.lower()]
-    mark = max(marks, key=re.sub(r'"[^"]*"', "", first).count)
+    mark = max(_MARKS, key=re.sub(r'"[^"]*"', "", first).count)
     reader = csv.reader((line for _, line in _lines(file)), delimiter=mark, strict=True)
     start = 1
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield start, cells
+            yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
         raise InputError(

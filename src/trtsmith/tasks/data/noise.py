@@ -30,7 +30,7 @@ class Noise:
         self._random = np.random.default_rng(SEED)
         inputs = model.graph.inputs if model else ()
         used = {value.name for value in inputs if is_used_as_mask(value)}
-        self._masks = used if model else {s.name for s in specs if _may_be_mask(s)}
+        self._masks = used | {spec.name for spec in specs if _may_be_mask(spec)}
         self._table_sizes = {value.name: _table_size(value) for value in inputs}
 
     def draw(self, shapes: Shapes, positive: bool = False) -> Arrays:
@@ -75,7 +75,7 @@ class Noise:
 
 
 def _may_be_mask(spec: TensorSpec) -> bool:
-    """With no graph, integers are 0 and 1 anyway. A mask of only zeros would break the model."""
+    """A graph may only count a mask's ones. Any other number, or only zeros, would break it."""
     return spec.dtype in ("int32", "int64") and is_mask(spec.name)
 
 

@@ -43,6 +43,7 @@ class Entities(Task):
                 "score": short(np.mean([word.score for word in run])),
                 "start": run[0].start,
                 "end": run[-1].end,
+                **({"in_second": bool(run[0].side)} if len(item.texts) > 1 else {}),
             }
             for run in runs
             if (label := run[0].label.split("-", 1)[-1]) != _OUTSIDE
@@ -53,13 +54,19 @@ class Entities(Task):
         """Of entities that overlap, keep the longest, and of equally long ones the surest."""
         kept: list[Answer] = []
         found = (entity for window in windows for entity in window["entities"])
-        for entity in sorted(found, key=lambda each: each["start"]):
-            rivals = [kept.pop()] if kept and entity["start"] < kept[-1]["end"] else []
+        for entity in sorted(found, key=lambda each: _place(each, "start")):
+            rivals = (
+                [kept.pop()] if kept and _place(entity, "start") < _place(kept[-1], "end") else []
+            )
             kept.append(max([*rivals, entity], key=lambda e: (e["end"] - e["start"], e["score"])))
         return {"entities": kept}
 
 
 TASK = Entities()
+
+
+def _place(entity: Answer, end: str) -> tuple[bool, int]:
+    return entity.get("in_second", False), entity[end]
 
 
 def _kind(label: str) -> str:

@@ -77,7 +77,7 @@ class Instances(Boxes):
             start, end = chosen.edges[index::2]
             places = count_to(size)
             places = mixed.like(places) if is_known(places) else places.astype(np.float32)
-            within = (places >= start.trailing(1)) & (places < end.trailing(1))
+            within = (start.trailing(1) <= places) & (end.trailing(1) > places)
             inside &= within.unsqueeze(2 + index)
         bits = inside.astype(np.float32).op("Pad", np.array([0] * 7 + [7]))
         count = (width + 7) // 8

@@ -22,7 +22,8 @@ def refuse_image_options(how: Preprocessing) -> None:
     if name := next((name for name in how.given() if name in FOR_IMAGES), None):
         raise InputError(
             f"This model's own image processor prepares its pictures, so "
-            f"--{name.replace('_', '-')} cannot apply. Leave it out, or build with your own --fit."
+            f"--{name.replace('_', '-')} cannot apply. Leave it out, or build from the library's "
+            "files with your own --fit."
         )
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -101,8 +102,14 @@ def _next_tokens(
     tokenizer.truncation_side = "left"
     for each in items:
         texts = [each] if isinstance(each, str) else each
-        tokens = tokenizer(*texts, truncation=True, max_length=processor.longest)["input_ids"]
-        best = model(torch.tensor([tokens])).logits[0, -1].softmax(0).topk(2)
+        tokens = tokenizer(*texts, truncation=True, max_length=processor.longest)
+        taken = tokens.keys() & inspect.signature(model.forward).parameters
+        best = (
+            model(**{name: torch.tensor([tokens[name]]) for name in taken})
+            .logits[0, -1]
+            .softmax(0)
+            .topk(2)
+        )
         answer = ranked(best.indices.tolist(), best.values.tolist())
         answers.append({"token_id" if key == "label" else key: answer[key] for key in answer})
     return answers, "transformers' tokenizer and model"

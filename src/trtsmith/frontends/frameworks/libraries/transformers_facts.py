@@ -70,7 +70,8 @@ def facts_of(
 ) -> Facts:
     """Describe a model that takes some of these inputs, or `exactly` these."""
     task = next((task for key, task in _TASKS.items() if re.search(key, architecture)), None)
-    processor = Processor(task=task, labels=_labels(config), activation=_activation(config))
+    labels = () if task == tasks.NEXT_TOKEN else _labels(config)
+    processor = Processor(task=task, labels=labels, activation=_activation(config))
     facts = Facts(title, processor=processor)
     if task == tasks.CLASSES and (own := cross_encoder_settings(saved, config)) is not None:
         facts = _as_cross_encoder(facts, own, config, saved.prompt)
