@@ -12,6 +12,8 @@ from trtsmith.tasks.kinds.boxes import rotated
 from trtsmith.tasks.kinds.boxes.decoding import BOUNDS, ORIENTED, RANK, SUPPRESSED, overlaps
 from trtsmith.tasks.scores import EVIDENCE
 
+_PAIRINGS = 4
+
 
 def compare(
     found: Arrays,
@@ -29,11 +31,10 @@ def compare(
     table, count = expected[EVIDENCE], int(np.clip(found["count"], 0, decoding.max_boxes))
     boxes, scores, labels = (found[name][:count] for name in ("boxes", "scores", "labels"))
     likely = np.flatnonzero(rounding.ends(table[:, 4])[1] > decoding.min_score)
-    partners, right = _partners(boxes, scores, labels, likely, expected, rounding)
+    partners, right = _partners(boxes, scores, labels, likely, expected, rounding, are_right)
     right &= (scores > np.float32(decoding.min_score)) & (np.diff(scores, prepend=np.inf) <= 0)
     slack, kept = rounding.share(10, 0.15), np.flatnonzero(table[:, RANK])
     theirs, own = table[kept], table[partners]
-    right &= are_right(own)
     low = rounding.ends(theirs[:, 4])[0]
     present = np.isin(kept, partners[right]) | (low <= decoding.min_score)
     present |= low <= (scores[-1] if count == decoding.max_boxes else -np.inf)
@@ -101,6 +102,7 @@ def _partners(
     among: np.ndarray,
     expected: Arrays,
     rounding: Rounding,
+    are_right: Callable[[np.ndarray], np.ndarray | bool] = lambda _: True,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return for each box the nearest of these candidates, and whether it is near enough."""
     if not len(among):
@@ -115,5 +117,11 @@ def _partners(
         costs = np.maximum(costs, np.abs(boxes[:, edge, None] - clipped) / reach[:, edge])
     if labels is not None:
         costs[~_may_be(candidates, labels, rounding)] = np.inf
-    paired = nearest_pairs(costs, costs <= 1)
-    return among[np.where(paired < 0, costs.argmin(1), paired)], paired >= 0
+    for _ in range(_PAIRINGS):  # Candidates with like boxes may differ in what else they have.
+        paired = nearest_pairs(costs, costs <= 1)
+        nearest = np.where(paired < 0, costs.argmin(1), paired)
+        right = (paired >= 0) & are_right(candidates[nearest])
+        if not len(wrong := np.flatnonzero((paired >= 0) & ~right)):
+            break
+        costs[wrong, paired[wrong]] = np.inf
+    return among[nearest], right
