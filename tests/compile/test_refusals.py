@@ -124,7 +124,9 @@ def test_a_graph_that_only_tensorrt_can_run_is_judged_by_its_engine_or_not_at_al
         "build", "model.onnx", "-o", "m.engine", *options, gpu=on_gpu, status=0 if on_gpu else 3
     )
     assert (
-        ("Engine executed" in done.stdout) if on_gpu else ("Only an engine can run" in done.stderr)
+        ("PASSED: the engine ran" in done.stdout)
+        if on_gpu
+        else ("Only an engine can run" in done.stderr)
     )
 
 

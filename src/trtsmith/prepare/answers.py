@@ -120,7 +120,8 @@ def _compare_answers(model: _AsBuilt, found: Consulted) -> Iterator[None]:
     for answer in ours:
         if "windows" in answer and _longest(model.profiles) < (processor.longest or np.inf):
             continue  # The library's are longer.
-        theirs = found.answers[answer["sample"]]
+        if not (theirs := found.answers[answer["sample"]]):
+            continue
         if not task.agrees(answer, theirs, slack):
             shown = {key: answer.get(key) for key in theirs}
             raise _differs(items[answer["sample"]], shown, found.by, theirs)

@@ -45,24 +45,28 @@ def independent_axes(source: Runner, call: Call, names: Sequence[str]) -> BatchA
             fewer = source(picked(rows[1:]))
             if not all(follows(name, axis, fewer, rows[1:]) for name, axis in axes.items()):
                 return None
-        beside = _beside_loud_copies(source, picked(np.zeros_like(rows)), names)
+        for loudness in (_LOUD, -_LOUD):  # A branch may turn on the sign of a batch's sum.
+            beside = _beside_loud_copies(source, picked(np.zeros_like(rows)), names, loudness)
+            if any(np.ndim(beside[name]) <= axis for name, axis in axes.items()):
+                return None
+            first = {name: rows_of(beside[name], axis, slice(1)) for name, axis in axes.items()}
+            if not all(follows(name, axis, first, rows[:1]) for name, axis in axes.items()):
+                return None
+            if all(call.inputs[name].dtype != np.float32 for name in names):
+                break
     except TrtsmithError:
         return None
-    if any(np.ndim(beside[name]) <= axis for name, axis in axes.items()):
-        return None
-    first = {name: rows_of(beside[name], axis, slice(1)) for name, axis in axes.items()}
-    return (
-        axes if all(follows(name, axis, first, rows[:1]) for name, axis in axes.items()) else None
-    )
+    return axes
 
 
-def _beside_loud_copies(source: Runner, copies: Arrays, names: Sequence[str]) -> Arrays:
+def _beside_loud_copies(
+    source: Runner, copies: Arrays, names: Sequence[str], loudness: np.float32
+) -> Arrays:
     """Run a sample beside large ones, as a clamp can hide what the samples of a batch share."""
     floats = {name: copies[name] for name in names if copies[name].dtype == np.float32}
+    loud = {name: np.concatenate([a[:1], (a[1:] + 1) * loudness]) for name, a in floats.items()}
     try:
-        return source(
-            copies | {n: np.concatenate([a[:1], (a[1:] + 1) * _LOUD]) for n, a in floats.items()}
-        )
+        return source(copies | loud)
     except TrtsmithError:  # It takes no such values.
         return source(copies)
 

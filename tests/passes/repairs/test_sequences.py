@@ -3,6 +3,7 @@
 import lowering
 import models
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 from hypothesis import given
@@ -127,6 +128,12 @@ def test_they_build(name, on_gpu):
     result = lowering.assert_builds(model, shapes={"x": shape}, targets=["sm86"] * (not on_gpu))
     assert "sequences" in [repair.name for repair in result.repairs]
     assert result.verification.engine_executed or not on_gpu
+
+
+def test_a_branch_on_the_sum_of_a_batch_ties_its_samples():
+    onnx.save(example("branched"), "b.onnx")
+    trtsmith.export("b.onnx", "m.onnx", shapes={"x": "2:4:6,3"})
+    assert not trtsmith.load("m.onnx")._verified.independent_samples
 
 
 def test_a_sequence_that_cannot_be_followed_is_named():

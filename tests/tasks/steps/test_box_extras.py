@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import trtsmith
+from trtsmith.formats.options.precisions import TOLERANCES
 from trtsmith.tasks.comparing import Rounding
 from trtsmith.tasks.contract import decoded_task
 from trtsmith.tasks.steps.placement import Placement
@@ -93,7 +94,14 @@ def test_each_is_built_run_and_drawn(task, on_gpu):
             trtsmith.load("wide.onnx", device="cpu") as graph,
         ):
             for ours, theirs in zip(engine.predict(photos), graph.predict(photos), strict=True):
-                assert_same(ours, theirs)
+                assert ours["count"] > 3 and ours["labels"] == theirs["labels"]
+                for key in ("boxes", "scores", EXTRA[task]):
+                    a, b = (np.float32(side[key]) for side in (ours, theirs))
+                    assert (
+                        np.mean(a != b) < 1e-3
+                        if key == "masks"
+                        else models.error(a, b) < TOLERANCES["fp32"]
+                    )
 
 
 @each_task

@@ -15,6 +15,7 @@ from trtsmith.tasks.data.lengths import Group, Item, Lengths
 from trtsmith.tasks.data.limits import MAX_SCANNED
 from trtsmith.tasks.data.lines import Record, is_known
 from trtsmith.tasks.data.reading import Log, Reading
+from trtsmith.tasks.data.token_windows import windows_over
 
 _CHARACTERS_A_TOKEN = 16  # More than most texts have.
 _MOST_TEXTS, _MOST_CHARACTERS = 2048, 1 << 19
@@ -201,18 +202,12 @@ class _Encoder:
         texts, where = self._texts(record), record.where
         if sum(map(len, texts)) > MAX_SCANNED:
             raise _too_long(where)
-        beside = self._whole.encode(*(self._enough_of(text, record) for text in texts[:-1]), "")
-        if self.longest - len(beside) <= shared:
+        if not (windows := windows_over(self._whole.encode(*texts), self.longest, shared)):
             raise InputError(
                 f"{where} needs windows of {self.longest} tokens, and what stands in each leaves "
                 "them no room to advance. Lower --overlap, or build with a longer range."
             )
-        strategy = "only_second" if len(texts) > 1 else "only_first"
-        slider = tokenizer_of(
-            self._processor.tokenizer, self.longest, stride=shared, strategy=strategy
-        )
-        first = slider.encode(*texts)
-        return [first, *first.overflowing]
+        return windows
 
     def _enough_of(self, text: str, record: Record) -> str:
         """Take twice the tokens that can count, so that the word at the cut is none of them."""

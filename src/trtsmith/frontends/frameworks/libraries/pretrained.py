@@ -61,7 +61,7 @@ class Consulted:
 
     items: Sequence[Any] = ()  # As `predict` takes them.
     inputs: Sequence[Mapping[str, np.ndarray]] = ()  # For each text or picture.
-    answers: Sequence[dict[str, Any]] = ()  # For the first of them, in the keys of ours.
+    answers: Sequence[dict[str, Any]] = ()  # For the first of them, in our keys, or empty.
     sides: tuple[Range, ...] = ()  # Of the pictures that it makes.
     by: str = ""  # What gave the answers.
     failure: str = ""  # Why there are none, though the library should have some.

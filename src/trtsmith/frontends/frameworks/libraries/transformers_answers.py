@@ -92,7 +92,17 @@ def _entities(saved: SavedModel, model: Any, processor: Processor, items: Sequen
         place = {key: int(found[key]) for key in ("start", "end")}
         return {"label": found["entity_group"], "score": float(found["score"]), **place}
 
-    return [{"entities": list(map(entity, ask(each)))} for each in items], by
+    def reads_all(text: str) -> bool:
+        """Version 0.23.2 of `tokenizers` loses the later windows."""
+        cut = {
+            "truncation": True,
+            "stride": how.get("stride", 0),
+            "return_overflowing_tokens": True,
+        }
+        windows = tokenizer(text, **cut).encodings
+        return max(windows[-1].offsets) == max(tokenizer(text, verbose=False).encodings[0].offsets)
+
+    return [{"entities": list(map(entity, ask(t)))} if reads_all(t) else {} for t in items], by
 
 
 def _next_tokens(
