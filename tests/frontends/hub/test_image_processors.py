@@ -19,7 +19,7 @@ from trtsmith.tasks.data.items import parts_of
 from trtsmith.tasks.data.reading import Reading
 
 transformers = pytest.importorskip("transformers")
-library = pytest.importorskip("trtsmith.frontends.frameworks.libraries.transformers_facts")
+library = pytest.importorskip("trtsmith.frontends.frameworks.libraries.image_processors")
 pytestmark = [pytest.mark.frameworks, pytest.mark.ultralytics]  # With torchvision, all can be made.
 UNSEEN = [Image.fromarray(pictured.photo(*size)) for size in ((255, 497), (641, 480), (95, 96))]
 

@@ -23,10 +23,10 @@ from trtsmith.tasks.kinds.boxes.comparing import reach_of
 from trtsmith.tasks.kinds.boxes.decoding import (
     BOUNDS,
     RANK,
-    chosen_in_graph,
     kept_rows,
     reference,
 )
+from trtsmith.tasks.kinds.boxes.in_graph import chosen_in_graph
 from trtsmith.tasks.kinds.boxes.layouts import Clues
 from trtsmith.tasks.kinds.mask import mask_in_picture, stretched
 from trtsmith.tasks.scores import EVIDENCE

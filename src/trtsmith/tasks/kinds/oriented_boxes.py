@@ -18,10 +18,10 @@ from trtsmith.tasks.kinds.boxes.decoding import (
     BOUNDS,
     ORIENTED,
     SUPPRESSED,
-    chosen_in_graph,
     kept_rows,
     reference,
 )
+from trtsmith.tasks.kinds.boxes.in_graph import chosen_in_graph
 from trtsmith.tasks.kinds.boxes.layouts import Clues
 from trtsmith.tasks.scores import EVIDENCE
 from trtsmith.tasks.steps.metadata import Metadata

@@ -16,11 +16,10 @@ from trtsmith.tasks.kinds.boxes.comparing import reach_of
 from trtsmith.tasks.kinds.boxes.decoding import (
     BOUNDS,
     RANK,
-    chosen_in_graph,
-    in_picture,
     kept_rows,
     reference,
 )
+from trtsmith.tasks.kinds.boxes.in_graph import chosen_in_graph, in_picture
 from trtsmith.tasks.kinds.boxes.layouts import Clues
 from trtsmith.tasks.scores import EVIDENCE
 from trtsmith.tasks.steps.metadata import stated

@@ -23,10 +23,10 @@ from trtsmith.tasks.kinds.boxes.decoding import (
     ORIENTED,
     SUPPRESSED,
     boxes_in_picture,
-    chosen_in_graph,
     overlaps,
     reference,
 )
+from trtsmith.tasks.kinds.boxes.in_graph import chosen_in_graph, in_picture
 from trtsmith.tasks.kinds.boxes.layouts import APART, Clues, box_decoding
 from trtsmith.tasks.steps.metadata import Metadata, is_ultralytics
 from trtsmith.tasks.steps.placement import Placement
