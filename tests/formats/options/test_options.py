@@ -39,6 +39,7 @@ SAMPLES = dict(
     max_candidates=64,
     floor_crop=True, component="encoder", trust_remote_code=True,
     leave_out="attention_mask", past_tokens=4, activation="none",
+    columns="a b,c", prompt="query", top_left=True, window=(-175, 250), overlap=0, blend="constant",
 )  # fmt: skip
 NEEDED = {"precision", "data", "fit"}
 OF_BOXES = {"box_layout", "min_score", "iou", "max_boxes", "max_candidates"}
@@ -62,6 +63,7 @@ def test_words_give_the_same_spec_and_each_option_changes_them(names):
     needed = NEEDED | ({"decode"} if names & OF_DECODING else set())
     names = names - AGAINST_STEPS if names & {"frames", *OF_DECODING} else names
     names = names - {"activation"} if names & OF_BOXES else names
+    names = names - {"clip"} if "window" in names else names
     samples = SAMPLES | {"decode": "boxes" if names & OF_BOXES else "classes"}
     spec = BuildSpec(**{name: samples[name] for name in names | needed})
     assert through_the_command_line(spec).words() == spec.words()

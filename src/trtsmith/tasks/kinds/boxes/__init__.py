@@ -26,7 +26,7 @@ from trtsmith.tasks.kinds.boxes.decoding import (
     overlaps,
     reference,
 )
-from trtsmith.tasks.kinds.boxes.in_graph import chosen_in_graph, in_picture
+from trtsmith.tasks.kinds.boxes.in_graph import chosen_in_graph
 from trtsmith.tasks.kinds.boxes.layouts import APART, Clues, box_decoding
 from trtsmith.tasks.steps.metadata import Metadata, is_ultralytics
 from trtsmith.tasks.steps.placement import Placement
