@@ -24,7 +24,9 @@ def built(tmp_path_factory):
     stand_in_tensorrt.build(models.mlp(folder / "m.onnx"), folder / "m.engine", False, **OPTIONS)
     (plugin := folder / "extra.py").write_text("open('ran', 'w').close()")
     source = models.mlp(folder / "p.onnx", b1=models.random(32, seed=4))
-    stand_in_tensorrt.build(source, folder / "p.engine", plugins=plugin, **OPTIONS)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)  # The plugin writes there.
+        stand_in_tensorrt.build(source, folder / "p.engine", plugins=plugin, **OPTIONS)
     return folder
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from trtsmith.api.load import load
 from trtsmith.core.files import PathLike
-from trtsmith.core.progress import quietly
+from trtsmith.core.progress import logging_at
 from trtsmith.errors import InputError, UnavailableError
 from trtsmith.formats.options.commands import PredictSpec, ServeSpec
 from trtsmith.formats.options.options import takes
@@ -62,7 +62,7 @@ def serve(model: PathLike, **options: Any) -> ServeResult:
         quiet: Any = {"log_level": "error", "log_config": None, "lifespan": "off", "ws": "none"}
         server = uvicorn.Server(uvicorn.Config(gate, timeout_graceful_shutdown=_GRACE, **quiet))
         # It finishes its requests, and then raises the signal again.
-        with contextlib.suppress(KeyboardInterrupt), quietly("trtsmith.tasks"):
+        with contextlib.suppress(KeyboardInterrupt), logging_at(logging.ERROR, "trtsmith.tasks"):
             server.run([listener])
         return ServeResult(url, runner.device, gate.requests)
 

@@ -53,15 +53,3 @@ def _flush_output() -> None:
         sys.stdout.flush()
     with contextlib.suppress(OSError):
         ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fflush(None)
-
-
-@contextlib.contextmanager
-def quietly(part: str) -> Iterator[None]:
-    """Keep a part's progress and warnings from the user, where they are of no concern."""
-    own = logging.getLogger(part)
-    before = own.level
-    own.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        own.setLevel(before)

@@ -69,6 +69,27 @@ def rebuild(tree: Tree, tensors: Mapping[str, Any]) -> Any:
     return list(items.values()) if tree["kind"] == "list" else tuple(items.values())
 
 
+def refill(tree: Tree, example: Any, tensors: Mapping[str, Any]) -> Any:
+    """Do as `rebuild` does, with the classes of the example that the tree describes.
+
+    No `__post_init__` runs, as the example's fields have been through it already.
+    """
+    if "items" not in tree:
+        return rebuild(tree, tensors)
+    parts = zip(tree["items"], _open(example, ())[1], strict=True)
+    items = {key: refill(part, own, tensors) for (key, part), (_, own) in parts}
+    if isinstance(example, Mapping):
+        return type(example)(**items) if dataclasses.is_dataclass(example) else items
+    if dataclasses.is_dataclass(example):
+        record: Any = object.__new__(type(example))
+        for key, item in items.items():
+            object.__setattr__(record, key, item)
+        return record
+    if hasattr(example, "_fields"):
+        return type(example)(**items)
+    return list(items.values()) if tree["kind"] == "list" else tuple(items.values())
+
+
 def _record_class(tree: Tree) -> Any:
     """Find an output record's class. A tree may come from a file, so nothing is imported.
 

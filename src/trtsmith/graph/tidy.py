@@ -154,7 +154,11 @@ def infer_types(model: ir.Model) -> None:
             value.shape = None
             if not value.is_graph_output() and node.domain == "":
                 value.type = None
-    common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    (infer := common.ShapeInferencePass(check_type=False, strict_mode=False))(model)
+    for node in model.graph.all_nodes():  # ONNX gives no rank to the STFT of a dynamic length.
+        if node.op_type == "STFT" and node.outputs[0].shape is None:
+            node.outputs[0].shape = ir.Shape([None, None, None, 2])
+            infer(model)
     for value, rank in ranks.items():
         if value.shape is None:
             value.shape = ir.Shape([None] * rank)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.progress import quietly
+from trtsmith.core.progress import logging_at
 from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.errors import InputError, ToleranceError
@@ -48,7 +48,10 @@ def prove_answers(source: Source, profiles: Sequence[Profile], spec: ExportSpec)
     if spec.uint8_images or _is_resized(source, profiles, found):
         return ["Answers were not compared with the library's, as your options change the input."]
     log.info("Comparing with the model's library")
-    with _AsBuilt(source, profiles, spec, processor) as model, quietly("trtsmith.tasks"):
+    with (
+        _AsBuilt(source, profiles, spec, processor) as model,
+        logging_at(logging.ERROR, "trtsmith.tasks"),
+    ):
         compare = _compare_answers if found.answers else _compare_tokens
         count = sum(1 for _ in compare(model, found))
     what = f"answers equal those of {found.by}" if found.answers else "tokens equal the library's"

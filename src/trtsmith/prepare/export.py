@@ -170,6 +170,7 @@ def _checked(
     where = ""
     if any(other.passed for other in verification.cases):
         where = " It is right at other shapes, so a size or a branch may have been traced in."
+        where += " If one size will do, fix it with --shape."
     if exporter and not any(output.unrunnable for output in missed):
         found = blame(source.steps(case.inputs), model, case.inputs, tolerance)
         where += f" {found.in_words()}"

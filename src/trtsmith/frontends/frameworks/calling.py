@@ -78,7 +78,8 @@ class Calling:
 
     def call(self, method: Callable[..., Any], tensors: Mapping[str, Any], /, **more: Any) -> Any:
         # Leading arguments go by position, which is all that some wrappers pass on.
-        keywords = trees.rebuild(self.tree(tensors), tensors) | more
+        given = trees.refill(self._tree, self.shown, tensors) if self._tree else dict(tensors)
+        keywords = given | more
         leading = []
         for name in self.positional:
             if name not in keywords:

@@ -105,6 +105,11 @@ def _kind_of_file(path: Path) -> str | None:
         raise InputError(f"Name the function that builds the model, as in {path}:make_model.")
     if path.suffix.lower() == ".pdparams" or start[7:10] == b'\0{"':  # The latter is safetensors.
         raise weights_alone(path)
+    if start[4:8] == b"TFL3":
+        raise InputError(
+            f"'{path}' is a TensorFlow Lite model. Give the Keras file or SavedModel that it came "
+            "from, or convert it: python -m tf2onnx.convert --tflite MODEL --output model.onnx"
+        )
     if start.startswith(b"\x89HDF"):
         return "keras"
     if start.startswith(b"PK"):

@@ -108,7 +108,9 @@ def _portable(example: Any) -> Any:
     if example is None:
         return None
     tree, tensors = trees.flatten(example, trees.dotted)
-    return trees.rebuild(tree, {name: _describe(tensor) for name, tensor in tensors.items()})
+    return trees.refill(
+        tree, example, {name: _describe(tensor) for name, tensor in tensors.items()}
+    )
 
 
 def _describe(tensor: Any) -> Declared:

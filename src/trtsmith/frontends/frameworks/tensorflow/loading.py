@@ -1,5 +1,6 @@
 """TensorFlow's and Keras's files and live models."""
 
+import contextlib
 import inspect
 import json
 import zipfile
@@ -19,7 +20,7 @@ from trtsmith.frontends.frameworks.tensorflow.model import FrozenGraph, TensorFl
 
 
 def adapt(model: Any, example: Any, owned: bool) -> Adapter:
-    # Nothing here changes a model, so none is copied.
+    # Nothing here leaves a model changed, so none is copied.
     if hasattr(model, "signatures"):
         return _saved_model(model)
     if hasattr(model, "structured_input_signature"):
@@ -33,7 +34,8 @@ def adapt(model: Any, example: Any, owned: bool) -> Adapter:
         )
 
     def infer(*leading: Any, **keywords: Any) -> Any:
-        return model(*leading, **keywords, training=False)
+        with _in_fp32(model):
+            return model(*leading, **keywords, training=False)
 
     if (symbolic := _symbolic_inputs(model)) is None:
         own = inspect.signature(model.call).parameters.values()
@@ -46,6 +48,18 @@ def adapt(model: Any, example: Any, owned: bool) -> Adapter:
         declare(tensors),
         tuple(tensor._keras_history[0].name for tensor in model.outputs),
     )
+
+
+@contextlib.contextmanager
+def _in_fp32(model: Any) -> Iterator[None]:
+    """Set a mixed policy aside for one call. The build then chooses the types."""
+    with contextlib.ExitStack() as stack:
+        for layer in getattr(model, "_flatten_layers", tuple)():
+            is_settable = getattr(getattr(type(layer), "dtype_policy", None), "fset", None)
+            if is_settable and layer.dtype_policy.name.startswith("mixed_"):
+                stack.callback(setattr, layer, "dtype_policy", layer.dtype_policy)
+                layer.dtype_policy = "float32"
+        yield
 
 
 def _symbolic_inputs(model: Any) -> Any:

@@ -42,6 +42,7 @@ def program(exported: Any, job: ExportJob, scope: str = "") -> Conversion:
         elif "_symbolic" in str(node.name):
             node.name = f"node_{node.op_type}"
         node.metadata_props.clear()
+    _widen_indices(result.model.graph)
     inputs = result.model.graph.inputs
     traced = {node.name: node.meta.get("val") for node in exported.graph.nodes}
     for value, name in zip(inputs, exported.graph_signature.user_inputs, strict=False):
@@ -51,6 +52,16 @@ def program(exported: Any, job: ExportJob, scope: str = "") -> Conversion:
                 value.shape[axis] = int(str(size))
     result.save(job.path, external_data=True)
     return Conversion(tuple(value.name for value in inputs))
+
+
+def _widen_indices(graph: Any) -> None:
+    """The exporter gives ScatterND the INT32 indices of `istft`, and it takes only INT64."""
+    ir = require("onnx_ir")
+    for node in [each for each in graph.all_nodes() if each.op_type == "ScatterND"]:
+        if node.inputs[1].dtype != ir.DataType.INT64:
+            node.prepend(cast := ir.node("Cast", node.inputs[1:2], {"to": ir.DataType.INT64}))
+            cast.outputs[0].name = f"{node.outputs[0].name}_indices"
+            node.replace_input_with(1, cast.outputs[0])
 
 
 def legacy(module: torch.nn.Module, tensors: tuple[Any, ...], job: ExportJob) -> Conversion:

@@ -134,6 +134,8 @@ def _ultralytics(network: Any, example: Any) -> Adapter:
         "channels": channels,
         "end2end": getattr(network, "end2end", False),
     }
+    if shape := getattr(network.model[-1], "kpt_shape", None):
+        stated["kpt_shape"] = list(shape)
     adapter.metadata = tuple((key, str(value)) for key, value in stated.items())
     if example is None:
         images = Declared("images", "float32", usual=(1, channels, *sides))

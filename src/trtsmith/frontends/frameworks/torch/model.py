@@ -29,6 +29,7 @@ from trtsmith.frontends.frameworks.fingerprints import Fingerprint, Step, finger
 from trtsmith.frontends.frameworks.torch import decompositions, libraries, operators
 from trtsmith.frontends.frameworks.torch import export as torch_export
 from trtsmith.frontends.frameworks.torch.cache import KeyValueCache
+from trtsmith.frontends.frameworks.torch.fast_paths import in_exportable_form
 from trtsmith.frontends.frameworks.torch.guards import (
     NoBranchOnData,
     doubtful_shapes,
@@ -36,6 +37,11 @@ from trtsmith.frontends.frameworks.torch.guards import (
 )
 from trtsmith.frontends.frameworks.torch.state import ModuleState
 from trtsmith.frontends.frameworks.torch.substitutes import name_of
+from trtsmith.frontends.frameworks.torch.widening import (
+    NARROW,
+    WithoutNarrowCasts,
+    without_autocast,
+)
 from trtsmith.frontends.frameworks.torch.writes import WrittenInputs
 
 log = logging.getLogger(__name__)
@@ -49,11 +55,13 @@ class TorchModel(Adapter):
     _twin: "TorchModel | None" = None  # On the GPU, for the reference.
     _suits_gpu = True
     _cache: KeyValueCache | None = None
+    _was_narrow = False
 
     def __init__(self, module: torch.nn.Module, example: Any) -> None:
         self._module = module.eval()
         if odd := {p.dtype for p in module.parameters() if p.is_floating_point()} - {torch.float32}:
             module.float()
+            self._was_narrow = not odd.isdisjoint(NARROW)
             self.notes = (f"The weights were {odd.pop()}. The reference uses them in float32.",)
         if isinstance(module, torch.jit.ScriptModule):
             refuse_training(module.inlined_graph)
@@ -126,10 +134,20 @@ class TorchModel(Adapter):
             torch.no_grad(),
             _true_fp32() if on_gpu and self._exact else contextlib.nullcontext(),
             operators.falling_back(self._equivalents, self._failures),
+            self._in_fp32(),
         ):
             tensors = self._tensors(inputs)
             with self._written.watching(tensors, inputs if self._exact else None):
                 return self._call(self._module, tensors)
+
+    @contextlib.contextmanager
+    def _in_fp32(self) -> Iterator[None]:
+        """A model that is only timed keeps its autocast."""
+        with (
+            without_autocast() if self._exact else contextlib.nullcontext(),
+            WithoutNarrowCasts() if self._was_narrow else contextlib.nullcontext(),
+        ):
+            yield
 
     def _state(self) -> ModuleState:
         return ModuleState(self._module, self._device)
@@ -204,7 +222,8 @@ class TorchModel(Adapter):
 
     def export(self, job: ExportJob) -> Conversion:
         used: dict[str, None] = {}
-        conversion = self._trace(job, used)
+        with in_exportable_form(self._module):
+            conversion = self._trace(job, used)
         replaced = tuple(name for name in used if self._equivalents.get(name))
         described = decompositions.descriptions(used.keys() - self._equivalents.keys())
         return replace(conversion, decompositions=described, replaced=replaced)
@@ -212,6 +231,7 @@ class TorchModel(Adapter):
     def _trace(self, job: ExportJob, used: dict[str, None]) -> Conversion:
         names, call, equivalents = list(job.example), self._call, self._equivalents
         written = [name for name in names if name in self._written.outputs]
+        in_fp32 = self._in_fp32
 
         class FlatModule(torch.nn.Module):
             def __init__(self, model: torch.nn.Module, traced: bool) -> None:
@@ -223,6 +243,7 @@ class TorchModel(Adapter):
                 with (
                     NoBranchOnData(tensors) if self._traced else contextlib.nullcontext(),
                     operators.exporting(equivalents, used),
+                    in_fp32(),
                 ):
                     given = dict(zip(names, tensors, strict=True))
                     given |= {name: given[name].clone() for name in written}
@@ -285,13 +306,16 @@ class TorchProgram(TorchModel):
 
     def __init__(self, program: torch.export.ExportedProgram) -> None:
         self._program, self._module = program, program.module()
+        if any(each.dtype == torch.bfloat16 for each in program.state_dict.values()):
+            self._module, self._was_narrow = copy.deepcopy(self._module).float(), True
+            self.notes = ("The program is in bfloat16. The reference runs it in float32.",)
         specs = program.graph_signature.input_specs
         self._arguments = [spec.arg for spec in specs if spec.kind.name == "USER_INPUT"]
         values = {node.name: node.meta.get("val") for node in program.graph.nodes}
         inputs = tuple(
             Declared(
                 argument.name,
-                Declared.dtype_name(value.dtype),
+                Declared.dtype_name(value.dtype).replace("bfloat16", "float32"),
                 tuple(size if isinstance(size, int) else None for size in value.shape),
             )
             for argument in self._arguments
@@ -316,7 +340,8 @@ class TorchProgram(TorchModel):
     def _moved(self) -> torch.nn.Module:
         from torch.export.passes import move_to_device_pass
 
-        return move_to_device_pass(self._program, self._device).module()
+        moved = move_to_device_pass(self._program, self._device).module()
+        return copy.deepcopy(moved).float() if self._was_narrow else moved
 
     def structure(self) -> dict[str, Any]:
         leading, keywords = self._unflatten({each.name: each for each in self.parameters.inputs})
@@ -332,7 +357,7 @@ class TorchProgram(TorchModel):
     def export(self, job: ExportJob) -> Conversion:
         """Trace the program again only where an operator needs another form."""
         called = _operators_in(self._program)
-        if self._written.outputs or not called.isdisjoint(self._equivalents):
+        if self._was_narrow or self._written.outputs or not called.isdisjoint(self._equivalents):
             return super().export(job)
         try:
             return torch_export.program(self._program, job)
