@@ -4,12 +4,12 @@ import itertools
 import logging
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from trtsmith.core.shapes import Profile, Shapes, corner
+from trtsmith.core.shapes import Profile, Shapes, admits, corner
 from trtsmith.errors import BuildError, InputError, ToleranceError, TrtsmithError
 from trtsmith.formats.options.commands import ExportSpec
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, Criteria
@@ -49,12 +49,14 @@ def first_faithful_export(
 ) -> Export:
     """Try each exporter until a graph computes what the source does.
 
-    The reference is recorded once, when the first graph is at hand.
+    The reference is recorded when the first graph is at hand, and again for one that was traced at
+    another size, as that may have other doubtful shapes.
     """
     reference, failures = None, list[TrtsmithError]()
-    for exporter in source.exporters:
+    for exporter, traced in _attempts(source, profiles, failures):
+        reference = reference if traced is profiles else None
         try:
-            graph = _tidy_export(source, profiles, exporter, spec)
+            graph = _tidy_export(source, traced, exporter, spec)
             _refuse_idle_functions(source, graph)
             reference = reference or record_reference(
                 source,
@@ -71,9 +73,13 @@ def first_faithful_export(
         except (BuildError, ToleranceError) as failure:
             if not exporter:
                 raise
-            failures.append(failure)
+            failures += [failure] if traced is profiles else []
         else:
-            notes = (f"{exporter} was used, because {_briefly(failure)}" for failure in failures)
+            notes = [f"{exporter} was used, because {_briefly(failure)}" for failure in failures]
+            if traced is not profiles:
+                notes = [
+                    "The model branches on a size, so it was traced at another than the optimum."
+                ]
             of_data = samples.data.inputs.notes if samples.data.inputs else ()
             chosen = spec.pretrained.notes if spec.pretrained else ()
             told_once = dict.fromkeys([*chosen, *source.notes, *notes, *spec.notes, *of_data])
@@ -87,6 +93,31 @@ def first_faithful_export(
         raise ToleranceError(told if source.operators else f"{told}\n{advice}", wrong.verification)
     advice = "Change that part of the model, or try another --opset."
     raise BuildError(f"{told}\n{advice}{_own_operator_advice(source, told)}") from failures[0]
+
+
+def _attempts(
+    source: Source, profiles: Sequence[Profile], failures: Sequence[TrtsmithError]
+) -> Iterator[tuple[str | None, Sequence[Profile]]]:
+    """Yield each exporter with the ranges to trace in. `failures` grows meanwhile.
+
+    The last attempt is at a size that missed: code that pads only where it must is right there
+    for every size.
+    """
+    yield from ((exporter, profiles) for exporter in source.exporters)
+    cases = getattr(getattr(failures[0], "verification", None), "cases", ())
+    missed = [c.shapes for c in cases if not c.passed and admits(profiles[0], c.shapes)]
+    if missed and any(case.passed for case in cases):
+        shapes = max(
+            missed, key=lambda each: sum(n % 2 for s in each.values() for n in s[1:] if n > 1)
+        )
+        moved = {
+            name: tuple(
+                axis._replace(opt=n) if n > 1 else axis
+                for axis, n in zip(axes, shapes[name], strict=True)
+            )
+            for name, axes in profiles[0].items()
+        }
+        yield source.exporters[0], (moved, *profiles[1:])
 
 
 def _briefly(failure: TrtsmithError) -> str:

@@ -114,6 +114,20 @@ def test_a_local_record_keeps_its_class_and_is_not_set_up_twice():
     assert_gives(Model(), 6 * X, X, example_inputs=(Sample(torch.ones(2, 8), 3.0),), batch="1:2:4")
 
 
+class Windows(nn.Module):
+    def forward(self, x):
+        length = x.shape[1]
+        if spare := -length % 4:
+            x = nn.functional.pad(x, (0, spare))
+        return x.reshape(-1, 4).softmax(1).reshape(1, -1)[:, :length]
+
+
+@pytest.mark.parametrize("length", [8, 14])
+def test_code_that_pads_only_where_it_must(length):
+    x = models.random(1, length)
+    assert_gives(Windows(), Windows()(torch.tensor(x)), x, shapes={"x": "1,8:16:32"})
+
+
 class Denoiser(nn.Module):
     def forward(self, x):
         window = torch.hann_window(16)
