@@ -131,3 +131,19 @@ def test_a_graph_in_fp32_is_tried_at_all_of_the_ranges_shapes_and_few_samples_si
     assert whole >= set(range(41, 53))
     assert {8, 32, 64, 41, 42, 43, 44} <= few
     assert len(few) < len(whole) - 4
+
+
+def test_a_batch_of_many_texts_is_left_to_the_engine_and_no_sample_with_it():
+    path = save("(int64[N,L] x) => (int64[N,L] y) { y = Neg(x) }")
+    data = np.arange(40 * 64).reshape(40, 64)
+    shapes = [{"x": "1:8:16,1:64:128"}, {"x": "1:256:256,1:64:64"}]
+    reference = recorded(path, shapes=shapes, data=data)
+    largest = next(case for case in reference.cases if case.shapes["x"] == (256, 64))
+    answers = np.concatenate([part.outputs["y"] for part in largest.parts])
+    assert np.array_equal(answers, -largest.inputs["x"]) and len(np.unique(answers[:, 0])) == 7
+    on_cpu = reference.for_the_cpu()
+    sizes = {case.shapes["x"] for case in on_cpu.cases}
+    assert {(256, 1), (1, 64)} <= sizes and max(map(np.prod, sizes)) == 16 * 128
+    whole = (case.inputs["x"] for case in on_cpu.cases if case.shapes["x"][1] == 64)
+    assert {first for x in whole for first in x[:, 0]} == set(data[:, 0])
+    assert "checked apart" in on_cpu.notes[-1]

@@ -150,28 +150,42 @@ def _graph(path: Path, spec: PackageSpec) -> tuple[Served, list[str]]:
         else:
             asked = verified.profiles
         if verified.independent_samples:
-            largest = _largest_batch(inputs, outputs, asked, from_one=False)
+            largest = _largest_batch(inputs, outputs, asked, is_native=False)
     elif spec.shapes or spec.batch:
         profiles = resolve_profiles(inputs, spec.shapes, spec.batch)
         recording = Recorder(runner, profiles, Noise(inputs, model)).record()
         if recording.independent and not any(recording.axes.values()):
-            largest = _largest_batch(inputs, outputs, profiles, from_one=False)
+            largest = _largest_batch(inputs, outputs, profiles, is_native=False)
     untested = "" if verified or spec.shapes or spec.batch else " With --batch, that is tested."
     notes = [] if largest else [f"{_UNBATCHED}.{untested}"]
     return Served("python", inputs, outputs, largest, spec.gpu), notes
 
 
 def _largest_batch(
-    inputs: _Specs, outputs: _Specs, profiles: Sequence[Profile], from_one: bool
+    inputs: _Specs, outputs: _Specs, profiles: Sequence[Profile], is_native: bool
 ) -> int:
-    """Return 0 unless the batch is axis 0 of everything. Only our runtime pads a short one."""
+    """Return 0 unless the batch is axis 0 of everything.
+
+    Only our runtime pads a short batch, or splits one that is too large for its samples' size.
+    """
     if len(batched_inputs(profiles)) != len(inputs) or not inputs:
         return 0
     lead = inputs[0].shape[0]
     if any(lead in spec.shape[1:] and spec.shape[0] != lead for spec in outputs):
         return 0
     ranges = [profile[inputs[0].name][0] for profile in profiles]
-    return 0 if from_one and min(a.min for a in ranges) > 1 else max(a.max for a in ranges)
+    if not is_native:
+        return max(each.max for each in ranges)
+    if min(each.min for each in ranges) > 1:
+        return 0
+    pairs = list(zip(ranges, profiles, strict=True))
+    return min(max(batch.max for batch, p in pairs if _covers(p, each)) for each in profiles)
+
+
+def _covers(profile: Profile, other: Profile) -> bool:
+    """Tell whether it takes all the sizes of the other's samples."""
+    axes = (pair for n in profile for pair in zip(profile[n][1:], other[n][1:], strict=True))
+    return all(own.min <= theirs.min and theirs.max <= own.max for own, theirs in axes)
 
 
 def _copy_engine(plan: PlanFile, target: Path) -> list[str]:

@@ -18,7 +18,7 @@ from trtsmith.core.shapes import Profile
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.errors import InputError, ToleranceError
 from trtsmith.formats.options.commands import ExportSpec, PredictSpec
-from trtsmith.formats.processor import Processor
+from trtsmith.formats.processor import TOKEN_INPUTS, Processor
 from trtsmith.formats.records import Decoding, Steps, Verified
 from trtsmith.frontends.frameworks.libraries.pretrained import Consulted
 from trtsmith.frontends.sources.source import Source
@@ -140,16 +140,23 @@ def _compare_tokens(model: _AsBuilt, found: Consulted) -> Iterator[None]:
     ours: list[Any] = []
     with contextlib.suppress(InputError):
         ours += (
-            item for batch in data.batches(model.inputs, model.profiles) for item in batch.contents
+            (
+                item,
+                {
+                    name: array[row, : item.length]
+                    for name, array in batch.items()
+                    if name in TOKEN_INPUTS
+                },
+            )
+            for batch in data.batches(model.inputs, model.profiles)
+            for row, item in enumerate(batch.contents)
+            if "windows" not in item.details
         )
-    taken = {each.name for each in model.inputs}
-    for item in (each for each in ours if "windows" not in each.details):
-        theirs = found.inputs[item.file.number]
-        for name in theirs.keys() & item.inputs.keys() & taken:
-            if not np.array_equal(item.inputs[name], theirs[name]):
-                raise _differs(
-                    found.items[item.file.number], item.inputs[name], "its tokenizer", theirs[name]
-                )
+    for item, inputs in ours:
+        given, theirs = found.items[item.file.number], found.inputs[item.file.number]
+        for name in theirs.keys() & inputs.keys():
+            if not np.array_equal(inputs[name], theirs[name]):
+                raise _differs(given, inputs[name].tolist(), "its tokenizer", theirs[name])
         yield
 
 

@@ -16,7 +16,7 @@ from trtsmith.formats.processor import Processor
 from trtsmith.formats.records import Decoding, Steps
 from trtsmith.tasks import kinds
 from trtsmith.tasks.comparing import Finding, Rounding, alike
-from trtsmith.tasks.data.lengths import Item
+from trtsmith.tasks.data.contents import Item
 from trtsmith.tasks.steps.metadata import Metadata
 from trtsmith.tasks.steps.placement import Placement, place
 
@@ -66,6 +66,10 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def answer(self, sample: Sample) -> Answer | None:
         """Return what the user reads. With None, the outputs stay as the model gave them."""
+
+    def answers(self, samples: Sample) -> list[Answer] | None:
+        """Answer many at once, from outputs with the samples along axis 0, if that is quicker."""
+        return None
 
     def joined(self, windows: Sequence[Answer]) -> Answer:
         raise NotImplementedError

@@ -36,7 +36,7 @@ def best_in_graph(scores: "Term", axis: int) -> tuple["Term", "Term"]:
     return scores.reduce("Max", axis), scores.op("ArgMax", axis=axis, keepdims=0)
 
 
-def short(score: np.ndarray | np.floating) -> float:
+def short(score: np.ndarray | np.floating | float) -> float:
     """Drop the digits that FP32 does not have."""
     return float(f"{score:.7g}")
 

@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 _COPIES = 3  # Checking a call takes about this many times its inputs and outputs.
 _SMALL_CALL = 1 << 20  # Bytes. The source runs such a call itself.
 _DISTINCT_BYTES, _LEAST_DISTINCT = 16 << 20, 3  # What a large batch holds before it repeats itself.
+# Tokens take few bytes and much work. A batch of more rows and tokens repeats so many texts.
+_MANY_ROWS, _MANY_TOKENS, _DISTINCT_TEXTS = 32, 2048, 7
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,9 @@ class Recorder:
 
     def _add(self, label: str, shapes: Shapes, whole: bool = False) -> None:
         rows, size = self._rows(shapes), self._bytes(shapes)
+        if self._joins and not whole and self._is_many_texts(shapes):
+            self._add_many_texts(label, shapes)
+            return
         if whole or not self._joins or size <= _SMALL_CALL or not rows:
             indices = self._take(rows, shapes)
             self._cases.append(Case(label, [self._call(label, shapes, indices)]))
@@ -155,6 +160,26 @@ class Recorder:
         self._cases.append(Case(label, self._parts(shapes), costly))
         for each in stand_ins if costly else ():
             self._try(each)
+
+    def _is_many_texts(self, shapes: Shapes) -> bool:
+        if not all(
+            len(s.shape) == 2 and s.dtype in ("int32", "int64") for s in self._source.inputs
+        ):
+            return False
+        rows, tokens = self._rows(shapes), max(map(math.prod, shapes.values()))
+        is_large = rows > _MANY_ROWS and tokens > _MANY_TOKENS
+        return is_large and bool(points.apart(self._profiles, shapes))
+
+    def _add_many_texts(self, label: str, shapes: Shapes) -> None:
+        """Only an engine runs the whole. Its texts stay unseen, so that the CPU gets them too."""
+        batch = next(p for p in self._profiles if admits(p, shapes))[self._batched[0]][0]
+        count = max(batch.min, _DISTINCT_TEXTS)
+        few = {name: (count, *shape[1:]) for name, shape in shapes.items()}
+        call = self._call(label, few, self._next_samples(count))
+        texts = itertools.cycle([call.row(row, self._axes or {}) for row in range(count)])
+        self._cases.append(Case(label, list(itertools.islice(texts, self._rows(shapes))), True))
+        for each in points.apart(self._profiles, shapes) if self._rows(shapes) == batch.max else ():
+            self._try(each, whole=True)
 
     def _parts(self, shapes: Shapes) -> list[Call]:
         """Fill a batch: with samples that are yet to be checked, and then by repeating some."""

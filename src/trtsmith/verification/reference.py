@@ -59,7 +59,7 @@ class Reference:
 
     def for_the_cpu(self) -> "Reference":
         """Leave out the cases that others stand in for."""
-        apart = any(case.for_engines and case.label == "max" for case in self.cases)
+        apart = any(case.for_engines and case.label in ("opt", "max") for case in self.cases)
         note = "The largest batch and the largest size were checked apart. An engine gets both."
         cases = tuple(case for case in self.cases if not case.for_engines)
         return replace(self, cases=cases, notes=(*self.notes, note) if apart else self.notes)

@@ -146,3 +146,15 @@ def test_an_onnx_file_is_padded_only_if_that_changes_nothing(length):
         table=models.random(99, 2),
     )
     assert not resolve(folder, ExportSpec())[1].processor.pads
+
+
+@pytest.mark.parametrize(("width", "rows"), [(32, 256), (384, 256), (768, 128), (1024, 64), (4096, 0)])  # fmt: skip
+def test_a_classifier_gets_a_second_range_for_many_short_texts(width, rows):
+    pytest.importorskip("transformers")
+    config = mock_hub.classifier("mood") / "config.json"
+    own = {"dim": width, "max_position_embeddings": 512}
+    config.write_text(json.dumps(json.loads(config.read_text()) | own))
+    usual, *short = (each["input_ids"] for each in resolve("mood", ExportSpec())[1].shapes)
+    assert usual == (Range(1, 8, 16), Range(1, 64, 512))
+    assert short == [(Range(1, rows, rows), Range(1, 64, 64))][:rows]
+    assert len(resolve("mood", ExportSpec(batch="1:2:4"))[1].shapes) == 1

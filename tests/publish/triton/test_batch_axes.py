@@ -41,3 +41,11 @@ def test_tritons_own_backend_gets_no_scalar():
     built = trtsmith.build(source, "m.engine", targets="sm86")
     result = trtsmith.package(as_tensorrt_proper(built.path), "repo")
     assert result.backend == "python" and "cannot pass a scalar" in str(result.notes)
+
+
+def test_tritons_own_backend_joins_no_more_than_fit_at_every_size():
+    source = models.save("(float[N,L] x) => (float[N,L] y) { y = Relu(x) }")
+    shapes = [{"x": "1:2:4,1:8:32"}, {"x": "1:16:16,1:8:8"}]
+    built = trtsmith.build(source, "m.engine", shapes=shapes, targets="sm86", exact_budget=0)
+    assert trtsmith.package(built.path, "ours").max_batch_size == 16  # It splits what is too large.
+    assert trtsmith.package(as_tensorrt_proper(built.path), "repo").max_batch_size == 4

@@ -1,6 +1,7 @@
 """Lines of text: a bad one costs that line, and a long one is never cut in silence."""
 
 import csv
+import json
 from pathlib import Path
 
 import models
@@ -10,6 +11,7 @@ import texts
 
 import trtsmith
 from trtsmith import InputError
+from trtsmith.tasks.data.token_inputs import token_inputs
 
 BAD = [b"oops", b'{"other": 1}', b'"caf\xe9"', b'"\\ud800"', b"[" * 100_000]
 
@@ -125,19 +127,75 @@ def test_a_tokenizer_that_cuts_the_start_keeps_the_end():
         assert model.predict(["a " * 20 + "b " * 16])[0]["total"] == 32
 
 
+def with_shapes(model, data):
+    """Return the answers, and the shape of each call."""
+    shapes, start = [], model._start
+    model._start = lambda given, turn: shapes.append(given["input_ids"].shape) or start(given, turn)
+    return list(trtsmith.stream(model, data)), shapes
+
+
 def test_sorted_texts_come_back_in_their_order_from_few_shapes():
     trtsmith.export(texts.counter(longest=64), "m.onnx", shapes={"input_ids": "1:4:12,1:16:64"})
-    counts = np.random.default_rng(0).integers(1, 60, 5000)
+    counts = np.random.default_rng(0).integers(1, 60, 13_000)
     Path("d.txt").write_text("\n".join("b " * count for count in counts))
     with trtsmith.load("m.onnx") as model:
-        shapes, start = [], model._start
-        model._start = lambda given, turn: (
-            shapes.append(given["input_ids"].shape) or start(given, turn)
-        )
-        found = list(trtsmith.stream(model, "d.txt"))
+        found, shapes = with_shapes(model, "d.txt")
     assert [(a["line"], a["total"]) for a in found] == list(enumerate(2 * counts, 1))
-    assert len(set(shapes)) < 7 and sum(map(np.prod, shapes)) < 0.75 * 64 * len(counts)
+    assert set(shapes) == {(12, 16), (12, 32), (12, 64)}
+    assert sum(map(np.prod, shapes)) < 0.75 * 64 * len(counts)
     assert trtsmith.run("m.onnx", "d.txt").arrays["tokens"].tolist() == counts.tolist()
+
+
+@pytest.mark.parametrize(
+    ("count", "expected"), [(3, {(4, 32)}), (19, {(8, 32), (8, 16), (4, 16)}), (300, {(8, 32), (64, 16)})]
+)  # fmt: skip
+def test_only_a_long_job_takes_the_range_of_large_batches(count, expected):
+    shapes = [{"input_ids": "1:4:8,1:16:32"}, {"input_ids": "1:64:64,1:16:16"}]
+    trtsmith.export(texts.counter(longest=32), "m.onnx", shapes=shapes)
+    Path("d.txt").write_text("a\n" * (count - 1) + "b " * 30)
+    with trtsmith.load("m.onnx") as model:
+        found, shapes = with_shapes(model, "d.txt")
+    assert [each["total"] for each in found] == [1] * (count - 1) + [60]
+    assert set(shapes) == expected
+
+
+def test_sorted_texts_keep_their_files_and_all_before_a_late_bad_line():
+    trtsmith.export(texts.counter(), "m.onnx", shapes={"input_ids": "1:32:64,1:8:16"})
+    Path("d").mkdir()
+    Path("d/1.txt").write_text("a\nb b\n" * 2500)
+    Path("d/2.txt").write_bytes(b"b\n" * 4000 + b"a " * 20 + b"\n\xe9\na")
+    files = ["1.txt"] * 5000 + ["2.txt"] * 4002
+    result = trtsmith.run("m.onnx", "d", "o.npz", skip_damaged=True)
+    assert result.arrays["source_files"].tolist() == files and result.skipped == ("2.txt",)
+    assert result.arrays["total"].tolist() == [1, 4] * 2500 + [2] * 4000 + [16, 1]
+    with pytest.raises(InputError, match=r"Line 4002 of 'd/2.txt' is not text.*so far \(9001\)"):
+        trtsmith.run("m.onnx", "d", "o.jsonl")
+    kept = list(map(json.loads, Path("o.partial.jsonl").read_text().splitlines()))
+    assert [each["file"] for each in kept] == files[:-1]
+    assert (kept[-1]["line"], kept[-1]["truncated"]) == (4001, True)
+
+
+@pytest.mark.parametrize("template", ["$A", "$A ?:2", "$A:1"])
+@pytest.mark.parametrize("given", [["a b a", "", "b"], ["a b a b", ("a", "b"), "b"]])
+def test_token_inputs_are_those_of_the_tokenizers_own_padding(template, given):
+    tokenizers = pytest.importorskip("tokenizers")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "a": 1, "b": 2}, "?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        single=template, pair="$A $B:1", special_tokens=[("?", 0)]
+    )
+    names = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+    found = token_inputs(tokenizer.encode_batch_fast(given), list(names), 8, 7)
+    tokenizer.enable_padding(length=8, pad_id=7)
+    for name, theirs in names.items():
+        assert found[name].tolist() == [getattr(e, theirs) for e in tokenizer.encode_batch(given)]
+
+
+def test_json_that_is_not_strict_is_read_and_written_as_strict():
+    Path("d.jsonl").write_text(f'{{"text": "a", "n": NaN, "id": {10**30}, "odd": "\\ud800"}}\n{{"text": "a", "n": 1e999, "id": {10**30 + 1}}}\n{{"text": "a", "id": {10**30 + 2}}}')  # fmt: skip
+    found = trtsmith.run(texts.counter(), "d.jsonl", "o.jsonl").answers
+    assert [(each.get("n"), each["id"] - 10**30) for each in found] == [(None, n) for n in range(3)]
+    assert found[0]["odd"] == "\ud800"
 
 
 def test_quotes_that_quote_nothing_stay_in_a_tsv():

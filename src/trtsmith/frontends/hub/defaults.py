@@ -10,12 +10,14 @@ from trtsmith.core.shapes import Profile, Range
 from trtsmith.core.tensors import TensorSpec, is_mask
 from trtsmith.formats.options.commands import ExportSpec
 from trtsmith.formats.options.groups import ModelOptions, ModelSpec, Preprocessing
-from trtsmith.formats.processor import MASK
+from trtsmith.formats.processor import CLASSES, EMBEDDING, MASK, Processor
 from trtsmith.frontends.frameworks.libraries.pretrained import Facts, Input
 
 log = logging.getLogger(__name__)
 
 Axes = tuple[Range, ...]
+
+_MOST_SHORT_TEXTS, _AT_WIDTH = 256, 384  # A wider model fills a GPU with fewer.
 
 
 def with_defaults(
@@ -45,7 +47,9 @@ def with_defaults(
         shapes = [_profile(ranged, given, spec, bool(stated)) for given in spec.shapes or [{}]]
         chosen = _preparation(facts, spec)
         added = {n: a for n, a in shapes[0].items() if n not in (spec.shapes or [{}])[0]}
-        words = commands.join(ModelOptions(shapes=(added,) if added else None, **chosen).words())
+        short = _for_short_texts(shapes[0], processor, facts.width, spec) if ranged else []
+        shapes, told_of = [*shapes, *short], (added, *short) if added else None
+        words = commands.join(ModelOptions(shapes=told_of, **chosen).words())
         told = f"Its settings gave {words}. An option of yours overrides each." if words else ""
         notes.insert(0, f"{spec.pretrained.name} is {facts.title}. {told}".strip())
         log.info("%s", notes[0])
@@ -111,6 +115,28 @@ def _profile(
         axes: Axes = profile[twin] if twin else (batch or own.axes[0], *own.axes[1:])
         profile[name] = (axes[0], *axes[2:], axes[1]) if name in pixels else axes
     return profile
+
+
+def _for_short_texts(
+    usual: Profile, processor: Processor, width: int | None, spec: ModelOptions
+) -> list[Profile]:
+    """Add a range for large batches of short texts, where `run` sorts them by length.
+
+    One range for both would have many long texts as its corner, and that decides the time of the
+    check and the engine's scratch memory. This one ends at the usual optimum of the length, so
+    that small batches stay with the usual range, and it needs only one more exact profile.
+    """
+    is_sorted = processor.tokenizer and processor.pads and processor.task in (CLASSES, EMBEDDING)
+    takes_one = getattr(spec, "dla", None) is not None
+    if spec.shapes or spec.batch or takes_one or not (is_sorted and width):
+        return []
+    if len(ranges := set(usual.values())) != 1:
+        return []
+    ((batch, length),) = ranges
+    rows = min(_MOST_SHORT_TEXTS, 1 << (_MOST_SHORT_TEXTS * _AT_WIDTH // width).bit_length() >> 1)
+    if batch.min == batch.max or length.min == length.max or rows <= batch.max:
+        return []
+    return [dict.fromkeys(usual, (Range(batch.min, rows, rows), length._replace(max=length.opt)))]
 
 
 def _preparation(facts: Facts, spec: ModelOptions) -> dict[str, Any]:

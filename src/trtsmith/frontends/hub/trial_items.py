@@ -63,7 +63,7 @@ def _unlike(items: Sequence[T], key: Callable[[T], float]) -> list[T]:
     return [ordered[place] for place in places] if items else []
 
 
-def _given_texts(spec: ModelOptions) -> list[list[str]]:
+def _given_texts(spec: ModelOptions) -> list[tuple[str, ...]]:
     found = (each for file in _files(spec, "text") for each in records(file, spec.columns))
     return [each.texts for each in itertools.islice(found, _MOST_TEXTS) if isinstance(each, Record)]
 

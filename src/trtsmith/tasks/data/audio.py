@@ -14,7 +14,8 @@ from trtsmith.errors import InputError, UnavailableError
 from trtsmith.formats.processor import Processor
 from trtsmith.tasks.data import media
 from trtsmith.tasks.data.audio_damage import stated_seconds, whole_frames
-from trtsmith.tasks.data.lengths import Group, Item, Lengths
+from trtsmith.tasks.data.contents import Item
+from trtsmith.tasks.data.lengths import Group, Lengths
 from trtsmith.tasks.data.limits import MAX_AUDIO_SECONDS
 from trtsmith.tasks.data.reading import Log, Reading
 

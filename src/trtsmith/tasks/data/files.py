@@ -16,11 +16,11 @@ from trtsmith.errors import InputError
 from trtsmith.formats.options.groups import Preprocessing
 from trtsmith.formats.records import Steps
 from trtsmith.tasks.data import media, numpy_files, videos
-from trtsmith.tasks.data.ahead import read_ahead
 from trtsmith.tasks.data.audio import read_sounds
+from trtsmith.tasks.data.contents import Contents
 from trtsmith.tasks.data.finding import find
 from trtsmith.tasks.data.layout import Layout
-from trtsmith.tasks.data.lengths import Item, Lengths, Order
+from trtsmith.tasks.data.lengths import Lengths, Order
 from trtsmith.tasks.data.lines import Record, count_records, records
 from trtsmith.tasks.data.reading import Log, Reading
 from trtsmith.tasks.data.text import read_texts
@@ -30,7 +30,6 @@ from trtsmith.tasks.steps.windows import Tiles
 log = logging.getLogger(__name__)
 
 PICTURES: tuple[str, ...] = ("images", "videos")
-_TEXT_AHEAD = 128  # Batches: about as many as are sorted together.
 _NOTING = threading.Lock()
 
 
@@ -41,8 +40,9 @@ class Batch(dict[str, Any]):
     origins: Sequence[str] = ()  # Their names within the folder.
     details: Sequence[Mapping[str, Any]] = ()  # For each sample, which one of its file it is.
     placements: Sequence[Placement | None] = ()  # For each picture, where it lies in the input.
-    contents: Sequence[Item] = ()  # For each text or sound, what it was before the padding.
-    order: Order | None = None  # If its texts were sorted.
+    contents = Contents()  # For each text or sound, what it was before the padding.
+    # If its texts were sorted. The lists above are then of all that were sorted together.
+    order: Order | None = None
     grid: Any = None  # A volume's.
     tiles: Tiles | None = None  # Which of its windows these are, if it is cut into some.
 
@@ -202,14 +202,18 @@ class Files:
         if self.kind == "text":
             overlap = None if self.steps and self.steps.decode else self.how.overlapping
             groups = read_texts(self.records(), reading, lengths, overlap, told)
-            groups = read_ahead(groups, _TEXT_AHEAD) if reading.may_sort and self.files else groups
         else:
             groups = (each for each in read_sounds(self._sources, reading, lengths, told))
+        facts = Batch()  # Sorted batches share theirs.
         with contextlib.closing(groups):
-            for named, items, order in groups:
-                files, details = [each.file for each in items], [each.details for each in items]
-                facts = {"details": details, "contents": items, "order": order}
-                yield self._batch(by_name(named, specs), files, **facts)
+            for named, contents, order in groups:
+                if contents is not facts.contents:
+                    files = contents.files
+                    files = files[:1] if order and files.count(files[0]) == len(files) else files
+                    facts = self._batch({}, files, details=contents.details, contents=contents)
+                batch = Batch(by_name(named, specs))
+                vars(batch).update(vars(facts), order=order)
+                yield batch
 
     def _batch(self, named: dict[str, Any], files: Sequence[Readable], **facts: Any) -> Batch:
         batch = Batch(named)

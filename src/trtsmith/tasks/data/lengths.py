@@ -1,55 +1,36 @@
 """Makes batches of samples of many lengths, in few shapes: each new shape costs a compilation."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.files import Readable
 from trtsmith.core.shapes import LARGEST_SIZE, Profile, Range
 from trtsmith.core.tensors import TensorSpec, defaults_of, quoted
 from trtsmith.errors import InputError
-from trtsmith.tasks.data.lines import Record
+from trtsmith.tasks.data.contents import Contents, Item
+from trtsmith.tasks.data.token_inputs import token_inputs
 
 _SHORTEST_PADDED = 16
 _BUDGET = 1 << 14  # The tokens in a batch of sorted texts, where the range has room.
+_MANY = 4  # So many batches' worth of texts make up for one that is partly filler.
 _USUAL_BATCH = 8  # For a model that states no range.
 
 
-class Item(NamedTuple):
-    """One text or sound, or one window of a text."""
+class Order(NamedTuple):
+    """Which of the texts that were sorted together are in a batch."""
 
-    file: Readable
-    details: dict[str, Any]  # Which one of its file it is.
-    inputs: Mapping[str, Any]  # Arrays or lists, with no batch axis and no padding.
-    tokens: Any = None  # A text's `tokenizers.Encoding`.
-    record: Record | None = None
-    is_last: bool = True  # Of its text's windows.
-
-    @property
-    def texts(self) -> list[str]:
-        return self.record.texts if self.record else []
-
-    @property
-    def length(self) -> int:
-        return len(next(iter(self.inputs.values())))
+    places: np.ndarray  # One for each row, but for those that only fill the batch up.
+    is_last: bool
 
 
 class Group(NamedTuple):
     inputs: Arrays
-    items: Sequence[Item]
-    order: "Order | None" = None
-
-
-class Order(NamedTuple):
-    """Where the rows of a sorted batch belong."""
-
-    among: Sequence[Item]  # The neighbours that were sorted together.
-    places: Sequence[int]  # The last may repeat, to fill the batch up.
-    is_last: bool
+    contents: Contents  # One for each row. With an `order`, all that were sorted together.
+    order: Order | None = None
 
 
 @dataclass(frozen=True)
@@ -117,35 +98,48 @@ class Lengths:
             while group := list(itertools.islice(alike, self.batch)):
                 size = max(each.length for each in group)
                 size = size if filler is None else self.padded(size, limit)
-                yield Group(self._stacked(group, size, filler), group)
+                yield Group(self._stacked(group, size, filler), Contents.of(group))
         if failures:
             raise failures[0]
 
-    def sorted_batches(self, items: Sequence[Item], filler: int, limit: int) -> Iterator[Group]:
-        """Yield batches of like lengths, each with a power of two of rows or the range's most."""
-        lengths = [each.length for each in items]
-        ranked, start = sorted(range(len(items)), key=lengths.__getitem__, reverse=True), 0
-        while start < len(ranked):
-            size = self.padded(lengths[ranked[start]], limit)
-            fitting = zip(self.largest_batches, self.axes, strict=True)
-            most = max((n for n, axis in fitting if axis.min <= size <= axis.max), default=1)
-            most = min(most, 1 << (max(_BUDGET // size, 1).bit_length() - 1))
-            places, start = ranked[start : start + most], start + most
-            places += places[-1:] * (min(1 << (len(places) - 1).bit_length(), most) - len(places))
-            group, order = [items[n] for n in places], Order(items, places, start >= len(ranked))
-            yield Group(self._stacked(group, size, filler), group, order)
+    def sorted_batches(
+        self, stretches: Iterable[Contents], filler: int, limit: int
+    ) -> Iterator[Group]:
+        """Yield the texts of each stretch in batches of like lengths, the longest first."""
+        seen = 0
+        for contents in stretches:
+            tokens, start, seen = contents.tokens, 0, seen + len(contents)
+            lengths = np.fromiter(map(len, tokens), np.int64, len(tokens))
+            ranked = np.argsort(-lengths, kind="stable")
+            while start < len(ranked):
+                size = self.padded(int(lengths[ranked[start]]), limit)
+                rows = self.rows(size, seen, len(ranked) - start)
+                places, start = ranked[start : start + rows], start + rows
+                own = [tokens[place] for place in places.tolist()]
+                inputs = token_inputs(own + own[-1:] * (rows - len(own)), self.names, size, filler)
+                yield Group(inputs, contents, Order(places, start >= len(ranked)))
+
+    def rows(self, size: int, seen: int, left: int) -> int:
+        """Choose the rows of a sorted batch, in a job of so many texts so far.
+
+        A long job runs only full batches, and so one shape for each size. A short one takes the
+        range with the smallest batches, and rounds the texts that are `left` up to a power of two.
+        """
+        budget = 1 << (max(_BUDGET // size, 1).bit_length() - 1)
+        fitting = zip(self.largest_batches, self.axes, strict=True)
+        full = [min(most, budget) for most, axis in fitting if axis.min <= size <= axis.max]
+        few = min(min(full, default=1), 1 << (left - 1).bit_length())
+        return max((rows for rows in full if _MANY * rows <= seen), default=few)
 
     def _stacked(self, group: Sequence[Item], size: int, filler: int | None) -> Arrays:
-        if filler is None and isinstance(group[0].inputs[self.names[0]], np.ndarray):
-            return {name: np.stack([each.inputs[name] for each in group]) for name in self.names}
+        if not (sounds := [each.sound for each in group if each.sound]):
+            return token_inputs([each.tokens for each in group], self.names, size, filler or 0)
+        if filler is None:
+            return {name: np.stack([each[name] for each in sounds]) for name in self.names}
         stacked, is_real = {}, np.arange(size) < np.array([[each.length] for each in group])
         for name in self.names:
-            rows = [each.inputs[name] for each in group]
-            if isinstance(rows[0], np.ndarray):
-                values = np.concatenate(rows)
-            else:
-                values = np.fromiter(itertools.chain.from_iterable(rows), np.int64)
-            value = filler or 0 if name == self.names[0] else 0
+            values = np.concatenate([each[name] for each in sounds])
+            value = filler if name == self.names[0] else 0
             stacked[name] = np.full((len(group), size, *values.shape[1:]), value, values.dtype)
             stacked[name][is_real] = values
         return stacked

@@ -3,12 +3,14 @@
 import contextlib
 import csv
 import functools
-import itertools
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
+
+import msgspec
 
 from trtsmith.core.files import InMemory, Readable, open_text
 from trtsmith.core.tensors import quoted
@@ -29,24 +31,18 @@ _NOT_TEXT = re.compile("[\\ud800-\\udfff\\0]")  # What bytes of another encoding
 _CHUNK = 1 << 20
 
 
-class Record(NamedTuple):
+@dataclass(slots=True)
+class Record:
     """A text or a pair, with all that stands beside it."""
 
     file: Readable
     line: int | None
     columns: Mapping[str, Any]
-    chosen: Sequence[str]  # The columns that the model reads.
-
-    @property
-    def texts(self) -> list[str]:
-        return [self.columns[name] for name in self.chosen]
-
-    @property
-    def where(self) -> str:
-        return _where(self.file, self.line)
+    texts: tuple[str, ...]  # Those of the columns that the model reads.
 
 
-def _where(file: Readable, line: int | None) -> str:
+def in_words(file: Readable, line: int | None) -> str:
+    """Name a sample at the start of a sentence."""
     return str(file).capitalize() if line is None else f"Line {line} of '{file}'"
 
 
@@ -61,12 +57,12 @@ def records(file: Path, named: Sequence[str]) -> Iterator[Record | InputError]:
             return
         for number, line in _lines(file):
             try:
-                if line.strip():
+                if not line.isspace():
                     line = _checked(line.rstrip("\r\n"), file, number)
                     if suffix == ".txt":
-                        yield Record(file, number, {"text": line}, PAIR[:1])
+                        yield Record(file, number, {"text": line}, (line,))
                     else:
-                        found = _from_json(line, _where(file, number))
+                        found = _from_json(line, file, number)
                         if is_first and isinstance(found, dict) and not named:
                             named = _only_column(found)
                         is_first = False
@@ -81,29 +77,32 @@ def count_records(file: Path) -> int:
     """Count the samples roughly, as far as the first line that is too long."""
     count = 0
     with contextlib.suppress(InputError):
-        for _, line in itertools.takewhile(lambda each: len(each[1]) <= MAX_LINE, _lines(file)):
+        for _, line in _lines(file):
+            if len(line) > MAX_LINE:
+                break
             count += not line.isspace()
     return count - (file.suffix.lower() in _TABLES)
 
 
 def record_of(found: Any, file: Readable, line: int | None, named: Sequence[str]) -> Record:
     """Read a text, a pair, or a dict of columns."""
-    where = _where(file, line)
     if isinstance(found, str):
         found, named = {"text": found}, ()
-    elif isinstance(found, list | tuple) and len(found) == 2:
+    elif isinstance(found, (list, tuple)) and len(found) == 2:
         found, named = dict(zip(PAIR, found, strict=True)), PAIR
-    elif not isinstance(found, Mapping):
+    elif not isinstance(found, (dict, Mapping)):  # The first is quicker to tell.
         forms = "a string, a pair of them, or " + (
             "a dict" if isinstance(file, InMemory) else "an object"
         )
-        raise InputError(f"{where} holds no text. Give {forms} of columns.")
-    chosen = _chosen([name for name in found if found[name] is not None], named, where)
-    for name in chosen:
-        if not isinstance(found[name], str):
-            raise InputError(f"{where} holds no text under {name!r}. Write it as a string.")
-        _checked(found[name], file, line)
-    return Record(file, line, found, chosen)
+        raise InputError(f"{in_words(file, line)} holds no text. Give {forms} of columns.")
+    present, texts = tuple([name for name in found if found[name] is not None]), []
+    for name in _chosen(present, tuple(named)) or _refuse(present, named, in_words(file, line)):
+        if not isinstance(text := found[name], str):
+            raise InputError(
+                f"{in_words(file, line)} holds no text under {name!r}. Write it as a string."
+            )
+        texts.append(_checked(text, file, line))
+    return Record(file, line, found, tuple(texts))
 
 
 @functools.lru_cache(16)
@@ -120,11 +119,17 @@ def _only_column(names: Collection[str]) -> list[str]:
     return [name for name in names if len(names) == 1 and not is_known(name)]
 
 
-def _chosen(present: Collection[str], named: Sequence[str], where: str) -> list[str]:
+@functools.lru_cache(64)
+def _chosen(present: tuple[str, ...], named: tuple[str, ...]) -> tuple[str, ...]:
+    """Name the columns that the model reads, if they are there."""
     own = {_plain(name): name for name in present} | {name: name for name in present}
     for names in [named] if named else _KNOWN:
         if all(name in own or _plain(name) in own for name in names):
-            return [own[name] if name in own else own[_plain(name)] for name in names]
+            return tuple(own[name] if name in own else own[_plain(name)] for name in names)
+    return ()
+
+
+def _refuse(present: Sequence[str], named: Sequence[str], where: str) -> NoReturn:
     lacks = f"lacks one of {quoted(named)}" if named else "holds no text under a known name"
     raise InputError(
         f"{where} {lacks}: it has {quoted(present) or 'nothing'}. Name the text, or the two of a "
@@ -139,7 +144,7 @@ def _lines(file: Path) -> Iterator[tuple[int, str]]:
         with open_text(file, "surrogateescape", newline="") as text:
             while line := text.readline(MAX_LINE + 2):
                 yield (number := number + 1), line
-                while line and not line.endswith(("\n", "\r")):
+                while line and line[-1] not in "\n\r":
                     line = text.readline(_CHUNK)
     except UnicodeError as error:
         raise InputError(
@@ -150,18 +155,21 @@ def _lines(file: Path) -> Iterator[tuple[int, str]]:
 def _checked(text: str, file: Readable, line: int | None) -> str:
     if len(text) > MAX_LINE:
         limit = f"{MAX_LINE:,} characters, the limit"
-        raise InputError(f"{_where(file, line)} has more than {limit}. Split it.")
-    if _NOT_TEXT.search(text):
-        raise InputError(f"{_where(file, line)} is not text in UTF-8. Save it in that encoding.")
+        raise InputError(f"{in_words(file, line)} has more than {limit}. Split it.")
+    if "\0" in text if text.isascii() else _NOT_TEXT.search(text):
+        raise InputError(f"{in_words(file, line)} is not text in UTF-8. Save it in that encoding.")
     return text
 
 
-def _from_json(line: str, where: str) -> Any:
+def _from_json(line: str, file: Path, number: int) -> Any:
     try:
-        return json.loads(line)
+        try:
+            return msgspec.json.decode(line)
+        except msgspec.DecodeError:  # Python's own reader is slower, and takes more, such as NaN.
+            return json.loads(line)
     except (RecursionError, ValueError) as error:
         raise InputError(
-            f"{where} is not JSON that can be read: {error}. Write each line like "
+            f"{in_words(file, number)} is not JSON that can be read: {error}. Write each line like "
             '{"text": "..."}, or give plain lines in a .txt.'
         ) from error
 
@@ -172,24 +180,30 @@ def _rows(file: Path, named: Sequence[str]) -> Iterator[Record | InputError]:
     rows = (row for row in found if any(map(str.strip, row[1])))
     if not (first := next(rows, None)):
         return
-    where, header = _where(file, first[0]), first[1]
+    where, header = in_words(file, first[0]), first[1]
     _checked("".join(header), file, first[0])
     if twice := {name for name in header if name and header.count(name) > 1}:
         raise InputError(f"{where} names the column {quoted(sorted(twice))} twice. Rename one.")
-    present = list(filter(None, header))
-    chosen = _chosen(present, named or (present if len(present) == 1 else ()), where)
+    present = tuple(filter(None, header))
+    named = named or (present if len(present) == 1 else ())
+    chosen = _chosen(present, tuple(named)) or _refuse(present, named, where)
+    nameless = [f"column {index}" for index, name in enumerate(header, 1) if not name]
     header = [name or f"column {index}" for index, name in enumerate(header, 1)]
     for number, cells in rows:
         try:
             _checked("".join(cells), file, number)
-            if any(cells[len(header) :]):
-                raise InputError(
-                    f"{_where(file, number)} has {len(cells)} cells, and the first row names "
-                    f"{len(header)}. Put a text that holds a separator in double quotes."
-                )
-            cells += [""] * (len(header) - len(cells))
-            named_cells = zip(header, cells, first[1], strict=False)
-            yield Record(file, number, {n: c for n, c, own in named_cells if own or c}, chosen)
+            if len(cells) != len(header):
+                if any(cells[len(header) :]):
+                    raise InputError(
+                        f"{in_words(file, number)} has {len(cells)} cells, and the first row names "
+                        f"{len(header)}. Put a text that holds a separator in double quotes."
+                    )
+                cells += [""] * (len(header) - len(cells))
+            columns = dict(zip(header, cells, strict=False))
+            for name in nameless:
+                if not columns[name] and name not in present:
+                    del columns[name]
+            yield Record(file, number, columns, tuple([columns[name] for name in chosen]))
         except InputError as error:
             yield error
 
@@ -197,6 +211,9 @@ def _rows(file: Path, named: Sequence[str]) -> Iterator[Record | InputError]:
 def _tabbed_cells(file: Path) -> Iterator[tuple[int, list[str]]]:
     lines = _lines(file)
     for start, line in lines:
+        if '"' not in line:
+            yield start, line.rstrip("\r\n").split("\t")
+            continue
         held, size, is_open = [line], len(line), _OPENS.search(line)
         while is_open and size <= MAX_LINE and (line := next(lines, (0, ""))[1]):
             held.append(line)

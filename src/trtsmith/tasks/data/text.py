@@ -1,27 +1,41 @@
 """Texts as batches of tokens. One that is too long is cut, refused, or read in windows."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Generator, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from trtsmith.core.files import Readable
 from trtsmith.core.shapes import Range
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError, UnavailableError
-from trtsmith.formats.processor import MASK, TOKEN_INPUTS, Processor
+from trtsmith.formats.processor import MASK, Processor
 from trtsmith.tasks.contract import stated_task
-from trtsmith.tasks.data.lengths import Group, Item, Lengths
+from trtsmith.tasks.data.ahead import in_order
+from trtsmith.tasks.data.contents import Contents, Item
+from trtsmith.tasks.data.lengths import Group, Lengths
 from trtsmith.tasks.data.limits import MAX_SCANNED
-from trtsmith.tasks.data.lines import Record, is_known
+from trtsmith.tasks.data.lines import Record, in_words, is_known
 from trtsmith.tasks.data.reading import Log, Reading
 from trtsmith.tasks.data.token_windows import windows_over
 
 _CHARACTERS_A_TOKEN = 16  # More than most texts have.
-_MOST_TEXTS, _MOST_CHARACTERS = 2048, 1 << 19
+_MOST_TEXTS, _MOST_CHARACTERS = 4096, 1 << 19  # In a stretch.
+_AHEAD = 2  # Stretches. With one more in its queue, the tokenizer's thread never waits for work.
 
-T = TypeVar("T")
 Found = tuple[Readable, Record | InputError]
+Parts = str | tuple[str, ...]  # A text or a pair, as the tokenizer takes it.
+
+
+class _Stretch(NamedTuple):
+    """Neighbours that are tokenised and sorted together."""
+
+    contents: Contents
+    parts: list[Parts]
+    errors: dict[int, InputError]  # By place. An empty text stands there.
 
 
 @functools.lru_cache(8)
@@ -55,43 +69,29 @@ def read_texts(
     """With no `overlap`, a text is never read in windows."""
     processor = reading.processor
     assert processor is not None
-    encoder = _Encoder(processor, reading, lengths, overlap)
+    encoder = _Encoder(processor, reading, lengths, overlap, log)
     filler = processor.pad_id if processor.pads else None
-
-    def stretches() -> Iterator[list[Item]]:
-        """The texts before a bad one are still run."""
-        for stretch in _stretches(found):
-            items = list[Item]()
-            for file, outcome in encoder.outcomes(stretch, log):
-                if not isinstance(outcome, InputError):
-                    items += outcome
-                    continue
-                try:
-                    log.damaged(file, outcome)
-                except InputError:
-                    yield items
-                    raise
-            yield items
-
-    if filler is not None and MASK not in lengths.names:  # As it was trained, with no mask.
-        lengths = Lengths(lengths.names, lengths.batch, (Range.fixed(encoder.longest),))
-    elif filler is not None and reading.may_sort:
-        for items in stretches():
-            yield from lengths.sorted_batches(items, filler, encoder.longest)
-        return
-    yield from lengths.batches(itertools.chain.from_iterable(stretches()), filler, encoder.longest)
+    with contextlib.closing(_tokenised(found, encoder)) as stretches:
+        fitted = itertools.chain.from_iterable(map(encoder.fitted, stretches))
+        if filler is not None and MASK not in lengths.names:  # As it was trained, with no mask.
+            lengths = Lengths(lengths.names, lengths.batch, (Range.fixed(encoder.longest),))
+        elif filler is not None and reading.may_sort:
+            yield from lengths.sorted_batches(fitted, filler, encoder.longest)
+            return
+        yield from lengths.batches(itertools.chain.from_iterable(fitted), filler, encoder.longest)
 
 
-def _stretches(found: Iterable[Found]) -> Iterator[list[Found]]:
-    """Gather the texts that are tokenised and sorted together."""
-    stretch, size = list[Found](), 0
-    for each in found:
-        stretch.append(each)
-        size += sum(map(len, each[1].texts)) if isinstance(each[1], Record) else 0
-        if len(stretch) == _MOST_TEXTS or size > _MOST_CHARACTERS:
-            yield stretch
-            stretch, size = [], 0
-    yield stretch
+def _tokenised(found: Iterable[Found], encoder: "_Encoder") -> Generator[_Stretch, None, None]:
+    """Tokenise ahead, on a thread that does nothing else.
+
+    The tokenizer works on all cores without the interpreter's lock. Any Python on that thread
+    would take the lock from the one that feeds the model, for milliseconds at a time.
+    """
+    jobs = (functools.partial(encoder.tokenise, each) for each in encoder.stretches(found))
+    if len(first := list(itertools.islice(jobs, 2))) < 2:
+        yield from (job() for job in first)
+    else:
+        yield from in_order(itertools.chain(first, jobs), 1, _AHEAD)
 
 
 def prompt_of(processor: Processor, name: str | None) -> str:
@@ -112,82 +112,116 @@ class _Encoder:
     """Tokenises only as much of a text as the model gets to see."""
 
     def __init__(
-        self, processor: Processor, reading: Reading, lengths: Lengths, overlap: float | None
+        self,
+        processor: Processor,
+        reading: Reading,
+        lengths: Lengths,
+        overlap: float | None,
+        log: Log,
     ) -> None:
         task = stated_task(processor)
         self.longest = longest = min(lengths.longest, processor.longest or lengths.longest)
         self._processor, self._prompt = processor, prompt_of(processor, reading.prompt)
-        self._whole, self._shortest = (
-            tokenizer_of(processor.tokenizer),
-            min(a.min for a in lengths.axes),
-        )
+        self._whole, self._log = tokenizer_of(processor.tokenizer), log
+        self._shortest = 0 if processor.pads else min(axis.min for axis in lengths.axes)
+        self._surely_enough = min(_CHARACTERS_A_TOKEN * max(longest, 64), MAX_SCANNED)
         self._takes_pairs = processor.takes_pairs or bool(task and task.takes_pairs)
         self._keeps_end = processor.cuts_the_start or bool(task and task.keeps_the_end)
         self._may_cut = reading.truncate or (
             longest == processor.longest and (not task or task.may_be_cut)
         )
-        self._names, self._needs_offsets = lengths.names, bool(task and task.has_windows)
+        self._needs_offsets = bool(task and task.has_windows)
         in_windows = task and task.has_windows and not reading.truncate
         self._shared = int(overlap * longest) if in_windows and overlap is not None else None
 
-    def outcomes(
-        self, stretch: Sequence[Found], log: Log
-    ) -> Iterator[tuple[Readable, list[Item] | InputError]]:
-        """Tokenise all at once, on all cores."""
-        parts = [
-            r if isinstance(r, InputError) else _attempt(self._parts, r, log) for _, r in stretch
-        ]
+    def stretches(self, found: Iterable[Found]) -> Iterator[_Stretch]:
+        waiting = iter(found)
+        while (stretch := self._next_stretch(waiting)).parts:
+            yield stretch
+
+    def _next_stretch(self, found: Iterator[Found]) -> _Stretch:
+        files, details, texts, columns, parts, errors, size = [], [], [], [], [], {}, 0
+        for file, record in itertools.islice(found, _MOST_TEXTS):
+            try:
+                if isinstance(record, InputError):
+                    raise record
+                parts.append(self._parts(record))
+            except InputError as error:
+                errors[len(parts)], record = error, Record(file, None, {}, ("",))
+                parts.append("")
+            files.append(file)
+            details.append({"line": record.line} if record.line else {})
+            texts.append(record.texts)
+            columns.append(record.columns)
+            for text in record.texts:
+                size += len(text)
+            if size > _MOST_CHARACTERS:
+                break
+        contents = Contents(files, details, [None] * len(files), [], texts, columns)
+        return _Stretch(contents, parts, errors)
+
+    def tokenise(self, stretch: _Stretch) -> _Stretch:
         encode = self._whole.encode_batch if self._needs_offsets else self._whole.encode_batch_fast
-        encoded = iter(
-            encode([p[0] if len(p) == 1 else tuple(p) for p in parts if isinstance(p, list)])
-        )
-        for (file, record), own in zip(stretch, parts, strict=True):
-            yield (
-                file,
-                own
-                if isinstance(own, InputError)
-                else _attempt(self._items, record, own, next(encoded), log),
-            )
+        stretch.contents.tokens.extend(encode(stretch.parts))
+        return stretch
 
-    def _texts(self, record: Record) -> list[str]:
-        first, *second = record.texts
-        return [self._prompt + first, *second]
+    def fitted(self, stretch: _Stretch) -> Iterator[Contents]:
+        """Yield its texts once, all within the range. Those before a bad one are still run."""
+        (contents, parts, errors), kept, start = stretch, Contents(), 0
+        lengths = np.fromiter(map(len, contents.tokens), np.int64, len(contents))
+        outside = np.flatnonzero((lengths < self._shortest) | (lengths > self.longest))
+        try:
+            for place in sorted({*errors, *outside.tolist()}):
+                kept.extend(contents, start, place)
+                start = place + 1
+                try:
+                    if place in errors:
+                        raise errors[place]
+                    kept.extend(Contents.of(self._into_range(contents[place], parts[place])))
+                except InputError as error:
+                    self._log.damaged(contents.files[place], error)
+        except InputError:
+            yield kept
+            raise
+        kept.extend(contents, start)
+        yield kept
 
-    def _parts(self, record: Record, log: Log) -> list[str]:
-        texts = self._texts(record)
-        if len(record.columns) == 1 and record.line and not is_known(record.chosen[0]):
-            log.note(f"{record.chosen[0]!r} is taken for the heading of '{record.file.name}'.")
-        if self._takes_pairs and not (len(texts) == 2 and all(map(str.strip, record.texts))):
+    def _parts(self, record: Record) -> Parts:
+        texts = record.texts
+        if record.line and len(record.columns) == 1:
+            (name,) = record.columns
+            if not is_known(name):
+                self._log.note(f"{name!r} is taken for the heading of '{record.file.name}'.")
+        if self._takes_pairs and not (len(texts) == 2 and all(map(str.strip, texts))):
             raise InputError(
-                f"{record.where} is one text, and the model takes a pair, such as a question and "
-                'its context. Give "text" and "text_pair", or name two columns with --columns.'
+                f"{in_words(record.file, record.line)} is one text, and the model takes a pair, "
+                'such as a question and its context. Give "text" and "text_pair", or name two '
+                "columns with --columns."
             )
-        return [self._enough_of(text, record) for text in texts]
+        first = self._enough_of(self._prompt + texts[0], record)
+        return first if len(texts) == 1 else (first, self._enough_of(texts[1], record))
 
-    def _items(self, record: Record, parts: Sequence[str], tokens: Any, log: Log) -> list[Item]:
-        windows, details = [tokens], dict[str, Any]({"line": record.line} if record.line else {})
-        if len(tokens) > self.longest:
+    def _into_range(self, item: Item, parts: Parts) -> list[Item]:
+        """Cut a text that is outside the range, or read it in windows, or refuse it."""
+        windows, details = [item.tokens], item.details
+        where = in_words(item.file, details.get("line"))
+        if len(item.tokens) > self.longest:
             those = f"Texts of more than {self.longest} tokens"
             if self._shared is None:
-                windows, details["truncated"] = [self._cut(parts, record.where)], True
-                log.note(f"{those} are cut to that length.")
+                windows, details["truncated"] = [self._cut(parts, where)], True
+                self._log.note(f"{those} are cut to that length.")
             else:
-                windows = self._windows(record, self._shared)
+                windows = self._windows(item, where, self._shared)
                 details["windows"] = len(windows)
-                log.note(f"{those} are read in windows, and arrays have a row for each.")
-        if len(windows[-1]) < self._shortest and not self._processor.pads:
+                self._log.note(f"{those} are read in windows, and arrays have a row for each.")
+        if len(windows[-1]) < self._shortest:
             raise InputError(
-                f"{record.where} has {len(windows[-1])} tokens, and this model cannot be padded "
+                f"{where} has {len(windows[-1])} tokens, and this model cannot be padded "
                 f"to the {self._shortest} that its range needs. Build it with a lower minimum."
             )
-        return [
-            Item(
-                record.file, details, _inputs(each, self._names), each, record, each is windows[-1]
-            )
-            for each in windows
-        ]
+        return [item._replace(tokens=each) for each in windows]
 
-    def _cut(self, parts: Sequence[str], where: str) -> Any:
+    def _cut(self, parts: Parts, where: str) -> Any:
         if not self._may_cut:
             wider = ", build with a longer range" * (self.longest != self._processor.longest)
             raise InputError(
@@ -195,11 +229,12 @@ class _Encoder:
                 f"{wider}, or add --truncate."
             )
         side = "left" if self._keeps_end else "right"
-        return tokenizer_of(self._processor.tokenizer, self.longest, direction=side).encode(*parts)
+        cutting = tokenizer_of(self._processor.tokenizer, self.longest, direction=side)
+        return cutting.encode(parts) if isinstance(parts, str) else cutting.encode(*parts)
 
-    def _windows(self, record: Record, shared: int) -> list[Any]:
+    def _windows(self, item: Item, where: str, shared: int) -> list[Any]:
         """Slide over the last text. A question stands whole in each window."""
-        texts, where = self._texts(record), record.where
+        texts = [self._prompt + item.texts[0], *item.texts[1:]]
         if sum(map(len, texts)) > MAX_SCANNED:
             raise _too_long(where)
         if not (windows := windows_over(self._whole.encode(*texts), self.longest, shared)):
@@ -211,28 +246,15 @@ class _Encoder:
 
     def _enough_of(self, text: str, record: Record) -> str:
         """Take twice the tokens that can count, so that the word at the cut is none of them."""
-        size = min(_CHARACTERS_A_TOKEN * max(self.longest, 64), MAX_SCANNED)
+        size = self._surely_enough
         while len(text) > size:
             part = text[-size:] if self._keeps_end else text[:size]
             if len(self._whole.encode(part)) > 2 * self.longest:
                 return part
             if size == MAX_SCANNED:
-                raise _too_long(record.where)
+                raise _too_long(in_words(record.file, record.line))
             size = min(4 * size, MAX_SCANNED)
         return text
-
-
-def _inputs(tokens: Any, names: Sequence[str]) -> dict[str, Sequence[int]]:
-    count = len(tokens)
-    columns = tokens.ids, [1] * count, tokens.type_ids, range(count)
-    return {name: each for name, each in zip(TOKEN_INPUTS, columns, strict=True) if name in names}
-
-
-def _attempt(work: Callable[..., T], *given: Any) -> T | InputError:
-    try:
-        return work(*given)
-    except InputError as error:
-        return error
 
 
 def _too_long(where: str) -> InputError:

@@ -24,6 +24,7 @@ class Window:
     sequence_ids: Sequence[int | None]
     special_tokens_mask: Sequence[int]
     word_to_chars: Callable[[int, int], tuple[int, int]]
+    n_sequences: int
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -39,6 +40,7 @@ def windows_over(whole: Any, longest: int, shared: int) -> list[Window]:
 
     def window(start: int) -> Window:
         cut = (each[:first] + each[start : min(start + room, end)] + each[end:] for each in columns)
-        return Window(**dict(zip(_COLUMNS, cut, strict=True)), word_to_chars=whole.word_to_chars)
+        columns_cut = dict(zip(_COLUMNS, cut, strict=True))
+        return Window(**columns_cut, word_to_chars=whole.word_to_chars, n_sequences=last + 1)
 
     return list(map(window, range(first, end - shared, room - shared)))

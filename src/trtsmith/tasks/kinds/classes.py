@@ -39,14 +39,10 @@ class Classes(DecodedTask):
                 return answer
             best = sample.label(int(answer["labels"][0])), short(answer["scores"][0])
             return dict(zip(("label", "score"), best, strict=True)) | answer
-        if (logits := sample.logits).ndim != 1:
-            return None
-        scores = probabilities(logits, sample.processor.activation)
-        ranked: dict[str, float] = {}
-        for index in np.argsort(-logits, kind="stable")[:MOST]:
-            ranked.setdefault(sample.label(index), short(scores[index]))
-        label, score = next(iter(ranked.items()))
-        return {"label": label, "score": score, "scores": ranked}
+        return _ranked(logits[None], sample)[0] if (logits := sample.logits).ndim == 1 else None
+
+    def answers(self, samples: Sample) -> list[Answer] | None:
+        return _ranked(logits, samples) if (logits := samples.logits).ndim == 2 else None
 
     def counts_for(self, processor: Processor) -> bool:
         return processor.activation == "softmax"
@@ -110,3 +106,15 @@ class Classes(DecodedTask):
 
 
 TASK = Classes()
+
+
+def _ranked(logits: np.ndarray, model: Sample) -> list[Answer]:
+    """Answer each row. Of classes that share a label, the best counts."""
+    best, answers = np.argsort(-logits, kind="stable")[:, :MOST], []
+    chances = np.take_along_axis(probabilities(logits, model.processor.activation), best, -1)
+    for labels, scores in zip(model.names(best), chances.tolist(), strict=True):
+        ranked: dict[str, float] = {}
+        for label, score in zip(labels, scores, strict=True):
+            ranked.setdefault(label, short(score))
+        answers.append({"label": labels[0], "score": ranked[labels[0]], "scores": ranked})
+    return answers

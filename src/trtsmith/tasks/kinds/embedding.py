@@ -10,5 +10,9 @@ class Embedding(Task):
     def answer(self, sample: Sample) -> Answer:
         return {"embedding": sample.logits}
 
+    def answers(self, samples: Sample) -> list[Answer]:
+        """Each is a copy, so that one that is kept does not keep the others."""
+        return [{"embedding": row.copy()} for row in samples.logits]
+
 
 TASK = Embedding()

@@ -1,6 +1,7 @@
 """Turns a call's outputs into one answer for each of its samples."""
 
 import contextlib
+import itertools
 import logging
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,7 +16,8 @@ from trtsmith.formats.processor import Processor
 from trtsmith.runtime.batching import SQUEEZED, Joiner, no_batch_axis
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.contract import Answer, Sample, decoded_samples, decoded_task, stated_task
-from trtsmith.tasks.data.lengths import Item
+from trtsmith.tasks.data.contents import Item
+from trtsmith.tasks.data.files import Batch
 from trtsmith.tasks.results.calls import finished_calls, open_run_data
 from trtsmith.tasks.results.finished import FinishedCall
 
@@ -38,20 +40,22 @@ class Answerer:
 
     def __call__(self, call: FinishedCall) -> list[Answer]:
         """Answer the samples that end in this call."""
-        contents = self._decoded(call) if self.decoded else self._plain(call)
-        answers = []
-        for row, content in enumerate(contents, call.rows.start):
-            item = call.batch.contents[row] if call.batch.contents else None
-            if item and "windows" in item.details:
+        contents, answers = list(self._decoded(call)) if self.decoded else self._plain(call), []
+        rows = range(call.rows.start, call.rows.start + len(contents))
+        beside = call.batch.contents.columns[call.rows] or [{}] * len(rows)
+        for (origin, details), columns, content in zip(
+            self._which(call.batch, rows), beside, contents, strict=False
+        ):
+            if "windows" in details:
                 self._windows.append(content)
-                if not item.is_last:
+                if len(self._windows) < details["windows"]:
                     continue
                 content, self._windows = self._joined(self._windows), []
-            which = self._which(call, row)
-            named = {f"output_{k}" if k in which else k: value for k, value in content.items()}
-            columns = item.record.columns if item and item.record else {}
-            answers.append(which | _beside(columns, {*which, *named}) | named)
-            self._seen += 1
+            answer = {**origin, **details, **columns, **content}
+            if len(answer) < 1 + len(details) + len(columns) + len(content):
+                answer = _renamed({**origin, **details}, columns, content)
+            answers.append(answer)
+        self._seen += len(answers)
         return answers
 
     def _joined(self, windows: Sequence[Answer]) -> Answer:
@@ -64,18 +68,18 @@ class Answerer:
             )
         return task.joined(windows)
 
-    def _which(self, call: FinishedCall, row: int) -> Answer:
-        batch = call.batch
+    def _which(self, batch: Batch, rows: range) -> Iterator[tuple[Answer, Mapping[str, Any]]]:
+        """Yield for each row the one key that says where it is from, and its details."""
         if not batch.origins:
-            return {"sample": self._seen}
-        index = row if len(batch.origins) > 1 else 0
-        file, details = batch.files[index], batch.details[row] if batch.details else {"sample": row}
-        start = (
-            {"sample": file.number}
-            if isinstance(file, InMemory)
-            else {"file": batch.origins[index]}
-        )
-        return {**start, **details}
+            return (({"sample": self._seen + index}, {}) for index in range(len(rows)))
+        own = slice(rows.start, rows.stop)
+        named = own if len(batch.origins) > 1 else slice(1)
+        origins: list[Answer] = [
+            {"sample": file.number} if isinstance(file, InMemory) else {"file": name}
+            for file, name in zip(batch.files[named], batch.origins[named], strict=False)
+        ]
+        details = batch.details[own] if batch.details else [{"sample": row} for row in rows]
+        return zip(itertools.cycle(origins), details)
 
     def _samples(self, call: FinishedCall) -> Iterator[Sample]:
         assert self._steps is not None
@@ -97,11 +101,20 @@ class Answerer:
                 for key, value in (task.answer(sample) or {}).items()
             }
 
-    def _plain(self, call: FinishedCall) -> Iterator[Answer]:
-        rows = {name: self._by_sample(name, call) for name in call.outputs}
-        for row in range(call.piece.rows):
-            outputs = {name: array[row] for name, array in rows.items()}
-            yield self._read(outputs, call, call.rows.start + row)
+    def _plain(self, call: FinishedCall) -> list[Answer]:
+        count, processor = call.piece.rows, self._processor
+        rows = {name: self._by_sample(name, call)[:count] for name in call.outputs}
+        task = stated_task(processor)
+        if processor and task and all(array.ndim <= 2 for array in rows.values()):  # No tokens.
+            answers = task.answers(Sample(rows, processor.labels, processor))
+            if answers is not None:
+                return answers
+        return [
+            self._read(
+                {name: array[row] for name, array in rows.items()}, call, call.rows.start + row
+            )
+            for row in range(count)
+        ]
 
     def _read(self, outputs: Answer, call: FinishedCall, row: int) -> Answer:
         if self._processor is None:
@@ -150,15 +163,16 @@ def answers_of(runner: Runner, data: Any, spec: PredictSpec) -> Generator[Answer
             yield from answerer(call)
 
 
-def _beside(columns: Mapping[str, Any], taken: set[str]) -> Answer:
-    """Copy the user's columns. One that has the name of a key of ours becomes `input_NAME`."""
-    copied = {}
+def _renamed(which: Answer, columns: Mapping[str, Any], content: Answer) -> Answer:
+    """Join keys that clash: an output becomes `output_NAME`, and a user's column `input_NAME`."""
+    named = {f"output_{key}" if key in which else key: value for key, value in content.items()}
+    copied, taken = Answer(), {*which, *named}
     for name, value in columns.items():
         key = name
         while key in taken or key in copied or (key != name and key in columns):
             key = f"input_{key}"
         copied[key] = value
-    return copied
+    return which | copied | named
 
 
 def read_as(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.progress import advance
+from trtsmith.core.progress import DETAIL, advance
 from trtsmith.core.shapes import batched_inputs, choose_profile
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.formats.options.commands import PredictSpec
@@ -124,11 +124,14 @@ class _Progress:
     """Counts files, or the frames of videos."""
 
     def __init__(self, data: Dataset) -> None:
-        self._expected, self._seen = max(data.expected_items(), 1), 0
+        is_shown = log.isEnabledFor(DETAIL)  # Counting texts reads their files once more.
+        self._expected, self._seen = max(data.expected_items() if is_shown else 0, 1), 0
 
     def show(self, batch: Batch, done: int, total: int) -> None:
         """Report that so many of a batch's samples have started."""
         items = len(batch.origins) * len(getattr(batch.grid, "files", [0]))
+        if batch.order:
+            items = len(batch.order.places)
         if batch.tiles:
             done, total = batch.tiles.start + done, len(batch.tiles.tiling.corners)
         if items == total:

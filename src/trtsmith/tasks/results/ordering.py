@@ -7,7 +7,6 @@ import numpy as np
 from trtsmith.core.arrays import Arrays
 from trtsmith.runtime.batching import Piece
 from trtsmith.runtime.runner import Runner
-from trtsmith.tasks.data.files import Batch
 from trtsmith.tasks.results.finished import FinishedCall
 
 
@@ -22,24 +21,17 @@ def may_sort(runner: Runner) -> bool:
 
 def in_their_order(calls: Iterable[FinishedCall]) -> Iterator[FinishedCall]:
     """Join the calls on texts that were sorted together into one."""
-    outputs, origins = Arrays(), dict[int, str]()
+    outputs = Arrays()
     for call in calls:
         if not (order := call.batch.order):
             yield call
             continue
-        places, count = order.places[call.rows], len(order.among)
+        places, count = order.places[call.rows], len(call.batch.contents)
         for name, array in call.outputs.items():
             if name not in outputs:
                 outputs[name] = np.empty((count, *array.shape[1:]), array.dtype)
             outputs[name][places] = array[: len(places)]
-        origins.update(zip(places, call.batch.origins[call.rows], strict=True))
         if order.is_last and call.piece.last:
-            batch = Batch(call.batch)
-            batch.contents, batch.origins = order.among, [origins[n] for n in range(count)]
-            batch.files, batch.details = (
-                [i.file for i in order.among],
-                [i.details for i in order.among],
-            )
             piece = Piece(call.piece.inputs, True, count, count)
-            yield FinishedCall(call.number, batch, slice(0, count), piece, outputs)
+            yield FinishedCall(call.number, call.batch, slice(0, count), piece, outputs)
             outputs = Arrays()

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from trtsmith.core.files import writing
@@ -29,6 +30,7 @@ from trtsmith.tasks.results.finished import FinishedCall
 log = logging.getLogger(__name__)
 
 JSON, VOLUMES = (".json", ".jsonl"), (".nii", ".nii.gz")
+_BUFFER = 1 << 18
 
 
 class Writer(abc.ABC):
@@ -104,10 +106,10 @@ class JsonWriter(_OneFile):
         self._task = task
         is_list = target.suffix.lower() == ".json"
         self._start, self._between, self._end = (
-            ("[\n", ",\n", "\n]\n") if is_list else ("", "\n", "\n")
+            (b"[\n", b",\n", b"\n]\n") if is_list else (b"", b"\n", b"\n")
         )
-        with writing(target):  # A file's name may not be UTF-8. Its escape is also JSON's.
-            self._file = file.open("w", encoding="utf-8", errors="backslashreplace", newline="\n")
+        with writing(target):
+            self._file = file.open("wb", _BUFFER)
 
     def add(self, call: FinishedCall, answers: Sequence[Answer]) -> None:
         with writing(self._target):
@@ -117,7 +119,7 @@ class JsonWriter(_OneFile):
 
     def finish(self) -> tuple[tuple[Path, ...], tuple[TensorSpec, ...]]:
         with writing(self._target), self._file:
-            self._file.write(("" if self.samples else self._start) + self._end)
+            self._file.write((b"" if self.samples else self._start) + self._end)
         return (self._target,), ()
 
     def close(self) -> None:
@@ -129,16 +131,17 @@ def json_answers(model: Runner, answers: Sequence[Answer]) -> list[bytes]:
     """Spell what `predict` gave as `run` writes it."""
     decode = model._steps and model._steps.decode
     brief = map(decoded_task(decode).in_json, answers) if decode else answers
-    return [_line(answer).encode(errors="backslashreplace") for answer in brief]
+    return list(map(_line, brief))
 
 
-def _line(answer: Answer) -> str:
+def _line(answer: Answer) -> bytes:
     """Spell an answer as strict JSON, in which NaN and infinity are null."""
     lists = {key: listed(value) for key, value in answer.items()}
     try:
-        return json.dumps(lists, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-    except ValueError:
-        return json.dumps(plain(lists), ensure_ascii=False, separators=(",", ":"))
+        return msgspec.json.encode(lists)
+    except (TypeError, UnicodeError):  # A file's name may not be UTF-8. Its escape is also JSON's.
+        text = json.dumps(plain(lists), ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="backslashreplace")
 
 
 def listed(value: Any) -> Any:

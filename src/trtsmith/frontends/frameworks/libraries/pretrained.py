@@ -53,6 +53,7 @@ class Facts:
     preparation: dict[str, Any] = field(default_factory=dict)  # The options for images.
     image_processor: dict[str, Any] | None = None  # What can make the library's own again.
     notes: tuple[str, ...] = ()
+    width: int | None = None  # Of a text's hidden states.
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,11 @@ from trtsmith.frontends.frameworks.libraries.transformers import (
     refuse_own_code,
     require_adapter_applies,
 )
-from trtsmith.frontends.frameworks.libraries.transformers_facts import with_prompts, with_text
+from trtsmith.frontends.frameworks.libraries.transformers_facts import (
+    width_of,
+    with_prompts,
+    with_text,
+)
 
 
 class _Encoder(torch.nn.Module):
@@ -81,8 +85,9 @@ def describe(saved: SavedModel) -> Facts:
     encoder = _load(saved)
     model = encoder.model
     steps = ", ".join(type(step).__name__ for step in model)
+    width = width_of(getattr(getattr(model[0], "auto_model", None), "config", None))
     facts = with_text(
-        Facts(f"a SentenceTransformer ({steps})", processor=Processor(task=EMBEDDING)),
+        Facts(f"a SentenceTransformer ({steps})", processor=Processor(task=EMBEDDING), width=width),
         model.tokenizer,
         [name for name in TOKEN_INPUTS[:3] if name in _tokenize(model, TRIAL_TEXTS[1])],
         model.max_seq_length,

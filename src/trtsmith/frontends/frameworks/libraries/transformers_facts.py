@@ -73,7 +73,7 @@ def facts_of(
         return _with_sound(facts, saved, config, names)
     if "input_ids" not in names:
         return facts
-    tokenizer = load_tokenizer(saved)
+    facts, tokenizer = replace(facts, width=width_of(config)), load_tokenizer(saved)
     given = tasks.TOKEN_INPUTS if exactly else getattr(tokenizer, "model_input_names", [MASK])
     taken = ["input_ids", *(n for n in tasks.TOKEN_INPUTS[1:] if n in names and n in given)]
     return with_text(facts, tokenizer, taken, getattr(config, "max_position_embeddings", None))
@@ -99,6 +99,11 @@ def load_tokenizer(saved: SavedModel) -> Any:
     folder = saved.pipeline_tokenizer or saved.path
     has_one = any(Path(folder).glob("tokenizer*")) or any(Path(folder).glob("vocab*"))
     return load(transformers.AutoTokenizer, saved, folder) if has_one else None
+
+
+def width_of(config: Any) -> int | None:
+    width = getattr(config, "hidden_size", None)
+    return width if isinstance(width, int) and width > 0 else None
 
 
 def _labels(config: Any) -> tuple[str, ...]:
