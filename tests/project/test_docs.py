@@ -92,7 +92,7 @@ def a_classifier_and_its_photos():
     [
         pytest.param(page, id=page.name, marks=MARKS.get(page.name, ()))
         for page in PAGES
-        if page.name != "extending.md"
+        if page.name not in ("extending.md", "ray.md")  # These have tests of their own.
         and any(kind == "python" or "trtsmith " in text for kind, text in blocks(page))
     ],
 )
