@@ -1,16 +1,13 @@
-import functools
-import gc
 import sys
 
 import models
 import pytest
 import stand_in_tensorrt
 from stand_in_arrays import StandInLibrary
-from stand_in_driver import StandInDriver
 from stand_in_tensorrt import engines_in
+from stand_ins import stand_in  # noqa: F401
 
-from trtsmith.runtime import cuda, engine, isolated, loaded_plan, stalls
-from trtsmith.runtime.tensorrt.flavour import TensorRT
+from trtsmith.runtime import isolated, stalls
 
 
 @pytest.fixture(scope="session")
@@ -29,29 +26,7 @@ def plan(tmp_path_factory):
 
 
 @pytest.fixture
-def stand_in(monkeypatch, tmp_path):
-    """Load engines on the stand-ins, and fail the test if they saw misuse or a leak."""
-    if cuda.find_gpu():
-        gc.collect()  # The real driver's memory has to go back to the real driver.
-    api = stand_in_tensorrt.StandInTensorRT(driver := StandInDriver())
-    real, trt = cuda.driver, TensorRT("rtx", api)
-    for name, module in list(sys.modules.items()):
-        if name.startswith("trtsmith.") and vars(module).get("driver") is real:
-            monkeypatch.setattr(module, "driver", driver)
-    monkeypatch.setattr(cuda, "_start_driver", cuda._start_driver.__wrapped__)
-    monkeypatch.setattr(engine, "primary_context", functools.cache(cuda.Context))
-    for module in (engine, loaded_plan):
-        monkeypatch.setattr(module, "load_tensorrt", lambda _: trt)
-    monkeypatch.setenv("TRTSMITH_CACHE", str(tmp_path / "cache"))
-    yield api
-    if driver.leaks() or api.contexts:
-        gc.collect()
-    assert not driver.faults
-    assert (driver.leaks(), len(api.contexts), driver.captures) == ({}, 0, {})
-
-
-@pytest.fixture
-def driver(stand_in):
+def driver(stand_in):  # noqa: F811
     return stand_in.driver
 
 

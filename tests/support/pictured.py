@@ -7,6 +7,19 @@ from PIL import Image
 
 from trtsmith.tasks.contract import decoded_samples, decoded_task
 
+# The sides of a model's input, and how pictures are fitted to them.
+WAYS = [
+    ("24,32", {}),
+    ("24,32", {"resample": "opencv", "bgr": True, "mean": (0.4, 0.5, 0.6), "std": 0.2}),
+    ("24,24", {"fit": "crop", "resample": "bicubic", "short_side": 28}),
+    ("24,32", {"fit": "crop"}),
+    ("32,32", {"fit": "letterbox"}),
+    ("8:32:32,8:32:32", {"fit": "letterbox", "multiple": 8, "resample": "bilinear"}),
+    ("12,16:32:64", {"fit": "aspect", "mean": (0.2, 0.5, 0.8), "std": 0.5, "bgr": True}),
+    ("8:32:48,8:32:48", {"fit": "aspect", "multiple": 8}),
+    ("8:32:48,8:32:48", {"fit": "aspect", "short_side": 24, "resample": "bilinear"}),
+]
+
 
 def photo(height, width, seed=0):
     """Smooth patches of colour, with grain."""

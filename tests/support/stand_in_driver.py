@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import stand_in_kernels
 from cuda.bindings import driver as real
 
 Status = real.CUresult
@@ -276,6 +277,22 @@ class StandInDriver:
         self._destroy("graph", graph)
 
     cuGraphExecDestroy = cuGraphDestroy
+
+    # Our own kernels, whose source is compiled for the CPU.
+
+    @call
+    def cuModuleLoadData(self, ptx):
+        return stand_in_kernels.compiled()
+
+    @call
+    def cuModuleGetFunction(self, module, name):
+        return getattr(module, f"launch_{name.decode()}")
+
+    @call
+    def cuLaunchKernel(self, kernel, columns, rows, _, threads, *rest):
+        *_, stream, ((address,), _), _ = rest
+        run = functools.partial(kernel, columns, rows, threads, ctypes.c_void_p(address))
+        self.submit(stream, Work(run, writes=((address, 1),)))
 
     # The one device.
 

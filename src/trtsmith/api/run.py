@@ -20,6 +20,7 @@ from trtsmith.formats.options.commands import RunSpec
 from trtsmith.formats.options.options import takes
 from trtsmith.tasks.results.answers import Answerer
 from trtsmith.tasks.results.calls import finished_calls, open_run_data
+from trtsmith.tasks.results.decoders import with_its_decoder
 from trtsmith.tasks.results.writers import JSON, VOLUMES, keeping_results, read_answers, writer_for
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class RunResult:
     samples: int  # How many pictures, frames or rows were run.
     seconds: float  # From the first file to the last answer.
     limited_by: str  # The stage that took longest: reading, the model, or writing.
+    decoded_by: tuple[str, ...]  # Of pictures and frames: the CPU, nvJPEG or NVDEC.
     skipped: tuple[str, ...]  # The damaged files that were passed over, in whole or in part.
     _arrays: Arrays | None = field(repr=False, metadata={"json": False})
     _answers: list[dict[str, Any]] | None = field(repr=False, metadata={"json": False})
@@ -69,7 +71,8 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
         runner = stack.enter_context(
             load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
         )
-        data, answerer = open_run_data(runner, data, spec), Answerer(runner)
+        data = with_its_decoder(runner, open_run_data(runner, data, spec), spec)
+        answerer = Answerer(runner)
         if spec.draw and not answerer.decoded:
             raise InputError("--draw needs decoded answers. Build the model with --decode.")
         file = target or stack.enter_context(scratch_folder()) / "out.npz"
@@ -126,6 +129,7 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
             samples=writer.samples,
             seconds=seconds,
             limited_by=max(stages, key=stages.__getitem__),
+            decoded_by=tuple(data.decoders),
             skipped=tuple(data.skipped),
             _arrays=None if target else _read(file),
             _answers=held,

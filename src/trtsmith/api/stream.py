@@ -1,4 +1,5 @@
 import contextlib
+import logging
 from collections.abc import Generator
 from typing import Any
 
@@ -8,7 +9,11 @@ from trtsmith.errors import InputError
 from trtsmith.formats.options.commands import StreamSpec
 from trtsmith.formats.options.options import takes
 from trtsmith.runtime.runner import Runner
-from trtsmith.tasks.results.answers import answers_of
+from trtsmith.tasks.results.answers import Answerer
+from trtsmith.tasks.results.calls import finished_calls, open_run_data
+from trtsmith.tasks.results.decoders import with_its_decoder
+
+log = logging.getLogger(__name__)
 
 
 @takes(StreamSpec)
@@ -18,7 +23,8 @@ def stream(
     """Yield the answer for each picture, frame or row of `data`, in order and in bounded memory.
 
     Each is the dict that `run` writes as JSON, but that masks and outputs that are not decoded stay
-    NumPy arrays. `model` is a file, or what `load` returned, which then stays open.
+    NumPy arrays. `model` is a file, or what `load` returned, which then stays open. A list of
+    iterables of frames stands for cameras, which are read at once.
     """
     spec = StreamSpec.of(options)
     if isinstance(model, Runner) and (spec.device is not None or spec.plugins or spec.sizes):
@@ -36,4 +42,11 @@ def _answers(
             model = stack.enter_context(
                 load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
             )
-        yield from answers_of(model, data, spec)
+        data, answerer = (
+            with_its_decoder(model, open_run_data(model, data, spec), spec),
+            Answerer(model),
+        )
+        for call in stack.enter_context(contextlib.closing(finished_calls(model, data, spec))):
+            yield from answerer(call)
+        if data.decoders:
+            log.info("Decoded by %s", " and ".join(data.decoders))

@@ -184,7 +184,8 @@ def show_run(console: Console, result: "RunResult") -> None:
         f"  Ran in {mix_in_words(result.precision, result.narrow_share)} on {result.ran_on}",
     )
     skipped = f"; files with damage: {len(result.skipped)}" if result.skipped else ""
-    say(console, f"  Samples: {result.samples}{skipped}")
+    decoded = f", decoded by {' and '.join(result.decoded_by)}" if result.decoded_by else ""
+    say(console, f"  Samples: {result.samples}{decoded}{skipped}")
     for spec in result.outputs[:_MOST_LINES]:
         say(console, f"  {spec.name!r}: {spec.dtype} {spec.shape}")
     notes(console, result.notes)

@@ -23,6 +23,7 @@ from trtsmith.formats.processor_file import read_processor
 from trtsmith.runtime import gpu_arrays, memory, timing
 from trtsmith.runtime.compiling_ahead import SideCompiler, keep_ready
 from trtsmith.runtime.cuda import check, create_event, driver, primary_context, require_gpu
+from trtsmith.runtime.deferred import Card, Deferred
 from trtsmith.runtime.gpu_calls import GpuCalls
 from trtsmith.runtime.loaded_plan import LoadedPlan
 from trtsmith.runtime.merging import Merger
@@ -73,7 +74,7 @@ class Engine(Runner):
         self.device = f"{plan.trt.title}, {card.name}"
         self._path = file.path.absolute()
         self._files = [*engine_files(self._path), *plan.plugins]
-        self._merger = self._merger_for(plan)
+        self._merger, self._card = self._merger_for(plan), Card(gpu, self._context, self._pinned)
 
     @functools.cached_property
     def _processor(self) -> Processor | None:
@@ -112,8 +113,7 @@ class Engine(Runner):
 
         Fill it and pass it. Its type defaults to that of the first input.
         """
-        with self._context:
-            return self._pinned.take(tuple(shape), np.dtype(dtype or self.inputs[0].dtype))[0]
+        return self._pinned.take(tuple(shape), np.dtype(dtype or self.inputs[0].dtype))[0]
 
     def _compile_ahead(self, sizes: Sequence[Shapes]) -> None:
         """Have these shapes ready for plain calls and for `map`, as long as the engine lives."""
@@ -141,7 +141,10 @@ class Engine(Runner):
         for array in inputs.values():
             if library := gpu_arrays.library_of(array):
                 return Pending(self._gpu_calls.run(inputs, library, array))
-        arrays = [conform(spec, inputs[spec.name]) for spec in self.inputs]
+        arrays: list[Any] = [
+            own if isinstance(own := inputs[spec.name], Deferred) else conform(spec, own)
+            for spec in self.inputs
+        ]
         worker, key = self._workers[turn % _WORKERS], self._plan.key(arrays)
         self._aside.prepare(worker, key)
         with worker.lock, self._context:
@@ -151,7 +154,9 @@ class Engine(Runner):
             worker.begin(stream)
             try:
                 for array, target in zip(arrays, addresses, strict=False):
-                    if array.size and memory.is_pinned(array):
+                    if isinstance(array, Deferred):
+                        held.append(array.write(target, stream, worker.spare))
+                    elif array.size and memory.is_pinned(array):
                         source = array.ctypes.data
                         check(driver.cuMemcpyHtoDAsync(target, source, array.nbytes, stream))
                         read_in_place = True

@@ -78,7 +78,7 @@ class PinnedPool:
         self.lent = 0
 
     def take(self, shape: Shape, dtype: np.dtype) -> tuple[np.ndarray, int]:
-        """Lend an uninitialised array, with its address. The context must be current."""
+        """Lend an uninitialised array, with its address."""
         size = bucket(math.prod(shape) * dtype.itemsize)
         with self._lock:
             self._collect()
@@ -86,8 +86,9 @@ class PinnedPool:
             if block:
                 self._idle.remove(block)
             else:
-                self._release(keep=IDLE_LIMIT)
-                block = int(check(driver.cuMemHostAlloc(size, 0))), size
+                with self.context:
+                    self._release(keep=IDLE_LIMIT)
+                    block = int(check(driver.cuMemHostAlloc(size, 0))), size
             self.lent += block[1]
         return np.ndarray(shape, dtype, np.asarray(_Loan(self, *block))), block[0]
 
@@ -115,8 +116,11 @@ class PinnedPool:
             self.lent -= self._idle[-1][1]
 
     def _release(self, keep: int) -> None:
-        while sum(size for _, size in self._idle) > keep:
-            check(driver.cuMemFreeHost(self._idle.pop(0)[0]))
+        held = sum(size for _, size in self._idle)
+        while held > keep:
+            address, size = self._idle.pop(0)
+            check(driver.cuMemFreeHost(address))
+            held -= size
 
     def close(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from typing_extensions import Self
 
@@ -20,6 +20,9 @@ from trtsmith.formats.options.groups import Splitting
 from trtsmith.formats.processor import Processor
 from trtsmith.formats.records import Steps, Verified
 from trtsmith.runtime import batching
+
+if TYPE_CHECKING:
+    from trtsmith.runtime.deferred import Card
 
 
 class Pending:
@@ -51,6 +54,7 @@ class Runner(abc.ABC):
     _metadata: Mapping[str, str] = MappingProxyType({})  # An ONNX file's.
     is_engine = False
     _gpu: int | None = None  # The index of the GPU on which it takes arrays.
+    _card: "Card | None" = None  # If it takes `Deferred` inputs.
     _side_by_side = 1  # How many threads a check may call it from, to save time.
     _in_flight = 1  # How many calls `map` keeps going at once.
     _predict: Callable[..., list[dict[str, Any]]]  # `load` gives it, as a runner knows no tasks.

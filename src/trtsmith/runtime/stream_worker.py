@@ -33,7 +33,7 @@ class StreamWorker:
         self._contexts: OrderedDict[Key, ShapeContext] = OrderedDict()
         self.kept: set[Key] = set()  # Their contexts are never evicted.
         self.met: set[Key] = set()  # All that have had a context. It may be read without the lock.
-        self._scratch = DeviceBuffer()
+        self._scratch, self._spare = DeviceBuffer(), DeviceBuffer()
         self._buffers = [DeviceBuffer() for _ in plan.inputs + plan.outputs]
         self.stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self.uploaded, self._idle, self._closed = create_event(), create_event(), False
@@ -121,6 +121,13 @@ class StreamWorker:
                 buffer.resize(bucket(size))
         return tuple(buffer.address for buffer in self._buffers)
 
+    def spare(self, size: int) -> int:
+        """Return the address of so many bytes, for making one input."""
+        if self._spare.size < size:
+            self.drain()
+            self._spare.resize(bucket(size + size // 2))
+        return self._spare.address
+
     def run_on_zeros(self, context: ShapeContext) -> None:
         """Run for the sake of what TensorRT does in a run, and wait for it."""
         addresses, stream = self.buffers(context), self.stream
@@ -179,7 +186,7 @@ class StreamWorker:
 
     def free_memory(self) -> None:
         """Free the scratch memory and the buffers, which no context may be using."""
-        for buffer in (self._scratch, *self._buffers):
+        for buffer in (self._scratch, self._spare, *self._buffers):
             buffer.free()
 
     def close(self) -> None:

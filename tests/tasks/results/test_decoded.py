@@ -11,7 +11,7 @@ import trtsmith
 from trtsmith import InputError
 from trtsmith.core.shapes import parse_profiles
 from trtsmith.tasks.contract import decoded_task
-from trtsmith.tasks.data.videos import read_frames
+from trtsmith.tasks.data.videos import converter, read_frames
 from trtsmith.tasks.results.drawing import COLOURS, drawn
 
 FRAMES = "16:32:64,16:64:128"
@@ -116,13 +116,13 @@ def test_boxes_are_drawn_on_a_picture_and_on_videos(exported):
     scenes.video("in/b.mkv", [pixels[:-1, :-1] for pixels, _ in made])
     trtsmith.run(model, "in", "out.jsonl", draw="drawn")
     for name in ("a.mp4", "b.mkv.mp4"):
-        frames = list(read_frames(Path("drawn", name)))
-        assert [(f.seconds, f.pixels.shape) for f in frames] == [
+        frames, pixels = list(read_frames(Path("drawn", name))), converter()
+        assert [(f.seconds, pixels(f).shape) for f in frames] == [
             (n / 25, (128, 256, 3)) for n in range(3)
         ]
         for index, frame in enumerate(frames):
-            assert frame.pixels[40, 64 * index + 32].argmax() == index
-            label = frame.pixels[:2, 64 * index + 4 : 64 * index + 30].mean((0, 1))
+            assert pixels(frame)[40, 64 * index + 32].argmax() == index
+            label = pixels(frame)[:2, 64 * index + 4 : 64 * index + 30].mean((0, 1))
             np.testing.assert_allclose(label, COLOURS[index], atol=30)
 
 

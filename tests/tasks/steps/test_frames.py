@@ -6,6 +6,7 @@ import pictured
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pictured import WAYS
 from PIL import Image
 
 import trtsmith
@@ -17,20 +18,9 @@ from trtsmith.graph.tidy import tidy
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.tasks.steps import frames
 from trtsmith.tasks.steps.grafting import Grafting
-from trtsmith.tasks.steps.images import as_frame, fitted
+from trtsmith.tasks.steps.images import fitted, in_a_frame, laid
 from trtsmith.tasks.steps.placement import place
 
-WAYS = [
-    ("24,32", {}),
-    ("24,32", {"resample": "opencv", "bgr": True, "mean": (0.4, 0.5, 0.6), "std": 0.2}),
-    ("24,24", {"fit": "crop", "resample": "bicubic", "short_side": 28}),
-    ("24,32", {"fit": "crop"}),
-    ("32,32", {"fit": "letterbox"}),
-    ("8:32:32,8:32:32", {"fit": "letterbox", "multiple": 8, "resample": "bilinear"}),
-    ("12,16:32:64", {"fit": "aspect", "mean": (0.2, 0.5, 0.8), "std": 0.5, "bgr": True}),
-    ("8:32:48,8:32:48", {"fit": "aspect", "multiple": 8}),
-    ("8:32:48,8:32:48", {"fit": "aspect", "short_side": 24, "resample": "bilinear"}),
-]
 SIDES = st.integers(1, 150)
 
 
@@ -69,7 +59,8 @@ def test_a_graph_makes_the_very_pixels_of_the_cpu(sides, options):
 @given(SIDES, SIDES)
 def test_a_standard_frame_gives_the_model_the_same_input(sides, options, height, width):
     steps, pixels = steps_for(sides, options), pictured.photo(height, width)
-    frame, _ = as_frame(pixels, steps, [{"x": parse_axes("1,1:50:150,1:50:150,3")}])
+    placement = in_a_frame((height, width), steps, [{"x": parse_axes("1,1:50:150,1:50:150,3")}])
+    frame = laid(pixels, placement, steps.preprocessing) if placement else pixels
     np.testing.assert_array_equal(
         *(frames.reference(a[None], steps, "float32") for a in (frame, pixels))
     )

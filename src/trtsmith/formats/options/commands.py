@@ -222,13 +222,16 @@ class PredictSpec(Splitting, Texts, Preprocessing):
 
 @dataclass(frozen=True, kw_only=True)
 class StreamSpec(PredictSpec, Sizes, Device, Plugins):
-    pass
+    decoder: str = option(
+        k.choice(("auto", "cpu", "gpu"), "is no decoder"), "What decodes JPEGs and videos.", "auto"
+    )
+    drop_frames: bool = option(k.SWITCH, "Of each camera, take only the newest frame.", False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ServeSpec(StreamSpec):
     heading = "The server"
-    unused = ("skip_damaged",)
+    unused = ("skip_damaged", "decoder", "drop_frames")
     host: str = option(k.TEXT, "The address to listen at.", "127.0.0.1")
     port: int = option(k.COUNT, "The port, or 0 for a free one.", 8000)
     max_request: int = option(k.SIZE, "The largest body of a request.", "32M")
@@ -247,6 +250,7 @@ class LoadSpec(Sizes, Device, Plugins):
 
 @dataclass(frozen=True, kw_only=True)
 class RunSpec(StreamSpec):
+    unused = ("drop_frames",)
     draw: PathLike | None = option(
         k.OUTPUT, "Also draw the answers on the images or videos: a folder, or one file's name."
     )

@@ -8,7 +8,7 @@ import pickle
 import random
 import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from trtsmith.formats.options.groups import FOR_IMAGES, ModelOptions, Preprocess
 from trtsmith.formats.processor import Processor
 from trtsmith.formats.records import Steps
 from trtsmith.tasks.data import numpy_files
+from trtsmith.tasks.data.cameras import Cameras, are_cameras
 from trtsmith.tasks.data.files import PICTURES, Batch, Files
 from trtsmith.tasks.data.items import Items, Neighbours
 from trtsmith.tasks.data.reading import Reading
@@ -67,13 +68,17 @@ class Dataset:
         if isinstance(data, str | os.PathLike | Mapping) or hasattr(data, "shape"):
             data = [data]
         self._parts: Iterable[Any]
-        if isinstance(data, list | tuple):
+        if is_live := read_once and are_cameras(data):
+            self._parts = [Cameras(data, self._how, self._steps, reading)]
+        elif isinstance(data, list | tuple):
             self._parts = list(map(self._opened, data))
         elif isinstance(data, Iterable):
             self._parts = data if read_once else _Replay(iter(data))
         else:
             raise InputError("data takes a path, an array, a dict of arrays, or an iterable.")
-        listed = self._parts if isinstance(self._parts, list) else []
+        if reading.drop_frames and not is_live:
+            raise InputError("drop_frames is for cameras. Give a list of iterables of frames.")
+        listed, self.is_live = self._parts if isinstance(self._parts, list) else [], is_live
         self._on_disk = [part for part in listed if isinstance(part, Files)]
         self.files: list[Path] = [file for part in self._on_disk for file in part.files]
         self.is_folder = len(listed) == len(self._on_disk) == 1 and listed[0].is_folder
@@ -96,12 +101,17 @@ class Dataset:
     @property
     def is_one_item(self) -> bool:
         parts = self._parts if isinstance(self._parts, list) else []
-        return len(parts) == 1 and isinstance(parts[0], Items) and parts[0].expected_items() == 1
+        return len(parts) == 1 and isinstance(parts[0], Files) and parts[0].is_one_item
 
     @property
     def skipped(self) -> list[str]:
         """The damaged files that have been passed over."""
         return [name for part in (*self._on_disk, *self._met) for name in part.skipped]
+
+    @property
+    def decoders(self) -> list[str]:
+        """What has decoded its pictures."""
+        return sorted({name for part in (*self._on_disk, *self._met) for name in part.decoders})
 
     def expected_items(self) -> int:
         return sum(part.expected_items() for part in self._on_disk)
@@ -121,6 +131,14 @@ class Dataset:
             other._on_disk = [part for part in other._parts if isinstance(part, Files)]
             for part in other._on_disk:
                 part.how, part.steps = how, steps
+        return other
+
+    def decoded_by(self, gpu: bool, most: int | None = None) -> "Dataset":
+        """Return the same data with that decoder. Given the `most` files, it is only a trial."""
+        other = self.prepared_as(self._how, self._steps)
+        other._reading = replace(self._reading, gpu_decodes=gpu)
+        for part in other._on_disk:
+            part.read_as(other._reading, most)
         return other
 
     def _opened(self, part: Any) -> Any:
@@ -148,7 +166,7 @@ class Dataset:
             if isinstance(part := self._opened(given), Files):
                 self.files += part.files if part is not given else ()
                 yield from part.batches(specs, profiles)
-                if part is not given and part.notes:
+                if part is not given and (part.notes or not part.decoders <= set(self.decoders)):
                     self._met.append(part)
             else:
                 yield Batch(_as_arrays(by_name(part, specs)))

@@ -5,9 +5,10 @@ import copy
 import logging
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trtsmith.core.files import PathLike, Readable, existing_file
 from trtsmith.core.shapes import Profile
@@ -19,6 +20,7 @@ from trtsmith.tasks.data import media, numpy_files, videos
 from trtsmith.tasks.data.ahead import read_ahead
 from trtsmith.tasks.data.audio import read_sounds
 from trtsmith.tasks.data.finding import find
+from trtsmith.tasks.data.lanes import Place, in_turns
 from trtsmith.tasks.data.layout import Layout
 from trtsmith.tasks.data.lengths import Item, Lengths, Order
 from trtsmith.tasks.data.lines import Record, count_records, records
@@ -27,10 +29,15 @@ from trtsmith.tasks.data.text import read_texts
 from trtsmith.tasks.steps.placement import Placement
 from trtsmith.tasks.steps.windows import Tiles
 
+if TYPE_CHECKING:
+    from trtsmith.tasks.data.preparing import Preparer
+    from trtsmith.tasks.data.stacking import Stack
+
 log = logging.getLogger(__name__)
 
 PICTURES: tuple[str, ...] = ("images", "videos")
 _TEXT_AHEAD = 128  # Batches: about as many as are sorted together.
+_PICTURES_AHEAD, _VIDEOS_AT_ONCE = 1, 8
 _NOTING = threading.Lock()
 
 
@@ -43,6 +50,8 @@ class Batch(dict[str, Any]):
     placements: Sequence[Placement | None] = ()  # For each picture, where it lies in the input.
     contents: Sequence[Item] = ()  # For each text or sound, what it was before the padding.
     order: Order | None = None  # If its texts were sorted.
+    copies = 0  # How many pictures at its end only fill it up.
+    lane: Place | None = None  # If its video is read beside others.
     grid: Any = None  # A volume's.
     tiles: Tiles | None = None  # Which of its windows these are, if it is cut into some.
 
@@ -56,8 +65,9 @@ class Files:
         """`steps` are the model's."""
         self.path, self.how, self.steps, self._reading = Path(path), how, steps, reading
         self.is_folder, self.notes, self.skipped = os.path.isdir(path), list[str](), list[str]()
-        self.files, self._noted = list[Path](), set[str]()
+        self.files, self._noted, self._is_quiet = list[Path](), set[str](), False
         self._most_frames: int | None = None  # Of each video.
+        self.decoders = set[str]()  # Those that its pictures have come from.
         self._find()
 
     def _find(self) -> None:
@@ -77,6 +87,10 @@ class Files:
 
             self._cases, strays = find_cases(files, self.how.modalities)
             self._leave_out("Cases with none of the --modalities", strays)
+
+    @property
+    def is_one_item(self) -> bool:
+        return False
 
     @property
     def _sources(self) -> Sequence[Readable]:
@@ -113,14 +127,22 @@ class Files:
 
     def _note(self, note: str) -> None:
         with _NOTING:
-            if note not in self._noted:
+            if note not in self._noted and not self._is_quiet:
                 self._noted.add(note)
                 self.notes.append(note)
                 log.warning("%s", note)
 
     def _name(self, file: Readable) -> str:
         assert isinstance(file, Path)
-        return file.relative_to(self.path if self.is_folder else self.path.parent).as_posix()
+        depth = len(self.path.parts) if self.is_folder else -1
+        return "/".join(file.parts[depth:])
+
+    def read_as(self, reading: Reading, most: int | None) -> None:
+        """Change a copy's reading. A trial of at `most` so many files keeps no notes."""
+        self._reading = reading
+        if most is not None:
+            self._reading, self.files = replace(reading, skip_damaged=True), self.files[:most]
+            self.decoders, self.skipped, self._is_quiet = set(), [], True
 
     def thinned(self, most: int) -> "Files":
         """Return at most so many files or frames, evenly spread. Of volumes, an eighth as many."""
@@ -148,7 +170,7 @@ class Files:
 
     def batches(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Batch]:
         readers = {"arrays": self._arrays, "volumes": self._volumes}
-        readers |= dict.fromkeys(PICTURES, self._pictures)
+        readers |= {"images": self._images, "videos": self._videos}
         readers |= dict.fromkeys(("text", "audio"), self._processed)
         return readers[str(self.kind)](specs, profiles)
 
@@ -170,28 +192,65 @@ class Files:
                 for array, tiles in volume_batches(volume, layout, profiles, self.how):
                     yield self._batch({specs[0].name: array}, [case], grid=grid, tiles=tiles)
 
-    def _pictures(
-        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]
-    ) -> Iterator[Batch]:
-        from trtsmith.tasks.data.images import Preparer
-        from trtsmith.tasks.data.pictures import frame_jobs, image_jobs, picture_batches
+    def _preparer(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> "Preparer":
+        from trtsmith.tasks.data.preparing import Preparer
 
-        layout = Layout.of(specs, profiles, [4])
-        preparer = Preparer(
-            layout, self.how, self.steps, profiles, self._note, self._reading.processor
+        layout, reading = Layout.of(specs, profiles, [4]), self._reading
+        if self.is_one_item:  # As an array, it can share a batch with those of other threads.
+            reading = replace(reading, card=None)
+        return Preparer(layout, self.how, self.steps, profiles, self._note, reading)
+
+    def _images(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Batch]:
+        from trtsmith.tasks.data.pictures import read_images
+        from trtsmith.tasks.data.stacking import stacks
+
+        preparer, reading, count = (
+            self._preparer(specs, profiles),
+            self._reading,
+            len(self._sources),
         )
-        if self.kind == "videos":
-            jobs = frame_jobs(self.files, preparer, self._most_frames)
-        else:
-            jobs = image_jobs(self._sources, preparer)
-        is_one = self.kind == "images" and len(self._sources) == 1
-        with contextlib.closing(
-            picture_batches(jobs, is_one, preparer.layout, self._damaged)
-        ) as batches:
-            for array, pictures in batches:
-                files, details, _, placements = zip(*pictures, strict=True)
-                named = {specs[0].name: array}
-                yield self._batch(named, files, details=details, placements=placements)
+        layout = (
+            preparer.layout.for_many(count)
+            if reading.may_pad and preparer.card
+            else preparer.layout
+        )
+        found = read_images(self._sources, preparer, reading.gpu_decodes)
+        batches = (
+            self._stack(specs, s) for s in stacks(found, layout, reading.may_pad, self._damaged)
+        )
+        return batches if count == 1 else read_ahead(batches, _PICTURES_AHEAD)
+
+    def _videos(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Batch]:
+        from trtsmith.tasks.data.pictures import read_videos
+        from trtsmith.tasks.data.stacking import stacks
+
+        preparer, reading, damage = self._preparer(specs, profiles), self._reading, dict[Any, Any]()
+
+        def batches(files: Sequence[Path], damaged: Any) -> Generator[Batch, None, None]:
+            found = read_videos(files, preparer, self._most_frames, reading.gpu_decodes)
+            for stack in stacks(found, preparer.layout, reading.may_pad, damaged):
+                yield self._stack(specs, stack)
+
+        def ended(lane: int) -> None:
+            if (file := self.files[lane]) in damage:
+                self._damaged(file, damage.pop(file))
+
+        if not (reading.side_by_side and preparer.card and len(self.files) > 1):
+            yield from read_ahead(batches(self.files, self._damaged), _PICTURES_AHEAD)
+            return
+        lanes = (batches([file], damage.__setitem__) for file in self.files)
+        with contextlib.closing(in_turns(lanes, _VIDEOS_AT_ONCE, ended)) as turns:
+            for batch, place in turns:
+                batch.lane = place
+                yield batch
+
+    def _stack(self, specs: Sequence[TensorSpec], stack: "Stack") -> Batch:
+        files, details, _, placements, decoders = zip(*stack.pictures, strict=True)
+        self.decoders.update(filter(None, decoders))
+        facts = {"details": details, "placements": placements}
+        batch = self._batch({specs[0].name: stack.inputs}, files, **facts)
+        batch.copies = len(stack.inputs) - len(files)
+        return batch
 
     def _processed(
         self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]

@@ -103,6 +103,10 @@ class Items(Files):
             except InputError as error:
                 yield item, error
 
+    @property
+    def is_one_item(self) -> bool:
+        return len(self._sources) == 1
+
     def expected_items(self) -> int:
         return len(self._sources)
 

@@ -1,7 +1,7 @@
 """Where a model's one input has its channels, and how large a picture it takes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from trtsmith.core.shapes import LARGEST_SIZE, Profile, Range
 from trtsmith.core.tensors import TensorSpec, quoted
 from trtsmith.errors import InputError
 
-_MOST_CHANNELS = 16
+_MOST_CHANNELS, _MANY_BATCHES = 16, 16
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Layout:
     batch: int
     sides: tuple[Range, ...]  # Their ranges. One from 0 stands for any size.
     least_batch: int
+    largest_batch: int
 
     @classmethod
     def of(
@@ -52,7 +53,14 @@ class Layout:
             best[0] or 1,
             tuple(ranges[sides]),
             ranges[0].min,
+            ranges[0].max,
         )
+
+    def for_many(self, count: int) -> "Layout":
+        """So many pictures may be worth the range's largest batch, if all have one size."""
+        is_fixed = all(side.min == side.max for side in self.sides)
+        is_worth = is_fixed and count >= _MANY_BATCHES * self.largest_batch
+        return replace(self, batch=self.largest_batch) if is_worth else self
 
     def arranged(self, samples: np.ndarray) -> np.ndarray:
         """Move the channels, which come last, to where the model has them."""

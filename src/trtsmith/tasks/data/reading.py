@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from trtsmith.core.files import Readable
 from trtsmith.errors import InputError
 from trtsmith.formats.processor import Processor
+
+if TYPE_CHECKING:
+    from trtsmith.runtime.deferred import Card
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,11 @@ class Reading:
     skip_damaged: bool | None = None  # None for a job that offers no such choice.
     truncate: bool = True
     may_sort: bool = False  # Whether batches may hold texts out of their order.
+    may_pad: bool = False  # Whether a batch of pictures may be filled up with copies.
+    card: "Card | None" = None  # The GPU that prepares pictures.
+    gpu_decodes: bool = False
+    side_by_side: bool = False  # Whether the batches of several videos may take turns.
+    drop_frames: bool = False
 
 
 class Log(NamedTuple):

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import math
 import statistics
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from trtsmith.tasks.data.media import pyav
@@ -16,7 +16,7 @@ _HEADER_BYTES, _INDEX_BYTES = 128, 32  # The second for each key frame.
 _PAUSES = "If it only pauses there, copy its streams into an .mp4, which can say so."
 
 
-def frames_until_damage(stream: Any) -> Iterator[Any]:
+def frames_until_damage(stream: Any, decode: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
     """Raise EOFError at a broken or lost frame, or if the file ends too early."""
     av, container, losses = pyav(), stream.container, _Losses(stream)
     end, has_begun, ends_broken = -math.inf, False, False
@@ -27,7 +27,7 @@ def frames_until_damage(stream: Any) -> Iterator[Any]:
         losses.read(packet)
         if packet.stream is not stream:
             continue
-        if not stream.codec_context.is_open:
+        if not (has_begun or stream.codec_context.is_open):
             # A bare stream has no clock to show a loss. But this refuses one that starts midway.
             explodes = packet.is_keyframe and container.format.name in ("h264", "hevc")
             checks = "crccheck+bitstream+buffer" + "+explode" * explodes
@@ -36,13 +36,13 @@ def frames_until_damage(stream: Any) -> Iterator[Any]:
             raise EOFError
         # A recording of a live stream starts with packets whose key frame it has missed.
         with contextlib.suppress(*() if has_begun else (av.InvalidDataError,)):
-            yield from losses.checked(stream.decode(packet))
+            yield from losses.checked(decode(packet))
     slack = _SLACK_SECONDS / 5 if losses.left_its_end_unread() else _SLACK_SECONDS
     slack = max(slack, 2 / (stream.guessed_rate or 1))
     if ends_broken or -math.inf < end < (container.duration or 0) / av.time_base - slack:
         raise EOFError  # The frames that the decoder still holds may have a gap between them.
     losses.has_ended = True
-    yield from losses.checked(stream.decode(None))
+    yield from losses.checked(decode(None))
     losses.require_all_decoded()
 
 

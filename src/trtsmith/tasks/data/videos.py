@@ -1,9 +1,9 @@
-"""Local video files as upright RGB frames, through PyAV."""
+"""Local video files as frames, through PyAV."""
 
 import contextlib
 import itertools
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,9 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trtsmith.errors import InputError
+from trtsmith.runtime.deferred import Card
 from trtsmith.tasks.data.limits import MAX_PIXELS
 from trtsmith.tasks.data.media import opened, pyav
 from trtsmith.tasks.data.video_damage import frames_until_damage
+from trtsmith.tasks.gpu.nvcuvid import Refused
+from trtsmith.tasks.gpu.nvdec import Nvdec
+from trtsmith.tasks.gpu.planes import Turn
 
 _FORMATS = "asf,avi,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,ogg"
 _MOST_DECODED = 2000  # To draw samples from a longer video, only its key frames are decoded.
@@ -23,22 +27,53 @@ _LEAST_KEY_FRAMES = 16
 class Frame(NamedTuple):
     number: int
     seconds: float | None  # Since the first frame. A bare stream has no clock.
-    pixels: np.ndarray
+    stored: Any  # As its decoder gave it.
+    turn: Turn
 
 
 def read_frames(file: Path, most: int | None = None) -> Generator[Frame, None, None]:
     """Yield every frame, or at most so many from all over the video. Damage raises in its place."""
     step, keys = _sampling(file, most) if most else (1, None)
     with _opened(file) as stream:
-        converter, matrix, start = pyav().video.reformatter.VideoReformatter(), None, None
+        turn, start = None, None
         found = _key_frames(stream, keys) if keys else enumerate(_decoded(file, stream))
         for number, frame in itertools.islice(found, 0, None, step):
-            if matrix is None:
-                matrix, start = _display_matrix(frame), frame.pts
-            pixels = converter.reformat(frame, format="rgb24").to_ndarray()
-            yield Frame(
-                number, _seconds(stream, number, frame.pts, start), _upright(pixels, matrix)
-            )
+            if turn is None:
+                turn, start = _turn(frame), frame.pts
+            yield Frame(number, _seconds(stream, number, frame.pts, start), frame, turn)
+
+
+def read_on_the_gpu(
+    file: Path, card: Card, refused: Callable[[str, int], None]
+) -> Generator[Frame, None, None]:
+    """Do as `read_frames`, which takes over where the GPU's decoder stops.
+
+    `refused` then hears why, and after how many frames.
+    """
+    done = 0
+    with _opened(file) as stream:
+        stream.codec_context.thread_type = "NONE"  # It then reads no further than it must.
+        first = next(_decoded(file, stream))
+    with _opened(file) as stream:
+        try:
+            with contextlib.closing(Nvdec(stream, first, card)) as decoder:
+                turn = _turn(first)
+                for frame in frames_until_damage(stream, decoder.decode):
+                    yield Frame(done, _seconds(stream, done, frame.pts, first.pts), frame, turn)
+                    done += 1
+            return
+        except Refused as error:
+            refused(str(error), done)
+        except (pyav().FFmpegError, EOFError):
+            refused("it is damaged", done)
+    with contextlib.closing(read_frames(file)) as frames:
+        yield from itertools.islice(frames, done, None)
+
+
+def converter() -> Callable[[Frame], np.ndarray]:
+    """Return what makes upright RGB pixels of the CPU's frames, for one thread."""
+    convert = pyav().video.reformatter.VideoReformatter().reformat
+    return lambda frame: frame.turn.applied(convert(frame.stored, format="rgb24").to_ndarray())
 
 
 def _seconds(stream: Any, number: int, ticks: int | None, start: int | None) -> float | None:
@@ -79,7 +114,7 @@ def _decoded(file: Path, stream: Any) -> Iterator[Any]:
     """Yield the frames up to the first damage. A decoder would paint over it without a word."""
     count = 0
     try:
-        for frame in frames_until_damage(stream):
+        for frame in frames_until_damage(stream, stream.decode):
             yield frame
             count += 1
     except (pyav().FFmpegError, EOFError) as error:
@@ -110,16 +145,12 @@ def _key_frames(stream: Any, numbers: set[int]) -> Iterator[tuple[int, Any]]:
             yield from ((number, frame) for frame in frames if not frame.is_corrupt)
 
 
-def _display_matrix(frame: Any) -> np.ndarray:
+def _turn(frame: Any) -> Turn:
     """Return how a player turns or mirrors the frames: `(x, y) @ matrix` is a pixel's place."""
-    stored = frame.side_data.get("DISPLAYMATRIX")
-    if stored is None:
-        return np.eye(2)
-    return np.frombuffer(bytes(stored), np.int32).reshape(3, 3)[:2, :2]
-
-
-def _upright(pixels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    (across, x_down), (y_across, down) = matrix
+    if (stored := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return Turn()
+    matrix = np.frombuffer(bytes(stored), np.int32).reshape(3, 3)
+    (across, x_down), (y_across, down) = matrix[:2, :2].tolist()
     if abs(x_down) > abs(across):
-        pixels, across, down = pixels.swapaxes(0, 1), y_across, x_down
-    return pixels[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1]
+        return Turn(True, x_down < 0, y_across < 0)
+    return Turn(False, down < 0, across < 0)

@@ -15,12 +15,14 @@ from trtsmith.errors import ExecutionError, InputError
 from trtsmith.formats.options.commands import PredictSpec
 from trtsmith.formats.options.groups import FOR_IMAGES
 from trtsmith.runtime.batching import Joiner, Piece
+from trtsmith.runtime.deferred import Deferred
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.data.dataset import Dataset
 from trtsmith.tasks.data.files import Batch
 from trtsmith.tasks.data.reading import Reading
 from trtsmith.tasks.results.blending import whole_volumes
 from trtsmith.tasks.results.finished import FinishedCall
+from trtsmith.tasks.results.lanes import file_by_file, may_wait
 from trtsmith.tasks.results.non_finite import first_fault
 from trtsmith.tasks.results.ordering import in_their_order, may_sort
 from trtsmith.tasks.steps.delegating import refuse_image_options
@@ -49,6 +51,10 @@ def open_run_data(runner: Runner, data: Any, spec: PredictSpec) -> Dataset:
         spec.skip_damaged,
         spec.truncate,
         may_sort(runner),
+        may_pad=bool(runner._card and runner._verified and runner._verified.independent_samples),
+        card=runner._card,
+        side_by_side=may_wait(runner),
+        drop_frames=getattr(spec, "drop_frames", False),
     )
     data = Dataset(data, given, runner._manifest, read_once=True, reading=reading)
     if not steps:
@@ -75,28 +81,33 @@ def _calls(runner: Runner, data: Dataset, spec: PredictSpec) -> Generator[Finish
                 if batch[each.name].ndim == len(each.shape) - 1:  # One sample, with no batch axis.
                     batch[each.name] = np.asarray(batch[each.name])[None]
             leading = (batch[name] for name in [*batched_inputs(runner.profiles), *batch])
-            total, done = next((len(array) for array in leading if array.ndim), 1), 0
+            total, done = next((len(array) for array in leading if array.ndim), 1) - batch.copies, 0
             with _naming(batch):
                 for piece in runner._split(batch, spec.independent):
                     # What cannot run is refused before it is read from its file.
                     choose_profile(runner.profiles, {n: a.shape for n, a in piece.inputs.items()})
                     rows = piece.rows or total
-                    inputs = {name: np.asarray(array) for name, array in piece.inputs.items()}
+                    inputs = {
+                        name: array if isinstance(array, Deferred) else np.asarray(array)
+                        for name, array in piece.inputs.items()
+                    }
                     owners.append((number, batch, slice(done, done := done + rows)))
                     progress.show(batch, done, total)
-                    yield piece._replace(inputs=inputs, size=piece.size or total, rows=rows)
+                    yield piece._replace(
+                        inputs=inputs, size=piece.size or total + batch.copies, rows=rows
+                    )
 
     def one_by_one(given: Iterator[Piece]) -> Generator[tuple[Piece, Arrays], None, None]:
-        """Plain calls share batches with those of other threads."""
+        """Plain calls share batches with those of other threads, and wait for no later input."""
         return ((piece, runner(piece.inputs)) for piece in given)
 
-    run = one_by_one if data.is_one_item else runner._pipeline
+    run = one_by_one if data.is_one_item or data.is_live else runner._pipeline
     with (
         contextlib.closing(data.batches(runner.inputs, runner.profiles)) as batches,
         contextlib.closing(run(pieces(batches))) as finished,
     ):
         seen, joiner = 0, Joiner(runner)
-        for call in in_their_order(_owned(finished, owners)):
+        for call in file_by_file(in_their_order(_owned(finished, owners))):
             if not spec.allow_nan and (
                 fault := first_fault(runner, joiner, call.piece, call.outputs)
             ):

@@ -108,11 +108,11 @@ class _DrawnVideo:
                     "This PyAV has no H.264 encoder. Install its wheel, or leave --draw out."
                 ) from error
             self._opened = stack.pop_all()
-        self._last_tick = -1
+        self._last_tick, self._as_pixels = -1, videos.converter()
 
     def add(self, task: DecodedTask, answer: Answer) -> None:
         source = next(self._frames)
-        pixels = np.asarray(drawn(Image.fromarray(source.pixels), task, answer))
+        pixels = np.asarray(drawn(Image.fromarray(self._as_pixels(source)), task, answer))
         height, width, _ = pixels.shape
         if height % 2 or width % 2:  # H.264 takes only even sizes.
             pixels = np.pad(pixels, [(0, height % 2), (0, width % 2), (0, 0)], "edge")

@@ -44,5 +44,6 @@ def first_fault(runner: Runner, joiner: Joiner, piece: Piece, outputs: Arrays) -
     if not rows:
         return None
     row = rows[output := min(rows, key=rows.__getitem__)]
-    own = {n: a[row] if a.shape[:1] == (piece.size,) else a for n, a in piece.inputs.items()}
+    given = {n: a for n, a in piece.inputs.items() if isinstance(a, np.ndarray)}  # Not pictures.
+    own = {n: a[row] if a.shape[:1] == (piece.size,) else a for n, a in given.items()}
     return Fault(row, output, next((n for n, a in own.items() if not is_finite(a)), None))

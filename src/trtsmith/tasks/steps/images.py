@@ -31,14 +31,21 @@ def fitted(
     """
     placement = place(pixels.shape[:2], sides, how)
     placement = in_floats(placement, sides, how) if as_library else placement
+    return laid(pixels, placement, how, white), placement
+
+
+def laid(
+    pixels: np.ndarray, placement: Placement, how: Preprocessing, white: float = 255
+) -> np.ndarray:
+    """Scale a picture, and lay it on its canvas."""
     if placement == Placement.whole(pixels.shape[:2]):
-        return pixels, placement
+        return pixels
     to, of = zip(*map(_overlap, placement), strict=True)
     kept = _resized(pixels, placement, of, how.resampling)
     canvas = np.empty((*placement.canvas, pixels.shape[2]), kept.dtype)
     canvas[...] = padding_colour(how, pixels.shape[2], white)
     canvas[to] = kept
-    return canvas, placement
+    return canvas
 
 
 def _overlap(span: Span) -> tuple[slice, slice]:
@@ -132,21 +139,19 @@ def normalised(
 
 
 def standard_size(steps: Steps) -> tuple[int, int]:
-    """Return the size of the frames that `as_frame` makes, or the usual one if they vary."""
+    """Return the size of the frames that `in_a_frame` gives, or the usual one if they vary."""
     how, sides = steps.preprocessing, steps.sides
     if how.fit == "crop" and how.short_side:
         return how.short_side, how.short_side
     return sides[0].opt, sides[1].opt
 
 
-def as_frame(
-    pixels: np.ndarray, steps: Steps, profiles: Sequence[Profile]
-) -> tuple[np.ndarray, Placement | None]:
-    """Prepare a picture of any size for a graph that takes frames, and has these ranges.
+def in_a_frame(own: Sequence[int], steps: Steps, profiles: Sequence[Profile]) -> Placement | None:
+    """Place a picture of any size for a graph that takes frames, and has these ranges.
 
-    It is fitted here to a standard size, at which the graph gives the same answer, so that pictures
+    It is fitted to a standard size, at which the graph gives the same answer, so that pictures
     of many sizes compile one shape. Where the ranges lack that size it stays as it is, or failing
-    that gets their optimal size. The placement is that of the picture in the frame.
+    that gets their optimal size.
     """
     assert steps.picture is not None
     how, ranges = steps.preprocessing, [each[steps.picture.name][1:3] for each in profiles]
@@ -154,18 +159,10 @@ def as_frame(
     def admitted(size: Sequence[int]) -> bool:
         return any(all(a.min <= n <= a.max for a, n in zip(r, size, strict=True)) for r in ranges)
 
-    canvas = place(pixels.shape[:2], steps.sides, how).canvas
-    size = standard_size(steps) if how.fit == "crop" else canvas
+    first = place(own, steps.sides, how)
+    size = standard_size(steps) if how.fit == "crop" else first.canvas
     again = place(size, steps.sides, how)
-    if admitted(size) and again.canvas == canvas and all(s.own == s.scaled for s in again):
-        ready, first = fitted(pixels, steps.sides, how)
-        frame = np.zeros((*size, pixels.shape[2]), pixels.dtype)
-        to, of = zip(*map(_overlap, again), strict=True)
-        frame[of] = ready[to]
+    if admitted(size) and again.canvas == first.canvas and all(s.own == s.scaled for s in again):
         spans = zip(first, again, strict=True)
-        return frame, Placement(
-            *(Span(a.own, a.scaled, a.start - b.start, b.own) for a, b in spans)
-        )
-    if admitted(pixels.shape[:2]):
-        return pixels, None
-    return fitted(pixels, [Range.fixed(axis.opt) for axis in ranges[0]], how)
+        return Placement(*(Span(a.own, a.scaled, a.start - b.start, b.own) for a, b in spans))
+    return None if admitted(own) else place(own, [Range.fixed(a.opt) for a in ranges[0]], how)

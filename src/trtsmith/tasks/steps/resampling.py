@@ -5,6 +5,8 @@ With no float in them, a graph makes the same pixels in every precision and on e
 
 from typing import NamedTuple
 
+import numpy as np
+
 from trtsmith.tasks.steps.placement import Span
 from trtsmith.tasks.steps.whole_numbers import Whole, clipped, either, exceeds, least, most, rounded
 
@@ -71,3 +73,22 @@ def filter_weights(shape: Whole, total: Whole) -> tuple[Whole, Whole]:
     weights = scaled(most(shape, 0)) - scaled(most(0 - shape, 0))
     high = (weights + UNIT * UNIT) // UNIT - UNIT
     return high, weights - high * UNIT
+
+
+def band(span: Span, places: np.ndarray, cubic: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return for each place the first pixel that Pillow weighs, and the weights from there on."""
+    places = (places - span.start).clip(0, span.scaled - 1)
+    if span.own == span.scaled:
+        return places, np.full((len(places), 1), UNIT * UNIT)
+    scale = span.own / span.scaled
+    centres, reach = (places + 0.5) * scale, max(scale, 1) * (1 + cubic)
+    first = (centres - reach + 0.5).astype(int).clip(0)
+    pixels = first[:, None] + np.arange(int(2 * reach) + 1)
+    x = abs((pixels - centres[:, None] + 0.5) * (1 / max(scale, 1)))
+    if cubic:
+        shape = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5)
+    else:
+        shape = 1 - x
+    shape *= (x < 1 + cubic) & (pixels < span.own)
+    weights = shape / shape.sum(1, keepdims=True) * UNIT * UNIT
+    return first, (weights + np.copysign(0.5, weights)).astype(int)

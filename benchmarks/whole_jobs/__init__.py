@@ -1,0 +1,24 @@
+"""The jobs of `jobs.py`. Each file has `prepare(folder)` and `rows(folder)`."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class Row(NamedTuple):
+    job: str
+    peer: str
+    ours: float
+    theirs: float
+    floor: float
+    agreement: str
+    agrees: bool
+
+
+def best(job: Callable[[], Any], warm_up: Callable[[], Any] | None = None) -> tuple[float, Any]:
+    times, result = [], (warm_up or job)()
+    for _ in range(3):
+        start = time.perf_counter()
+        result = job()
+        times.append(time.perf_counter() - start)
+    return min(times), result
