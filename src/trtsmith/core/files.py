@@ -43,7 +43,7 @@ def names_another_format(path: PathLike, *suffixes: str) -> bool:
 def existing_file(path: PathLike, role: str) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"The {role} must be a file's path, not a {type(path).__name__}.")
-    file = Path(path)
+    file = path if isinstance(path, Path) else Path(path)
     if not os.path.isfile(file):
         fault = "is a broken link" if os.path.islink(file) else "does not exist"
         if os.path.exists(file):

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ from trtsmith.formats.planfile import PlanFile, engine_files
 from trtsmith.formats.processor import Processor
 from trtsmith.formats.processor_file import read_processor
 from trtsmith.runtime import gpu_arrays, memory, timing
+from trtsmith.runtime.batching import Piece
 from trtsmith.runtime.compiling_ahead import SideCompiler, keep_ready
 from trtsmith.runtime.cuda import check, create_event, driver, primary_context, require_gpu
 from trtsmith.runtime.deferred import Card, Deferred
@@ -103,10 +104,13 @@ class Engine(Runner):
 
     def _run_together(self, calls: Sequence[Arrays]) -> Arrays:
         joined = dict(calls[0])
-        for name, first in calls[0].items() if len(calls) > 1 else ():
-            staged = self.pinned((len(calls) * len(first), *first.shape[1:]), first.dtype)
-            joined[name] = np.concatenate([each[name] for each in calls], out=staged)
+        for name in calls[0] if len(calls) > 1 else ():
+            joined[name] = self._join([each[name] for each in calls])
         return self._start(joined, 0).result()
+
+    def _join(self, rows: Any) -> Any:
+        staged = self.pinned((len(rows) * len(rows[0]), *rows[0].shape[1:]), rows[0].dtype)
+        return np.concatenate(rows, out=staged)
 
     def pinned(self, shape: Sequence[int], dtype: Any = None) -> np.ndarray:
         """Return an uninitialised array that reaches the GPU with no staging copy.
@@ -135,6 +139,19 @@ class Engine(Runner):
                 f"{error} The named sizes need the memory of `map` at once: `sizes=()` loads the "
                 "engine without them."
             ) from error
+
+    def _pipeline(
+        self, pieces: Iterable[Piece], start: Callable[..., Pending] | None = None
+    ) -> Generator[tuple[Piece, Arrays], None, None]:
+        """Launches that wait get threads, if the caller cannot change their inputs meanwhile."""
+
+        def beside(inputs: dict[str, Any], turn: int) -> Pending:
+            if self._plan.waits and all(isinstance(each, Deferred) for each in inputs.values()):
+                return _OnThread(threads.start(pool, lambda: self._start(inputs, turn).result()))
+            return self._start(inputs, turn)
+
+        with concurrent.futures.ThreadPoolExecutor(_WORKERS, "trtsmith-launch") as pool:
+            yield from super()._pipeline(pieces, beside)
 
     def _start(self, inputs: dict[str, Any], turn: int) -> Pending:
         self._aside.note_caller()
@@ -201,6 +218,17 @@ class Engine(Runner):
             self._merger.close()
         self._release()
         self._gpu_calls.expected = None
+
+
+class _OnThread(Pending):
+    def __init__(self, call: "concurrent.futures.Future[Arrays]") -> None:
+        self._call = call
+
+    def wait(self) -> None:
+        self._call.exception()
+
+    def result(self) -> Arrays:
+        return self._call.result()
 
 
 class _Download(Pending):

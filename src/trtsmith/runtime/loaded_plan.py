@@ -77,6 +77,9 @@ class LoadedPlan:
         self._storing = threading.Lock()
         self._compiling = 0  # How many blocks may be compiling.
         self._told_of_a_stall = False
+        self.waits = (
+            False  # Whether a launch is known to wait for the GPU, as one with a loop does.
+        )
         self._kernels: dict[int, _Kernels] = {}
         self.borrowed: Kernels = {}  # From other plans, for the profiles that have none stored.
 

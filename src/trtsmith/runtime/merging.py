@@ -18,16 +18,21 @@ from trtsmith.core.tensors import Shape
 from trtsmith.errors import TrtsmithError
 
 _LANES = 2  # One batch is gathered while another computes.
+# Each caller wakes the next. Woken at once, they would fight over the interpreter's lock.
+_CHAINS = 2
 
 Run = Callable[[Sequence[Arrays]], Arrays]  # Joins the inputs of calls, and runs them.
 
 
-@dataclass(eq=False)
 class _Call:
-    inputs: Arrays
-    woken: threading.Event = field(default_factory=threading.Event)
-    leads: bool = False  # Whether it has a lane, and so runs a batch itself.
+    leads = False  # Whether it has a lane, and so runs a batch itself.
+    has_left = False
     outputs: Arrays | None = None  # None if its batch has failed.
+    asleep: "collections.deque[_Call] | None" = None  # The others of its batch.
+
+    def __init__(self, inputs: Arrays) -> None:
+        self.inputs, self.sleep = inputs, threading.Lock()
+        self.sleep.acquire()
 
 
 @dataclass
@@ -59,7 +64,7 @@ class Merger:
                 queue.waiting.append(call)
         try:
             if not call.leads:
-                call.woken.wait()
+                call.sleep.acquire()
             if call.leads:
                 self._lead(queue, call)
         finally:
@@ -79,22 +84,27 @@ class Merger:
         try:
             with contextlib.suppress(TrtsmithError):
                 outputs, axes = self._run([each.inputs for each in calls]), queue.axes[count]
-                parts = zip(*(np.split(outputs[n], count, axes[n]) for n in outputs), strict=True)
+                parts = zip(*(_parts(outputs[n], count, axes[n]) for n in outputs), strict=True)
                 for call, own in zip(calls, parts, strict=True):
-                    call.outputs = {n: a.copy() for n, a in zip(outputs, own, strict=True)}
+                    call.outputs = dict(zip(outputs, own, strict=True))
         finally:
-            for call in calls[1:]:
-                call.woken.set()
+            with self._lock:
+                leader.asleep = collections.deque(calls[1:])
+                for _ in range(_CHAINS - 1):
+                    _wake_one(leader.asleep)
 
     def _leave(self, queue: _Queue, key: tuple[Shape, ...], call: _Call) -> None:
         """Hand its lane to the call that has waited longest."""
         with self._lock:
+            call.has_left = True
+            if call.asleep:
+                _wake_one(call.asleep)
             if not call.leads:
-                if not call.woken.is_set() and call in queue.waiting:  # It was interrupted.
+                if call.asleep is None and call in queue.waiting:  # It was interrupted.
                     queue.waiting.remove(call)
             elif queue.waiting:
                 (heir := queue.waiting.popleft()).leads = True
-                heir.woken.set()
+                heir.sleep.release()
             else:
                 queue.free += 1
                 if queue.free == _LANES and queue.tried == 1:
@@ -132,3 +142,21 @@ class Merger:
     def close(self) -> None:
         if self._trial:
             self._trial.join()
+
+
+def _wake_one(asleep: collections.deque[_Call]) -> None:
+    while asleep:
+        if not (call := asleep.popleft()).has_left:
+            call.asleep = asleep
+            call.sleep.release()
+            return
+
+
+def _parts(array: np.ndarray, count: int, axis: int) -> list[np.ndarray]:
+    """Copy each call's share. NumPy's own copy would let go of the interpreter's lock."""
+    whole = array.reshape(
+        *array.shape[:axis], count, array.shape[axis] // count, *array.shape[axis + 1 :]
+    )
+    shares = np.ascontiguousarray(np.moveaxis(whole, axis, 0))
+    rows = shares.reshape(count, shares[0].size).view(np.uint8)
+    return [np.ndarray(shares.shape[1:], shares.dtype, bytearray(row.data)) for row in rows]

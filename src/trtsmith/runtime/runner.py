@@ -130,9 +130,10 @@ class Runner(abc.ABC):
         return batching.split(inputs, self.profiles, independent)
 
     def _pipeline(
-        self, pieces: Iterable[batching.Piece]
+        self, pieces: Iterable[batching.Piece], start: Callable[..., Pending] | None = None
     ) -> Generator[tuple[batching.Piece, dict[str, Any]], None, None]:
-        calls = ((piece, self._start(piece.inputs, turn)) for turn, piece in enumerate(pieces))
+        start = start or self._start
+        calls = ((piece, start(piece.inputs, turn)) for turn, piece in enumerate(pieces))
         started: collections.deque[tuple[batching.Piece, Pending]] = collections.deque()
         failure = None
         try:

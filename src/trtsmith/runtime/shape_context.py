@@ -127,6 +127,7 @@ class ShapeContext:
         self._failed_captures += 1
         if not self._plan.trt.can_capture(self.execution, int(stream)):
             log.debug("This engine cannot be captured in a CUDA graph.")
+            self._plan.waits = True
             return None
         relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         check(driver.cuStreamBeginCapture(stream, relaxed))

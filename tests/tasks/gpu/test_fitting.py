@@ -142,7 +142,7 @@ def test_the_gpu_decodes_jpegs_only_where_the_answers_hold(plans):
     of_all_kinds()
     Path("in/05.jpg").write_bytes(Path("in/05.jpg").read_bytes()[:900])
     with pytest.raises(trtsmith.ToleranceError, match="change the answer for"):
-        trtsmith.run(plans / "same.engine", "in", decoder="gpu")
+        trtsmith.run(plans / "same.engine", "in", decoder="gpu", skip_damaged=True)
     trtsmith.build(
         plans / "same.onnx", "loose.engine", batch="1:4:8", tolerance=0.05, exact_budget=0
     )

@@ -67,6 +67,8 @@ class Files:
         self.path, self.how, self.steps, self._reading = Path(path), how, steps, reading
         self.is_folder, self.notes, self.skipped = os.path.isdir(path), list[str](), list[str]()
         self.files, self._noted, self._is_quiet = list[Path](), set[str](), False
+        folder = self.path if self.is_folder else self.path.parent
+        self._name_start = len(str(folder / "x")) - 1
         self._most_frames: int | None = None  # Of each video.
         self.decoders = set[str]()  # Those that its pictures have come from.
         self._find()
@@ -78,8 +80,10 @@ class Files:
         )
         self.kind = kind
         for file in files:
-            with self._opening(file):
+            try:
                 self.files.append(existing_file(file, "data file"))
+            except InputError as error:
+                self._damaged(file, error)
         self._leave_out("Files of other kinds", others)
         if kind == "videos":
             media.pyav()
@@ -135,8 +139,7 @@ class Files:
 
     def _name(self, file: Readable) -> str:
         assert isinstance(file, Path)
-        depth = len(self.path.parts) if self.is_folder else -1
-        return "/".join(file.parts[depth:])
+        return str(file)[self._name_start :].replace(os.sep, "/")
 
     def read_as(self, reading: Reading, most: int | None) -> None:
         """Change a copy's reading. A trial of at `most` so many files keeps no notes."""
@@ -277,6 +280,7 @@ class Files:
 
     def _batch(self, named: dict[str, Any], files: Sequence[Readable], **facts: Any) -> Batch:
         batch = Batch(named)
-        names = {file: self._name(file) for file in set(files)}
-        vars(batch).update(facts, files=files, origins=[names[file] for file in files])
+        names = {id(file): file for file in files}  # A path is slow to hash.
+        origins = {key: self._name(file) for key, file in names.items()}
+        vars(batch).update(facts, files=files, origins=[origins[id(file)] for file in files])
         return batch

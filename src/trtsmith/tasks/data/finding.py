@@ -1,5 +1,6 @@
 """Finds the files of one kind that a path stands for."""
 
+import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -39,8 +40,14 @@ class Found(NamedTuple):
 
 def kind_of(file: Path, reads: str | None) -> str | None:
     """Go by its name. `reads` is the kind that the model's processor takes, if any."""
+    found = _endings(reads).search(file.name)
+    return found.lastgroup if found else None
+
+
+@functools.cache
+def _endings(reads: str | None) -> re.Pattern[str]:
     kinds = {"arrays": _KINDS["arrays"], reads: _PROCESSED[reads]} if reads else _KINDS
-    return next((kind for kind, key in kinds.items() if re.search(key, file.name, re.I)), None)
+    return re.compile("|".join(f"(?P<{kind}>{key})" for kind, key in kinds.items()), re.IGNORECASE)
 
 
 def find(path: Path, reads: str | None, prefers_volumes: bool) -> Found:
@@ -65,7 +72,7 @@ def find(path: Path, reads: str | None, prefers_volumes: bool) -> Found:
         )
     ((kind, files),) = by_kind.items()
     files = [file for file in files if not _TABLE.search(file.name)] or files  # It may list them.
-    return Found(kind, files, sorted(set(found) - set(files)))
+    return Found(kind, files, sorted(set(found) - set(files)) if len(files) < len(found) else [])
 
 
 def _other_kinds(reads: str | None, found: Sequence[Path]) -> str:
@@ -89,4 +96,5 @@ def _walk(folder: Path) -> Iterator[Path]:
         seen.add(os.path.realpath(place))
         visible = (name for name in folders if not _CLUTTER.fullmatch(name))
         folders[:] = sorted(n for n in visible if os.path.realpath(Path(place, n)) not in seen)
-        yield from (Path(place, name) for name in sorted(names) if not _CLUTTER.fullmatch(name))
+        within = Path(place)
+        yield from (within / name for name in sorted(names) if not _CLUTTER.fullmatch(name))

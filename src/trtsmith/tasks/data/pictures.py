@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,17 +11,33 @@ import numpy as np
 
 from trtsmith.core.files import Readable
 from trtsmith.errors import InputError
+from trtsmith.runtime.deferred import Card
 from trtsmith.tasks.data import videos
-from trtsmith.tasks.data.ahead import in_order, read_ahead
+from trtsmith.tasks.data.ahead import WORKERS, in_order, read_ahead
 from trtsmith.tasks.data.images import decode
-from trtsmith.tasks.data.preparing import MOST_ON_GPU, Preparer, Unsuited
+from trtsmith.tasks.data.preparing import MOST_ON_GPU, Prepared, Preparer, Unsuited
 from trtsmith.tasks.gpu import jpeg, planes
 from trtsmith.tasks.gpu.fitting import Fitted
 from trtsmith.tasks.gpu.nvdec import Surface
 from trtsmith.tasks.steps.placement import Placement
 
 _FRAMES_AHEAD = 4
-_GPU_DECODERS, _AT_ONCE = 4, 64  # Each is given so many JPEGs.
+_READERS, _READ = 2, 32  # Each job reads so many files.
+_CPU = "the CPU"
+
+_Lot = list[tuple[Readable, jpeg.Jpeg | None]]
+
+
+class _Decoder(NamedTuple):
+    name: str
+    decode: Callable[[Sequence[jpeg.Jpeg], Card], Sequence[planes.Planes | None]]
+    files: int  # The most in one job,
+    pixels: int  # unless they have so many of these.
+    ahead: int  # Jobs.
+
+
+_LIBJPEG = _Decoder(_CPU, jpeg.on_the_cpu, 8, 1 << 21, WORKERS + 4)
+_NVJPEG = _Decoder("nvJPEG", jpeg.on_the_gpu, 128, 1 << 25, 2)
 
 
 class Picture(NamedTuple):
@@ -29,7 +45,7 @@ class Picture(NamedTuple):
     details: Mapping[str, Any]  # Which of a video's frames it is.
     pixels: np.ndarray | Fitted  # As the model takes them, but with the channels last.
     placement: Placement | None
-    decoder: str = "the CPU"
+    decoder: str = _CPU
 
 
 class Damage(NamedTuple):
@@ -41,71 +57,63 @@ Found = Generator[Picture | Damage, None, None]
 
 
 def read_images(files: Sequence[Readable], preparer: Preparer, gpu_decodes: bool) -> Found:
-    if gpu_decodes and preparer.card and preparer.channels == 3:
-        return _through_nvjpeg(files, preparer)
-    if len(files) == 1:  # No thread is started.
+    if len(files) == 1 and not gpu_decodes:  # No thread is started.
         return (_image(file, preparer) for file in files)
+    if preparer.card and preparer.channels == 3:
+        return _in_lots(files, preparer, _NVJPEG if gpu_decodes else _LIBJPEG)
     return in_order(partial(_image, file, preparer) for file in files)
 
 
-def _plain_jpeg(file: Readable, preparer: Preparer) -> jpeg.Jpeg | None:
-    found = jpeg.read(file) if preparer.card and preparer.channels == 3 else None
-    return found if found and preparer.suits_gpu(found.size) else None
-
-
 def _image(file: Readable, preparer: Preparer) -> Picture | Damage:
-    plain = _plain_jpeg(file, preparer)
-    if plain and preparer.card and (decoded := jpeg.on_the_cpu(plain, preparer.card)):
-        return _prepared(file, preparer.planes, decoded)
     try:
         values, white = decode(file, preparer.channels)
     except InputError as error:
         return Damage(file, error)
-    return _prepared(file, preparer.image, values, white)
+    return _prepared(file, _CPU, preparer.image, values, white)
 
 
-def _prepared(file: Readable, prepare: Callable[..., Any], *given: Any) -> Picture | Damage:
+def _prepared(
+    file: Readable, by: str, prepare: Callable[..., Prepared], *given: Any
+) -> Picture | Damage:
     try:
-        return Picture(file, {}, *prepare(*given))
+        return Picture(file, {}, *prepare(*given), by)
     except Unsuited as error:
         return Damage(file, InputError(f"'{file}': {error}"))
 
 
-def _through_nvjpeg(files: Sequence[Readable], preparer: Preparer) -> Found:
-    """Plain JPEGs are read on threads, and decoded in lots. The CPU decodes what is left."""
+def _in_lots(files: Sequence[Readable], preparer: Preparer, decoder: _Decoder) -> Found:
+    """Read plain JPEGs, and decode them, several to a job: waking a thread costs more than a file.
 
-    def read(file: Readable) -> tuple[Readable, Any]:
-        return file, _plain_jpeg(file, preparer) or _image(file, preparer)
+    Any other picture is a job of its own for Pillow.
+    """
 
-    def lots() -> Generator[list[tuple[Readable, Any]], None, None]:
-        lot, pixels = list[tuple[Readable, Any]](), 0
-        with contextlib.closing(in_order(partial(read, file) for file in files)) as found:
-            for file, each in found:
-                lot.append((file, each))
-                is_jpeg = isinstance(each, jpeg.Jpeg)
-                pixels += each.size[0] * each.size[1] if is_jpeg else MOST_ON_GPU // 8
-                if len(lot) == _AT_ONCE or pixels > MOST_ON_GPU:
-                    yield lot
-                    lot, pixels = [], 0
-        yield lot
+    def read(some: Sequence[Readable]) -> _Lot:
+        return [(file, jpeg.read(file, MOST_ON_GPU)) for file in some]
 
-    def decoded(lot: list[tuple[Readable, Any]]) -> list[Picture | Damage]:
+    def jobs(found: Iterable[_Lot]) -> Iterator[Callable[[], Sequence[Picture | Damage]]]:
+        lot, pixels = _Lot(), 0
+        for file, plain in itertools.chain.from_iterable(found):
+            lot.append((file, plain))
+            pixels += plain.size[0] * plain.size[1] if plain else decoder.pixels
+            if len(lot) == decoder.files or pixels >= decoder.pixels:
+                yield partial(decoded, lot)
+                lot, pixels = [], 0
+        yield partial(decoded, lot)
+
+    def decoded(lot: _Lot) -> Sequence[Picture | Damage]:
         assert preparer.card is not None
-        plain = [each for _, each in lot if isinstance(each, jpeg.Jpeg)]
-        results = iter(jpeg.on_the_gpu(plain, preparer.card) if plain else ())
-        return [finished(f, next(results)) if isinstance(e, jpeg.Jpeg) else e for f, e in lot]
+        results = iter(decoder.decode([plain for _, plain in lot if plain], preparer.card))
+        return [
+            _prepared(file, decoder.name, preparer.planes, result)
+            if plain and (result := next(results))
+            else _image(file, preparer)
+            for file, plain in lot
+        ]
 
-    def finished(file: Readable, result: planes.Planes | None) -> Picture | Damage:
-        if result is None:
-            return _image(file, preparer)
-        found = _prepared(file, preparer.planes, result)
-        return found._replace(decoder="nvJPEG") if isinstance(found, Picture) else found
-
+    reading = (partial(read, files[at : at + _READ]) for at in range(0, len(files), _READ))
     with (
-        contextlib.closing(lots()) as given,
-        contextlib.closing(
-            in_order((partial(decoded, lot) for lot in given), _GPU_DECODERS, _GPU_DECODERS)
-        ) as done,
+        contextlib.closing(in_order(reading, _READERS, _READERS)) as found,
+        contextlib.closing(in_order(jobs(found), WORKERS, decoder.ahead)) as done,
     ):
         yield from itertools.chain.from_iterable(done)
 

@@ -78,7 +78,7 @@ class Preparer:
         """Prepare what `decode` gave, or a frame in the model's channels."""
         if self._library:
             return self._by_the_library(values)
-        if self.card and white == 255 and values.dtype == np.uint8 and self.suits_gpu(values.shape):
+        if self.card and values.dtype == np.uint8 and values[..., 0].size <= MOST_ON_GPU:
             return self.planes(of_pixels(self.card, values), is_frame)
         placement = self._placed(values.shape[:2], is_frame)
         if self._with_frames:
@@ -94,9 +94,6 @@ class Preparer:
         if self.channels != 3:
             rgb = np.atleast_3d(np.asarray(Image.fromarray(rgb).convert(MODES[self.channels])))
         return self.image(rgb, is_frame=True)
-
-    def suits_gpu(self, size: Sequence[int]) -> bool:
-        return size[0] * size[1] <= MOST_ON_GPU
 
     def planes(self, planes: Planes, is_frame: bool = False) -> Prepared:
         """Leave all work on the pixels to the GPU."""

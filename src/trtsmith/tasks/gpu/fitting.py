@@ -29,8 +29,8 @@ class Fitter(NamedTuple):
     levels: np.ndarray  # For each channel of the input, the value of each of the 256 levels.
 
     def fitted(self, planes: Planes, placement: Placement) -> "Fitted":
-        rows, columns = (_table(span, self.method) for span in placement)
-        return Fitted(self, planes, rows, columns)
+        rows, columns = _table(placement.rows, self.method), _table(placement.columns, self.method)
+        return Fitted(self, planes, rows, columns, (len(rows), len(columns), len(self.order)))
 
 
 class Fitted(NamedTuple):
@@ -40,10 +40,7 @@ class Fitted(NamedTuple):
     planes: Planes
     rows: np.ndarray
     columns: np.ndarray
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return len(self.rows), len(self.columns), len(self.fitter.levels)
+    shape: tuple[int, int, int]
 
 
 @functools.lru_cache(1024)
@@ -81,7 +78,7 @@ class Pictures(Deferred):
         fields = [0, height, width, channels, fitter.channels_last, self.dtype.itemsize]
         fields += places[id(fitter.levels)], fitter.method == "opencv"
         fields += np.resize(fitter.order, 4).tolist() + np.resize(fitter.padding, 4).tolist()
-        for _, planes, rows, columns in pictures:
+        for _, planes, rows, columns, _ in pictures:
             fields += planes.address, planes.pinned_bytes, end, planes.height, planes.width
             fields += planes.pitch, *planes.turn, *planes.chroma, *planes.colours
             fields += places[id(rows)], rows.shape[1] - 1, places[id(columns)], columns.shape[1] - 1

@@ -20,7 +20,7 @@ from trtsmith.tasks.data.images import quietly
 from trtsmith.tasks.gpu.planes import Planes, Turn, empty_pixels
 
 _FRAMES, _METADATA, _ADOBE, _SCAN = (0xC0, 0xC1, 0xC2), 0xE1, 0xEE, 0xDA  # JPEG's markers.
-_MOST_BYTES = 1 << 26
+_MOST_BYTES = 1 << 25
 _TURNS = {  # By EXIF's orientation.
     2: Turn(False, False, True), 3: Turn(False, True, True), 4: Turn(False, True, False),
     5: Turn(True, False, False), 6: Turn(True, False, True), 7: Turn(True, True, True),
@@ -34,7 +34,7 @@ class Jpeg(NamedTuple):
     turn: Turn
 
 
-def read(file: Readable) -> Jpeg | None:
+def read(file: Readable, most_pixels: int) -> Jpeg | None:
     """Pillow's reading of a header holds the interpreter's lock for longer than all the rest."""
     content = _content(file)
     # The decoders would finish a file that is cut off in grey.
@@ -50,7 +50,7 @@ def read(file: Readable) -> Jpeg | None:
         return None
     bits, height, width, channels = struct.unpack_from(">BHHB", content, frames[0])
     turn = _turn(content) if _METADATA in starts else Turn()
-    is_plain = (bits, channels) == (8, 3) and height and width
+    is_plain = (bits, channels) == (8, 3) and 0 < height * width <= most_pixels
     return Jpeg(content, (height, width), turn) if is_plain and turn else None
 
 
@@ -74,18 +74,21 @@ def _turn(content: bytes) -> Turn | None:
     return None
 
 
-def on_the_cpu(jpeg: Jpeg, card: Card) -> Planes | None:
-    """Decode with libjpeg-turbo, as Pillow does."""
+def on_the_cpu(jpegs: Sequence[Jpeg], card: Card) -> list[Planes | None]:
+    """Decode with libjpeg-turbo, as Pillow does. None stands for one that it refuses."""
     try:
-        import imagecodecs
+        from imagecodecs import jpeg8_decode
     except ImportError:  # The install that only runs engines has just Pillow.
+        return [None] * len(jpegs)
+
+    def decoded(jpeg: Jpeg) -> Planes | None:
+        planes = empty_pixels(card, (*jpeg.size, 3), jpeg.turn)
+        with contextlib.suppress(RuntimeError, ValueError):
+            jpeg8_decode(jpeg.content, outcolorspace="RGB", out=planes.owner)
+            return planes
         return None
-    planes = empty_pixels(card, (*jpeg.size, 3))
-    try:
-        imagecodecs.jpeg8_decode(jpeg.content, outcolorspace="RGB", out=planes.owner)
-    except (RuntimeError, ValueError):
-        return None
-    return planes._replace(turn=jpeg.turn)
+
+    return list(map(decoded, jpegs))
 
 
 def has_gpu_decoder() -> bool:
@@ -95,7 +98,9 @@ def has_gpu_decoder() -> bool:
 
 
 def on_the_gpu(jpegs: Sequence[Jpeg], card: Card) -> list[Planes | None]:
-    """Decode with nvJPEG, whose pixels are slightly other. None stands for one that it refuses."""
+    """Decode with nvJPEG, whose pixels are slightly other."""
+    if not jpegs:
+        return []
     with card.context, _decoder(card.number) as decoder:
         images, found = decoder([jpeg.content for jpeg in jpegs]), list[Planes | None]()
     for jpeg, image in zip(jpegs, images, strict=True):

@@ -63,14 +63,14 @@ class Planes(NamedTuple):
         return (self.width, self.height) if self.turn.swaps else (self.height, self.width)
 
 
-def empty_pixels(card: Card, shape: tuple[int, ...]) -> Planes:
+def empty_pixels(card: Card, shape: tuple[int, ...], turn: Turn) -> Planes:
     """Its `owner` is the array to fill."""
     array, address = card.pinned.take(shape, _BYTE)
-    return Planes(array, address, array.nbytes, shape[0], shape[1], array.strides[0])
+    return Planes(array, address, array.nbytes, shape[0], shape[1], array.strides[0], turn)
 
 
 def of_pixels(card: Card, pixels: np.ndarray) -> Planes:
-    planes = empty_pixels(card, pixels.shape)
+    planes = empty_pixels(card, pixels.shape, Turn())
     np.copyto(planes.owner, pixels)
     return planes
 

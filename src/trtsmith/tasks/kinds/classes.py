@@ -110,7 +110,11 @@ TASK = Classes()
 
 def _ranked(logits: np.ndarray, model: Sample) -> list[Answer]:
     """Answer each row. Of classes that share a label, the best counts."""
-    best, answers = np.argsort(-logits, kind="stable")[:, :MOST], []
+    least = np.sort(logits)[:, -MOST:][:, :1]  # Sorting stably is quick only where most are equal.
+    best, answers = (
+        np.argsort(np.where(logits < least, np.inf, -logits), kind="stable")[:, :MOST],
+        [],
+    )
     chances = np.take_along_axis(probabilities(logits, model.processor.activation), best, -1)
     for labels, scores in zip(model.names(best), chances.tolist(), strict=True):
         ranked: dict[str, float] = {}
