@@ -107,7 +107,8 @@ def test_two_builds_to_one_path_leave_a_matching_pair():
         commands = [build_command(f"--batch={batch}") for batch in (1, 2, 3)]
         assert {done.returncode for done in pool.map(subprocess.run, commands)} == {0}
     assert PlanFile.read(Path("m.engine")).manifest.verification["passed"]
-    assert sorted(os.listdir()) == ["m.engine", "m.engine.json", "m.engine.samples", "model.onnx"]
+    files = set(os.listdir()) - {"m.engine.kernels"}  # That is written only on a GPU.
+    assert files == {"m.engine", "m.engine.json", "m.engine.samples", "model.onnx"}
 
 
 @pytest.mark.gpu

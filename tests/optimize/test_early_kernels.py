@@ -145,5 +145,6 @@ def test_kernels_from_other_plans_give_the_answers_of_fresh_ones(monkeypatch, tm
 
     early = answers()
     shutil.rmtree(cache)
+    Path("m.engine.kernels").unlink(missing_ok=True)
     for found, fresh in zip(early, answers(), strict=True):
         np.testing.assert_array_equal(found, fresh)

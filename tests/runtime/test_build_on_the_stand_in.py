@@ -1,14 +1,19 @@
 """A default build's whole GPU path. Plans are really built, and the stand-in runs their graphs."""
 
 import contextlib
+import itertools
 import json
+import zipfile
 from pathlib import Path
 
 import models
+import numpy as np
 import onnx_ir as ir
 import pytest
 import stand_in_tensorrt
+import texts
 from models import random
+from PIL import Image
 from spoiling import fused, spoil
 
 import trtsmith
@@ -92,3 +97,91 @@ def test_a_fault_is_avoided_a_miss_is_mended_and_the_engine_is_timed_and_replaye
     again = trtsmith.build(source, "again.engine", recipe="m.engine.json", jobs=1)
     assert again.verification.passed and again.verification.engine_executed
     assert len(set(map(id, plans))) == 1 and searched > 4
+
+
+# The kernels that travel with an engine.
+
+
+@pytest.fixture
+def compiled_elsewhere(stand_in, monkeypatch, tmp_path):
+    """Run on a machine that has no cache. Return the answers, and how often it compiled."""
+    machines = itertools.count()
+
+    def run(engine, data):
+        monkeypatch.setenv("TRTSMITH_CACHE", str(tmp_path / f"machine-{next(machines)}"))
+        before = stand_in.calls["compile"]
+        return list(trtsmith.stream(engine, data)), stand_in.calls["compile"] - before
+
+    return run
+
+
+def test_a_first_run_on_texts_compiles_nothing(plans, stand_in, compiled_elsewhere):
+    stand_in.compiles_for_contexts = True
+    shapes = [{"input_ids": "1:2:4,1:32:64"}, {"input_ids": "1:8:8,1:32:32"}]
+    trtsmith.build(texts.counter(longest=64), "m.engine", shapes=shapes, jobs=1)
+    for counts in ([60, *[30] * 15, *[3] * 20], [*[30] * 5, *[3] * 5]):  # A long job, and a short.
+        Path("d.txt").write_text("\n".join("b " * count for count in counts))
+        found, compiled = compiled_elsewhere("m.engine", "d.txt")
+        assert ([each["tokens"] for each in found], compiled) == (counts, 0)
+    Path("m.engine.kernels").unlink()
+    assert compiled_elsewhere("m.engine", "d.txt")[1] == 3  # Two shapes, and what a context needs.
+
+
+@pytest.fixture
+def photos(plans):
+    """Build an engine with no exact profiles. Its batches for these are of 2 and of 1."""
+    Path("photos").mkdir()
+    for shade in range(3):
+        Image.new("RGB", (8, 8), (shade, 0, 0)).save(f"photos/{shade}.png")
+    source = models.save("(float[N,3,H,W] x) => (float[N,3,H,W] y) { y = Neg(x) }")
+    options = dict(shapes={"x": "1:2:4,3,4:8:16,4:8:16"}, precision="fp32", exact_budget=0, jobs=1)
+    trtsmith.build(source, "m.engine", **options)
+    return ["photos", "photos/0.png"]
+
+
+def test_kernels_go_into_a_package_and_a_build_for_other_gpus_removes_them(
+    photos, compiled_elsewhere
+):
+    assert compiled_elsewhere("m.engine", photos)[1] == 0
+    packaged = trtsmith.package("m.engine", "repository").path / "model.engine"
+    assert compiled_elsewhere(packaged, photos)[1] == 0
+    trtsmith.build("model.onnx", "m.engine", shapes={"x": "1,3,8,8"}, targets="sm75", jobs=1)
+    assert not Path("m.engine.kernels").exists()
+
+
+def with_index(**changes):
+    def change(file):
+        with zipfile.ZipFile(file) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        members["kernels.json"] = json.dumps(json.loads(members["kernels.json"]) | changes)
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, content in members.items():
+                archive.writestr(name, content)
+
+    return change
+
+
+def with_a_changed_kernel(file):
+    with_index()(file)  # Its members are now stored as they are.
+    file.write_bytes(file.read_bytes().replace(b"(2, 3, 8, 8)", b"(2, 3, 8, 9)"))
+
+
+def test_damaged_or_foreign_kernels_are_passed_over_aloud(photos, compiled_elsewhere, caplog):
+    file, expected = Path("m.engine.kernels"), compiled_elsewhere("m.engine", photos)[0]
+    whole = file.read_bytes()
+    for spoiled, words in [
+        (with_index(plan_sha256="0" * 64), "belongs to another build"),
+        (with_index(gpu="Another GPU"), "is for Another GPU"),
+        (with_index(tensorrt="0.1"), "with TensorRT-RTX 0.1"),
+        (with_index(format_version=2), "Upgrade trtsmith"),
+        (with_index(gpu=None), "may be damaged"),
+        (with_a_changed_kernel, "may be damaged: Bad CRC"),
+        (lambda _: file.write_bytes(whole[:-30]), "may be damaged"),
+    ]:
+        file.write_bytes(whole)
+        spoiled(file)
+        caplog.clear()
+        found, compiled = compiled_elsewhere("m.engine", photos)
+        assert compiled == 2 and caplog.text.count(words) == 1
+        assert ("may be damaged" in caplog.text) == ("damaged" in words)
+        assert all(np.array_equal(a["y"], b["y"]) for a, b in zip(found, expected, strict=True))

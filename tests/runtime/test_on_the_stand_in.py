@@ -286,6 +286,11 @@ def test_kernels_are_compiled_again_only_if_their_cache_is_lost(plan, stand_in, 
     assert [compiled_by_a_load(plan, stand_in) for _ in range(2)] == [1, 0]
 
 
+def test_what_any_context_needs_is_compiled_once_for_all_profiles(plan, stand_in):
+    stand_in.compiles_for_contexts = True
+    assert [compiled_by_a_load(plan, stand_in) for _ in range(2)] == [3, 0]
+
+
 def test_slowly_compiled_kernels_are_stored_before_the_engine_closes(
     plan, engine, stand_in, monkeypatch
 ):

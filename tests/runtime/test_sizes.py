@@ -20,10 +20,12 @@ from stand_in_driver import Status
 
 import trtsmith
 from trtsmith import InputError, UnavailableError
+from trtsmith.compile.plan import Plan, Toolchain
 from trtsmith.errors import ExecutionError
 from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.optimize.kept_kernels import keep_kernels
 from trtsmith.runtime import isolated, loaded_plan, stalls
+from trtsmith.runtime.cuda import find_gpu
 
 PATIENCE = 20  # Seconds. Only a test that fails waits so long.
 SIZES = [(2, 10), (2, 20), (3, 5000), (2, 40), (5, 7)]
@@ -192,16 +194,22 @@ def test_verify_checks_the_recorded_sizes_and_tells_of_no_stall(
 def test_a_build_leaves_the_kernels_of_its_sizes_or_says_why_not(
     sized, stand_in, driver, no_child, caplog
 ):
-    path, toolchain = sized[1].path, SimpleNamespace(runs_here=True, compiles_at_run_time=True)
+    path, toolchain = sized[1].path, Toolchain("rtx", "1", (), runs_here=True)
+    plan = Plan(path, 0, sized[1].inputs, sized[1].outputs, sized[1].profiles, {})
     compiler = SimpleNamespace(
         spec=BuildSpec(sizes="3,20/30"),
-        builder=SimpleNamespace(toolchain=toolchain, load=isolated.IsolatedEngine),
-        model=SimpleNamespace(reference=sized[1]),
+        builder=SimpleNamespace(
+            toolchain=toolchain, gpu=find_gpu(), load=lambda p: isolated.IsolatedEngine(p.path)
+        ),
+        model=SimpleNamespace(
+            reference=SimpleNamespace(profiles=plan.profiles, independent_samples=True)
+        ),
+        width=1,
     )
     driver.fail("cuMemAlloc")
-    keep_kernels(compiler, SimpleNamespace(plan=path))
+    keep_kernels(compiler, plan)
     assert "its sizes were not compiled ahead. The GPU is out of memory" in caplog.text
-    keep_kernels(compiler, SimpleNamespace(plan=path))
+    keep_kernels(compiler, plan)
     assert stand_in.calls["compile"] == 2
     trtsmith.load(path).close()
     assert stand_in.calls["compile"] == 2

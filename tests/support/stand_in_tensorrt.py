@@ -79,6 +79,7 @@ class StandInTensorRT:
         self.calls = collections.Counter()
         self.contexts = weakref.WeakSet()
         self.capturable = self.has_statistics = True
+        self.compiles_for_contexts = False  # As RTX does, for the first profile.
         self.while_compiling = lambda shapes: None  # A test may wait here, as TensorRT would.
 
     def __getattr__(self, name):
@@ -188,6 +189,9 @@ class Engine:
         return Settings(self.api)
 
     def create_execution_context(self, settings):
+        if self.api.compiles_for_contexts and "any context" not in settings.kernels:
+            self.api.calls["compile"] += 1
+            settings.kernels.add("any context")
         return None if self.api.refuses("create_execution_context") else Context(self, settings)
 
     def create_engine_inspector(self):

@@ -77,8 +77,8 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         else:
             clock = Clock() if builder.toolchain.runs_here else None
             fitted = EngineSearch(driver, outputs.target).fastest(calibration, clock)
-        keep_kernels(compiler, fitted.outcome)
-        result = publish_engine(compiler, fitted, calibration, outputs, header)
+        kernels = keep_kernels(compiler, fitted.outcome.plan)
+        result = publish_engine(compiler, fitted, calibration, outputs, header, kernels)
         if outputs.page:
             write_page(outputs.page, _page(compiler, fitted.outcome, result, outputs.main))
     return result

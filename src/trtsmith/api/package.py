@@ -11,6 +11,7 @@ from trtsmith.core.files import PathLike, existing_file
 from trtsmith.core.shapes import Profile, batched_inputs, choose_profile, corner, resolve_profiles
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError
+from trtsmith.formats.kernels_file import kernels_path
 from trtsmith.formats.options.commands import PackageSpec
 from trtsmith.formats.options.options import takes
 from trtsmith.formats.planfile import PlanFile, engine_files, is_plan, samples_path, weights_path
@@ -191,6 +192,8 @@ def _covers(profile: Profile, other: Profile) -> bool:
 def _copy_engine(plan: PlanFile, target: Path) -> list[str]:
     """Copy it with what it needs to load. Return notes."""
     target.write_bytes(plan.content)
+    if kernels_path(plan.path).is_file():
+        shutil.copyfile(kernels_path(plan.path), kernels_path(target))
     if not (manifest := plan.manifest):
         return []
     plugins = list[PluginRecord]()

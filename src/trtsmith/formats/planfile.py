@@ -11,6 +11,7 @@ from typing import Any
 from trtsmith.core import commands
 from trtsmith.core.files import head, sha256, unreadable
 from trtsmith.errors import InputError
+from trtsmith.formats.kernels_file import kernels_path
 from trtsmith.formats.manifest import Manifest, manifest_path
 from trtsmith.formats.processor_file import processor_path
 from trtsmith.formats.tensorrt_versions import TITLES
@@ -39,7 +40,7 @@ def samples_path(plan: Path) -> Path:
 def engine_files(plan: Path) -> list[Path]:
     """List the plan and all that may lie beside it."""
     weights = weights_path(plan)
-    beside = manifest_path(plan), samples_path(plan), processor_path(plan)
+    beside = manifest_path(plan), samples_path(plan), processor_path(plan), kernels_path(plan)
     return [plan, *beside, weights, Path(f"{weights}.data")]
 
 

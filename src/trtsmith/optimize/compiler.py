@@ -46,7 +46,7 @@ class Compiler:
     execute: Execute | None = None  # What runs a plan, in place of this machine's GPU.
 
     def __post_init__(self) -> None:
-        self._width = 1  # How many engines of this model may run at once.
+        self.width = 1  # How many engines of this model may run at once.
 
     @property
     def executes(self) -> bool:
@@ -113,7 +113,7 @@ class Compiler:
         deadline, values = time.monotonic() + seconds, self.model.values
         try:
             yield Workbench(
-                self.builder, recipe.settings, values, self._width, deadline, self.execute
+                self.builder, recipe.settings, values, self.width, deadline, self.execute
             )
         finally:
             self.builder.workers.end_idle()
@@ -134,11 +134,11 @@ class Compiler:
             tolerance = allowing_tf32
         log.info("Running the engine")
         if self.execute:
-            self._width = room_for(plan.size)
+            self.width = room_for(plan.size)
             with self.execute(graph, plan) as runner:
                 return reference.check(runner, tolerance)
         with self.loaded(plan, built.kernels) as pool:
-            self._width = pool.room
+            self.width = pool.room
             return reference.check(pool, tolerance)
 
     def runner(self, engine: Outcome) -> Runner:

@@ -18,6 +18,7 @@ from trtsmith.core.tensors import defaults_of, is_mask
 from trtsmith.errors import InputError
 from trtsmith.formats import records
 from trtsmith.formats.carried import as_metadata
+from trtsmith.formats.kernels_file import kernels_path, write_kernels
 from trtsmith.formats.manifest import FORMAT_VERSION, Manifest, manifest_path, relative_paths
 from trtsmith.formats.options.commands import BuildSpec, ExportSpec
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, named_metrics
@@ -40,6 +41,7 @@ from trtsmith.frontends.sources.source import Source
 from trtsmith.frontends.sources.with_steps import WithSteps
 from trtsmith.graph.io import without_remarks, write_model
 from trtsmith.optimize.compiler import Compiler
+from trtsmith.optimize.kept_kernels import KeptKernels
 from trtsmith.optimize.outcome import Fitted
 from trtsmith.optimize.speed.roofline import work_of
 from trtsmith.passes.precision.calibration import Calibration, save_calibration
@@ -61,6 +63,7 @@ class Outputs:
     page: Path | None = None
     samples: Path | None = None
     processor: Path | None = None
+    kernels: Path | None = None
 
 
 def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Outputs:
@@ -77,9 +80,10 @@ def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Out
     staging.drop_unless_written(samples_path(target))  # It may hold data from an earlier build.
     processor = staging.path(processor_path(target)) if _stored_processor(spec) else None
     staging.drop_unless_written(processor_path(target))
-    return replace(
-        outputs, graph=graph, weights=weights, page=page, samples=samples, processor=processor
-    )
+    kernels = staging.path(kernels_path(target))
+    staging.drop_unless_written(kernels_path(target))
+    outputs = replace(outputs, graph=graph, weights=weights, page=page)
+    return replace(outputs, samples=samples, processor=processor, kernels=kernels)
 
 
 def _stored_processor(spec: ExportSpec) -> bytes:
@@ -159,12 +163,16 @@ def publish_engine(
     calibration: Calibration | None,
     outputs: Outputs,
     header: bytes = b"",
+    kernels: KeptKernels | None = None,
 ) -> BuildResult:
     if calibration and outputs.calibration:
         save_calibration(calibration, outputs.calibration)
     if outputs.processor:
         with writing(processor_path(outputs.target)):
             outputs.processor.write_bytes(_stored_processor(compiler.spec))
+    if kernels and outputs.kernels:
+        with writing(kernels_path(outputs.target)):
+            write_kernels(outputs.kernels, *kernels)
     for path in filter(None, (outputs.graph, outputs.weights)):
         write_model(_for_shipping(compiler.model, fitted, calibration, compiler.spec), path)
     with writing(outputs.target), outputs.main.open("wb") as file:

@@ -15,12 +15,13 @@ from trtsmith.core.cache import CacheEntry
 from trtsmith.core.shapes import Profile, Range, Shapes, choose_profile
 from trtsmith.core.tensors import Shape, TensorSpec
 from trtsmith.errors import ExecutionError, InputError, UnavailableError
+from trtsmith.formats.kernels_file import Owner, ShippedKernels
 from trtsmith.formats.padding import Padding
 from trtsmith.formats.planfile import PlanFile
 from trtsmith.runtime import stalls
 from trtsmith.runtime.cuda import Gpu, out_of_memory
 from trtsmith.runtime.refit import restore_weights
-from trtsmith.runtime.tensorrt.flavour import install_command, load_tensorrt
+from trtsmith.runtime.tensorrt.flavour import TensorRT, install_command, load_tensorrt
 from trtsmith.runtime.tensorrt.layers import Layer, parse_layers
 from trtsmith.runtime.tensorrt.messages import advice_for, cleaned
 from trtsmith.runtime.tensorrt.plugins import load_plugin
@@ -71,7 +72,9 @@ class LoadedPlan:
         self.profiles = tuple(map(self._profile, range(engine.num_optimization_profiles)))
         self.shape_inputs = [i for i, spec in enumerate(self.inputs) if self._on_host(spec.name)]
         self.scratch_size = trt.scratch_size(engine)
-        self._cache_key = file.sha256, trt.version, gpu.name
+        self._owner = Owner(file.sha256, trt.version, gpu.name)
+        self._shipped = ShippedKernels(file.path, self._owner)
+        self._for_any_context: bytes | None = None  # What making the first one had to compile.
         self._lock = threading.Lock()
         self._quiet = threading.Lock()  # While it is held, no thread starts to compile.
         self._storing = threading.Lock()
@@ -169,15 +172,17 @@ class LoadedPlan:
         return reason
 
     def stored_kernels(self, profile: int) -> CacheEntry:
-        return CacheEntry("kernels", *self._cache_key, profile)
+        return self._owner.cached(profile)
 
     def create_context(self, profile: int, stream: int) -> Any:
         with self._lock:
+            is_first = not self._kernels
             if profile not in self._kernels:
-                # A context is made on the first profile, so every other needs its kernels too.
-                borrowed = [self.borrowed[i] for i in sorted({0, profile}) if i in self.borrowed]
-                self._kernels[profile] = _Kernels(self, self.stored_kernels(profile), borrowed)
-            context = self.engine.create_execution_context(self._kernels[profile].settings)
+                self._kernels[profile] = self._kernels_for(profile)
+            kernels = self._kernels[profile]
+            context = self.engine.create_execution_context(kernels.settings)
+            if is_first and kernels.began_empty and (blob := kernels.serialised()) is not None:
+                self._for_any_context = bytes(blob)
         self.require(context is not None, "create a context")
         if profile:
             chosen = False
@@ -185,6 +190,18 @@ class LoadedPlan:
                 chosen = context.set_optimization_profile_async(profile, stream)
             self.require(chosen, f"use profile {profile}")
         return context
+
+    def _kernels_for(self, profile: int) -> "_Kernels":
+        """Start from the profile's own: this machine's, or else those that came with the plan."""
+        kernels = _Kernels(self.trt, self.engine, stored := self.stored_kernels(profile))
+        if self.trt.compiles_at_run_time:
+            if not (kernels.take(stored.read()) or kernels.take(self._shipped.read(profile))):
+                # A context is made on the first profile, so every other needs its kernels too.
+                lent = [self.borrowed[i].read() for i in sorted({0, profile}) if i in self.borrowed]
+                for blob in lent or [self._for_any_context]:
+                    kernels.borrow(blob)
+            self.require(kernels.use(), "use its kernel cache")
+        return kernels
 
     @contextlib.contextmanager
     def compiling(self, awaited: Key | None = None) -> Iterator[None]:
@@ -243,24 +260,29 @@ class _Kernels:
     Reading a cache loads every kernel in it, so each profile has its own, read when first needed.
     """
 
-    def __init__(self, plan: LoadedPlan, stored: CacheEntry, borrowed: list[CacheEntry]) -> None:
-        self.settings, self._cache = plan.trt.context_settings(plan.engine)
-        self._stored, self._stored_size = stored, 0
-        if self._cache is not None:
-            self._stored_size = self._load(stored, plan)
-            if not self._stored_size:
-                # RTX 1.6.1 adds each to the last. No version promises that; it only saves time.
-                for entry in borrowed:
-                    self._load(entry, plan)
-            plan.require(self.settings.set_runtime_cache(self._cache), "use its kernel cache")
+    def __init__(self, trt: TensorRT, engine: Any, stored: CacheEntry) -> None:
+        self.settings, self._cache = trt.context_settings(engine)
+        self._trt, self._stored, self._stored_size = trt, stored, 0
+        self.began_empty = True
 
-    def _load(self, entry: CacheEntry, plan: LoadedPlan) -> int:
-        """Return how many bytes RTX accepted."""
-        blob = entry.read() or b""
-        if blob and not self._cache.deserialize(blob):
-            log.debug("The kernel cache was not accepted: %s", plan.trt.take_errors())
-            return 0
-        return len(blob)
+    def borrow(self, blob: bytes | None) -> bool:
+        """RTX 1.6.1 adds each to the last. No version promises that; it only saves time."""
+        if not blob:
+            return False
+        if not self._cache.deserialize(blob):
+            log.debug("The kernel cache was not accepted: %s", self._trt.take_errors())
+            return False
+        self.began_empty = False
+        return True
+
+    def take(self, blob: bytes | None) -> bool:
+        """Load kernels that are on disk for this profile, and so are stored only if they grow."""
+        if accepted := self.borrow(blob):
+            self._stored_size = len(blob or b"")
+        return accepted
+
+    def use(self) -> bool:
+        return self.settings.set_runtime_cache(self._cache)
 
     def serialised(self) -> Any:
         return None if self._cache is None else self._cache.serialize()

@@ -147,7 +147,7 @@ def test_sorted_texts_come_back_in_their_order_from_few_shapes():
 
 
 @pytest.mark.parametrize(
-    ("count", "expected"), [(3, {(4, 32)}), (19, {(8, 32), (8, 16), (4, 16)}), (300, {(8, 32), (64, 16)})]
+    ("count", "expected"), [(3, {(4, 32)}), (19, {(8, 32), (8, 16)}), (300, {(8, 32), (64, 16)})]
 )  # fmt: skip
 def test_only_a_long_job_takes_the_range_of_large_batches(count, expected):
     shapes = [{"input_ids": "1:4:8,1:16:32"}, {"input_ids": "1:64:64,1:16:16"}]

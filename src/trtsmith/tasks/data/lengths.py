@@ -122,14 +122,23 @@ class Lengths:
     def rows(self, size: int, seen: int, left: int) -> int:
         """Choose the rows of a sorted batch, in a job of so many texts so far.
 
-        A long job runs only full batches, and so one shape for each size. A short one takes the
-        range with the smallest batches, and rounds the texts that are `left` up to a power of two.
+        A short job takes the range with the smallest batches. All are full, so that each size has
+        one shape, but that a job of less than one batch gets a power of two.
         """
         budget = 1 << (max(_BUDGET // size, 1).bit_length() - 1)
         fitting = zip(self.largest_batches, self.axes, strict=True)
         full = [min(most, budget) for most, axis in fitting if axis.min <= size <= axis.max]
-        few = min(min(full, default=1), 1 << (left - 1).bit_length())
-        return max((rows for rows in full if _MANY * rows <= seen), default=few)
+        if seen < (least := min(full, default=1)):
+            return min(least, 1 << (left - 1).bit_length())
+        return max((rows for rows in full if _MANY * rows <= seen), default=least)
+
+    def shapes(self, limit: int, is_sorted: bool) -> list[tuple[int, int]]:
+        """List the rows and the size of each full batch of padded texts, the likeliest first."""
+        sizes = sorted({self.padded(length, limit) for length in range(1, limit + 1)})
+        if not is_sorted:
+            return [(self.batch, size) for size in sizes]
+        jobs = LARGEST_SIZE, min(self.largest_batches)  # A long one, and a short one.
+        return list(dict.fromkeys((self.rows(size, n, n), size) for n in jobs for size in sizes))
 
     def _stacked(self, group: Sequence[Item], size: int, filler: int | None) -> Arrays:
         if not (sounds := [each.sound for each in group if each.sound]):

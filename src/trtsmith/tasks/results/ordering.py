@@ -1,10 +1,11 @@
 """Puts the results of texts that were sorted by length back in their order."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from trtsmith.core.arrays import Arrays
+from trtsmith.core.tensors import TensorSpec
 from trtsmith.runtime.batching import Piece
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.results.finished import FinishedCall
@@ -12,11 +13,16 @@ from trtsmith.tasks.results.finished import FinishedCall
 
 def may_sort(runner: Runner) -> bool:
     """Tell whether a sample's outputs are its own, and of one small size, so that many can wait."""
-    shapes = [each.shape for each in runner.outputs]
-    fixed = all(
-        s and all(isinstance(n, int) for n in s[1:]) and not isinstance(s[0], int) for s in shapes
+    is_independent = runner._verified and runner._verified.independent_samples
+    return bool(is_independent) and have_one_size(runner.outputs)
+
+
+def have_one_size(outputs: Sequence[TensorSpec]) -> bool:
+    """Tell whether each has the batch as its first axis, and no other that varies."""
+    return bool(outputs) and all(
+        s and all(isinstance(n, int) for n in s[1:]) and not isinstance(s[0], int)
+        for s in (each.shape for each in outputs)
     )
-    return bool(shapes and fixed and runner._verified and runner._verified.independent_samples)
 
 
 def in_their_order(calls: Iterable[FinishedCall]) -> Iterator[FinishedCall]:
