@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from trtsmith.core.shapes import spell
+from trtsmith.core.shapes import admits, spell
 from trtsmith.core.units import size_in_words
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, Criteria
@@ -36,8 +36,14 @@ def store_samples(compiler: Compiler, fitted: Fitted, path: Path) -> tuple[str, 
         if reference.real_samples and compiler.spec.store_samples == "noise":
             reference = _on_noise(compiler, engine)
             with contextlib.closing(compiler.runner(engine)) as runner:
-                if cases := _runnable(few_cases(reference), runner):
-                    tolerance = _own_tolerance(reference.only(cases), runner, fitted.verification)
+                is_brief = not (runner.is_engine or compiler.model.bounds)
+                tried = {
+                    _unrepeated(case, reference) if is_brief else case: case
+                    for case in few_cases(reference)
+                }
+                ran = _runnable([*tried], runner)
+                if cases := [tried[each] for each in ran]:
+                    tolerance = _own_tolerance(reference.only(ran), runner, fitted.verification)
         else:
             cases = few_cases(reference)
     except (ExecutionError, InputError) as error:
@@ -69,6 +75,13 @@ def _on_noise(compiler: Compiler, engine: Outcome) -> Reference:
         to_store=Noise(source.inputs, graph, like=real),
     )
     return replace(noise, partial=True)
+
+
+def _unrepeated(case: Case, reference: Reference) -> Case:
+    """Spare the CPU the copies of samples that fill a large batch."""
+    few = replace(case, parts=list(dict.fromkeys(case.parts)))
+    fits = any(admits(profile, few.shapes) for profile in reference.profiles)
+    return few if case.for_engines and fits else case
 
 
 def _runnable(cases: Sequence[Case], result: Runner) -> list[Case]:
