@@ -16,6 +16,7 @@ from trtsmith.errors import (
 )
 
 if TYPE_CHECKING:
+    from trtsmith.api.accelerate import accelerate
     from trtsmith.api.bench import bench
     from trtsmith.api.build import build
     from trtsmith.api.doctor import doctor
@@ -39,6 +40,7 @@ __all__ = [
     "ToleranceError",
     "TrtsmithError",
     "UnavailableError",
+    "accelerate",
     "bench",
     "build",
     "doctor",

@@ -1,5 +1,6 @@
 """All that each command takes, beside its leading arguments."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -190,6 +191,34 @@ class DoctorSpec(Options):
 @dataclass(frozen=True, kw_only=True)
 class Device(Options):
     device: int | str | None = option(k.DEVICE, "A GPU's index, or cpu for all but engines.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AccelerateSpec(Options):
+    device: int | str | None = option(
+        k.DEVICE, "A GPU's index, by default that of the weights; or cpu, to rehearse."
+    )
+    precision: str = option(
+        k.choice(("fp16", "bf16", "fp32"), "is no precision for parts"),
+        "What each part is tried in first.",
+        "fp16",
+    )
+    tolerance: float | None = option(
+        k.NUMBER, "The largest relative L2 error of each part, and of the run's result."
+    )
+    metric: Any = option(
+        k.HOOK, "Judges the run's result: `f(result, reference)` must give 0.99 or more, up to 1."
+    )
+    max_parts: int = option(k.COUNT, "The most modules that get engines.", 32)
+    cache: bool = option(k.SWITCH, "Keep and reuse engines, and the failures of builds.", True)
+    jobs: int | None = option(k.COUNT, "Let all builds together plan for no more cores than this.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tolerance is not None and not 0 < self.tolerance < math.inf:
+            raise InputError("The tolerance is a relative error. Give one above 0, such as 0.01.")
+        if self.max_parts < 1 or (self.jobs is not None and self.jobs < 1):
+            raise InputError("With max_parts or jobs below 1, nothing is built. Give 1 or more.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,1 @@
+"""What tells whether an engine still stands for a call of its module."""

@@ -1,0 +1,127 @@
+"""All that decides what a module computes: its weights, attributes, hooks and code."""
+
+import contextlib
+import functools
+import types
+from typing import Any
+
+import torch
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
+
+from trtsmith.inplace.guards import code
+from trtsmith.inplace.guards.inventory import ADDRESS, ATOMS, Inventory, plain_attributes
+from trtsmith.inplace.guards.modes import RECORDING_HOOKS
+
+_RECORDING_FLAG = "_output_capturing_hooks_installed"
+_NEVER_IN_A_CALL = ("__init__", "__new__", "__init_subclass__", "__annotate_func__")
+
+
+class Makeup(Inventory):
+    """The user's own functions are followed to their globals. A library's are taken as they are.
+
+    The root's own hooks do not count, as they run around its `forward`.
+    """
+
+    def __init__(self, root: torch.nn.Module) -> None:
+        self.hooked: list[str] = []  # The layers that have hooks.
+        self.globals: list[tuple[dict[str, Any], str]] = []
+        self._classes: set[type] = set()
+        super().__init__(root)
+
+    def _own_attributes(self, name: str, module: Any, fields: dict[str, Any]) -> dict[str, Any]:
+        attributes = plain_attributes(module, fields)
+        attributes.pop(_RECORDING_FLAG, None)
+        self.slots.append((module, "__class__"))
+        if isinstance(module, torch.fx.GraphModule):
+            self.slots.append((module, "_code"))
+            self._note(name, module.code)
+        else:
+            self._class(type(module))
+        if module is self.root:
+            return attributes
+        tables = fields["_forward_pre_hooks"], fields["_forward_hooks"]
+        self.containers += tables
+        for hook in (hook for table in tables for hook in table.values()):
+            if isinstance(hook, WeightNorm | SpectralNorm):  # It derives that weight in each call.
+                attributes[hook.name] = hook
+            elif getattr(hook, "__module__", None) != RECORDING_HOOKS:
+                self.hooked.append(name)
+                self._note(name, " with a hook")
+        return attributes
+
+    def _attributes(self, name: str, value: Any) -> bool:
+        if entered := super()._attributes(name, value):
+            self._class(type(value))
+        return entered
+
+    def _class(self, kind: type) -> None:
+        for base in kind.__mro__:
+            if base in self._classes or base is torch.nn.Module or code.is_pythons(base.__module__):
+                continue
+            self._classes.add(base)
+            name, stamp = f"<{base.__qualname__}>", code.library_stamp(base.__module__)
+            self._note(name, str(stamp))
+            self.fields.append(vars(base))
+            for key, value in vars(base).items():
+                is_function = isinstance(value, types.FunctionType)
+                if key in _NEVER_IN_A_CALL or (key.startswith("__") and not is_function):
+                    continue
+                if is_function and stamp and _stamp_of(value):
+                    self._note(f"{name}.{key}", _place_of(value))
+                elif not stamp or is_function or type(value) in ATOMS:
+                    self._add(name, [(key, value)] if key != "_abc_impl" else [])
+
+    def _code(self, name: str, value: Any) -> None:
+        if isinstance(value, type):
+            self._note(name, value.__qualname__)
+            self._class(value)
+        elif isinstance(value, types.ModuleType):
+            self._note(name, code.library_stamp(value.__name__) or value.__name__)
+        elif isinstance(value, types.FunctionType):
+            self._function(name, value)
+        else:
+            parts = ("__func__", "__self__", "func", "args", "keywords", "fget")
+            self._add(name, [(key, getattr(value, key)) for key in parts if hasattr(value, key)])
+
+    def _function(self, name: str, function: types.FunctionType) -> None:
+        for key, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with contextlib.suppress(ValueError):  # The variable has no value yet.
+                self._add(name, [(key, cell.cell_contents)])
+                self.slots.append((cell, "cell_contents"))
+        if stamp := _stamp_of(function):
+            self._note(name, f"{stamp} {_place_of(function)}")
+            return
+        self._note(name, code.instructions(function.__code__))
+        self.slots += [(function, "__code__"), (function, "__defaults__")]
+        self._add(name, [("defaults", (function.__defaults__, function.__kwdefaults__))])
+        names, spaces = code.names_in(function.__code__), [function.__globals__]
+        for space in spaces:  # It grows by the user's own modules, as for `settings.SCALE`.
+            for key in (key for key in names if key in space):
+                self.globals.append((space, key))
+                self._add(name, [(key, value := space[key])])
+                is_own = isinstance(value, types.ModuleType) and not code.library_stamp(
+                    value.__name__
+                )
+                if is_own and all(vars(value) is not known for known in spaces):
+                    spaces.append(vars(value))
+
+    def _opaque(self, name: str, value: Any) -> None:
+        if isinstance(value, functools._lru_cache_wrapper | functools.cached_property):
+            self._add(name, [("func", getattr(value, "__wrapped__", None) or value.func)])  # type: ignore[union-attr]
+            return
+        text = repr(value)
+        self._note(name, ADDRESS.sub("", text))
+        if ADDRESS.search(text):
+            self.unknown.append(value)
+
+
+def _stamp_of(function: types.FunctionType) -> str | None:
+    """Go by its globals, as a wrapper takes the `__module__` of what it wraps."""
+    return code.library_stamp(function.__globals__.get("__name__"))
+
+
+def _place_of(function: types.FunctionType) -> str:
+    return f"{function.__qualname__} {function.__code__.co_firstlineno}"

@@ -1,0 +1,1 @@
+"""Runs the user's pipeline repeatably, and compares what it returns."""

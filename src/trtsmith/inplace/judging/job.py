@@ -1,0 +1,134 @@
+"""The user's run, made repeatable: each starts from the same target and the same random state."""
+
+import contextlib
+import copy
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from trtsmith.errors import InputError
+from trtsmith.formats.options.commands import AccelerateSpec
+from trtsmith.formats.options.precisions import TOLERANCES
+from trtsmith.inplace.guards import modes
+from trtsmith.inplace.guards.inventory import Inventory
+from trtsmith.inplace.judging.answers import Answer, Verdict, by_metric
+from trtsmith.inplace.judging.randomness import Randomness
+from trtsmith.inplace.judging.rollback import Rollback
+from trtsmith.inplace.replacing import Replacement, installed
+
+# An engine compiles in its first run, and has its CUDA graphs after the fourth.
+_WARM_UP_RUNS, _WARM_UP_SECONDS = 5, 10.0
+_LEAST_RUNS, _MOST_RUNS, _SECONDS = 3, 30, 0.5
+
+
+def synchronize() -> None:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
+class Job:
+    def __init__(
+        self, inventory: Inventory, run: Callable[[], Any], spec: AccelerateSpec, on_gpu: bool
+    ) -> None:
+        """Record the result as it is, and refuse a run that does not repeat it."""
+        self._run, self._metric, self._on_gpu = run, spec.metric, on_gpu
+        self._rollback, self._randomness = Rollback(inventory), Randomness(inventory, run)
+        self._gradients: Callable[[], Any] = contextlib.nullcontext
+        self._read: Callable[[Any], Any] = _copied if spec.metric else Answer
+        self.notes: list[str] = []
+        self.tolerance = TOLERANCES[spec.precision] if spec.tolerance is None else spec.tolerance
+        in_bf16 = self._first_run(inventory)
+        if in_bf16 and spec.tolerance is None and self.tolerance < TOLERANCES["bf16"]:
+            self.tolerance = TOLERANCES["bf16"]
+            self.notes.append(
+                f"The pipeline itself runs in BF16, so its result gets that type's tolerance of "
+                f"{self.tolerance:g}."
+            )
+        if not (again := self.judge()).passed:
+            raise InputError(
+                f"Two runs from the same random state differ, so no engine could be judged: "
+                f"{again.words}. Return only what repeats, make generators and inputs within the "
+                "run, and keep state within the target."
+            )
+        self.seconds = self.median_seconds()
+
+    def _first_run(self, inventory: Inventory) -> bool:
+        """Do without gradients if the run can. Tell whether anything ran in BF16."""
+        own, wanted, types = set(inventory.modules.values()), set(), set()
+
+        def note(module: torch.nn.Module, _: Any) -> None:
+            for weight in module.parameters(recurse=False) if module in own else ():
+                wanted.add(weight.requires_grad and torch.is_grad_enabled())
+                types.update((weight.dtype, *modes.autocast()))
+
+        with torch.nn.modules.module.register_module_forward_pre_hook(note):
+            self._expected, _ = self._once((), self._read)
+        if True in wanted and torch.is_grad_enabled():
+            self._gradients = torch.no_grad
+            try:
+                self._expected, _ = self._once((), self._read)
+            except RuntimeError:  # It does need them.
+                self._gradients = contextlib.nullcontext
+            else:
+                self.notes.append(
+                    "The run had gradients on, and was repeated without. Only calls under "
+                    "torch.no_grad() or torch.inference_mode() use the engines."
+                )
+        return torch.bfloat16 in types
+
+    def reset(self) -> None:
+        self._randomness.restore()
+        self._rollback.restore()
+
+    def _once(self, replacements: Sequence[Replacement], read: Any = None) -> tuple[Any, float]:
+        self._randomness.restore()  # A build may have drawn numbers.
+        try:
+            with installed(replacements), self._gradients():
+                synchronize()
+                began = time.perf_counter()
+                result = self._run()
+                synchronize()
+                seconds = time.perf_counter() - began
+            return read and read(result), seconds  # It may be a part of the target.
+        finally:
+            self.reset()
+
+    def run(self, replacements: Sequence[Replacement]) -> None:
+        self._once(replacements)
+
+    def judge(self, replacements: Sequence[Replacement] = ()) -> Verdict:
+        found, _ = self._once(replacements, self._read)
+        if self._metric:
+            return by_metric(self._metric, found, _copied(self._expected))
+        return found.against(self._expected, self.tolerance)
+
+    def times(
+        self,
+        replacements: Sequence[Replacement] = (),
+        after_each: Callable[[], None] = lambda: None,
+    ) -> list[float]:
+        """Warm up, and time some runs. A rehearsal decides nothing by them, so one will do."""
+
+        def runs(least: int, most: int, seconds: float) -> list[float]:
+            found: list[float] = []
+            while len(found) < least or (len(found) < most and sum(found) < seconds):
+                found.append(self._once(replacements)[1])
+                after_each()
+            return found
+
+        if not self._on_gpu:
+            return runs(1, 1, 0)
+        is_long = runs(2, _WARM_UP_RUNS, _WARM_UP_SECONDS)[-1] > _WARM_UP_SECONDS
+        return runs(1 if is_long else _LEAST_RUNS, _MOST_RUNS, _SECONDS)
+
+    def median_seconds(self, replacements: Sequence[Replacement] = ()) -> float:
+        return statistics.median(self.times(replacements))
+
+
+def _copied(result: Any) -> Any:
+    """A result with gradients cannot be copied as it is."""
+    tensors = Inventory(result).tensors.values()
+    return copy.deepcopy(result, {id(each): each.detach().clone() for each in tensors})

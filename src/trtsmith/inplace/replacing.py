@@ -1,0 +1,85 @@
+"""Takes the place of one module's `forward`. The module keeps its class, hooks and attributes."""
+
+import contextlib
+import functools
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+
+class Replacement:
+    """Passes calls on. Copies and pickles of the module are made without it."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self.module = module
+        self.shadowed = vars(module).get("forward")  # What the instance itself had there.
+
+    @property
+    def original(self) -> Any:
+        if self.shadowed is not None:
+            return self.shadowed
+        return type(self.module).forward.__get__(self.module)
+
+    @property
+    def __wrapped__(self) -> Any:  # By this, `inspect.signature` gives the module's own.
+        return self.original
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("module", "shadowed", "__deepcopy__"):
+            raise AttributeError(name)
+        return getattr(self.original, name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.original(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, ((self.original,), 0)
+
+    def install(self) -> None:
+        fields = vars(self.module)
+        fields.setdefault("__getstate__", functools.partial(_own_state, self.module))
+        fields["forward"] = self
+
+    def remove(self) -> None:
+        """What others have put over it meanwhile stays."""
+        fields = vars(self.module)
+        if fields.get("forward") is self:
+            if self.shadowed is None:
+                del fields["forward"]
+            else:
+                fields["forward"] = self.shadowed
+        if not isinstance(fields.get("forward"), Replacement) and _is_getter(fields):
+            del fields["__getstate__"]
+
+
+@contextlib.contextmanager
+def installed(replacements: Iterable[Replacement]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for each in replacements:
+            stack.callback(each.remove)
+            each.install()
+        yield
+
+
+def _is_getter(fields: dict[str, Any]) -> bool:
+    return getattr(fields.get("__getstate__"), "func", None) is _own_state
+
+
+def own_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """Return a module's attributes as they would be with nothing replaced."""
+    own = dict(fields)
+    if _is_getter(own):
+        del own["__getstate__"]
+    while isinstance(forward := own.get("forward"), Replacement):
+        if forward.shadowed is None:
+            del own["forward"]
+        else:
+            own["forward"] = forward.shadowed
+    return own
+
+
+def _own_state(module: torch.nn.Module) -> Any:
+    state = type(module).__getstate__(module)
+    return own_fields(state) if isinstance(state, dict) else state

@@ -1,0 +1,94 @@
+"""Keeps the engines that are faster, and with which the run's result holds."""
+
+import logging
+import math
+from collections.abc import Mapping, Sequence
+
+from trtsmith.frontends.frameworks.adapter import summary
+from trtsmith.inplace.candidates import Candidate
+from trtsmith.inplace.checking import faulty
+from trtsmith.inplace.judging.answers import Verdict
+from trtsmith.inplace.judging.job import Job
+from trtsmith.inplace.results import label
+from trtsmith.inplace.stand_in import StandIn
+from trtsmith.inplace.timing import seconds_of
+from trtsmith.inplace.workshop import Workshop
+
+log = logging.getLogger(__name__)
+
+_NOISE = 1.03  # Between two timings of the same run.
+
+
+def on_trial(candidates: Sequence[Candidate]) -> list[StandIn]:
+    return [StandIn(each.site, each.engines, quiet=True) for each in candidates]
+
+
+class Settlement:
+    def __init__(self, job: Job, workshop: Workshop, candidates: Sequence[Candidate]) -> None:
+        self._job, self._workshop, self._candidates = job, workshop, candidates
+        self._must_gain = workshop.gpu is not None
+
+    @property
+    def built(self) -> list[Candidate]:
+        return [each for each in self._candidates if each.engines]
+
+    def settle(self) -> tuple[Verdict, float, float]:
+        """Return the verdict on what is left, and the run's seconds before and after."""
+        fresh = self.built
+        while True:
+            while fresh and (faults := faulty(self._job, fresh)):
+                fresh = self._widen(faults)
+            if untimed := [each for each in self.built if each.speedup is None]:
+                self._drop_slower(untimed)
+            verdict = self._verdict(self.built)
+            if verdict.passed or not self.built:
+                break
+            fresh = self._widen(self._at_fault(verdict))
+        before = self._job.median_seconds()
+        after = self._job.median_seconds(on_trial(self.built)) if self.built else before
+        if self._must_gain and after > _NOISE * before:
+            for each in self.built:
+                each.refuse(f"With its engines, the whole run was slower: {before / after:.2f}x.")
+            return self._verdict([]), before, before
+        return verdict, before, after
+
+    def _verdict(self, candidates: Sequence[Candidate]) -> Verdict:
+        if not candidates:
+            return self._job.judge()
+        try:
+            return self._job.judge(on_trial(candidates))
+        except Exception as error:  # The user's code ran before, so this is the engines' doing.
+            return Verdict(False, math.inf, f"the run fails with {summary(error)[:-1]}")
+
+    def _at_fault(self, together: Verdict) -> dict[Candidate, str]:
+        """Blame each part that spoils the result by itself, or else the one that comes nearest."""
+        built = self.built
+        alone = {each: self._verdict([each]) if len(built) > 1 else together for each in built}
+        missing = {each: verdict for each, verdict in alone.items() if not verdict.passed}
+        blamed = missing or {max(alone, key=lambda each: alone[each].excess): together}
+        return {each: f"The run's result missed: {v.words}." for each, v in blamed.items()}
+
+    def _widen(self, faults: Mapping[Candidate, str]) -> list[Candidate]:
+        """Build them in FP32, and return those that got engines. Any that were, go back."""
+        narrow = []
+        for each, fault in faults.items():
+            log.info("%s is at fault. %s", label(each.site.name), fault)
+            if each.precision == "fp32" or all(e.facts.precision == "fp32" for e in each.engines):
+                each.refuse(f"{fault[:-1]}, also in FP32.")
+            else:
+                each.remark, each.speedup = f"In {each.precision}: {fault}", None
+                narrow.append(each)
+        self._workshop.fill(self._workshop.order(narrow, "fp32"))
+        return [each for each in narrow if each.engines]
+
+    def _drop_slower(self, candidates: Sequence[Candidate]) -> None:
+        eager = seconds_of(self._job, candidates)
+        try:
+            ours = seconds_of(self._job, candidates, on_trial(candidates))
+        except Exception:  # The verdict will meet that too, and find the part at fault.
+            log.debug("The run fails with its engines.", exc_info=True)
+            return
+        for each, before, after in zip(candidates, eager, ours, strict=True):
+            each.seconds, each.speedup = before, before / after if after else None
+            if self._must_gain and after >= before:
+                each.refuse("Its engine is no faster.")

@@ -1,0 +1,44 @@
+"""Times parts within the run, so that each call has its real arguments and all of its overhead."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from trtsmith.inplace.candidates import Candidate
+from trtsmith.inplace.judging.job import Job, synchronize
+from trtsmith.inplace.replacing import Replacement, installed
+
+
+def seconds_of(
+    job: Job, candidates: Sequence[Candidate], stand_ins: Sequence[Replacement] = ()
+) -> list[float]:
+    """Return the time that each spends in one run."""
+    with installed(stand_ins):
+        timers, laps = [_Timer(each.site.module) for each in candidates], []
+
+        def lap() -> None:
+            laps.append([each.reset() for each in timers])
+
+        counted = len(job.times(timers, lap))
+    return [statistics.median(column) for column in zip(*laps[-counted:], strict=True)]
+
+
+class _Timer(Replacement):
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__(module)
+        self._seconds = 0.0
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        synchronize()
+        began = time.perf_counter()
+        result = self.original(*args, **kwargs)
+        synchronize()
+        self._seconds += time.perf_counter() - began
+        return result
+
+    def reset(self) -> float:
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
