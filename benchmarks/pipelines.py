@@ -2,9 +2,9 @@
 
     python benchmarks/pipelines.py [NAME ...] [--device cpu] [--no-compile] [--json FILE]
 
-Each contender of each pipeline prepares in a process of its own. One that is ready is timed at once,
-while all others are suspended. `accelerate` decides by times too, so it is called again in that
-quiet, with its engines from the cache. On the CPU this is a rehearsal, with small models in FP32.
+Each contender of each pipeline prepares in a process of its own. One that is ready is timed at
+once, while all others are suspended. `accelerate` decides by times too, so it is called again in
+that quiet, with its engines from the cache. On the CPU this is a rehearsal, with small FP32 models.
 """
 
 import argparse
@@ -113,9 +113,9 @@ class Worker:
         threading.Thread(target=self._listen, args=(news,), daemon=True).start()
 
     def _listen(self, news):
-        is_ready = bool(self.process.stdout.readline())
+        self.process.stdout.readline()  # It is ready, or it has ended.
         news.put(self)
-        self.inbox.put(json.loads(is_ready and self.process.stdout.readline() or "null"))
+        self.inbox.put(json.loads(self.process.stdout.readline() or "null"))
 
     def measure(self):
         """Return its figures, or None if it has failed."""
@@ -138,8 +138,8 @@ def report(worker, row):
     print(
         f"\n{worker.name}: {row['about']}\n{row['table']}\n"
         f"{worker.name}: eager {row['eager_ms']:.2f} ms, {OURS} {row['accelerate_ms']:.2f} ms, "
-        f"{row['eager_ms'] / row['accelerate_ms']:.2f}x; {row['engine_calls']} calls on engines and "
-        f"{row['fallbacks']} fallbacks; prepared in {row['first_s']:.0f} s, and again in "
+        f"{row['eager_ms'] / row['accelerate_ms']:.2f}x; {row['engine_calls']} calls on engines "
+        f"and {row['fallbacks']} fallbacks; prepared in {row['first_s']:.0f} s, and again in "
         f"{row['again_s']:.0f} s\n",
         flush=True,
     )

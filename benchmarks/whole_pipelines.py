@@ -182,6 +182,7 @@ def scene(side, seed, device):
     }
 
 
+@torch.enable_grad()
 def teach(model, side, steps, device):
     """With random weights, all boxes tie, and any rounding picks others."""
     optimizer = torch.optim.AdamW(model.train().parameters())

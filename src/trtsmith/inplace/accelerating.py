@@ -35,12 +35,17 @@ def accelerate_in_place(
         for each in earlier:
             on_failure.callback(each.install)
             each.remove()
-        job = Job(inventory, run, spec, on_gpu=gpu is not None)
+        job = Job(inventory, run, spec, gpu.index if gpu else None)
         on_failure.callback(job.reset)
         workshop = Workshop(job, spec, gpu, tools)
         descent = Descent(job, workshop, _first_precision(spec), spec.max_parts)
         on_failure.callback(lambda: [each.close() for each in descent.candidates])
         descent.search(roots_of(inventory))
+        if not any(each.calls or each.refusal for each in descent.candidates):
+            raise InputError(
+                "The run calls none of the target's modules. Give the object that it uses, and "
+                "call modules as in model(x)."
+            )
         settlement = Settlement(job, workshop, descent.candidates)
         verdict, before, after = settlement.settle()
         job.reset()

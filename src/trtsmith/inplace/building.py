@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _CORES_EACH = 2
 _COPIES, _BYTES_EACH = 8, 3 << 30  # Of the weights in one build, and what its processes take.
+_ON_THE_DEVICE = re.compile(r"device|cuda|cpu", re.IGNORECASE)
 _PASSING = re.compile(r"crashed|memory|CUDA (error|failed)|No space|Cannot write", re.IGNORECASE)
 
 
@@ -91,13 +92,18 @@ def _in_a_child(order: Order, task: Task, cores: int) -> Facts | None:
 
 
 def _open_and_convert(task: Task, cores: int) -> Facts | None:
-    try:
-        model, samples = torch.load(_parcel(task), weights_only=False)
-    except Exception as error:  # Its class may be one that only the caller can import.
-        log.info("A part is built in this process, as no other can load it. %s", summary(error))
-        return None
-    with limited_to(cores):
-        return _convert(model, samples, task)
+    """Trace on the CPU, as for a model's file, unless the module's code names a GPU."""
+    for place in ("cpu", None):
+        try:
+            model, samples = torch.load(_parcel(task), place, weights_only=False)
+        except Exception as error:  # Its class may be one that only the caller can import.
+            log.info("A part is built in this process, as no other can load it. %s", summary(error))
+            return None
+        with limited_to(cores):
+            facts = _convert(model, samples, task)
+        if not (torch.cuda.is_available() and _ON_THE_DEVICE.search(facts.refusal)):
+            break
+    return facts
 
 
 def _convert(model: Any, samples: list[Any], task: Task) -> Facts:

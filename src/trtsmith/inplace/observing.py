@@ -10,7 +10,7 @@ from trtsmith.inplace import patterns
 from trtsmith.inplace.candidates import Candidate
 from trtsmith.inplace.guards import modes, seals
 from trtsmith.inplace.guards.watch import first_change
-from trtsmith.inplace.judging.job import Job, synchronize
+from trtsmith.inplace.judging.job import Job
 from trtsmith.inplace.judging.randomness import shared_state
 from trtsmith.inplace.replacing import Replacement
 from trtsmith.inplace.sites import Variant, new_outputs, shapes_of
@@ -28,7 +28,7 @@ class Unfit(Exception):
 
 def observe(job: Job, candidates: Sequence[Candidate]) -> None:
     """Give each candidate its calls, and its variants or a refusal."""
-    job.run(observers := [_Observer(each) for each in candidates])
+    job.run(observers := [_Observer(each, job) for each in candidates])
     for each in observers:
         candidate = each.candidate
         fit = sum(variant.shapes.total() for variant in candidate.variants)
@@ -37,8 +37,9 @@ def observe(job: Job, candidates: Sequence[Candidate]) -> None:
 
 
 class _Observer(Replacement):
-    def __init__(self, candidate: Candidate) -> None:
+    def __init__(self, candidate: Candidate, job: Job) -> None:
         super().__init__(candidate.site.module)
+        self._job = job
         self.candidate, self.unfit, self._within = candidate, "", False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -48,10 +49,10 @@ class _Observer(Replacement):
         call = None if candidate.refusal else self._noting(_Call, candidate, args, kwargs)
         self._within = True
         try:
-            synchronize()
+            self._job.synchronize()
             began = time.perf_counter()
             result = self.original(*args, **kwargs)
-            synchronize()
+            self._job.synchronize()
         finally:
             self._within = False
         candidate.calls += 1
@@ -78,7 +79,9 @@ class _Call:
         try:
             self._form, self._tensors = candidate.site.read(args, kwargs)
         except patterns.Opaque as kind:
-            raise Unfit(f"It takes a {kind}, and an engine takes only tensors.") from None
+            raise Unfit(
+                f"Its arguments hold a Python object ({kind}), and an engine takes none."
+            ) from None
         self._watch = watch = candidate.site.watched()
         if watch.obstacle:
             raise Unfit(watch.obstacle)
@@ -100,7 +103,9 @@ class _Call:
         try:
             pattern = patterns.describe(result, tensors)
         except patterns.Opaque as kind:
-            raise Unfit(f"It returns a {kind}, and an engine gives only tensors.") from None
+            raise Unfit(
+                f"Its result holds a Python object ({kind}), and an engine gives none."
+            ) from None
         if not new_outputs(pattern, len(self._tensors)):
             raise Unfit("It returns no new tensor.")
         _require_bindable(outputs := tensors[len(self._tensors) :])

@@ -40,30 +40,44 @@ class Settlement:
                 fresh = self._widen(faults)
             if untimed := [each for each in self.built if each.speedup is None]:
                 self._drop_slower(untimed)
-            verdict = self._verdict(self.built)
-            if verdict.passed or not self.built:
+            verdict, idle = self._trial(self.built)
+            if not self.built or (verdict.passed and not idle):
                 break
-            fresh = self._widen(self._at_fault(verdict))
+            for each in idle if verdict.passed else ():  # The result has proven nothing of it.
+                each.refuse("With the other engines in place, none of its calls suited its own.")
+            fresh = [] if verdict.passed else self._widen(self._at_fault(verdict))
         before = self._job.median_seconds()
         after = self._job.median_seconds(on_trial(self.built)) if self.built else before
         if self._must_gain and after > _NOISE * before:
             for each in self.built:
                 each.refuse(f"With its engines, the whole run was slower: {before / after:.2f}x.")
-            return self._verdict([]), before, before
+            return self._job.judge(), before, before
         return verdict, before, after
 
-    def _verdict(self, candidates: Sequence[Candidate]) -> Verdict:
-        if not candidates:
-            return self._job.judge()
+    def _trial(self, candidates: Sequence[Candidate]) -> tuple[Verdict, list[Candidate]]:
+        """Judge the run with these parts' engines. Also list those that were never used."""
         try:
-            return self._job.judge(on_trial(candidates))
-        except Exception as error:  # The user's code ran before, so this is the engines' doing.
-            return Verdict(False, math.inf, f"the run fails with {summary(error)[:-1]}")
+            verdict = self._job.judge(stand_ins := on_trial(candidates))
+        except Exception as error:
+            if not self._engines_cause_an_error(candidates):
+                raise
+            return Verdict(False, math.inf, f"the run fails with {summary(error)[:-1]}"), []
+        used = (each.calls.on_engine for each in stand_ins)
+        return verdict, [each for each, calls in zip(candidates, used, strict=True) if not calls]
+
+    def _engines_cause_an_error(self, candidates: Sequence[Candidate]) -> bool:
+        """The user's code may refuse what an engine gives. Any other error is theirs to see."""
+        self._job.judge()
+        try:
+            self._job.judge(on_trial(candidates))
+        except Exception:
+            return True
+        return False
 
     def _at_fault(self, together: Verdict) -> dict[Candidate, str]:
         """Blame each part that spoils the result by itself, or else the one that comes nearest."""
         built = self.built
-        alone = {each: self._verdict([each]) if len(built) > 1 else together for each in built}
+        alone = {each: self._trial([each])[0] if len(built) > 1 else together for each in built}
         missing = {each: verdict for each, verdict in alone.items() if not verdict.passed}
         blamed = missing or {max(alone, key=lambda each: alone[each].excess): together}
         return {each: f"The run's result missed: {v.words}." for each, v in blamed.items()}
@@ -85,9 +99,10 @@ class Settlement:
         eager = seconds_of(self._job, candidates)
         try:
             ours = seconds_of(self._job, candidates, on_trial(candidates))
-        except Exception:  # The verdict will meet that too, and find the part at fault.
-            log.debug("The run fails with its engines.", exc_info=True)
-            return
+        except Exception:
+            if not self._engines_cause_an_error(candidates):
+                raise
+            return  # The trial will find the part at fault.
         for each, before, after in zip(candidates, eager, ours, strict=True):
             each.seconds, each.speedup = before, before / after if after else None
             if self._must_gain and after >= before:

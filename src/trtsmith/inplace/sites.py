@@ -18,6 +18,7 @@ from trtsmith.inplace.patterns import Pattern
 Shapes = tuple[tuple[int, ...], ...]  # One for each tensor of a call.
 
 _Parameter = inspect.Parameter
+_MARGIN = 1.25
 
 
 class Form(NamedTuple):
@@ -87,16 +88,25 @@ class Variant:
 
     @property
     def profile(self) -> Profile:
-        """Let each axis range over the sizes that were seen."""
-        return {
-            name: tuple(
+        """Let each axis range over the sizes that were seen.
+
+        A batch that varied gets a margin, as it may count what an earlier part has found.
+        """
+        seen = {
+            name: [
                 Range(min(sizes), usual, max(sizes))
-                for sizes, usual in zip(zip(*seen, strict=True), usual_shape, strict=True)
-            )
-            for name, seen, usual_shape in zip(
+                for sizes, usual in zip(zip(*shapes, strict=True), usual_shape, strict=True)
+            ]
+            for name, shapes, usual_shape in zip(
                 self.input_names, zip(*self.shapes, strict=True), self.usual_shapes, strict=True
             )
         }
+        batches = {axes[0] for axes in seen.values() if axes and axes[0].min < axes[0].max}
+        if len(batches) == 1 and not any(batches & set(axes[1:]) for axes in seen.values()):
+            (batch,) = batches
+            wider = Range(min(batch.min, 2), batch.opt, math.ceil(batch.max * _MARGIN))
+            seen = {name: [wider if a == batch else a for a in axes] for name, axes in seen.items()}
+        return {name: tuple(axes) for name, axes in seen.items()}
 
     @property
     def tied_axes(self) -> list[list[int]]:

@@ -62,7 +62,7 @@ class StandIn(Replacement):
         try:
             form, tensors = self._site.read(args, kwargs)
         except patterns.Opaque as kind:
-            raise Unforeseen("arguments", f"It is given a {kind}.") from None
+            raise Unforeseen("arguments", f"Its arguments hold a Python object ({kind}).") from None
         if (engines := self._engines.get(form)) is None:
             raise self._other_form(form)
         # The GPU starts first, and the module is checked meanwhile. A stale result is dropped.

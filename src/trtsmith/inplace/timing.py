@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from trtsmith.inplace.candidates import Candidate
-from trtsmith.inplace.judging.job import Job, synchronize
+from trtsmith.inplace.judging.job import Job
 from trtsmith.inplace.replacing import Replacement, installed
 
 
@@ -17,7 +17,7 @@ def seconds_of(
 ) -> list[float]:
     """Return the time that each spends in one run."""
     with installed(stand_ins):
-        timers, laps = [_Timer(each.site.module) for each in candidates], []
+        timers, laps = [_Timer(each.site.module, job) for each in candidates], []
 
         def lap() -> None:
             laps.append([each.reset() for each in timers])
@@ -27,15 +27,15 @@ def seconds_of(
 
 
 class _Timer(Replacement):
-    def __init__(self, module: torch.nn.Module) -> None:
+    def __init__(self, module: torch.nn.Module, job: Job) -> None:
         super().__init__(module)
-        self._seconds = 0.0
+        self._job, self._seconds = job, 0.0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        synchronize()
+        self._job.synchronize()
         began = time.perf_counter()
         result = self.original(*args, **kwargs)
-        synchronize()
+        self._job.synchronize()
         self._seconds += time.perf_counter() - began
         return result
 

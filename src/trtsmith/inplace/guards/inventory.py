@@ -122,6 +122,9 @@ class Inventory:
         kind = type(value)
         if code.is_pythons(kind.__module__) and not isinstance(value, _TRANSPARENT):
             return False
+        holds_resources = hasattr(kind, "close") or hasattr(kind, "__del__")
+        if holds_resources and value is not self.root and code.library_stamp(kind.__module__):
+            return False  # Its attributes may be handles, which must never be put back.
         slots = [
             key
             for base in kind.__mro__

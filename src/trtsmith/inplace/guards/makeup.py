@@ -14,6 +14,7 @@ from trtsmith.inplace.guards.inventory import ADDRESS, ATOMS, Inventory, plain_a
 from trtsmith.inplace.guards.modes import RECORDING_HOOKS
 
 _RECORDING_FLAG = "_output_capturing_hooks_installed"
+_UNORDERED = "._use_default_values"  # A note of diffusers, in another order in each process.
 _NEVER_IN_A_CALL = ("__init__", "__new__", "__init_subclass__", "__annotate_func__")
 
 
@@ -28,6 +29,10 @@ class Makeup(Inventory):
         self.globals: list[tuple[dict[str, Any], str]] = []
         self._classes: set[type] = set()
         super().__init__(root)
+
+    def _visit(self, name: str, value: Any) -> None:
+        if not name.endswith(_UNORDERED):
+            super()._visit(name, value)
 
     def _own_attributes(self, name: str, module: Any, fields: dict[str, Any]) -> dict[str, Any]:
         attributes = plain_attributes(module, fields)
@@ -64,13 +69,12 @@ class Makeup(Inventory):
             self._note(name, str(stamp))
             self.fields.append(vars(base))
             for key, value in vars(base).items():
-                is_function = isinstance(value, types.FunctionType)
-                if key in _NEVER_IN_A_CALL or (key.startswith("__") and not is_function):
+                if not _counts(key, value, of_a_library=bool(stamp)):
                     continue
-                if is_function and stamp and _stamp_of(value):
+                if stamp and isinstance(value, types.FunctionType) and _stamp_of(value):
                     self._note(f"{name}.{key}", _place_of(value))
-                elif not stamp or is_function or type(value) in ATOMS:
-                    self._add(name, [(key, value)] if key != "_abc_impl" else [])
+                else:
+                    self._add(name, [(key, value)])
 
     def _code(self, name: str, value: Any) -> None:
         if isinstance(value, type):
@@ -116,6 +120,15 @@ class Makeup(Inventory):
         self._note(name, ADDRESS.sub("", text))
         if ADDRESS.search(text):
             self.unknown.append(value)
+
+
+def _counts(key: str, value: Any, of_a_library: bool) -> bool:
+    """Tell whether a class's attribute may bear on a call. Libraries keep private caches there."""
+    if isinstance(value, types.FunctionType):
+        return key not in _NEVER_IN_A_CALL
+    if of_a_library:
+        return not key.startswith("_") and type(value) in ATOMS
+    return not (key.startswith(("__", "_abc_")) or key.endswith("_cached_value"))
 
 
 def _stamp_of(function: types.FunctionType) -> str | None:

@@ -177,6 +177,7 @@ def _items(value: Any, route: Route) -> list[tuple[Any, Any]]:
         if names := getattr(value, "__dataclass_fields__", None):
             return [(name, getattr(value, name)) for name in names]
     raise InputError(
-        f"{_name(route[:4]).capitalize()} holds a {type(value).__name__}, which cannot be compared. "
-        "Let the run return tensors, arrays, pictures, numbers or texts, or give a metric."
+        f"{_name(route[:4]).capitalize()} holds a {type(value).__name__}, which cannot be "
+        "compared. Let the run return tensors, arrays, pictures, numbers or texts, or give a "
+        "metric."
     )

@@ -24,17 +24,12 @@ _WARM_UP_RUNS, _WARM_UP_SECONDS = 5, 10.0
 _LEAST_RUNS, _MOST_RUNS, _SECONDS = 3, 30, 0.5
 
 
-def synchronize() -> None:
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-
-
 class Job:
     def __init__(
-        self, inventory: Inventory, run: Callable[[], Any], spec: AccelerateSpec, on_gpu: bool
+        self, inventory: Inventory, run: Callable[[], Any], spec: AccelerateSpec, gpu: int | None
     ) -> None:
         """Record the result as it is, and refuse a run that does not repeat it."""
-        self._run, self._metric, self._on_gpu = run, spec.metric, on_gpu
+        self._run, self._metric, self._gpu = run, spec.metric, gpu
         self._rollback, self._randomness = Rollback(inventory), Randomness(inventory, run)
         self._gradients: Callable[[], Any] = contextlib.nullcontext
         self._read: Callable[[Any], Any] = _copied if spec.metric else Answer
@@ -79,6 +74,10 @@ class Job:
                 )
         return torch.bfloat16 in types
 
+    def synchronize(self) -> None:
+        if self._gpu is not None:
+            torch.cuda.synchronize(self._gpu)
+
     def reset(self) -> None:
         self._randomness.restore()
         self._rollback.restore()
@@ -87,10 +86,10 @@ class Job:
         self._randomness.restore()  # A build may have drawn numbers.
         try:
             with installed(replacements), self._gradients():
-                synchronize()
+                self.synchronize()
                 began = time.perf_counter()
                 result = self._run()
-                synchronize()
+                self.synchronize()
                 seconds = time.perf_counter() - began
             return read and read(result), seconds  # It may be a part of the target.
         finally:
@@ -119,7 +118,7 @@ class Job:
                 after_each()
             return found
 
-        if not self._on_gpu:
+        if self._gpu is None:
             return runs(1, 1, 0)
         is_long = runs(2, _WARM_UP_RUNS, _WARM_UP_SECONDS)[-1] > _WARM_UP_SECONDS
         return runs(1 if is_long else _LEAST_RUNS, _MOST_RUNS, _SECONDS)
