@@ -68,6 +68,7 @@ def bert_config(setting):
         intermediate_size=4 * width,
         num_hidden_layers=layers,
         num_attention_heads=width // 64,
+        num_labels=8,
     )
 
 

@@ -81,6 +81,16 @@ def test_a_view_of_a_buffer_stays_a_view():
     assert places(result) == {"": "pytorch", "first": "onnxruntime"} and model.memory[0, 0] == 3
 
 
+def test_compiled_layers_are_left_alone_and_an_accelerated_model_can_be_compiled():
+    layers = made(dense), torch.jit.script(dense()), torch.compile(dense(), backend="eager")
+    model = nn.Sequential(*layers).eval()
+    expected, result = model(X), rehearse(model, lambda: model(X))
+    assert places(result) == {"": "pytorch", "0": "onnxruntime", "1": "pytorch", "2": "pytorch"}
+    assert 0 < error(model(X), expected) < 1e-2
+    traced = torch.compile(lambda x: layers[0](x), backend="eager")
+    assert torch.equal(traced(X), made(dense)(X))
+
+
 def test_a_model_in_training_mode_is_left_alone(no_builds):
     no_builds()
     model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8))

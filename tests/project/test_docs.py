@@ -31,7 +31,7 @@ PAGES = [
     ROOT / "examples/README.md",
     *sorted(ROOT.glob("docs/**/*.md")),
 ]
-MARKS = {"sources.md": pytest.mark.frameworks}
+MARKS = dict.fromkeys(("sources.md", "pytorch.md"), pytest.mark.frameworks)
 ON_GPU = find_gpu() is not None
 
 
@@ -113,6 +113,8 @@ def test_the_commands_and_snippets_run(page, cli, with_a_hub):
         custom = models.proto("(float[N,8] x) => (float[N,8] y) { y = acme.Shift<by=2.0>(x) }")
         custom.opset_import.add(domain="acme", version=1)
         Path("custom.onnx").write_bytes(custom.SerializeToString())
+    if page.name == "pytorch.md":
+        pytest.importorskip("torch")
     if page.name == "medical-segmenter.md":
         text = "(float[N,1,8,8,8] x) => (float[N,3,8,8,8] y) { y = Conv(x, w) }"
         models.save(text, "organs.onnx", w=models.random(3, 1, 1, 1, 1))
@@ -139,6 +141,8 @@ def test_the_commands_and_snippets_run(page, cli, with_a_hub):
             if words == ["doctor"]:
                 status = 0 if trtsmith.doctor().healthy else 3
             cli(*words, status=status, gpu=True)
+    if page.name == "pytorch.md":
+        assert names["result"].passed and names["result"].parts[1].calls.on_engine == 1
     if page.name == "hub.md":
         shown, *_ = re.findall(r"```json\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
         written = json.loads(Path("answers.json").read_text())

@@ -18,7 +18,8 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """Take one of Dynamo's graphs. The `options` are the keywords of `accelerate`."""
     known = [each.name for each in AccelerateSpec.declared()]
-    if mode or not set(known).issuperset(options := options or {}):
+    given = dict(options or {})
+    if mode or not set(known).issuperset(given):
         raise InputError(f"This backend has no mode, and these options: {', '.join(known)}.")
-    AccelerateSpec.of(options)
-    return CompiledGraph(graph, example_inputs, accelerate, dict(options))
+    AccelerateSpec.of(given)
+    return CompiledGraph(graph, example_inputs, accelerate, given)

@@ -39,7 +39,7 @@ def accelerate_in_place(
         on_failure.callback(job.reset)
         workshop = Workshop(job, spec, gpu, tools)
         descent = Descent(job, workshop, _first_precision(spec), spec.max_parts)
-        on_failure.callback(lambda: [each.close() for each in descent.candidates])
+        on_failure.callback(descent.close)
         descent.search(roots_of(inventory))
         if not any(each.calls or each.refusal for each in descent.candidates):
             raise InputError(

@@ -7,6 +7,7 @@ import torch
 
 from trtsmith.inplace.engines import PartEngine
 from trtsmith.inplace.guards.inventory import Inventory
+from trtsmith.inplace.replacing import is_compiled
 from trtsmith.inplace.sites import Site, Variant
 
 
@@ -58,9 +59,3 @@ def _callable(name: str, module: torch.nn.Module, is_root: bool = False) -> Iter
         yield Candidate(Site(name, module), is_root)
     else:
         yield from _below(name, module)
-
-
-def is_compiled(module: torch.nn.Module) -> bool:
-    """Its layers are not called from Python."""
-    by_dynamo = "_orig_mod" in module._modules or module._compiled_call_impl is not None
-    return isinstance(module, torch.jit.ScriptModule) or by_dynamo

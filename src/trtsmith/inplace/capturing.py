@@ -76,7 +76,7 @@ class _Capturer(Replacement):
         self._candidate = candidate
         self._orders = {order.variant: (order, Sampler(order.variant)) for order in orders}
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         variant, tensors = variant_of(self._candidate, args, kwargs)
         if self._candidate.refusal or variant is None or variant not in self._orders:
             return self.original(*args, **kwargs)

@@ -44,7 +44,7 @@ class _Checker(Replacement):
         self._engines = {each.variant: (each, Sampler(each.variant)) for each in candidate.engines}
         self._pairs: dict[tuple[PartEngine, int], _Pairs] = collections.defaultdict(list)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         variant, tensors = variant_of(self.candidate, args, kwargs)
         result = self.original(*args, **kwargs)
         if variant is None:

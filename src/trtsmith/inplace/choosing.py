@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from trtsmith.inplace.candidates import Candidate, children_of, is_compiled
+from trtsmith.inplace.candidates import Candidate, children_of
 from trtsmith.inplace.capturing import Order
 from trtsmith.inplace.judging.job import Job
 from trtsmith.inplace.observing import observe
+from trtsmith.inplace.replacing import is_compiled
 from trtsmith.inplace.workshop import Workshop
 
 _LEAST_SHARE = 0.02
@@ -30,6 +31,10 @@ class Descent:
                 level = self._below([*lost, *(each for each in tried if each.refusal)])
             self._workshop.fill(orders)
             level = self._below(each.candidate for each in orders if each.candidate.refusal)
+
+    def close(self) -> None:
+        for each in self.candidates:
+            each.close()
 
     def _new(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """A module that has two names is met once."""

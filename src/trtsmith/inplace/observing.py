@@ -42,7 +42,7 @@ class _Observer(Replacement):
         self._job = job
         self.candidate, self.unfit, self._within = candidate, "", False
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._within:  # It calls itself.
             return self.original(*args, **kwargs)
         candidate = self.candidate

@@ -32,6 +32,11 @@ class Replacement:
         return getattr(self.original, name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():  # It traces the module's own code.
+            return self.original(*args, **kwargs)
+        return self._call(args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.original(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -63,6 +68,12 @@ def installed(replacements: Iterable[Replacement]) -> Iterator[None]:
         yield
 
 
+def is_compiled(module: torch.nn.Module) -> bool:
+    """Its layers are not called from Python."""
+    by_dynamo = "_orig_mod" in module._modules or module._compiled_call_impl is not None
+    return isinstance(module, torch.jit.ScriptModule) or by_dynamo
+
+
 def _is_getter(fields: dict[str, Any]) -> bool:
     return getattr(fields.get("__getstate__"), "func", None) is _own_state
 
@@ -80,6 +91,7 @@ def own_fields(fields: dict[str, Any]) -> dict[str, Any]:
     return own
 
 
-def _own_state(module: torch.nn.Module) -> Any:
-    state = type(module).__getstate__(module)
+def _own_state(module: Any) -> Any:
+    kind: Any = type(module)
+    state = kind.__getstate__(module)
     return own_fields(state) if isinstance(state, dict) else state

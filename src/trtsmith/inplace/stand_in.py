@@ -38,8 +38,8 @@ class StandIn(Replacement):
         self._fitting: dict[Any, Watch] = {}  # The latest of each state that has an engine.
         self._vain_looks = self._pause = 0
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if not torch.compiler.is_compiling() and self._engines:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._engines:
             try:
                 result = self._answer(args, kwargs)
             except Unforeseen as why:

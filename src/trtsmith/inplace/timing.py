@@ -31,7 +31,7 @@ class _Timer(Replacement):
         super().__init__(module)
         self._job, self._seconds = job, 0.0
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._job.synchronize()
         began = time.perf_counter()
         result = self.original(*args, **kwargs)

@@ -83,7 +83,7 @@ class Watch:
 def first_change(before: Mapping[str, str], after: Mapping[str, str]) -> str:
     """Name something that differs between the `values` of two watches."""
     names = (name for name in {**before, **after} if before.get(name) != after.get(name))
-    return next(names, "an attribute")
+    return min(names, key=lambda name: "<" in name, default="an attribute")  # Classes come last.
 
 
 def _obstacle(found: Makeup) -> str | None:

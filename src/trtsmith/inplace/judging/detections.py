@@ -33,10 +33,12 @@ class Agreement:
 
     def __init__(self) -> None:
         self._tallies: dict[str, list[Any]] = {"boxes": [], "dice": []}
+        self._count = 0
 
     def add(self, found: Rows, expected: Rows) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Count one picture. Return the further columns of matched rows, to be judged as values."""
         least = CONFIDENT if (expected["scores"] >= CONFIDENT).any() else -np.inf
+        self._count += int((expected["scores"] >= least).sum())
         partners = _partners(expected, found)
         lost = (expected["scores"] >= least) & (partners < 0)
         gained = np.delete(found["scores"], partners[partners >= 0]) >= least
@@ -62,10 +64,11 @@ class Agreement:
         return max(((1 - share) / (1 - LEAST_AGREEMENT[kind]) for kind, share in shares), default=0)
 
     def in_words(self) -> str:
-        return "; ".join(
+        clauses = [
             f"{kind} agreement is {share:.1%}, and must be {LEAST_AGREEMENT[kind]:.0%}"
             for kind, share in self._shares().items()
-        )
+        ]
+        return f"over {self._count} detections, {'; '.join(clauses)}" if clauses else ""
 
 
 def _partners(rows: Rows, others: Rows) -> np.ndarray:

@@ -17,7 +17,7 @@ from trtsmith.inplace.guards.inventory import Inventory
 from trtsmith.inplace.judging.answers import Answer, Verdict, by_metric
 from trtsmith.inplace.judging.randomness import Randomness
 from trtsmith.inplace.judging.rollback import Rollback
-from trtsmith.inplace.replacing import Replacement, installed
+from trtsmith.inplace.replacing import Replacement, installed, is_compiled
 
 # An engine compiles in its first run, and has its CUDA graphs after the fourth.
 _WARM_UP_RUNS, _WARM_UP_SECONDS = 5, 10.0
@@ -52,16 +52,11 @@ class Job:
 
     def _first_run(self, inventory: Inventory) -> bool:
         """Do without gradients if the run can. Tell whether anything ran in BF16."""
-        own, wanted, types = set(inventory.modules.values()), set(), set()
-
-        def note(module: torch.nn.Module, _: Any) -> None:
-            for weight in module.parameters(recurse=False) if module in own else ():
-                wanted.add(weight.requires_grad and torch.is_grad_enabled())
-                types.update((weight.dtype, *modes.autocast()))
-
-        with torch.nn.modules.module.register_module_forward_pre_hook(note):
-            self._expected, _ = self._once((), self._read)
-        if True in wanted and torch.is_grad_enabled():
+        modules = inventory.modules.values()
+        compiled = {layer for each in filter(is_compiled, modules) for layer in each.modules()}
+        scouts = [_Scout(each) for each in modules if each not in compiled]
+        self._expected, _ = self._once(scouts, self._read)
+        if any(each.met_gradients for each in scouts) and torch.is_grad_enabled():
             self._gradients = torch.no_grad
             try:
                 self._expected, _ = self._once((), self._read)
@@ -72,7 +67,7 @@ class Job:
                     "The run had gradients on, and was repeated without. Only calls under "
                     "torch.no_grad() or torch.inference_mode() use the engines."
                 )
-        return torch.bfloat16 in types
+        return any(each.met_bf16 for each in scouts)
 
     def synchronize(self) -> None:
         if self._gpu is not None:
@@ -125,6 +120,16 @@ class Job:
 
     def median_seconds(self, replacements: Sequence[Replacement] = ()) -> float:
         return statistics.median(self.times(replacements))
+
+
+class _Scout(Replacement):
+    met_gradients = met_bf16 = False
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for weight in self.module.parameters(recurse=False):
+            self.met_gradients |= weight.requires_grad and torch.is_grad_enabled()
+            self.met_bf16 |= torch.bfloat16 in (weight.dtype, *modes.autocast())
+        return self.original(*args, **kwargs)
 
 
 def _copied(result: Any) -> Any:

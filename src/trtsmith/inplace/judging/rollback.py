@@ -30,8 +30,8 @@ class Rollback:
         ]
 
     def restore(self) -> None:
-        for fields, start in self._fields:
-            _restore_fields(fields, start)
+        for fields, own in self._fields:
+            _restore_fields(fields, own)
         for container, start in self._containers:
             now = _contents(container)
             if len(now) != len(start) or not all(map(operator.is_, now, start)):
