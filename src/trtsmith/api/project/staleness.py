@@ -17,7 +17,7 @@ from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.planfile import samples_path, weights_hash, weights_path
 from trtsmith.formats.processor_file import processor_path
 from trtsmith.formats.recipe_options import with_recipe
-from trtsmith.frontends.hub.folders import is_saved_model
+from trtsmith.frontends.hub.folders import Folder, files_in, is_saved_model
 from trtsmith.frontends.hub.repository import Repository
 from trtsmith.frontends.hub.source_files import source_files
 from trtsmith.frontends.sources.detect import FACTORY
@@ -46,6 +46,10 @@ class Ingredients:
         if is_hub_name(model.source):
             repository = Repository(HubName.parse(model.source))
             self.source, self.notes = str(repository.name), repository.notes
+            listed, within = repository.files, repository.name.path
+        else:
+            listed, within = files_in(Path(model.source)), ""
+        self._is_adapter = Folder(self.source, Path(), listed, False).is_adapter(within)
         functions = (spec.operators or {}).values()
         graphs = [
             file for each in functions if not _is_code(each) for file in source_files(each, spec)
@@ -80,6 +84,7 @@ class Ingredients:
             "a factory": _is_code(self.source),
             "an operator's Python function": any(map(_is_code, (spec.operators or {}).values())),
             "a Python plugin": any(file.suffix.lower() == ".py" for file in spec.plugins),
+            "an adapter's base model": self._is_adapter,
             "a pickle": spec.allow_pickle,
             "the model's own code": spec.trust_remote_code,
             "another interpreter's libraries": spec.python and not self._is_onnx,

@@ -13,6 +13,7 @@ from trtsmith.errors import InputError
 
 INDEXES = ("config.json", "model_index.json", "modules.json", "config_sentence_transformers.json")
 ADAPTER = "adapter_config.json"
+PEFT = "peft"  # The library of a folder that has an adapter, and no model.
 
 _LIBRARIES = {"_class_name": "diffusers", "model_type": "transformers", "architecture": "timm"}
 _SETTINGS = re.compile(r".*\.(json|model|spm|codes|tiktoken)|(vocab|merges).*\.txt")
@@ -48,7 +49,7 @@ def is_saved_model(folder: Path) -> bool:
     if (folder / "saved_model.pb").is_file():
         return False
     indexed = any((folder / n).is_file() for n in ("model_index.json", "modules.json", ADAPTER))
-    return indexed or bool(_LIBRARIES.keys() & _read(folder / "config.json", dict))
+    return indexed or bool(_LIBRARIES.keys() & read_json(folder / "config.json", dict))
 
 
 def saved_model(folder: Path, with_code: bool) -> tuple[Path, Choice]:
@@ -62,7 +63,7 @@ def saved_model(folder: Path, with_code: bool) -> tuple[Path, Choice]:
     return root, choice
 
 
-def _read(file: Path, kind: type) -> Any:
+def read_json(file: Path, kind: type) -> Any:
     if not file.is_file():
         return kind()
     try:
@@ -101,11 +102,18 @@ class Folder:
         ]
         if usual or len(graphs) == 1:
             return self._file((usual or graphs)[0])
+        if self.is_adapter(path):
+            return Choice(PEFT, path, [*self._in(path, _SETTINGS), *self._in(path, _ADAPTERS)])
         self._refuse_adapter(path, "but not the model that it adapts")
         raise InputError(
             f"{self._name} holds no single model of transformers, timm, sentence-transformers, "
             f"diffusers or ONNX with its weights. {self._offer()}"
         )
+
+    def is_adapter(self, folder: str = "") -> bool:
+        """Tell whether it has an adapter of peft with its settings, and no weights of a model."""
+        whole = _join(folder, ADAPTER) in self._files and self._in(folder, _ADAPTERS)
+        return bool(whole) and not self._weights(folder)
 
     def _refuse_adapter(self, folder: str, why: str) -> None:
         if adapters := self._in(folder, _ADAPTERS):
@@ -133,11 +141,11 @@ class Folder:
         return [*self._in(folder, _SETTINGS), *self._weights(folder), *adapters, *code]
 
     def _library(self, folder: str) -> str | None:
-        config = _read(self._root / folder / "config.json", dict)
+        config = read_json(self._root / folder / "config.json", dict)
         return next((library for key, library in _LIBRARIES.items() if key in config), None)
 
     def _parts(self, folder: str) -> list[str]:
-        index = _read(self._root / folder / "model_index.json", dict)
+        index = read_json(self._root / folder / "model_index.json", dict)
         return [part for name in index if self._weights(part := _join(folder, name))]
 
     def _graphs(self, folder: str) -> list[str]:
@@ -146,8 +154,8 @@ class Folder:
 
     def _sentence_modules(self, folder: str) -> list[str]:
         """List the folders of a SentenceTransformer. A plain CrossEncoder is transformers' own."""
-        modules = _read(self._root / folder / "modules.json", list)
-        settings = _read(self._root / folder / "config_sentence_transformers.json", dict)
+        modules = read_json(self._root / folder / "modules.json", list)
+        settings = read_json(self._root / folder / "config_sentence_transformers.json", dict)
         kind = settings.get("model_type", "SentenceTransformer")
         if kind != "SentenceTransformer" and len(modules) > 1:
             raise InputError(

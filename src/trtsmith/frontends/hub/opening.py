@@ -18,9 +18,9 @@ from trtsmith.formats.processor_file import METADATA_KEY, carried_processor
 from trtsmith.frontends.frameworks import host
 from trtsmith.frontends.frameworks.libraries import pretrained
 from trtsmith.frontends.frameworks.libraries.pretrained import SavedModel
-from trtsmith.frontends.hub import trials
+from trtsmith.frontends.hub import adapters, trials
 from trtsmith.frontends.hub.defaults import with_defaults
-from trtsmith.frontends.hub.folders import Choice, is_saved_model, saved_model
+from trtsmith.frontends.hub.folders import PEFT, Choice, is_saved_model, saved_model
 from trtsmith.frontends.hub.repository import Repository
 from trtsmith.frontends.sources.hosting import start
 from trtsmith.graph.describe import input_specs
@@ -58,6 +58,8 @@ def resolve(
         trust_remote_code=spec.trust_remote_code,
         pipeline_tokenizer=choice.pipeline_tokenizer and str(root / choice.pipeline_tokenizer),
     )
+    if choice.library == PEFT:
+        saved, spec = _with_base(saved, spec, is_hub_name(source))
     if not choice.library:
         pretrained.chosen_part(saved, f"'{choice.path}'")
         if choice.settings is None:
@@ -74,6 +76,22 @@ def resolve(
         )
     inputs, spec = with_defaults(facts, spec, stated, as_built, is_graph=not choice.library)
     return replace(saved, inputs=inputs) if choice.library else path, spec
+
+
+def _with_base(own: SavedModel, spec: ModelSpec, from_hub: bool) -> tuple[SavedModel, ModelSpec]:
+    """Make a model of an adapter. The files of both decide it."""
+    root, choice, base = _locate(adapters.base_of(Path(own.path), from_hub), spec)
+    adapters.require_plain_base(choice, base.name)
+    folder, record = str(root / choice.path), spec.pretrained or base
+    saved = replace(
+        own,
+        framework=choice.library,
+        path=own.path if adapters.has_own_processor(Path(own.path)) else folder,
+        files=(*own.files, *(str(root / file) for file in choice.files)),
+        merged=(folder, own.path),
+    )
+    notes = (*record.notes, *base.notes, f"The LoRA adapter is merged into {base.name}.")
+    return saved, replace(spec, pretrained=replace(record, notes=notes))
 
 
 def is_pretrained(source: Any) -> bool:

@@ -42,6 +42,7 @@ class SavedModel(Origin):
     prompt: str | None = None  # The name of one of its own.
     trust_remote_code: bool = False
     pipeline_tokenizer: str | None = None  # Its folder, for a diffusers pipeline's text encoder.
+    merged: tuple[str, str] | None = None  # The folders of a base, and of a LoRA adapter for it.
     inputs: Mapping[str, Input] = field(default_factory=dict)  # Once it has been described.
 
 

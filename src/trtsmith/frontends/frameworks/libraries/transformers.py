@@ -17,6 +17,7 @@ from trtsmith.formats.processor import EMBEDDING, MASK
 from trtsmith.frontends.frameworks.adapter import Adapter
 from trtsmith.frontends.frameworks.adapter import missing as missing_package
 from trtsmith.frontends.frameworks.libraries import pretrained, transformers_facts
+from trtsmith.frontends.frameworks.libraries.lora import Lora
 from trtsmith.frontends.frameworks.libraries.padding import with_proven_padding
 from trtsmith.frontends.frameworks.libraries.pretrained import Consulted, Facts, Input, SavedModel
 from trtsmith.frontends.frameworks.libraries.transformers_answers import answers_of
@@ -111,19 +112,30 @@ def require_adapter_applies(folder: str) -> None:
         raise missing_package("peft", f"'{folder}' holds a LoRA adapter, which would be left out")
 
 
-def _load(saved: SavedModel) -> _Loaded:
+def _whole(saved: SavedModel) -> tuple[Any, list[str]]:
+    """Return the model, and the names of the weights that its files lack."""
+    lora = Lora(saved.merged[1]) if saved.merged else None
+    saved = replace(saved, path=saved.merged[0]) if saved.merged else saved
     refuse_own_code(saved)
     require_adapter_applies(saved.path)
-    trust = {"trust_remote_code": saved.trust_remote_code}
-    config = transformers.AutoConfig.from_pretrained(saved.path, **trust)
-    whole, loading = _model_class(config, saved).from_pretrained(
-        saved.path, output_loading_info=True, **trust
-    )
+    how: dict[str, Any] = {"trust_remote_code": saved.trust_remote_code}
+    config = transformers.AutoConfig.from_pretrained(saved.path, **how)
+    if lora:  # Its head may have another size than the base's. It is merged in FP32.
+        lora.fit(config)
+        how |= {"config": config, "ignore_mismatched_sizes": True, "dtype": torch.float32}
+    kind = (lora and lora.model_class) or _model_class(config, saved)
+    whole, loading = kind.from_pretrained(saved.path, output_loading_info=True, **how)
+    missing = [*loading["missing_keys"], *(name for name, *_ in loading["mismatched_keys"])]
+    return lora.merged_into(whole, missing) if lora else (whole, missing)
+
+
+def _load(saved: SavedModel) -> _Loaded:
+    whole, missing = _whole(saved)
     for settings in (whole.config, whole.config.get_text_config()):
         if getattr(settings, "use_cache", False):
             settings.use_cache = False
     name, parts = type(whole.eval().float()).__name__, tuple[str, ...]()
-    if config.is_encoder_decoder and whole.can_generate():
+    if whole.config.is_encoder_decoder and whole.can_generate():
         parts = ("encoder",)
     elif hasattr(whole, "get_text_features") and hasattr(whole, "get_image_features"):
         parts = tuple(_TOWERS)
@@ -134,7 +146,7 @@ def _load(saved: SavedModel) -> _Loaded:
     module = whole
     if part := pretrained.chosen_part(saved, name, parts):
         module = _TOWERS[part](whole) if part in _TOWERS else whole.get_encoder()
-    return _Loaded(whole, module, part, list(loading["missing_keys"]))
+    return _Loaded(whole, module, part, missing)
 
 
 def _model_class(config: Any, saved: SavedModel) -> Any:
