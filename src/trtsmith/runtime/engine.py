@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,10 @@ from trtsmith.formats.planfile import PlanFile, engine_files
 from trtsmith.formats.processor import Processor
 from trtsmith.formats.processor_file import read_processor
 from trtsmith.runtime import gpu_arrays, memory, timing
+from trtsmith.runtime.batching import Piece
 from trtsmith.runtime.compiling_ahead import SideCompiler, keep_ready
 from trtsmith.runtime.cuda import check, create_event, driver, primary_context, require_gpu
+from trtsmith.runtime.deferred import Card, Deferred
 from trtsmith.runtime.gpu_calls import GpuCalls
 from trtsmith.runtime.loaded_plan import LoadedPlan
 from trtsmith.runtime.merging import Merger
@@ -73,7 +75,7 @@ class Engine(Runner):
         self.device = f"{plan.trt.title}, {card.name}"
         self._path = file.path.absolute()
         self._files = [*engine_files(self._path), *plan.plugins]
-        self._merger = self._merger_for(plan)
+        self._merger, self._card = self._merger_for(plan), Card(gpu, self._context, self._pinned)
 
     @functools.cached_property
     def _processor(self) -> Processor | None:
@@ -102,18 +104,20 @@ class Engine(Runner):
 
     def _run_together(self, calls: Sequence[Arrays]) -> Arrays:
         joined = dict(calls[0])
-        for name, first in calls[0].items() if len(calls) > 1 else ():
-            staged = self.pinned((len(calls) * len(first), *first.shape[1:]), first.dtype)
-            joined[name] = np.concatenate([each[name] for each in calls], out=staged)
+        for name in calls[0] if len(calls) > 1 else ():
+            joined[name] = self._join([each[name] for each in calls])
         return self._start(joined, 0).result()
+
+    def _join(self, rows: Any) -> Any:
+        staged = self.pinned((len(rows) * len(rows[0]), *rows[0].shape[1:]), rows[0].dtype)
+        return np.concatenate(rows, out=staged)
 
     def pinned(self, shape: Sequence[int], dtype: Any = None) -> np.ndarray:
         """Return an uninitialised array that reaches the GPU with no staging copy.
 
         Fill it and pass it. Its type defaults to that of the first input.
         """
-        with self._context:
-            return self._pinned.take(tuple(shape), np.dtype(dtype or self.inputs[0].dtype))[0]
+        return self._pinned.take(tuple(shape), np.dtype(dtype or self.inputs[0].dtype))[0]
 
     def _compile_ahead(self, sizes: Sequence[Shapes]) -> None:
         """Have these shapes ready for plain calls and for `map`, as long as the engine lives."""
@@ -136,12 +140,28 @@ class Engine(Runner):
                 "engine without them."
             ) from error
 
+    def _pipeline(
+        self, pieces: Iterable[Piece], start: Callable[..., Pending] | None = None
+    ) -> Generator[tuple[Piece, Arrays], None, None]:
+        """Launches that wait get threads, if the caller cannot change their inputs meanwhile."""
+
+        def beside(inputs: dict[str, Any], turn: int) -> Pending:
+            if self._plan.waits and all(isinstance(each, Deferred) for each in inputs.values()):
+                return _OnThread(threads.start(pool, lambda: self._start(inputs, turn).result()))
+            return self._start(inputs, turn)
+
+        with concurrent.futures.ThreadPoolExecutor(_WORKERS, "trtsmith-launch") as pool:
+            yield from super()._pipeline(pieces, beside)
+
     def _start(self, inputs: dict[str, Any], turn: int) -> Pending:
         self._aside.note_caller()
         for array in inputs.values():
             if library := gpu_arrays.library_of(array):
                 return Pending(self._gpu_calls.run(inputs, library, array))
-        arrays = [conform(spec, inputs[spec.name]) for spec in self.inputs]
+        arrays: list[Any] = [
+            own if isinstance(own := inputs[spec.name], Deferred) else conform(spec, own)
+            for spec in self.inputs
+        ]
         worker, key = self._workers[turn % _WORKERS], self._plan.key(arrays)
         self._aside.prepare(worker, key)
         with worker.lock, self._context:
@@ -151,7 +171,9 @@ class Engine(Runner):
             worker.begin(stream)
             try:
                 for array, target in zip(arrays, addresses, strict=False):
-                    if array.size and memory.is_pinned(array):
+                    if isinstance(array, Deferred):
+                        held.append(array.write(target, stream, worker.spare))
+                    elif array.size and memory.is_pinned(array):
                         source = array.ctypes.data
                         check(driver.cuMemcpyHtoDAsync(target, source, array.nbytes, stream))
                         read_in_place = True
@@ -196,6 +218,17 @@ class Engine(Runner):
             self._merger.close()
         self._release()
         self._gpu_calls.expected = None
+
+
+class _OnThread(Pending):
+    def __init__(self, call: "concurrent.futures.Future[Arrays]") -> None:
+        self._call = call
+
+    def wait(self) -> None:
+        self._call.exception()
+
+    def result(self) -> Arrays:
+        return self._call.result()
 
 
 class _Download(Pending):
