@@ -20,7 +20,6 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report to its maker.
 gc.set_threshold(20_000)  # With several frameworks loaded, each full collection is slow.
 
 

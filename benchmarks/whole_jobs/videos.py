@@ -59,7 +59,7 @@ def _predicted(file: Path) -> frames.Boxes:
         network.model[-1].export = False
         _peer.append(YOLO("yolo11n.yaml"))
         _peer[0].model = network
-    results = _peer[0].predict(file, stream=True, batch=BATCH, half=True, verbose=False)
+    results = _peer[0].predict(file, stream=True, batch=BATCH, quantize=16, verbose=False)
     return [result.boxes.data.float().cpu().numpy() for result in results]
 
 

@@ -4,6 +4,7 @@ The names in `__all__` are the public interface. Submodules are private and may 
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from trtsmith.errors import (
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
     from trtsmith.api.verify import verify
 
 __version__ = "0.2.0"
+
+# ONNX Runtime reports each model that it opens to its maker, unless it finds this as it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "BuildError",

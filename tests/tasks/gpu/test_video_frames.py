@@ -50,12 +50,13 @@ def test_frames_are_the_same(engine, machine, plans, name, codec, settings, on_g
         assert told(engine, name, decoder="gpu") == expected
         decoders = trtsmith.run(plans / "mean.engine", name, decoder="gpu").decoded_by
         assert decoders == (("NVDEC",) if on_gpu else ("the CPU",))
+        assert trtsmith.run(plans / "mean.engine", name).decoded_by == ("the CPU",)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
-def test_the_gpu_finds_the_damage_that_the_cpu_finds(plans, name, codec):
+def test_the_default_finds_the_damage_that_the_cpu_finds_and_nvdec_finds_a_cut(plans, name, codec):
     whole, refused = Path(video(name, film(60), codec, gop_size=12)).read_bytes(), 0
     noise = np.random.default_rng(0)
     with trtsmith.load(plans / "same.engine") as engine:
@@ -64,7 +65,8 @@ def test_the_gpu_finds_the_damage_that_the_cpu_finds(plans, name, codec):
             Path(name).write_bytes(
                 whole[:at] + (patch + whole[at + len(patch) :] if patch else b"")
             )
-            found, expected = (told(engine, name, decoder=each) for each in ("gpu", "cpu"))
+            decoders = ("auto" if patch else "gpu", "cpu")
+            found, expected = (told(engine, name, decoder=each) for each in decoders)
             assert (found[1] is None) == (expected[1] is None), (index, found[1], expected[1])
             refused += bool(found[1])
     assert refused

@@ -252,7 +252,9 @@ class PredictSpec(Splitting, Texts, Preprocessing):
 @dataclass(frozen=True, kw_only=True)
 class StreamSpec(PredictSpec, Sizes, Device, Plugins):
     decoder: str = option(
-        k.choice(("auto", "cpu", "gpu"), "is no decoder"), "What decodes JPEGs and videos.", "auto"
+        k.choice(("auto", "cpu", "gpu"), "is no decoder"),
+        "What decodes JPEGs and videos. Videos go to the GPU only with gpu, as it misses damage.",
+        "auto",
     )
     drop_frames: bool = option(k.SWITCH, "Of each camera, take only the newest frame.", False)
 

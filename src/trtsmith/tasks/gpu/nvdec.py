@@ -2,7 +2,8 @@
 
 These standards fix every decoded value, so the planes are those of the CPU's decoder. At anything
 irregular this one is `Refused`, and the CPU's then judges the file. It calls the driver's library
-itself, as neither FFmpeg nor PyNvVideoCodec tells of a frame that the GPU has painted over.
+itself, as neither FFmpeg nor PyNvVideoCodec tells of a frame that the GPU finds damaged. Some
+damage within a frame of H.264 it does not find, though FFmpeg does.
 """
 
 import ctypes

@@ -27,13 +27,13 @@ def with_its_decoder(runner: Runner, data: Dataset, spec: StreamSpec) -> Dataset
         raise InputError("--decoder gpu needs an engine, and images or videos on disk. Drop it.")
     if spec.decoder == "cpu" or not runner._card:
         return data
-    if data.kinds == {"videos"}:  # Each file's first frame is compared as it is read.
+    if data.kinds == {"videos"}:  # NVDEC paints over some damage, so it must be asked for.
         if insists and not nvcuvid.is_present():
             raise UnavailableError(
                 "The driver's video decoder was not found. In a container, add video to "
                 "NVIDIA_DRIVER_CAPABILITIES. Or drop --decoder."
             )
-        return data.decoded_by(gpu=nvcuvid.is_present())
+        return data.decoded_by(gpu=insists)
     if data.kinds != {"images"} or not (insists or len(data.files) >= _WORTH_TRYING):
         return data
     from trtsmith.tasks.gpu import jpeg  # It needs Pillow.
