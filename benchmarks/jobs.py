@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/jobs.py [--folder KEPT] [JOB ...]
 
-Each side is warm, and the best of three times counts. Both must give the same answers. It needs a
+Each side runs three times, and its best counts. Both must give the same answers. It needs a
 GPU; the extras torch, hub, video and gpu-jpeg; timm, sentence-transformers, ultralytics and
 scikit-image.
 """

@@ -15,8 +15,9 @@ class Row(NamedTuple):
     agrees: bool
 
 
-def best(job: Callable[[], Any], warm_up: Callable[[], Any] | None = None) -> tuple[float, Any]:
-    times, result = [], (warm_up or job)()
+def best(job: Callable[[], Any]) -> tuple[float, Any]:
+    """The first of three times also warms it up."""
+    times = []
     for _ in range(3):
         start = time.perf_counter()
         result = job()

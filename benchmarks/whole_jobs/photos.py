@@ -71,7 +71,8 @@ def _threads(engine: Any) -> Row:
 
     with ThreadPoolExecutor(THREADS) as pool:
         theirs, alone = best(lambda: np.stack(list(map(caller, pictures))))
-        ours, merged = best(lambda: np.stack(list(pool.map(caller, pictures))), settle)
+        settle()
+        ours, merged = best(lambda: np.stack(list(pool.map(caller, pictures))))
     error = (np.linalg.norm(merged - alone, axis=-1) / np.linalg.norm(alone, axis=-1)).max()
     job = f"{CALLS:,} single pictures from {THREADS} threads"
     return Row(job, "one thread", ours, theirs, 3, f"error up to {error:.1e}", error < 0.01)
