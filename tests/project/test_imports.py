@@ -59,3 +59,10 @@ print(load.__name__, run.__name__, stream.__name__, verify.__name__)
 """
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert printed == "load run stream verify\n"
+
+
+def test_onnx_runtime_is_told_to_send_no_telemetry_before_it_loads(monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    code = "import os, sys, trtsmith; print(os.environ['ORT_DISABLE_TELEMETRY'], *sys.modules)"
+    value, *loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert value == "1" and "onnxruntime" not in loaded

@@ -105,12 +105,10 @@ class Engine(Runner):
     def _run_together(self, calls: Sequence[Arrays]) -> Arrays:
         joined = dict(calls[0])
         for name in calls[0] if len(calls) > 1 else ():
-            joined[name] = self._join([each[name] for each in calls])
+            rows = [each[name] for each in calls]
+            staged = self.pinned((len(rows) * len(rows[0]), *rows[0].shape[1:]), rows[0].dtype)
+            joined[name] = np.concatenate(rows, out=staged)
         return self._start(joined, 0).result()
-
-    def _join(self, rows: Any) -> Any:
-        staged = self.pinned((len(rows) * len(rows[0]), *rows[0].shape[1:]), rows[0].dtype)
-        return np.concatenate(rows, out=staged)
 
     def pinned(self, shape: Sequence[int], dtype: Any = None) -> np.ndarray:
         """Return an uninitialised array that reaches the GPU with no staging copy.

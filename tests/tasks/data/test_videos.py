@@ -72,6 +72,15 @@ def test_a_video_that_is_cut_off_is_named_and_its_start_kept(name):
     np.testing.assert_array_equal(found, FRAMES[: len(found)])
 
 
+def test_a_transport_stream_that_ends_within_a_frame_is_refused_every_time():
+    film = np.random.default_rng(0).integers(0, 256, (13, 144, 176, 3), np.uint8)
+    whole = Path(video("a.ts", film, "libx264", gop_size=12)).read_bytes()
+    Path("a.ts").write_bytes(whole[:-1000])
+    for _ in range(30):
+        with pytest.raises(InputError, match="cut off or damaged"):
+            list(read_frames(Path("a.ts")))
+
+
 def test_damage_inside_a_video_is_not_painted_over():
     content = bytearray(Path(video("a.mp4", FRAMES, "libx264")).read_bytes())
     content[len(content) // 2 : len(content) // 2 + 400] = bytes(400)

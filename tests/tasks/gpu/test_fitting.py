@@ -108,6 +108,18 @@ def test_files_of_all_kinds_give_what_they_give_on_the_cpu(engine, plans):
     assert outputs(engine, of_all_kinds()) == outputs(plans / "same.onnx", "in")
 
 
+def test_listed_files_share_batches_as_a_folder_does(engine, monkeypatch):
+    files, rows, start = sorted(Path(of_all_kinds()).iterdir()), [], engine._start
+
+    def counted(inputs, turn):
+        rows.append(len(inputs["x"]))
+        return start(inputs, turn)
+
+    monkeypatch.setattr(engine, "_start", counted)
+    listed, batches = outputs(engine, files), rows[:]
+    assert listed == outputs(engine, "in") and rows == 2 * batches and batches[0] == 4
+
+
 @pytest.mark.parametrize("ending", [b"", b"\xff\xd9"])
 def test_damage_is_judged_as_on_the_cpu(engine, plans, ending):
     of_all_kinds()
@@ -141,13 +153,12 @@ def test_the_gpu_decodes_jpegs_only_where_the_answers_hold(plans):
     pytest.importorskip("nvidia.nvimgcodec")
     of_all_kinds()
     Path("in/05.jpg").write_bytes(Path("in/05.jpg").read_bytes()[:900])
+    options = dict(batch="1:4:8", precision="fp32", tolerance=1e-5, exact_budget=0)
+    trtsmith.build(plans / "same.onnx", "strict.engine", **options)
     with pytest.raises(trtsmith.ToleranceError, match="change the answer for"):
-        trtsmith.run(plans / "same.engine", "in", decoder="gpu", skip_damaged=True)
-    trtsmith.build(
-        plans / "same.onnx", "loose.engine", batch="1:4:8", tolerance=0.05, exact_budget=0
-    )
+        trtsmith.run("strict.engine", "in", decoder="gpu", skip_damaged=True)
     found, expected = (
-        trtsmith.run("loose.engine", "in", decoder=each, skip_damaged=True)
+        trtsmith.run(plans / "same.engine", "in", decoder=each, skip_damaged=True)
         for each in ("gpu", "cpu")
     )
     assert (found.decoded_by, found.skipped) == (("nvJPEG", "the CPU"), ("05.jpg",))

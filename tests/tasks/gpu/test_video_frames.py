@@ -95,7 +95,8 @@ def test_videos_that_are_read_at_once_answer_in_their_order(engine, plans, damag
     for skip in (False, True):
         expected = told(plans / "same.onnx", folder, skip_damaged=skip)
         assert (expected[1] is None) == (skip or not damaged)
-        assert told(engine, folder, skip_damaged=skip, decoder="cpu") == expected
+        assert told(engine, folder, skip_damaged=skip) == expected
+        assert told(engine, sorted(Path(folder).iterdir()), skip_damaged=skip)[0] == expected[0]
 
 
 def test_they_are_written_in_order_and_leave_no_thread(machine, plans):

@@ -26,7 +26,7 @@ from trtsmith.formats.records import Steps
 from trtsmith.tasks.data import numpy_files
 from trtsmith.tasks.data.cameras import Cameras, are_cameras
 from trtsmith.tasks.data.files import PICTURES, Batch, Files
-from trtsmith.tasks.data.items import Items, Neighbours
+from trtsmith.tasks.data.items import Items, Neighbours, with_neighbours
 from trtsmith.tasks.data.reading import Reading
 from trtsmith.tasks.data.samples import cut_samples, is_blank, room_for
 from trtsmith.tasks.data.text import prompt_of
@@ -71,7 +71,7 @@ class Dataset:
         if is_live := read_once and are_cameras(data):
             self._parts = [Cameras(data, self._how, self._steps, reading)]
         elif isinstance(data, list | tuple):
-            self._parts = list(map(self._opened, data))
+            self._parts = list(map(self._opened, with_neighbours(data, reading.processor)))
         elif isinstance(data, Iterable):
             self._parts = data if read_once else _Replay(iter(data))
         else:

@@ -117,7 +117,7 @@ class Files:
 
     def _damaged(self, file: Readable, error: InputError) -> None:
         if self._reading.skip_damaged:
-            if self.skipped[-1:] != [self._name(file)]:
+            if self.kind != "text" or self.skipped[-1:] != [self._name(file)]:
                 self.skipped.append(self._name(file))
             self._note(f"Skipped: {error}")
             return

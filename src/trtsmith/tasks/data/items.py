@@ -1,4 +1,4 @@
-"""What a caller has in memory, read just as the same content is from files."""
+"""What a caller has in memory, or lists file by file, read just as a folder of it is."""
 
 import itertools
 import os
@@ -28,7 +28,7 @@ _FORMS = {
 
 
 class Neighbours(NamedTuple):
-    """Items of one sample each, which may share batches."""
+    """Items or files that may share batches."""
 
     kind: str
     sources: Sequence[Readable]
@@ -55,6 +55,22 @@ def parts_of(items: Any, reads: str | None) -> list[Neighbours | Path]:
         run = list(group)
         parts += [Neighbours(kind, run)] if share_batches else run
     return parts
+
+
+def with_neighbours(parts: Sequence[Any], processor: Processor | None) -> Iterator[Any]:
+    """Join the pictures, videos or recordings that are listed one after another."""
+
+    def shared_kind(part: Any) -> str | None:
+        is_file = isinstance(part, str | os.PathLike) and os.path.isfile(part)
+        kind = kind_of(Path(part), processor.reads if processor else None) if is_file else None
+        return kind if kind in ("images", "videos", "audio") else None
+
+    for kind, group in itertools.groupby(parts, shared_kind):
+        run = list(group)
+        if kind and len(run) > 1:
+            yield Neighbours(kind, [existing_file(each, "data file") for each in run])
+        else:
+            yield from run
 
 
 def _source(item: InMemory, kind: str) -> Readable:
@@ -89,11 +105,13 @@ class Items(Files):
         super().__init__("", how, steps, reading)
 
     def _find(self) -> None:
-        self.kind = self._given.kind
+        self.kind, sources = self._given
+        if len(paths := [each for each in sources if isinstance(each, Path)]) == len(sources):
+            self.files = paths
 
     @property
     def _sources(self) -> Sequence[Readable]:
-        return self._given.sources
+        return self.files or self._given.sources
 
     def records(self) -> Iterator[tuple[Readable, Record | InputError]]:
         for item in self._sources:
@@ -108,7 +126,7 @@ class Items(Files):
         return len(self._sources) == 1
 
     def expected_items(self) -> int:
-        return len(self._sources)
+        return super().expected_items() if self.files else len(self._sources)
 
     def _name(self, file: Readable) -> str:
         return file.name

@@ -22,6 +22,7 @@ from trtsmith.tasks.gpu.planes import Turn
 _FORMATS = "asf,avi,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,mxf,ogg"
 _MOST_DECODED = 2000  # To draw samples from a longer video, only its key frames are decoded.
 _LEAST_KEY_FRAMES = 16
+_TS_PACKETS = 188, 192, 204  # Bytes.
 
 
 class Frame(NamedTuple):
@@ -105,7 +106,9 @@ def _opened(file: Path) -> Iterator[Any]:
             raise InputError(f"'{file}' holds no video stream. Give a file with pictures.")
         if stream.codec_context is None:
             raise InputError(f"PyAV has no decoder for '{file}'. Convert it to H.264.")
-        stream.codec_context.thread_type = "AUTO"
+        # On threads, FFmpeg may give out the last frame before it has marked it as damaged.
+        is_cut = container.format.name == "mpegts" and all(container.size % n for n in _TS_PACKETS)
+        stream.codec_context.thread_type = "NONE" if is_cut else "AUTO"
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         yield stream
 
