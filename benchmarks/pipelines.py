@@ -9,6 +9,7 @@ that quiet, with its engines from the cache. On the CPU this is a rehearsal, wit
 
 import argparse
 import contextlib
+import functools
 import json
 import logging
 import os
@@ -22,13 +23,16 @@ from pathlib import Path
 
 import psutil
 import torch
-from whole_pipelines import PIPELINES, Setting
+from new_pipelines import NEW_PIPELINES
+from torch.utils._pytree import tree_map_only
+from whole_pipelines import KNOWN_PIPELINES, Setting
 
 import trtsmith
 from trtsmith.core.resources import usable_cores
 from trtsmith.core.staging import write_atomically
 
 OURS, THEIRS, READY = "accelerate", "torch.compile", "ready"
+PIPELINES = KNOWN_PIPELINES | NEW_PIPELINES
 
 
 def milliseconds(run, seconds):
@@ -43,6 +47,18 @@ def milliseconds(run, seconds):
     return statistics.median(times[5:]) * 1e3
 
 
+def compiled(forward, mode):
+    """A CUDA graph's next replay overwrites its results, so they are copied."""
+    inner = torch.compile(forward, mode=mode)
+
+    @functools.wraps(forward)
+    def call(*args, **kwargs):
+        torch.compiler.cudagraph_mark_step_begin()
+        return tree_map_only(torch.Tensor, torch.clone, inner(*args, **kwargs))
+
+    return call
+
+
 @torch.no_grad()
 def contend(name, contender, options, wait_for_quiet):
     torch.manual_seed(0)
@@ -51,7 +67,7 @@ def contend(name, contender, options, wait_for_quiet):
     run, began = pipeline.run, time.monotonic()
     if contender == THEIRS:
         for each in pipeline.networks:
-            each.forward = torch.compile(each.forward, mode=options.compile_mode)
+            each.forward = compiled(each.forward, options.compile_mode)
         milliseconds(run, 0)
         prepared = time.monotonic() - began
         wait_for_quiet()
@@ -211,7 +227,9 @@ def main():
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--half", action="store_true", help="Rehearse in FP16 too.")
     parser.add_argument("--no-compile", action="store_true", help="Leave torch.compile out.")
-    parser.add_argument("--compile-mode", default="default", help="The mode of torch.compile.")
+    parser.add_argument(
+        "--compile-mode", default="reduce-overhead", help="The mode of torch.compile."
+    )
     parser.add_argument("--seconds", type=float, default=1.0, help="How long each is timed.")
     parser.add_argument("--at-once", type=int, default=usable_cores(), help="How many prepare.")
     parser.add_argument("--limit", type=float, default=3600, help="Seconds until it gives up.")

@@ -311,10 +311,10 @@ def streaming(setting):
         return torch.cat([model(chunk) for chunk in chunks])
 
     about = f"a random transformer of {depth} layers with context and a GRU, {count} chunks"
-    return Pipeline(model, run, [model], about)
+    return Pipeline(model, run, [model.frames, model.encoder], about)
 
 
-PIPELINES = {
+KNOWN_PIPELINES = {
     "diffusers": diffusion,
     "transformers": classification,
     "sentence-transformers": sentences,
