@@ -9,7 +9,8 @@ from typing import Any
 
 from trtsmith.core.files import PathLike, existing_file
 from trtsmith.core.shapes import Profile, batched_inputs, choose_profile, corner, resolve_profiles
-from trtsmith.core.tensors import TensorSpec
+from trtsmith.core.state import with_state
+from trtsmith.core.tensors import TensorSpec, some_names, state_of
 from trtsmith.errors import InputError
 from trtsmith.formats.kernels_file import kernels_path
 from trtsmith.formats.options.commands import PackageSpec
@@ -67,6 +68,8 @@ def package(model: PathLike, triton: PathLike, **options: Any) -> PackageResult:
             for_answers(served.on_gpu),
             [n for n in notes if not n.startswith(_UNBATCHED)],
         )
+    if state := some_names(state_of(served.inputs)):
+        notes.append(f"The server keeps no state: each request passes {state}, and gets it back.")
     config = config_text(name, served, spec.instances, spec.queue_microseconds)
     with new_version(Path(triton, name), config) as version:
         if served.backend == "python":
@@ -94,6 +97,7 @@ def _engine(plan: PlanFile, in_python: bool) -> tuple[Served, list[str]]:
     )
     if manifest:
         inputs, outputs, profiles = manifest.inputs, manifest.outputs, manifest.all_profiles
+        inputs = with_state(inputs, outputs, manifest.state)
         native = native and not (manifest.stripped_weights or manifest.padded or manifest.bounds)
         if manifest.independent_samples:
             largest = _largest_batch(inputs, outputs, profiles, native)

@@ -1,5 +1,6 @@
 from typing import Any
 
+from trtsmith.core.state import refuse_state
 from trtsmith.formats.options.commands import PredictSpec
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.data.items import parts_of
@@ -9,6 +10,7 @@ from trtsmith.tasks.results.writers import listed
 
 def predict(model: Runner, items: Any, options: dict[str, Any]) -> list[dict[str, Any]]:
     """Do the work of `Runner.predict`."""
+    refuse_state(model.inputs, "`predict`")
     spec, processor, answerer = PredictSpec.of(options), model._processor, Answerer(model)
     if not (parts := parts_of(items, processor.reads if processor else None)):
         return []

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from trtsmith.core import commands
-from trtsmith.core.tensors import OptionalInput, Shape, TensorSpec, quoted
+from trtsmith.core.tensors import OptionalInput, Shape, TensorSpec, held, quoted
 from trtsmith.errors import InputError
 
 LARGEST_SIZE = 2**31 - 1
@@ -146,7 +146,7 @@ def _resolve(
 
     def infer(spec: TensorSpec, index: int) -> Range:
         size = spec.shape[index]
-        if batch and index == 0:
+        if batch and index == 0 and not held([spec]):
             _check_fixed(spec, 0, batch)
             return batch
         if isinstance(size, int):
@@ -179,7 +179,7 @@ def _check_stated(spec: TensorSpec, axes: tuple[Range, ...], batch: Range | None
             f"Input {spec.name!r} has {len(spec.shape)} axes, but the shape {spell(axes)} has "
             f"{len(axes)}. Give one size or range for each axis."
         )
-    if batch and axes and axes[0] != batch:
+    if batch and axes and axes[0] != batch and not held([spec]):
         raise InputError(
             f"--batch {batch} contradicts the range {axes[0]} given for axis 0 of input "
             f"{spec.name!r}. Give only one of them."

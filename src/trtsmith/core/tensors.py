@@ -43,6 +43,30 @@ class OptionalInput(TensorSpec):
         return np.zeros((*np.shape(like)[:1], *sizes), self.dtype)
 
 
+@dataclass(frozen=True)
+class Carry:
+    """How an input gets its value from the call before."""
+
+    output: str
+    start: str | None = None  # Bytes, through zlib and Base64. "" is zeros, and None the caller's.
+    dtype: str = ""  # Of those bytes.
+    returned: bool = False  # Whether the output is one of the model's own results too.
+
+
+@dataclass(frozen=True)
+class StateInput(TensorSpec):
+    carry: Carry = field(metadata={"json": False})
+
+
+def state_of(specs: Iterable[TensorSpec]) -> dict[str, Carry]:
+    return {spec.name: spec.carry for spec in specs if isinstance(spec, StateInput)}
+
+
+def held(specs: Iterable[TensorSpec]) -> list[StateInput]:
+    """Pick the state that the model held itself. The rest is its caller's."""
+    return [s for s in specs if isinstance(s, StateInput) and s.carry.start is not None]
+
+
 def defaults_of(specs: Iterable[TensorSpec]) -> dict[str, Default]:
     return {spec.name: spec.default for spec in specs if isinstance(spec, OptionalInput)}
 
@@ -57,7 +81,8 @@ def with_defaults(
 
 
 def required(specs: Iterable[TensorSpec]) -> list[TensorSpec]:
-    return [spec for spec in specs if not isinstance(spec, OptionalInput)]
+    """Pick those that the user's data must hold."""
+    return [spec for spec in specs if not isinstance(spec, OptionalInput) and not held([spec])]
 
 
 def is_ids(name: str) -> bool:
@@ -98,6 +123,11 @@ def by_name(inputs: Any, specs: Sequence[TensorSpec]) -> dict[str, Any]:
             return by_name({**inputs, **filled}, specs)
         missing = [spec.name for spec in specs if spec.name not in named]
         unknown = [name for name in inputs if name not in named]
+        if state := [spec.name for spec in held(specs) if spec.name in missing]:
+            raise InputError(
+                f"The model keeps state between calls, and this call lacks {some_names(state)}. "
+                "Call what `sequence()` returns, which keeps it, or pass it each time."
+            )
         kinds = {"missing": missing, "unknown": unknown}
         faults = [f"{kind} {quoted(names)}" for kind, names in kinds.items() if names]
         raise InputError(

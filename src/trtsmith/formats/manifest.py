@@ -13,7 +13,8 @@ from trtsmith.core.files import require_small, sha256
 from trtsmith.core.records import plain, to_json
 from trtsmith.core.shapes import Profile, Shapes, fit_inputs
 from trtsmith.core.staging import write_atomically
-from trtsmith.core.tensors import Default, TensorSpec
+from trtsmith.core.state import with_state
+from trtsmith.core.tensors import Carry, Default, TensorSpec, state_of
 from trtsmith.core.trees import is_tree
 from trtsmith.errors import InputError
 from trtsmith.formats import privacy, records, versioned
@@ -48,6 +49,7 @@ class Manifest:
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     optional_inputs: dict[str, Default] = field(default_factory=dict)
+    state: dict[str, Carry] = field(default_factory=dict)
     profiles: tuple[Profile, ...]
     exact_profiles: tuple[Profile, ...]
     sizes: tuple[Shapes, ...] = ()  # Those that `load` compiles ahead.
@@ -81,6 +83,8 @@ class Manifest:
     def __post_init__(self) -> None:
         if not fit_inputs(self.all_profiles, self.inputs):
             raise ValueError("its profiles do not fit its inputs")
+        if state_of(with_state(self.inputs, self.outputs, self.state)) != self.state:
+            raise ValueError("its state does not fit its inputs and outputs")
         if self.structure is not None and not _is_structure(self.structure):
             raise ValueError("its structure is malformed")
         parse_tolerances(self.tolerances or {})

@@ -1,17 +1,19 @@
 """Facts about a graph."""
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.core.tensors import Default, TensorSpec, with_defaults
+from trtsmith.core.state import with_state
+from trtsmith.core.tensors import Carry, Default, TensorSpec, with_defaults
 from trtsmith.errors import InputError
 from trtsmith.graph.io import weights
 
 OPTIONAL_INPUTS = "trtsmith.optional_inputs"  # A key of the metadata, for `StoredDefaults`.
+STATE = "trtsmith.state"  # Likewise, for `StoredState`.
 # Operators that only move or pick values, and so never round them.
 MOVERS = frozenset({
     "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Gather", "GatherElements",
@@ -29,6 +31,11 @@ class StoredDefaults(msgspec.Struct):
     inputs: dict[str, Default]
 
 
+class StoredState(msgspec.Struct):
+    format_version: Literal[1]
+    inputs: dict[str, Carry]
+
+
 def input_specs(model: ir.Model) -> tuple[TensorSpec, ...]:
     inputs = [value for value in model.graph.inputs if not value.is_initializer()]
     for value in inputs:
@@ -37,15 +44,23 @@ def input_specs(model: ir.Model) -> tuple[TensorSpec, ...]:
                 f"Input {value.name!r} does not state its number of axes. "
                 "Export the model with input shapes."
             )
+    specs = with_defaults(map(_spec, inputs), _stored(model, OPTIONAL_INPUTS, StoredDefaults))
+    return with_state(specs, map(loose_spec, model.graph.outputs), stored_state(model))
+
+
+def stored_state(model: ir.Model) -> dict[str, Carry]:
+    return _stored(model, STATE, StoredState)
+
+
+def _stored(model: ir.Model, key: str, kind: Any) -> dict[str, Any]:
     try:
-        stored = model.metadata_props.get(OPTIONAL_INPUTS)
-        defaults = msgspec.json.decode(stored, type=StoredDefaults).inputs if stored else {}
+        stored = model.metadata_props.get(key)
+        return msgspec.json.decode(stored, type=kind).inputs if stored else {}
     except msgspec.DecodeError as error:
         raise InputError(
-            f"The model's metadata {OPTIONAL_INPUTS!r} cannot be read: {error}. "
+            f"The model's metadata {key!r} cannot be read: {error}. "
             "Upgrade trtsmith, or export the model again."
         ) from error
-    return with_defaults(map(_spec, inputs), defaults)
 
 
 def output_specs(model: ir.Model) -> tuple[TensorSpec, ...]:

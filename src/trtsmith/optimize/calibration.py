@@ -2,9 +2,12 @@
 
 import functools
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 
+from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import corner
+from trtsmith.core.tensors import held
 from trtsmith.formats.options.commands import ExportSpec
 from trtsmith.passes.precision.calibration import Calibration, measure_ranges
 from trtsmith.passes.precision.quantise import activations
@@ -13,8 +16,10 @@ from trtsmith.prepare.cache import remembered_json
 from trtsmith.prepare.cache_keys import behaviour_of
 from trtsmith.prepare.repair import PreparedModel
 from trtsmith.prepare.samples import Samples, stale_calibration
+from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.tasks.data.dataset import Dataset
 from trtsmith.tasks.data.noise import Noise
+from trtsmith.tasks.data.samples import with_real_state
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +47,11 @@ def calibrate(model: PreparedModel, samples: Samples, spec: ExportSpec) -> Calib
     if samples.data.outputs:  # Those judge the result, so nothing is gained by holding any out.
         split = replace(split, held_out=frozenset())
     numbered = enumerate(data.samples(source.inputs, profiles))
+    calibrating: Iterator[Arrays]
     calibrating = (sample for index, sample in numbered if index not in split.held_out)
+    if held(source.inputs):  # At its start, the state shows no range.
+        run = OnnxRunner(model.graph, literal=True)
+        calibrating = with_real_state(calibrating, source.inputs, profiles, run)
     measure = functools.partial(measure_ranges, graph, calibrating, profiles)
     if spec.cache:
         held_out = sorted(split.held_out)

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.core.shapes import Profile, Shapes, corner
+from trtsmith.core.state import refuse_state
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.values import value_ranges
 from trtsmith.errors import InputError
@@ -72,6 +73,7 @@ def record_reference(
     judge: Judge
     with contextlib.ExitStack() as stack:
         if data.outputs:
+            refuse_state(source.inputs, "--reference", "Leave it out, so that the source runs.")
             specs = source.inputs, outputs
             saved = read_saved(data.inputs, data.outputs, specs, profiles, spec.sample_limit.usual)
             recording, count = _as_recording(saved, profiles), saved.samples

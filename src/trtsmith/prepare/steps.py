@@ -17,6 +17,7 @@ from trtsmith.core.shapes import (
     resolve_profiles,
     spell,
 )
+from trtsmith.core.state import refuse_state
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.formats.carried import carried_steps
@@ -63,6 +64,8 @@ def _surrounded(source: Source, data: UserData, spec: ExportSpec) -> Surrounded:
             "The model was exported with --frames or --decode, and has those steps in it. "
             "Leave them out, or start from its source."
         )
+    if asked:
+        refuse_state(source.inputs, "--frames and --decode", "Leave them out.")
     spec = with_verified_ranges(spec, source)
     if not asked:
         profiles = resolve_profiles(source.inputs, spec.shapes, spec.batch)

@@ -14,7 +14,7 @@ from trtsmith.core.files import PathLike, sha256, writing
 from trtsmith.core.records import plain
 from trtsmith.core.shapes import Profile, corner
 from trtsmith.core.staging import Staging
-from trtsmith.core.tensors import defaults_of, is_mask
+from trtsmith.core.tensors import defaults_of, is_mask, state_of
 from trtsmith.errors import InputError
 from trtsmith.formats import records
 from trtsmith.formats.carried import as_metadata
@@ -39,6 +39,7 @@ from trtsmith.frontends.sources.equivalents import operator_records
 from trtsmith.frontends.sources.pixel_inputs import pixel_inputs
 from trtsmith.frontends.sources.source import Source
 from trtsmith.frontends.sources.with_steps import WithSteps
+from trtsmith.graph.describe import input_specs
 from trtsmith.graph.io import without_remarks, write_model
 from trtsmith.optimize.compiler import Compiler
 from trtsmith.optimize.kept_kernels import KeptKernels
@@ -228,6 +229,7 @@ def _manifest(
         inputs=result.inputs,
         outputs=result.outputs,
         optional_inputs=defaults_of(source.inputs),
+        state=state_of(input_specs(fitted.outcome.graph)),
         sizes=tuple(resolve_sizes(spec.sizes, result.profiles)),
         uint8_images=pixel_inputs(spec),
         preprocessing=steps.for_files if steps else Preprocessing(),

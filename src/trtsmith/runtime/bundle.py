@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trtsmith.core.state import refuse_state
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.errors import InputError
 from trtsmith.formats.bundle import CHAIN, INDEX, read_bundle
@@ -36,6 +37,7 @@ class Bundle(Runner):
         parts = list(self.parts.values())
         taken, made, unread = dict[str, TensorSpec](), set[str](), dict[str, TensorSpec]()
         for part in parts:
+            refuse_state(part.inputs, "a bundle", "Load that part by itself.")
             for spec in part.inputs:
                 unread.pop(spec.name, None)
                 if spec.name not in made:

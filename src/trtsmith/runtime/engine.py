@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import weakref
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from trtsmith.core import threads
 from trtsmith.core.arrays import Arrays, conform
 from trtsmith.core.shapes import Shapes, batched_inputs
+from trtsmith.core.state import with_state
 from trtsmith.core.tensors import by_name, with_defaults
 from trtsmith.errors import UnavailableError
 from trtsmith.formats.padding import Padding
@@ -28,6 +29,7 @@ from trtsmith.runtime.deferred import Card, Deferred
 from trtsmith.runtime.gpu_calls import GpuCalls
 from trtsmith.runtime.loaded_plan import LoadedPlan
 from trtsmith.runtime.merging import Merger
+from trtsmith.runtime.resident import Resident, ResidentPool
 from trtsmith.runtime.runner import Pending, Runner
 from trtsmith.runtime.stream_worker import StreamWorker
 from trtsmith.runtime.tensorrt.flavour import load_tensorrt
@@ -58,18 +60,21 @@ class Engine(Runner):
             card, self._context = started.result()
         self._pinned = memory.PinnedPool(self._context)
         self._workers: list[StreamWorker] = []
+        blocks: list[memory.DeviceBuffer] = []
         with self._context:
             self._plan = plan = LoadedPlan(file, card, plugins)
             self._aside = aside = SideCompiler(plan, self._context)
             self._release = weakref.finalize(
-                self, _release, self._workers, aside, self._pinned, plan
+                self, _release, self._workers, blocks, aside, self._pinned, plan
             )
             for _ in range(_WORKERS):
                 self._workers.append(StreamWorker(plan, cached_shapes))
-        self._gpu, self._gpu_calls = gpu, GpuCalls(self._workers[0], gpu, self._pinned, aside)
+        self._residents = ResidentPool(self._workers[0], self._pinned, blocks)
+        self._gpu, self._gpu_calls = gpu, GpuCalls(self._residents, gpu, aside)
         self.inputs, self.outputs, self.profiles = plan.inputs, plan.padding.outputs, plan.profiles
         if file.manifest:
             self.inputs = with_defaults(self.inputs, file.manifest.optional_inputs)
+            self.inputs = with_state(self.inputs, self.outputs, file.manifest.state)
         self._manifest, self.metadata = file.manifest, file.metadata
         self.precision = file.manifest.precision if file.manifest else "unknown"
         self.device = f"{plan.trt.title}, {card.name}"
@@ -92,6 +97,13 @@ class Engine(Runner):
                 {each.name: conform(each, named[each.name]) for each in self.inputs}
             )
         return self._start(named, 0).result()
+
+    def _call_keeping(self, inputs: dict[str, Any], kept: Collection[str]) -> dict[str, Any]:
+        """It is never merged with other calls. TensorRT reads a shape on the host."""
+        shapes = (self.inputs[index].name for index in self._plan.shape_inputs)
+        fetched = {n: np.asarray(inputs[n]) for n in shapes if isinstance(inputs[n], Resident)}
+        padded = {each.output for each in self._plan.padding.axes}
+        return self._start(inputs | fetched, 0, set(kept) - padded).result()
 
     def _merger_for(self, plan: LoadedPlan) -> Merger | None:
         is_batched = len(batched_inputs(self.profiles)) == len(self.inputs)
@@ -153,11 +165,11 @@ class Engine(Runner):
         with concurrent.futures.ThreadPoolExecutor(_WORKERS, "trtsmith-launch") as pool:
             yield from super()._pipeline(pieces, beside)
 
-    def _start(self, inputs: dict[str, Any], turn: int) -> Pending:
+    def _start(self, inputs: dict[str, Any], turn: int, kept: Collection[str] = ()) -> Pending:
         self._aside.note_caller()
         for array in inputs.values():
             if library := gpu_arrays.library_of(array):
-                return Pending(self._gpu_calls.run(inputs, library, array))
+                return Pending(self._gpu_calls.run(inputs, library, array, kept))
         arrays: list[Any] = [
             own if isinstance(own := inputs[spec.name], Deferred) else conform(spec, own)
             for spec in self.inputs
@@ -167,7 +179,7 @@ class Engine(Runner):
         with worker.lock, self._context:
             context = worker.context_for(key)
             addresses, stream = worker.buffers(context), worker.stream
-            held, results, read_in_place = [], {}, False
+            held, results, read_in_place = [], dict[str, Any](), False
             worker.begin(stream)
             try:
                 for array, target in zip(arrays, addresses, strict=False):
@@ -185,6 +197,10 @@ class Engine(Runner):
                     check(driver.cuEventRecord(worker.uploaded, stream))
                 context.launch(addresses, stream)
                 for spec, shape, source in context.results(addresses):
+                    if spec.name in kept:
+                        results[spec.name] = self._residents.empty(spec, shape)[0]
+                        results[spec.name].read(source, stream)
+                        continue
                     results[spec.name], address = self._pinned.take(shape, np.dtype(spec.dtype))
                     size = results[spec.name].nbytes
                     check(driver.cuMemcpyDtoHAsync(address, source, size, stream))
@@ -250,17 +266,25 @@ class _Download(Pending):
 
     def result(self) -> Arrays:
         self.wait()
-        outputs = self._padding.removed(self._outputs)
-        return {name: self._pool.hand_over(array) for name, array in outputs.items()}
+        outputs: dict[str, Any] = self._padding.removed(self._outputs)
+        return {
+            n: self._pool.hand_over(a) if type(a) is np.ndarray else a for n, a in outputs.items()
+        }
 
 
 def _release(
-    workers: list[StreamWorker], aside: SideCompiler, pinned: memory.PinnedPool, plan: LoadedPlan
+    workers: list[StreamWorker],
+    blocks: list[memory.DeviceBuffer],
+    aside: SideCompiler,
+    pinned: memory.PinnedPool,
+    plan: LoadedPlan,
 ) -> None:
     with pinned.context:
         for worker in workers:
             with worker.lock:
                 worker.close()
+        for block in blocks:
+            block.free()
         aside.close()
         pinned.close()
         plan.close()

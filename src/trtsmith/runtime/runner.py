@@ -4,7 +4,7 @@ import abc
 import collections
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from typing_extensions import Self
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import Profile
+from trtsmith.core.state import refuse_state
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.core.timing import Latency, time_calls
 from trtsmith.formats.manifest import Manifest
@@ -20,6 +21,7 @@ from trtsmith.formats.options.groups import Splitting
 from trtsmith.formats.processor import Processor
 from trtsmith.formats.records import Steps, Verified
 from trtsmith.runtime import batching
+from trtsmith.runtime.sequence import CallSequence
 
 if TYPE_CHECKING:
     from trtsmith.runtime.deferred import Card
@@ -92,6 +94,18 @@ class Runner(abc.ABC):
     def __call__(self, inputs: Any) -> dict[str, Any]:
         """Run once, on a dict by input name or on a bare array for a single input."""
 
+    def sequence(self, *, any_thread: bool = False) -> CallSequence:
+        """Start a sequence of calls, which keeps the model's state from each call to the next.
+
+        Each sequence has its own state, so make one for each stream of inputs. It belongs to the
+        thread that calls it first, unless `any_thread` lets threads take turns.
+        """
+        return CallSequence(self, self.inputs, any_thread)
+
+    def _call_keeping(self, inputs: dict[str, Any], kept: Collection[str]) -> dict[str, Any]:
+        """Run once. The `kept` outputs may stay where they were computed, for a later call."""
+        return self(inputs)
+
     def map(self, batches: Any, *, independent: bool | None = None) -> Iterator[dict[str, Any]]:
         """Yield the outputs of each batch, in order and in bounded memory.
 
@@ -99,6 +113,7 @@ class Runner(abc.ABC):
         each other. A build or an export has tested that; `independent` overrules it. One long array
         (or a dict of them) in place of `batches` yields the outputs piece by piece.
         """
+        refuse_state(self.inputs, "`map`")
         independent = Splitting(independent=independent).independent
         rank = len(self.inputs[0].shape) if self.inputs else None
         single = isinstance(batches, Mapping) or getattr(batches, "ndim", -1) == rank

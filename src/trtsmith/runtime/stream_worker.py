@@ -173,9 +173,7 @@ class StreamWorker:
         _copy(own[: len(inputs)], inputs, context.sizes[: len(inputs)], stream)
         context.launch(own, stream)
         results, padding = context.results(own), self.plan.padding
-        counts = _fetch(
-            [each for each in results if each[0].name in padding.counts], stream, pinned
-        )
+        counts = fetch([each for each in results if each[0].name in padding.counts], stream, pinned)
         padding.check(counts)
         for spec, shape, source in results:
             if spec.name not in counts:
@@ -200,10 +198,10 @@ class StreamWorker:
         check(driver.cuStreamDestroy(self.stream))
 
 
-def _fetch(
+def fetch(
     results: Sequence[tuple[TensorSpec, Shape, int]], stream: Any, pinned: PinnedPool
 ) -> Arrays:
-    """Bring small results to the host, and wait for them."""
+    """Bring results to the host, and wait for them."""
     arrays = {}
     try:
         for spec, shape, source in results:

@@ -9,13 +9,15 @@ import numpy as np
 import torch
 
 from trtsmith.core import trees
-from trtsmith.core.tensors import MASK, PAST, PRESENT, TensorSpec, defaults_of
+from trtsmith.core.state import feeds_of
+from trtsmith.core.tensors import MASK, PAST, PRESENT, TensorSpec, defaults_of, held
 from trtsmith.errors import InputError
 from trtsmith.formats.privacy import disguised
 from trtsmith.formats.records import StandInFacts
 from trtsmith.runtime import torch_caches
 from trtsmith.runtime.library_config import config_of
 from trtsmith.runtime.runner import Runner
+from trtsmith.runtime.sequence import CallSequence
 
 _ABSENT = object()
 _ATTRIBUTES = ("main_input_name", "base_model_prefix", "input_modalities")
@@ -42,6 +44,8 @@ class EngineModule(torch.nn.Module):
         self._parameters_taken = {key for key, _ in structure["arguments"]["items"]}
         self._leaves = list(trees.leaves(structure["arguments"]))
         self._optional = defaults_of(runner.inputs).keys()
+        state = held(runner.inputs)
+        self._sequence = CallSequence(runner, state, any_thread=False) if state else None
         self._vectors = [spec for spec in runner.inputs if len(spec.shape) == 1]
         floats = (spec.dtype for spec in runner.inputs if "float" in spec.dtype)
         dtype = torch.half if next(floats, None) == "float16" else torch.float32
@@ -62,6 +66,11 @@ class EngineModule(torch.nn.Module):
     @property
     def dtype(self) -> torch.dtype:
         return self._place.dtype
+
+    def reset_state(self) -> None:
+        """Go back to the state that the module had when it was built."""
+        if self._sequence:
+            self._sequence.reset()
 
     def can_generate(self) -> bool:
         return False
@@ -112,7 +121,7 @@ class EngineModule(torch.nn.Module):
         if device.type == "cpu" or not self.runner.is_engine:
             tensors = {name: _on_host(tensor) for name, tensor in tensors.items()}
         outputs = {}
-        for name, array in self.runner(tensors).items():
+        for name, array in (self._sequence or self.runner)(tensors).items():
             tensor = torch.as_tensor(array, device=device)
             outputs[name] = tensor.to(narrow) if narrow and tensor.is_floating_point() else tensor
         for label, argument in written.items():
@@ -190,8 +199,11 @@ def _on_host(value: Any) -> Any:
 
 def _plain_structure(runner: Runner) -> dict[str, Any]:
     """Describe a model from no module: its inputs in order, and one output or a tuple."""
-    names = [spec.name for spec in runner.inputs]
-    results = [{"kind": "tensor", "name": spec.name} for spec in runner.outputs]
+    state = feeds_of(held(runner.inputs))
+    names = [spec.name for spec in runner.inputs if spec.name not in state]
+    results = [
+        {"kind": "tensor", "name": s.name} for s in runner.outputs if s.name not in state.values()
+    ]
     several = {"kind": "tuple", "items": list(enumerate(results))}
     return {
         "positional": names,

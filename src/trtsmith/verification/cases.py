@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from trtsmith.core.shapes import Shapes
 
 BatchAxes = Mapping[str, int | None]  # By output, the axis of its samples, if it has one.
 SampleKey = tuple["int | Call", int]
-ORDERS = "axes in another order"
+ORDERS, SEQUENCE = "axes in another order", "in a sequence"
 CLOSE_CALLS, MASKED = "least sure", "other masks"
 # The labels of cases that repeat a shape, and count towards no metric.
 EXTRAS = CLOSE_CALLS, MASKED
@@ -59,6 +59,9 @@ class Case:
     label: str
     parts: Sequence[Call]
     for_engines: bool = False  # It would cost the CPU much, and show little of a graph.
+    # The calls that lead to it. A result gets the state that it gave in those, not the source's.
+    before: Sequence[Call] = ()
+    feeds: Mapping[str, str] = field(default_factory=dict)  # By input, the output that it takes.
 
     @property
     def inputs(self) -> Arrays:

@@ -1,6 +1,7 @@
 """Runs the source at the shapes and on the samples that a result must get right."""
 
 import contextlib
+import functools
 import itertools
 import logging
 import math
@@ -13,6 +14,7 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.progress import advance
 from trtsmith.core.resources import free_memory
 from trtsmith.core.shapes import LARGEST_SIZE, Profile, Shapes, admits, batched_inputs, corner
+from trtsmith.core.state import feeds_of
 from trtsmith.core.values import ValueRanges, may_be_shape, values_at
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.runtime.runner import Runner
@@ -21,8 +23,9 @@ from trtsmith.tasks.data import samples as real
 from trtsmith.tasks.data.limits import MAX_ARRAY_BYTES
 from trtsmith.tasks.data.noise import Noise
 from trtsmith.verification import scales
-from trtsmith.verification.cases import ORDERS, BatchAxes, Call, Case
+from trtsmith.verification.cases import ORDERS, BatchAxes, Call, Case, first_of_each_shape
 from trtsmith.verification.independence import axes_by_size, independent_axes
+from trtsmith.verification.sequences import sequence_of
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +34,7 @@ _SMALL_CALL = 1 << 20  # Bytes. The source runs such a call itself.
 _DISTINCT_BYTES, _LEAST_DISTINCT = 16 << 20, 3  # What a large batch holds before it repeats itself.
 # Tokens take few bytes and much work. A batch of more rows and tokens repeats so many texts.
 _MANY_ROWS, _MANY_TOKENS, _DISTINCT_TEXTS = 32, 2048, 7
+_LONGEST, _SHORTEST, _SEQUENCE_BYTES = 32, 4, 256 << 20  # Of the calls that feed the state back.
 
 
 @dataclass(frozen=True)
@@ -94,9 +98,34 @@ class Recorder:
         while self._noise and self._too_few_rows():
             cases.append(Case("samples", [self._call("samples", cases[0].shapes)]))
         cases += self._remaining()
+        self._add_sequences()
         axes = self._axes or axes_by_size([case.parts[0] for case in cases], profiles)
         independent, notes = self._axes is not None, tuple(self._notes)
         return Recording(tuple(cases), axes, independent, self._resized, notes, self._joins)
+
+    def _add_sequences(self) -> None:
+        """Feed the state back: for long at the first shape, and once at each other."""
+        given, feeds = self._cases[0].parts[0].outputs, feeds_of(self._source.inputs)
+        if not (specs := [s for s in self._source.inputs if feeds.get(s.name) in given]):
+            return
+        shaped = first_of_each_shape(case for case in self._cases if not case.for_engines)
+        for case in shaped:
+            room = int(_SEQUENCE_BYTES / max(self._bytes(case.shapes), 1))
+            length = min(_LONGEST, max(_SHORTEST, room)) if case is shaped[0] else 2
+            step = functools.partial(self._step, case)
+            self._cases += (found := sequence_of(step, specs, length))
+            if case is shaped[0] and len(found) > 1:
+                self._notes.append(f"The state was fed back over {len(found)} calls.")
+            if case is shaped[0] and len(found) < length:
+                self._notes.append(
+                    f"The source fails or overflows in call {len(found) + 1} of a sequence, so no "
+                    "longer one was checked. If the inputs are at fault, give others with --data."
+                )
+
+    def _step(self, like: Case, number: int, state: Arrays) -> Call:
+        rows, total = max(self._rows(like.shapes), 1), len(self._samples)
+        indices = [(number * rows + row) % total for row in range(rows if total else 0)]
+        return self._call(like.label, like.shapes, indices, state)
 
     def _probe(self, doubtful: Sequence[Shapes]) -> None:
         """Test on a small batch whether the samples are independent."""
@@ -232,14 +261,17 @@ class Recorder:
             else:
                 self._resized = True
 
-    def _call(self, label: str, shapes: Shapes, indices: Sequence[int] = ()) -> Call:
+    def _call(
+        self, label: str, shapes: Shapes, indices: Sequence[int] = (), state: Arrays | None = None
+    ) -> Call:
         """Run the source on these samples, or on noise: positive, if that alone shows anything."""
         for positive in (False, True) if self._noise else (False,):
             if self._noise:
                 inputs = self._noise.draw(shapes, positive)
             else:
                 inputs = real.stack([self._samples[i] for i in indices], 0, shapes, self._batched)
-            outputs = self._source(inputs := inputs | values_at(self._values, label, inputs))
+            inputs = inputs | values_at(self._values, label, inputs) | (state or {})
+            outputs = self._source(inputs)
             if all(a.any() and not (a != a).any() for a in outputs.values() if a.size):
                 break
         taken, given = (sum(a.nbytes for a in side.values()) for side in (inputs, outputs))

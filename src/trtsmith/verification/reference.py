@@ -16,12 +16,13 @@ from trtsmith.core.side_by_side import side_by_side
 from trtsmith.errors import ExecutionError
 from trtsmith.formats.options.criteria import Criteria
 from trtsmith.runtime.runner import Runner
-from trtsmith.verification.cases import EXTRAS, MASKED, Case, SampleKey, first_of_each_shape
+from trtsmith.verification.cases import EXTRAS, MASKED, Call, Case, SampleKey, first_of_each_shape
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.counting import Counted
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.judge import Judge, Tallies
 from trtsmith.verification.results import CaseResult, ChangedSample, Verification
+from trtsmith.verification.sequences import in_its_sequence
 from trtsmith.verification.shown_boxes import sightings
 
 log = logging.getLogger(__name__)
@@ -71,26 +72,28 @@ class Reference:
         since the finished result is held to all.
         """
         kept: dict[Any, Case] = {}
-        for case in (case for case in self.cases if case.label not in EXTRAS):
+        for case in (case for case in self.cases if case.label not in EXTRAS and not case.feeds):
             several = not any(len(each.parts) > 1 for each in kept.values())
             small = self.shortened(case, 2 if several else 1)
             kept.setdefault(tuple(small.shapes.items()), small)
         own = sorted((c for c in kept.values() if c.label == "samples"), key=lambda c: c.size)
-        masked = (case for case in self.cases if case.label == MASKED)
-        return self.only([*(c for c in kept.values() if c not in own[_OWN_SIZES:]), *masked])
+        more = (case for case in self.cases if case.label == MASKED or case.feeds)
+        return self.only([*(c for c in kept.values() if c not in own[_OWN_SIZES:]), *more])
 
     def shortened(self, case: Case, rows: int, start: int = 0) -> Case:
         """Return these samples of a case as a call of their own, if they can be one."""
-        part = Case(case.label, case.parts[start:][:rows]) if start < len(case.parts) else case
+        whole = case.feeds or start >= len(case.parts)
+        part = case if whole else Case(case.label, case.parts[start:][:rows])
         return part if any(admits(profile, part.shapes) for profile in self.profiles) else case
 
     def judge(self, runner: Runner, case: Case, tolerance: float) -> CaseResult:
-        return self._results([case], [self._run(runner, case, tolerance)])[0][0]
+        return self._results([case], [self._run(runner, case, tolerance, {})])[0][0]
 
     def check(self, runner: Runner, tolerance: float, quiet: bool = False) -> Verification:
         """Run every case. `tolerance` is for the outputs that the criteria say nothing of."""
         example: dict[str, tuple[Any, Any]] = {}
         given: dict[Case, Arrays] = {}
+        states: dict[Call, Arrays] = {}
         done, width = itertools.count(1), runner._side_by_side
 
         def keep(case: Case, outputs: Arrays) -> None:
@@ -100,7 +103,7 @@ class Reference:
                 given[case] = outputs
 
         def run(case: Case) -> _Found:
-            each = self._run(runner, case, tolerance, functools.partial(keep, case))
+            each = self._run(runner, case, tolerance, states, functools.partial(keep, case))
             if not quiet:
                 advance(log, next(done), len(self.cases))
             return each
@@ -145,10 +148,11 @@ class Reference:
         runner: Runner,
         case: Case,
         tolerance: float,
+        states: dict[Call, Arrays],
         keep: Callable[[Arrays], None] | None = None,
     ) -> _Found:
         try:
-            outputs = runner(case.inputs)
+            outputs = in_its_sequence(runner, case, states)
         except ExecutionError as error:
             if runner.is_engine:
                 raise

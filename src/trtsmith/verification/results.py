@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith.core.shapes import Shapes
+from trtsmith.verification.cases import SEQUENCE
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.counting import Count
 from trtsmith.verification.shown_boxes import Sighting
@@ -109,7 +110,8 @@ class Verification:
             missed = "what rounding allows"
         elif output.error <= limit:
             missed = "a check"
-        return f"Output {output.name!r} misses {missed} at {shapes}: {output.fault}."
+        when = ", with the state fed back from earlier calls" if case.label == SEQUENCE else ""
+        return f"Output {output.name!r} misses {missed} at {shapes}{when}: {output.fault}."
 
 
 @dataclass(frozen=True)

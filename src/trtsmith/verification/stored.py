@@ -4,7 +4,7 @@ import itertools
 import json
 import zipfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,6 +65,10 @@ class _Contents:
     decoding: Decoding | None = None
     tolerance: float | None = None
     whole: bool = False  # Whether they are all that the build checked, and judge as it did.
+    before: dict[int, list[int]] = field(
+        default_factory=dict
+    )  # By case, the calls that lead to it.
+    feeds: dict[str, str] = field(default_factory=dict)  # By input, the output that it then takes.
 
 
 class StoredSamples(NamedTuple):
@@ -73,21 +77,23 @@ class StoredSamples(NamedTuple):
 
 
 def few_cases(reference: Reference) -> list[Case]:
-    """Choose the range's ends and then other shapes, as far as they fit.
+    """Choose the range's ends and then other shapes, and the longest sequence, as far as they fit.
 
     A large batch repeats two samples, and so costs no more than those.
     """
     cases = [
         replace(case, parts=_repeating(case.parts))
         for case in _in_order(reference)
-        if case.label not in EXTRAS
+        if case.label not in EXTRAS and not case.feeds
     ]
     chosen: list[Case] = []
     for case in cases:
         room = USUAL_BYTES if chosen else MOST_BYTES
         if len(chosen) < _MOST_CASES and _bytes([*chosen, case], reference.outputs.ties) <= room:
             chosen.append(case)
-    return chosen
+    later = sorted((c for c in reference.cases if c.before), key=lambda c: -len(c.before))
+    fitting = (c for c in later if _bytes([*chosen, c], reference.outputs.ties) <= USUAL_BYTES)
+    return [*chosen, *itertools.islice(fitting, 1)]
 
 
 def _in_order(reference: Reference) -> list[Case]:
@@ -99,7 +105,7 @@ def _repeating(parts: Sequence[Call]) -> list[Call]:
 
 
 def _calls(cases: Sequence[Case]) -> list[Call]:
-    return list(dict.fromkeys(part for case in cases for part in case.parts))
+    return list(dict.fromkeys(part for case in cases for part in (*case.before, *case.parts)))
 
 
 def _sides(call: Call, ties: Ties | None) -> Iterator[Arrays]:
@@ -148,6 +154,8 @@ def write_samples(samples: StoredSamples, cases: Sequence[Case], path: Path) -> 
             samples.tolerance,
             not (reference.partial or judge.agreements)
             and [list(c.parts) for c in cases] == [list(c.parts) for c in _in_order(reference)],
+            {n: [*map(calls.index, case.before)] for n, case in enumerate(cases) if case.before},
+            {name: output for case in cases for name, output in case.feeds.items()},
         )
         document = msgspec.to_builtins(contents, enc_hook=lambda value: value.tolist())
         archive.writestr(zipfile.ZipInfo(_CONTENTS), json.dumps(document))
@@ -168,6 +176,11 @@ def _reference(stored: _Contents, archive: zipfile.ZipFile, ranges: Sequence[Pro
             for name, each in side.items()
         }
 
+    def case(number: int, label: str, parts: list[int]) -> Case:
+        before = [calls[index] for index in stored.before.get(number, ())]
+        feeds = stored.feeds if before else {}
+        return Case(label, [calls[index] for index in parts], before=before, feeds=feeds)
+
     scores = {Call(arrays(c.inputs), arrays(c.outputs)): arrays(c.scores) for c in stored.calls}
     calls = list(scores)
     proven = stored.choices and all(scores.values())
@@ -185,7 +198,7 @@ def _reference(stored: _Contents, archive: zipfile.ZipFile, ranges: Sequence[Pro
     count = len(judge.samples)
     kind = "real samples" if stored.real else "samples of seeded noise"
     return Reference(
-        tuple(Case(label, [calls[index] for index in parts]) for label, parts in stored.cases),
+        tuple(case(number, *each) for number, each in enumerate(stored.cases)),
         judge,
         ranges,
         stored.ran_on,

@@ -83,11 +83,14 @@ def test_ids_stay_within_a_small_table():
     assert trtsmith.export(model, "m.onnx", batch="1:2:4").verification.error == 0
 
 
-def test_a_stateful_layer_is_refused_by_name_and_left_as_it_was():
+def test_a_stateful_layer_is_carried_and_left_as_it_was():
     x, layer = (
         keras.Input(batch_shape=(1, 4, 3)),
         keras.layers.LSTM(8, stateful=True, name="memory"),
     )
-    with pytest.raises(InputError, match=r"keeps state between calls, in '.*memory"):
-        trtsmith.export(keras.Model(x, layer(x)), "m.onnx")
+    trtsmith.export(model := keras.Model(x, layer(x)), "m.onnx", precision="fp32")
     assert not any(np.any(state.numpy()) for state in layer.states)
+    sequence = trtsmith.load("m.onnx").sequence()
+    for chunk in models.random(3, 1, 4, 3):
+        np.testing.assert_allclose(sequence(chunk)["memory"], model(chunk), atol=1e-5)
+    np.testing.assert_allclose(sequence.state["state.memory.1"], layer.states[1].numpy(), atol=1e-5)

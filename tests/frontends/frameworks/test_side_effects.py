@@ -58,22 +58,69 @@ def slowly(self, x):
     return x + self.held.lerp_(x, 1e-6)
 
 
+def from_none(self, x):
+    y, self.hidden = self.lstm(x[:, None], self.hidden)
+    return y
+
+
+def only_when_loud(self, x):
+    self.held.copy_(torch.where(x > 50, x, self.held))
+    return x + self.held
+
+
+def growing(self, x):
+    self.held = torch.cat([self.held, x])
+    return self.held.sum(0)
+
+
+def under_two_names(self, x):
+    self.held.add_(x)
+    return x + self.row
+
+
+def stateful(forward):
+    line = collections.deque(torch.ones(2, 4) * i for i in range(4))
+    net = module(forward, background=None, track=types.SimpleNamespace(last=0), calls=0, line=line)
+    net.hidden, net.lstm = None, torch.nn.LSTM(4, 3, batch_first=True)
+    net.row = net.held[0] if forward is under_two_names else None
+    return net
+
+
+def follows(model, net, calls=5):
+    """Run both on, and return the largest error."""
+    chunks = [models.random(calls, 2, 4)[step] * 40 for step in range(calls)]
+    with torch.no_grad():
+        return max(models.error(model(x)["output"], net(torch.tensor(x)).numpy()) for x in chunks)
+
+
 @pytest.mark.parametrize(
-    ("forward", "name"),
+    ("forward", "names"),
     [
-        (in_a_buffer, "held"), (through_data, "held"), (first_frame, "background"), (slowly, "held"),
-        (in_an_object, "track.last"), (much_later, "calls"), (delayed, "line"),
+        (in_a_buffer, ["held"]), (through_data, ["held"]), (slowly, ["held"]), (only_when_loud, ["held"]),
+        (in_an_object, ["track.last"]), (delayed, [f"line.{i}" for i in range(4)]), (from_none, ["hidden.0", "hidden.1"]),
     ],
 )  # fmt: skip
-def test_state_is_refused_by_name(forward, name):
-    line = collections.deque(torch.zeros(2, 4) for _ in range(4))
-    net = module(forward, background=None, track=types.SimpleNamespace(last=0), calls=0, line=line)
+def test_state_becomes_inputs_and_outputs(forward, names):
+    net = stateful(forward)
+    trtsmith.export(net, "m.onnx", shapes={"x": "2,4"}, precision="fp32")
+    model = trtsmith.load("m.onnx")
+    assert [each.name for each in model.inputs] == ["x", *(f"state.{name}" for name in names)]
+    assert [each.name for each in model.outputs][1:] == [f"state.{name}_output" for name in names]
+    assert follows(model.sequence(), net) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("forward", "name"),
+    [(first_frame, "background"), (much_later, "calls"), (growing, "held"), (under_two_names, "held")],
+)  # fmt: skip
+def test_other_state_is_refused_by_name(forward, name):
+    net = stateful(forward)
     with pytest.raises(InputError, match=f"keeps state between calls, in '{name}"):
         trtsmith.export(net, "m.onnx", shapes={"x": "2,4"})
     assert not net.held.any() and net.calls == 0
 
 
-def test_state_in_a_script_a_program_or_a_closure_is_refused():
+def test_state_in_a_program_is_carried_and_in_a_script_or_a_closure_refused():
     class Summing(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -95,10 +142,11 @@ def test_state_in_a_script_a_program_or_a_closure_is_refused():
         type(self).calls = getattr(type(self), "calls", 0) + 1
         return x + 1
 
+    trtsmith.export(torch.export.export(Summing(), (torch.tensor(X),)), "m.onnx", precision="fp32")
+    assert follows(trtsmith.load("m.onnx").sequence(), Summing()) < 1e-6
     outside = torch.zeros(2, 4)
     for net, words in (
         (torch.jit.script(Summing()), "in 'total'"),
-        (torch.export.export(Summing(), (torch.tensor(X),)), "in 'total'"),
         (torch.jit.script(Counting()), "in 'calls'"),
         (module(by_its_class), "in 'calls'"),
         (module(lambda _, x: outside.add_(x) * 2), "outside its own attributes"),

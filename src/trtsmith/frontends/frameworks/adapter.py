@@ -6,19 +6,23 @@ import hashlib
 import importlib
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from trtsmith.core import trees
 from trtsmith.core.files import state_of
+from trtsmith.core.state import PREFIX, held_input
+from trtsmith.core.tensors import Carry, Shape, StateInput
 from trtsmith.core.timing import Latency, time_calls
 from trtsmith.errors import InputError, TrtsmithError, UnavailableError
+from trtsmith.frontends.frameworks.carrying import Uncarried, fed_inputs, find_carrier, trial_calls
 from trtsmith.frontends.frameworks.fingerprints import Step
-from trtsmith.frontends.frameworks.state import State, first_call
+from trtsmith.frontends.frameworks.state import Carrier, State, first_call
 
 Arrays = dict[str, np.ndarray]
 Bounds = list[list[tuple[int, int]]]  # By input and axis: the least and the largest size.
@@ -93,6 +97,10 @@ class Adapter(abc.ABC):
     _output_names: tuple[str, ...] = ()  # Where the model has names of its own.
     _output_tree: trees.Tree | None = None
     _idle_state: list[str] | None = None  # Known after the first call.
+    _carrier = Carrier()
+    _held: Mapping[str, str] = MappingProxyType({})  # By input, the carrier's name for it.
+    _new_state: Mapping[str, Any] = MappingProxyType({})  # What the last call left, likewise.
+    _uncarried: str | None = None  # Why its state is refused.
 
     def describe(self) -> tuple[str, Parameters, tuple[str, ...]]:
         return self.framework, self.parameters, self.notes
@@ -146,9 +154,83 @@ class Adapter(abc.ABC):
     def _state(self) -> State:
         return State()
 
+    def find_state(self, inputs: dict[str, tuple[Shape, str]]) -> list[StateInput]:
+        """Try calls of these shapes and types, and describe the inputs that are state.
+
+        From now on, what the model holds is further inputs, after those that it writes into.
+        """
+        for most in (1, 0):  # A table may have only one row.
+            calls, state = trial_calls(inputs, most), self._state()
+            try:
+                self._use(find_carrier(self._run, self._try_carrier, calls, state), inputs)
+                return [*self._fed_inputs(calls), *self._held_inputs(calls[0])]
+            except Uncarried as refusal:  # The model may yet be timed.
+                self._uncarried = str(refusal)
+                break
+            except Exception:  # Later calls say what is wrong, if it is not these inputs.
+                self._use(Carrier(), ())
+            finally:
+                state.restore()
+        return []
+
+    def _use(self, carrier: Carrier, taken: Collection[str]) -> None:
+        self._carrier, self._held = carrier, (held := dict[str, str]())
+        for name in carrier.start:
+            held[_free(PREFIX + name, {*taken, *held})] = name
+
+    def _try_carrier(
+        self, carrier: Carrier, inputs: Arrays, state: Arrays
+    ) -> tuple[Arrays, Arrays]:
+        self._use(carrier, inputs)
+        try:
+            outputs = self._run(inputs | {name: state[own] for name, own in self._held.items()})
+        finally:
+            self._use(Carrier(), ())
+        names = list(outputs)[-len(state) :]
+        return outputs, dict(zip(state, map(outputs.pop, names), strict=True))
+
+    def _held_inputs(self, inputs: Arrays) -> list[StateInput]:
+        outputs = list(self._run(inputs))[-len(self._held) :] if self._held else []
+        pairs = zip(self._held.items(), outputs, strict=True)
+        return [held_input(name, output, self._carrier.start[own]) for (name, own), output in pairs]
+
+    def _fed_inputs(self, calls: list[Arrays]) -> list[StateInput]:
+        if not (written := self.written()):
+            return []
+        fed, first = fed_inputs(self._run, written, calls), calls[0]
+        own = {leaf.get("name") for _, leaf in trees.leaves(self._output_tree or {})}
+        return [
+            StateInput(n, first[n].dtype.name, first[n].shape, Carry(out, returned=out in own))
+            for n, out in fed.items()
+        ]
+
+    @contextlib.contextmanager
+    def _holding(self, model: Any, tensors: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """Give the model its state from a call's tensors, and yield the others."""
+        state = {own: tensors[name] for name, own in self._held.items() if name in tensors}
+        with (self._carrier if state else Carrier()).holding(model, state) as self._new_state:
+            yield {name: each for name, each in tensors.items() if name not in self._held}
+
+    def _state_outputs(self, taken: Collection[str]) -> dict[str, Any]:
+        outputs = {}
+        for name, own in self._held.items():
+            new, start = self._new_state.get(own), self._carrier.start[own]
+            if new is None or tuple(new.shape) != start.shape:
+                now = "no tensor" if new is None else f"of shape {tuple(new.shape)}"
+                raise InputError(
+                    f"The model's state {own!r} starts with the shape {start.shape}, and is then "
+                    f"{now}. State keeps one shape. Give the axes that it follows one size, or "
+                    "make it an argument and return its new value."
+                )
+            outputs[_free(f"{name}_output", taken)] = new
+        return outputs
+
     def run(self, inputs: Arrays) -> Arrays:
-        """The first call also tests that the model does not remember earlier ones."""
+        """The first call also tests that the model remembers nothing else of earlier ones."""
         if self._idle_state is None:
+            if self._uncarried:
+                raise InputError(self._uncarried)
+            inputs = self._with_start(inputs)
             outputs, self._idle_state = first_call(self._run, inputs, self._state())
             return outputs
         return self._run(inputs)
@@ -156,6 +238,14 @@ class Adapter(abc.ABC):
     def idle_state(self) -> list[str]:
         """Name what keeps something of the last call, though no result was seen to read it."""
         return self._idle_state or []
+
+    def _with_start(self, inputs: Arrays) -> Arrays:
+        start = self._carrier.start
+        return inputs | {name: start[own] for name, own in self._held.items() if name not in inputs}
+
+    def written(self) -> dict[str, str]:
+        """Return, for each input that the model writes into, the output of its new value."""
+        return {}
 
     def _written_inputs(self, outputs: dict[str, Any]) -> dict[str, Any]:
         """Return, as further outputs, the inputs that the last call wrote into."""
@@ -170,10 +260,11 @@ class Adapter(abc.ABC):
                 label = next(own_names, f"output_{label}".rstrip("_"))
             return f"{label}_output" if label in inputs else label
 
-        self._output_tree, tensors = trees.flatten(self._forward(inputs), name)
+        self._output_tree, tensors = trees.flatten(self._forward(self._with_start(inputs)), name)
         if not tensors:
             raise InputError("The model returns no tensor. Check what its forward method returns.")
         tensors |= self._written_inputs(tensors)
+        tensors |= self._state_outputs({*tensors, *inputs})
         return {label: self._to_numpy(tensor) for label, tensor in tensors.items()}
 
     def reference(self, inputs: Arrays) -> Arrays:
@@ -218,6 +309,12 @@ class Adapter(abc.ABC):
     def steps(self, inputs: Arrays) -> list[Step]:
         """Record what each layer took and gave, in order, where that can be seen."""
         return []
+
+
+def _free(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 _PACKAGES = {

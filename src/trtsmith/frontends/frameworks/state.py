@@ -2,7 +2,8 @@
 
 import contextlib
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,21 @@ from trtsmith.errors import InputError
 Arrays = dict[str, np.ndarray]
 
 _ROUNDING = 1e-4  # A GPU may sum in another order at each call.
+
+
+class Carrier:
+    """Passes tensors that a model holds in and out of its calls. This kind passes none."""
+
+    def __init__(self) -> None:
+        self.start: Arrays = {}  # By the model's own name for each.
+
+    def covers(self, name: str) -> bool:
+        return name in self.start
+
+    @contextlib.contextmanager
+    def holding(self, model: Any, state: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """Let the model hold these tensors in the block. The dict then gets their new values."""
+        yield {}
 
 
 class State:
@@ -25,6 +41,14 @@ class State:
 
     def restore(self) -> None:
         """Put back what was there at the start."""
+
+    def has_written(self) -> bool:
+        """Tell whether the model has written a tensor that a `Carrier` might pass."""
+        return False
+
+    def carrier(self, moving: Collection[str]) -> Carrier:
+        """Return one for those tensors. The `moving` parts have changed after the first call."""
+        return Carrier()
 
     @contextlib.contextmanager
     def same_randomness(self) -> Iterator[None]:
@@ -57,15 +81,15 @@ def first_call(
         seen.append(state.now())
     first, second, third = results
     assert first is not None
-    changed, moving = _differing(seen), _differing(seen[1:])
-    remembers = _differ(first, third) and (bool(changed) or state.repeats_randomness)
+    changed, moving = differing(seen), differing(seen[1:])
+    remembers = differ(first, third) and (bool(changed) or state.repeats_randomness)
     growing = list[str]()
     if moving:
         attempt(inputs)
-        growing = _differing([seen[-1], state.now()])
+        growing = differing([seen[-1], state.now()])
     if changed:
         state.restore()
-        remembers = remembers or bool(growing) or _differ(second, attempt(others))
+        remembers = remembers or bool(growing) or differ(second, attempt(others))
         state.restore()
     if remembers:
         where = (
@@ -73,11 +97,17 @@ def first_call(
             if changed
             else "outside its own attributes"
         )
-        raise InputError(
-            f"The model keeps state between calls, {where}, and an engine would freeze it. Make "
-            "that state an argument and return its new value, or stop changing it."
-        )
+        raise InputError(refusal(where))
     return first, moving
+
+
+def refusal(where: str) -> str:
+    return (
+        f"The model keeps state between calls, {where}, and an engine would freeze it. State is "
+        "carried only in tensors of one shape that a plain PyTorch module or a Keras 3 model holds "
+        "from its start, each under one name. Keep it so, or make it an argument and return its "
+        "new value, or stop changing it."
+    )
 
 
 def _other(array: np.ndarray) -> np.ndarray:
@@ -85,12 +115,12 @@ def _other(array: np.ndarray) -> np.ndarray:
     return np.asarray(turned / 2 + 0.25, array.dtype) if array.dtype.kind == "f" else turned
 
 
-def _differing(states: Sequence[dict[str, Hashable]]) -> list[str]:
+def differing(states: Sequence[dict[str, Hashable]]) -> list[str]:
     names = dict.fromkeys(name for each in states for name in each)
     return [name for name in names if len({each.get(name) for each in states}) > 1]
 
 
-def _differ(one: Arrays | None, other: Arrays | None) -> bool:
+def differ(one: Arrays | None, other: Arrays | None) -> bool:
     if one is None or other is None:
         return one is not other
     if [a.shape for a in one.values()] != [a.shape for a in other.values()]:
@@ -125,10 +155,13 @@ class Variables(State):
         }
         return numbers | {name: checksum(array) for name, array in self._read().items()}
 
+    def _changed(self) -> list[str]:
+        now = self._read().items()
+        return [n for n, a in now if n in self._start and checksum(a) != checksum(self._start[n])]
+
     def restore(self) -> None:
-        for name, array in self._read().items():
-            if name in self._start and checksum(array) != checksum(self._start[name]):
-                self._assign(name, self._start[name])
+        for name in self._changed():
+            self._assign(name, self._start[name])
 
 
 def checksum(array: np.ndarray) -> Hashable:

@@ -6,7 +6,7 @@ import hashlib
 import logging
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ import numpy as np
 from trtsmith.core.arrays import Arrays, conform_all, describe_arrays
 from trtsmith.core.files import Snapshot, scratch_folder, sha256
 from trtsmith.core.shapes import Profile, Shapes, any_size, bounds, choose_profile, fixed_axes
-from trtsmith.core.tensors import defaults_of, some_names
+from trtsmith.core.state import PREFIX, start_of
+from trtsmith.core.tensors import PAST, StateInput, TensorSpec, defaults_of, held, state_of
 from trtsmith.core.timing import Latency
 from trtsmith.errors import BuildError, ExecutionError, InputError
 from trtsmith.formats.options.groups import ModelOptions
@@ -33,7 +34,13 @@ from trtsmith.frontends.sources.exported import adopt
 from trtsmith.frontends.sources.hosting import Host
 from trtsmith.frontends.sources.signature import Clues, infer_inputs, tied, under_peer_names
 from trtsmith.frontends.sources.source import Source, SourceGraph
-from trtsmith.graph.describe import OPTIONAL_INPUTS, StoredDefaults
+from trtsmith.frontends.sources.state_inputs import (
+    side_effects,
+    state_advice,
+    state_notes,
+    trial_shapes,
+)
+from trtsmith.graph.describe import OPTIONAL_INPUTS, STATE, StoredDefaults, StoredState
 from trtsmith.graph.io import read_model
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.data.noise import Noise
@@ -85,10 +92,12 @@ class FrameworkSource(Source):
     def _choose_inputs(
         self, declared: Parameters, spec: ModelOptions, clues: Clues, shows_cache: bool
     ) -> None:
-        """Take the inputs that the user asked for, and add a padding mask and a cache."""
-        of_parameters = optional.without_cache(clues, declared)
+        """Take the inputs that the user asked for, and add a padding mask, a cache and state."""
+        clues = clues.without(PREFIX, declared)
+        of_parameters = clues.without(f"{PAST}.", declared)
         declared, self._own_names = under_peer_names(declared, of_parameters)
         inputs = tied(infer_inputs(declared, of_parameters), self._usual)
+        inputs, state = self._find_state(inputs, spec, clues)
         run = functools.partial(self.call, "run")
         inputs = optional.with_mask(run, declared, inputs, spec, of_parameters)
         self.inputs = inputs
@@ -106,7 +115,32 @@ class FrameworkSource(Source):
         if str(self.framework).startswith("PyTorch"):
             self.notes = (*self.notes, *optional.notes_on(declared, self.inputs, self._own_names))
         self._fewer_inputs = optional.how_to_drop(self.inputs)
-        self.inputs = optional.with_step_mask(self.inputs)
+        self.inputs = (*optional.with_step_mask(self.inputs), *state)
+        self.notes = (*self.notes, *state_notes(state))
+
+    def _find_state(
+        self, inputs: tuple[TensorSpec, ...], spec: ModelOptions, clues: Clues
+    ) -> tuple[tuple[TensorSpec, ...], list[StateInput]]:
+        """Mark the inputs that are state, and return them with those for the model's own.
+
+        State that this misses is refused at the first call. A library's saved model has none.
+        """
+        shapes = trial_shapes(inputs, clues.shapes or clues.peer_ranges, spec.batch)
+        found, own = (
+            list[StateInput](),
+            {s.name: self._own_names.get(s.name, s.name) for s in inputs},
+        )
+        if shapes and not self._is_mapped:
+            with contextlib.suppress(FrameworkError):
+                found = self._host.find_state(
+                    {own[s.name]: (shapes[s.name], s.dtype) for s in inputs}
+                )
+        fed = state_of(found)
+        marked = (
+            StateInput(s.name, s.dtype, s.shape, fed[own[s.name]]) if own[s.name] in fed else s
+            for s in inputs
+        )
+        return tuple(marked), held(found)
 
     @functools.cached_property
     def sha256(self) -> str:
@@ -159,6 +193,8 @@ class FrameworkSource(Source):
             model.metadata_props[OPTIONAL_INPUTS] = msgspec.json.encode(
                 StoredDefaults(1, defaults)
             ).decode()
+        if state := state_of(self.inputs):
+            model.metadata_props[STATE] = msgspec.json.encode(StoredState(1, state)).decode()
         try:
             doubted = self._host.call("doubtful_shapes", [*map(bounds(profiles).get, example)])
         except FrameworkError as failure:
@@ -169,7 +205,7 @@ class FrameworkSource(Source):
         doubtful = [self._tied(dict(zip(example, each, strict=True)), example) for each in doubted]
         structure = self._host.call("structure")
         repairs = [Repair(DECOMPOSITION, words) for words in conversion.decompositions]
-        repairs += _side_effects(structure or {}, self._host.call("idle_state"))
+        repairs += side_effects(self.inputs, *map(self._host.call, ("written", "idle_state")))
         return SourceGraph(model, tuple(repairs), doubtful, structure, conversion.replaced)
 
     def _tied(self, shapes: Shapes, example: Arrays) -> Shapes:
@@ -201,7 +237,7 @@ class FrameworkSource(Source):
         for fill in (1, 0):  # With 1, masks hide nothing; but a table may have only one row.
             inputs = {
                 n: a if a.dtype.kind == "f" else np.full_like(a, fill) for n, a in noise.items()
-            }
+            } | start_of(self.inputs)
             try:
                 return inputs, list(runner(inputs))
             except ExecutionError as error:
@@ -222,20 +258,6 @@ class FrameworkSource(Source):
         self._cleanup.close()
 
 
-def _side_effects(structure: dict[str, Any], idle_state: Sequence[str]) -> Iterator[Repair]:
-    for name, output in structure.get("written", {}).items():
-        yield Repair(
-            "written-input",
-            f"The model writes into input {name!r}. Its new value is the output {output!r}.",
-        )
-    if idle_state:
-        yield Repair(
-            "idle-state",
-            f"The model keeps {some_names(idle_state)} from its last call. No result was seen to "
-            "depend on that, so the graph leaves it out.",
-        )
-
-
 class FrameworkRunner(Runner):
     precision = "fp32"
 
@@ -253,6 +275,7 @@ class FrameworkRunner(Runner):
             raise ExecutionError(
                 f"{self._source.framework} cannot run the model on {describe_arrays(arrays)}. "
                 f"{failure} Check the shapes, and the types (--dtype NAME=int64)."
+                f"{state_advice(self.inputs)}"
             ) from failure
         return outputs
 

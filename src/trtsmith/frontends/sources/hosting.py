@@ -8,6 +8,7 @@ from trtsmith.core import trees
 from trtsmith.core.children import Child
 from trtsmith.core.files import Snapshot
 from trtsmith.core.progress import printing_to
+from trtsmith.core.tensors import Shape, StateInput
 from trtsmith.errors import InputError
 from trtsmith.frontends.frameworks import host, opening
 from trtsmith.frontends.frameworks.adapter import Conversion, Declared
@@ -49,6 +50,7 @@ class Host:
         self._python, self._files = python, files or Snapshot(())
         self._child: Child | None = None
         self._with_cache = False
+        self._state_trial: Any = None  # What found the state, which a new child must find again.
         example = _portable(example)
         if not isinstance(model, opening.Origin):
             self._adapter = host.attempt(opening.open_model, model, example, functions)
@@ -65,6 +67,8 @@ class Host:
         self._child = start("The framework", self._python)
         try:
             self._child.call(host.load, *self._opening)
+            if self._state_trial:
+                self._child.call(host.call, "find_state", self._state_trial)
             self._child.call(host.call, "use_cache", self._with_cache)
             self._files.require_unchanged()
         except BaseException:
@@ -83,6 +87,11 @@ class Host:
     def use_cache(self, wanted: bool) -> None:
         self.call("use_cache", wanted)
         self._with_cache = wanted
+
+    def find_state(self, inputs: dict[str, tuple[Shape, str]]) -> list[StateInput]:
+        found = self.call("find_state", inputs)
+        self._state_trial = inputs if found else None
+        return found
 
     def convert(self, conversion: Conversion, path: str) -> None:
         # Converters may exit or abort, so even a live model's runs in a child.

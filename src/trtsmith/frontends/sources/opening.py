@@ -67,6 +67,7 @@ def gather_clues(
         peer.inputs if peer else (),
         [output.name for output in peer.outputs] if peer else (),
         pixels,
+        peer.profiles if peer and (peer.is_engine or peer._verified) else (),
     )
 
 

@@ -62,20 +62,6 @@ def split_example(example: Any) -> tuple[Any, bool]:
     return tuple(None if key in caches else value for key, value in items.items()), True
 
 
-def without_cache(clues: Clues, model: Parameters) -> Clues:
-    """Leave out what is said of the inputs of a cache that is no tuple among the parameters."""
-    named = [*bounds(clues.shapes), *(spec.name for spec in (*clues.data, *clues.peers))]
-    own = {each.name for each in model.inputs}
-    if not (cache := {name for name in named if name.startswith(f"{PAST}.")} - own):
-        return clues
-    return replace(
-        clues,
-        shapes=[{n: axes for n, axes in p.items() if n not in cache} for p in clues.shapes],
-        data=[spec for spec in clues.data if spec.name not in cache],
-        peers=[spec for spec in clues.peers if spec.name not in cache],
-    )
-
-
 def _small_call(inputs: Sequence[TensorSpec], shapes: Sequence[Profile]) -> Arrays:
     """Make inputs to try the model on: two rows of seven tokens, or the nearest in range."""
     stated = bounds(shapes)

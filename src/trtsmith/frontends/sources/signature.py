@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from trtsmith.core.arrays import is_float
-from trtsmith.core.shapes import Profile, Range, fixed_axes
+from trtsmith.core.shapes import Profile, Range, bounds, fixed_axes
 from trtsmith.core.tensors import Shape, TensorSpec, is_ids, quoted
 from trtsmith.errors import InputError
 from trtsmith.frontends.frameworks.adapter import Declared, Parameters
@@ -25,6 +25,20 @@ class Clues:
     peers: Sequence[TensorSpec] = ()  # The inputs of a model that this one is compared with.
     peer_outputs: Sequence[str] = ()
     pixels: Collection[str] = ()  # The inputs that all of the above describe as UINT8 NHWC.
+    peer_ranges: Sequence[Profile] = ()
+
+    def without(self, prefix: str, model: Parameters) -> "Clues":
+        """Leave out what is said of the inputs that begin so, and are none of the parameters."""
+        named = [*bounds(self.shapes), *(spec.name for spec in (*self.data, *self.peers))]
+        own = {each.name for each in model.inputs}
+        if not (added := {name for name in named if name.startswith(prefix)} - own):
+            return self
+        return replace(
+            self,
+            shapes=[{n: axes for n, axes in p.items() if n not in added} for p in self.shapes],
+            data=[spec for spec in self.data if spec.name not in added],
+            peers=[spec for spec in self.peers if spec.name not in added],
+        )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 
 from trtsmith.core.arrays import Arrays, conform_all
 from trtsmith.core.shapes import Profile, Range, any_size, exact_profile
+from trtsmith.core.state import refuse_state
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import TrtsmithError
 from trtsmith.frontends.frameworks.fingerprints import Step
@@ -92,6 +93,7 @@ class WithDynamicBatch(View):
     """Its runner takes the samples singly, so every check proves that a batch equals them."""
 
     def __init__(self, inner: Source, traced: TracedBatch) -> None:
+        refuse_state(inner.inputs, "another batch size", "Leave out --batch.")
         inputs = [
             replace(spec, shape=("batch", *spec.shape[1:])) if spec.name in traced.names else spec
             for spec in inner.inputs

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtsmith.graph.describe import MOVERS
+from trtsmith.graph.describe import MOVERS, stored_state
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.tidy import drop_unused
 
@@ -89,15 +89,20 @@ def narrow(
 ) -> ir.Model:
     """A copy of the model in `dtype`, but for the nodes named in `wide`.
 
-    With `edges`, its FP32 inputs and outputs take that type too. Calls for one model and type may
-    share `converted`, and then convert each weight once.
+    With `edges`, its FP32 inputs and outputs take that type too, but for the model's own state.
+    Calls for one model and type may share `converted`, and then convert each weight once.
     """
     model, known = source.clone(), {} if converted is None else converted
     chosen = {n: slots for n, slots in narrowable(model, dtype).items() if n.name not in wide}
     _leave_idle_movers(chosen, dtype)
     editor = Editor(model)
-    narrowed = {value for value in model.graph.inputs if edges and value.dtype == FLOAT}
-    narrow_outputs = {value for value in model.graph.outputs if edges and value.dtype == FLOAT}
+    state = {
+        n for i, c in stored_state(model).items() if c.start is not None for n in (i, c.output)
+    }
+    narrowed, narrow_outputs = (
+        {value for value in side if edges and value.dtype == FLOAT and value.name not in state}
+        for side in (model.graph.inputs, model.graph.outputs)
+    )
     for value in narrowed:
         value.type = ir.TensorType(dtype)
     versions: dict[tuple[ir.Value, ir.Graph | None], ir.Value] = {}

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.core.tensors import is_mask
-from trtsmith.graph.describe import MOVERS, constant
+from trtsmith.graph.describe import MOVERS, constant, stored_state
 from trtsmith.graph.edit import DECODING, FRAMING, WIDE
 from trtsmith.passes.precision.bounds import ValueBounds
 
@@ -40,6 +40,7 @@ def guarded(model: ir.Model, dtype: ir.DataType) -> dict[str, str]:
         "carries an integer input, which may be too large to round": _downstream(
             _casts_of_integers(model), lambda node: node.op_type in _CARRIERS or _scales(node)
         ),
+        "carries state from call to call, where its rounding would add up": _state_paths(model),
         "is part of an angle, whose absolute error matters": _angles(nodes),
     }
     if dtype == ir.DataType.FLOAT16:  # BF16 has the range of FP32.
@@ -138,6 +139,21 @@ def _angles(nodes: list[ir.Node]) -> set[ir.Node]:
         (node for node in nodes if node.op_type in ("Sin", "Cos", "Tan")),
         lambda node: (other for other in node.predecessors() if other.op_type in linear),
     )
+
+
+def _state_paths(model: ir.Model) -> set[ir.Node]:
+    """Find the steps from old state to new that pass no layer. In FP16 a counter stops at 2048."""
+    state, graph = stored_state(model), model.graph
+    outputs = {carry.output for carry in state.values()}
+    linear = _CARRIERS | {"Mul", "Div", "Mod", "Clip", "CumSum", "ScatterElements", "ScatterND"}
+
+    def along(nodes: Iterable[ir.Node | None]) -> list[ir.Node]:
+        return [node for node in nodes if node and node.op_type in linear]
+
+    readers = along(n for value in graph.inputs if value.name in state for n in value.consumers())
+    writers = along(value.producer() for value in graph.outputs if value.name in outputs)
+    after = _spread(readers, lambda node: along(node.successors()))
+    return after & _spread(writers, lambda node: along(node.predecessors()))
 
 
 def _spread(

@@ -15,6 +15,7 @@ from typing import Any
 from trtsmith.core.arrays import Arrays, as_array
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import Profile
+from trtsmith.core.state import start_of
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.core.timing import Stopwatch
 from trtsmith.errors import InputError
@@ -161,15 +162,23 @@ class Dataset:
     def batches(
         self, specs: Sequence[TensorSpec], profiles: Sequence[Profile] = ()
     ) -> Generator[Batch, None, None]:
-        """Yield the data as it was given. `profiles` give images their size."""
+        """Yield the data as it was given. `profiles` give images their size.
+
+        A model's own state is at its start, unless a dict of arrays holds it.
+        """
+        start = start_of(specs)
+        own = [spec for spec in specs if spec.name not in start]
+        ranges = [{n: axes for n, axes in each.items() if n not in start} for each in profiles]
         for given in self._parts:
             if isinstance(part := self._opened(given), Files):
                 self.files += part.files if part is not given else ()
-                yield from part.batches(specs, profiles)
+                batches = part.batches(own, ranges)
+                yield from (_with(start, batch) for batch in batches) if start else batches
                 if part is not given and (part.notes or not part.decoders <= set(self.decoders)):
                     self._met.append(part)
             else:
-                yield Batch(_as_arrays(by_name(part, specs)))
+                named = part if isinstance(part, Mapping) else by_name(part, own)
+                yield Batch(_as_arrays(by_name({**start, **named}, specs)))
 
     def first_arrays(self) -> list[TensorSpec]:
         """Describe the first batch, for a model that states no inputs. A bare array has no name."""
@@ -265,6 +274,11 @@ def refuse_idle_options(given: Preprocessing, kinds: set[str], reading: Reading)
             )
     if reading.prompt is not None:
         prompt_of(reading.processor or Processor(), reading.prompt)
+
+
+def _with(arrays: Arrays, batch: Batch) -> Batch:
+    batch.update(arrays)
+    return batch
 
 
 def _as_arrays(named: Mapping[str, Any]) -> Arrays:

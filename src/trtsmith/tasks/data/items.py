@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from trtsmith.core.files import InMemory, Readable, existing_file
+from trtsmith.core.state import refuse_state
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError
 from trtsmith.formats.options.groups import Preprocessing
@@ -35,6 +36,7 @@ class Neighbours(NamedTuple):
 
 
 def require_items(processor: Processor | None, inputs: Sequence[TensorSpec], advice: str) -> None:
+    refuse_state(inputs, "a server of answers")
     if not (processor and processor.reads) and [len(each.shape) for each in inputs] != [4]:
         raise InputError(f"This model takes arrays, and no texts, pictures or audio. {advice}")
 

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from trtsmith.core.arrays import Arrays, is_float
 from trtsmith.core.shapes import Shapes
+from trtsmith.core.state import start_of
 from trtsmith.core.tensors import Shape, TensorSpec, is_mask
 from trtsmith.graph.describe import MOVERS, constant
 from trtsmith.graph.masks import is_used_as_mask
@@ -27,6 +28,7 @@ class Noise:
         """
         self._scales = {s.name: _scale([sample[s.name] for sample in like]) for s in specs if like}
         self._specs, self._blind = specs, model is None
+        self._start = start_of(specs)  # Noise may be no state that the model can reach.
         self._random = np.random.default_rng(SEED)
         inputs = model.graph.inputs if model else ()
         used = {value.name for value in inputs if is_used_as_mask(value)}
@@ -42,6 +44,8 @@ class Noise:
 
     def _draw(self, spec: TensorSpec, shape: Shape, positive: bool) -> np.ndarray:
         dtype, random = np.dtype(spec.dtype), self._random
+        if spec.name in self._start:
+            return self._start[spec.name]
         masks = spec.name in self._masks and not self._table_sizes.get(spec.name)
         if (masks or dtype.kind == "b") and len(shape) == 2:  # Padded rows of several lengths.
             return np.arange(shape[1]) <= random.integers(0, max(shape[1], 1), (shape[0], 1))

@@ -13,8 +13,9 @@ import numpy as np
 
 from trtsmith.core.arrays import Arrays, conform
 from trtsmith.core.shapes import Profile, Range, Shapes, batched_inputs
-from trtsmith.core.tensors import Shape, TensorSpec, defaults_of
-from trtsmith.errors import InputError
+from trtsmith.core.state import feeds_of
+from trtsmith.core.tensors import Shape, TensorSpec, defaults_of, held
+from trtsmith.errors import ExecutionError, InputError
 from trtsmith.formats.options.criteria import SampleLimit
 
 _LEAST_PICTURE = 64
@@ -142,6 +143,24 @@ def with_real_caches(
         return sample | {name: outputs[feeds[name]][: len(sample[name])] for name in feeds}
 
     return [continued(s, samples[i - 1]) for i, s in enumerate(samples)] if feeds else samples
+
+
+def with_real_state(
+    samples: Iterable[Arrays],
+    specs: Sequence[TensorSpec],
+    profiles: Sequence[Profile],
+    run: Callable[[Arrays], Arrays],
+) -> Iterator[Arrays]:
+    """Give each sample the state that those before it leave. A sequence that fails starts again."""
+    feeds, state = feeds_of(held(specs)), Arrays()
+    for sample in samples:
+        yield (sample := sample | state)
+        shapes = nearest_shapes(sample, profiles, 1)
+        try:
+            outputs = run(stack([sample], 0, shapes, batched_inputs(profiles)))
+            state = {name: outputs[output] for name, output in feeds.items()}
+        except ExecutionError:
+            state = {}
 
 
 def room_for(sample: Arrays, limit: SampleLimit) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.progress import DETAIL, advance
 from trtsmith.core.shapes import batched_inputs, choose_profile
+from trtsmith.core.state import refuse_state
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.formats.options.commands import PredictSpec
 from trtsmith.formats.options.groups import FOR_IMAGES
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 def open_run_data(runner: Runner, data: Any, spec: PredictSpec) -> Dataset:
     """Open the data, to be prepared as the model's manifest or metadata records."""
+    refuse_state(runner.inputs, "`run` and `stream`")
     steps = runner._steps or implied_steps(runner._metadata, runner.inputs)
     for name, value in spec.given().items():
         recorded = getattr(steps.preprocessing, name, None) if steps and steps.frames else value

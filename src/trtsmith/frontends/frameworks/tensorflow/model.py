@@ -21,9 +21,9 @@ from trtsmith.frontends.frameworks.adapter import (
     Parameters,
 )
 from trtsmith.frontends.frameworks.fingerprints import Step
-from trtsmith.frontends.frameworks.state import Variables
 from trtsmith.frontends.frameworks.tensorflow import graph as tensorflow_graph
 from trtsmith.frontends.frameworks.tensorflow.graph import FrozenParts
+from trtsmith.frontends.frameworks.tensorflow.state import ModelVariables
 
 
 class _TensorFlow(Adapter):
@@ -60,37 +60,27 @@ class TensorFlowFunction(_TensorFlow):
         parameters: Parameters,
         output_names: tuple[str, ...] = (),
     ) -> None:
-        self._function = self._runs = function
+        self._function = function
+        self._runs: Callable[[dict[str, Any]], Any] = self._with_state
         self._owner, self.parameters, self._output_names = owner, parameters, output_names
 
     def _move(self, gpu: int | None) -> None:
         self._place = "/CPU:0" if gpu is None else f"/GPU:{gpu}"
-        self._runs = tf.function(self._function, autograph=False)  # As `predict` runs it.
+        self._runs = tf.function(self._with_state, autograph=False)  # As `predict` runs it.
 
     def _forward(self, inputs: Arrays) -> Any:
         with tf.device(self._place):
-            return self._runs({name: tf.constant(array) for name, array in inputs.items()})
+            tensors = {name: tf.constant(array) for name, array in inputs.items()}
+            result, self._new_state = self._runs(tensors)
+        return result
 
-    def _state(self) -> Variables:
-        """A random layer's seeds move too, but that is randomness."""
-        held: dict[str, Any] = {}
-        layers: Any = getattr(
-            self._owner, "_flatten_layers", tuple
-        )()  # Keras lists no RNN's states.
-        states = (
-            s
-            for layer in layers
-            if getattr(layer, "stateful", False)
-            for s in tf.nest.flatten(getattr(layer, "states", ()))
-        )
-        for each in (*getattr(self._owner, "variables", ()), *states):
-            name = str(getattr(each, "path", each.name))
-            if "seed_generator" not in name:
-                held[f"{name} ({len(held)})" if name in held else name] = each
-        return Variables(
-            lambda: {name: np.array(each.numpy()) for name, each in held.items()},
-            lambda name, value: held[name].assign(value),
-        )
+    def _with_state(self, tensors: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        with self._holding(self._owner, tensors) as given:
+            result = self._function(given)
+        return result, dict(self._new_state)
+
+    def _state(self) -> ModelVariables:
+        return ModelVariables(self._owner)
 
     def _weights(self) -> Iterable[np.ndarray]:
         weights = getattr(self._owner, "weights", None) or getattr(self._owner, "variables", ())
@@ -101,7 +91,7 @@ class TensorFlowFunction(_TensorFlow):
         flatten = tf.autograph.experimental.do_not_convert(trees.tensors_in)
 
         def flat(*tensors: Any) -> Any:
-            return flatten(self._function(dict(zip(job.axes, tensors))))  # noqa: B905
+            return flatten(self._with_state(dict(zip(job.axes, tensors))))  # noqa: B905
 
         specs = [
             tf.TensorSpec(job.axes[name], array.dtype, alias)

@@ -42,7 +42,7 @@ from trtsmith.frontends.frameworks.torch.widening import (
     WithoutNarrowCasts,
     without_autocast,
 )
-from trtsmith.frontends.frameworks.torch.writes import WrittenInputs
+from trtsmith.frontends.frameworks.torch.writes import WithoutData, WrittenInputs
 
 log = logging.getLogger(__name__)
 
@@ -126,7 +126,7 @@ class TorchModel(Adapter):
         return self._calling.call(module, tensors)
 
     def _forward(self, inputs: Arrays) -> Any:
-        self._input_names = list(inputs)
+        self._input_names = [name for name in inputs if name not in self._held]
         on_gpu = self._device.type == "cuda"
         self.device = torch.cuda.get_device_name(self._device) if on_gpu else "CPU"
         self._failures = {}
@@ -135,10 +135,10 @@ class TorchModel(Adapter):
             _true_fp32() if on_gpu and self._exact else contextlib.nullcontext(),
             operators.falling_back(self._equivalents, self._failures),
             self._in_fp32(),
+            self._holding(self._module, self._tensors(inputs)) as tensors,
+            self._written.watching(tensors, inputs if self._exact else None),
         ):
-            tensors = self._tensors(inputs)
-            with self._written.watching(tensors, inputs if self._exact else None):
-                return self._call(self._module, tensors)
+            return self._call(self._module, tensors)
 
     @contextlib.contextmanager
     def _in_fp32(self) -> Iterator[None]:
@@ -151,6 +151,9 @@ class TorchModel(Adapter):
 
     def _state(self) -> ModuleState:
         return ModuleState(self._module, self._device)
+
+    def written(self) -> dict[str, str]:
+        return self._written.outputs
 
     def _written_inputs(self, outputs: dict[str, Any]) -> dict[str, Any]:
         return self._written.as_outputs(outputs)
@@ -231,7 +234,7 @@ class TorchModel(Adapter):
     def _trace(self, job: ExportJob, used: dict[str, None]) -> Conversion:
         names, call, equivalents = list(job.example), self._call, self._equivalents
         written = [name for name in names if name in self._written.outputs]
-        in_fp32 = self._in_fp32
+        in_fp32, adapter = self._in_fp32, self
 
         class FlatModule(torch.nn.Module):
             def __init__(self, model: torch.nn.Module, traced: bool) -> None:
@@ -244,12 +247,13 @@ class TorchModel(Adapter):
                     NoBranchOnData(tensors) if self._traced else contextlib.nullcontext(),
                     operators.exporting(equivalents, used),
                     in_fp32(),
+                    WithoutData() if written or adapter._held else contextlib.nullcontext(),
+                    adapter._holding(self.model, dict(zip(names, tensors, strict=True))) as given,
                 ):
-                    given = dict(zip(names, tensors, strict=True))
                     given |= {name: given[name].clone() for name in written}
                     results = trees.tensors_in(call(self.model, given))
-                changed = (given[name] for name in written)
-                return (*results, *(t for t in changed if all(t is not each for each in results)))
+                changed = [t for t in map(given.get, written) if all(t is not r for r in results)]
+                return (*results, *changed, *(t.clone() for t in adapter._new_state.values()))
 
         class Retraced(torch.nn.Module):
             def __init__(self, traced: torch.nn.Module) -> None:
@@ -357,7 +361,8 @@ class TorchProgram(TorchModel):
     def export(self, job: ExportJob) -> Conversion:
         """Trace the program again only where an operator needs another form."""
         called = _operators_in(self._program)
-        if self._was_narrow or self._written.outputs or not called.isdisjoint(self._equivalents):
+        has_effects = self._written.outputs or self._held
+        if self._was_narrow or has_effects or not called.isdisjoint(self._equivalents):
             return super().export(job)
         try:
             return torch_export.program(self._program, job)
@@ -379,8 +384,8 @@ class TorchProgram(TorchModel):
                 steps.append(Step(node.name, str(node.target), takes, prints(result)))
                 return result
 
-        with torch.no_grad():
-            leading, keywords = self._unflatten(self._tensors(inputs))
+        with torch.no_grad(), self._holding(self._module, self._tensors(inputs)) as tensors:
+            leading, keywords = self._unflatten(tensors)
             Watcher(self._module).run(*leading, *keywords.values())
         return steps
 

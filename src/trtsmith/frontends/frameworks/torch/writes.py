@@ -12,6 +12,19 @@ from trtsmith.errors import InputError
 Tensors = dict[str, torch.Tensor]
 
 
+class WithoutData(torch.overrides.TorchFunctionMode):
+    """Makes a write through `data` one into the tensor itself, which an exporter can follow."""
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(function, "__self__", None) is torch._C.TensorBase.__dict__["data"]:
+            if function.__name__ == "__get__":
+                return args[0]
+            if args[0].shape == args[1].shape and args[0].dtype == args[1].dtype:
+                args[0].copy_(args[1])
+                return None
+        return function(*args, **kwargs or {})
+
+
 class WrittenInputs:
     def __init__(self) -> None:
         self.outputs: dict[str, str] = {}  # By input, the output that holds its new value.
