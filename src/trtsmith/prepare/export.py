@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from trtsmith.core.shapes import Profile, Shapes, admits, corner
+from trtsmith.core.shapes import Profile, Shapes, admits, corner, fixed_axes
 from trtsmith.errors import BuildError, InputError, ToleranceError, TrtsmithError
 from trtsmith.formats.options.commands import ExportSpec
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, Criteria
 from trtsmith.formats.options.precisions import TOLERANCES
+from trtsmith.frontends.frameworks.adapter import FREE_SIZES
 from trtsmith.frontends.sources.framework import DECOMPOSITION
 from trtsmith.frontends.sources.source import Source, SourceGraph
 from trtsmith.graph.branches import branch_shapes
@@ -50,11 +51,11 @@ def first_faithful_export(
     """Try each exporter until a graph computes what the source does.
 
     The reference is recorded when the first graph is at hand, and again for one that was traced at
-    another size, as that may have other doubtful shapes.
+    another size or with free sizes, as that may have other doubtful shapes.
     """
     reference, failures = None, list[TrtsmithError]()
     for exporter, traced in _attempts(source, profiles, failures):
-        reference = reference if traced is profiles else None
+        reference = reference if traced is profiles and exporter != FREE_SIZES else None
         try:
             graph = _tidy_export(source, traced, exporter, spec)
             _refuse_idle_functions(source, graph)
@@ -73,7 +74,7 @@ def first_faithful_export(
         except (BuildError, ToleranceError) as failure:
             if not exporter:
                 raise
-            failures += [failure] if traced is profiles else []
+            failures += [failure] if traced is profiles and exporter != FREE_SIZES else []
         else:
             notes = [f"{exporter} was used, because {_briefly(failure)}" for failure in failures]
             if traced is not profiles:
@@ -103,7 +104,8 @@ def _attempts(
     The last attempt is at a size that missed: code that pads only where it must is right there
     for every size.
     """
-    yield from ((exporter, profiles) for exporter in source.exporters)
+    varies = any(None in axes for axes in fixed_axes(profiles).values())
+    yield from ((each, profiles) for each in source.exporters if varies or each != FREE_SIZES)
     cases = getattr(getattr(failures[0], "verification", None), "cases", ())
     missed = [c.shapes for c in cases if not c.passed and admits(profiles[0], c.shapes)]
     if missed and any(case.passed for case in cases):

@@ -20,6 +20,7 @@ def metric_advice(reference: Reference, runner: Runner, tolerance: float) -> Ite
         name: kinds
         for name, facts in judge.facts.items()
         if judge.rule(name, tolerance)[0] == facts.kind
+        and name not in reference.state_outputs
         and not isinstance(judge, DecodedJudge)
         and (kinds := list(fitting_kinds(name, facts, judge.samples)))
     }
@@ -43,7 +44,8 @@ def metric_advice(reference: Reference, runner: Runner, tolerance: float) -> Ite
 def changed_answers(reference: Reference, runner: Runner, tolerance: float) -> Iterator[str]:
     """Yield a note for each output of no known task whose answers would change, if it had one."""
     judge = reference.outputs
-    unknown = {name: each for name, each in judge.facts.items() if name not in judge.agreements}
+    known = {*judge.agreements, *reference.state_outputs}
+    unknown = {name: each for name, each in judge.facts.items() if name not in known}
     guesses = {n: next(fitting_kinds(n, facts, judge.samples), "") for n, facts in unknown.items()}
     if not (metrics := parse_metrics({name: kind for name, kind in guesses.items() if kind})):
         return

@@ -53,6 +53,10 @@ class Reference:
         """Return a reference of these cases, which still judges as the whole does."""
         return replace(self, cases=tuple(cases))
 
+    @functools.cached_property
+    def state_outputs(self) -> set[str]:
+        return {output for case in self.cases for output in case.feeds.values()}
+
     def non_finite_outputs(self) -> tuple[str, ...]:
         """Name the outputs in which the source itself has given NaN or infinity."""
         calls, names = self.outputs.calls, self.outputs.facts

@@ -65,9 +65,7 @@ class _Contents:
     decoding: Decoding | None = None
     tolerance: float | None = None
     whole: bool = False  # Whether they are all that the build checked, and judge as it did.
-    before: dict[int, list[int]] = field(
-        default_factory=dict
-    )  # By case, the calls that lead to it.
+    before: Sequence[list[int]] = ()  # For each case, the calls that lead to it.
     feeds: dict[str, str] = field(default_factory=dict)  # By input, the output that it then takes.
 
 
@@ -154,7 +152,7 @@ def write_samples(samples: StoredSamples, cases: Sequence[Case], path: Path) -> 
             samples.tolerance,
             not (reference.partial or judge.agreements)
             and [list(c.parts) for c in cases] == [list(c.parts) for c in _in_order(reference)],
-            {n: [*map(calls.index, case.before)] for n, case in enumerate(cases) if case.before},
+            [[calls.index(call) for call in case.before] for case in cases],
             {name: output for case in cases for name, output in case.feeds.items()},
         )
         document = msgspec.to_builtins(contents, enc_hook=lambda value: value.tolist())
@@ -177,7 +175,7 @@ def _reference(stored: _Contents, archive: zipfile.ZipFile, ranges: Sequence[Pro
         }
 
     def case(number: int, label: str, parts: list[int]) -> Case:
-        before = [calls[index] for index in stored.before.get(number, ())]
+        before = [calls[index] for index in stored.before[number]] if stored.before else []
         feeds = stored.feeds if before else {}
         return Case(label, [calls[index] for index in parts], before=before, feeds=feeds)
 

@@ -27,6 +27,8 @@ from trtsmith.frontends.frameworks.state import Carrier, State, first_call
 Arrays = dict[str, np.ndarray]
 Bounds = list[list[tuple[int, int]]]  # By input and axis: the least and the largest size.
 Axes = dict[str, tuple[int | None, ...]]  # By input, with None for an axis that is to be dynamic.
+# A last resort: of the exporters that fail, the others say more.
+FREE_SIZES = "torch.onnx (torch.export, with free sizes)"
 MARKS = "trtsmith.wide"  # The domain of the nodes Start and End, between which all stays FP32.
 
 

@@ -50,22 +50,27 @@ def find_carrier(
     if not state.has_written():
         return Carrier()
     seen = [state.now()]
-    for inputs in calls[1:]:
-        results.append(call(inputs))
-        seen.append(state.now())
+    with contextlib.suppress(Exception):  # A short cache may be full.
+        for inputs in calls[1:]:
+            results.append(call(inputs))
+            seen.append(state.now())
+    if len(results) < 2:
+        raise ValueError("the model takes only one of these calls")
     carrier = state.carrier(moving := differing(seen))
     with contextlib.suppress(Exception):  # The model may refuse such values.
         call({n: np.asarray(a * _LOUD) if a.dtype.kind == "f" else a for n, a in calls[1].items()})
-    again, before = call(calls[0]), state.now()
-    call(calls[0])
-    remembers = differ(results[0], again) or differing([before, state.now()])
+    remembers = True  # Also if it no longer takes its first call.
+    with contextlib.suppress(Exception):
+        again, before = call(calls[0]), state.now()
+        call(calls[0])
+        remembers = differ(results[0], again) or bool(differing([before, state.now()]))
     state.restore()
     if not remembers:
         return Carrier()
     if left := [name for name in moving if not carrier.covers(name)]:
         raise Uncarried(refusal(f"in {some_names(left)}"))
     values, why = carrier.start, refusal(f"in {some_names(moving or carrier.start)}")
-    for inputs, expected in zip(calls, results, strict=True) if values else ():
+    for inputs, expected in zip(calls, results, strict=False) if values else ():
         try:
             with state.same_randomness():
                 outputs, values = carried(carrier, inputs, values)

@@ -12,9 +12,21 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from trtsmith.errors import BuildError
 from trtsmith.frontends.frameworks.adapter import Bounds
 
-_TO_PYTHON = {"__bool__", "__float__", "__index__", "__int__", "item", "numpy", "tolist"}
+_ADVICE = {  # For each way in which data leaves a trace.
+    "__bool__": "Use torch.where or torch.cond, or give the module as torch.jit.script makes it.",
+    **dict.fromkeys(
+        ("__float__", "__index__", "__int__", "item", "tolist"),
+        "Keep the value in a tensor, or move that step out of the model.",
+    ),
+    **dict.fromkeys(
+        ("__array__", "__dlpack__", "numpy"),
+        "No graph can call NumPy, SciPy or OpenCV. Write that step in PyTorch's operations, or "
+        "move it out of the model.",
+    ),
+}
+_DISPATCH = {"__torch_function__", "handle_torch_function", *_ADVICE}
 _SIZES = {"__get__", "__len__", "numel", "size", "_shape_as_tensor"}
-_MOST_SIZES, _MOST_DOUBTS = 4096, 6
+_MOST_SIZES, _MOST_PAIRED, _MOST_DOUBTS = 4096, 64, 6
 
 
 class NoBranchOnData(torch.overrides.TorchFunctionMode):
@@ -27,13 +39,12 @@ class NoBranchOnData(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(function, "__name__", "")
         touched = any(tensor in self._from_data for tensor in _tensors((args, kwargs)))
-        if touched and name in _TO_PYTHON:
+        if touched and name in _ADVICE:
             frames = reversed(traceback.extract_stack()[:-1])
-            line = next(frame for frame in frames if frame.name != "__torch_function__")
+            line = next(frame for frame in frames if frame.name not in _DISPATCH)
             raise BuildError(
                 f"At {line.filename}:{line.lineno}, Python reads a value that depends on the data, "
-                "and a trace would keep only the example's. Use torch.where or torch.cond, or "
-                "give the module as torch.jit.script makes it."
+                f"and a trace would keep only the example's. {_ADVICE[name]}"
             )
         result = function(*args, **kwargs or {})
         is_size = name in _SIZES and not (name == "__get__" and isinstance(result, torch.Tensor))
@@ -63,7 +74,7 @@ def doubtful_shapes(exported: Any, bounds: Bounds) -> list[list[tuple[int, ...]]
     breaches = list(dict.fromkeys(_breaches(symbolic[0].shape_env, sizes, usual)))
     return [
         [tuple(n if type(n) is int else int(n.node.expr.xreplace(at)) for n in s) for s in shapes]
-        for at in (usual | {symbol: size} for symbol, size in breaches[:_MOST_DOUBTS])
+        for at in (usual | dict(breach) for breach in breaches[:_MOST_DOUBTS])
     ]
 
 
@@ -77,11 +88,22 @@ def _breaches(environment: Any, sizes: dict[Any, range], usual: dict[Any, int]) 
         if not expression.free_symbols <= usual.keys():
             continue
         for symbol in sorted(expression.free_symbols, key=str):
-            alone = expression.xreplace({s: n for s, n in usual.items() if s != symbol})
-            holds = _as_function(alone, symbol)
-            broken = (n for n in sizes[symbol] if n > 1 and not holds(n))
-            if (size := next(broken, None)) is not None:
-                yield symbol, size
+            for beside in _others(expression, symbol, sizes):
+                fixed = {s: n for s, n in (usual | beside).items() if s != symbol}
+                holds = _as_function(expression.xreplace(fixed), symbol)
+                broken = (n for n in sizes[symbol] if n > 1 and not holds(n))
+                if (size := next(broken, None)) is not None:
+                    yield (symbol, size), *beside.items()
+                    break
+
+
+def _others(expression: Any, symbol: Any, sizes: dict[Any, range]) -> Iterator[dict[Any, int]]:
+    """Leave the other axes as traced. A fraction of two sizes may round amiss at any pair."""
+    yield {}
+    for other in expression.free_symbols - {symbol} if "TruncToInt" in str(expression) else ():
+        yield from (
+            {other: n} for n in sizes[other][:: 1 + len(sizes[other]) // _MOST_PAIRED] if n > 1
+        )
 
 
 def _as_function(expression: Any, symbol: Any) -> Callable[[int], bool]:

@@ -15,6 +15,7 @@ from torch.utils import _pytree
 from trtsmith.core import trees
 from trtsmith.core.tensors import PAST
 from trtsmith.frontends.frameworks.adapter import (
+    FREE_SIZES,
     Adapter,
     Arrays,
     Bounds,
@@ -30,6 +31,7 @@ from trtsmith.frontends.frameworks.torch import decompositions, libraries, opera
 from trtsmith.frontends.frameworks.torch import export as torch_export
 from trtsmith.frontends.frameworks.torch.cache import KeyValueCache
 from trtsmith.frontends.frameworks.torch.fast_paths import in_exportable_form
+from trtsmith.frontends.frameworks.torch.free_sizes import with_free_sizes
 from trtsmith.frontends.frameworks.torch.guards import (
     NoBranchOnData,
     doubtful_shapes,
@@ -221,7 +223,7 @@ class TorchModel(Adapter):
             return [torch_export.LEGACY]
         if torch.__version__ < "2.7":  # Its new exporter fails on BatchNorm and on transformers.
             return [torch_export.LEGACY, torch_export.DYNAMO]
-        return [torch_export.DYNAMO, torch_export.LEGACY]
+        return [torch_export.DYNAMO, torch_export.LEGACY, FREE_SIZES]
 
     def export(self, job: ExportJob) -> Conversion:
         used: dict[str, None] = {}
@@ -234,7 +236,7 @@ class TorchModel(Adapter):
     def _trace(self, job: ExportJob, used: dict[str, None]) -> Conversion:
         names, call, equivalents = list(job.example), self._call, self._equivalents
         written = [name for name in names if name in self._written.outputs]
-        in_fp32, adapter = self._in_fp32, self
+        in_fp32, adapter, free = self._in_fp32, self, job.exporter == FREE_SIZES
 
         class FlatModule(torch.nn.Module):
             def __init__(self, model: torch.nn.Module, traced: bool) -> None:
@@ -247,6 +249,7 @@ class TorchModel(Adapter):
                     NoBranchOnData(tensors) if self._traced else contextlib.nullcontext(),
                     operators.exporting(equivalents, used),
                     in_fp32(),
+                    with_free_sizes(self.model) if free else contextlib.nullcontext(),
                     WithoutData() if written or adapter._held else contextlib.nullcontext(),
                     adapter._holding(self.model, dict(zip(names, tensors, strict=True))) as given,
                 ):
@@ -265,7 +268,7 @@ class TorchModel(Adapter):
                     return self.model(*tensors)
 
         tensors = tuple(self._tensors(job.example).values())
-        if job.exporter == torch_export.DYNAMO:
+        if job.exporter != torch_export.LEGACY:
             self._captured = torch_export.capture(FlatModule(self._module, False), tensors, job)
             program = self._captured
             if _operators_in(program) & equivalents.keys():  # Called from within PyTorch's Python.

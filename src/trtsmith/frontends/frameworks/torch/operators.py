@@ -12,7 +12,7 @@ from torch.utils import _pytree
 
 from trtsmith.errors import InputError
 from trtsmith.frontends.frameworks.adapter import summary
-from trtsmith.frontends.frameworks.torch import decompositions
+from trtsmith.frontends.frameworks.torch import computed_scales, decompositions
 from trtsmith.frontends.frameworks.torch.substitutes import Function, Substituting, onnx_node
 
 Equivalents = Mapping[str, Function | None]  # None for an ONNX function, which is inlined later.
@@ -31,6 +31,7 @@ def exporting(equivalents: Equivalents, used: dict[str, None]) -> Iterator[None]
         for layer in (torch.nn.RNNBase, torch.nn.LSTM):  # Their checks pin a packed batch's size.
             stack.enter_context(mock.patch.object(layer, "check_forward_args", lambda *_: None))
         stack.enter_context(Substituting(decompositions.SUBSTITUTES, used))
+        stack.enter_context(Substituting({"aten::interpolate": computed_scales.interpolate}, {}))
         stack.enter_context(_intercepting(list(equivalents), replace, used))
         yield
 
