@@ -23,11 +23,13 @@ class ModelVariables(Variables):
         ]
         for each in getattr(model, "variables", ()):
             name = str(getattr(each, "path", each.name)).replace("/", ".")
-            if "seed_generator" not in name and all(each is not known for _, known in named):
-                named.append((name, each))
+            named += [] if "seed_generator" in name else [(name, each)]
         self._held = held = dict[str, Any]()
+        seen = set[int]()  # A wrapper lists the states of its layers too.
         for name, each in named:
-            held[f"{name}_{len(held)}" if name in held else name] = each
+            if id(each) not in seen:
+                seen.add(id(each))
+                held[f"{name}_{len(held)}" if name in held else name] = each
         super().__init__(
             lambda: {name: np.array(each.numpy()) for name, each in held.items()},
             lambda name, value: held[name].assign(value),
