@@ -15,7 +15,6 @@ from trtsmith.core.shapes import Profile, Shapes, fit_inputs
 from trtsmith.core.staging import write_atomically
 from trtsmith.core.state import with_state
 from trtsmith.core.tensors import Carry, Default, TensorSpec, state_of
-from trtsmith.core.trees import is_tree
 from trtsmith.errors import InputError
 from trtsmith.formats import privacy, records, versioned
 from trtsmith.formats.migrations import current_manifest
@@ -85,7 +84,7 @@ class Manifest:
             raise ValueError("its profiles do not fit its inputs")
         if state_of(with_state(self.inputs, self.outputs, self.state)) != self.state:
             raise ValueError("its state does not fit its inputs and outputs")
-        if self.structure is not None and not _is_structure(self.structure):
+        if self.structure is not None and not records.is_structure(self.structure):
             raise ValueError("its structure is malformed")
         parse_tolerances(self.tolerances or {})
         parse_metrics(self.metrics)
@@ -172,10 +171,3 @@ def relative_paths(paths: Iterable[str], plan: Path) -> dict[str, str]:
 
 def manifest_path(plan: Path) -> Path:
     return plan.with_name(f"{plan.name}.json")
-
-
-def _is_structure(stored: dict[str, Any]) -> bool:
-    msgspec.convert(stored.get("positional"), list[str])
-    msgspec.convert(stored, records.StandInFacts)
-    trees = stored.get("arguments"), stored.get("result")
-    return all(map(is_tree, trees)) and stored["arguments"]["kind"] == "dict"

@@ -37,7 +37,7 @@ def without_names(manifest: Document) -> Document:
         "made_from": None,
         "plugins": [p | {"path": _own_name(p["path"])} for p in manifest.get("plugins", ())],
         "operators": [each | {"function": "FUNCTION"} for each in manifest.get("operators", ())],
-        "structure": _without_paths(manifest.get("structure")),
+        "structure": without_paths(manifest.get("structure")),
         "notes": [],
         "verification": {
             k: [] if k in ("notes", "changed") else v for k, v in manifest["verification"].items()
@@ -52,15 +52,15 @@ def disguised(constant: Any) -> Any:
     return f"<{hashlib.sha256(constant.encode(errors='replace')).hexdigest()[:16]}>"
 
 
-def _without_paths(part: Any) -> Any:
+def without_paths(part: Any) -> Any:
     """Disguise the constants of a module's arguments and results."""
     if isinstance(part, list):
-        return list(map(_without_paths, part))
+        return list(map(without_paths, part))
     if not isinstance(part, dict):
         return part
     if part.get("kind") == "constant":
         return part | {"value": disguised(part.get("value"))}
-    inner = {k: _without_paths(part[k]) for k in part.keys() & {"arguments", "result", "items"}}
+    inner = {k: without_paths(part[k]) for k in part.keys() & {"arguments", "result", "items"}}
     if "defaults" in part:
         inner["defaults"] = {name: disguised(value) for name, value in part["defaults"].items()}
     return part | inner

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 from typing_extensions import Required, TypedDict
 
 from trtsmith.core.shapes import Profile, Range
+from trtsmith.core.trees import is_tree
 from trtsmith.formats.options.groups import Decoded, Preprocessing
 
 
@@ -192,6 +194,13 @@ class StandInFacts:
     left_out: tuple[str, ...] = ()  # Those of them that take tensors.
     cache: tuple[str, str] | None = None  # The key-value cache's parameter, and its result's key.
     written: dict[str, str] = field(default_factory=dict)  # By input, the output of its new value.
+
+
+def is_structure(stored: dict[str, Any]) -> bool:
+    msgspec.convert(stored.get("positional"), list[str])
+    msgspec.convert(stored, StandInFacts)
+    trees = stored.get("arguments"), stored.get("result")
+    return all(map(is_tree, trees)) and stored["arguments"]["kind"] == "dict"
 
 
 class Work(NamedTuple):

@@ -17,7 +17,7 @@ from trtsmith.core.staging import Staging
 from trtsmith.core.tensors import defaults_of, is_mask, state_of
 from trtsmith.errors import InputError
 from trtsmith.formats import records
-from trtsmith.formats.carried import as_metadata
+from trtsmith.formats.carried import STRUCTURE, as_metadata
 from trtsmith.formats.kernels_file import kernels_path, write_kernels
 from trtsmith.formats.manifest import FORMAT_VERSION, Manifest, manifest_path, relative_paths
 from trtsmith.formats.options.commands import BuildSpec, ExportSpec
@@ -136,9 +136,9 @@ def _for_shipping(
 ) -> ir.Model:
     """Return the graph with what `run` needs in its metadata."""
     graph = without_remarks(fitted.outcome.graph)
-    graph.metadata_props.update(
-        as_metadata(_steps(model, calibration, spec), _verified(model, fitted))
-    )
+    graph.metadata_props.pop(STRUCTURE, None)  # The source's may no longer hold.
+    steps, structure = _steps(model, calibration, spec), model.export.graph.structure
+    graph.metadata_props.update(as_metadata(steps, _verified(model, fitted), structure))
     if processor := _stored_processor(spec):
         graph.metadata_props[METADATA_KEY] = processor.decode()
     return graph

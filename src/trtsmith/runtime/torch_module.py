@@ -12,6 +12,7 @@ from trtsmith.core import trees
 from trtsmith.core.state import feeds_of
 from trtsmith.core.tensors import MASK, PAST, PRESENT, TensorSpec, defaults_of, held
 from trtsmith.errors import InputError
+from trtsmith.formats.carried import carried_structure
 from trtsmith.formats.privacy import disguised
 from trtsmith.formats.records import StandInFacts
 from trtsmith.runtime import torch_caches
@@ -27,7 +28,9 @@ _IDLE_AS_ONES = (MASK, "pixel_mask")  # In transformers, these equal None if the
 
 def as_module(runner: Runner) -> "EngineModule":
     """Give the module the name of a library's model, by which its pipelines know what it does."""
-    structure = (runner._manifest and runner._manifest.structure) or _plain_structure(runner)
+    stored = runner._manifest.structure if runner._manifest else None
+    stored = stored or carried_structure(runner._metadata, [each.name for each in runner.outputs])
+    structure = stored or _plain_structure(runner)
     facts = msgspec.convert(structure, StandInFacts)
     name = facts.library.model if facts.library else ""
     kind = type(name, (EngineModule,), {}) if name.isidentifier() else EngineModule

@@ -180,7 +180,6 @@ def test_a_written_input_is_an_output_and_its_stand_in_writes_too(form):
     result = trtsmith.build(source, "m.engine", precision="fp32", save_onnx="m.onnx", targets="sm86", **options)  # fmt: skip
     assert "writes into input 'cache'" in result.repairs[0].description
     runner = trtsmith.load("m.onnx")
-    runner.manifest = json.loads(result.manifest_path.read_text())
     ours, theirs = torch.ones(2, 4), torch.ones(2, 4)
     torch.testing.assert_close(runner.as_module()(example[0], ours), net(example[0], theirs))
     assert torch.equal(ours, theirs) and [each.name for each in runner.outputs][1] == "cache_output"
@@ -231,6 +230,19 @@ def test_a_path_among_the_constants_is_not_shipped_and_still_has_to_match():
     result = trtsmith.build(net, "m.engine", example_inputs=example, save_onnx="m.onnx", targets="sm86", opset=17)  # fmt: skip
     runner = trtsmith.load("m.onnx")
     runner.manifest = json.loads(text := result.manifest_path.read_text())
-    assert "secret" not in text and runner.as_module()(**example).shape == (2, 4)
+    assert "secret" not in text + str(runner._metadata) and runner.as_module()(**example).shape == (
+        2,
+        4,
+    )
     with pytest.raises(InputError, match=r"built with meta\.file"):
         runner.as_module()(x, {"file": "/data/other.jpg"})
+
+
+def test_an_exported_file_knows_its_modules_arguments():
+    net, x = module(lambda _, a, b=None, c=None: {"sum": a + 10 * c}), torch.tensor(X)
+    trtsmith.export(net, "m.onnx", example_inputs={"a": x, "c": x}, precision="fp32", opset=17)
+    trtsmith.export("m.onnx", "again.onnx", precision="fp32")
+    stand_in = trtsmith.load("again.onnx").as_module()
+    torch.testing.assert_close(stand_in(x, c=x + 1), net(x, c=x + 1))
+    with pytest.raises(InputError, match="without the argument 'b'"):
+        stand_in(x, x)

@@ -439,3 +439,15 @@ def test_with_peft_an_adapter_is_applied_and_counts_as_the_source():
         assert (
             models.error(found["logits"], merged(torch.tensor(ids)).logits.detach().numpy()) < 1e-4
         )
+
+
+def test_an_encoder_that_lacks_its_pooler_has_no_such_output():
+    sizes = dict(hidden_size=8, num_hidden_layers=1, num_attention_heads=2, intermediate_size=8)
+    config = transformers.ViTConfig(image_size=16, patch_size=8, **sizes)
+    (net := transformers.ViTModel(config, add_pooling_layer=False).eval()).save_pretrained("vit")
+    x = models.random(1, 3, 16, 16)
+    outputs = Opened("vit").adapter.run({"pixel_values": x})
+    assert list(outputs) == ["last_hidden_state"]
+    assert (
+        models.error(outputs["last_hidden_state"], net(torch.tensor(x))[0].detach().numpy()) < 1e-6
+    )

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from trtsmith.core.files import Snapshot, sha256
 from trtsmith.core.shapes import Profile
+from trtsmith.formats.carried import carried_structure
 from trtsmith.frontends.sources.source import Source, SourceGraph, hash_with
 from trtsmith.graph.cutting import end_at
 from trtsmith.graph.describe import input_specs
@@ -52,7 +53,9 @@ class OnnxFile(Source):
         return hash_with(self.sha256, self._cut_at) if self._cut_at else self.sha256
 
     def export(self, profiles: Sequence[Profile], exporter: str | None) -> SourceGraph:
-        return SourceGraph(self.model, self._repairs)
+        outputs = [value.name for value in self.model.graph.outputs]
+        structure = None if self._cut_at else carried_structure(self.metadata, outputs)
+        return SourceGraph(self.model, self._repairs, structure=structure)
 
     def runner(self) -> Runner:
         with users_graph():

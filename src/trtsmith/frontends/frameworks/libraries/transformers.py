@@ -146,7 +146,18 @@ def _load(saved: SavedModel) -> _Loaded:
     module = whole
     if part := pretrained.chosen_part(saved, name, parts):
         module = _TOWERS[part](whole) if part in _TOWERS else whole.get_encoder()
+    if _lacks_its_pooler(whole, module, missing):
+        module.pooler = None
     return _Loaded(whole, module, part, missing)
+
+
+def _lacks_its_pooler(whole: Any, module: Any, missing: list[str]) -> bool:
+    """An encoder's optional pooler is often saved without weights. It only adds an output."""
+    if "add_pooling_layer" not in inspect.signature(type(module).__init__).parameters:
+        return False
+    pooler = getattr(module, "pooler", None)
+    own = set(pooler.parameters()) if pooler is not None else set()
+    return any(name in missing and each in own for name, each in whole.named_parameters())
 
 
 def _model_class(config: Any, saved: SavedModel) -> Any:
