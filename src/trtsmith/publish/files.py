@@ -14,10 +14,10 @@ from trtsmith.core.files import PathLike, sha256, writing
 from trtsmith.core.records import plain
 from trtsmith.core.shapes import Profile, corner
 from trtsmith.core.staging import Staging
-from trtsmith.core.tensors import defaults_of, is_mask
+from trtsmith.core.tensors import defaults_of, is_mask, state_of
 from trtsmith.errors import InputError
 from trtsmith.formats import records
-from trtsmith.formats.carried import as_metadata
+from trtsmith.formats.carried import STRUCTURE, as_metadata
 from trtsmith.formats.kernels_file import kernels_path, write_kernels
 from trtsmith.formats.manifest import FORMAT_VERSION, Manifest, manifest_path, relative_paths
 from trtsmith.formats.options.commands import BuildSpec, ExportSpec
@@ -39,6 +39,7 @@ from trtsmith.frontends.sources.equivalents import operator_records
 from trtsmith.frontends.sources.pixel_inputs import pixel_inputs
 from trtsmith.frontends.sources.source import Source
 from trtsmith.frontends.sources.with_steps import WithSteps
+from trtsmith.graph.describe import input_specs
 from trtsmith.graph.io import without_remarks, write_model
 from trtsmith.optimize.compiler import Compiler
 from trtsmith.optimize.kept_kernels import KeptKernels
@@ -135,9 +136,9 @@ def _for_shipping(
 ) -> ir.Model:
     """Return the graph with what `run` needs in its metadata."""
     graph = without_remarks(fitted.outcome.graph)
-    graph.metadata_props.update(
-        as_metadata(_steps(model, calibration, spec), _verified(model, fitted))
-    )
+    graph.metadata_props.pop(STRUCTURE, None)  # The source's may no longer hold.
+    steps, structure = _steps(model, calibration, spec), model.export.graph.structure
+    graph.metadata_props.update(as_metadata(steps, _verified(model, fitted), structure))
     if processor := _stored_processor(spec):
         graph.metadata_props[METADATA_KEY] = processor.decode()
     return graph
@@ -228,6 +229,7 @@ def _manifest(
         inputs=result.inputs,
         outputs=result.outputs,
         optional_inputs=defaults_of(source.inputs),
+        state=state_of(input_specs(fitted.outcome.graph)),
         sizes=tuple(resolve_sizes(spec.sizes, result.profiles)),
         uint8_images=pixel_inputs(spec),
         preprocessing=steps.for_files if steps else Preprocessing(),
