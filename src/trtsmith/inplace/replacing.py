@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ class Replacement:
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = module
         self.shadowed = vars(module).get("forward")  # What the instance itself had there.
+        self._getter = functools.partial(_own_state, module)
 
     @property
     def original(self) -> Any:
@@ -44,8 +45,13 @@ class Replacement:
 
     def install(self) -> None:
         fields = vars(self.module)
-        fields.setdefault("__getstate__", functools.partial(_own_state, self.module))
+        if fields.get("forward") is not self:
+            self.shadowed = fields.get("forward")
+        fields.setdefault("__getstate__", self._getter)
         fields["forward"] = self
+
+    def get_ready(self) -> None:
+        """Do what the first call would have to, now that all replacements are in place."""
 
     def remove(self) -> None:
         """What others have put over it meanwhile stays."""
@@ -60,11 +66,13 @@ class Replacement:
 
 
 @contextlib.contextmanager
-def installed(replacements: Iterable[Replacement]) -> Iterator[None]:
+def installed(replacements: Sequence[Replacement]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for each in replacements:
             stack.callback(each.remove)
             each.install()
+        for each in replacements:
+            each.get_ready()
         yield
 
 

@@ -46,8 +46,9 @@ class Settlement:
             for each in idle if verdict.passed else ():  # The result has proven nothing of it.
                 each.refuse("With the other engines in place, none of its calls suited its own.")
             fresh = [] if verdict.passed else self._widen(self._at_fault(verdict))
-        before = self._job.median_seconds()
-        after = self._job.median_seconds(on_trial(self.built)) if self.built else before
+        if not self.built:
+            return verdict, self._job.seconds, self._job.seconds
+        before, after = self._job.in_turns((), on_trial(self.built))
         if self._must_gain and after > _NOISE * before:
             for each in self.built:
                 each.refuse(f"With its engines, the whole run was slower: {before / after:.2f}x.")
@@ -96,9 +97,8 @@ class Settlement:
         return [each for each in narrow if each.engines]
 
     def _drop_slower(self, candidates: Sequence[Candidate]) -> None:
-        eager = seconds_of(self._job, candidates)
         try:
-            ours = seconds_of(self._job, candidates, on_trial(candidates))
+            eager, ours = seconds_of(self._job, candidates, on_trial(candidates))
         except Exception:
             if not self._engines_cause_an_error(candidates):
                 raise

@@ -49,6 +49,10 @@ class StandIn(Replacement):
                 return result
         return self.original(*args, **kwargs)
 
+    def get_ready(self) -> None:
+        if not self._watch.holds():
+            self._watch = self._site.watched()
+
     def close(self) -> None:
         """Pass all calls on from now on, as something may still hold this."""
         engines, self._engines = self._engines, {}

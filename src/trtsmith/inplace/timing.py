@@ -1,6 +1,5 @@
 """Times parts within the run, so that each call has its real arguments and all of its overhead."""
 
-import statistics
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -9,21 +8,17 @@ import torch
 
 from trtsmith.inplace.candidates import Candidate
 from trtsmith.inplace.judging.job import Job
-from trtsmith.inplace.replacing import Replacement, installed
+from trtsmith.inplace.replacing import Replacement
 
 
 def seconds_of(
-    job: Job, candidates: Sequence[Candidate], stand_ins: Sequence[Replacement] = ()
-) -> list[float]:
-    """Return the time that each spends in one run."""
-    with installed(stand_ins):
-        timers, laps = [_Timer(each.site.module, job) for each in candidates], []
-
-        def lap() -> None:
-            laps.append([each.reset() for each in timers])
-
-        counted = len(job.times(timers, lap))
-    return [statistics.median(column) for column in zip(*laps[-counted:], strict=True)]
+    job: Job, candidates: Sequence[Candidate], stand_ins: Sequence[Replacement]
+) -> list[list[float]]:
+    """Return the time that each spends in one run: in PyTorch, and with the stand-ins."""
+    timers = [_Timer(each.site.module, job) for each in candidates]
+    return job.in_turns(
+        timers, [*stand_ins, *timers], figure=lambda _: [each.reset() for each in timers]
+    )
 
 
 class _Timer(Replacement):

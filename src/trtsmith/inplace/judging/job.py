@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from trtsmith.errors import InputError
@@ -48,7 +49,7 @@ class Job:
                 f"{again.words}. Return only what repeats, make generators and inputs within the "
                 "run, and keep state within the target."
             )
-        self.seconds = self.median_seconds()
+        (self.seconds,) = self.in_turns(())
 
     def _first_run(self, inventory: Inventory) -> bool:
         """Do without gradients if the run can. Tell whether anything ran in BF16."""
@@ -99,27 +100,29 @@ class Job:
             return by_metric(self._metric, found, _copied(self._expected))
         return found.against(self._expected, self.tolerance)
 
-    def times(
-        self,
-        replacements: Sequence[Replacement] = (),
-        after_each: Callable[[], None] = lambda: None,
-    ) -> list[float]:
-        """Warm up, and time some runs. A rehearsal decides nothing by them, so one will do."""
+    def in_turns(
+        self, *sides: Sequence[Replacement], figure: Callable[[float], Any] = float
+    ) -> list[Any]:
+        """Warm up, and time the run with each side in turn, so that all meet the same load.
 
-        def runs(least: int, most: int, seconds: float) -> list[float]:
-            found: list[float] = []
-            while len(found) < least or (len(found) < most and sum(found) < seconds):
-                found.append(self._once(replacements)[1])
-                after_each()
-            return found
+        Return each side's median. `figure` is called after each run with its seconds, and gives
+        what is counted in their place.
+        """
 
-        if self._gpu is None:
-            return runs(1, 1, 0)
-        is_long = runs(2, _WARM_UP_RUNS, _WARM_UP_SECONDS)[-1] > _WARM_UP_SECONDS
-        return runs(1 if is_long else _LEAST_RUNS, _MOST_RUNS, _SECONDS)
+        def turns(least: int, most: int, seconds: float) -> tuple[list[list[Any]], float]:
+            rows: list[list[Any]] = []
+            spent = latest = 0.0
+            while len(rows) < least or (len(rows) < most and spent < seconds):
+                laps = [(lap := self._once(side)[1], figure(lap)) for side in sides]
+                rows.append([counted for _, counted in laps])
+                spent += (latest := statistics.mean(lap for lap, _ in laps))
+            return rows, latest
 
-    def median_seconds(self, replacements: Sequence[Replacement] = ()) -> float:
-        return statistics.median(self.times(replacements))
+        if self._gpu is None:  # A rehearsal decides nothing by its times.
+            return turns(1, 1, 0)[0][0]
+        is_long = turns(2, _WARM_UP_RUNS, _WARM_UP_SECONDS)[1] > _WARM_UP_SECONDS
+        rows, _ = turns(1 if is_long else _LEAST_RUNS, _MOST_RUNS, _SECONDS)
+        return np.median(rows, axis=0).tolist()
 
 
 class _Scout(Replacement):
