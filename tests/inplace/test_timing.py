@@ -5,11 +5,13 @@ import types
 import pytest
 from live import Around, dense, made, noise, rehearse, torch
 
+from trtsmith.api.load import load
 from trtsmith.formats.options.commands import AccelerateSpec
 from trtsmith.inplace.guards.inventory import Inventory
 from trtsmith.inplace.guards.watch import Watch
 from trtsmith.inplace.judging.job import Job
 from trtsmith.inplace.replacing import Replacement
+from trtsmith.runtime import stalls
 
 pytestmark = pytest.mark.frameworks
 
@@ -45,3 +47,27 @@ def test_a_timed_run_does_not_pay_for_putting_the_engines_in(monkeypatch):
 
     assert rehearse(model, run).parts[1].runs_on == "onnxruntime"
     assert any(in_each_run) and in_each_run[-4:] == [0] * 4
+
+
+def test_a_wait_for_kernels_is_told_only_after_the_trials_and_in_words_that_fit(
+    monkeypatch, caplog
+):
+    def stalling(*arguments, **options):
+        runner = load(*arguments, **options)
+
+        class Stalling(type(runner)):
+            def __call__(self, inputs):
+                stalls.tell_of_compiling("TensorRT-RTX", {}, True)
+                return super().__call__(inputs)
+
+        runner.__class__ = Stalling
+        return runner
+
+    monkeypatch.setattr("trtsmith.api.accelerate.load", stalling)
+    model = made(Around, None)
+    with rehearse(model, lambda: model.first(X)):
+        assert not caplog.messages
+        model.first(X)
+    stalls.tell_of_compiling("TensorRT-RTX", {}, True)
+    ours, of_load = caplog.messages
+    assert "A call of first waited" in ours and "--size" not in ours and "--size" in of_load

@@ -14,7 +14,7 @@ from trtsmith.inplace.choosing import Descent
 from trtsmith.inplace.guards import seals
 from trtsmith.inplace.guards.inventory import Inventory
 from trtsmith.inplace.judging.job import Job
-from trtsmith.inplace.results import ONNX_RUNTIME, PYTORCH, TENSORRT, Acceleration, Part
+from trtsmith.inplace.results import ONNX_RUNTIME, PYTORCH, TENSORRT, Acceleration, Part, label
 from trtsmith.inplace.settling import Settlement
 from trtsmith.inplace.stand_in import StandIn
 from trtsmith.inplace.workshop import Tools, Workshop
@@ -53,6 +53,10 @@ def accelerate_in_place(
         for each in stand_ins.values():
             on_failure.callback(each.remove)
             each.install()
+        for built, each in stand_ins.items():
+            each.get_ready()
+            for engine in built.engines:
+                engine.end_trials(label(built.site.name))
         listed = _in_order(descent.candidates, inventory)
         parts = [_part(each, stand_ins.get(each), before, gpu) for each in listed]
         on_failure.pop_all()

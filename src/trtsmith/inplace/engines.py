@@ -2,8 +2,10 @@
 
 import torch
 
+from trtsmith.inplace import stalls
 from trtsmith.inplace.sites import Shapes, Variant, new_outputs
 from trtsmith.inplace.store import Facts
+from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.runner import Runner
 
 
@@ -22,6 +24,13 @@ class PartEngine:
         ]
         self._ranges = [axis for axes in variant.profile.values() for axis in axes]
         self._tied = variant.tied_axes
+        self._part = ""
+
+    def end_trials(self, part: str) -> None:
+        """From now on, the user hears of the first call that waits for kernels."""
+        self._part = part
+        if isinstance(self._runner, Engine):
+            self._runner._plan._told_of_a_stall = False
 
     def admits(self, shapes: Shapes) -> bool:
         if shapes in self.variant.shapes:
@@ -42,7 +51,11 @@ class PartEngine:
                 inputs[name] = tensor.to("cpu", copy=True).numpy()
             else:
                 inputs[name] = tensor.to(self._device)
-        outputs = self._runner(inputs)
+        token = stalls.calling.set(self._part)
+        try:
+            outputs = self._runner(inputs)
+        finally:
+            stalls.calling.reset(token)
         if self._device is None:
             outputs = {name: torch.tensor(array) for name, array in outputs.items()}
         return [outputs[name].to(device, dtype) for name, device, dtype in self._outputs]
