@@ -207,3 +207,17 @@ def test_a_second_acceleration_takes_over_and_a_failed_one_does_not(model, resul
         model(X)
         assert (calls.on_engine, second.parts[0].calls.on_engine) == (1, 1)
     assert "forward" not in vars(model) and "__getstate__" not in vars(model)
+
+
+def test_a_branch_on_a_size_that_neither_the_run_nor_the_build_took_is_followed(caplog):
+    class Banded(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * (2 if 100 < x.shape[1] < 110 else 1)
+
+    model, twin = made(Banded, 8, 8), made(Banded, 8, 8)
+    result = rehearse(model, lambda: [model(noise(1, rows, 8)) for rows in (4, 500)])
+    for seed in range(2):
+        assert torch.equal(model(x := noise(1, 105, 8, seed=seed)), twin(x))
+        assert 0 < error(model(x := noise(1, 50, 8, seed=seed)), twin(x)) < 1e-2
+    assert (result.parts[0].calls.on_engine, result.parts[0].calls.fallbacks) == (2, {"differs": 2})
+    assert caplog.text.count("Its engine differs from the module") == 1

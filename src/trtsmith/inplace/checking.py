@@ -30,6 +30,29 @@ def faulty(job: Job, candidates: Sequence[Candidate]) -> dict[Candidate, str]:
     return {each.candidate: fault for each in checkers if (fault := each.fault())}
 
 
+def fault_in_call(engine: PartEngine, tensors: list[Any], found: Any, expected: Any) -> str:
+    """Say how the engine's result differs from the module's, for one call with these tensors."""
+    ours, theirs = list(tensors), list(tensors)
+    try:
+        alike = patterns.describe(found, ours) == patterns.describe(expected, theirs)
+    except patterns.Opaque:
+        alike = False
+    if not alike:
+        return "The module gives another kind of result than its engine."
+    for index, (one, other) in enumerate(list(zip(ours, theirs, strict=True))[len(tensors) :]):
+        if fault := _fault_in_output(engine, index, [(on_host(one), on_host(other))]):
+            return fault
+    return ""
+
+
+def _fault_in_output(engine: PartEngine, index: int, pairs: _Pairs) -> str:
+    whole = [(found[None], expected[None]) for found, expected in pairs]
+    for each in differences(f"output {index}", whole, _limit(engine), in_parts=False):
+        if not each.passed:
+            return f"Its engine differs from the module in {each.name}: {each.fault}."
+    return ""
+
+
 def _limit(engine: PartEngine) -> float:
     """A build measures from FP32. A module that runs in 16 bits is off from that too."""
     types = engine.variant.own_types
@@ -67,8 +90,6 @@ class _Checker(Replacement):
         if {engine for engine, _ in self._pairs} != set(self.candidate.engines):
             return "Its calls differ from one run to the next."
         for (engine, index), pairs in self._pairs.items():
-            whole = [(found[None], expected[None]) for found, expected in pairs]
-            for each in differences(f"output {index}", whole, _limit(engine), in_parts=False):
-                if not each.passed:
-                    return f"Its engine differs from the module in {each.name}: {each.fault}."
+            if fault := _fault_in_output(engine, index, pairs):
+                return fault
         return ""

@@ -25,6 +25,8 @@ class PartEngine:
         self._ranges = [axis for axes in variant.profile.values() for axis in axes]
         self._tied = variant.tied_axes
         self._part = ""
+        # The shapes at which it has been held to its module, each with what was wrong there.
+        self.faults: dict[Shapes, str] = dict.fromkeys(variant.shapes, "")
 
     def end_trials(self, part: str) -> None:
         """From now on, the user hears of the first call that waits for kernels."""

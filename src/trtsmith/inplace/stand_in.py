@@ -2,18 +2,19 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from trtsmith.errors import TrtsmithError
 from trtsmith.inplace import patterns
+from trtsmith.inplace.checking import fault_in_call
 from trtsmith.inplace.engines import PartEngine
 from trtsmith.inplace.guards import modes
 from trtsmith.inplace.guards.watch import Watch, first_change
 from trtsmith.inplace.replacing import Replacement
 from trtsmith.inplace.results import Calls, label
-from trtsmith.inplace.sites import Form, Site, shapes_of
+from trtsmith.inplace.sites import Form, Shapes, Site, shapes_of
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,17 @@ class Unforeseen(Exception):
     def __init__(self, cause: str, words: str) -> None:
         super().__init__(words)
         self.cause = cause
+
+
+class _Answer(NamedTuple):
+    result: Any
+    engine: PartEngine
+    tensors: list[Any]  # Those of the call.
+    shapes: Shapes
+
+
+def _differing(shapes: Shapes, fault: str) -> Unforeseen:
+    return Unforeseen("differs", f"Its shapes are {list(shapes)}. {fault}")
 
 
 class StandIn(Replacement):
@@ -39,15 +51,32 @@ class StandIn(Replacement):
         self._vain_looks = self._pause = 0
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self._engines:
-            try:
-                result = self._answer(args, kwargs)
-            except Unforeseen as why:
-                self._count(why)
-            else:
-                self.calls.on_engine += 1
-                return result
+        if not self._engines:
+            return self.original(*args, **kwargs)
+        try:
+            answer = self._answer(args, kwargs)
+        except Unforeseen as why:
+            self._count(why)
+        else:
+            if answer.shapes not in answer.engine.faults:
+                return self._first_of_its_shape(answer, self.original(*args, **kwargs))
+            self.calls.on_engine += 1
+            return answer.result
         return self.original(*args, **kwargs)
+
+    def _first_of_its_shape(self, answer: _Answer, expected: Any) -> Any:
+        """A build tries only some sizes of a range, and the code may branch at any other."""
+        engine, shapes = answer.engine, answer.shapes
+        if self._site.watched().state != engine.variant.watch.state:
+            fault = "The module changes its state."
+        else:
+            fault = fault_in_call(engine, answer.tensors, answer.result, expected)
+        engine.faults[shapes] = fault
+        if fault:
+            self._count(_differing(shapes, fault))
+            return expected
+        self.calls.on_engine += 1
+        return answer.result
 
     def get_ready(self) -> None:
         if not self._watch.holds():
@@ -60,7 +89,7 @@ class StandIn(Replacement):
         for each in (each for by_state in engines.values() for each in by_state.values()):
             each.close()
 
-    def _answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _answer(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Answer:
         if modes.is_intercepted():
             raise Unforeseen("tracing", "A tracer or a hook is watching its layers.")
         try:
@@ -71,15 +100,17 @@ class StandIn(Replacement):
             raise self._other_form(form)
         # The GPU starts first, and the module is checked meanwhile. A stale result is dropped.
         watch = self._watch
-        result = self._launch(engines, watch, tensors)
+        answer = self._launch(engines, watch, tensors)
         if not watch.holds():
             watch = self._look_again(engines)
-            result = self._launch(engines, watch, tensors)
-        if result is None:
+            answer = self._launch(engines, watch, tensors)
+        if answer is None:
             raise self._changed(engines, watch)
-        return result
+        return answer
 
-    def _launch(self, engines: dict[Any, PartEngine], watch: Watch, tensors: list[Any]) -> Any:
+    def _launch(
+        self, engines: dict[Any, PartEngine], watch: Watch, tensors: list[Any]
+    ) -> _Answer | None:
         if torch.is_grad_enabled() and (
             any(each.requires_grad for each in tensors) or watch.wants_gradients()
         ):
@@ -88,10 +119,13 @@ class StandIn(Replacement):
             return None
         if not engine.admits(shapes := shapes_of(tensors)):
             raise Unforeseen(SHAPE, f"Its run had no shapes like {list(shapes)}.")
+        if fault := engine.faults.get(shapes):
+            raise _differing(shapes, fault)
         try:
-            return patterns.rebuild(engine.variant.result, [*tensors, *engine(tensors)])
+            result = patterns.rebuild(engine.variant.result, [*tensors, *engine(tensors)])
         except TrtsmithError as error:
             raise Unforeseen("error", f"Its engine failed. {error}") from None
+        return _Answer(result, engine, tensors, shapes)
 
     def _look_again(self, engines: dict[Any, PartEngine]) -> Watch:
         """A look reads all that has changed, so a module that keeps changing gets ever fewer."""
