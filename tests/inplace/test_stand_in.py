@@ -1,9 +1,16 @@
 """An engine answers only the calls that it was verified for, of the module as it was then."""
 
+import contextvars
 import copy
+import functools
 import inspect
 import io
 import pickle
+import random
+import sys
+import threading
+import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import live
@@ -221,3 +228,40 @@ def test_a_branch_on_a_size_that_neither_the_run_nor_the_build_took_is_followed(
         assert 0 < error(model(x := noise(1, 50, 8, seed=seed)), twin(x)) < 1e-2
     assert (result.parts[0].calls.on_engine, result.parts[0].calls.fallbacks) == (2, {"differs": 2})
     assert caplog.text.count("Its engine differs from the module") == 1
+
+
+def test_a_change_is_seen_by_whichever_way_the_code_reads_it(monkeypatch):
+    settings, imported = types.ModuleType("settings"), types.ModuleType("own_settings")
+    monkeypatch.setitem(sys.modules, "own_settings", imported)
+    variable, local, flag = (
+        contextvars.ContextVar("k", default=1),
+        threading.local(),
+        threading.Event(),
+    )
+    table, other, owner, gain = {"k": 1}, {"k": 1}, nn.Identity(), lambda: gain.k
+    proxy, look_up, weak = types.MappingProxyType(table), other.get, weakref.ref(owner)
+    settings.k = imported.k = local.k = owner.k = gain.k = 1
+    draw = random.uniform
+
+    class Reading(nn.Linear):
+        def forward(self, x):
+            from own_settings import k
+
+            k *= settings.k * variable.get() * local.k * weak().k * gain() * proxy["k"]
+            k *= look_up("k") * (1 + flag.is_set()) * (draw(1, 2) if self.training else 1)
+            return super().forward(x) * k
+
+    changes = [
+        *(functools.partial(setattr, o, "k") for o in (settings, imported, local, owner, gain)),
+        *(functools.partial(each.__setitem__, "k") for each in (table, other)),
+        variable.set,
+        lambda k: flag.set() if k == 2 else flag.clear(),
+    ]
+    model = made(Reading, 8, 8)
+    plain, calls = model(X), rehearse(model, lambda: model(X)).parts[0].calls
+    for change in changes:
+        change(2)
+        assert torch.equal(model(X), 2 * plain)
+        change(1), random.random()
+        assert 0 < error(model(X), plain) < 1e-2
+    assert (calls.on_engine, calls.fallbacks) == (9, {"changed": 9})

@@ -1,5 +1,6 @@
 """Identifies code: a library's by its file, and the user's own by its instructions."""
 
+import dis
 import functools
 import hashlib
 import sys
@@ -46,6 +47,25 @@ def _within(code: types.CodeType) -> Iterator[types.CodeType]:
 def names_in(code: types.CodeType) -> list[str]:
     """List the globals and attributes that the code may read."""
     return list(dict.fromkeys(name for each in _within(code) for name in each.co_names))
+
+
+def imported_by(function: types.FunctionType) -> list[types.ModuleType]:
+    """List the loaded modules that `import` statements within the function may name."""
+    parts = (function.__globals__.get("__package__") or "").split(".")
+    packages = [".".join(parts[:depth]) for depth in range(len(parts) + 1)]
+    names = (
+        ".".join(filter(None, (package, name)))
+        for name in _imports(function.__code__)
+        for package in packages
+    )
+    found = (sys.modules.get(each) for name in names for each in (name.partition(".")[0], name))
+    return [each for each in found if isinstance(each, types.ModuleType)]
+
+
+@functools.lru_cache(4096)
+def _imports(code: types.CodeType) -> list[str]:
+    steps = (step for each in _within(code) for step in dis.get_instructions(each))
+    return [step.argval for step in steps if step.opname == "IMPORT_NAME"]
 
 
 def instructions(code: types.CodeType) -> str:

@@ -20,7 +20,6 @@ from trtsmith.inplace.replacing import own_fields
 ABSENT = object()
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.Size})
-_TRANSPARENT = (types.SimpleNamespace, argparse.Namespace, collections.UserDict)
 _BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
 ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}")
 
@@ -43,6 +42,15 @@ def content_of(value: Any) -> str:
 
 class Inventory:
     """Each thing is named by the shortest way to it. Functions and classes are not entered."""
+
+    # Of Python's own classes, only these are entered.
+    _transparent: tuple[type, ...] = (
+        types.SimpleNamespace,
+        argparse.Namespace,
+        collections.UserDict,
+        collections.UserList,
+        collections.ChainMap,
+    )
 
     def __init__(self, root: Any) -> None:
         self.root = root
@@ -91,7 +99,7 @@ class Inventory:
                 self.unsignalled[name] = value
         elif isinstance(value, dict | list | collections.deque):
             self.containers.append(value)
-            self._add(name, _items(value))
+            self._add(name, items_of(value))
             self._attributes(name, value)
         elif isinstance(value, set | frozenset):
             self.containers += [value] if isinstance(value, set) else []
@@ -120,7 +128,7 @@ class Inventory:
     def _attributes(self, name: str, value: Any) -> bool:
         """Enter an object, and tell whether that was possible."""
         kind = type(value)
-        if code.is_pythons(kind.__module__) and not isinstance(value, _TRANSPARENT):
+        if code.is_pythons(kind.__module__) and not isinstance(value, self._transparent):
             return False
         holds_resources = hasattr(kind, "close") or hasattr(kind, "__del__")
         if holds_resources and value is not self.root and code.library_stamp(kind.__module__):
@@ -164,7 +172,7 @@ def plain_attributes(module: Any, fields: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if key not in _BOOKKEEPING}
 
 
-def _items(container: Any) -> Iterable[tuple[Any, Any]]:
+def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
     if not isinstance(container, Mapping):
         return list(enumerate(container))
     return [
