@@ -237,6 +237,7 @@ def test_bad_input_is_refused_with_the_next_step(no_builds):
         (object(), lambda: 1, {}, "holds the modules"),
         (model, lambda: X, {}, "calls none"),
         (model, lambda: None, {}, "nothing that could be compared"),
+        (model, lambda: model(X) * torch.nan, {}, "only NaN"),
         (model, lambda: iter([model(X)]), {}, "or give a metric"),
         (model, lambda: (model(X), os.urandom(8)), {}, r"the result\[1\] is"),
         (model, lambda: model(X), {"tolerance": 0}, "above 0"),

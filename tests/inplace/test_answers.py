@@ -16,6 +16,14 @@ def passes(found, expected):
     return Answer(found).against(Answer(expected), 1e-2).passed
 
 
+class Slotted(list):
+    __slots__ = ("score",)
+
+    def __init__(self, score):
+        super().__init__(["cat"])
+        self.score = score
+
+
 ROWS = noise(200, 64)
 PIXELS = np.random.default_rng(0).integers(0, 255, (16, 16, 3), np.uint8)
 
@@ -34,6 +42,9 @@ PIXELS = np.random.default_rng(0).integers(0, 255, (16, 16, 3), np.uint8)
         (torch.arange(20), np.arange(20), torch.arange(20).clip(0, 18)),
         (Image.fromarray(PIXELS), Image.fromarray(PIXELS + 1), Image.fromarray(PIXELS // 2)),
         tuple(types.SimpleNamespace(text=text) for text in ("yes", "yes", "no")),
+        ([(0.9, 500)], [(0.901, 500)], [(0.9, 501)]),
+        tuple((torch.tensor([score]), torch.tensor([5e3])) for score in (0.9, 0.901, 0.1)),
+        tuple(Slotted(score) for score in (0.9, 0.901, 0.1)),
     ],
 )  # fmt: skip
 def test_what_is_near_passes_and_what_is_far_does_not(expected, near, far):

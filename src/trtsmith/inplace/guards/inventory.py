@@ -133,13 +133,7 @@ class Inventory:
         holds_resources = hasattr(kind, "close") or hasattr(kind, "__del__")
         if holds_resources and value is not self.root and code.library_stamp(kind.__module__):
             return False  # Its attributes may be handles, which must never be put back.
-        slots = [
-            key
-            for base in kind.__mro__
-            if "__slots__" in vars(base)
-            for key, each in vars(base).items()
-            if isinstance(each, types.MemberDescriptorType)
-        ]
+        slots = slots_of(kind)
         self.slots += [(value, key) for key in slots]
         self._add(name, [(key, getattr(value, key, None)) for key in slots])
         if isinstance(fields := getattr(value, "__dict__", None), dict):
@@ -164,6 +158,16 @@ _CODE = (
     classmethod,
     property,
 )
+
+
+def slots_of(kind: type) -> list[str]:
+    return [
+        key
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for key, each in vars(base).items()
+        if isinstance(each, types.MemberDescriptorType)
+    ]
 
 
 def plain_attributes(module: Any, fields: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,7 @@ import torch
 
 from trtsmith.errors import InputError
 from trtsmith.inplace.guards import code
+from trtsmith.inplace.guards.inventory import slots_of
 from trtsmith.inplace.judging import detections
 from trtsmith.verification.compare import Difference, shape_fault, value_checks, verdict
 from trtsmith.verification.figures import measure
@@ -39,10 +40,12 @@ class Answer:
         self.lengths: dict[Route, int] = {}
         self.arrays: dict[Route, np.ndarray] = {}  # Each has its samples along axis 0.
         self.detections: dict[Route, dict[str, np.ndarray]] = {}
+        self._tuples: set[Route] = set()
         self._read(result, ())
         values = [each for each in self.exact.values() if each is not None]
         rows = [len(each["boxes"]) for each in self.detections.values()]
-        self.is_empty = not (values or any(rows) or any(a.size for a in self.arrays.values()))
+        finite = (np.isfinite(each).any() for each in self.arrays.values())
+        self.is_empty = not (values or any(rows) or any(finite))
 
     def _read(self, value: Any, route: Route) -> None:
         if isinstance(value, _EXACT + _ALSO_EXACT):
@@ -56,6 +59,8 @@ class Answer:
             if rows := detections.rows_among(arrays):
                 self.detections[route] = rows
             self.lengths[route] = len(items)
+            if isinstance(value, tuple):
+                self._tuples.add(route)
             for key, each in items:
                 if key not in rows:
                     self._read(each, (*route, key))
@@ -63,15 +68,14 @@ class Answer:
     def against(self, expected: "Answer", tolerance: float) -> Verdict:
         if expected.is_empty:
             raise InputError(
-                "The run returns nothing that could be compared. Let it return the pipeline's "
-                "result, for inputs that give one."
+                "The run returns nothing that could be compared, or only NaN and Inf. Let it "
+                "return the pipeline's result, for inputs that give one."
             )
         if fault := self._other_structure(expected):
             return Verdict(False, math.inf, fault)
-        pairs = collections.defaultdict(list)  # The items of a list share their scales.
+        pairs = collections.defaultdict(list)
         for route, array in expected.arrays.items():
-            kind = _name(["*" if type(key) is int else key for key in route])
-            pairs[kind, array.ndim, array.dtype].append((self.arrays[route], array))
+            pairs[expected._kind_at(route), array.ndim, array.dtype].append((self.arrays[route], array))
         agreement = detections.Agreement()
         for route, rows in expected.detections.items():
             for key, pair in agreement.add(self.detections[route], rows).items():
@@ -91,6 +95,14 @@ class Answer:
             agreement.in_words(),
         ]
         return Verdict(agreement.excess <= 1, excess, "; ".join(filter(None, clauses)))
+
+    def _kind_at(self, route: Route) -> str:
+        """The items of a list share their scales. Those of a tuple may be unlike each other."""
+        keys = (
+            "*" if type(key) is int and route[:depth] not in self._tuples else key
+            for depth, key in enumerate(route)
+        )
+        return _name(list(keys))
 
     def _other_structure(self, expected: "Answer") -> str:
         for part in ("lengths", "exact", "arrays", "detections"):
@@ -144,11 +156,8 @@ def _as_array(value: Any) -> np.ndarray | None:
     if isinstance(value, torch.Tensor):
         value = value.detach().to_dense().to("cpu", copy=True)
         value = (value.float() if value.dtype in (torch.half, torch.bfloat16) else value).numpy()
-    first = value
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
     has_array = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
-    if not has_array and not isinstance(first, float | complex):
+    if not (has_array or _is_floats(value)):
         return None
     try:
         array = np.array(value)
@@ -159,6 +168,24 @@ def _as_array(value: Any) -> np.ndarray | None:
     return array if array.dtype.kind in "biuf" else None
 
 
+def _is_floats(value: Any, depth: int = 0) -> bool:
+    """A whole number among them would pass for a float, and no longer have to be equal."""
+    if type(value) in (list, tuple) and value and depth < _DEEPEST:
+        return all(_is_floats(each, depth + 1) for each in value)
+    return isinstance(value, float | complex)
+
+
+def _attributes(value: Any) -> list[tuple[str, Any]] | None:
+    """Give None for an object that shows none."""
+    kind = type(value)
+    if code.is_pythons(kind.__module__) and kind.__name__ != "SimpleNamespace":
+        return None
+    slots = [(key, getattr(value, key, None)) for key in slots_of(kind)]
+    if hasattr(value, "__dict__"):
+        return [*slots, *vars(value).items()]
+    return slots or None
+
+
 def _items(value: Any, route: Route) -> list[tuple[Any, Any]]:
     if len(route) < _DEEPEST:
         if isinstance(value, Mapping):
@@ -167,13 +194,11 @@ def _items(value: Any, route: Route) -> list[tuple[Any, Any]]:
             return list(enumerate(np.asarray(value).ravel().tolist()))
         if isinstance(value, set):
             return [("members", frozenset(value))]
+        attributes = _attributes(value)
         if isinstance(value, list | tuple | collections.deque):
-            return list(enumerate(value))
-        is_record = type(value).__name__ == "SimpleNamespace" or not code.is_pythons(
-            type(value).__module__
-        )
-        if is_record and hasattr(value, "__dict__"):
-            return list(vars(value).items())
+            return [*enumerate(value), *(attributes or ())]
+        if attributes is not None:
+            return attributes
         if names := getattr(value, "__dataclass_fields__", None):
             return [(name, getattr(value, name)) for name in names]
     raise InputError(
