@@ -295,6 +295,33 @@ def test_other_weights_or_other_code_get_another_engine():
     assert not built("x @ self.weight + 1", lambda model: model.weight[0, 0].add_(1e-3))
 
 
+def test_a_cached_engine_that_no_longer_fits_is_built_again(monkeypatch):
+    class Gained(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * float(os.environ["GAIN"])
+
+    model, found = made(Gained, 8, 8), []
+    for gain in "233":
+        monkeypatch.setenv("GAIN", gain)
+        with rehearse(model, lambda: model(X)) as result:
+            assert 0 < error(model(X), Gained.forward(model, X)) < 1e-2
+            found.append((result.parts[0].precision, result.parts[0].cached))
+    assert found == [("fp16", False), ("fp16", False), ("fp16", True)]
+
+
+def test_weights_may_be_buffers():
+    class Frozen(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", noise(8, 8))
+
+        def forward(self, x):
+            return x @ self.weight
+
+    (model := made(Around, live.through_numpy)).second = made(Frozen)
+    assert places(rehearse(model, lambda: model(X))) == CHILDREN
+
+
 def test_an_engine_is_held_to_the_live_module_and_not_only_to_its_copy():
     class Misleading(nn.Linear):
         def __deepcopy__(self, _):

@@ -72,7 +72,8 @@ class Descent:
         return tried, lost
 
     def _unimportant(self, candidate: Candidate) -> str:
-        if not candidate.is_root and next(candidate.site.module.parameters(), None) is None:
+        module = candidate.site.module
+        if not (candidate.is_root or [*module.parameters(), *module.buffers()]):
             return "It has no weights."
         if self._workshop.gpu is None:  # The CPU's times say nothing of a GPU's.
             return ""

@@ -37,7 +37,9 @@ class Settlement:
         fresh = self.built
         while True:
             while fresh and (faults := faulty(self._job, fresh)):
-                fresh = self._widen(faults)
+                stale = [each for each in faults if any(e.cached for e in each.engines)]
+                others = {each: fault for each, fault in faults.items() if each not in stale}
+                fresh = [*self._renew(stale), *self._widen(others)]
             if untimed := [each for each in self.built if each.speedup is None]:
                 self._drop_slower(untimed)
             verdict, idle = self._trial(self.built)
@@ -82,6 +84,12 @@ class Settlement:
         missing = {each: verdict for each, verdict in alone.items() if not verdict.passed}
         blamed = missing or {max(alone, key=lambda each: alone[each].excess): together}
         return {each: f"The run's result missed: {v.words}." for each, v in blamed.items()}
+
+    def _renew(self, stale: Sequence[Candidate]) -> list[Candidate]:
+        """Replace what the cache had, whose key misses such things as the environment."""
+        orders = (self._workshop.order([each], each.precision, anew=True) for each in stale)
+        self._workshop.fill([order for listed in orders for order in listed])
+        return [each for each in stale if each.engines]
 
     def _widen(self, faults: Mapping[Candidate, str]) -> list[Candidate]:
         """Build them in FP32, and return those that got engines. Any that were, go back."""

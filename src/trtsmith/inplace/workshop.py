@@ -48,7 +48,9 @@ class Workshop:
             trt = flavour.first_usable(flavour.choose_flavour(flavour.installed(), gpu, None, ()))
             self._alone, self._machine = not trt.compiles_at_run_time, [trt.title, gpu.name]
 
-    def order(self, candidates: Sequence[Candidate], precision: str) -> list[Order]:
+    def order(
+        self, candidates: Sequence[Candidate], precision: str, anew: bool = False
+    ) -> list[Order]:
         """Load what the cache has, and capture what the rest needs. Some may be refused."""
         orders = []
         for candidate in candidates:
@@ -56,7 +58,7 @@ class Workshop:
             candidate.precision = precision
             for variant in candidate.variants:
                 order = Order(candidate, variant, self._key(variant, precision))
-                if not (candidate.refusal or self._from_cache(order)):
+                if not candidate.refusal and (anew or not self._from_cache(order)):
                     orders.append(order)
         if orders := [each for each in orders if not each.candidate.refusal]:
             capture(self._job, orders)
