@@ -89,6 +89,16 @@ def test_the_graphs_around_a_break_are_built(compiled):
     assert is_by_an_engine(fast(X), model(X))
 
 
+def test_a_write_through_a_view_after_a_break_reaches_its_tensor(compiled, caplog):
+    def blank(x):
+        row = (y := x.tanh())[0]
+        torch._dynamo.graph_break()
+        row.zero_()
+        return y
+
+    assert torch.equal(compiled(blank)(X), blank(X)) and "views of one tensor" in caplog.text
+
+
 def test_an_unknown_option_is_refused():
     torch.compiler.reset()
     with pytest.raises(Exception, match="these options: device"):

@@ -1,5 +1,6 @@
 """What `torch.compile` calls in place of one graph. It builds in the first call that it gets."""
 
+import collections
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ import torch
 
 from trtsmith.errors import InputError
 from trtsmith.inplace.dynamo_graphs import Layout
+from trtsmith.inplace.guards import seals
 from trtsmith.inplace.results import PYTORCH, Acceleration
 from trtsmith.inplace.stand_in import SHAPE
 
@@ -54,9 +56,7 @@ class CompiledGraph:
             options = {"precision": "fp32"} | options | {"device": "cpu"}
         with self._lock:
             if key not in self._owners:
-                self._owners[key] = _Owner(
-                    self._layout.module(arguments), self._accelerate, options
-                )
+                self._owners[key] = _Owner(self._layout, arguments, self._accelerate, options)
         return self._owners[key]
 
     def _tell(self, words: str) -> None:
@@ -68,8 +68,11 @@ class CompiledGraph:
 class _Owner:
     """The graph with one set of weights."""
 
-    def __init__(self, module: Any, accelerate: Accelerate, options: dict[str, Any]) -> None:
-        self._module, self._accelerate, self._options = module, accelerate, options
+    def __init__(
+        self, layout: Layout, given: Sequence[Any], accelerate: Accelerate, options: dict[str, Any]
+    ) -> None:
+        self._module, self._accelerate, self._options = layout.module(given), accelerate, options
+        self._ends_at_a_break = layout.ends_at_a_break
         self._calls: list[list[Any]] = []  # One for each build so far.
         self._fallbacks: dict[str, int] = {}
         self._settled, self._lock = False, threading.Lock()
@@ -89,10 +92,18 @@ class _Owner:
     def _build_with(self, inputs: list[Any]) -> None:
         """Build for the range of this call and the earlier ones that led to a build."""
         module, calls = self._module, [*self._calls, _copies(inputs)]
+
+        def run() -> list[Any]:
+            results = [module(*_copies(call)) for call in calls]
+            if self._ends_at_a_break and any(map(_overlap, results)):
+                raise InputError(
+                    "The code after its graph break may write through views of one tensor, and "
+                    "an engine gives copies. Clone the view, or remove the break."
+                )
+            return results
+
         try:
-            result = self._accelerate(
-                module, lambda: [module(*_copies(call)) for call in calls], **self._options
-            )
+            result = self._accelerate(module, run, **self._options)
         except InputError as error:
             refusal = str(error)
         else:
@@ -104,6 +115,14 @@ class _Owner:
             log.warning("A graph stays in PyTorch. %s", refusal)
         self._settled = bool(refusal) or len(calls) == _MOST_BUILDS
         self._calls = [] if self._settled else calls
+
+
+def _overlap(outputs: Sequence[Any]) -> bool:
+    """Tell whether some views together hold more than their memory, as its chunks never do."""
+    views = collections.defaultdict(list)
+    for each in {id(t): t for t in outputs if torch.is_tensor(t) and seals.is_plain(t)}.values():
+        views[each.untyped_storage()].append(each.nbytes)
+    return any(len(sizes) > 1 and sum(sizes) > memory.nbytes() for memory, sizes in views.items())
 
 
 def _copies(inputs: list[Any]) -> list[Any]:

@@ -11,6 +11,8 @@ class Layout:
 
     def __init__(self, graph: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
         self._graph = graph
+        reason = getattr(graph, "compile_subgraph_reason", None)
+        self.ends_at_a_break: bool = getattr(reason, "graph_break", False)
         self._nodes = [node for node in graph.graph.nodes if node.op == "placeholder"]
         self.weights = [place for place, each in enumerate(examples) if _is_weight(each)]
         traced = [node.meta.get("example_value") for node in self._nodes]

@@ -149,7 +149,8 @@ class StandIn(Replacement):
         if "changed" in self.calls.fallbacks:  # It has been logged, and naming the change is slow.
             return Unforeseen("changed", "")
         name = first_change(next(iter(engines.values())).variant.watch.values, watch.values)
-        return Unforeseen("changed", f"{name!r} has changed. Call accelerate again.")
+        advice = "Call accelerate again or, under torch.compile, torch.compiler.reset()."
+        return Unforeseen("changed", f"{name!r} has changed. {advice}")
 
     def _other_form(self, form: Form) -> Unforeseen:
         if any(known.arguments == form.arguments for known in self._engines):

@@ -75,7 +75,9 @@ class Answer:
             return Verdict(False, math.inf, fault)
         pairs = collections.defaultdict(list)
         for route, array in expected.arrays.items():
-            pairs[expected._kind_at(route), array.ndim, array.dtype].append((self.arrays[route], array))
+            pairs[expected._kind_at(route), array.ndim, array.dtype].append(
+                (self.arrays[route], array)
+            )
         agreement = detections.Agreement()
         for route, rows in expected.detections.items():
             for key, pair in agreement.add(self.detections[route], rows).items():
