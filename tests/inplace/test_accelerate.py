@@ -309,6 +309,13 @@ def test_a_cached_engine_that_no_longer_fits_is_built_again(monkeypatch):
     assert found == [("fp16", False), ("fp16", False), ("fp16", True)]
 
 
+def test_a_module_that_is_called_by_itself_and_as_a_layer_keeps_no_one_from_an_engine():
+    model = made(Around, live.through_numpy)
+    model.second = nn.Sequential(model.first, nn.Tanh()).eval()
+    expected, result = model(X), rehearse(model, lambda: model(X))
+    assert places(result) == CHILDREN and 0 < error(model(X), expected) < 1e-2
+
+
 def test_weights_may_be_buffers():
     class Frozen(nn.Module):
         def __init__(self):

@@ -1,6 +1,7 @@
 """Takes from one run what a build needs: real samples, and the module as it was in the call."""
 
 import math
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -64,19 +65,22 @@ def variant_of(candidate: Candidate, args: Any, kwargs: Any) -> tuple[Variant | 
 def capture(job: Job, orders: Sequence[Order]) -> None:
     """Fill the orders in, or refuse their candidates."""
     candidates = dict.fromkeys(order.candidate for order in orders)
-    job.run([_Capturer(c, [o for o in orders if o.candidate is c]) for c in candidates])
+    probing = threading.local()
+    job.run([_Capturer(c, [o for o in orders if o.candidate is c], probing) for c in candidates])
     for order in orders:
         if order.model is None and not order.candidate.refusal:
             order.candidate.refuse("Its calls differ from one run to the next.")
 
 
 class _Capturer(Replacement):
-    def __init__(self, candidate: Candidate, orders: Sequence[Order]) -> None:
+    def __init__(self, candidate: Candidate, orders: Sequence[Order], probing: Any) -> None:
         super().__init__(candidate.site.module)
-        self._candidate = candidate
+        self._candidate, self._probing = candidate, probing
         self._orders = {order.variant: (order, Sampler(order.variant)) for order in orders}
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if getattr(self._probing, "now", False):  # It is another part's layer too, as if tied.
+            return self.original(*args, **kwargs)
         variant, tensors = variant_of(self._candidate, args, kwargs)
         if self._candidate.refusal or variant is None or variant not in self._orders:
             return self.original(*args, **kwargs)
@@ -88,8 +92,12 @@ class _Capturer(Replacement):
         return self.original(*args, **kwargs)
 
     def _probe_and_copy(self, order: Order, args: Any, kwargs: Any) -> None:
-        with Probe() as probe:  # A call of its own, as PyTorch takes no fast path under this.
-            self.original(*args, **kwargs)
+        self._probing.now = True
+        try:
+            with Probe() as probe:  # A call of its own, as PyTorch takes no fast path under this.
+                self.original(*args, **kwargs)
+        finally:
+            self._probing.now = False
         has_parts = any(True for each in self.module.children() for _ in each.parameters())
         if obstacle := probe.obstacle(has_parts):
             self._candidate.refuse(obstacle)
