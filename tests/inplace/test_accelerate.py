@@ -128,6 +128,25 @@ def test_a_run_with_gradients_on_is_repeated_without():
     assert places(result) == {"": "onnxruntime"} and "torch.no_grad()" in result.notes[0]
 
 
+def test_a_run_leaves_no_gradients_and_no_frozen_weights_behind(no_builds):
+    no_builds()
+    layer = (model := made(dense))[0]
+
+    @torch.enable_grad()
+    def run():
+        layer.bias.requires_grad_(False)
+        model(x := X.clone().requires_grad_()).sum().backward()
+        return x.grad
+
+    assert rehearse(model, run).passed and layer.weight.grad is None and layer.bias.requires_grad
+
+
+def test_a_result_that_does_not_depend_on_the_engines_is_pointed_out():
+    model = made(dense)
+    assert "depends on" in rehearse(model, lambda: (model(X), X)[1]).notes[0]
+    assert "depends on" not in str(rehearse(model, lambda: model(X)))
+
+
 Pair = collections.namedtuple("Pair", "same again")
 
 
@@ -240,6 +259,7 @@ def test_bad_input_is_refused_with_the_next_step(no_builds):
         (model, lambda: model(X) * torch.nan, {}, "only NaN"),
         (model, lambda: iter([model(X)]), {}, "or give a metric"),
         (model, lambda: (model(X), os.urandom(8)), {}, r"the result\[1\] is"),
+        (model, lambda: model(X), {"metric": torch.dist}, "equal results"),
         (model, lambda: model(X), {"tolerance": 0}, "above 0"),
         (model, lambda: model(X), {"precision": "int8"}, "fp16"),
         (nn.LazyLinear(3), lambda: 1, {}, "Call it once"),

@@ -21,6 +21,7 @@ from trtsmith.inplace.workshop import Tools, Workshop
 from trtsmith.runtime.cuda import Gpu, find_gpu, require_gpu
 
 _REHEARSAL = "This is a rehearsal on ONNX Runtime. Its times say nothing of TensorRT's."
+_UNMOVED = "The result is the same to its last bit. Check that it depends on the parts' outputs."
 
 
 def accelerate_in_place(
@@ -44,7 +45,7 @@ def accelerate_in_place(
         if not any(each.calls or each.refusal for each in descent.candidates):
             raise InputError(
                 "The run calls none of the target's modules. Give the object that it uses, and "
-                "call modules as in model(x)."
+                "call modules as in model(x), with no cache of results in between."
             )
         settlement = Settlement(job, workshop, descent.candidates)
         verdict, before, after = settlement.settle()
@@ -71,7 +72,9 @@ def accelerate_in_place(
         tensors.clear()
 
     words = verdict.words if stand_ins else f"all runs in PyTorch as before, and {verdict.words}"
-    notes = (*job.notes, *([] if gpu else [_REHEARSAL]))
+    rounds = any(e.facts.error for each in stand_ins for e in each.engines)
+    unmoved = rounds and job.has_floats and not verdict.excess
+    notes = (*job.notes, *[_UNMOVED] * unmoved, *[_REHEARSAL] * (gpu is None))
     return Acceleration(verdict.passed, words, parts, before, after, notes, restore)
 
 

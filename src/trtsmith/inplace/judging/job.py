@@ -48,6 +48,8 @@ class Job:
                 f"Two runs from the same random state differ, so no engine could be judged: "
                 f"{again.words}. Return only what repeats, make generators and inputs within the "
                 "run, and keep state within the target."
+                + " Check that your metric gives 1 for equal results."
+                * bool(spec.metric)
             )
         (self.seconds,) = self.in_turns(())
 
@@ -69,6 +71,11 @@ class Job:
                     "torch.no_grad() or torch.inference_mode() use the engines."
                 )
         return any(each.met_bf16 for each in scouts)
+
+    @property
+    def has_floats(self) -> bool:
+        """Tell whether the result is judged by values that any other rounding would move."""
+        return not self._metric and any(a.dtype.kind == "f" for a in self._expected.arrays.values())
 
     def synchronize(self) -> None:
         if self._gpu is not None:

@@ -52,6 +52,8 @@ class Rollback:
 class _Saved:
     def __init__(self, name: str, tensor: torch.Tensor) -> None:
         self.name, self._tensor, self._alias = name, tensor, tensor.detach()
+        self._wants_gradient = tensor.requires_grad
+        self._lacks_gradient = tensor.is_leaf and tensor.grad is None
         is_weight = isinstance(tensor, torch.nn.Parameter)
         small = tensor.nbytes <= (_LARGEST_PARAMETER if is_weight else _LARGEST_TENSOR)
         self._values = tensor.detach().to("cpu", copy=True) if small else None
@@ -68,6 +70,11 @@ class _Saved:
         tensor, alias = self._tensor, self._alias
         if tensor.device != alias.device or not tensor.is_set_to(alias):
             tensor.data = alias
+        if tensor.is_leaf and tensor.requires_grad != self._wants_gradient:
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.requires_grad = self._wants_gradient
+        if self._lacks_gradient and tensor.is_leaf:
+            tensor.grad = None
         if (now := self._now()) == self._digest:
             return True
         if self._values is None:
