@@ -128,6 +128,25 @@ def test_a_run_with_gradients_on_is_repeated_without():
     assert places(result) == {"": "onnxruntime"} and "torch.no_grad()" in result.notes[0]
 
 
+def test_a_run_leaves_no_gradients_and_no_frozen_weights_behind(no_builds):
+    no_builds()
+    layer = (model := made(dense))[0]
+
+    @torch.enable_grad()
+    def run():
+        layer.bias.requires_grad_(False)
+        model(x := X.clone().requires_grad_()).sum().backward()
+        return x.grad
+
+    assert rehearse(model, run).passed and layer.weight.grad is None and layer.bias.requires_grad
+
+
+def test_a_result_that_does_not_depend_on_the_engines_is_pointed_out():
+    model = made(dense)
+    assert "depends on" in rehearse(model, lambda: (model(X), X)[1]).notes[0]
+    assert "depends on" not in str(rehearse(model, lambda: model(X)))
+
+
 Pair = collections.namedtuple("Pair", "same again")
 
 
@@ -237,8 +256,10 @@ def test_bad_input_is_refused_with_the_next_step(no_builds):
         (object(), lambda: 1, {}, "holds the modules"),
         (model, lambda: X, {}, "calls none"),
         (model, lambda: None, {}, "nothing that could be compared"),
+        (model, lambda: model(X) * torch.nan, {}, "only NaN"),
         (model, lambda: iter([model(X)]), {}, "or give a metric"),
         (model, lambda: (model(X), os.urandom(8)), {}, r"the result\[1\] is"),
+        (model, lambda: model(X), {"metric": torch.dist}, "equal results"),
         (model, lambda: model(X), {"tolerance": 0}, "above 0"),
         (model, lambda: model(X), {"precision": "int8"}, "fp16"),
         (nn.LazyLinear(3), lambda: 1, {}, "Call it once"),
@@ -292,6 +313,40 @@ def test_other_weights_or_other_code_get_another_engine():
     assert [built("x @ self.weight + 1") for _ in range(2)] == [False, True]
     assert not built("x @ self.weight + 1.001")
     assert not built("x @ self.weight + 1", lambda model: model.weight[0, 0].add_(1e-3))
+
+
+def test_a_cached_engine_that_no_longer_fits_is_built_again(monkeypatch):
+    class Gained(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * float(os.environ["GAIN"])
+
+    model, found = made(Gained, 8, 8), []
+    for gain in "233":
+        monkeypatch.setenv("GAIN", gain)
+        with rehearse(model, lambda: model(X)) as result:
+            assert 0 < error(model(X), Gained.forward(model, X)) < 1e-2
+            found.append((result.parts[0].precision, result.parts[0].cached))
+    assert found == [("fp16", False), ("fp16", False), ("fp16", True)]
+
+
+def test_a_module_that_is_called_by_itself_and_as_a_layer_keeps_no_one_from_an_engine():
+    model = made(Around, live.through_numpy)
+    model.second = nn.Sequential(model.first, nn.Tanh()).eval()
+    expected, result = model(X), rehearse(model, lambda: model(X))
+    assert places(result) == CHILDREN and 0 < error(model(X), expected) < 1e-2
+
+
+def test_weights_may_be_buffers():
+    class Frozen(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", noise(8, 8))
+
+        def forward(self, x):
+            return x @ self.weight
+
+    (model := made(Around, live.through_numpy)).second = made(Frozen)
+    assert places(rehearse(model, lambda: model(X))) == CHILDREN
 
 
 def test_an_engine_is_held_to_the_live_module_and_not_only_to_its_copy():

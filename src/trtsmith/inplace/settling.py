@@ -37,7 +37,9 @@ class Settlement:
         fresh = self.built
         while True:
             while fresh and (faults := faulty(self._job, fresh)):
-                fresh = self._widen(faults)
+                stale = [each for each in faults if any(e.cached for e in each.engines)]
+                others = {each: fault for each, fault in faults.items() if each not in stale}
+                fresh = [*self._renew(stale), *self._widen(others)]
             if untimed := [each for each in self.built if each.speedup is None]:
                 self._drop_slower(untimed)
             verdict, idle = self._trial(self.built)
@@ -46,8 +48,9 @@ class Settlement:
             for each in idle if verdict.passed else ():  # The result has proven nothing of it.
                 each.refuse("With the other engines in place, none of its calls suited its own.")
             fresh = [] if verdict.passed else self._widen(self._at_fault(verdict))
-        before = self._job.median_seconds()
-        after = self._job.median_seconds(on_trial(self.built)) if self.built else before
+        if not self.built:
+            return verdict, self._job.seconds, self._job.seconds
+        before, after = self._job.in_turns((), on_trial(self.built))
         if self._must_gain and after > _NOISE * before:
             for each in self.built:
                 each.refuse(f"With its engines, the whole run was slower: {before / after:.2f}x.")
@@ -82,6 +85,12 @@ class Settlement:
         blamed = missing or {max(alone, key=lambda each: alone[each].excess): together}
         return {each: f"The run's result missed: {v.words}." for each, v in blamed.items()}
 
+    def _renew(self, stale: Sequence[Candidate]) -> list[Candidate]:
+        """Replace what the cache had, whose key misses such things as the environment."""
+        orders = (self._workshop.order([each], each.precision, anew=True) for each in stale)
+        self._workshop.fill([order for listed in orders for order in listed])
+        return [each for each in stale if each.engines]
+
     def _widen(self, faults: Mapping[Candidate, str]) -> list[Candidate]:
         """Build them in FP32, and return those that got engines. Any that were, go back."""
         narrow = []
@@ -96,9 +105,8 @@ class Settlement:
         return [each for each in narrow if each.engines]
 
     def _drop_slower(self, candidates: Sequence[Candidate]) -> None:
-        eager = seconds_of(self._job, candidates)
         try:
-            ours = seconds_of(self._job, candidates, on_trial(candidates))
+            eager, ours = seconds_of(self._job, candidates, on_trial(candidates))
         except Exception:
             if not self._engines_cause_an_error(candidates):
                 raise

@@ -20,7 +20,6 @@ from trtsmith.inplace.replacing import own_fields
 ABSENT = object()
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.Size})
-_TRANSPARENT = (types.SimpleNamespace, argparse.Namespace, collections.UserDict)
 _BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {"training"}
 ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}")
 
@@ -43,6 +42,15 @@ def content_of(value: Any) -> str:
 
 class Inventory:
     """Each thing is named by the shortest way to it. Functions and classes are not entered."""
+
+    # Of Python's own classes, only these are entered.
+    _transparent: tuple[type, ...] = (
+        types.SimpleNamespace,
+        argparse.Namespace,
+        collections.UserDict,
+        collections.UserList,
+        collections.ChainMap,
+    )
 
     def __init__(self, root: Any) -> None:
         self.root = root
@@ -91,7 +99,7 @@ class Inventory:
                 self.unsignalled[name] = value
         elif isinstance(value, dict | list | collections.deque):
             self.containers.append(value)
-            self._add(name, _items(value))
+            self._add(name, items_of(value))
             self._attributes(name, value)
         elif isinstance(value, set | frozenset):
             self.containers += [value] if isinstance(value, set) else []
@@ -120,18 +128,12 @@ class Inventory:
     def _attributes(self, name: str, value: Any) -> bool:
         """Enter an object, and tell whether that was possible."""
         kind = type(value)
-        if code.is_pythons(kind.__module__) and not isinstance(value, _TRANSPARENT):
+        if code.is_pythons(kind.__module__) and not isinstance(value, self._transparent):
             return False
         holds_resources = hasattr(kind, "close") or hasattr(kind, "__del__")
         if holds_resources and value is not self.root and code.library_stamp(kind.__module__):
             return False  # Its attributes may be handles, which must never be put back.
-        slots = [
-            key
-            for base in kind.__mro__
-            if "__slots__" in vars(base)
-            for key, each in vars(base).items()
-            if isinstance(each, types.MemberDescriptorType)
-        ]
+        slots = slots_of(kind)
         self.slots += [(value, key) for key in slots]
         self._add(name, [(key, getattr(value, key, None)) for key in slots])
         if isinstance(fields := getattr(value, "__dict__", None), dict):
@@ -158,13 +160,23 @@ _CODE = (
 )
 
 
+def slots_of(kind: type) -> list[str]:
+    return [
+        key
+        for base in kind.__mro__
+        if "__slots__" in vars(base)
+        for key, each in vars(base).items()
+        if isinstance(each, types.MemberDescriptorType)
+    ]
+
+
 def plain_attributes(module: Any, fields: dict[str, Any]) -> dict[str, Any]:
     if isinstance(module, torch.fx.GraphModule):  # Its graph is in its code.
         return {k: v for k, v in fields.items() if k == "training" or torch.is_tensor(v)}
     return {key: value for key, value in fields.items() if key not in _BOOKKEEPING}
 
 
-def _items(container: Any) -> Iterable[tuple[Any, Any]]:
+def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
     if not isinstance(container, Mapping):
         return list(enumerate(container))
     return [
