@@ -63,11 +63,19 @@ class Builder:
             stack.callback(self.workers.end_idle, keep=0)
             arguments = self._flavours, self.settings, self.gpu, self._plugins, self._extras
             self.toolchain = self.workers.run(self._role, worker.prepare, *arguments)
+            if not self.toolchain.compiles_at_run_time:
+                # It times kernels, and keeps the times. Other work on the GPU would spoil them.
+                self.workers.one_at_a_time(spare_memory=self.shares_memory)
             self._cleanup = stack.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    @property
+    def shares_memory(self) -> bool:
+        """Whether the GPU has only the memory that processes leave it, as on a Jetson."""
+        return bool(self.gpu and self.gpu.integrated)
 
     def build(
         self,

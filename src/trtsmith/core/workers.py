@@ -34,6 +34,11 @@ class Workers:
         self._environment, self._cores = dict(environment or {}), usable_cores()
         self._turns = threading.Semaphore(room_for(0))
         self._idle = collections.defaultdict[Role, list[Child]](list)
+        self._spares_memory = False
+
+    def one_at_a_time(self, spare_memory: bool) -> None:
+        """Allow one turn from now on. To `spare_memory`, work ends other roles' idle processes."""
+        self._turns, self._spares_memory = threading.Semaphore(1), spare_memory
 
     def run(self, role: Role, function: Callable[..., T], *arguments: Any) -> T:
         """Make one call in any process of this role. One in which it fails is not used again."""
@@ -49,6 +54,8 @@ class Workers:
 
     def take(self, role: Role) -> Child:
         """Have a process for several calls. Close it, or give it back."""
+        if self._spares_memory:
+            self.end_idle(keep=0, but=role)
         with contextlib.suppress(IndexError):
             return self._idle[role].pop()
         return self._start(role)
@@ -66,12 +73,12 @@ class Workers:
             (child := self._start(role)).send(prepare)
             self._idle[role].insert(0, child)
 
-    def end_idle(self, keep: int = 1) -> None:
-        """Free the memory of all but so many idle processes of each role."""
+    def end_idle(self, keep: int = 1, but: Role | None = None) -> None:
+        """Free the memory of all but so many idle processes of each role, `but` for one."""
         spare = []
-        for idle in list(self._idle.values()):
+        for role, idle in list(self._idle.items()):
             with contextlib.suppress(IndexError):  # Another thread may take one meanwhile.
-                while len(idle) > keep:
+                while role != but and len(idle) > keep:
                     spare.append(idle.pop())
         close_all(spare)
 

@@ -74,8 +74,7 @@ class Compiler:
         ranges, exact = self.model.reference.profiles, list[Profile]()
         shapes = [at_batch(ranges, batch) for batch in self.spec.batches]
         # A Jetson takes minutes to time each profile, so it gets only those that are asked for.
-        slow = self.builder.gpu and self.builder.gpu.integrated
-        if not slow or self.spec.exact_budget is not None:
+        if not self.builder.shares_memory or self.spec.exact_budget is not None:
             shapes += [corner(each, which) for which in ("opt", "min", "max") for each in ranges]
         wanted = self.spec.exact_budget != 0 and self.spec.dla is None  # A DLA takes one profile.
         for profile in map(exact_profile, shapes if wanted else ()):
@@ -111,10 +110,10 @@ class Compiler:
     @contextlib.contextmanager
     def workbench(self, recipe: Recipe, seconds: float = math.inf) -> Iterator[Workbench]:
         deadline, values = time.monotonic() + seconds, self.model.values
+        # Trials that take turns would all be unfinished at the deadline.
+        width = self.width if self.builder.toolchain.compiles_at_run_time else 1
         try:
-            yield Workbench(
-                self.builder, recipe.settings, values, self.width, deadline, self.execute
-            )
+            yield Workbench(self.builder, recipe.settings, values, width, deadline, self.execute)
         finally:
             self.builder.workers.end_idle()
 

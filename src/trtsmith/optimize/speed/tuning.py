@@ -80,9 +80,8 @@ class _Contest:
             self._driver.compiler.workbench(self.best.recipe) as bench,
             contextlib.suppress(TimeoutError),
         ):
-            # A builder that times its kernels must have the GPU to itself.
-            width = bench.width if bench.builder.toolchain.compiles_at_run_time else 1
-            side_by_side(enter, entrants, width, time.monotonic() + deadline - self._clock.now())
+            left = deadline - self._clock.now()
+            side_by_side(enter, entrants, bench.width, time.monotonic() + left)
         for rival, made in found.items():
             if isinstance(made, str):
                 self.trials.append(Trial(rival.option, False, made))

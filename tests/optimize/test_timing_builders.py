@@ -1,0 +1,88 @@
+"""A TensorRT that times its kernels. RTX builds each plan, and is taken for one."""
+
+import threading
+from pathlib import Path
+
+import models
+import onnx_ir as ir
+import pytest
+from spoiling import Spoilt
+
+import trtsmith
+from trtsmith.compile import worker
+from trtsmith.compile.builder import Builder
+from trtsmith.compile.plan import Toolchain
+from trtsmith.core import workers
+from trtsmith.core.children import Child
+from trtsmith.core.side_by_side import side_by_side
+from trtsmith.core.workers import Role
+from trtsmith.errors import ExecutionError
+from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.frontends.frameworks import host
+
+RUNNING = Role("The test's engine", ExecutionError)
+
+
+@pytest.fixture(autouse=True)
+def times_kernels(monkeypatch):
+    monkeypatch.setattr(Toolchain, "compiles_at_run_time", False)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """List each call of a child: its function, and the tasks of the children that live or work."""
+    call, seen, busy, children, lock = Child.call, [], [], set(), threading.Lock()
+
+    def noting(self, function, *arguments):
+        with lock:
+            children.add(self)
+            busy.append(self.task)
+            own = arguments[1] if function is workers._within else function
+            seen.append((own, sorted(each.task for each in children if each.alive), [*busy]))
+        try:
+            return call(self, function, *arguments)
+        finally:
+            busy.remove(self.task)
+
+    monkeypatch.setattr(Child, "call", noting)
+    return seen
+
+
+def faithfully(graph, plan):
+    return Spoilt(graph, lambda node: False)
+
+
+def test_a_builder_has_the_gpu_to_itself(monkeypatch, calls):
+    monkeypatch.setattr(workers, "room_for", lambda _: 4)
+    graph = ir.load(models.mlp(batch=2))
+    with Builder(BuilderSettings(targets=("sm86",)), None) as builder:
+        jobs = [lambda: builder.build(graph, ()), lambda: builder.workers.run(RUNNING, int)] * 2
+        side_by_side(lambda job: job(), jobs, len(jobs))
+    assert [len(working) for *_, working in calls] == [1] * 5
+
+
+@pytest.mark.parametrize(("on_a_jetson", "alive"), [(True, [1, 1, 1]), (False, [1, 2, 2])])
+def test_on_a_jetson_no_idle_process_holds_memory_that_another_needs(
+    monkeypatch, calls, on_a_jetson, alive
+):
+    monkeypatch.setattr(Builder, "shares_memory", on_a_jetson)
+    with Builder(BuilderSettings(targets=("sm86",)), None) as builder:
+        builder.workers.run(RUNNING, int)
+        builder.build(ir.load(models.mlp(batch=2)), ())
+    assert [len(living) for _, living, _ in calls] == alive
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("seed", ["0", "os.getpid()"])
+def test_on_a_jetson_the_framework_is_unloaded_while_tensorrt_works(monkeypatch, calls, seed):
+    monkeypatch.setattr(Builder, "shares_memory", True)
+    Path("net.py").write_text(
+        f"import os, torch\ndef make(): torch.manual_seed({seed}); return torch.nn.Linear(4, 4)"
+    )
+    options = dict(data=models.random(4, 4), shapes={"input": "2,4"}, targets="sm86")
+    result = trtsmith.build("net.py:make", "m.engine", **options)
+    assert [living for own, living, _ in calls if own is worker.build] == [["TensorRT's builder"]]
+    assert [own for own, *_ in calls].count(host.load) == 2  # Again for the samples to store.
+    is_the_same = seed == "0"
+    assert result.verification.passed and bool(result.samples_path) == is_the_same
+    assert ("has other weights" in str(result.notes)) != is_the_same
