@@ -6,7 +6,7 @@ from pathlib import Path
 import models
 import onnx_ir as ir
 import pytest
-from spoiling import Spoilt
+from spoiling import Spoilt, compiler
 
 import trtsmith
 from trtsmith.compile import worker
@@ -19,6 +19,7 @@ from trtsmith.core.workers import Role
 from trtsmith.errors import ExecutionError
 from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.frontends.frameworks import host
+from trtsmith.graph.io import weight_bytes
 
 RUNNING = Role("The test's engine", ExecutionError)
 
@@ -86,3 +87,22 @@ def test_on_a_jetson_the_framework_is_unloaded_while_tensorrt_works(monkeypatch,
     is_the_same = seed == "0"
     assert result.verification.passed and bool(result.samples_path) == is_the_same
     assert ("has other weights" in str(result.notes)) != is_the_same
+
+
+def builds(calls):
+    return [own for own, *_ in calls].count(worker.build)
+
+
+def test_the_builder_runs_once_unless_the_budget_is_in_doubt(calls):
+    with compiler(models.residual_cnn(), faithfully) as made:
+        whole = made.compile("fp16")
+        beyond_weights = whole.plan.size - weight_bytes(whole.graph)
+    assert (builds(calls), len(whole.plan.profiles)) == (1, 4)
+    assert whole.built.exact_bytes == beyond_weights
+    with compiler(models.residual_cnn(), faithfully, exact_budget=beyond_weights - 4096) as made:
+        measured = made.compile("fp16")
+    assert (builds(calls), len(measured.plan.profiles)) == (1 + 2, 4)
+    budget = measured.built.exact_bytes // 2
+    with compiler(models.residual_cnn(), faithfully, exact_budget=budget) as made:
+        fewer = made.compile("fp16")
+    assert len(fewer.plan.profiles) == 2 and 0 < fewer.built.exact_bytes <= budget

@@ -111,7 +111,7 @@ def show_export(console: Console, result: "ExportResult", verbose: bool) -> None
 def _show_choices(console: Console, result: "BuildResult") -> None:
     if count := len(result.exact_profiles):
         added = size_in_words(result.exact_profile_bytes)
-        say(console, f"  Exact profiles: {count}, adding {added}")
+        say(console, f"  Exact profiles: {count}, adding at most {added}")
     if result.rewrites:
         rules = (f"{rule} ({len(nodes)})" for rule, nodes in result.rewrites.items())
         say(console, f"  Rewritten for speed: {', '.join(rules)}")

@@ -24,7 +24,7 @@ _TIMES_THE_WEIGHTS, _LEAST_BUDGET, _MOST_BUDGET = 4, 8 << 20, 64 << 20
 
 class BudgetedPlan(NamedTuple):
     plan: Plan
-    exact_bytes: int  # What the exact profiles add.
+    exact_bytes: int  # What the exact profiles add, or a bound on that.
     notes: tuple[str, ...]
 
 
@@ -40,7 +40,10 @@ def build_within_budget(
     exact: Sequence[Profile],
     budget: int | None,
 ) -> BudgetedPlan:
-    """Build with the exact profiles and without, and drop the last until the rest fit."""
+    """Build with the exact profiles and without, and drop the last until the rest fit.
+
+    A builder that times its kernels is slow. It builds without them only if the budget is in doubt.
+    """
     if budget is None:
         budget = min(max(_TIMES_THE_WEIGHTS * weight_bytes(graph), _LEAST_BUDGET), _MOST_BUDGET)
 
@@ -51,13 +54,18 @@ def build_within_budget(
         except BuildError as error:
             return error
 
-    # A builder that times its kernels must have the GPU to itself.
+    log.info("Building with %s", builder.toolchain.title)
+    built: dict[int, Plan | BuildError] = {}
     room = room_for_builders(graph) if builder.toolchain.compiles_at_run_time else 1
+    if exact and not builder.toolchain.compiles_at_run_time:
+        built[len(exact)] = whole = build(len(exact))
+        weights = 0 if builder.settings.strip_weights else weight_bytes(graph)
+        if isinstance(whole, Plan) and 0 <= whole.size - weights <= budget:
+            return BudgetedPlan(whole, whole.size - weights, ())
     counts = [0, len(exact)] if exact and room > 1 else [0]
     if room > len(exact) and len(exact) * len(graph.graph) * _BYTES_A_NODE > budget:
         counts = list(range(len(exact) + 1))  # Not all may fit, so none waits for a second round.
-    log.info("Building with %s", builder.toolchain.title)
-    built = dict(zip(counts, side_by_side(build, counts, len(counts)), strict=True))
+    built |= dict(zip(counts, side_by_side(build, counts, len(counts)), strict=True))
     if isinstance(general := built[0], BuildError):
         if refusal := refusal_of(builder, graph, precision_of(graph)):
             raise refusal from general

@@ -55,7 +55,7 @@ class BuildResult(ExportResult):
     tensorrt: str
     targets: tuple[str, ...]
     exact_profiles: tuple[Profile, ...]
-    exact_profile_bytes: int  # What they add to the plan.
+    exact_profile_bytes: int  # What they add to the plan. On TensorRT proper, at most that.
     rewrites: dict[str, list[str]]  # The nodes that each rule replaced.
     trials: tuple[Trial, ...]
     samples_path: Path | None = None  # The file with which `verify` needs no source.
