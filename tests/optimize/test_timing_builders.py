@@ -20,6 +20,9 @@ from trtsmith.errors import ExecutionError
 from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.frontends.frameworks import host
 from trtsmith.graph.io import weight_bytes
+from trtsmith.optimize.outcome import Fitted
+from trtsmith.optimize.speed import tuning
+from trtsmith.optimize.speed.clock import Clock
 
 RUNNING = Role("The test's engine", ExecutionError)
 
@@ -106,3 +109,35 @@ def test_the_builder_runs_once_unless_the_budget_is_in_doubt(calls):
     with compiler(models.residual_cnn(), faithfully, exact_budget=budget) as made:
         fewer = made.compile("fp16")
     assert len(fewer.plan.profiles) == 2 and 0 < fewer.built.exact_bytes <= budget
+
+
+class Scripted(Clock):
+    """The plain graph takes 1 ms."""
+
+    def __init__(self, rewritten_ms):
+        self.rewritten_ms = rewritten_ms
+
+    def device_seconds(self, compiler, engine, runs):
+        return [[(self.rewritten_ms if engine.recipe.rewrites else 1) / 1e3] * runs]
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "ms", "kept"),
+    [
+        (models.residual_cnn, {}, 0.5, [True]),
+        (models.residual_cnn, {}, 2, [False]),
+        (models.residual_cnn, {"layer_seconds": 0}, 0.5, []),
+        (models.mlp, {}, 0.5, []),  # No rule applies.
+    ],
+)
+def test_rewrites_are_timed_however_slow_the_builder_is(
+    monkeypatch, calls, source, options, ms, kept
+):
+    monkeypatch.setattr(tuning, "_LEAST_OPERATIONS", 0)
+    with compiler(source(), faithfully, batch=2, **options) as made:
+        first = made.compile("fp16")
+        first.built = first.built._replace(seconds=900)
+        fitted = tuning.speed_up(made.driver, Fitted(first, None), Scripted(ms))
+    assert first.recipe.rewrites == {} and fitted.verification.passed
+    assert [(t.kept, t.device_ms) for t in fitted.trials] == [(k, pytest.approx(ms)) for k in kept]
+    assert bool(fitted.outcome.recipe.rewrites) == any(kept) and builds(calls) == 1 + len(kept)

@@ -52,14 +52,19 @@ class Compiler:
     def executes(self) -> bool:
         return self.execute is not None or self.builder.toolchain.runs_here
 
+    @property
+    def usual_rewrites(self) -> dict[str, None]:
+        gpu = self.builder.gpu if self.builder.toolchain.runs_here else None
+        return default_rewrites(gpu.target if gpu else None)
+
     def default_recipe(self, types: Types) -> Recipe:
-        model, toolchain = self.model, self.builder.toolchain
-        gpu = self.builder.gpu if toolchain.runs_here else None
+        """The rewrites were made for RTX's kernels, so TensorRT proper gets none untimed."""
+        model = self.model
         return Recipe(
             types,
             model.lowered,
             model.bounds,
-            default_rewrites(toolchain.flavour, gpu.target if gpu else None),
+            self.usual_rewrites if self.builder.toolchain.compiles_at_run_time else {},
             profiles=tuple(model.reference.profiles),
             exact_profiles=tuple(self.exact_profiles),
             settings=self.builder.settings,

@@ -230,9 +230,8 @@ def test_blocked_convolution(channels, kernel, padded, blocks):
     assert bool(changed) == (padded or kernel != 7)
 
 
-def test_tensorrt_proper_gets_no_rule_untimed_and_nobody_gets_those_that_may_lose():
-    assert default_rewrites("tensorrt", "sm90") == {}
-    assert {*default_rewrites("rtx", "sm90")} == {
+def test_no_rule_that_may_lose_is_a_default():
+    assert {*default_rewrites("sm90")} == {
         n for n, each in rewrites().items() if not each.timed_only
     }
 

@@ -44,6 +44,12 @@ def plainer(start: Outcome) -> Iterator[Rival]:
         yield NO_EXACT_PROFILES
 
 
+def rewritten(compiler: Compiler, start: Outcome) -> list[Rival]:
+    """Try the rewrites that are RTX's defaults, if any of them changes the graph."""
+    recipe = start.graphs.final(replace(start.recipe, rewrites=compiler.usual_rewrites))[1]
+    return [Rival("the usual rewrites", lambda _: recipe)] if recipe.rewrites else []
+
+
 def by_layer(driver: Driver, clock: Clock, seconds: float, trials: list[Trial]) -> Rival:
     """Time the rewrites of the layers that are furthest from their rooflines. Add to `trials`."""
     compiler = driver.compiler

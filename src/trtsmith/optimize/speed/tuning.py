@@ -24,24 +24,31 @@ log = logging.getLogger(__name__)
 _FOR_LAYERS = 0.4  # The share of its time that `--tune` gives to per-layer tuning.
 _FOR_SMALL_ENGINES = 0.4  # Of that. The engine that has the winners is built in the rest.
 _PLAIN_SECONDS, _LEAST_OPERATIONS = 60, 50_000_000
+_SLOW_BUILDS = 2  # TensorRT proper gets the time of so many of its first build beside that.
 _SPENT = "not tried: the time budget was spent"
 
 
 def speed_up(driver: Driver, start: Fitted, clock: Clock) -> Fitted:
-    """Tune if asked to. Otherwise, only make sure that the rewrites gain."""
-    spec, began, first = driver.compiler.spec, clock.now(), start.outcome
+    """Tune if asked to. Otherwise, only time the graph with its rewrites and without."""
+    compiler, began, first = driver.compiler, clock.now(), start.outcome
+    spec, starts_rewritten = compiler.spec, compiler.builder.toolchain.compiles_at_run_time
     contest, usual = _Contest(driver, clock, first), None
     if spec.tune:
         usual, ms = _FOR_LAYERS * spec.tune_seconds, driver.time(first.recipe, clock).ms
         contest.trials.append(Trial("the defaults", True, "the starting point", ms))
+    if not starts_rewritten and spec.layer_seconds != 0 and _worth_timing(compiler):
+        given = spec.tune_seconds if spec.tune else spec.layer_seconds
+        limit = given or _PLAIN_SECONDS + _SLOW_BUILDS * contest.longest
+        contest.hold(rivals.rewritten(compiler, first), began + limit)
+        first = contest.best
     if seconds := usual if spec.layer_seconds is None else spec.layer_seconds:
         by_layer = rivals.by_layer(driver, clock, _FOR_SMALL_ENGINES * seconds, contest.trials)
         contest.hold([by_layer, *rivals.plainer(first)], began + seconds)
         if contest.has_timed(rivals.NO_EXACT_PROFILES):
             contest.hold(rivals.lighter(driver, clock, first), began + seconds)
-    elif seconds is None and first.recipe.rewrites and _worth_timing(driver.compiler):
+    elif seconds is None and starts_rewritten and first.recipe.rewrites and _worth_timing(compiler):
         contest.hold([rivals.NO_REWRITES], began + _PLAIN_SECONDS)
-    for rival in rivals.single_changes(driver.compiler, contest.best) if spec.tune else ():
+    for rival in rivals.single_changes(compiler, contest.best) if spec.tune else ():
         contest.hold([rival], began + spec.tune_seconds)
     return replace(start, outcome=contest.best, trials=(*start.trials, *contest.trials))
 
@@ -57,15 +64,15 @@ class _Contest:
     def __init__(self, driver: Driver, clock: Clock, best: Outcome) -> None:
         assert best.built is not None
         self._driver, self._clock, self.best, self.trials = driver, clock, best, list[Trial]()
-        self._longest = best.built.seconds  # What a rival has taken to build and to time.
+        self.longest = best.built.seconds  # What a rival has taken to build and to time.
 
     def has_timed(self, rival: Rival) -> bool:
         return any(each.option == rival.option and each.device_ms for each in self.trials)
 
     def hold(self, entrants: Sequence[Rival], deadline: float) -> None:
         """Make these side by side, so that none waits for another, and then judge them in turn."""
-        if self._clock.now() + self._longest > deadline:
-            why = f"{_SPENT}, as each engine takes {self._longest:.0f} s"
+        if self._clock.now() + self.longest > deadline:
+            why = f"{_SPENT}, as each engine takes {self.longest:.0f} s"
             self.trials += (Trial(each.option, False, why) for each in entrants)
             return
         if not entrants:
@@ -95,7 +102,7 @@ class _Contest:
                 log.info("Tuning: %s", rival.option)
                 began = self._clock.now()
                 self._driver.time(recipe, self._clock)
-                self._longest = max(self._longest, self._clock.now() - began)
+                self.longest = max(self.longest, self._clock.now() - began)
         except TrtsmithError as error:
             return str(error)
         return recipe

@@ -38,15 +38,12 @@ def rewrites() -> dict[str, Rewrite]:
     return passes_in(__name__, Rewrite)
 
 
-def default_rewrites(flavour: str, target: str | None) -> dict[str, None]:
-    """Choose for a GPU such as "sm90".
-
-    All were made for the kernels of TensorRT-RTX, so TensorRT proper gets none untimed.
-    """
+def default_rewrites(target: str | None) -> dict[str, None]:
+    """Choose for a GPU such as "sm90"."""
     return dict.fromkeys(
         name
         for name, each in rewrites().items()
-        if flavour == "rtx" and not each.timed_only and target in (each.targets or [target])
+        if not each.timed_only and target in (each.targets or [target])
     )
 
 
