@@ -276,6 +276,19 @@ def test_the_loading_thread_steps_aside_too_once_another_has_called(
         call(engine, 2, 9)
 
 
+def test_no_graph_is_captured_while_another_engine_compiles(plan, stand_in, driver, threads):
+    with trtsmith.load(plan) as first, trtsmith.load(plan) as second:
+        call(first, 2, 5)
+        with compiling_is_held(stand_in) as await_one:
+            slow = threads.submit(call, second, 2, 9)
+            await_one()
+            call(first, 2, 5)
+            assert driver.calls["cuStreamBeginCapture"] == 0
+        slow.result()
+        call(first, 2, 5)
+        assert driver.calls["cuStreamBeginCapture"] == driver.calls["cuGraphLaunch"] == 1
+
+
 def test_new_shapes_compile_side_by_side_and_each_once(plan, stand_in, all_is_slow, threads):
     with trtsmith.load(plan) as engine:
         with compiling_is_held(stand_in) as await_one:

@@ -19,6 +19,7 @@ from trtsmith.formats.kernels_file import Owner, ShippedKernels
 from trtsmith.formats.padding import Padding
 from trtsmith.formats.planfile import PlanFile
 from trtsmith.runtime import stalls
+from trtsmith.runtime.capture_guard import OF_THE_PROCESS, CaptureGuard
 from trtsmith.runtime.cuda import Gpu, out_of_memory
 from trtsmith.runtime.refit import restore_weights
 from trtsmith.runtime.tensorrt.flavour import TensorRT, install_command, load_tensorrt
@@ -55,7 +56,8 @@ class LoadedPlan:
             raise InputError(f"'{file.path}' is version-compatible. {HOW_TO_TRUST}")
         if built and built.dla is not None:
             self._runtime.DLA_core = built.dla
-        self.engine = engine = self._runtime.deserialize_cuda_engine(file.content)
+        with OF_THE_PROCESS.compiling():  # It loads kernels.
+            self.engine = engine = self._runtime.deserialize_cuda_engine(file.content)
         if engine is None:
             raise self._refusal(file, gpu)
         restore_weights(trt, engine, file)
@@ -76,9 +78,8 @@ class LoadedPlan:
         self._shipped = ShippedKernels(file.path, self._owner)
         self._for_any_context: bytes | None = None  # What making the first one had to compile.
         self._lock = threading.Lock()
-        self._quiet = threading.Lock()  # While it is held, no thread starts to compile.
+        self._guard = CaptureGuard()  # For this plan's kernel caches.
         self._storing = threading.Lock()
-        self._compiling = 0  # How many blocks may be compiling.
         self._told_of_a_stall = False
         self.waits = (
             False  # Whether a launch is known to wait for the GPU, as one with a loop does.
@@ -210,35 +211,23 @@ class LoadedPlan:
         If other blocks are running, the last to end does that, since only RTX 1.8 promises that a
         cache may be read while it is filled. `awaited` is the key of a call that waits meanwhile.
         """
-        with self._quiet:
-            self._compiling += 1
-        start = time.perf_counter()
-        try:
+        with OF_THE_PROCESS.compiling(), self._guard.compiling():
+            start = time.perf_counter()
             yield
-        finally:
-            with self._quiet:
-                self._compiling -= 1
         if time.perf_counter() - start > _COMPILE_SECONDS:
             self._store_kernels(awaited)
 
     @contextlib.contextmanager
     def while_nothing_compiles(self) -> Iterator[bool]:
-        """Tell, without waiting, whether no thread compiles until the block ends.
-
-        Compiling may synchronise the device, which fails while another thread captures a graph.
-        """
-        held = self._quiet.acquire(blocking=False)
-        try:
-            yield held and not self._compiling
-        finally:
-            if held:
-                self._quiet.release()
+        """Tell, without waiting, whether no thread compiles for any engine until the block ends."""
+        with OF_THE_PROCESS.quiet() as anywhere, self._guard.quiet() as here:
+            yield anywhere and here
 
     def _store_kernels(self, awaited: Key | None = None) -> None:
         """Store them. Only a cache that grew shows that a slow call compiled, and did not load."""
         with self._storing:
-            with self._quiet:
-                if self._compiling:
+            with self._guard.quiet(wait=True) as quiet:
+                if not quiet:
                     return
                 with self._lock:
                     blobs = [(kernels, kernels.serialised()) for kernels in self._kernels.values()]
