@@ -8,12 +8,14 @@ from types import SimpleNamespace
 import models
 import numpy as np
 import pytest
+import stand_in_tensorrt
+from pairs import pair
 from stand_in_arrays import StandInLibrary
 
 import trtsmith
 from trtsmith import InputError
 from trtsmith.formats.planfile import PlanFile
-from trtsmith.runtime import cuda
+from trtsmith.runtime import cuda, loaded_plan
 
 
 class Interfaced:
@@ -60,6 +62,25 @@ def test_a_plan_that_holds_code_loads_only_when_trusted(plan, stand_in, monkeypa
 def test_a_plan_of_tensorrt_proper_is_not_refused_on_a_field_of_rtx(plan):
     Path("m.engine").write_bytes(b"ftrt" + plan.read_bytes()[4:200])
     assert PlanFile.read(Path("m.engine")).flavour == "tensorrt"
+
+
+@pytest.mark.parametrize(
+    ("flavour", "built", "run"),
+    [
+        ("tensorrt", "DETAILED", "LAYER_NAMES_ONLY"),
+        ("tensorrt", "NONE", "NONE"),  # It may not be raised.
+        ("rtx", "DETAILED", "DETAILED"),
+    ],
+)
+def test_tensorrt_proper_runs_without_detailed_markers(
+    plan, stand_in, monkeypatch, flavour, built, run
+):
+    loaded_plan.load_tensorrt("rtx").flavour = flavour
+    level = getattr(stand_in.ProfilingVerbosity, built)
+    monkeypatch.setattr(stand_in_tensorrt.Engine, "profiling_verbosity", level)
+    with trtsmith.load(plan) as engine:
+        engine(pair())
+        assert [context.nvtx_verbosity.name for context in stand_in.contexts] == [run]
 
 
 def test_events_are_timed_on_a_driver_older_than_the_bindings(monkeypatch):

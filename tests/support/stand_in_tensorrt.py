@@ -139,6 +139,7 @@ class Refitter:
 
 class Engine:
     device_memory_size = device_memory_size_v2 = SCRATCH
+    profiling_verbosity = real.ProfilingVerbosity.DETAILED
 
     def __init__(self, api, contents):
         self.api, self.contents, self.refittable = api, contents, contents.refittable
@@ -235,6 +236,7 @@ class Context:
         self._engine, self._api, self._settings = engine, engine.api, settings
         self._profile, self._scratch, self._has_run = 0, None, False
         self._shapes, self._addresses, self._allocators = {}, {}, {}
+        self.nvtx_verbosity = engine.profiling_verbosity
         self._api.contexts.add(self)
 
     def set_optimization_profile_async(self, profile, stream):

@@ -185,6 +185,7 @@ class LoadedPlan:
             if is_first and kernels.began_empty and (blob := kernels.serialised()) is not None:
                 self._for_any_context = bytes(blob)
         self.require(context is not None, "create a context")
+        self.trt.shorten_markers(self.engine, context)
         if profile:
             chosen = False
             with contextlib.suppress(RuntimeError):  # Its words say less than TensorRT's log.

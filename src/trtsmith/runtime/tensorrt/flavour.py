@@ -162,6 +162,12 @@ class TensorRT:
         """Ask RTX. Its REQUIRE_USER_ALLOCATION flag would promise more, but crashes 1.6.1."""
         return not hasattr(context, "is_stream_capturable") or context.is_stream_capturable(stream)
 
+    def shorten_markers(self, engine: Any, context: Any) -> None:
+        """Spare each launch of TensorRT proper the detailed NVTX markers. The names stay."""
+        levels = self.api.ProfilingVerbosity
+        if self.flavour != "rtx" and engine.profiling_verbosity == levels.DETAILED:
+            context.nvtx_verbosity = levels.LAYER_NAMES_ONLY
+
     def scratch_size(self, engine: Any) -> int:
         return engine.device_memory_size if self._first_memory_api else engine.device_memory_size_v2
 
