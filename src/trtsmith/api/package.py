@@ -14,6 +14,7 @@ from trtsmith.errors import InputError
 from trtsmith.formats.kernels_file import kernels_path
 from trtsmith.formats.options.commands import PackageSpec
 from trtsmith.formats.options.options import takes
+from trtsmith.formats.padding import spells_a_count
 from trtsmith.formats.planfile import PlanFile, engine_files, is_plan, samples_path, weights_path
 from trtsmith.formats.processor_file import carried_processor, processor_path, read_processor
 from trtsmith.formats.records import PluginRecord
@@ -92,9 +93,15 @@ def _engine(plan: PlanFile, in_python: bool) -> tuple[Served, list[str]]:
         0,
         [],
     )
+    if native and _has_counts(plan):
+        native = False
+        notes.append(
+            "The plan has further outputs that trtsmith must check, so Triton's Python backend is "
+            "used."
+        )
     if manifest:
         inputs, outputs, profiles = manifest.inputs, manifest.outputs, manifest.all_profiles
-        native = native and not (manifest.stripped_weights or manifest.padded or manifest.bounds)
+        native = native and not manifest.stripped_weights
         if manifest.independent_samples:
             largest = _largest_batch(inputs, outputs, profiles, native)
     else:
@@ -115,6 +122,15 @@ def _engine(plan: PlanFile, in_python: bool) -> tuple[Served, list[str]]:
         notes.append(f"The engine needs plugins. If you trust them, start the server with {how}.")
     backend, shapes = "tensorrt" if native else "python", manifest.values if manifest else {}
     return Served(backend, inputs, outputs, largest, True, _reachable(profiles), shapes), notes
+
+
+def _has_counts(plan: PlanFile) -> bool:
+    """Triton's own backend refuses a config that lacks an output, and would check no count."""
+    if manifest := plan.manifest:
+        decoding = manifest.steps and manifest.steps.decoding
+        if manifest.padded or manifest.bounds or (decoding and decoding.max_candidates):
+            return True
+    return spells_a_count(plan.content)  # Its source may have been padded already.
 
 
 def _require_items(served: Served, plan: PlanFile | None, path: Path) -> None:
@@ -180,7 +196,14 @@ def _largest_batch(
     if min(each.min for each in ranges) > 1:
         return 0
     pairs = list(zip(ranges, profiles, strict=True))
-    return min(max(batch.max for batch, p in pairs if _covers(p, each)) for each in profiles)
+    taking = [[batch for batch, p in pairs if _covers(p, each)] for each in profiles]
+    largest = min(max(batch.max for batch in batches) for batches in taking)
+    in_a_gap = (
+        batch.max < largest and not any(b.min <= batch.max + 1 <= b.max for b in batches)
+        for batches in taking
+        for batch in batches
+    )
+    return 0 if any(in_a_gap) else largest  # Triton may join requests to any size up to it.
 
 
 def _covers(profile: Profile, other: Profile) -> bool:

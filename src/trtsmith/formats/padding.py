@@ -33,6 +33,11 @@ def need_name(node: str, bound: int) -> str:
     return f"{node}/must_not_exceed_{bound}"
 
 
+def spells_a_count(plan: bytes) -> bool:
+    """Tell whether the name of such an output stands in a plan, which need not be loadable here."""
+    return b"/must_not_exceed_" in plan or b"/true_size_of_axis_" in plan
+
+
 class Padding:
     """What the names of a plan's outputs say. It is false if they say nothing."""
 

@@ -1,10 +1,13 @@
 from pathlib import Path
 
 import models
+import numpy as np
+import onnx_ir as ir
 import pytest
 
 import trtsmith
 from trtsmith.core.files import sha256
+from trtsmith.formats.padding import need_name
 from trtsmith.formats.planfile import PlanFile
 
 
@@ -49,3 +52,37 @@ def test_tritons_own_backend_joins_no_more_than_fit_at_every_size():
     built = trtsmith.build(source, "m.engine", shapes=shapes, targets="sm86", exact_budget=0)
     assert trtsmith.package(built.path, "ours").max_batch_size == 16  # It splits what is too large.
     assert trtsmith.package(as_tensorrt_proper(built.path), "repo").max_batch_size == 4
+
+
+@pytest.mark.parametrize(("second", "largest"), [("3:8:16", 16), ("4:8:16", 0)])
+def test_tritons_own_backend_joins_no_batch_between_two_ranges(second, largest):
+    shapes = [{"x": "1:2:2,16"}, {"x": f"{second},16"}]
+    built = trtsmith.build(models.mlp(), "m.engine", shapes=shapes, targets="sm86", exact_budget=0)
+    result = trtsmith.package(as_tensorrt_proper(built.path), "repo")
+    assert (result.backend, result.max_batch_size) == ("tensorrt", largest)
+
+
+def detector():
+    rows = np.concatenate([np.full((1, 4, 40), 16), np.full((1, 2, 40), 0.5)], 1)
+    source = models.save(
+        """(float[1,3,32,32] x) => (float[1,6,40] y) {
+            m = ReduceMean<keepdims=0>(x)  y = Max(rows, m) }""",
+        rows=rows.astype(np.float32),
+    )
+    return source, dict(decode="boxes", box_layout="yolov8", max_candidates=64)
+
+
+def padded_already():
+    source = models.save("(float[4] x) => (float[4] y, float n) { y = Neg(x)  n = ReduceMin<keepdims=0>(x) }")  # fmt: skip
+    model = ir.load(source)
+    model.graph.outputs[1].name = need_name("y_node", 1000)
+    ir.save(model, source)
+    return source, {}
+
+
+@pytest.mark.parametrize("make", [detector, padded_already])
+def test_tritons_own_backend_gets_no_plan_with_outputs_that_a_config_lacks(make):
+    source, options = make()
+    built = trtsmith.build(source, "m.engine", precision="fp32", targets="sm86", **options)
+    result = trtsmith.package(as_tensorrt_proper(built.path), "repo")
+    assert result.backend == "python" and "further outputs" in str(result.notes)
