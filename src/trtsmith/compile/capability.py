@@ -1,5 +1,6 @@
 """Telling a precision that TensorRT cannot build from a model that it cannot build."""
 
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ import onnx_ir as ir
 
 from trtsmith.compile.builder import Builder
 from trtsmith.errors import BuildError, UnavailableError
-from trtsmith.formats.options.precisions import TOLERANCES
+from trtsmith.formats.options.precisions import CALIBRATED, TOLERANCES
 from trtsmith.formats.records import Types
+from trtsmith.graph.describe import precision_of
 from trtsmith.graph.tidy import tidy
 from trtsmith.passes.precision.typing import Typing
 
@@ -65,21 +67,47 @@ def _builds(builder: Builder, model: ir.Model, **settings: Any) -> bool:
     return True
 
 
-def refusal_of(builder: Builder, graph: ir.Model, precision: str) -> UnavailableError | None:
-    """Return an error if the graph has a kind of layer that cannot be built in this precision."""
-    operators = {node.op_type for node in graph.graph}
-    used = [op for op, (_, members, _, _) in _PROBES.items() if members & operators]
+def lacking(builder: Builder, operators: Set[str], precision: str) -> set[str]:
+    """Return those of the operators whose kind of layer cannot be built in this precision."""
     if precision in ("fp32", "fp16") or builder.settings.workspace is not None:
-        return None
-    for op in used:
-        if not can_build(builder, precision, op):
-            others = (p for p in TOLERANCES if p not in ("auto", precision))
-            able = [p for p in others if all(can_build(builder, p, other) for other in used)]
-            toolchain = builder.toolchain
-            return UnavailableError(
-                f"{toolchain.title} cannot build {_PROBES[op][0]} in {precision} for the target "
-                f"{', '.join(toolchain.targets)}. It can build this model's layers in "
-                f"{', '.join(able)}. Choose one of those, leave these layers float with "
-                f"--keep-wide {op}, or try a newer TensorRT or another --target."
-            )
-    return None
+        return set()
+    failing = (op for op in _probes_for(operators) if not can_build(builder, precision, op))
+    return {name for op in failing for name in _PROBES[op][1] & operators}
+
+
+def _probes_for(operators: Set[str]) -> list[str]:
+    return [op for op, (_, members, _, _) in _PROBES.items() if members & operators]
+
+
+def lack_in_words(builder: Builder, lacked: Set[str], precision: str) -> str:
+    kinds, toolchain = (_PROBES[op][0] for op in _probes_for(lacked)), builder.toolchain
+    return (
+        f"{toolchain.title} cannot build {' or '.join(kinds)} in {precision} for the target "
+        f"{', '.join(toolchain.targets)}"
+    )
+
+
+def refusal(
+    builder: Builder, graph: ir.Model, lacked: Set[str], precision: str
+) -> UnavailableError:
+    used = _probes_for({node.op_type for node in graph.graph})
+    others = (p for p in TOLERANCES if p not in ("auto", precision))
+    able = [p for p in others if all(can_build(builder, p, op) for op in used)]
+    return UnavailableError(
+        f"{lack_in_words(builder, lacked, precision)}. It can build this model's layers in "
+        f"{', '.join(able)}. Choose one of those, leave these layers float with "
+        f"--keep-wide {min(lacked)}, or try a newer TensorRT or another --target."
+    )
+
+
+def refusal_of(builder: Builder, graph: ir.Model) -> UnavailableError | None:
+    """Return an error if the graph has a kind of layer that cannot be built in its precision."""
+    precision = precision_of(graph)
+    operators = {
+        node.op_type
+        for node in graph.graph
+        if precision not in CALIBRATED
+        or any(each.op_type == "DequantizeLinear" for each in node.predecessors())
+    }
+    lacked = lacking(builder, operators, precision)
+    return refusal(builder, graph, lacked, precision) if lacked else None

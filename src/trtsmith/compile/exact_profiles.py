@@ -12,7 +12,6 @@ from trtsmith.compile.plan import Plan
 from trtsmith.core.shapes import Profile
 from trtsmith.core.side_by_side import room_for, side_by_side
 from trtsmith.errors import BuildError
-from trtsmith.graph.describe import precision_of
 from trtsmith.graph.io import weight_bytes
 
 log = logging.getLogger(__name__)
@@ -67,7 +66,7 @@ def build_within_budget(
         counts = list(range(len(exact) + 1))  # Not all may fit, so none waits for a second round.
     built |= dict(zip(counts, side_by_side(build, counts, len(counts)), strict=True))
     if isinstance(general := built[0], BuildError):
-        if refusal := refusal_of(builder, graph, precision_of(graph)):
+        if refusal := refusal_of(builder, graph):
             raise refusal from general
         raise general
     notes: tuple[str, ...] = ()

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from trtsmith.compile.capability import refusal_of
+from trtsmith.compile.capability import lack_in_words, lacking, refusal
 from trtsmith.compile.narrow_parsing import rejected_when_narrow
 from trtsmith.compile.parser_gaps import wide_nodes
+from trtsmith.core.tensors import some_names
 from trtsmith.errors import BuildError, TrtsmithError
 from trtsmith.formats.options.precisions import CALIBRATED
 from trtsmith.formats.recipe import Recipe
@@ -20,6 +21,8 @@ from trtsmith.optimize.proposers.types import WiderTypes
 from trtsmith.optimize.proposers.workarounds import Refusal, Workarounds
 from trtsmith.optimize.speed.clock import Clock
 from trtsmith.optimize.speed.tuning import speed_up
+from trtsmith.passes.precision import quantise
+from trtsmith.passes.precision.arithmetic import Arithmetic
 from trtsmith.passes.precision.calibration import Calibration
 from trtsmith.runtime.tensorrt.messages import ParseError
 
@@ -62,20 +65,18 @@ class EngineSearch:
         return replace(fitted, notes=(*fitted.notes, *notes))
 
     def in_precision(self, precision: str, calibration: Calibration | None) -> Fitted:
-        """The search for a quantized graph is slow, so TensorRT is asked first."""
         builder, graph = self._compiler.builder, self.driver.model.graph
-        quantises_all = precision in CALIBRATED and not self.driver.spec.keep_wide
-        if quantises_all and (refusal := refusal_of(builder, graph, precision)):
-            raise refusal
+        floats = self._unquantisable(precision) if precision in CALIBRATED else {}
 
         def search(wide: Mapping[str, str]) -> Fitted:
             types = WiderTypes(
-                self.driver, calibration, precision, wide, self.recipe_of, self._builds
+                self.driver, calibration, precision, wide, self.recipe_of, self._builds, floats
             )
             outcome = self.driver.search(types.first, [*self.menders, types])
-            return Fitted(
-                outcome, types.search.mix(outcome.recipe), tuple(types.notes(outcome.recipe))
-            )
+            notes = list(types.notes(outcome.recipe))
+            if left := [name for name in floats if name not in outcome.recipe.types.wide]:
+                notes.append(f"{floats[left[0]]}. So these stay in fp16: {some_names(left)}.")
+            return Fitted(outcome, types.search.mix(outcome.recipe), tuple(notes))
 
         wide = wide_nodes(graph, builder.toolchain.parser_version, precision)
         try:
@@ -84,6 +85,23 @@ class EngineSearch:
             if not (rejected := rejected_when_narrow(builder, graph, precision)):
                 raise
         return search(wide | rejected)
+
+    def _unquantisable(self, precision: str) -> dict[str, str]:
+        """Ask TensorRT which layers must stay float, as the search for a quantized graph is slow.
+
+        If they do most of the work, only a user who pins nodes is taken to want such a mix.
+        """
+        builder, model = self._compiler.builder, self.driver.model
+        graph = self.driver.graphs.in_floats(precision)[0]
+        layers = {str(node.name): node.op_type for node in quantise.layers(graph)}
+        if not (lacked := lacking(builder, {*layers.values()}, precision)):
+            return {}
+        floats = [name for name, operator in layers.items() if operator in lacked]
+        work = Arithmetic(graph, precision, model.reference, model.runnable)
+        are_most = work.share(floats) > work.share(layers) / 2
+        if len(floats) == len(layers) or (are_most and not self.driver.spec.keep_wide):
+            raise refusal(builder, graph, lacked, precision)
+        return dict.fromkeys(floats, lack_in_words(builder, lacked, precision))
 
     def _builds(self, types: Types) -> bool:
         graph, recipe = self.driver.graphs.final(self._compiler.default_recipe(types))

@@ -158,6 +158,34 @@ def test_a_precision_that_tensorrt_lacks_is_refused_with_those_that_work():
         )
 
 
+def test_a_layer_that_tensorrt_cannot_quantise_stays_float_and_is_named():
+    options = dict(batch=4, data=IMAGES, targets=["sm75"])  # It has no INT8 matrix products.
+    result = trtsmith.build(models.residual_cnn(), "m.engine", precision="int8", **options)
+    (kept,) = result.mix.kept_wide
+    assert (kept.node, kept.precision) == ("y_node", "fp16")
+    assert "cannot build matrix products in int8 for the target sm75" in kept.reason
+    assert f"{kept.reason}. So these stay in fp16: 'y_node'." in result.notes
+    assert result.precision == "int8" and result.mix.narrow_share > 0.99
+    again = trtsmith.build("model.onnx", "again.engine", recipe="m.engine.json", **options)
+    assert [each.node for each in again.mix.kept_wide] == ["y_node"]
+
+
+def test_most_of_the_work_stays_float_only_on_request():
+    source = models.save(
+        """(float[N,3,16,16] x) => (float[N,16,16,64] y) {
+            c = Conv(x, k)  m = MatMul(c, w)  y = Tanh(m) }""",
+        k=random(16, 3, 1, 1, scale=0.3),
+        w=random(16, 64, scale=0.2),
+    )
+    options = dict(batch=4, data=IMAGES, targets=["sm75"], precision="int8")
+    with pytest.raises(trtsmith.UnavailableError, match="--keep-wide MatMul"):
+        trtsmith.build(source, "m.engine", **options)
+    result = trtsmith.build(source, "m.engine", keep_wide="Tanh", **options)
+    kept = {each.node: each.precision for each in result.mix.kept_wide}
+    assert kept == {"m_node": "fp16", "y_node": "fp32"}
+    assert "So these stay in fp16: 'm_node'." in str(result.notes)
+
+
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
 def test_int8_loses_under_a_point_on_labelled_digits(on_gpu):
     from sklearn.datasets import load_digits

@@ -42,12 +42,23 @@ class WiderTypes(Proposer):
         wide: Mapping[str, str],
         recipe_of: Callable[[Types], Recipe],
         builds: Callable[[Types], bool] | None = None,
+        unquantised: Mapping[str, str] | None = None,
     ) -> None:
-        """The `wide` nodes stay so. If the builder fails, `builds` is asked about other types."""
+        """The `wide` and the `unquantised` nodes stay so.
+
+        If the builder fails, `builds` is asked about other types.
+        """
         self._model, self._spec = model, spec = driver.model, driver.spec
         self._recipe_of, self._builds = recipe_of, builds
         self.search = PrecisionSearch(
-            driver.graphs, precision, model.reference, spec, calibration, model.runnable, wide
+            driver.graphs,
+            precision,
+            model.reference,
+            spec,
+            calibration,
+            model.runnable,
+            wide,
+            unquantised or {},
         )
         _emulate(self.search, model, calibration, spec)
         _refuse_disguise(model, self.search, spec)

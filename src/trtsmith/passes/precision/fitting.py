@@ -62,12 +62,14 @@ class PrecisionSearch:
         calibration: Calibration | None,
         runnable: bool,
         wide: Mapping[str, str],
+        unquantised: Mapping[str, str],
     ) -> None:
         """A model that is not `runnable` here cannot be emulated, so only its engine judges it.
 
-        The `wide` nodes stay so, for the reasons given.
+        The `wide` and the `unquantised` nodes stay so, for the reasons given.
         """
-        self.types, self._graphs = Types(precision, dict(wide), fp16_io=spec.fp16_io), graphs
+        self.types = Types(precision, dict(wide), dict(unquantised), fp16_io=spec.fp16_io)
+        self._graphs = graphs
         self._model, self._converted = graphs.in_floats(precision)
         self._emulates = runnable and precision != "fp32"
         self._calibration, self.calibrator = calibration, spec.calibrator
@@ -110,7 +112,8 @@ class PrecisionSearch:
 
     @property
     def has_widened(self) -> bool:
-        return (self.types.wide, self.types.unquantised) != (self._start.wide, {})
+        now, start = self.types, self._start
+        return (now.wide, now.unquantised) != (start.wide, start.unquantised)
 
     def narrow_share(self, types: Types | None = None) -> float:
         return self._work.narrow_share(self.settled(types))
