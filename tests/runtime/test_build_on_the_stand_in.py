@@ -18,8 +18,10 @@ from spoiling import fused, spoil
 
 import trtsmith
 from trtsmith.compile.builder import Builder
+from trtsmith.graph.describe import precision_of
 from trtsmith.graph.io import serialise
 from trtsmith.optimize.speed import tuning
+from trtsmith.optimize.speed.clock import Clock
 from trtsmith.runtime import isolated
 
 
@@ -185,3 +187,44 @@ def test_damaged_or_foreign_kernels_are_passed_over_aloud(photos, compiled_elsew
         assert compiled == 2 and caplog.text.count(words) == 1
         assert ("may be damaged" in caplog.text) == ("damaged" in words)
         assert all(np.array_equal(a["y"], b["y"]) for a, b in zip(found, expected, strict=True))
+
+
+# Whether quantizing pays.
+
+
+def int8_build(monkeypatch, ms, **options):
+    def scripted(self, compiler, engine, runs):
+        return [[ms(precision_of(engine.graph)) / 1e3] * runs]
+
+    monkeypatch.setattr(Clock, "device_seconds", scripted)
+    options |= dict(batch=16, data=random(64, 16), precision="int8", jobs=1)
+    result = trtsmith.build(models.mlp(), "m.engine", **options)
+    assert result.precision == "int8" and result.verification.engine_executed
+    return result, [note for note in result.notes if "than fp16" in note]
+
+
+@pytest.mark.parametrize(
+    ("int8_ms", "said"),
+    [
+        (0.5, []),
+        (1, ["On this GPU, int8 is no faster than fp16: 1 ms against 1 ms"]),
+        (1.5, ["On this GPU, int8 is slower than fp16: 1.5 ms against 1 ms"]),
+    ],
+)
+def test_an_int8_build_says_when_it_does_not_beat_fp16(plans, monkeypatch, int8_ms, said):
+    result, notes = int8_build(monkeypatch, {"int8": int8_ms, "fp16": 1}.get)
+    assert [note.partition(". ")[0] for note in notes] == said
+    assert [(t.option, t.kept, t.device_ms) for t in result.trials] == [
+        ("fp16, for comparison", False, pytest.approx(1))
+    ]
+
+
+def test_a_comparison_that_fails_is_named_and_costs_no_engine(plans, monkeypatch):
+    def ms(precision):
+        if precision == "fp16":
+            raise trtsmith.UnavailableError("The GPU is out of memory.")
+        return 1
+
+    (note,) = int8_build(monkeypatch, ms)[1]
+    assert "not known" in note and "out of memory" in note
+    assert int8_build(monkeypatch, ms, layer_seconds=0)[1] == []

@@ -19,6 +19,7 @@ from trtsmith.optimize.proposers.rewrites import FewerRewrites
 from trtsmith.optimize.proposers.sums import WiderSums
 from trtsmith.optimize.proposers.types import WiderTypes
 from trtsmith.optimize.proposers.workarounds import Refusal, Workarounds
+from trtsmith.optimize.speed.against_fp16 import timed_against_fp16
 from trtsmith.optimize.speed.clock import Clock
 from trtsmith.optimize.speed.tuning import speed_up
 from trtsmith.passes.precision import quantise
@@ -55,12 +56,14 @@ class EngineSearch:
 
     def fastest(self, calibration: Calibration | None, clock: Clock | None) -> Fitted:
         """There is no `clock` where engines cannot run."""
-        precision = self.driver.spec.precision
+        precision, spec = self.driver.spec.precision, self._compiler.spec
         if precision == "auto":
             fitted = self._in_any_precision(calibration, clock)
         else:
             fitted = self.in_precision(precision, calibration)
         fitted = speed_up(self.driver, fitted, clock) if clock else fitted
+        if clock and precision in CALIBRATED and spec.layer_seconds != 0 and spec.dla is None:
+            fitted = timed_against_fp16(self.driver, fitted, clock)
         notes = (note for each in self.menders for note in each.notes(fitted.outcome.recipe))
         return replace(fitted, notes=(*fitted.notes, *notes))
 
