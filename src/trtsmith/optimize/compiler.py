@@ -52,14 +52,19 @@ class Compiler:
     def executes(self) -> bool:
         return self.execute is not None or self.builder.toolchain.runs_here
 
+    @property
+    def usual_rewrites(self) -> dict[str, None]:
+        gpu = self.builder.gpu if self.builder.toolchain.runs_here else None
+        return default_rewrites(gpu.target if gpu else None)
+
     def default_recipe(self, types: Types) -> Recipe:
-        model, toolchain = self.model, self.builder.toolchain
-        gpu = self.builder.gpu if toolchain.runs_here else None
+        """The rewrites were made for RTX's kernels, so TensorRT proper gets none untimed."""
+        model = self.model
         return Recipe(
             types,
             model.lowered,
             model.bounds,
-            default_rewrites(toolchain.flavour, gpu.target if gpu else None),
+            self.usual_rewrites if self.builder.toolchain.compiles_at_run_time else {},
             profiles=tuple(model.reference.profiles),
             exact_profiles=tuple(self.exact_profiles),
             settings=self.builder.settings,
@@ -74,8 +79,7 @@ class Compiler:
         ranges, exact = self.model.reference.profiles, list[Profile]()
         shapes = [at_batch(ranges, batch) for batch in self.spec.batches]
         # A Jetson takes minutes to time each profile, so it gets only those that are asked for.
-        slow = self.builder.gpu and self.builder.gpu.integrated
-        if not slow or self.spec.exact_budget is not None:
+        if not self.builder.shares_memory or self.spec.exact_budget is not None:
             shapes += [corner(each, which) for which in ("opt", "min", "max") for each in ranges]
         wanted = self.spec.exact_budget != 0 and self.spec.dla is None  # A DLA takes one profile.
         for profile in map(exact_profile, shapes if wanted else ()):
@@ -111,10 +115,10 @@ class Compiler:
     @contextlib.contextmanager
     def workbench(self, recipe: Recipe, seconds: float = math.inf) -> Iterator[Workbench]:
         deadline, values = time.monotonic() + seconds, self.model.values
+        # Trials that take turns would all be unfinished at the deadline.
+        width = self.width if self.builder.toolchain.compiles_at_run_time else 1
         try:
-            yield Workbench(
-                self.builder, recipe.settings, values, self.width, deadline, self.execute
-            )
+            yield Workbench(self.builder, recipe.settings, values, width, deadline, self.execute)
         finally:
             self.builder.workers.end_idle()
 
