@@ -1,12 +1,14 @@
 """A TensorRT that times its kernels. RTX builds each plan, and is taken for one."""
 
 import threading
+from pathlib import Path
 
 import models
 import onnx_ir as ir
 import pytest
 from spoiling import Spoilt, compiler
 
+import trtsmith
 from trtsmith.compile import worker
 from trtsmith.compile.builder import Builder
 from trtsmith.compile.plan import Toolchain
@@ -16,6 +18,7 @@ from trtsmith.core.side_by_side import side_by_side
 from trtsmith.core.workers import Role
 from trtsmith.errors import ExecutionError
 from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.frontends.frameworks import host
 from trtsmith.graph.io import weight_bytes
 from trtsmith.optimize.outcome import Fitted
 from trtsmith.optimize.speed import tuning
@@ -71,6 +74,22 @@ def test_on_a_jetson_no_idle_process_holds_memory_that_another_needs(
         builder.workers.run(RUNNING, int)
         builder.build(ir.load(models.mlp(batch=2)), ())
     assert [len(living) for _, living, _ in calls] == alive
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("seed", ["0", "os.getpid()"])
+def test_on_a_jetson_the_framework_is_unloaded_while_tensorrt_works(monkeypatch, calls, seed):
+    monkeypatch.setattr(Builder, "shares_memory", True)
+    Path("net.py").write_text(
+        f"import os, torch\ndef make(): torch.manual_seed({seed}); return torch.nn.Linear(4, 4)"
+    )
+    options = dict(data=models.random(4, 4), shapes={"input": "2,4"}, targets="sm86")
+    result = trtsmith.build("net.py:make", "m.engine", **options)
+    assert [living for own, living, _ in calls if own is worker.build] == [["TensorRT's builder"]]
+    assert [own for own, *_ in calls].count(host.load) == 2  # Again for the samples to store.
+    is_the_same = seed == "0"
+    assert result.verification.passed and bool(result.samples_path) == is_the_same
+    assert ("has other weights" in str(result.notes)) != is_the_same
 
 
 def builds(calls):

@@ -67,9 +67,10 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         samples = choose_samples(data, source, profiles, spec)
         with blockers_first(builder, source, profiles):
             export = first_faithful_export(source, profiles, samples, spec)
-        model = make_buildable(
-            builder, repair(export, spec), spec.bound, recipe.lowered if recipe else ()
-        )
+        model = repair(export, spec)
+        if builder.shares_memory:
+            source.unload()
+        model = make_buildable(builder, model, spec.bound, recipe.lowered if recipe else ())
         calibration = samples.calibration if recipe else calibrate(model, samples, spec)
         driver = Driver(model, spec, compiler := Compiler(builder, model, spec))
         if recipe:

@@ -74,6 +74,8 @@ def _on_noise(compiler: Compiler, engine: Outcome) -> Reference:
         cache=spec.cache,
         to_store=Noise(source.inputs, graph, like=real),
     )
+    if compiler.builder.shares_memory:
+        source.unload()
     return replace(noise, partial=True)
 
 

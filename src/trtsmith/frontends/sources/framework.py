@@ -55,6 +55,8 @@ def live_name(model: Any) -> str:
 
 
 class FrameworkSource(Source):
+    _unloaded_as: str | None = None  # The hash that it had then.
+
     def __init__(self, model: Any, spec: ModelOptions, clues: Clues) -> None:
         """Load an `Origin`, or take a live object."""
         if isinstance(model, Origin):
@@ -144,6 +146,9 @@ class FrameworkSource(Source):
 
     @functools.cached_property
     def sha256(self) -> str:
+        return self._present_hash()
+
+    def _present_hash(self) -> str:
         if self._files_suffice:
             return self._of_files
         both = f"{self._of_files} {self._host.call('digest')}"
@@ -159,6 +164,11 @@ class FrameworkSource(Source):
         self._host.call("speed_up", device)
 
     def runner(self) -> "FrameworkRunner":
+        if self._unloaded_as and self._unloaded_as != self._present_hash():
+            raise InputError(
+                f"'{self.name}' was unloaded to free memory, and has other weights now that it is "
+                "loaded again. Let it give the same weights each time."
+            )
         return FrameworkRunner(self)
 
     def call(self, method: str, inputs: Arrays, *more: Any) -> Any:
@@ -253,6 +263,10 @@ class FrameworkSource(Source):
 
     def unchecked_operators(self) -> dict[str, str]:
         return self._host.call("unchecked_operators")
+
+    def unload(self) -> None:
+        self._unloaded_as = self.sha256
+        self._host.close()
 
     def close(self) -> None:
         self._cleanup.close()

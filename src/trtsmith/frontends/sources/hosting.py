@@ -79,7 +79,7 @@ class Host:
         if self._child is None:
             with printing_to(log) if method == "export" else contextlib.nullcontext():
                 return host.attempt(getattr(self._adapter, method), *arguments)
-        if not self._child.alive:  # One exporter has crashed, and another may do better.
+        if not self._child.alive:  # It was closed, or one exporter crashed and another may do.
             self.close()
             self._open()
         return self._child.call(host.call, method, *arguments)

@@ -76,6 +76,9 @@ class Source(abc.ABC):
         """Say why each of the user's operators did not run, if a runner used its function."""
         return {}
 
+    def unload(self) -> None:  # noqa: B027
+        """Free the memory of a model that has a process of its own. A later use loads it again."""
+
     def close(self) -> None:  # noqa: B027
         pass
 

@@ -53,6 +53,9 @@ class View(Source):
     def unchecked_operators(self) -> dict[str, str]:
         return self.inner.unchecked_operators()
 
+    def unload(self) -> None:
+        self.inner.unload()
+
     def close(self) -> None:
         self.inner.close()
 
