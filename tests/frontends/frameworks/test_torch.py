@@ -256,6 +256,22 @@ def test_a_branch_on_the_data_or_on_one_size_is_never_traced_away(opset):
     assert trtsmith.export(torch.jit.script(OnData()), "m.onnx", **options).verification.passed
 
 
+@pytest.mark.parametrize(
+    ("condition", "size"),
+    [
+        (lambda x: 100 < len(x) < 110, 101),
+        (lambda x: x.shape[0] > 50 and x.shape[0] % 35 == 0, 70),
+    ],
+)
+def test_a_branch_on_len_or_behind_another_branch_is_found(condition, size):
+    class OnSize(nn.Module):
+        def forward(self, x):
+            return x * 2 if condition(x) else x + 1
+
+    with pytest.raises(ToleranceError, match=rf"\({size}, 4\)"):
+        trtsmith.export(OnSize(), "m.onnx", shapes={"x": "1:8:200,4"})
+
+
 def test_a_trace_made_in_training_mode_is_refused():
     traced = torch.jit.trace(trained()[:2], torch.randn(2, 3, 8, 8))
     with pytest.raises(InputError, match="traced in training mode"):

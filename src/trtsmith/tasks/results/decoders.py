@@ -74,7 +74,7 @@ def _holds(runner: Runner, ours: Answer, theirs: Answer) -> bool:
     """The task decides where there is one. Bare outputs are held to the engine's tolerance."""
     task = Answerer(runner).decoded or stated_task(runner._processor)
     if task and not any(isinstance(value, np.ndarray) for value in theirs.values()):
-        best = {key: theirs[key] for key in ("label", "score") if key in theirs}
+        best: Answer = {key: theirs[key] for key in ("label", "score") if key in theirs}
         return task.agrees(ours, best or theirs, _SLACK)  # The classes behind it often tie.
     tolerance = runner._manifest.verification["tolerance"] if runner._manifest else 0
     return all(

@@ -1,8 +1,11 @@
 """The decisions that a PyTorch export bakes in, which running it on a few inputs would not show."""
 
+import contextlib
+import itertools
 import math
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,7 +29,9 @@ _ADVICE = {  # For each way in which data leaves a trace.
 }
 _DISPATCH = {"__torch_function__", "handle_torch_function", *_ADVICE}
 _SIZES = {"__get__", "__len__", "numel", "size", "_shape_as_tensor"}
-_MOST_SIZES, _MOST_PAIRED, _MOST_DOUBTS = 4096, 64, 6
+_MOST_SIZES, _MOST_PAIRED, _MOST_DOUBTS, _MOST_BRANCHES = 4096, 64, 6, 4
+
+_Shapes = tuple[tuple[int, ...], ...]
 
 
 class NoBranchOnData(torch.overrides.TorchFunctionMode):
@@ -57,13 +62,44 @@ def _tensors(value: Any) -> list[torch.Tensor]:
     return [part for part in _pytree.tree_leaves(value) if isinstance(part, torch.Tensor)]
 
 
-def doubtful_shapes(exported: Any, bounds: Bounds) -> list[list[tuple[int, ...]]]:
-    """Find input shapes within the bounds that break an assumption of `torch.export`."""
+def is_pinned(exported: Any, axes: Iterable[Sequence[int | None]]) -> bool:
+    """Tell whether the code has fixed an axis that was to vary."""
+    shapes = zip(_input_shapes(exported), axes, strict=True)
+    return any(
+        wanted is None and str(size).isdecimal()
+        for pair in shapes
+        for size, wanted in zip(*pair, strict=True)
+    )
+
+
+def doubtful_shapes(
+    exported: Any, bounds: Bounds, capture_at: Callable[[_Shapes], Any]
+) -> list[_Shapes]:
+    """Find input shapes within the bounds that break an assumption of `torch.export`.
+
+    Where that is a branch of the model's own, the side that was not traced may hold more of them.
+    """
+    found = _doubts(exported, bounds)
+    branches = [shapes for shapes, is_branch in found.items() if is_branch]
+    for shapes in itertools.islice(branches, _MOST_BRANCHES):  # The list grows meanwhile.
+        with contextlib.suppress(Exception):  # The model need not take that size.
+            new = {k: v for k, v in _doubts(capture_at(shapes), bounds).items() if k not in found}
+            found |= new
+            branches += (each for each, is_branch in new.items() if is_branch)
+    return list(found)
+
+
+def _input_shapes(exported: Any) -> list[Any]:
     traced = {node.name: node.meta.get("val") for node in exported.graph.nodes}
-    shapes = [traced[name].shape for name in exported.graph_signature.user_inputs]
+    return [traced[name].shape for name in exported.graph_signature.user_inputs]
+
+
+def _doubts(exported: Any, bounds: Bounds) -> dict[_Shapes, bool]:
+    """Return the shapes, each with whether it takes another branch in the model's own code."""
+    shapes = _input_shapes(exported)
     symbolic = [size.node for shape in shapes for size in shape if isinstance(size, torch.SymInt)]
     if not symbolic:
-        return []
+        return {}
     usual = {node.expr: node.hint for node in symbolic if node.expr.is_Symbol}
     sizes = {
         size.node.expr: range(low, high + 1, 1 + (high - low) // _MOST_SIZES)
@@ -71,19 +107,29 @@ def doubtful_shapes(exported: Any, bounds: Bounds) -> list[list[tuple[int, ...]]
         for size, (low, high) in zip(shape, limits, strict=True)
         if isinstance(size, torch.SymInt) and size.node.expr in usual
     }
-    breaches = list(dict.fromkeys(_breaches(symbolic[0].shape_env, sizes, usual)))
-    return [
-        [tuple(n if type(n) is int else int(n.node.expr.xreplace(at)) for n in s) for s in shapes]
-        for at in (usual | dict(breach) for breach in breaches[:_MOST_DOUBTS])
-    ]
+    found = dict[_Shapes, bool]()
+    for breach, is_branch in _breaches(symbolic[0].shape_env, sizes, usual):
+        at = usual | breach
+        key = tuple(
+            tuple(n if type(n) is int else int(n.node.expr.xreplace(at)) for n in s) for s in shapes
+        )
+        found[key] = found.get(key, False) or is_branch
+    return dict(itertools.islice(found.items(), _MOST_DOUBTS))
 
 
-def _breaches(environment: Any, sizes: dict[Any, range], usual: dict[Any, int]) -> Iterator[Any]:
-    """Yield the first size at which each assumption fails, for each axis in it."""
+def _breaches(
+    environment: Any, sizes: dict[Any, range], usual: dict[Any, int]
+) -> Iterator[tuple[dict[Any, int], bool]]:
+    """Yield a size at which each assumption fails, for each axis in it.
+
+    That is the first at which the code still gets so far, or else the first of all.
+    """
     assumed = [guard.expr for guard in environment.guards]
     assumed += [
         each.expr for listed in environment.deferred_runtime_asserts.values() for each in listed
     ]
+    own = {environment.replace(each.expr) for each in environment.guards if _is_the_models(each)}
+    before: dict[Any, list[Callable[[int], bool]]] = {symbol: [] for symbol in usual}
     for expression in dict.fromkeys(map(environment.replace, assumed)):
         if not expression.free_symbols <= usual.keys():
             continue
@@ -91,10 +137,19 @@ def _breaches(environment: Any, sizes: dict[Any, range], usual: dict[Any, int]) 
             for beside in _others(expression, symbol, sizes):
                 fixed = {s: n for s, n in (usual | beside).items() if s != symbol}
                 holds = _as_function(expression.xreplace(fixed), symbol)
-                broken = (n for n in sizes[symbol] if n > 1 and not holds(n))
-                if (size := next(broken, None)) is not None:
-                    yield (symbol, size), *beside.items()
+                broken = [n for n in sizes[symbol] if n > 1 and not holds(n)]
+                reached = (n for n in broken if all(each(n) for each in before[symbol]))
+                size = next(itertools.chain(reached, broken), None)
+                before[symbol] += [holds] if expression in own and not beside else []
+                if size is not None:
+                    yield {symbol: size} | beside, expression in own
                     break
+
+
+def _is_the_models(guard: Any) -> bool:
+    """Tell an `if` on a size from what one of PyTorch's operators has assumed."""
+    file = getattr(guard.sloc.framework_loc, "filename", None)
+    return file is not None and not Path(file).is_relative_to(Path(torch.__file__).parent)
 
 
 def _others(expression: Any, symbol: Any, sizes: dict[Any, range]) -> Iterator[dict[Any, int]]:

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import inspect
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,6 +35,7 @@ from trtsmith.frontends.frameworks.torch.free_sizes import with_free_sizes
 from trtsmith.frontends.frameworks.torch.guards import (
     NoBranchOnData,
     doubtful_shapes,
+    is_pinned,
     refuse_training,
 )
 from trtsmith.frontends.frameworks.torch.state import ModuleState
@@ -239,9 +240,9 @@ class TorchModel(Adapter):
         in_fp32, adapter, free = self._in_fp32, self, job.exporter == FREE_SIZES
 
         class FlatModule(torch.nn.Module):
-            def __init__(self, model: torch.nn.Module, traced: bool) -> None:
+            def __init__(self, model: torch.nn.Module, traced: bool, free: bool) -> None:
                 super().__init__()
-                self.model, self._traced = model, traced
+                self.model, self._traced, self._free = model, traced, free
                 self.training = False
 
             def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -249,7 +250,7 @@ class TorchModel(Adapter):
                     NoBranchOnData(tensors) if self._traced else contextlib.nullcontext(),
                     operators.exporting(equivalents, used),
                     in_fp32(),
-                    with_free_sizes(self.model) if free else contextlib.nullcontext(),
+                    with_free_sizes(self.model) if self._free else contextlib.nullcontext(),
                     WithoutData() if written or adapter._held else contextlib.nullcontext(),
                     adapter._holding(self.model, dict(zip(names, tensors, strict=True))) as given,
                 ):
@@ -268,19 +269,31 @@ class TorchModel(Adapter):
                     return self.model(*tensors)
 
         tensors = tuple(self._tensors(job.example).values())
+
+        def capture(given: tuple[torch.Tensor, ...], free: bool) -> Any:
+            return torch_export.capture(FlatModule(self._module, False, free), given, job)
+
+        def capture_at(shapes: Sequence[tuple[int, ...]]) -> Any:
+            with in_exportable_form(self._module):
+                return capture(tuple(map(torch.Tensor.new_zeros, tensors, shapes)), True)
+
+        self._capture_at = capture_at
         if job.exporter != torch_export.LEGACY:
-            self._captured = torch_export.capture(FlatModule(self._module, False), tensors, job)
+            self._captured = capture(tensors, free)
             program = self._captured
             if _operators_in(program) & equivalents.keys():  # Called from within PyTorch's Python.
                 program = torch_export.capture(Retraced(program.module()), tensors, job)
             return torch_export.program(program, job, scope="model")
-        if self.exporters(job.opset) != self.exporters(None):  # Only it knows the sizes to doubt.
-            with contextlib.suppress(Exception):
-                self._captured = torch_export.capture(FlatModule(self._module, False), tensors, job)
-        return torch_export.legacy(FlatModule(self._module, True), tensors, job)
+        varies = any(None in shape for shape in job.axes.values())
+        if varies and (self._captured is None or is_pinned(self._captured, job.axes.values())):
+            with contextlib.suppress(Exception):  # Only `torch.export` knows the sizes to doubt.
+                self._captured = capture(tensors, True)
+        return torch_export.legacy(FlatModule(self._module, True, False), tensors, job)
 
     def doubtful_shapes(self, bounds: Bounds) -> list[list[tuple[int, ...]]]:
-        return [] if self._captured is None else doubtful_shapes(self._captured, bounds)
+        if self._captured is None:
+            return []
+        return list(map(list, doubtful_shapes(self._captured, bounds, self._capture_at)))
 
     def _prints(self, value: Any) -> list[Fingerprint]:
         tensors = (t for t in _pytree.tree_leaves(value) if isinstance(t, torch.Tensor))
