@@ -26,6 +26,7 @@ def test_a_write_to_gpu_memory_breaks_its_seal_and_a_call_does_not():
     assert not watch.holds() and Watch(model).state != watch.state
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_a_slow_part_gets_an_engine_and_a_quick_one_does_not(dtype):
     nets = {"deep": made(deep), "quick": made(nn.Linear, 64, 64)}
@@ -44,6 +45,7 @@ def test_a_slow_part_gets_an_engine_and_a_quick_one_does_not(dtype):
         assert result.passed and (calls.on_engine, calls.fallbacks) == (10, {"changed": 1})
 
 
+@pytest.mark.alone
 def test_the_backend_builds_an_engine():
     model, x = made(deep).cuda(), noise(4, 64).cuda()
     assert 1e-5 < error(torch.compile(model, backend=compile_graph)(x), model(x)) < 1e-2
