@@ -73,6 +73,7 @@ def contend(name, contender, options, wait_for_quiet):
         wait_for_quiet()
         return {"compile_ms": milliseconds(run, options.seconds), "compile_s": prepared}
     how = {"device": "cpu"} if options.device == "cpu" else {}
+    run()  # A model that fills its attributes is then the same to both calls.
     with trtsmith.accelerate(pipeline.target, run, **how) as first:
         print(f"Beside the others:\n{first}", file=sys.stderr, flush=True)
     prepared = time.monotonic() - began

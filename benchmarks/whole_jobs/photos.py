@@ -94,5 +94,5 @@ def rows(folder: Path) -> Iterator[Row]:
             return Row(job, peer, ours, theirs, floor, f"{same:.1%} of labels", same >= 0.98)
 
         yield row("cpu", 1)
-        yield _threads(engine)
         yield row("gpu", 2)
+        yield _threads(engine)
