@@ -5,15 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from trtsmith.api.bench import time_files
+from trtsmith.api.generating import make_bundle
 from trtsmith.compile.builder import Builder
 from trtsmith.compile.capability import require_abilities
 from trtsmith.compile.configuring import Extras
 from trtsmith.core.files import PathLike
 from trtsmith.core.resources import limited_to
 from trtsmith.core.staging import Staging, identity
+from trtsmith.formats.bundle import names_a_bundle
 from trtsmith.formats.manifest import manifest_path
 from trtsmith.formats.options.commands import BuildSpec
-from trtsmith.formats.options.groups import BuilderSettings
+from trtsmith.formats.options.groups import BuilderSettings, BundleOptions, refuse_without_bundle
 from trtsmith.formats.options.options import takes
 from trtsmith.formats.recipe_options import with_recipe
 from trtsmith.frontends.hub.opening import resolve
@@ -45,9 +47,12 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
     `source` is a model's file or folder, a name such as "hf://microsoft/resnet-50", a factory such
     as "models.py:make_unet", or a live PyTorch, Paddle or Keras model, which is left unchanged.
     Nothing is written unless all succeeds. A result that misses its tolerance raises
-    `ToleranceError`.
+    `ToleranceError`. An `output` that ends in .bundle gets all parts of a model that generates.
     """
+    if names_a_bundle(output):
+        return make_bundle(source, Path(output), BuildSpec.of(options), build)
     spec, recipe = with_recipe(options)
+    refuse_without_bundle(spec, BundleOptions)
     source, spec = resolve(source, spec)
     in_place = spec.recipe and identity(Path(spec.recipe)) == identity(manifest_path(Path(output)))
     read = (replace(spec, recipe=None) if in_place else spec).files("read")

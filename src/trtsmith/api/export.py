@@ -1,11 +1,15 @@
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from trtsmith.api.generating import make_bundle
 from trtsmith.compile.parser_gaps import wide_nodes
 from trtsmith.core.files import PathLike
 from trtsmith.core.staging import Staging
 from trtsmith.errors import InputError
+from trtsmith.formats.bundle import names_a_bundle
 from trtsmith.formats.options.commands import GraphSpec
+from trtsmith.formats.options.groups import BundleOptions, refuse_without_bundle
 from trtsmith.formats.options.options import takes
 from trtsmith.formats.tensorrt_versions import parse_version
 from trtsmith.frontends.hub.opening import resolve
@@ -26,7 +30,10 @@ from trtsmith.publish.results import ExportResult
 @takes(GraphSpec)
 def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
     """Do as `build` does, but stop at the verified ONNX graph. It needs no TensorRT."""
-    source, spec = resolve(source, GraphSpec.of(options))
+    if names_a_bundle(output):
+        return make_bundle(source, Path(output), GraphSpec.of(options), export)
+    refuse_without_bundle(spec := GraphSpec.of(options), BundleOptions)
+    source, spec = resolve(source, spec)
     if version := parse_version(spec.for_tensorrt) if spec.for_tensorrt else None:
         spec = with_fitting_options(spec, version, source)
     if spec.precision == "auto":

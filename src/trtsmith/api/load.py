@@ -9,12 +9,14 @@ from typing import Any
 from trtsmith.api.predict import predict
 from trtsmith.core.files import PathLike, existing_file
 from trtsmith.errors import InputError
-from trtsmith.formats.bundle import is_bundle
+from trtsmith.formats import generation
+from trtsmith.formats.bundle import is_bundle, read_bundle
 from trtsmith.formats.options.commands import LoadSpec
 from trtsmith.formats.options.named_sizes import parse_sizes, resolve_sizes
 from trtsmith.formats.planfile import is_plan
 from trtsmith.runtime.bundle import Bundle
 from trtsmith.runtime.engine import CACHED_SHAPES, Engine
+from trtsmith.runtime.generator import TextGenerator
 from trtsmith.runtime.runner import Runner
 from trtsmith.verification.without_source import first_check, needs_first_check
 
@@ -58,7 +60,9 @@ def _opened(path: PathLike, device: Any, cuda_graphs: int, plugins: Any, sizes: 
             "plugins": plugins,
             "sizes": sizes,
         }
-        return Bundle(Path(path), functools.partial(load, **how))
+        index = read_bundle(Path(path))
+        kind = TextGenerator if index.task == generation.TASK else Bundle
+        return kind(Path(path), index, functools.partial(load, **how))
     file = existing_file(path, "model")
     spec = LoadSpec(device=device, cuda_graphs=cuda_graphs or 0, plugins=plugins, sizes=sizes)
     if not is_plan(file):

@@ -8,7 +8,10 @@ from trtsmith.core.files import PathLike
 from trtsmith.errors import InputError
 from trtsmith.formats.options.commands import StreamSpec
 from trtsmith.formats.options.options import takes
+from trtsmith.runtime.generator import TextGenerator
 from trtsmith.runtime.runner import Runner
+from trtsmith.tasks.generating.answers import Answers
+from trtsmith.tasks.generating.items import as_items
 from trtsmith.tasks.results.answers import Answerer
 from trtsmith.tasks.results.calls import finished_calls, open_run_data
 from trtsmith.tasks.results.decoders import with_its_decoder
@@ -42,6 +45,9 @@ def _answers(
             model = stack.enter_context(
                 load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
             )
+        if isinstance(model, TextGenerator):
+            yield from Answers(model._loop, spec).of(as_items(data))
+            return
         data, answerer = (
             with_its_decoder(model, open_run_data(model, data, spec), spec),
             Answerer(model),

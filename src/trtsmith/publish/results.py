@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -46,6 +46,8 @@ class ExportResult:
     mix: Mix
     verification: Verification
     notes: tuple[str, ...]
+    # Of a bundle, by name. Its own `mix`, `repairs` and `size` are those of its step.
+    parts: dict[str, "ExportResult"] = field(default_factory=dict, kw_only=True)
 
 
 @dataclass(frozen=True)

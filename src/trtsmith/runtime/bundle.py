@@ -9,7 +9,7 @@ from typing import Any
 from trtsmith.core.state import refuse_state
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.errors import InputError
-from trtsmith.formats.bundle import CHAIN, INDEX, read_bundle
+from trtsmith.formats.bundle import CHAIN, INDEX, Index
 from trtsmith.formats.records import Verified
 from trtsmith.runtime.runner import Runner
 
@@ -19,8 +19,8 @@ class Bundle(Runner):
 
     parts: Mapping[str, Runner]
 
-    def __init__(self, folder: Path, load: Callable[[Path], Runner]) -> None:
-        if (index := read_bundle(folder)).task != CHAIN:
+    def __init__(self, folder: Path, index: Index, load: Callable[[Path], Runner]) -> None:
+        if index.task != CHAIN:
             raise InputError(
                 f"The bundle '{folder}' is for the task {index.task!r}, which this trtsmith does "
                 "not know. Upgrade trtsmith."

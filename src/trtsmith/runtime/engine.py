@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import weakref
-from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -105,6 +105,14 @@ class Engine(Runner):
         padded = {each.output for each in self._plan.padding.axes}
         return self._start(inputs | fetched, 0, set(kept) - padded).result()
 
+    def _call_repeatedly(
+        self, inputs: dict[str, Any], feeds: Mapping[str, str], times: int, kept: Collection[str]
+    ) -> dict[str, Any]:
+        """All runs are queued at once. Each fed output must have its input's shape and type."""
+        places = {spec.name: index for index, spec in enumerate(self.inputs)}
+        fed = {output: places[name] for name, output in feeds.items()}
+        return self._start(inputs, 0, kept, [fed] * (times - 1)).result()
+
     def _merger_for(self, plan: LoadedPlan) -> Merger | None:
         is_batched = len(batched_inputs(self.profiles)) == len(self.inputs)
         is_plain = not (plan.shape_inputs or plan.padding.axes)
@@ -163,7 +171,14 @@ class Engine(Runner):
         with concurrent.futures.ThreadPoolExecutor(_WORKERS, "trtsmith-launch") as pool:
             yield from super()._pipeline(pieces, beside)
 
-    def _start(self, inputs: dict[str, Any], turn: int, kept: Collection[str] = ()) -> Pending:
+    def _start(
+        self,
+        inputs: dict[str, Any],
+        turn: int,
+        kept: Collection[str] = (),
+        again: Sequence[Mapping[str, int]] = (),
+    ) -> Pending:
+        """Each of `again` is a further run, with the input's index for each output that is fed."""
         self._aside.note_caller()
         for array in inputs.values():
             if library := gpu_arrays.library_of(array):
@@ -194,6 +209,13 @@ class Engine(Runner):
                 if read_in_place:
                     check(driver.cuEventRecord(worker.uploaded, stream))
                 context.launch(addresses, stream)
+                for fed in again:
+                    for spec, shape, source in context.results(addresses):
+                        if spec.name in fed:
+                            target = addresses[fed[spec.name]]
+                            size = memory.byte_size(shape, spec.dtype)
+                            check(driver.cuMemcpyDtoDAsync(target, source, size, stream))
+                    context.launch(addresses, stream)
                 for spec, shape, source in context.results(addresses):
                     if spec.name in kept:
                         results[spec.name] = self._residents.empty(spec, shape)[0]

@@ -106,6 +106,15 @@ class Runner(abc.ABC):
         """Run once. The `kept` outputs may stay where they were computed, for a later call."""
         return self(inputs)
 
+    def _call_repeatedly(
+        self, inputs: dict[str, Any], feeds: Mapping[str, str], times: int, kept: Collection[str]
+    ) -> dict[str, Any]:
+        """Run so many times. Each input in `feeds` takes that output of the run before."""
+        for _ in range(times):
+            outputs = self(inputs)
+            inputs = inputs | {name: outputs[output] for name, output in feeds.items()}
+        return outputs
+
     def map(self, batches: Any, *, independent: bool | None = None) -> Iterator[dict[str, Any]]:
         """Yield the outputs of each batch, in order and in bounded memory.
 

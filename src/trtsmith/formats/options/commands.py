@@ -10,6 +10,8 @@ from trtsmith.formats.options import kinds as k
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, Criteria
 from trtsmith.formats.options.groups import (
     BuilderOptions,
+    BundleOptions,
+    Generating,
     Judging,
     ModelOptions,
     Plugins,
@@ -29,7 +31,7 @@ _FOR_CONVERTING = ("opset", "cut_at", "reference", "allow_random")
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportSpec(StepOptions, Judging):
+class ExportSpec(BundleOptions, StepOptions, Judging):
     heading = "Precision"
     precision: str = option(
         _PRECISION, "The type for mixed precision or quantization. Only build takes auto.", "fp32"
@@ -243,7 +245,7 @@ class InspectSpec(Reporting, ModelOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictSpec(Splitting, Texts, Preprocessing):
+class PredictSpec(Generating, Splitting, Texts, Preprocessing):
     skip_damaged: bool = option(k.SWITCH, "Name a bad file or line, and go on.", False)
     truncate: bool = option(k.SWITCH, "Cut a text or audio that is too long for the model.", False)
     allow_nan: bool = option(k.SWITCH, "Keep results that hold NaN or infinity.", False)

@@ -24,7 +24,7 @@ WITH_BOXES = get_args(Decoded)[:4]
 BOX_LAYOUTS = ("yolov5", "yolov8", "yolox", "end-to-end", "detr", "rt-detr", "rf-detr")
 _FOR_BOXES = ("box_layout", "min_score", "iou", "max_boxes", "max_candidates")
 _USUAL_SAMPLES, _ENOUGH_FOR_99 = 64, 299  # So many that agree show 95% and 99%.
-_MOST_BOXES = 3840
+_MOST_BOXES, _HOTTEST = 3840, 100
 _LEAST_IN_PIXELS = 16  # No deviation of real pictures is smaller, on the scale of 0 to 255.
 
 
@@ -166,6 +166,64 @@ class Texts(Options):
         k.COLUMNS, "The column of a table that holds the text, or the two of a pair.", ()
     )
     prompt: str | None = option(k.TEXT, "Which of the model's prompts goes ahead of each text.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenLimit(Options):
+    heading = "Bundles that generate"
+    max_tokens: int | None = option(k.COUNT, "The most tokens that a bundle generates.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_tokens is not None and self.max_tokens < 1:
+            raise InputError("With --max-tokens below 1, nothing is written. Give 1 or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BundleOptions(TokenLimit):
+    heading = TokenLimit.heading
+    max_input_tokens: int | None = option(k.COUNT, "The longest text that a bundle reads (256).")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.max_input_tokens is not None and self.max_input_tokens < 1:
+            raise InputError("With --max-input-tokens below 1, nothing is read. Give 1 or more.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generating(TokenLimit):
+    heading = TokenLimit.heading
+    language: str | None = option(k.TEXT, "What is spoken, such as de. By default it is detected.")
+    task: str | None = option(
+        k.choice(("transcribe", "translate"), "is no task"), "Whether speech becomes English."
+    )
+    timestamps: bool = option(k.SWITCH, "Give a transcript's segments, with their times.", False)
+    chat: bool = option(k.SWITCH, "Put a text into the model's chat template.", True)
+    temperature: float | None = option(k.NUMBER, "Sample the tokens. With 0, take the likeliest.")
+    top_k: int | None = option(k.COUNT, "Sample among so many of the likeliest tokens, up to 64.")
+    top_p: float | None = option(k.NUMBER, "Sample among the fewest that have this share.")
+    seed: int | None = option(k.COUNT, "Make the sampling repeatable.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= (self.temperature or 0) <= _HOTTEST:
+            raise InputError(f"--temperature must be from 0 to {_HOTTEST}. Give one such as 0.7.")
+        if not self.temperature and {self.top_k, self.top_p, self.seed} != {None}:
+            raise InputError("--top-k, --top-p and --seed are for sampling. Add --temperature.")
+        if (self.top_k is not None and self.top_k < 1) or (self.seed or 0) < 0:
+            raise InputError("--top-k counts from 1, and --seed from 0. Give a larger one.")
+        if self.top_p is not None and not 0 < self.top_p <= 1:
+            raise InputError("--top-p is a share. Give one above 0, and up to 1.")
+
+
+def refuse_without_bundle(spec: Options, group: type[Options]) -> None:
+    """Refuse the options of a bundle that generates, for any other model."""
+    given = spec.given()
+    if flags := [each.flag for each in group.declared() if each.name in given]:
+        raise InputError(
+            f"{flags[0]} is for a bundle that generates. Leave it out, or build such a model with "
+            "-o NAME.bundle."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

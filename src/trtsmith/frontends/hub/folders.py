@@ -16,7 +16,7 @@ ADAPTER = "adapter_config.json"
 PEFT = "peft"  # The library of a folder that has an adapter, and no model.
 
 _LIBRARIES = {"_class_name": "diffusers", "model_type": "transformers", "architecture": "timm"}
-_SETTINGS = re.compile(r".*\.(json|model|spm|codes|tiktoken)|(vocab|merges).*\.txt")
+_SETTINGS = re.compile(r".*\.(json|jinja|model|spm|codes|tiktoken)|(vocab|merges).*\.txt")
 _SHARD = r"(-\d+-of-\d+)?"
 _WEIGHTS = (  # Best first. Variants such as model.fp16.safetensors are left alone.
     re.compile(rf"(diffusion_pytorch_)?model{_SHARD}\.safetensors"),

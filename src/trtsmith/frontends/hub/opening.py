@@ -78,6 +78,21 @@ def resolve(
     return replace(saved, inputs=inputs) if choice.library else path, spec
 
 
+def whole_model(source: Any, spec: ModelOptions) -> SavedModel:
+    """Return a model of transformers as its files, with no part chosen."""
+    found = _locate(source, spec) if is_pretrained(source) else None
+    if not found or found.choice.library != "transformers":
+        raise InputError(
+            "A bundle is made of a model of transformers that generates, with its tokenizer. Give "
+            "its hf:// name, or the folder that `save_pretrained` wrote, with any adapter merged."
+        )
+    return SavedModel(
+        "transformers",
+        path=str(found.root / found.choice.path),
+        trust_remote_code=spec.trust_remote_code,
+    )
+
+
 def _with_base(own: SavedModel, spec: ModelSpec, from_hub: bool) -> tuple[SavedModel, ModelSpec]:
     """Make a model of an adapter. The files of both decide it."""
     root, choice, base = _locate(adapters.base_of(Path(own.path), from_hub), spec)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -79,18 +79,27 @@ def _extractor(processor: Processor) -> Any:
 def decode(file: Readable, rate: int, most: int = LARGEST_SIZE) -> np.ndarray:
     """Return the mean of a file's channels, from -1 to 1, at this rate: at most so many values."""
     parts, count = list[np.ndarray](), 0
+    with contextlib.closing(pieces(file, rate)) as found:
+        for part in found:
+            parts.append(part)
+            if (count := count + len(part)) >= most:
+                break
+    return np.concatenate(parts)[:most]
+
+
+def pieces(file: Readable, rate: int) -> Generator[np.ndarray, None, None]:
+    """Yield the same as `decode`, piece by piece."""
+    count = 0
     with contextlib.ExitStack() as stack:
         if pair := _in_hand(file):
             frames = _as_frames(*pair)
         else:
             frames = whole_frames(file, stack.enter_context(_opened(file)))
         for part in [pair[0]] if pair and pair[1] == rate else _resampled(frames, rate):
-            parts.append(part)
-            if (count := count + len(part)) >= most:
-                break
+            count += len(part)
+            yield part
     if not count:
         raise InputError(f"'{file}' holds no audio. Remove it.")
-    return np.concatenate(parts)[:most]
 
 
 def _in_hand(file: Readable) -> tuple[np.ndarray, int] | None:

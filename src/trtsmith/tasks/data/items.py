@@ -41,18 +41,22 @@ def require_items(processor: Processor | None, inputs: Sequence[TensorSpec], adv
         raise InputError(f"This model takes arrays, and no texts, pictures or audio. {advice}")
 
 
-def parts_of(items: Any, reads: str | None) -> list[Neighbours | Path]:
-    """Sort them into a dataset's parts. `reads` is the kind that the model's processor takes."""
-    kind = reads or "images"
+def require_a_list(items: Any) -> None:
     is_array = getattr(items, "dtype", None) == np.uint8 and np.ndim(items) < 4
     if is_array or isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise InputError("predict takes a list of items. For a single one, write predict([item]).")
+
+
+def parts_of(items: Any, reads: str | None) -> list[Neighbours | Path]:
+    """Sort them into a dataset's parts. `reads` is the kind that the model's processor takes."""
+    kind = reads or "images"
+    require_a_list(items)
 
     def is_one_sample(source: Readable) -> bool:
         return isinstance(source, InMemory) or kind_of(source, reads) == kind != "text"
 
     parts: list[Any] = []
-    sources = (_source(InMemory(*each), kind) for each in enumerate(items))
+    sources = (source_of(InMemory(*each), kind) for each in enumerate(items))
     for share_batches, group in itertools.groupby(sources, is_one_sample):
         run = list(group)
         parts += [Neighbours(kind, run)] if share_batches else run
@@ -75,7 +79,7 @@ def with_neighbours(parts: Sequence[Any], processor: Processor | None) -> Iterat
             yield from run
 
 
-def _source(item: InMemory, kind: str) -> Readable:
+def source_of(item: InMemory, kind: str) -> Readable:
     content = item.content
     if isinstance(content, os.PathLike):
         return Path(content) if os.path.isdir(content) else existing_file(content, "data file")

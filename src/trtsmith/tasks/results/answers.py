@@ -53,7 +53,7 @@ class Answerer:
                 content, self._windows = self._joined(self._windows), []
             answer = {**origin, **details, **columns, **content}
             if len(answer) < 1 + len(details) + len(columns) + len(content):
-                answer = _renamed({**origin, **details}, columns, content)
+                answer = renamed({**origin, **details}, columns, content)
             answers.append(answer)
         self._seen += len(answers)
         return answers
@@ -163,7 +163,7 @@ def answers_of(runner: Runner, data: Any, spec: PredictSpec) -> Generator[Answer
             yield from answerer(call)
 
 
-def _renamed(which: Answer, columns: Mapping[str, Any], content: Answer) -> Answer:
+def renamed(which: Answer, columns: Mapping[str, Any], content: Answer) -> Answer:
     """Join keys that clash: an output becomes `output_NAME`, and a user's column `input_NAME`."""
     named = {f"output_{key}" if key in which else key: value for key, value in content.items()}
     copied, taken = Answer(), {*which, *named}

@@ -14,7 +14,7 @@ from trtsmith.core.shapes import batched_inputs, choose_profile
 from trtsmith.core.state import refuse_state
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.formats.options.commands import PredictSpec
-from trtsmith.formats.options.groups import FOR_IMAGES
+from trtsmith.formats.options.groups import FOR_IMAGES, Generating, refuse_without_bundle
 from trtsmith.runtime.batching import Joiner, Piece
 from trtsmith.runtime.deferred import Deferred
 from trtsmith.runtime.runner import Runner
@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 def open_run_data(runner: Runner, data: Any, spec: PredictSpec) -> Dataset:
     """Open the data, to be prepared as the model's manifest or metadata records."""
     refuse_state(runner.inputs, "`run` and `stream`")
+    refuse_without_bundle(spec, Generating)
     steps = runner._steps or implied_steps(runner._metadata, runner.inputs)
     for name, value in spec.given().items():
         recorded = getattr(steps.preprocessing, name, None) if steps and steps.frames else value

@@ -112,7 +112,7 @@ def require_adapter_applies(folder: str) -> None:
         raise missing_package("peft", f"'{folder}' holds a LoRA adapter, which would be left out")
 
 
-def _whole(saved: SavedModel) -> tuple[Any, list[str]]:
+def load_whole(saved: SavedModel) -> tuple[Any, list[str]]:
     """Return the model, and the names of the weights that its files lack."""
     lora = Lora(saved.merged[1]) if saved.merged else None
     saved = replace(saved, path=saved.merged[0]) if saved.merged else saved
@@ -130,7 +130,7 @@ def _whole(saved: SavedModel) -> tuple[Any, list[str]]:
 
 
 def _load(saved: SavedModel) -> _Loaded:
-    whole, missing = _whole(saved)
+    whole, missing = load_whole(saved)
     for settings in (whole.config, whole.config.get_text_config()):
         if getattr(settings, "use_cache", False):
             settings.use_cache = False

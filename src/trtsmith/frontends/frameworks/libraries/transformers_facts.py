@@ -166,7 +166,7 @@ def with_text(
     if facts.processor.task == tasks.NEXT_TOKEN:  # Each token has a logit for every word.
         batch, most = Range(1, 2, 4), min(most, 256)
     inputs = dict.fromkeys(names, Input("int64", (batch, Range(1, min(64, most), most))))
-    if (stored := _storable(tokenizer, encode)) is None:
+    if (stored := storable(tokenizer, encode)) is None:
         why = "has none" if tokenizer is None else "has one that needs Python code"
         note = f"Text needs a tokenizer, and the model {why}. Give --data its tokens, in an .npz."
         return replace(facts, inputs=inputs, notes=(*facts.notes, note))
@@ -182,7 +182,7 @@ def with_text(
     return replace(facts, inputs=inputs, processor=processor)
 
 
-def _storable(tokenizer: Any, encode: Callable[[str], Mapping[str, Any]] | None) -> str | None:
+def storable(tokenizer: Any, encode: Callable[[str], Mapping[str, Any]] | None) -> str | None:
     """Return the tokenizer's JSON, if that alone gives the tokens that the library gives."""
     if not (backend := getattr(tokenizer, "backend_tokenizer", None)):
         return None

@@ -1,0 +1,186 @@
+"""`build`, `export` and `verify` for a bundle that generates."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+
+from trtsmith.api.load import load
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.files import scratch_folder, writing
+from trtsmith.errors import InputError, ToleranceError
+from trtsmith.formats.bundle import INDEX, require_room, write_bundle
+from trtsmith.formats.generation import ENCODER, FILE, PROMPT, STEP, TASK, Generation
+from trtsmith.formats.options.commands import BuildSpec, ExportSpec, VerifySpec
+from trtsmith.formats.options.criteria import EVERY_OUTPUT
+from trtsmith.formats.options.groups import Judging
+from trtsmith.formats.options.precisions import TOLERANCES, engine_tolerance
+from trtsmith.frontends.frameworks.adapter import require
+from trtsmith.frontends.hub.opening import whole_model
+from trtsmith.prepare.trials import trials_of
+from trtsmith.publish.results import BuildResult, ExportResult
+from trtsmith.runtime.generator import TextGenerator
+from trtsmith.runtime.token_loop import PLACE, Request, TokenLoop
+from trtsmith.tasks.generating.texts import text_of
+from trtsmith.verification.generated import Trial, judge
+from trtsmith.verification.results import CandidateResult, Verification
+
+if TYPE_CHECKING:
+    from trtsmith.frontends.generating.source import GeneratingModel
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result", bound=ExportResult)
+
+_USUAL_BATCH = 4
+_FOR_JUDGING = {"data", "columns", "max_samples", "tolerance", "trust_remote_code"}
+_FOR_THE_WHOLE = _FOR_JUDGING | {"batch", "max_tokens", "max_input_tokens"}
+_FOR_EACH_PART = {
+    "precision", "tolerance", "search_trials", "search_seconds", "cache", "workspace", "jobs",
+    "optimization_level", "targets", "tensorrt", "tf32", "aux_streams", "hardware_compatible",
+    "device", "timing_cache", "layer_seconds",
+}  # fmt: skip
+
+
+def make_bundle(
+    source: Any, folder: Path, spec: ExportSpec, convert: Callable[..., Result]
+) -> Result:
+    """Have `convert`, which is `build` or `export`, make each part, and judge them together."""
+    _refuse_others(spec, _FOR_THE_WHOLE | _FOR_EACH_PART)
+    if spec.precision not in ("fp32", "fp16", "bf16"):
+        raise InputError(f"A bundle cannot be in {spec.precision}. Use fp16, bf16 or fp32.")
+    if spec.batch and spec.batch.min != spec.batch.max:
+        raise InputError("A bundle's batch has one size. Give one number, such as --batch 4.")
+    require_room(folder)
+    batch = spec.batch.max if spec.batch else _USUAL_BATCH
+    model = _open(source, spec, batch, spec.max_tokens, spec.max_input_tokens)
+    tolerance = (spec.tolerance or {}).get(EVERY_OUTPUT)
+    own = replace(model.generation, precision=spec.precision, tolerance=tolerance)
+    trials = trials_of(own, spec)
+    model.logits(trials[0].item, [own.pad])  # It refuses weights that the files lack.
+    with scratch_folder() as scratch:
+        made = dict(_converted(model.loop(trials[0].request), trials, scratch, spec, convert))
+        first, step = made.values()
+        with writing(scratch / FILE):
+            (scratch / FILE).write_bytes(msgspec.json.encode(own))
+        files = {name: each.path for name, each in made.items()}
+        executed = all(each.verification.engine_executed for each in made.values())
+        runs = files if executed else {name: scratch / f"{name}.onnx" for name in made}
+        log.info("Comparing whole sequences")
+        device = getattr(spec, "device", None) if executed else "cpu"
+        with load(runs[next(iter(made))], device=device) as a, load(runs[STEP], device=device) as b:
+            found = _judge(TokenLoop(own, a, b), model, trials, tolerance)
+        if not found.passed:
+            wider = "" if spec.precision == "fp32" else " Try --precision fp32."
+            raise ToleranceError(f"{found.first_miss()}{wider}", found)
+        write_bundle(folder, files, TASK, [scratch / FILE])
+    whole: dict[str, Any] = {
+        "path": folder,
+        "size_bytes": first.size_bytes + step.size_bytes,
+        "reference": model.title,
+        "inputs": first.inputs,
+        "outputs": (),
+        "profiles": first.profiles,
+        "verification": found,
+        "notes": (*_limits(own), *own.notes),
+        "parts": {name: _moved(each, folder) for name, each in made.items()},
+    }
+    if isinstance(step, BuildResult):
+        whole |= {"manifest_path": folder / INDEX, "samples_path": None}
+    return replace(step, **whole)
+
+
+def verify_bundle(source: Any, folder: Path, spec: VerifySpec) -> CandidateResult:
+    _refuse_others(spec, _FOR_JUDGING)
+    with load(folder) as bundle:
+        if not isinstance(bundle, TextGenerator):
+            raise InputError(f"'{folder}' generates no text. Verify each of its parts by itself.")
+        own = bundle._generation
+        model = _open(source, spec, own.batch, own.max_tokens, own.max_input_tokens)
+        if model.generation.reads != own.reads:
+            raise InputError(f"'{folder}' reads {own.reads}, unlike that source. Give its own.")
+        tolerance = (spec.tolerance or {}).get(EVERY_OUTPUT, own.tolerance)
+        found = _judge(bundle._loop, model, trials_of(own, spec), tolerance)
+        return CandidateResult(folder, bundle.precision, found, None, own.notes)
+
+
+def _refuse_others(spec: Judging, taken: Collection[str]) -> None:
+    given = spec.given()
+    if flags := [each.flag for each in spec.declared() if each.name in given.keys() - taken]:
+        raise InputError(f"{flags[0]} does not go with a bundle that generates. Leave it out.")
+    if set(spec.tolerance or ()) - {EVERY_OUTPUT}:
+        raise InputError("A bundle has one tolerance, for its logits. Give just the number.")
+
+
+def _open(source: Any, spec: Judging, *limits: Any) -> "GeneratingModel":
+    saved = whole_model(source, spec)
+    log.info("Loading the model")
+    require("torch"), require("transformers")
+    from trtsmith.frontends.generating.source import GeneratingModel
+
+    return GeneratingModel(saved, *limits)
+
+
+def _converted(
+    loop: TokenLoop,
+    trials: Sequence[Trial],
+    scratch: Path,
+    spec: ExportSpec,
+    convert: Callable[..., Result],
+) -> Iterator[tuple[str, Result]]:
+    from trtsmith.frontends.generating.parts import IN_FP32
+
+    own, requests = loop.generation, [each.request for each in trials]
+    batches = [requests[at : at + own.batch] for at in range(0, len(requests), own.batch)]
+    parts: Mapping[str, tuple[Any, list[Arrays]]] = {
+        PROMPT if own.start is None else ENCODER: (loop.first, [*map(loop.first_inputs, batches)]),
+        STEP: (loop.step, _states(loop, batches[0])),
+    }
+    for name, (part, data) in parts.items():
+        log.info("Converting the %s", name)
+        options = {key: value for key, value in spec.given().items() if key in _FOR_EACH_PART}
+        options |= {"data": data, "example_inputs": part.tensors(data[0])}
+        if name == STEP and spec.precision != "fp32":
+            options["keep_wide"] = IN_FP32
+        file = scratch / f"{name}.onnx"
+        if isinstance(spec, BuildSpec):
+            options["save_onnx"], file = file, file.with_suffix(".engine")
+        try:
+            yield name, convert(part.module, file, **options)
+        except ToleranceError as error:
+            error.args = (f"In the bundle's {name}: {error}",)
+            raise
+
+
+def _states(loop: TokenLoop, requests: Sequence[Request]) -> list[Arrays]:
+    """Collect the step's inputs early in the texts, and then at places up to the cache's last."""
+    inputs, states = loop.begin(requests), []
+    first, last = int(inputs[PLACE][0]), loop.generation.places - 1
+    for place in sorted({min(first + 5, last), min(first + 16, last), last}):
+        if steps := place - int(inputs[PLACE][0]):
+            inputs = loop.advance(inputs, steps)
+        states.append(inputs)
+    return states
+
+
+def _judge(
+    loop: TokenLoop, model: "GeneratingModel", trials: Sequence[Trial], tolerance: float | None
+) -> Verification:
+    own, manifest = loop.generation, loop.step._manifest
+    if tolerance is None and manifest:
+        tolerance = engine_tolerance(own.precision, manifest.tensorrt.flavour, False)
+    limit = TOLERANCES[own.precision] if tolerance is None else tolerance
+    return judge(loop, model, trials, lambda tokens: text_of(own, tokens), limit)
+
+
+def _limits(own: Generation) -> Iterator[str]:
+    taken = f" from up to {own.max_input_tokens}" if own.max_input_tokens else ""
+    yield f"It writes up to {own.max_tokens} tokens{taken}, for {own.batch} items at a time."
+
+
+def _moved(part: ExportResult, folder: Path) -> ExportResult:
+    paths = {n: folder / p.name for n, p in vars(part).items() if isinstance(p, Path)}
+    return replace(part, **paths)

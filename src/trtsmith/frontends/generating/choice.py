@@ -1,0 +1,122 @@
+"""Chooses the next token in the graph, under the rules that `generate` applies to the scores."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from trtsmith.formats.generation import FREE, LANGUAGE, MOST_CANDIDATES, Generation
+
+Tensors = Mapping[str, torch.Tensor]
+
+_BANNED = -1e30
+_GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly from 0 to 1.
+
+
+class Choice(torch.nn.Module):
+    """Each number that describes a row is a column here, so that it meets the row's scores."""
+
+    def __init__(self, generation: Generation, settings: Any, words: int) -> None:
+        """`settings` is the model's `GenerationConfig`, and `words` the size of its vocabulary."""
+        super().__init__()
+        self._own, self._words = generation, words
+        self._penalty = generation.repetition_penalty
+        self._ngram = settings.no_repeat_ngram_size or 0
+        self.ids, self.places = torch.arange(words)[None], torch.arange(generation.places)[None]
+        self.spread = (self.ids.double() * _GOLDEN % 1).float()
+        self.never = self._among(settings.suppress_tokens or ())
+        self.not_first = self._among(settings.begin_suppress_tokens or ())
+        self.ends = self._among(generation.ends)
+        self.languages = self._among(
+            generation.speech.languages.values() if generation.speech else ()
+        )
+
+    def _among(self, tokens: Iterable[int]) -> torch.Tensor:
+        return torch.isin(self.ids, torch.tensor(list(tokens), dtype=torch.long))
+
+    def forward(
+        self, logits: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, given: Tensors
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the token for this place, and whether the logits are not finite."""
+        begin, here = given["begin"][:, None], tokens.gather(1, place)
+        scores = self._without_repeats(logits, tokens, place, given)
+        banned = self.never | (self.not_first & (place == begin))
+        banned = banned | (self.ends & (place < given["earliest_end"][:, None]))
+        scores = torch.where(banned, _BANNED, scores)
+        if self._own.speech:
+            timed = given["timed"][:, None] > 0
+            scores = torch.where(timed, self._with_stamps(scores, tokens, place, begin), scores)
+        draw = given["draws"].gather(1, place)
+        chosen = self._sampled(scores, given["sampling"], draw)
+        token = torch.where(here == FREE, chosen, here)
+        if self._own.speech:
+            spoken = torch.where(self.languages, logits, _BANNED).argmax(1, keepdim=True)
+            token = torch.where(here == LANGUAGE, spoken, token)
+        finite = (logits.abs() < -_BANNED).float().amin(1)
+        return token.clamp(0, self._words - 1), (finite < 1).long()
+
+    def _without_repeats(
+        self, scores: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, given: Tensors
+    ) -> torch.Tensor:
+        first = given["padding"][:, None] if "padding" in given else 0
+        if self._penalty != 1:
+            seen = self._marked(tokens, (self.places >= first) & (self.places < place))
+            lowered = torch.where(scores < 0, scores * self._penalty, scores / self._penalty)
+            scores = torch.where(seen, lowered, scores)
+        if self._ngram:
+            repeats = (self.places >= first + self._ngram - 1) & (self.places < place)
+            for back in range(1, self._ngram):
+                earlier = torch.cat([tokens[:, :back], tokens[:, :-back]], 1)
+                repeats = repeats & (earlier == _before(tokens, place, back))
+            scores = torch.where(self._marked(tokens, repeats), _BANNED, scores)
+        return scores
+
+    def _marked(self, tokens: torch.Tensor, which: torch.Tensor) -> torch.Tensor:
+        """Tell for each word whether it is among those tokens. The others go to a spare column."""
+        columns = torch.where(which, tokens.clamp(0, self._words - 1), self._words)
+        marks = torch.zeros(len(tokens), self._words + 1)
+        return marks.scatter(1, columns, torch.ones(columns.shape))[:, : self._words] > 0
+
+    def _with_stamps(
+        self, scores: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, begin: torch.Tensor
+    ) -> torch.Tensor:
+        """Timestamps come in pairs and rise. One is due when together they outweigh each word."""
+        speech = self._own.speech
+        assert speech is not None
+        zero, count = speech.no_timestamps + 1, place - begin
+        is_stamp = self.ids >= zero
+        after_one = (count >= 1) & (_before(tokens, place, 1) >= zero)
+        after_two = (count < 2) | (_before(tokens, place, 2) >= zero)
+        closes = after_one & ~after_two
+        written = (self.places >= begin) & (self.places < place)
+        latest = torch.where(written, tokens, 0).amax(1, keepdim=True)
+        banned = (self.ids == speech.no_timestamps) | (is_stamp & after_one & after_two)
+        banned = banned | (closes & (self.ids < self._own.ends[0]))
+        banned = banned | (is_stamp & (self.ids < torch.where(closes, latest, latest + 1)))
+        opens = is_stamp
+        if speech.latest_first_stamp is not None:
+            opens = is_stamp & (self.ids <= zero + speech.latest_first_stamp)
+        scores = torch.where(banned | ((count == 0) & ~opens), _BANNED, scores)
+        best = scores[:, :zero].amax(1, keepdim=True)
+        is_due = (scores[:, zero:] - best).clamp(-80, 1).exp().sum(1, keepdim=True) > 1
+        return torch.where(is_due & ~is_stamp, _BANNED, scores)
+
+    def _sampled(self, scores: torch.Tensor, how: torch.Tensor, draw: torch.Tensor) -> torch.Tensor:
+        """Draw a score, and then one of the words that have it. A temperature of 0 is greedy."""
+        temperature, top_k, top_p = how.split(1, 1)
+        best = scores.topk(count := min(MOST_CANDIDATES, self._words)).values
+        ranks = torch.arange(count)[None]
+        weights = ((best - best[:, :1]).clamp(min=-1e6) / temperature.clamp(min=1e-6)).exp()
+        weights = torch.where((ranks == 0) | (ranks.float() < top_k), weights, 0)
+        sums = weights.cumsum(1)
+        weights = torch.where((ranks == 0) | (sums - weights < top_p * sums[:, -1:]), weights, 0)
+        sums = weights.cumsum(1)
+        rank = (sums < draw.clamp(0, 1) * sums[:, -1:]).long().sum(1, keepdim=True)
+        turn = self.spread + draw * 4096
+        alike = torch.where(scores == best.gather(1, rank), turn - turn.floor(), -1)
+        return torch.where(temperature > 0, alike, scores).argmax(1, keepdim=True)
+
+
+def _before(tokens: torch.Tensor, place: torch.Tensor, back: int) -> torch.Tensor:
+    return tokens.gather(1, (place - back).clamp(min=0))

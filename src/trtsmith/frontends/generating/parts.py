@@ -1,0 +1,179 @@
+"""The parts of a bundle, as modules that call the whole model with a cache of our own.
+
+Every size is fixed. An export keeps only what a part's outputs need, so each has its own weights.
+"""
+
+import contextlib
+import inspect
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from transformers import Cache, EncoderDecoderCache
+from transformers.modeling_outputs import BaseModelOutput
+
+from trtsmith.frontends.frameworks.torch.cache import PARAMETERS
+from trtsmith.frontends.generating.choice import Choice, Tensors
+
+IN_FP32 = "/choice/*"  # The nodes that choose the token. Rounding there would only make ties.
+
+Outputs = dict[str, dict[str, torch.Tensor]]
+
+
+class _Layers(Cache):
+    """Keys and values in turn. A token is written at the `place`, and with none they are added."""
+
+    def __init__(self, held: Sequence[torch.Tensor] = (), place: Any = 0) -> None:
+        super().__init__(layers=[])
+        self._place = place
+        for keys, values in zip(held[::2], held[1::2], strict=True):
+            self._add(keys, values)
+
+    def _add(self, keys: torch.Tensor, values: torch.Tensor) -> None:
+        facts = {"is_sliding": False, "is_compileable": False}
+        self.layers.append(SimpleNamespace(keys=keys, values=values, **facts))
+
+    def update(
+        self, key_states: Any, value_states: Any, layer_idx: int, *_: Any, **__: Any
+    ) -> tuple[Any, Any]:
+        if layer_idx == len(self.layers):
+            self._add(key_states, value_states)
+            return key_states, value_states
+        layer = self.layers[layer_idx]
+        here = (torch.arange(layer.keys.shape[2]) == self._place)[:, None]
+        layer.keys = torch.where(here, key_states, layer.keys)
+        layer.values = torch.where(here, value_states, layer.values)
+        return layer.keys, layer.values
+
+    def get_seq_length(self, layer_idx: int = 0) -> Any:
+        return self._place
+
+    def named(self, prefix: str) -> dict[str, torch.Tensor]:
+        tensors = (each for layer in self.layers for each in (layer.keys, layer.values))
+        return {f"{prefix}_{index}": each for index, each in enumerate(tensors)}
+
+
+class _OnePosition(torch.overrides.TorchFunctionMode):
+    """Some models count positions up from the cache's length. In a step, that gives just one."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.arange and len(args) == 2 and isinstance(args[0], torch.Tensor):
+            return args[0].reshape(1)
+        return func(*args, **(kwargs or {}))
+
+
+def _call(model: Any, cache: Any, **inputs: Any) -> Any:
+    taken = inspect.signature(model.forward).parameters
+    optional = {"position_ids", "logits_to_keep"} - taken.keys()
+    inputs = {name: value for name, value in inputs.items() if name not in optional}
+    inputs[next((name for name in PARAMETERS if name in taken), PARAMETERS[-1])] = cache
+    return model(**inputs, use_cache=True, return_dict=True)
+
+
+def _additive(visible: torch.Tensor) -> torch.Tensor:
+    """Make a mask by row, query and key, which the model then takes as it is."""
+    return torch.where(visible, 0.0, torch.finfo(torch.float32).min)[:, None]
+
+
+def _numbered(tensors: Mapping[str, torch.Tensor], prefix: str) -> list[torch.Tensor]:
+    count = sum(name.startswith(f"{prefix}_") for name in tensors)
+    return [tensors[f"{prefix}_{index}"] for index in range(count)]
+
+
+class Encoder(torch.nn.Module):
+    """Gives the keys and values of each layer's cross-attention."""
+
+    def __init__(self, model: Any, start: int) -> None:
+        super().__init__()
+        self.model, self._start = model, start
+
+    def forward(self, **inputs: torch.Tensor) -> Outputs:
+        cross = self.run(inputs)[1].cross_attention_cache.named("cross")
+        if (mask := inputs.get("attention_mask")) is not None:
+            cross["length"] = mask.sum(1)
+        return {"given": cross}
+
+    def run(self, inputs: Tensors) -> tuple[Any, Any]:
+        """Return the model's result for its first token, and the cache that this leaves."""
+        rows, cache = len(next(iter(inputs.values()))), EncoderDecoderCache(_Layers(), _Layers())
+        start = {
+            "decoder_input_ids": torch.full((rows, 1), self._start),
+            "decoder_attention_mask": torch.zeros(rows, 1, 1, 1),
+        }
+        return _call(self.model, cache, **inputs, **start), cache
+
+
+class Prompt(torch.nn.Module):
+    """Reads prompts that are padded on the left, and gives the cache and the last logits."""
+
+    def __init__(self, model: Any, places: int) -> None:
+        super().__init__()
+        self.model, self._places = model, places
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Outputs:
+        length, cache = input_ids.shape[1], _Layers()
+        keys, queries = torch.arange(length)[None, None], torch.arange(length)[None, :, None]
+        padding = length - attention_mask.sum(1)
+        visible = ((keys >= padding[:, None, None]) & (keys < queries)) | (keys == queries)
+        result = _call(
+            self.model,
+            cache,
+            input_ids=input_ids,
+            attention_mask=_additive(visible),
+            position_ids=(keys[0] - padding[:, None]).clamp(min=0),
+            logits_to_keep=1,
+        )
+        room = (0, 0, 0, self._places - length)
+        state = {n: torch.nn.functional.pad(t, room) for n, t in cache.named("cache").items()}
+        return {"state": {"logits": result.logits[:, -1], **state}, "given": {"padding": padding}}
+
+
+class Step(torch.nn.Module):
+    """Chooses a token from the last logits, and gives the logits that follow it.
+
+    In that order the choice reads only inputs, and so is the same in every precision.
+    """
+
+    def __init__(self, model: Any, choice: Choice, encoded: Sequence[int] | None) -> None:
+        """`encoded` is the shape of the encoder's result, if there is an encoder."""
+        super().__init__()
+        self.model, self.choice, self._encoded = model, choice, encoded
+
+    def forward(self, state: Tensors, given: Tensors) -> Outputs:
+        places = torch.arange(state["tokens"].shape[1])[None]
+        place = state["place"].clamp(0, places.shape[1] - 1)[:, None]
+        token, broken = self.choice(state["logits"], state["tokens"], place, given)
+        own, visible = _Layers(_numbered(state, "cache"), place[0, 0]), places <= place
+        with _OnePosition() if self._encoded else contextlib.nullcontext():
+            if self._encoded:
+                result = self._attending(token, own, visible, given)
+            else:
+                padding = given["padding"][:, None]
+                result = _call(
+                    self.model,
+                    own,
+                    input_ids=token,
+                    attention_mask=_additive((visible & (places >= padding))[:, None]),
+                    position_ids=(place - padding).clamp(min=0),
+                )
+        following = {
+            "logits": result.logits[:, -1],
+            "tokens": torch.where(places == place, token, state["tokens"]),
+            "place": state["place"] + 1,
+            "broken": state["broken"] + broken,
+        }
+        return {"next": following | own.named("cache")}
+
+    def _attending(
+        self, token: torch.Tensor, own: _Layers, visible: torch.Tensor, given: Tensors
+    ) -> Any:
+        assert self._encoded is not None
+        length, masks = self._encoded[1], {"decoder_attention_mask": _additive(visible[:, None])}
+        if "length" in given:
+            real = torch.arange(length)[None] < given["length"].clamp(min=1)[:, None]
+            masks["attention_mask"] = _additive(real[:, None])
+        cache = EncoderDecoderCache(own, _Layers(_numbered(given, "cross"), length))
+        # With the keys and values at hand, nothing reads the encoder's result.
+        unread = BaseModelOutput(last_hidden_state=torch.zeros(tuple(self._encoded)))
+        return _call(self.model, cache, decoder_input_ids=token, encoder_outputs=unread, **masks)

@@ -1,0 +1,67 @@
+"""A bundle that generates text."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtsmith.errors import InputError
+from trtsmith.formats.bundle import INDEX, Index
+from trtsmith.formats.generation import ENCODER, FILE, PROMPT, STEP, read_generation
+from trtsmith.formats.processor import TRANSCRIPT, Processor
+from trtsmith.runtime.runner import Runner
+from trtsmith.runtime.token_loop import Request, TokenLoop
+
+log = logging.getLogger(__name__)
+
+
+class TextGenerator(Runner):
+    """It answers items through `predict`, and takes no arrays."""
+
+    parts: Mapping[str, Runner]
+
+    def __init__(self, folder: Path, index: Index, load: Callable[[Path], Runner]) -> None:
+        self._generation = own = read_generation(folder)
+        names = [PROMPT if own.start is None else ENCODER, STEP]
+        files = {part.name: folder / next(iter(part.files)) for part in index.parts}
+        if list(files) != names:
+            raise InputError(f"'{folder}' lacks its {' or its '.join(names)}. Build it again.")
+        with contextlib.ExitStack() as stack:
+            self.parts = {name: stack.enter_context(load(file)) for name, file in files.items()}
+            first, step = self.parts.values()
+            self._loop, self.is_engine = TokenLoop(own, first, step), step.is_engine
+            if self.is_engine:
+                self._warm_up()
+            self._opened = stack.pop_all()
+        self.inputs, self.outputs, self.profiles = first.inputs, (), first.profiles
+        self.precision = ", ".join(dict.fromkeys((first.precision, step.precision)))
+        self.device = "; ".join(dict.fromkeys((first.device, step.device)))
+        self._files = [folder / INDEX, folder / FILE, *first._files, *step._files]
+        for note in own.notes:
+            log.warning("%s", note)
+
+    def _warm_up(self) -> None:
+        """Each part has one shape. Its first run compiles, and its second is captured."""
+        inputs = self._loop.first.inputs
+        ones = {spec.name: np.ones(np.array(spec.shape[1:]), spec.dtype) for spec in inputs}
+        for _ in range(2):
+            self._loop.advance(self._loop.begin([Request(ones, [self._generation.pad], 1)]), 1)
+
+    @property
+    def _processor(self) -> Processor:
+        """It only tells what kind of item the model takes."""
+        own = self._generation
+        if own.speech:
+            return Processor(task=TRANSCRIPT, extractor={"sampling_rate": own.speech.rate})
+        return Processor(tokenizer=own.tokenizer if own.reads == "text" else None)
+
+    def __call__(self, inputs: Any) -> dict[str, Any]:
+        raise InputError(
+            "This bundle generates text, and takes no arrays. Use `predict`, or one of its `parts`."
+        )
+
+    def close(self) -> None:
+        self._opened.close()

@@ -1,0 +1,1 @@
+"""From texts, recordings and pictures to what a bundle writes for them."""

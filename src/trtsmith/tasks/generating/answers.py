@@ -1,0 +1,84 @@
+"""Runs the items' jobs in full batches, and gives their answers in order."""
+
+import collections
+import logging
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from trtsmith.errors import InputError
+from trtsmith.formats.options.commands import PredictSpec
+from trtsmith.runtime.token_loop import Request, TokenLoop, Written
+from trtsmith.tasks.contract import Answer
+from trtsmith.tasks.generating.items import Item, items_in
+from trtsmith.tasks.generating.jobs import Job, Jobs
+from trtsmith.tasks.results.answers import renamed
+
+log = logging.getLogger(__name__)
+
+_MOST_WAITING = 1024  # Answers that wait for an earlier, longer recording.
+
+
+@dataclass
+class _Running:
+    item: Item
+    job: Job
+    state: Request | Answer | InputError | None = None
+
+    def resume(self, written: Written | None) -> None:
+        try:
+            if isinstance(self.item.content, InputError):
+                raise self.item.content
+            self.state = next(self.job) if written is None else self.job.send(written)
+        except StopIteration as finished:
+            self.state = renamed(self.item.which, self.item.columns, finished.value)
+        except InputError as error:
+            self.state = error
+
+
+class Answers:
+    """A row of the batch goes to the next item as soon as its own has ended."""
+
+    def __init__(self, loop: TokenLoop, spec: PredictSpec) -> None:
+        self._loop, self._spec, self._jobs = loop, spec, Jobs(loop.generation, spec)
+        self.files: dict[Any, None] = {}  # All that were read, in order.
+        self.skipped: dict[str, None] = {}
+
+    def of(self, given: Iterable[Any]) -> Generator[Answer, None, None]:
+        own, waiting = self._loop.generation, collections.deque[_Running]()
+        items, rows = enumerate(items_in(given, own.reads, self._spec.columns)), list[_Running]()
+        try:
+            while True:
+                while len(rows) < own.batch and len(waiting) < _MOST_WAITING + own.batch:
+                    if not (found := next(items, None)):
+                        break
+                    waiting.append(running := self._started(*found))
+                    rows += [running] if isinstance(running.state, Request) else []
+                if not waiting:
+                    return
+                requests = [each.state for each in rows if isinstance(each.state, Request)]
+                for row, written in zip(rows, rows and self._loop.write(requests), strict=True):
+                    row.resume(written)
+                rows = [each for each in rows if isinstance(each.state, Request)]
+                while waiting and not isinstance(waiting[0].state, Request):
+                    yield from self._finished(waiting.popleft())
+        finally:
+            for each in waiting:
+                each.job.close()
+
+    def _started(self, number: int, item: Item) -> _Running:
+        if "file" in item.which:
+            self.files[item.file] = None
+        running = _Running(item, self._jobs.of(item.content, number, item.where))
+        running.resume(None)
+        return running
+
+    def _finished(self, running: _Running) -> list[Answer]:
+        if isinstance(running.state, dict):
+            return [running.state]
+        assert isinstance(running.state, InputError)
+        if not self._spec.skip_damaged:
+            raise running.state
+        log.warning("Skipped: %s", running.state)
+        self.skipped[str(running.item.file)] = None
+        return []

@@ -1,0 +1,68 @@
+"""The log-mel spectrogram of a recording of any length, one window at a time."""
+
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from trtsmith.core.files import Readable
+from trtsmith.formats.generation import Speech
+from trtsmith.tasks.data import audio
+
+_DEPTH = 8  # How many powers of ten below the loudest value still count.
+
+
+class Spectrogram:
+    """The loudest value of all sets the floor, so a long recording is read twice."""
+
+    def __init__(self, file: Readable, speech: Speech) -> None:
+        self._file, self._speech, self._samples = file, speech, 0
+        self._filters = np.array(speech.filters, np.float32)
+        self.frames, loudest, blocks = 0, -np.inf, []
+        for block in self._blocks():
+            self.frames, loudest = self.frames + block.shape[1], max(loudest, block.max())
+            blocks = [*blocks, block] if self.frames <= speech.frames else []
+        self.seconds, self._floor = self._samples / speech.rate, np.float32(loudest - _DEPTH)
+        self.is_long = self.frames > speech.frames
+        self._rest = self._blocks() if self.is_long else (block for block in blocks)
+        self._held, self._held_from = np.zeros((len(self._filters), 0), np.float32), 0
+
+    def window(self, start: int) -> np.ndarray:
+        """Return the window from this frame on. No later call may start earlier."""
+        size = self._speech.frames
+        while self._held_from + self._held.shape[1] < start + size:
+            if (block := next(self._rest, None)) is None:
+                break
+            self._held = np.hstack([self._held, block])
+        self._held, self._held_from = self._held[:, start - self._held_from :], start
+        levels = (np.maximum(self._held[:, :size], self._floor) + 4) / 4
+        return np.pad(levels, ((0, 0), (0, size - levels.shape[1])))
+
+    def close(self) -> None:
+        self._rest.close()
+
+    def _sound(self) -> Iterator[np.ndarray]:
+        """Yield the samples, with silence up to the end of the first window."""
+        speech, self._samples = self._speech, 0
+        for piece in audio.pieces(self._file, speech.rate):
+            self._samples += len(piece)
+            yield from (piece[at : at + speech.rate] for at in range(0, len(piece), speech.rate))
+        yield np.zeros(max(speech.frames * speech.hop - self._samples, 0), np.float32)
+
+    def _blocks(self) -> Generator[np.ndarray, None, None]:
+        """A frame is centred on its sample, and the sound is mirrored at both of its ends."""
+        fft, hop = self._speech.fft, self._speech.hop
+        held, ahead = np.zeros(0, np.float32), fft // 2
+        for piece in self._sound():
+            if len(held := np.concatenate([held, piece])) >= self._speech.rate + 3 * fft:
+                held, ahead = np.pad(held, (ahead, 0), "reflect"), 0
+                count = (len(held) - 2 * fft) // hop
+                yield self._levels(held, count)
+                held = held[count * hop :]
+        held = np.pad(held, (ahead, fft // 2), "reflect")
+        yield self._levels(held, (len(held) - fft) // hop)
+
+    def _levels(self, sound: np.ndarray, count: int) -> np.ndarray:
+        fft, hop = self._speech.fft, self._speech.hop
+        frames = np.lib.stride_tricks.sliding_window_view(sound, fft)[::hop][:count]
+        powers = np.abs(np.fft.rfft(frames * np.hanning(fft + 1)[:-1])).astype(np.float32) ** 2
+        return np.log10(np.maximum(self._filters @ powers.T, np.float32(1e-10)))
