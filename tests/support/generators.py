@@ -107,7 +107,9 @@ def sound(seconds, seed=0):
 
 
 def library_model(folder):
-    return getattr(tf, tf.AutoConfig.from_pretrained(folder).architectures[0]).from_pretrained(folder)
+    return getattr(tf, tf.AutoConfig.from_pretrained(folder).architectures[0]).from_pretrained(
+        folder
+    )
 
 
 def generated(folder, texts, most, chat=True):

@@ -15,6 +15,7 @@ from trtsmith.core.shapes import Profile, Shapes, at_batch, batch_size, batched_
 from trtsmith.core.staging import Staging
 from trtsmith.core.timing import Latency
 from trtsmith.core.values import value_ranges, values_at
+from trtsmith.formats.bundle import refuse_bundles
 from trtsmith.formats.carried import VERIFIED
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.options.commands import BenchSpec
@@ -83,6 +84,7 @@ def bench(*models: Any, **options: Any) -> BenchResult:
     `batches` are the sizes to time: by default, the range's minimum, optimum and maximum.
     """
     spec, listed = BenchSpec.of(options), listed_models(models, "model")
+    refuse_bundles(listed, "`bench`", "Time it with `trtsmith run`, or give the file of a part.")
     found, spec = _recognised(listed, spec)
     names = [os.fspath(m) if isinstance(m, str | os.PathLike) else live_name(m) for m in listed]
     with contextlib.ExitStack() as stack:

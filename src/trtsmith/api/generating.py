@@ -182,5 +182,5 @@ def _limits(own: Generation) -> Iterator[str]:
 
 
 def _moved(part: ExportResult, folder: Path) -> ExportResult:
-    paths = {n: folder / p.name for n, p in vars(part).items() if isinstance(p, Path)}
+    paths: Any = {n: folder / p.name for n, p in vars(part).items() if isinstance(p, Path)}
     return replace(part, **paths)

@@ -2,6 +2,7 @@ from typing import Any
 
 from trtsmith.core.files import PathLike, existing_file
 from trtsmith.core.staging import Staging
+from trtsmith.formats.bundle import refuse_bundles
 from trtsmith.formats.options.commands import InspectSpec
 from trtsmith.formats.options.options import takes
 from trtsmith.formats.planfile import is_plan
@@ -17,6 +18,7 @@ def inspect(model: PathLike, **options: Any) -> GraphFacts | EngineFacts:
 
     The shapes are those at which arithmetic is counted.
     """
+    refuse_bundles([model], "`inspect`", "Give it the .engine or .onnx of a part, in that folder.")
     path, spec = existing_file(model, "model"), InspectSpec.of(options)
     models = (path, spec.source) if spec.report else ()
     read = [*(file for each in models for file in source_files(each, spec)), *spec.files("read")]

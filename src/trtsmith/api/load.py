@@ -1,7 +1,6 @@
 """Opening a model file with whatever runs it."""
 
 import functools
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -49,7 +48,7 @@ def load(
 
 
 def _opened(path: PathLike, device: Any, cuda_graphs: int, plugins: Any, sizes: Any) -> Runner:
-    if isinstance(path, str | os.PathLike) and is_bundle(Path(path)):
+    if is_bundle(path):
         if sizes:
             raise InputError(
                 "A bundle's parts compile the sizes that their builds named. Drop `sizes`."

@@ -12,6 +12,7 @@ from trtsmith.api.project.staleness import Ingredients, why_stale
 from trtsmith.core.files import PathLike
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError, TrtsmithError
+from trtsmith.formats.bundle import names_a_bundle, read_bundle
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.options.commands import MakeSpec
 from trtsmith.formats.options.options import takes
@@ -59,18 +60,18 @@ def make(project: PathLike = "trtsmith.toml", **options: Any) -> MakeResult:
 def _make(model: Model, force: bool) -> MadeModel:
     reason = "it was never built"
     try:
-        before, inputs = _manifest(model.output), Ingredients(model)
+        before, inputs = _manifest(model), Ingredients(model)
         reason = "it was forced" if force else ", and ".join(why_stale(inputs, before))
         if before and not reason:
             return _made(model, before, False, "it is up to date", inputs.notes)
         log.info("Building %s, as %s", model.name, reason)
         result = trtsmith.build(inputs.source, model.output, **model.keywords)
         notes = *inputs.notes, *result.verification.notes, *result.notes
-        built = PlanFile.read(model.output).manifest
+        built = PlanFile.read(model.plan).manifest
         assert built is not None
         if changed := inputs.snapshot.changed():
             notes += (f"'{changed}' changed during the build, so the next `make` builds again.",)
-        built.write(model.output, made_from=inputs.stamp | {"is_whole": not changed})
+        built.write(model.plan, made_from=inputs.stamp | {"is_whole": not changed})
     except Exception as error:
         log.debug("%s failed", model.name, exc_info=True)
         ours = isinstance(error, TrtsmithError)
@@ -89,8 +90,10 @@ def _made(
     )
 
 
-def _manifest(path: Path) -> Manifest | None:
+def _manifest(model: Model) -> Manifest | None:
     try:
-        return PlanFile.read(path).manifest
+        if names_a_bundle(model.output):
+            read_bundle(model.output)
+        return PlanFile.read(model.plan).manifest
     except (OSError, InputError):
         return None

@@ -12,6 +12,7 @@ from trtsmith.core.shapes import Profile, batched_inputs, choose_profile, corner
 from trtsmith.core.state import with_state
 from trtsmith.core.tensors import TensorSpec, some_names, state_of
 from trtsmith.errors import InputError
+from trtsmith.formats.bundle import refuse_bundles
 from trtsmith.formats.kernels_file import kernels_path
 from trtsmith.formats.options.commands import PackageSpec
 from trtsmith.formats.options.options import takes
@@ -52,6 +53,7 @@ def package(model: PathLike, triton: PathLike, **options: Any) -> PackageResult:
 
     Requests for an ONNX file are batched only if `export` wrote it, or its ranges are given.
     """
+    refuse_bundles([model], "`package`", "Use `trtsmith serve`.")
     path, spec = existing_file(model, "model"), PackageSpec.of(options)
     name = path.stem if spec.name is None else spec.name
     if not re.fullmatch(r"\w[\w .-]*", name):

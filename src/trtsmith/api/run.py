@@ -3,7 +3,7 @@ import functools
 import itertools
 import logging
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,10 @@ from trtsmith.core.timing import Stopwatch
 from trtsmith.errors import InputError
 from trtsmith.formats.options.commands import RunSpec
 from trtsmith.formats.options.options import takes
+from trtsmith.runtime.generator import TextGenerator
+from trtsmith.tasks.generating.answers import Answers
+from trtsmith.tasks.generating.items import as_items, items_in
+from trtsmith.tasks.generating.saving import SUBTITLES, require_format, save
 from trtsmith.tasks.results.answers import Answerer
 from trtsmith.tasks.results.calls import finished_calls, open_run_data
 from trtsmith.tasks.results.decoders import with_its_decoder
@@ -64,13 +68,16 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
 
     `output` names a .json or .jsonl file for one answer a sample; an .npz file, in which each
     output is joined along its batch axis; or for volumes a .nii or .nii.gz. Files are prepared as
-    they were for the model's build, unless the options say otherwise.
+    they were for the model's build, unless the options say otherwise. A bundle that generates
+    writes JSON, or for one recording an .srt or a .vtt.
     """
     target, spec = Path(output) if output else None, RunSpec.of(options)
     with contextlib.ExitStack() as stack:
         runner = stack.enter_context(
             load(model, device=spec.device, plugins=spec.plugins, sizes=spec.sizes)
         )
+        if isinstance(runner, TextGenerator):
+            return _generate(runner, data, target, spec)
         data = with_its_decoder(runner, open_run_data(runner, data, spec), spec)
         answerer = Answerer(runner)
         if spec.draw and not answerer.decoded:
@@ -134,6 +141,45 @@ def run(model: PathLike, data: Any, output: PathLike | None = None, **options: A
             _arrays=None if target else _read(file),
             _answers=held,
         )
+
+
+def _generate(runner: TextGenerator, data: Any, target: Path | None, spec: RunSpec) -> RunResult:
+    own, items, held = runner._generation, as_items(data), None
+    if target:
+        require_format(target, bool(own.speech))
+    if _is_named(target, SUBTITLES):
+        spec, items = replace(spec, timestamps=True), list(itertools.islice(items, 2))
+        if len(list(itertools.islice(items_in(items, own.reads, ()), 2))) > 1:
+            raise InputError(f"'{target}' can hold one recording. Give just one, or name a .jsonl.")
+    answers, start = Answers(runner._loop, spec), time.perf_counter()
+    log.info("Running on %s", runner.device)
+    with Staging(runner._files) as staging, contextlib.closing(answers.of(items)) as found:
+        if target:
+            save(found, target, staging.path(target))
+        else:
+            held = list(found)
+        if not answers.count:
+            raise _no_data(list(answers.skipped))
+        staging.protect(answers.files)
+    seconds, notes = time.perf_counter() - start, own.notes
+    if answers.cut_short:
+        notes += (f"{answers.cut_short} of the answers reached --max-tokens, and say so in JSON.",)
+    return RunResult(
+        path=target,
+        written=(target,) if target else (),
+        ran_on=runner.device,
+        precision=runner.precision,
+        narrow_share=runner._loop.step.narrow_share,
+        outputs=(),
+        notes=notes,
+        samples=answers.count,
+        seconds=seconds,
+        limited_by="the model" if 2 * answers.model_seconds > seconds else "reading",
+        decoded_by=(),
+        skipped=tuple(answers.skipped),
+        _arrays=Arrays(),
+        _answers=held,
+    )
 
 
 def _no_data(skipped: list[str]) -> InputError:

@@ -7,6 +7,7 @@ from typing import Any
 
 from trtsmith.core.files import PathLike, existing_file, listed_models
 from trtsmith.errors import InputError
+from trtsmith.formats.bundle import is_bundle, refuse_bundles
 from trtsmith.formats.options.commands import VerifySpec
 from trtsmith.formats.options.options import takes
 from trtsmith.formats.planfile import PlanFile, is_plan
@@ -29,12 +30,22 @@ def verify(source: Any, *candidates: PathLike | Sequence[PathLike], **options: A
     """
     spec = VerifySpec.of(options)
     alone = isinstance(source, str | Path) and not any(candidates)
+    if alone:
+        refuse_bundles(
+            [source],
+            "With no source, `verify`",
+            "Name its source first: trtsmith verify SOURCE X.bundle",
+        )
     if alone and is_plan(path := existing_file(source, "model")):
         results = [_by_itself(path, spec)]
+    elif any(map(is_bundle, listed := listed_models(candidates, "candidate"))):
+        if not all(map(is_bundle, listed)):
+            raise InputError("A bundle is judged by its text. Verify the other candidates apart.")
+        from trtsmith.api.generating import verify_bundle
+
+        results = [verify_bundle(source, Path(each), spec) for each in listed]
     else:
-        paths = [
-            existing_file(each, "candidate") for each in listed_models(candidates, "candidate")
-        ]
+        paths = [existing_file(each, "candidate") for each in listed]
         from trtsmith.api.verify_against_source import compare
 
         results = compare(source, paths, spec)

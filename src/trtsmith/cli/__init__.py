@@ -23,7 +23,7 @@ app = typer.Typer(
 
 _ANY_MODEL = "A model's file or folder, hf://ORG/NAME, or a factory such as models.py:make."
 _SOURCE = Leading("source", str, "SOURCE", _ANY_MODEL)
-_MODEL = Leading("model", Path, "MODEL", "An engine or an ONNX file.")
+_MODEL = Leading("model", Path, "MODEL", "An engine, an ONNX file or a bundle.")
 _DATA = Leading("data", Path, "PATH", "A file or a folder of samples.", ("--data",))
 
 
@@ -38,15 +38,15 @@ def _add(name: str, spec: type[Options], help: str, *leading: Leading) -> None:
 
 _add(
     "build", specs.BuildSpec, "Build a TensorRT engine, and verify it against its source.",
-    _SOURCE, _output("X.engine", "The engine."),
+    _SOURCE, _output("X.engine", "The engine, or NAME.bundle for a model that generates."),
 )  # fmt: skip
 _add(
     "export", specs.GraphSpec, "Write the verified ONNX graph. Needs no TensorRT.",
-    _SOURCE, _output("X.onnx", "The graph."),
+    _SOURCE, _output("X.onnx", "The graph, or NAME.bundle for a model that generates."),
 )  # fmt: skip
 _add(
     "run", specs.RunSpec, "Run an engine or an ONNX file, and save its outputs.",
-    _MODEL, _DATA, _output("OUT", "The results: .json, .jsonl, .npz or .nii.gz."),
+    _MODEL, _DATA, _output("OUT", "The results: .json, .jsonl, .npz, .nii.gz, .srt or .vtt."),
 )  # fmt: skip
 _add("serve", specs.ServeSpec, "Answer texts, pictures or audio over HTTP.", _MODEL)
 _add(

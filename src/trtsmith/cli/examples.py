@@ -4,12 +4,14 @@ EXAMPLES = {
     "build": """\
 trtsmith build model.onnx -o model.engine --batch 1:8:32 --data photos
 trtsmith build models.py:make --weights last.pth --shape x=1:8:32,3,224,224 -o model.engine
-trtsmith build model.onnx -o model.engine --precision int8 --data photos --metric logits=top1""",
+trtsmith build model.onnx -o model.engine --precision int8 --data photos --metric logits=top1
+trtsmith build hf://openai/whisper-base -o whisper.bundle --data clips""",
     "export": """\
 trtsmith export models.py:make --weights last.pth --shape x=1:8:32,3,224,224 -o model.onnx
 trtsmith export model.onnx -o half.onnx --precision fp16 --batch 1:8:32""",
     "run": """\
-trtsmith run model.engine --data photos -o outputs.npz""",
+trtsmith run model.engine --data photos -o outputs.npz
+trtsmith run whisper.bundle --data interview.mp3 -o interview.srt""",
     "serve": """\
 trtsmith serve model.engine --port 8000""",
     "verify": """\

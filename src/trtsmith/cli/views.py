@@ -76,6 +76,10 @@ def _show_model(console: Console, result: "ExportResult", verbose: bool, *made_b
     say(console, f"Wrote {result.path} ({precision}, {size})", "bold")
     for line in made_by:
         say(console, line)
+    for name, part in result.parts.items():
+        mix = mix_in_words(part.precision, part.mix.narrow_share)
+        say(console, f"  Part {name!r}: {mix}, error {part.verification.error:.1e}")
+        notes(console, part.notes if verbose else ())
     if result.exporter and verbose:
         say(console, f"  Exported by {result.exporter}, and verified against {result.reference}")
     for spec in result.inputs:

@@ -1,5 +1,6 @@
 """`X.bundle`: a folder of named engines or ONNX files, and `bundle.json`, which lists them."""
 
+import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -41,8 +42,9 @@ class Index:
             raise ValueError("a part has no file, or the name of another")
 
 
-def is_bundle(path: Path) -> bool:
-    return path.is_dir() and (path.suffix.lower() == ".bundle" or (path / INDEX).exists())
+def is_bundle(path: Any) -> bool:
+    is_folder = isinstance(path, str | os.PathLike) and os.path.isdir(path)
+    return is_folder and (names_a_bundle(path) or Path(path, INDEX).exists())
 
 
 def names_a_bundle(output: PathLike) -> bool:
@@ -50,9 +52,8 @@ def names_a_bundle(output: PathLike) -> bool:
 
 
 def refuse_bundles(models: Iterable[Any], command: str, advice: str) -> None:
-    for model in models:
-        if isinstance(model, str | Path) and is_bundle(Path(model)):
-            raise InputError(f"`{command}` does not take a bundle such as '{model}'. {advice}")
+    for model in filter(is_bundle, models):
+        raise InputError(f"{command} does not take a bundle such as '{model}'. {advice}")
 
 
 def require_room(folder: Path) -> None:

@@ -16,16 +16,26 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from trtsmith.errors import InputError, TrtsmithError
+from trtsmith.formats.options.groups import Generating
 from trtsmith.formats.processor import EMBEDDING, TRANSCRIPT, Processor
+from trtsmith.runtime.generator import TextGenerator
 from trtsmith.runtime.runner import Runner
 from trtsmith.serving.gate import Refusal
 from trtsmith.tasks.contract import Answer
 from trtsmith.tasks.data.items import require_items
 from trtsmith.tasks.data.text import prompt_of, tokenizer_of
+from trtsmith.tasks.generating.jobs import LIMIT
+from trtsmith.tasks.generating.subtitles import FORMATS, subtitles
 from trtsmith.tasks.results.writers import json_answers
 
 _THREADS, _MOST_ITEMS = 64, 2048
-_PER_REQUEST = ("prompt", "truncate", "columns", "overlap")
+_PER_REQUEST = (
+    "prompt",
+    "truncate",
+    "columns",
+    "overlap",
+    *(o.name for o in Generating.declared()),
+)
 
 
 class Routes:
@@ -35,6 +45,7 @@ class Routes:
         self._processor = processor = model._processor or Processor()
         require_items(processor, model.inputs, "Serve it in Triton, with `trtsmith package`.")
         prompt_of(processor, options.get("prompt"))
+        model.predict([], **options)  # It refuses the options that no request could use.
 
     def app(self) -> Starlette:
         routes = [Route("/predict", self._predict, methods=["POST"])]
@@ -105,16 +116,30 @@ class Routes:
 
     async def _transcription(self, request: Request) -> Response:
         async with request.form(max_files=1) as form:
-            _require_known(form, ("file", "model", "response_format"))
+            _require_known(form, ("file", "model", "response_format", "language", "temperature"))
             if not isinstance(file := form.get("file"), UploadFile):
                 raise InputError('The form has no "file". Send the audio under that name.')
-            if (kind := form.get("response_format", "json")) not in ("json", "text"):
-                raise InputError('There are no timestamps. Use the "response_format" json or text.')
-            return await self._in_thread(self._transcribe, await file.read(), kind)
+            timed = ("verbose_json", *FORMATS) if isinstance(self._model, TextGenerator) else ()
+            if (kind := form.get("response_format", "json")) not in ("json", "text", *timed):
+                lacks = "" if timed else "There are no timestamps. "
+                known = " or ".join(("json", "text", *timed))
+                raise InputError(f'{lacks}Use the "response_format" {known}.')
+            options: dict[str, Any] = {"timestamps": True} if kind in timed else {}
+            options |= {key: form[key] for key in ("language", "temperature") if key in form}
+            return await self._in_thread(self._transcribe, await file.read(), kind, options)
 
-    def _transcribe(self, sound: bytes, kind: str) -> Response:
-        text = self._answers([sound])[0]["text"]
-        return JSONResponse({"text": text}) if kind == "json" else PlainTextResponse(text)
+    def _transcribe(self, sound: bytes, kind: str, options: Mapping[str, Any]) -> Response:
+        (answer,) = self._answers([sound], **options)
+        headers = {"x-reached-max-tokens": "true"} if LIMIT in answer else None
+        if kind in FORMATS:
+            return PlainTextResponse(subtitles(answer["segments"], kind), headers=headers)
+        if kind == "text":
+            return PlainTextResponse(answer["text"], headers=headers)
+        shown = {key: answer[key] for key in ("text", LIMIT) if key in answer}
+        if kind == "verbose_json":
+            shown["segments"] = [{"id": n, **each} for n, each in enumerate(answer["segments"])]
+            shown |= {"duration": answer["seconds"], "language": answer.get("language")}
+        return JSONResponse(shown, headers=headers)
 
 
 def _parsed(body: bytes, needed: str, optional: Collection[str]) -> dict[str, Any]:

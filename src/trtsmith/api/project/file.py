@@ -11,6 +11,8 @@ import msgspec
 
 from trtsmith.core.files import PathLike, existing_file, read_text
 from trtsmith.errors import InputError
+from trtsmith.formats.bundle import names_a_bundle
+from trtsmith.formats.generation import STEP
 from trtsmith.formats.hub_names import is_hub_name
 from trtsmith.formats.options.commands import BuildSpec
 
@@ -25,6 +27,11 @@ class Model:
     output: Path
     keywords: dict[str, Any]  # With paths that hold in any current folder.
     table: dict[str, Any]  # As the file has it, so that it is the same in every checkout.
+
+    @property
+    def plan(self) -> Path:
+        """The engine whose manifest records what it was made from."""
+        return self.output / f"{STEP}.engine" if names_a_bundle(self.output) else self.output
 
 
 def read_project(path: PathLike) -> list[Model]:

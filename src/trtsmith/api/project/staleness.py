@@ -106,7 +106,7 @@ def why_stale(now: Ingredients, manifest: Manifest | None) -> Iterator[str]:
     else:
         yield from _changes(before, now.stamp)
         yield from (f"'{f.name}' is missing" for f in now.spec.files("written") if not f.exists())
-        yield from _damaged(manifest, output)
+        yield from _damaged(manifest, now.model.plan)
 
 
 def _changes(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:

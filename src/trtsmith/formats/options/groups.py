@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args
 
 from trtsmith.core.files import PathLike
-from trtsmith.core.shapes import Profile, Range
+from trtsmith.core.shapes import LARGEST_SIZE, Profile, Range
 from trtsmith.errors import InputError
 from trtsmith.formats.options import kinds as k
 from trtsmith.formats.options.criteria import METRICS, TOLERANCES, Criteria, Metric, SampleLimit
@@ -210,8 +210,10 @@ class Generating(TokenLimit):
             raise InputError(f"--temperature must be from 0 to {_HOTTEST}. Give one such as 0.7.")
         if not self.temperature and {self.top_k, self.top_p, self.seed} != {None}:
             raise InputError("--top-k, --top-p and --seed are for sampling. Add --temperature.")
-        if (self.top_k is not None and self.top_k < 1) or (self.seed or 0) < 0:
-            raise InputError("--top-k counts from 1, and --seed from 0. Give a larger one.")
+        if self.top_k is not None and self.top_k < 1:
+            raise InputError("With --top-k below 1, no token is left. Give 1 or more.")
+        if not 0 <= (self.seed or 0) < LARGEST_SIZE:
+            raise InputError(f"--seed must be from 0 to {LARGEST_SIZE - 1}. Give another.")
         if self.top_p is not None and not 0 < self.top_p <= 1:
             raise InputError("--top-p is a share. Give one above 0, and up to 1.")
 

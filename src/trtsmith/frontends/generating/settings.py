@@ -179,13 +179,15 @@ def _speech(model: Any, extractor: Any) -> Speech:
         tasks = dict(getattr(own, "task_to_id", {}))
     languages = codes | {n: codes[code] for n, code in TO_LANGUAGE_CODE.items() if code in codes}
     language, task = getattr(own, "language", None), getattr(own, "task", None)
+    forced: list[Any]
     if language or task:
         forced = [languages.get(str(language).strip("<|>").lower()), tasks[task or "transcribe"]]
     else:
         pairs = getattr(own, "forced_decoder_ids", None)
         pairs = pairs or getattr(model.config, "forced_decoder_ids", None)
         forced = [token for _, token in pairs or ()]
-    known = {None, own.no_timestamps_token_id, *codes.values(), *tasks.values()}
+    forced = [each for each in forced if each is not None]
+    known = {own.no_timestamps_token_id, *codes.values(), *tasks.values()}
     if unknown := set(forced) - known:
         raise InputError(
             f"The model's forced_decoder_ids hold the token {min(unknown)}, which is no language "

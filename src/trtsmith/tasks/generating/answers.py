@@ -2,7 +2,8 @@
 
 import collections
 import logging
-from collections.abc import Generator, Iterable
+import time
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from trtsmith.formats.options.commands import PredictSpec
 from trtsmith.runtime.token_loop import Request, TokenLoop, Written
 from trtsmith.tasks.contract import Answer
 from trtsmith.tasks.generating.items import Item, items_in
-from trtsmith.tasks.generating.jobs import Job, Jobs
+from trtsmith.tasks.generating.jobs import LIMIT, Job, Jobs
 from trtsmith.tasks.results.answers import renamed
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,8 @@ class Answers:
         self._loop, self._spec, self._jobs = loop, spec, Jobs(loop.generation, spec)
         self.files: dict[Any, None] = {}  # All that were read, in order.
         self.skipped: dict[str, None] = {}
+        self.count = self.cut_short = 0  # The answers, and those that reached the limit.
+        self.model_seconds = 0.0
 
     def of(self, given: Iterable[Any]) -> Generator[Answer, None, None]:
         own, waiting = self._loop.generation, collections.deque[_Running]()
@@ -56,15 +59,20 @@ class Answers:
                     rows += [running] if isinstance(running.state, Request) else []
                 if not waiting:
                     return
-                requests = [each.state for each in rows if isinstance(each.state, Request)]
-                for row, written in zip(rows, rows and self._loop.write(requests), strict=True):
-                    row.resume(written)
+                self._advance(rows)
                 rows = [each for each in rows if isinstance(each.state, Request)]
                 while waiting and not isinstance(waiting[0].state, Request):
                     yield from self._finished(waiting.popleft())
         finally:
             for each in waiting:
                 each.job.close()
+
+    def _advance(self, rows: Sequence[_Running]) -> None:
+        requests = [each.state for each in rows if isinstance(each.state, Request)]
+        start, found = time.perf_counter(), self._loop.write(requests) if rows else []
+        self.model_seconds += time.perf_counter() - start
+        for row, written in zip(rows, found, strict=True):
+            row.resume(written)
 
     def _started(self, number: int, item: Item) -> _Running:
         if "file" in item.which:
@@ -75,6 +83,8 @@ class Answers:
 
     def _finished(self, running: _Running) -> list[Answer]:
         if isinstance(running.state, dict):
+            self.count += 1
+            self.cut_short += LIMIT in running.state
             return [running.state]
         assert isinstance(running.state, InputError)
         if not self._spec.skip_damaged:

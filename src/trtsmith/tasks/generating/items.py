@@ -39,7 +39,7 @@ def items_in(given: Iterable[Any], reads: str, columns: Sequence[str]) -> Iterat
     for number, each in enumerate(given):
         source = source_of(InMemory(number, each), reads)
         if isinstance(source, InMemory):
-            which = {"sample": number}
+            which: Answer = {"sample": number}
             yield (
                 _text(source, which, columns)
                 if reads == "text"

@@ -102,7 +102,8 @@ class Jobs:
 
     def _recording(self, file: Readable, speech: Speech, request: Request) -> Job:
         """Each window starts where the last whole segment of the one before it ended."""
-        tokens, segments, limit, start, frame = [], [], {}, list(request.start), 0
+        tokens, segments, limit = list[int](), list[Answer](), Answer()
+        start, frame = list(request.start), 0
         with contextlib.closing(Spectrogram(file, speech)) as sound:
             timed = self._spec.timestamps or speech.timed or sound.is_long
             start += [] if timed else [speech.no_timestamps]
@@ -112,9 +113,9 @@ class Jobs:
                 start, frames = written.start, min(speech.frames, sound.frames - frame)
                 found, heard = _segments(written.tokens, speech, frames)
                 for begin, end, own in found:
-                    times = ((frame + each) * speech.hop / speech.rate for each in (begin, end))
-                    segments.append(dict(zip(("start", "end"), times, strict=True)))
-                    segments[-1]["text"] = texts.text_of(self._own, own)
+                    since, to = ((frame + each) * speech.hop / speech.rate for each in (begin, end))
+                    text = texts.text_of(self._own, own)
+                    segments.append({"start": since, "end": to, "text": text})
                     tokens += own
                 frame += heard if heard > 0 else frames
                 limit |= {LIMIT: True} if written.reached_limit else {}

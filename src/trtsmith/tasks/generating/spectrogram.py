@@ -17,7 +17,7 @@ class Spectrogram:
     def __init__(self, file: Readable, speech: Speech) -> None:
         self._file, self._speech, self._samples = file, speech, 0
         self._filters = np.array(speech.filters, np.float32)
-        self.frames, loudest, blocks = 0, -np.inf, []
+        self.frames, loudest, blocks = 0, -np.inf, list[np.ndarray]()
         for block in self._blocks():
             self.frames, loudest = self.frames + block.shape[1], max(loudest, block.max())
             blocks = [*blocks, block] if self.frames <= speech.frames else []

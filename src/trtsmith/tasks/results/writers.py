@@ -112,6 +112,9 @@ class JsonWriter(_OneFile):
             self._file = file.open("wb", _BUFFER)
 
     def add(self, call: FinishedCall, answers: Sequence[Answer]) -> None:
+        self.write(answers)
+
+    def write(self, answers: Sequence[Answer]) -> None:
         with writing(self._target):
             for answer in map(self._task.in_json, answers) if self._task else answers:
                 self._file.write((self._between if self.samples else self._start) + _line(answer))

@@ -71,6 +71,9 @@ def describe(saved: SavedModel) -> Facts:
         facts = replace(facts, processor=replace(facts.processor, task=EMBEDDING))
     if saved.pipeline_tokenizer or (part == "text" and MASK not in facts.inputs):
         facts = _at_full_length(facts)
+    if whole.can_generate():
+        note = f"To have {name} write its whole text, build or export it with -o NAME.bundle."
+        facts = replace(facts, notes=(*facts.notes, note))
     pretrained.refuse_missing_weights(whole, missing, module, facts.inputs)
     return with_proven_padding(facts, functools.partial(pretrained.outputs_of, module))
 

@@ -1,0 +1,78 @@
+"""A bundle of engines that generates."""
+
+from pathlib import Path
+
+import pytest
+import stand_in_tensorrt
+
+import trtsmith
+from trtsmith.api import build as building
+from trtsmith.formats.generation import read_generation
+from trtsmith.formats.planfile import PlanFile
+
+PROJECT = """[models.t5]
+source = 't5'
+output = 't5.bundle'
+max_tokens = 20
+max_input_tokens = 32
+batch = 2
+precision = 'fp32'
+"""
+
+
+@pytest.fixture
+def generators():
+    pytest.importorskip("torch"), pytest.importorskip("transformers")
+    import generators
+
+    return generators
+
+
+@pytest.fixture
+def made(generators, monkeypatch):
+    """Real plans, whose graphs the stand-in is told of."""
+
+    def and_tell(source, output, **options):
+        result = real(source, output, **options)
+        if graph := options.get("save_onnx"):
+            profiles = list(PlanFile.read(output).manifest.all_profiles)
+            contents = stand_in_tensorrt.Contents(graph.read_bytes(), profiles)
+            stand_in_tensorrt.PLANS[output.read_bytes()] = contents
+        return result
+
+    real = building.build
+    monkeypatch.setattr(building, "build", and_tell)
+    generators.t5("t5")
+    Path("trtsmith.toml").write_text(PROJECT)
+    return trtsmith.make()
+
+
+@pytest.mark.frameworks
+def test_each_step_replays_a_graph_and_the_host_seldom_waits(made, generators, driver, stand_in):
+    assert made.passed and made.models[0].built and not trtsmith.make().models[0].built
+    expected = [text for text, _ in generators.generated("t5", generators.TEXTS, 20)]
+    with trtsmith.load("t5.bundle") as bundle:
+        assert [each["text"] for each in bundle.predict(generators.TEXTS)] == expected
+        before = driver.calls.copy()
+        assert bundle.predict(generators.TEXTS[1:2])[0]["reached_max_tokens"]
+        calls = driver.calls - before
+        assert calls["cuGraphLaunch"] == 1 + 21 and calls["cuEventSynchronize"] == 1 + 3
+    assert len(set(expected)) > 1
+
+
+@pytest.mark.gpu
+@pytest.mark.frameworks
+def test_engines_write_what_generate_writes(generators):
+    source = generators.llama("llama")
+    limits = dict(max_tokens=12, max_input_tokens=40, batch=2)
+    result = trtsmith.build(source, "m.bundle", layer_seconds=0, **limits)
+    assert result.verification.passed and result.verification.engine_executed
+    with trtsmith.load("m.bundle") as bundle:
+        found = [each["text"] for each in bundle.predict(generators.TEXTS)]
+    assert found == [text for text, _ in generators.generated(source, generators.TEXTS, 12)]
+
+
+def test_the_settings_of_version_1_keep_their_meaning():
+    own = read_generation(Path(__file__).parents[1] / "fixtures/generation-1")
+    assert (own.reads, own.batch, own.places, own.start, own.ends) == ("audio", 2, 16, 2, (1,))
+    assert own.speech.languages["german"] == 38 and own.speech.task == 40

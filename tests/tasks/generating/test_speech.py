@@ -1,0 +1,139 @@
+"""A tiny Whisper's bundle writes what `generate` writes, for recordings of any length."""
+
+import asyncio
+import io
+import tracemalloc
+import wave
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trtsmith
+from trtsmith.core.files import InMemory
+from trtsmith.serving.routes import Routes
+from trtsmith.tasks.generating.spectrogram import Spectrogram
+from trtsmith.tasks.generating.subtitles import subtitles
+
+pytestmark = pytest.mark.frameworks
+
+
+@pytest.fixture
+def bundle(exported):
+    with trtsmith.load(exported("whisper")[1].path) as loaded:
+        yield loaded
+
+
+@pytest.fixture
+def features(exported, generators):
+    extractor = generators.tf.AutoFeatureExtractor.from_pretrained(exported("whisper")[0])
+
+    def of(sound):
+        long = dict(truncation=False, padding="longest") if len(sound) > extractor.n_samples else {}
+        return extractor(sound, sampling_rate=16000, return_tensors="pt", **long).input_features
+
+    return of
+
+
+def as_wav(sound):
+    with wave.open(stored := io.BytesIO(), "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        file.writeframes((sound * 32767).astype("<i2").tobytes())
+    return stored.getvalue()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"timestamps": True}, {"language": "german"}, {"task": "translate"}], ids=str
+)
+def test_transcripts_are_those_of_generate(options, bundle, exported, generators, features):
+    source = exported("whisper")[0]
+    model = generators.library_model(source)
+    tokenizer = generators.tf.AutoTokenizer.from_pretrained(source)
+    sounds = [generators.sound(each, seed) for seed, each in enumerate((7.31, 0.4, 2, 4.5, 1.2))]
+    answers = bundle.predict([(each, 16000) for each in sounds], **options)
+    for sound, answer in zip(sounds, answers, strict=True):
+        timed = "timestamps" in options or len(sound) > 32000
+        how = {name: value for name, value in options.items() if name != "timestamps"}
+        how |= dict(return_timestamps=timed, return_segments=True, max_new_tokens=12)
+        (segments,) = model.generate(features(sound), **how)["segments"]
+        texts = [tokenizer.decode(each["tokens"], skip_special_tokens=True) for each in segments]
+        assert answer["text"] == "".join(texts) and answer["seconds"] == len(sound) / 16000
+        assert ("segments" in answer) == timed
+        if timed:
+            assert [each["text"] for each in answer["segments"]] == texts
+            for key in ("start", "end"):
+                theirs = [float(each[key]) for each in segments]
+                assert [each[key] for each in answer["segments"]] == pytest.approx(theirs)
+        detected = generators.WORDS[model.detect_language(features(sound))[0]]
+        assert answer["language"] == ("de" if "language" in options else detected[2:4])
+    assert len(answers[0]["segments"]) > 3 and any(each["text"] for each in answers)
+
+
+@pytest.mark.parametrize("samples", [100, 32000, 32160, 48000, 81234])
+def test_the_spectrogram_is_the_extractors(samples, bundle, generators, features):
+    sound = generators.sound(6)[:samples] * np.geomspace(1e-5, 1, samples, dtype=np.float32)
+    theirs = features(sound)[0].numpy()
+    ours = Spectrogram(InMemory(0, (sound, 16000)), bundle._generation.speech)
+    assert ours.frames == theirs.shape[1]
+    for start in range(0, ours.frames, 77):
+        expected = np.pad(theirs, ((0, 0), (0, 200)))[:, start : start + 200]
+        np.testing.assert_allclose(ours.window(start), expected, atol=1e-4)
+
+
+def test_a_long_recording_takes_no_more_memory(bundle, generators):
+    peaks = []
+    for seconds in (5, 5, 60):
+        (file := Path("long.wav")).write_bytes(as_wav(generators.sound(seconds)))
+        tracemalloc.start()
+        sound = Spectrogram(file, bundle._generation.speech)
+        assert (
+            sum(1 for at in range(0, sound.frames, 200) if sound.window(at).any()) >= seconds // 2
+        )
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.2 * peaks[1]
+
+
+def test_subtitles_have_their_formats_own_marks():
+    segments = [
+        {"start": 0, "end": 1, "text": " "},
+        {"start": 59.9996, "end": 3723.45, "text": " a <b>\n\nc"},
+    ]
+    assert subtitles(segments, "srt") == "1\n00:01:00,000 --> 01:02:03,450\na <b> c\n\n"
+    vtt = "WEBVTT\n\n1\n00:01:00.000 --> 01:02:03.450\na &lt;b&gt; c\n\n"
+    assert subtitles(segments, "vtt") == vtt
+
+
+def test_run_writes_subtitles_and_passes_over_damage(bundle, exported, generators, cli):
+    path, clips = exported("whisper")[1].path, Path("clips")
+    clips.mkdir()
+    (clips / "a.wav").write_bytes(b"no sound")
+    (clips / "b.wav").write_bytes(as_wav(generators.sound(5)))
+    (answer,) = bundle.predict([clips / "b.wav"], language="en")
+    cli("run", path, "--data", clips / "b.wav", "-o", "b.srt", "--language", "en")
+    assert Path("b.srt").read_text() == subtitles(answer["segments"], "srt") != ""
+    ran = trtsmith.run(path, clips, "all.json", language="en", skip_damaged=True)
+    assert ran.answers == [answer] and ran.skipped == (str(clips / "a.wav"),)
+    for words, output, options in (
+        ("one recording", "all.vtt", {}),
+        ("a.wav", "b.json", {}),
+        ("no language 'xx'", "b.json", {"language": "xx"}),
+    ):
+        with pytest.raises(trtsmith.InputError, match=words):
+            trtsmith.run(path, clips, output, **options)
+        assert not Path(output).exists()
+
+
+def test_the_server_takes_openais_form(bundle, generators):
+    httpx, sound = pytest.importorskip("httpx"), as_wav(generators.sound(1.5))
+
+    async def ask(**form):
+        transport = httpx.ASGITransport(Routes(bundle, {}).app())
+        async with httpx.AsyncClient(transport=transport, base_url="http://test") as client:
+            return await client.post("/v1/audio/transcriptions", data=form, files={"file": sound})
+
+    (plain,), (timed,) = (bundle.predict([sound], language="de", timestamps=t) for t in (0, 1))
+    assert asyncio.run(ask(language="de", temperature="0")).json()["text"] == plain["text"]
+    found = asyncio.run(ask(language="de", response_format="vtt"))
+    assert found.text == subtitles(timed["segments"], "vtt")
+    assert asyncio.run(ask(prompt="A name.")).status_code == 400

@@ -1,0 +1,157 @@
+"""Bundles that read texts or pictures write what `generate` writes."""
+
+import collections
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import trtsmith
+from trtsmith.tasks.generating.texts import tokens_of
+
+pytestmark = pytest.mark.frameworks
+
+
+@pytest.fixture
+def chat(exported):
+    source, result = exported("llama", max_input_tokens=40, data=[{"text": "a private text"}])
+    with trtsmith.load(result.path) as bundle:
+        yield source, result, bundle
+
+
+def written(answers):
+    return [(each["text"], each.get("reached_max_tokens", False)) for each in answers]
+
+
+def test_a_decoder_answers_texts_of_unequal_lengths_as_generate_does(chat, generators):
+    source, result, bundle = chat
+    texts, expected = generators.TEXTS, generators.generated(source, generators.TEXTS, 12)
+    assert {is_cut for _, is_cut in expected} == {True, False}
+    assert written(answers := bundle.predict(texts)) == expected
+    assert [(each["sample"], each["input_text"]) for each in answers] == list(enumerate(texts))
+    bare = generators.generated(source, texts, 5, chat=False)
+    assert written(bundle.predict(texts, chat=False, max_tokens=5)) == bare
+    messages = [{"role": "system", "content": "be brief"}, {"role": "user", "content": "why?"}]
+    answers = bundle.predict([{"messages": messages}])
+    assert written(answers) == generators.generated(source, [messages], 12)
+    assert result.verification.real_samples == 1 and list(result.parts) == ["prompt", "step"]
+    for file in result.path.iterdir():
+        assert b"private" not in file.read_bytes() and bytes(source.parent) not in file.read_bytes()
+
+
+def test_forced_and_suppressed_tokens_are_followed_and_beams_are_named(exported, generators):
+    source, result = exported("bart", max_input_tokens=40)
+    Path("texts.txt").write_text("\n".join(generators.TEXTS))
+    ran = trtsmith.run(result.path, "texts.txt", "out.jsonl")
+    assert written(ran.answers) == generators.generated(source, generators.TEXTS, 12)
+    assert [(each["file"], each["line"]) for each in ran.answers][1] == ("texts.txt", 2)
+    assert "num_beams=4" in ran.notes[0] and ran.notes[0] in result.notes
+    assert list(trtsmith.stream(result.path, "texts.txt")) == ran.answers
+
+
+def test_pictures_are_read(exported, generators):
+    source, result = exported("trocr")
+    noise = np.random.default_rng(0).integers(0, 256, (3, 20, 31, 3), np.uint8)
+    pictures = [Image.fromarray(each // (1 + 3 * index)) for index, each in enumerate(noise)]
+    inputs = generators.tf.ViTImageProcessorPil.from_pretrained(source)(
+        pictures, return_tensors="pt"
+    )
+    tokens = generators.library_model(source).generate(**inputs, max_new_tokens=12)
+    tokenizer = generators.tf.AutoTokenizer.from_pretrained(source)
+    expected = tokenizer.batch_decode(tokens, skip_special_tokens=True)
+    with trtsmith.load(result.path) as bundle:
+        assert [each["text"] for each in bundle.predict(pictures)] == expected
+    assert len(set(expected)) > 1
+
+
+def test_sampling_has_the_librarys_odds_and_repeats_with_a_seed(chat, generators):
+    source, _, bundle = chat
+    how = dict(temperature=1.5, top_k=8, top_p=0.8)
+    ids = generators.torch.tensor([tokens_of(bundle._generation, "no")])
+    wanted = dict(
+        do_sample=True, max_new_tokens=1, output_scores=True, return_dict_in_generate=True
+    )
+    odds = generators.library_model(source).generate(ids, **how, **wanted).scores[0][0].softmax(0)
+    tokenizer, expected = generators.tf.AutoTokenizer.from_pretrained(source), collections.Counter()
+    for token in odds.nonzero().ravel().tolist():
+        expected[tokenizer.decode([token], skip_special_tokens=True)] += float(odds[token])
+    answers = bundle.predict(["no"] * 1500, max_tokens=1, seed=1, **how)
+    found = collections.Counter(each["text"] for each in answers)
+    assert set(found) == set(expected) and 2 < len(found) < 8
+    assert all(abs(found[text] / 1500 - share) < 0.04 for text, share in expected.items())
+    first, again, other = (bundle.predict(["no", "a", "no"], seed=s, **how) for s in (5, 5, 6))
+    assert first == again != other and first[0]["text"] != first[2]["text"]
+    assert bundle.predict(["no"], seed=5, **how) == first[:1]
+
+
+def test_what_a_bundle_cannot_do_is_refused_by_name(chat):
+    source, result, bundle = chat
+    long = "a long text " * 9
+    refusals = {
+        "takes 40.*--max-input-tokens, or add --truncate": lambda: bundle.predict([long]),
+        "room for 12 tokens": lambda: bundle.predict(["a"], max_tokens=13),
+        "--language has no effect": lambda: bundle.predict(["a"], language="de"),
+        "Add --temperature": lambda: bundle.predict(["a"], seed=1),
+        "is a pair": lambda: bundle.predict([("a", "b")]),
+        "not as a chat has them": lambda: bundle.predict([{"messages": ["a"]}]),
+        "takes no arrays": lambda: bundle({}),
+        r"End the name in \.json or \.jsonl": lambda: trtsmith.run(result.path, [b"a"], "a.srt"),
+        "`bench` does not take a bundle": lambda: trtsmith.bench(result.path),
+        "`inspect` does not take a bundle": lambda: trtsmith.inspect(result.path),
+        "`package` does not take a bundle": lambda: trtsmith.package(result.path, "triton"),
+        "verify SOURCE": lambda: trtsmith.verify(result.path),
+        "--opset does not go with": lambda: trtsmith.export(source, "a.bundle", opset=18),
+        "has one size": lambda: trtsmith.export(source, "a.bundle", batch="1:2:4"),
+        "smaller --max-tokens": lambda: trtsmith.export(source, "a.bundle", max_tokens=9999),
+        "-o NAME.bundle": lambda: trtsmith.export(source, "a.onnx", max_tokens=9),
+        "for a bundle that generates": lambda: bundle.parts["step"].predict([], timestamps=True),
+    }
+    for words, call in refusals.items():
+        with pytest.raises(trtsmith.InputError, match=words):
+            call()
+    assert not list(Path().iterdir())
+    cut, whole = bundle.predict([long, long[:35]], truncate=True)
+    assert cut["truncated"] and "truncated" not in whole and cut["text"] == whole["text"]
+    assert [each["sample"] for each in bundle.predict([long, "a"], skip_damaged=True)] == [1]
+
+
+def test_a_chat_template_cannot_leave_its_sandbox(chat):
+    own = replace(chat[2]._generation, chat_template="{{ messages.__class__.__mro__ }}")
+    with pytest.raises(trtsmith.InputError, match="unsafe"):
+        tokens_of(own, "a")
+
+
+def test_verify_finds_other_weights_and_other_rules(chat, generators):
+    source, result, _ = chat
+    assert trtsmith.verify(source, result.path).passed
+    shutil.copytree(source, "rules")
+    settings = json.loads((file := Path("rules/generation_config.json")).read_text())
+    file.write_text(json.dumps(settings | {"suppress_tokens": list(range(3, 25))}))
+    found = trtsmith.verify("rules", result.path).candidates[0].verification
+    assert not found.passed and found.error < 1e-4 and "which is no tie" in found.first_miss()
+    model = generators.library_model(source)
+    model.model.norm.weight.data *= 1.01  # The same tokens win.
+    model.save_pretrained(shutil.copytree(source, "weights"))
+    found = trtsmith.verify("weights", result.path).candidates[0].verification
+    assert found.error == pytest.approx(0.01, rel=0.05) and "'logits'" in found.first_miss()
+
+
+def test_it_runs_with_no_pytorch_and_refuses_changed_settings(chat):
+    _, result, bundle = chat
+    code = f"""
+import sys
+sys.modules.update(torch=None, transformers=None)
+import trtsmith
+print(trtsmith.load({str(result.path)!r}).predict(["a cat"])[0]["text"], end="")"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed == bundle.predict(["a cat"])[0]["text"]
+    with Path(shutil.copytree(result.path, "copy.bundle"), "generation.json").open("a") as file:
+        file.write(" ")
+    with pytest.raises(trtsmith.InputError, match="or differs"):
+        trtsmith.load("copy.bundle")
