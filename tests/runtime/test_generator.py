@@ -30,13 +30,14 @@ def generators():
 
 @pytest.fixture
 def made(generators, monkeypatch):
-    """Real plans, whose graphs the stand-in is told of."""
+    """Real plans, whose graphs the stand-in is told of. Their first loads are spared the check."""
 
     def and_tell(source, output, **options):
         result = real(source, output, **options)
         if graph := options.get("save_onnx"):
-            profiles = list(PlanFile.read(output).manifest.all_profiles)
-            contents = stand_in_tensorrt.Contents(graph.read_bytes(), profiles)
+            manifest = PlanFile.read(output).manifest
+            manifest.write(output, verification=manifest.verification | {"engine_executed": True})
+            contents = stand_in_tensorrt.Contents(graph.read_bytes(), list(manifest.all_profiles))
             stand_in_tensorrt.PLANS[output.read_bytes()] = contents
         return result
 
@@ -50,6 +51,7 @@ def made(generators, monkeypatch):
 @pytest.mark.frameworks
 def test_each_step_replays_a_graph_and_the_host_seldom_waits(made, generators, driver, stand_in):
     assert made.passed and made.models[0].built and not trtsmith.make().models[0].built
+    assert any("does not follow the model's num_beams=4" in each for each in made.models[0].notes)
     expected = [text for text, _ in generators.generated("t5", generators.TEXTS, 20)]
     with trtsmith.load("t5.bundle") as bundle:
         assert [each["text"] for each in bundle.predict(generators.TEXTS)] == expected

@@ -43,16 +43,9 @@ def _saved(folder, kind, config, *beside, **settings):
 def t5(folder):
     sizes = dict(d_model=16, d_kv=8, d_ff=32, num_layers=2, num_heads=2)
     config = tf.T5Config(vocab_size=len(WORDS), decoder_start_token_id=PAD, **sizes, **_TOKENS)
-    return _saved(
-        folder, tf.T5ForConditionalGeneration, config, _tokenizer(True), suppress_tokens=[PAD]
-    )
-
-
-def bart(folder):
-    config = tf.BartConfig(vocab_size=len(WORDS), max_position_embeddings=64, **_LAYERS, **_TOKENS)
     rules = dict(forced_bos_token_id=5, forced_eos_token_id=END, min_length=6, num_beams=4)
-    rules |= dict(no_repeat_ngram_size=2, begin_suppress_tokens=[6, 7], suppress_tokens=[8])
-    return _saved(folder, tf.BartForConditionalGeneration, config, _tokenizer(True), **rules)
+    rules |= dict(no_repeat_ngram_size=2, begin_suppress_tokens=[6, 7], suppress_tokens=[PAD, 8])
+    return _saved(folder, tf.T5ForConditionalGeneration, config, _tokenizer(True), **rules)
 
 
 def llama(folder):
@@ -90,7 +83,7 @@ def trocr(folder):
     sizes = dict(hidden_size=24, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32)
     encoder = tf.ViTConfig(image_size=16, patch_size=8, initializer_range=0.3, **sizes)
     layers = {name: value for name, value in _LAYERS.items() if not name.startswith("encoder")}
-    decoder = tf.TrOCRConfig(vocab_size=len(WORDS), **layers, **_TOKENS)
+    decoder = tf.TrOCRConfig(vocab_size=len(WORDS), **layers | {"init_std": 0.6}, **_TOKENS)
     config = tf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(encoder, decoder)
     beside = _tokenizer(), tf.ViTImageProcessor(size={"height": 16, "width": 16})
     return _saved(

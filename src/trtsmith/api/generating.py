@@ -1,7 +1,7 @@
 """`build`, `export` and `verify` for a bundle that generates."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,7 +11,7 @@ import msgspec
 from trtsmith.api.load import load
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import scratch_folder, writing
-from trtsmith.errors import InputError, ToleranceError
+from trtsmith.errors import InputError, ToleranceError, TrtsmithError
 from trtsmith.formats.bundle import INDEX, require_room, write_bundle
 from trtsmith.formats.generation import ENCODER, FILE, PROMPT, STEP, TASK, Generation
 from trtsmith.formats.options.commands import BuildSpec, ExportSpec, VerifySpec
@@ -62,21 +62,11 @@ def make_bundle(
     trials = trials_of(own, spec)
     model.logits(trials[0].item, [own.pad])  # It refuses weights that the files lack.
     with scratch_folder() as scratch:
-        made = dict(_converted(model.loop(trials[0].request), trials, scratch, spec, convert))
-        first, step = made.values()
+        made, found, notes = _first_that_passes(model, own, trials, scratch, spec, convert)
         with writing(scratch / FILE):
             (scratch / FILE).write_bytes(msgspec.json.encode(own))
-        files = {name: each.path for name, each in made.items()}
-        executed = all(each.verification.engine_executed for each in made.values())
-        runs = files if executed else {name: scratch / f"{name}.onnx" for name in made}
-        log.info("Comparing whole sequences")
-        device = getattr(spec, "device", None) if executed else "cpu"
-        with load(runs[next(iter(made))], device=device) as a, load(runs[STEP], device=device) as b:
-            found = _judge(TokenLoop(own, a, b), model, trials, tolerance)
-        if not found.passed:
-            wider = "" if spec.precision == "fp32" else " Try --precision fp32."
-            raise ToleranceError(f"{found.first_miss()}{wider}", found)
-        write_bundle(folder, files, TASK, [scratch / FILE])
+        write_bundle(folder, {n: each.path for n, each in made.items()}, TASK, [scratch / FILE])
+    first, step = made.values()
     whole: dict[str, Any] = {
         "path": folder,
         "size_bytes": first.size_bytes + step.size_bytes,
@@ -85,7 +75,7 @@ def make_bundle(
         "outputs": (),
         "profiles": first.profiles,
         "verification": found,
-        "notes": (*_limits(own), *own.notes),
+        "notes": (_limits(own), *notes, *own.notes),
         "parts": {name: _moved(each, folder) for name, each in made.items()},
     }
     if isinstance(step, BuildResult):
@@ -124,35 +114,91 @@ def _open(source: Any, spec: Judging, *limits: Any) -> "GeneratingModel":
     return GeneratingModel(saved, *limits)
 
 
-def _converted(
-    loop: TokenLoop,
+def _first_that_passes(
+    model: "GeneratingModel",
+    own: Generation,
     trials: Sequence[Trial],
     scratch: Path,
     spec: ExportSpec,
     convert: Callable[..., Result],
-) -> Iterator[tuple[str, Result]]:
-    from trtsmith.frontends.generating.parts import IN_FP32
+) -> tuple[dict[str, Result], Verification, list[str]]:
+    """The parts' errors add up over a sequence. If that misses, each is held to less."""
+    parts, notes = _with_samples(model.loop(trials[0].request), trials), list[str]()
+    given = {key: value for key, value in spec.given().items() if key in _FOR_EACH_PART}
+    ways: dict[str, dict[str, Any]] = {"": {}}
+    if spec.precision != "fp32":
+        finer = spec.allowed_error / 4
+        ways[f"each part is held to {finer:g}"] = {"tolerance": finer}
+        ways["the parts are in FP32"] = {"precision": "fp32"}
+    for number, (way, changed) in enumerate(ways.items()):
+        options = given | {"precision": spec.precision} | changed
+        try:
+            made = {
+                name: _converted(name, *part, scratch / str(number), options, spec, convert)
+                for name, part in parts.items()
+            }
+        except ToleranceError:
+            if "tolerance" in changed:
+                continue
+            raise
+        found = _judged_together(made, model, own, trials, spec)
+        if found.passed:
+            return made, found, [f"{notes[0]}, so {way}."] if notes else []
+        if all(case.outputs[0].passed for case in found.cases):  # Rounding is not at fault.
+            break
+        notes.append(f"In {spec.precision} whole sequences were off by {found.error:.1e}")
+        log.info("Whole sequences are off by %.1e", found.error)
+    raise ToleranceError(found.first_miss(), found)
 
+
+def _with_samples(loop: TokenLoop, trials: Sequence[Trial]) -> dict[str, tuple[Any, list[Arrays]]]:
     own, requests = loop.generation, [each.request for each in trials]
     batches = [requests[at : at + own.batch] for at in range(0, len(requests), own.batch)]
-    parts: Mapping[str, tuple[Any, list[Arrays]]] = {
+    return {
         PROMPT if own.start is None else ENCODER: (loop.first, [*map(loop.first_inputs, batches)]),
         STEP: (loop.step, _states(loop, batches[0])),
     }
-    for name, (part, data) in parts.items():
-        log.info("Converting the %s", name)
-        options = {key: value for key, value in spec.given().items() if key in _FOR_EACH_PART}
-        options |= {"data": data, "example_inputs": part.tensors(data[0])}
-        if name == STEP and spec.precision != "fp32":
-            options["keep_wide"] = IN_FP32
-        file = scratch / f"{name}.onnx"
-        if isinstance(spec, BuildSpec):
-            options["save_onnx"], file = file, file.with_suffix(".engine")
-        try:
-            yield name, convert(part.module, file, **options)
-        except ToleranceError as error:
-            error.args = (f"In the bundle's {name}: {error}",)
-            raise
+
+
+def _converted(
+    name: str,
+    part: Any,
+    data: list[Arrays],
+    folder: Path,
+    options: Mapping[str, Any],
+    spec: ExportSpec,
+    convert: Callable[..., Result],
+) -> Result:
+    from trtsmith.frontends.generating.parts import IN_FP32
+
+    log.info("Converting the %s", name)
+    options, file = dict(options), folder / f"{name}.onnx"
+    if name == STEP and options["precision"] != "fp32":
+        options["keep_wide"] = IN_FP32
+    if isinstance(spec, BuildSpec):
+        options["save_onnx"], file = file, file.with_suffix(".engine")
+    try:
+        return convert(
+            part.module, file, data=data, example_inputs=part.tensors(data[0]), **options
+        )
+    except TrtsmithError as error:
+        error.args = (f"In the bundle's {name}: {error}",)
+        raise
+
+
+def _judged_together(
+    made: Mapping[str, ExportResult],
+    model: "GeneratingModel",
+    own: Generation,
+    trials: Sequence[Trial],
+    spec: ExportSpec,
+) -> Verification:
+    """Where engines cannot run, their graphs stand in for them."""
+    files, device = [each.path for each in made.values()], getattr(spec, "device", None)
+    if not all(each.verification.engine_executed for each in made.values()):
+        files, device = [each.with_suffix(".onnx") for each in files], "cpu"
+    with load(files[0], device=device) as first, load(files[1], device=device) as step:
+        return _judge(TokenLoop(own, first, step), model, trials, own.tolerance)
 
 
 def _states(loop: TokenLoop, requests: Sequence[Request]) -> list[Arrays]:
@@ -169,6 +215,7 @@ def _states(loop: TokenLoop, requests: Sequence[Request]) -> list[Arrays]:
 def _judge(
     loop: TokenLoop, model: "GeneratingModel", trials: Sequence[Trial], tolerance: float | None
 ) -> Verification:
+    log.info("Comparing whole sequences")
     own, manifest = loop.generation, loop.step._manifest
     if tolerance is None and manifest:
         tolerance = engine_tolerance(own.precision, manifest.tensorrt.flavour, False)
@@ -176,9 +223,9 @@ def _judge(
     return judge(loop, model, trials, lambda tokens: text_of(own, tokens), limit)
 
 
-def _limits(own: Generation) -> Iterator[str]:
+def _limits(own: Generation) -> str:
     taken = f" from up to {own.max_input_tokens}" if own.max_input_tokens else ""
-    yield f"It writes up to {own.max_tokens} tokens{taken}, for {own.batch} items at a time."
+    return f"It writes up to {own.max_tokens} tokens{taken}, for {own.batch} items at a time."
 
 
 def _moved(part: ExportResult, folder: Path) -> ExportResult:

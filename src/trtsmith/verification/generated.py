@@ -1,17 +1,21 @@
 """The verdict on a bundle that generates: on whole sequences, where each part had its own."""
 
 import itertools
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from trtsmith.core.progress import advance
 from trtsmith.formats.generation import LANGUAGE, Generation
 from trtsmith.runtime.token_loop import LOGITS, PLACE, Request, TokenLoop, Written
 from trtsmith.verification.compare import Difference, compare
 from trtsmith.verification.counting import Count, lower_bound
 from trtsmith.verification.results import CaseResult, ChangedSample, Verification
+
+log = logging.getLogger(__name__)
 
 
 class Expected(NamedTuple):
@@ -53,6 +57,7 @@ def judge(
     """Compare each step's logits up to the cache's last place, and then the free-running text."""
     own, cases, changed, notes = loop.generation, [], dict[str, ChangedSample](), []
     for start in range(0, len(trials), own.batch):
+        advance(log, start, len(trials))
         batch = trials[start : start + own.batch]
         written = loop.write([each.request for each in batch])
         for trial, row, ours in zip(

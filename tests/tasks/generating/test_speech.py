@@ -64,7 +64,9 @@ def test_transcripts_are_those_of_generate(options, bundle, exported, generators
             for key in ("start", "end"):
                 theirs = [float(each[key]) for each in segments]
                 assert [each[key] for each in answer["segments"]] == pytest.approx(theirs)
-        detected = generators.WORDS[model.detect_language(features(sound))[0]]
+        detected = generators.WORDS[
+            model.detect_language(features(sound), num_segment_frames=200)[0]
+        ]
         assert answer["language"] == ("de" if "language" in options else detected[2:4])
     assert len(answers[0]["segments"]) > 3 and any(each["text"] for each in answers)
 

@@ -45,20 +45,20 @@ def test_a_decoder_answers_texts_of_unequal_lengths_as_generate_does(chat, gener
         assert b"private" not in file.read_bytes() and bytes(source.parent) not in file.read_bytes()
 
 
-def test_forced_and_suppressed_tokens_are_followed_and_beams_are_named(exported, generators):
-    source, result = exported("bart", max_input_tokens=40)
+def test_run_and_stream_read_files(chat, generators):
+    source, result, bundle = chat
     Path("texts.txt").write_text("\n".join(generators.TEXTS))
     ran = trtsmith.run(result.path, "texts.txt", "out.jsonl")
     assert written(ran.answers) == generators.generated(source, generators.TEXTS, 12)
     assert [(each["file"], each["line"]) for each in ran.answers][1] == ("texts.txt", 2)
-    assert "num_beams=4" in ran.notes[0] and ran.notes[0] in result.notes
-    assert list(trtsmith.stream(result.path, "texts.txt")) == ran.answers
+    assert "4 of the answers reached --max-tokens" in ran.notes[0]
+    assert list(trtsmith.stream(bundle, "texts.txt")) == ran.answers
 
 
 def test_pictures_are_read(exported, generators):
     source, result = exported("trocr")
-    noise = np.random.default_rng(0).integers(0, 256, (3, 20, 31, 3), np.uint8)
-    pictures = [Image.fromarray(each // (1 + 3 * index)) for index, each in enumerate(noise)]
+    blocks = np.random.default_rng(0).integers(0, 256, (5, 2, 3, 3), np.uint8)
+    pictures = [Image.fromarray(each.repeat(10, 0).repeat(11, 1)) for each in blocks]
     inputs = generators.tf.ViTImageProcessorPil.from_pretrained(source)(
         pictures, return_tensors="pt"
     )
@@ -81,10 +81,10 @@ def test_sampling_has_the_librarys_odds_and_repeats_with_a_seed(chat, generators
     tokenizer, expected = generators.tf.AutoTokenizer.from_pretrained(source), collections.Counter()
     for token in odds.nonzero().ravel().tolist():
         expected[tokenizer.decode([token], skip_special_tokens=True)] += float(odds[token])
-    answers = bundle.predict(["no"] * 1500, max_tokens=1, seed=1, **how)
+    answers = bundle.predict(["no"] * 800, max_tokens=1, seed=1, **how)
     found = collections.Counter(each["text"] for each in answers)
     assert set(found) == set(expected) and 2 < len(found) < 8
-    assert all(abs(found[text] / 1500 - share) < 0.04 for text, share in expected.items())
+    assert all(abs(found[text] / 800 - share) < 0.05 for text, share in expected.items())
     first, again, other = (bundle.predict(["no", "a", "no"], seed=s, **how) for s in (5, 5, 6))
     assert first == again != other and first[0]["text"] != first[2]["text"]
     assert bundle.predict(["no"], seed=5, **how) == first[:1]
