@@ -75,7 +75,8 @@ class Choice(torch.nn.Module):
     def _marked(self, tokens: torch.Tensor, which: torch.Tensor) -> torch.Tensor:
         """Tell for each word whether it is among those tokens. The others go to a spare column."""
         columns = torch.where(which, tokens.clamp(0, self._words - 1), self._words)
-        marks = torch.zeros(len(tokens), self._words + 1)
+        # TensorRT scatters no more values than there are columns.
+        marks = torch.zeros(len(tokens), max(self._words + 1, tokens.shape[1]))
         return marks.scatter(1, columns, torch.ones(columns.shape))[:, : self._words] > 0
 
     def _with_stamps(
