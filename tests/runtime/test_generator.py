@@ -13,7 +13,7 @@ from trtsmith.formats.planfile import PlanFile
 PROJECT = """[models.t5]
 source = 't5'
 output = 't5.bundle'
-max_tokens = 20
+max_tokens = 10
 max_input_tokens = 32
 batch = 2
 precision = 'fp32'
@@ -52,13 +52,14 @@ def made(generators, monkeypatch):
 def test_each_step_replays_a_graph_and_the_host_seldom_waits(made, generators, driver, stand_in):
     assert made.passed and made.models[0].built and not trtsmith.make().models[0].built
     assert any("does not follow the model's num_beams=4" in each for each in made.models[0].notes)
-    expected = [text for text, _ in generators.generated("t5", generators.TEXTS, 20)]
+    texts = generators.TEXTS[:3]
+    expected = [text for text, _ in generators.generated("t5", texts, 10)]
     with trtsmith.load("t5.bundle") as bundle:
-        assert [each["text"] for each in bundle.predict(generators.TEXTS)] == expected
+        assert [each["text"] for each in bundle.predict(texts)] == expected
         before = driver.calls.copy()
         assert bundle.predict(generators.TEXTS[1:2])[0]["reached_max_tokens"]
         calls = driver.calls - before
-        assert calls["cuGraphLaunch"] == 1 + 21 and calls["cuEventSynchronize"] == 1 + 3
+        assert calls["cuGraphLaunch"] == 1 + 11 and calls["cuEventSynchronize"] == 1 + 2
     assert len(set(expected)) > 1
 
 

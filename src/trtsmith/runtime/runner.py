@@ -144,7 +144,8 @@ class Runner(abc.ABC):
 
         An item is a text, a pair of texts or a dict of columns; a PIL image or a UINT8 array, red
         first; `(samples, rate)` for audio; or a file, as a `Path` or as bytes. The options are
-        those of `stream` that concern the data, such as `prompt` and `truncate`.
+        those of `stream` that concern the data, such as `prompt` and `truncate`, or that steer a
+        bundle that generates, such as `language` and `temperature`.
         """
         return self._predict(self, items, options)
 

@@ -106,13 +106,13 @@ def test_subtitles_have_their_formats_own_marks():
     assert subtitles(segments, "vtt") == vtt
 
 
-def test_run_writes_subtitles_and_passes_over_damage(bundle, exported, generators, cli):
+def test_run_writes_subtitles_and_passes_over_damage(bundle, exported, generators):
     path, clips = exported("whisper")[1].path, Path("clips")
     clips.mkdir()
     (clips / "a.wav").write_bytes(b"no sound")
     (clips / "b.wav").write_bytes(as_wav(generators.sound(5)))
     (answer,) = bundle.predict([clips / "b.wav"], language="en")
-    cli("run", path, "--data", clips / "b.wav", "-o", "b.srt", "--language", "en")
+    trtsmith.run(path, clips / "b.wav", "b.srt", language="en")
     assert Path("b.srt").read_text() == subtitles(answer["segments"], "srt") != ""
     ran = trtsmith.run(path, clips, "all.json", language="en", skip_damaged=True)
     assert ran.answers == [answer] and ran.skipped == (str(clips / "a.wav"),)
