@@ -106,6 +106,15 @@ class Runner(abc.ABC):
         """Run once. The `kept` outputs may stay where they were computed, for a later call."""
         return self(inputs)
 
+    def _call_repeatedly(
+        self, inputs: dict[str, Any], feeds: Mapping[str, str], times: int, kept: Collection[str]
+    ) -> dict[str, Any]:
+        """Run so many times. Each input in `feeds` takes that output of the run before."""
+        for _ in range(times):
+            outputs = self(inputs)
+            inputs = inputs | {name: outputs[output] for name, output in feeds.items()}
+        return outputs
+
     def map(self, batches: Any, *, independent: bool | None = None) -> Iterator[dict[str, Any]]:
         """Yield the outputs of each batch, in order and in bounded memory.
 
@@ -135,7 +144,8 @@ class Runner(abc.ABC):
 
         An item is a text, a pair of texts or a dict of columns; a PIL image or a UINT8 array, red
         first; `(samples, rate)` for audio; or a file, as a `Path` or as bytes. The options are
-        those of `stream` that concern the data, such as `prompt` and `truncate`.
+        those of `stream` that concern the data, such as `prompt` and `truncate`, or that steer a
+        bundle that generates, such as `language` and `temperature`.
         """
         return self._predict(self, items, options)
 
