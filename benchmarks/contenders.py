@@ -92,12 +92,21 @@ def pytorch(workload: Workload, batch: int, _: Path) -> list[Call]:
     torch.backends.cudnn.benchmark = True
     model, inputs = workload.model().cuda(), on_gpu(workload, batch).values()
     calls = [Call("pytorch", batch, blocking(lambda: model(*inputs)))] if workload.output else []
-    if workload.compiles:
-        half = Half(workload.model(), torch.channels_last).eval()
-        compiled = torch.compile(half, options={"freezing": True})
-        with torch.device("cuda"):  # A CUDA graph cannot hold tensors that are made on the CPU.
-            calls.append(Call("compile", batch, graphed(lambda: compiled(*inputs))))
-    return calls
+    return calls + _compiled("compile", workload, batch)
+
+
+def autotuned(workload: Workload, batch: int, _: Path) -> list[Call]:
+    return _compiled("autotune", workload, batch, max_autotune=True, coordinate_descent_tuning=True)
+
+
+def _compiled(name: str, workload: Workload, batch: int, **options: Any) -> list[Call]:
+    if not workload.compiles:
+        return []
+    torch.backends.cudnn.benchmark = True
+    half, inputs = Half(workload.model(), torch.channels_last).eval(), on_gpu(workload, batch)
+    compiled = torch.compile(half, options={"freezing": True, **options})
+    with torch.device("cuda"):  # A CUDA graph cannot hold tensors that are made on the CPU.
+        return [Call(name, batch, graphed(lambda: compiled(*inputs.values())))]
 
 
 class _Bare:
@@ -141,35 +150,49 @@ def tensorrt() -> flavour.TensorRT:
     return flavour.first_usable(flavour.installed())
 
 
-def half_graphs(half: torch.nn.Module, workload: Workload, device: str) -> Iterator[bytes]:
+def half_graphs(
+    half: torch.nn.Module, workload: Workload, device: str, batches: tuple[int, int, int]
+) -> Iterator[bytes]:
     """Export by tracing, and then with torch.export, as not every traced FP16 graph is valid."""
 
     def example(batch: int) -> dict[str, torch.Tensor]:
         return {n: torch.from_numpy(a).to(device) for n, a in workload.arrays(batch).items()}
 
-    networks.export(half, example(1), graph := io.BytesIO(), dynamic=workload.batch_range[2] > 1)
+    dynamic = batches[0] < batches[2]
+    networks.export(half, example(batches[0]), graph := io.BytesIO(), dynamic=dynamic)
     yield graph.getvalue()
     print(f"{workload.title}: the plain engine is made with torch.export", file=sys.stderr)
-    given, axes = tuple(example(2).values()), [{0: torch.export.Dim.DYNAMIC}]
+    given = tuple(example(2 if dynamic else batches[0]).values())
+    axes = [{0: torch.export.Dim.DYNAMIC}] if dynamic else None
     names = {"input_names": list(workload.inputs), "output_names": ["output"]}
     program = torch.onnx.export(half.eval(), given, dynamic_shapes=axes, verbose=False, **names)
     yield program.model_proto.SerializeToString()
 
 
-def plain(workload: Workload, _: int, folder: Path) -> list[Call]:
-    """The usual recipe: export in FP16, and build with one profile over the range."""
-    trt = tensorrt()
+def _half_engine(workload: Workload, batches: tuple[int, int, int]) -> _Bare:
+    trt, half = tensorrt(), Half(workload.model(), torch.contiguous_format)
     builder = trt.api.Builder(trt.logger)
-    for graph in half_graphs(Half(workload.model(), torch.contiguous_format), workload, "cuda"):
+    for graph in half_graphs(half, workload, "cuda", batches):
         network = trt.create_network(builder)
         if (parser := trt.api.OnnxParser(network, trt.logger)).parse(graph):
             break
     assert not parser.num_errors, trt.take_errors()
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     for name, shape in workload.inputs.items():
-        profile.set_shape(name, *((batch, *shape) for batch in workload.batch_range))
+        profile.set_shape(name, *((batch, *shape) for batch in batches))
     config.add_optimization_profile(profile)
-    bare, calls = _Bare(builder.build_serialized_network(network, config)), []
+    return _Bare(builder.build_serialized_network(network, config))
+
+
+def expert(workload: Workload, batch: int, _: Path) -> list[Call]:
+    """Export and build for the one shape that is timed, and replay a CUDA graph."""
+    bare = _half_engine(workload, (batch, batch, batch))
+    return [Call("expert", batch, graphed(bare.enqueuer(on_gpu(workload, batch))))]
+
+
+def plain(workload: Workload, _: int, folder: Path) -> list[Call]:
+    """The usual recipe: export in FP16, and build with one profile over the range."""
+    bare, calls = _half_engine(workload, workload.batch_range), []
     for batch in workload.batches:
         calls += [
             Call("plain", batch, blocking(bare.enqueuer(on_gpu(workload, batch)))),

@@ -49,7 +49,7 @@ _prepared: list[tuple[contenders.Call, float]] = []  # In each contender's proce
 def prepare(name: str, contender: str, batch: int, folder: Path) -> None:
     faulthandler.enable()
     if contender != "ours":  # Only our build has a time limit, so it gets the cores first.
-        psutil.Process().nice(5 if contender == "plain" else 8)
+        psutil.Process().nice(5 if contender in ("plain", "expert") else 8)
     torch.set_grad_enabled(False)
     torch.set_num_threads(2)
     torch.cuda.set_stream(torch.cuda.Stream())
@@ -143,17 +143,19 @@ def report(results: Results) -> None:
         f"{torch.cuda.get_device_name()}, {contenders.tensorrt().title}, torch {torch.__version__}"
     )
     print(f"Medians in ms. Pinned memory reaches the GPU at {rate / 1e6:.0f} GB/s.")
+    for row in results.values():  # torch.compile counts in the faster of its two modes.
+        if row.get("autotune", math.inf) < row.get("compile", math.inf):
+            row["compile"], row["compile error"] = row["autotune"], row["autotune error"]
     for half in HALVES.values():
         if rows := {key: row for key, row in results.items() if key[0] in half}:
             table(rows, {
                 "torch.compile": "compile", "plain": "plain", "plain + graph": "plain+graph",
-                "trtsmith": "gpu", "against plain": ("plain", "gpu"),
-                "against plain + graph": ("plain+graph", "gpu"),
+                "expert": "expert", "trtsmith": "gpu", "against plain": ("plain", "gpu"),
+                "against the expert": ("expert", "gpu"),
                 "against torch.compile": ("compile", "gpu"),
             })  # fmt: skip
-            table(
-                rows, {f"{key} error": f"{key} error" for key in ("compile", "plain", "gpu")}, ".1e"
-            )
+            checked = "compile", "plain", "expert", "gpu"
+            table(rows, {f"{key} error": f"{key} error" for key in checked}, ".1e")
     if not (results := {key: row for key, row in results.items() if WORKLOADS[key[0]].output}):
         return
     copying, contended = host_rate(), host_rate(traffic=rate)
@@ -169,16 +171,16 @@ def report(results: Results) -> None:
         row["overhead"] = row.get("gpu", np.nan) - row.get("replay", np.nan)
     table(results, {
         "PyTorch FP32": "pytorch", "torch.compile": "compile", "plain": "plain",
-        "plain + graph": "plain+graph", "trtsmith": "gpu", "its graph alone": "replay",
-        "against plain": ("plain", "gpu"), "against torch.compile": ("compile", "gpu"),
+        "plain + graph": "plain+graph", "expert": "expert", "trtsmith": "gpu",
+        "its graph alone": "replay", "against plain": ("plain", "gpu"),
+        "against the expert": ("expert", "gpu"), "against torch.compile": ("compile", "gpu"),
     })  # fmt: skip
     table(results, {
         "Polygraphy": "polygraphy", "trtsmith": "host", "`map`": "map", "compute": "replay",
         "link": "link", "host's copy": "copy", "call against Polygraphy": ("polygraphy", "host"),
-        "`map` against Polygraphy": ("polygraphy", "map"),
         "`map` over compute or link": ("map", "limit"), "over all three": ("map", "host's limit"),
     })  # fmt: skip
-    errors = "compile", "plain", "plain+graph", "polygraphy", "gpu", "host", "map"
+    errors = "compile", "plain", "plain+graph", "expert", "polygraphy", "gpu", "host", "map"
     table(results, {f"{key} error": f"{key} error" for key in errors}, ".1e")
     print()
     for (name, _), row in results.items():
@@ -194,7 +196,12 @@ def report(results: Results) -> None:
 
 def main(names: list[str], patience: float | None) -> int:
     jobs = [(name, contender, 0) for name in names for contender in ("ours", "plain")]
-    jobs += [(name, "pytorch", batch) for name in names for batch in WORKLOADS[name].batches]
+    jobs += [
+        (name, contender, batch)
+        for name in names
+        for contender in ("expert", "pytorch", "autotuned")
+        for batch in WORKLOADS[name].batches
+    ]
     results: Results = {(name, batch): {} for name in names for batch in WORKLOADS[name].batches}
     spawn, failed = multiprocessing.get_context("spawn"), False
     with contextlib.ExitStack() as stack:
