@@ -89,6 +89,27 @@ def test_nothing_is_left_between_the_projections_and_the_scores(rest):
     assert kinds == {"Transpose", "Reshape", "MatMul", "LayerNormalization"}
 
 
+SCALINGS = st.sampled_from(["Identity({})", "Mul({}, half)", "Mul(half, {})", "Div({}, three)"])
+
+
+@given(SCALINGS, SCALINGS | st.just("Div(three, {})"), st.sampled_from("qx"))
+def test_queries_that_another_product_reads_take_the_scale(of_queries, of_keys, other):
+    text = f"""(float[N,6,16] x) => (float[N,6,6] y) {{
+        q = Tanh(x)  e = Sigmoid(x)  k = Transpose<perm=[0,2,1]>(e)  bias = MatMul({other}, w)
+        a = {of_queries.format("q")}  b = {of_keys.format("k")}
+        scores = MatMul(a, b)  both = Add(scores, bias)  y = Softmax(both)
+    }}"""
+    numbers = dict(half=np.float32(0.5), three=np.float32(3))
+    result, changed = rewritten(tidy(models.graph(text, w=random(16, 6), **numbers)))
+    (both,) = (node for node in result.graph if node.op_type == "Add")
+    if of_queries != "Identity({})" or of_keys not in ("Identity({})", "Div(three, {})"):
+        last = both.inputs[0].producer()
+        assert last.op_type == ("MatMul" if other == "q" else "Mul")
+        assert other == "x" or last.inputs[0].producer().op_type in ("Mul", "Div")
+    else:
+        assert not changed
+
+
 def test_other_products_and_reshapes_are_left_alone():
     text = """(float[N,4,16] x) => (float[N,4,16] y) {
         n = LayerNormalization(x, gamma, gamma)  a = MatMul(n, w)  b = Add(a, gamma)  c = Mul(b, half)

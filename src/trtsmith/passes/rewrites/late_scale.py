@@ -1,6 +1,9 @@
 """Attention's scale is applied to the scores, and not to the queries and the keys.
 
 TensorRT-RTX's attention kernel scales its scores itself, in FP32. Scaled operands are copied first.
+
+Queries that another product reads too, as relative positions do, take the scale themselves. RTX
+would else merge the two products, and then fuse no attention.
 """
 
 import numpy as np
@@ -16,12 +19,17 @@ _MOST_STEPS = 8
 
 @rewrite(order=170, by_layer=False)
 def late_scale(node: ir.Node, add: Form) -> ir.Value | None:
-    if node.op_type != "MatMul" or node.outputs[0].dtype is None or not _gives_scores(node):
+    dtype = node.outputs[0].dtype
+    if node.op_type != "MatMul" or not (
+        dtype and dtype.is_floating_point() and _gives_scores(node)
+    ):
         return None
     (queries, first), (keys, second) = map(_unscaled, node.inputs)
     if not 1 / 64 <= first * second < 1:  # Else FP16 has too little room.
         return None
-    scale = np.array(first * second, node.outputs[0].dtype.numpy())
+    scale = np.array(first * second, dtype.numpy())
+    if queries and any(each.op_type == "MatMul" for each in {*queries.consumers()} - {node}):
+        return None if second == 1 else add("MatMul", add("Mul", queries, scale), keys)
     return add("Mul", add("MatMul", queries, keys), scale)
 
 
@@ -35,8 +43,15 @@ def _gives_scores(node: ir.Node, steps: int = _MOST_STEPS) -> bool:
 
 def _unscaled(value: ir.Value | None) -> tuple[ir.Value | None, float]:
     node = value.producer() if value else None
+    if node is not None and node.op_type == "Div" and (divisor := _number(node.inputs[1])):
+        return node.inputs[0], 1 / divisor
     if node is not None and node.op_type == "Mul":
         for data, factor in (node.inputs, node.inputs[::-1]):
-            if (number := constant(factor)) is not None and number.size == 1 and number.ndim < 2:
-                return data, float(number.item())
+            if number := _number(factor):
+                return data, number
     return value, 1.0
+
+
+def _number(value: ir.Value | None) -> float | None:
+    array = constant(value)
+    return float(array.item()) if array is not None and array.size == 1 and array.ndim < 2 else None
