@@ -43,6 +43,12 @@ def in_scratch_folder(tmp_path, monkeypatch):
     shutil.rmtree(cache_folder("stages"), ignore_errors=True)  # Each test computes its own.
 
 
+@pytest.fixture(autouse=True)
+def seeded_weights():
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
+
+
 @pytest.fixture
 def cli():
     """Runs the command on a machine that seems to have no GPU, unless `gpu=True`."""

@@ -219,7 +219,8 @@ def test_a_second_acceleration_takes_over_and_a_failed_one_does_not(model, resul
 def test_a_branch_on_a_size_that_neither_the_run_nor_the_build_took_is_followed(caplog):
     class Banded(nn.Linear):
         def forward(self, x):
-            return super().forward(x) * (2 if 100 < x.shape[1] < 110 else 1)
+            unseen = not torch.compiler.is_compiling()  # Else the export would find the branch.
+            return super().forward(x) * (2 if unseen and 100 < x.shape[1] < 110 else 1)
 
     model, twin = made(Banded, 8, 8), made(Banded, 8, 8)
     result = rehearse(model, lambda: [model(noise(1, rows, 8)) for rows in (4, 500)])

@@ -78,7 +78,7 @@ def with_index(**changes):
         (lambda: (BUNDLE / "head.onnx").unlink(), "head.onnx' is missing"),
         (lambda: (BUNDLE / "bundle.json").unlink(), "index.*does not exist"),
         (lambda: with_index(format_version=2), "Upgrade trtsmith"),
-        (lambda: with_index(task="generate"), "'generate'.*Upgrade trtsmith"),
+        (lambda: with_index(task="paint"), "'paint'.*Upgrade trtsmith"),
         (lambda: with_index(parts=[]), "damaged"),
         (lambda: with_index(parts=[{"name": "a", "files": {"../m.onnx": ""}}]), "damaged"),
     ],

@@ -116,16 +116,18 @@ class Routes:
 
     async def _transcription(self, request: Request) -> Response:
         async with request.form(max_files=1) as form:
-            _require_known(form, ("file", "model", "response_format", "language", "temperature"))
+            generates = isinstance(self._model, TextGenerator)
+            steering = ("language", "temperature") if generates else ()
+            _require_known(form, ("file", "model", "response_format", *steering))
             if not isinstance(file := form.get("file"), UploadFile):
                 raise InputError('The form has no "file". Send the audio under that name.')
-            timed = ("verbose_json", *FORMATS) if isinstance(self._model, TextGenerator) else ()
+            timed = ("verbose_json", *FORMATS) if generates else ()
             if (kind := form.get("response_format", "json")) not in ("json", "text", *timed):
                 lacks = "" if timed else "There are no timestamps. "
                 known = " or ".join(("json", "text", *timed))
                 raise InputError(f'{lacks}Use the "response_format" {known}.')
             options: dict[str, Any] = {"timestamps": True} if kind in timed else {}
-            options |= {key: form[key] for key in ("language", "temperature") if key in form}
+            options |= {key: form[key] for key in steering if key in form}
             return await self._in_thread(self._transcribe, await file.read(), kind, options)
 
     def _transcribe(self, sound: bytes, kind: str, options: Mapping[str, Any]) -> Response:

@@ -36,7 +36,7 @@ SAMPLES = dict(
     tune=True, tune_seconds=5, search_seconds=9, search_trials=8, recipe="/m.engine.json", exact_budget=0, calibrate_on_noise=True,
     layer_seconds=3, resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
     decode_outputs="y", box_layout="detr", min_score=0, iou=0.5, max_boxes=9, short_side=8,
-    max_candidates=64,
+    max_candidates=64, max_tokens=9, max_input_tokens=20,
     floor_crop=True, component="encoder", trust_remote_code=True,
     leave_out="attention_mask", past_tokens=4, activation="none",
     columns="a b,c", prompt="query", top_left=True, window=(-175, 250), overlap=0, blend="constant",
