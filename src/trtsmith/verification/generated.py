@@ -120,8 +120,24 @@ def _follow(
     for place, logits in _each_step(loop, requests):
         for row, request, found in zip(rows, requests, logits, strict=False):
             index = place - 1 - loop.begins_at(request) + len(request.start)
-            row.errors[index] = compare("logits", found, row.logits[index], tolerance)
+            row.errors[index] = compare_logits(
+                found, row.logits[index], own.repetition_penalty, tolerance
+            )
     return rows
+
+
+def compare_logits(
+    found: np.ndarray, expected: np.ndarray, penalty: float, tolerance: float
+) -> Difference:
+    """Compare without the offset that all tokens share, which would hide an error or fake one.
+
+    Only a repetition penalty makes a shift of that offset matter, and so much of it is kept.
+    """
+    both = np.isfinite(found) & np.isfinite(expected)
+    if both.any():
+        offset, shift = np.median(expected[both]), np.median(found[both] - expected[both])
+        found, expected = found - offset - shift * max(1 - abs(penalty - 1), 0), expected - offset
+    return compare("logits", found, expected, tolerance)
 
 
 def _each_step(loop: TokenLoop, requests: Sequence[Request]) -> Iterator[tuple[int, np.ndarray]]:
