@@ -75,6 +75,22 @@ def test_engines_write_what_generate_writes(generators):
     assert found == [text for text, _ in generators.generated(source, generators.TEXTS, 12)]
 
 
+@pytest.mark.gpu
+@pytest.mark.frameworks
+@pytest.mark.parametrize("kind", ["t5", "whisper"])
+def test_engines_attend_to_an_encoder_as_generate_does(kind, generators):
+    lengths = enumerate((7.31, 0.4, 2, 4.5))
+    sounds = [(generators.sound(seconds, seed), 16000) for seed, seconds in lengths]
+    Path("texts.txt").write_text("\n".join(generators.TEXTS))
+    items, data = (sounds, sounds) if kind == "whisper" else (generators.TEXTS, "texts.txt")
+    source = getattr(generators, kind)(kind)
+    found = trtsmith.build(source, "m.bundle", data=data, max_tokens=12, batch=2).verification
+    assert found.passed and found.engine_executed and found.real_samples == len(items)
+    with trtsmith.load("m.bundle") as bundle:
+        texts = [each["text"] for each in bundle.predict(items)]
+        assert [bundle.predict([each])[0]["text"] for each in items] == texts and any(texts)
+
+
 def test_the_settings_of_version_1_keep_their_meaning():
     own = read_generation(Path(__file__).parents[1] / "fixtures/generation-1")
     assert (own.reads, own.batch, own.places, own.start, own.ends) == ("audio", 2, 16, 2, (1,))
