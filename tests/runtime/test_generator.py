@@ -7,7 +7,10 @@ import stand_in_tensorrt
 
 import trtsmith
 from trtsmith.api import build as building
+from trtsmith.api import generating
+from trtsmith.core import trees
 from trtsmith.formats.generation import read_generation
+from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.planfile import PlanFile
 
 PROJECT = """[models.t5]
@@ -65,20 +68,8 @@ def test_each_step_replays_a_graph_and_the_host_seldom_waits(made, generators, d
 
 @pytest.mark.gpu
 @pytest.mark.frameworks
-def test_engines_write_what_generate_writes(generators):
-    source = generators.llama("llama")
-    limits = dict(max_tokens=12, max_input_tokens=40, batch=2)
-    result = trtsmith.build(source, "m.bundle", layer_seconds=0, **limits)
-    assert result.verification.passed and result.verification.engine_executed
-    with trtsmith.load("m.bundle") as bundle:
-        found = [each["text"] for each in bundle.predict(generators.TEXTS)]
-    assert found == [text for text, _ in generators.generated(source, generators.TEXTS, 12)]
-
-
-@pytest.mark.gpu
-@pytest.mark.frameworks
-@pytest.mark.parametrize("kind", ["t5", "whisper"])
-def test_engines_attend_to_an_encoder_as_generate_does(kind, generators):
+@pytest.mark.parametrize("kind", ["llama", "t5", "whisper"])
+def test_engines_write_what_generate_writes(kind, generators):
     lengths = enumerate((7.31, 0.4, 2, 4.5))
     sounds = [(generators.sound(seconds, seed), 16000) for seed, seconds in lengths]
     Path("texts.txt").write_text("\n".join(generators.TEXTS))
@@ -89,6 +80,21 @@ def test_engines_attend_to_an_encoder_as_generate_does(kind, generators):
     with trtsmith.load("m.bundle") as bundle:
         texts = [each["text"] for each in bundle.predict(items)]
         assert [bundle.predict([each])[0]["text"] for each in items] == texts and any(texts)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    "name", ["llama first", "llama step", "whisper first", "whisper step", "t5 step"]
+)
+def test_a_part_runs_on_another_device_than_the_cpu(name, generators):
+    (kind, which), spec = name.split(), BuildSpec.of({})
+    model = generating._open(getattr(generators, kind)(kind), spec, 2, 12, None)
+    loop = model.loop(request := generating.trials_of(model.generation, spec)[0].request)
+    part = getattr(loop, which)
+    inputs = part.tensors((loop.begin if which == "step" else loop.first_inputs)([request]))
+    moved = generators.torch.utils._pytree.tree_map(lambda each: each.to("meta"), inputs)
+    outputs = trees.flatten(part.module.to("meta")(**moved), trees.dotted)[1]
+    assert [key for key in outputs if outputs[key].is_meta] == [each.name for each in part.outputs]
 
 
 def test_the_settings_of_version_1_keep_their_meaning():

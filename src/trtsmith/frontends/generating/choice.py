@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
+from torch.nn import Buffer
 
 from trtsmith.formats.generation import FREE, LANGUAGE, MOST_CANDIDATES, Generation
 
@@ -23,8 +24,9 @@ class Choice(torch.nn.Module):
         self._own, self._words = generation, words
         self._penalty = generation.repetition_penalty
         self._ngram = settings.no_repeat_ngram_size or 0
-        self.ids, self.places = torch.arange(words)[None], torch.arange(generation.places)[None]
-        self.spread = (self.ids.double() * _GOLDEN % 1).float()
+        self.ids = Buffer(torch.arange(words)[None])
+        self.places = Buffer(torch.arange(generation.places)[None])
+        self.spread = Buffer((self.ids.double() * _GOLDEN % 1).float())
         self.never = self._among(settings.suppress_tokens or ())
         self.not_first = self._among(settings.begin_suppress_tokens or ())
         self.ends = self._among(generation.ends)
@@ -33,7 +35,7 @@ class Choice(torch.nn.Module):
         )
 
     def _among(self, tokens: Iterable[int]) -> torch.Tensor:
-        return torch.isin(self.ids, torch.tensor(list(tokens), dtype=torch.long))
+        return Buffer(torch.isin(self.ids, torch.tensor(list(tokens), dtype=torch.long)))
 
     def forward(
         self, logits: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, given: Tensors
@@ -76,8 +78,8 @@ class Choice(torch.nn.Module):
         """Tell for each word whether it is among those tokens. The others go to a spare column."""
         columns = torch.where(which, tokens.clamp(0, self._words - 1), self._words)
         # TensorRT scatters no more values than there are columns.
-        marks = torch.zeros(len(tokens), max(self._words + 1, tokens.shape[1]))
-        return marks.scatter(1, columns, torch.ones(columns.shape))[:, : self._words] > 0
+        marks = self.spread.new_zeros(len(tokens), max(self._words + 1, tokens.shape[1]))
+        return marks.scatter(1, columns, marks.new_ones(columns.shape))[:, : self._words] > 0
 
     def _with_stamps(
         self, scores: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, begin: torch.Tensor
@@ -107,7 +109,7 @@ class Choice(torch.nn.Module):
         """Draw a score, and then one of the words that have it. A temperature of 0 is greedy."""
         temperature, top_k, top_p = how.split(1, 1)
         best = scores.topk(count := min(MOST_CANDIDATES, self._words)).values
-        ranks = torch.arange(count)[None]
+        ranks = torch.arange(count, device=best.device)[None]
         weights = ((best - best[:, :1]).clamp(min=-1e6) / temperature.clamp(min=1e-6)).exp()
         weights = torch.where((ranks == 0) | (ranks.float() < top_k), weights, 0)
         sums = weights.cumsum(1)

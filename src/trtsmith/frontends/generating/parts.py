@@ -41,7 +41,7 @@ class _Layers(Cache):
             self._add(key_states, value_states)
             return key_states, value_states
         layer = self.layers[layer_idx]
-        here = (torch.arange(layer.keys.shape[2]) == self._place)[:, None]
+        here = (torch.arange(layer.keys.shape[2], device=layer.keys.device) == self._place)[:, None]
         layer.keys = torch.where(here, key_states, layer.keys)
         layer.values = torch.where(here, value_states, layer.values)
         return layer.keys, layer.values
@@ -96,10 +96,10 @@ class Encoder(torch.nn.Module):
 
     def run(self, inputs: Tensors) -> tuple[Any, Any]:
         """Return the model's result for its first token, and the cache that this leaves."""
-        rows, cache = len(next(iter(inputs.values()))), EncoderDecoderCache(_Layers(), _Layers())
+        first, cache = next(iter(inputs.values())), EncoderDecoderCache(_Layers(), _Layers())
         start = {
-            "decoder_input_ids": torch.full((rows, 1), self._start),
-            "decoder_attention_mask": torch.zeros(rows, 1, 1, 1),
+            "decoder_input_ids": torch.full((len(first), 1), self._start, device=first.device),
+            "decoder_attention_mask": torch.zeros(len(first), 1, 1, 1, device=first.device),
         }
         return _call(self.model, cache, **inputs, **start), cache
 
@@ -113,7 +113,8 @@ class Prompt(torch.nn.Module):
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Outputs:
         length, cache = input_ids.shape[1], _Layers()
-        keys, queries = torch.arange(length)[None, None], torch.arange(length)[None, :, None]
+        keys = torch.arange(length, device=input_ids.device)[None, None]
+        queries = keys.transpose(1, 2)
         padding = length - attention_mask.sum(1)
         visible = ((keys >= padding[:, None, None]) & (keys < queries)) | (keys == queries)
         result = _call(
@@ -141,7 +142,7 @@ class Step(torch.nn.Module):
         self.model, self.choice, self._encoded = model, choice, encoded
 
     def forward(self, state: Tensors, given: Tensors) -> Outputs:
-        places = torch.arange(state["tokens"].shape[1])[None]
+        places = self.choice.places
         place = state["place"].clamp(0, places.shape[1] - 1)[:, None]
         token, broken = self.choice(state["logits"], state["tokens"], place, given)
         own, visible = _Layers(_numbered(state, "cache"), place[0, 0]), places <= place
@@ -171,9 +172,12 @@ class Step(torch.nn.Module):
         assert self._encoded is not None
         length, masks = self._encoded[1], {"decoder_attention_mask": _additive(visible[:, None])}
         if "length" in given:
-            real = torch.arange(length)[None] < given["length"].clamp(min=1)[:, None]
+            real = (
+                torch.arange(length, device=token.device)[None]
+                < given["length"].clamp(min=1)[:, None]
+            )
             masks["attention_mask"] = _additive(real[:, None])
         cache = EncoderDecoderCache(own, _Layers(_numbered(given, "cross"), length))
         # With the keys and values at hand, nothing reads the encoder's result.
-        unread = BaseModelOutput(last_hidden_state=torch.zeros(tuple(self._encoded)))
+        unread = BaseModelOutput(last_hidden_state=torch.zeros(*self._encoded, device=token.device))
         return _call(self.model, cache, decoder_input_ids=token, encoder_outputs=unread, **masks)
