@@ -11,7 +11,6 @@ import pytest
 
 import trtsmith
 from trtsmith.core.files import InMemory
-from trtsmith.serving.routes import Routes
 from trtsmith.tasks.generating.spectrogram import Spectrogram
 from trtsmith.tasks.generating.subtitles import subtitles
 
@@ -127,6 +126,8 @@ def test_run_writes_subtitles_and_passes_over_damage(bundle, exported, generator
 
 
 def test_the_server_takes_openais_form(bundle, generators):
+    from trtsmith.serving.routes import Routes
+
     httpx, sound = pytest.importorskip("httpx"), as_wav(generators.sound(1.5))
 
     async def ask(**form):
