@@ -9,6 +9,7 @@ from pathlib import Path
 import models
 import numpy as np
 import onnx_ir as ir
+import pictured
 import pytest
 import stand_in_tensorrt
 import texts
@@ -228,3 +229,57 @@ def test_a_comparison_that_fails_is_named_and_costs_no_engine(plans, monkeypatch
     (note,) = int8_build(monkeypatch, ms)[1]
     assert "not known" in note and "out of memory" in note
     assert int8_build(monkeypatch, ms, layer_seconds=0)[1] == []
+
+
+# The unrolled plan of an engine that decodes boxes.
+
+
+@pytest.fixture(params=["stand-in", pytest.param("GPU", marks=pytest.mark.gpu)])
+def detector(request):
+    if request.param == "stand-in":
+        request.getfixturevalue("plans")
+
+    def build(*frames):
+        return trtsmith.build(
+            pictured.passing_on("N,7,400"), "m.engine", batch="1:1:2", precision="fp32", jobs=1,
+            decode="boxes", box_layout="yolov8", data=np.concatenate(frames),
+        )  # fmt: skip
+
+    return build
+
+
+def frame(count, step):
+    """So many boxes of 40 pixels in a row, the best on the left."""
+    rows = np.zeros((1, 7, 400), np.float32)
+    rows[0, :4] = [20 + step * np.arange(400), *np.full((3, 400), [[20], [40], [40]])]
+    rows[0, 4, :count] = np.linspace(0.99, 0.3, count)
+    return rows
+
+
+def test_usual_frames_run_with_no_loop_and_crowded_ones_stay_exact(detector):
+    detector(frame(200, 50), frame(3, 50))
+    with trtsmith.load("m.engine") as engine:
+        assert list(engine(frame(200, 50))["count"]) == [200] and not engine._workers[0].met
+        assert list(engine(frame(290, 50))["count"]) == [290] and engine._workers[0].met
+        for _ in range(20):  # Each box of a chain strikes out the next.
+            found = engine(np.concatenate([frame(5, 50), frame(400, 4)]))
+            assert list(found) == [each.name for each in engine.outputs]
+            assert list(found["count"]) == [5, 200]
+            np.testing.assert_allclose(found["boxes"][1, :200, 0], 8 * np.arange(200), atol=1e-3)
+    assert trtsmith.verify("model.onnx", "m.engine", data=frame(9, 50)).passed
+    trtsmith.package("m.engine", "served")
+    assert len(list(Path("served").rglob("*.unrolled"))) == 1
+
+
+def test_an_unrolled_plan_is_its_builds_own_and_may_be_deleted(detector):
+    detector(frame(200, 50), frame(3, 50))
+    (file := Path("m.engine.unrolled")).write_bytes(Path("m.engine").read_bytes())
+    for job in (trtsmith.load, trtsmith.verify):
+        with pytest.raises(trtsmith.InputError, match=r"m\.engine\.unrolled' is damaged or of"):
+            job("m.engine")
+    file.rename("kept")
+    with trtsmith.load("m.engine") as engine:
+        assert list(engine(frame(7, 50))["count"]) == [7]
+    Path("kept").rename(file)
+    detector(frame(290, 50), frame(400, 4))  # Such samples could not check one.
+    assert not list(Path().glob("*unrolled*"))

@@ -29,6 +29,7 @@ from trtsmith.optimize.outcome import Outcome
 from trtsmith.optimize.replay import replay
 from trtsmith.optimize.search import EngineSearch
 from trtsmith.optimize.speed.clock import Clock
+from trtsmith.optimize.unrolled import build_unrolled
 from trtsmith.prepare.export import first_faithful_export
 from trtsmith.prepare.repair import blockers_first, make_buildable, repair
 from trtsmith.prepare.samples import choose_samples, open_data
@@ -84,7 +85,8 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
             clock = Clock() if builder.toolchain.runs_here else None
             fitted = EngineSearch(driver, outputs.target).fastest(calibration, clock)
         kernels = keep_kernels(compiler, fitted.outcome.plan)
-        result = publish_engine(compiler, fitted, calibration, outputs, header, kernels)
+        unrolled = build_unrolled(compiler, fitted.outcome)
+        result = publish_engine(compiler, fitted, calibration, outputs, header, kernels, unrolled)
         if outputs.page:
             write_page(outputs.page, _page(compiler, fitted.outcome, result, outputs.main))
     return result

@@ -17,7 +17,14 @@ from trtsmith.formats.kernels_file import kernels_path
 from trtsmith.formats.options.commands import PackageSpec
 from trtsmith.formats.options.options import takes
 from trtsmith.formats.padding import spells_a_count
-from trtsmith.formats.planfile import PlanFile, engine_files, is_plan, samples_path, weights_path
+from trtsmith.formats.planfile import (
+    PlanFile,
+    engine_files,
+    is_plan,
+    samples_path,
+    unrolled_path,
+    weights_path,
+)
 from trtsmith.formats.processor_file import carried_processor, processor_path, read_processor
 from trtsmith.formats.records import PluginRecord
 from trtsmith.graph.describe import input_specs, output_specs
@@ -221,8 +228,9 @@ def _covers(profile: Profile, other: Profile) -> bool:
 def _copy_engine(plan: PlanFile, target: Path) -> list[str]:
     """Copy it with what it needs to load. Return notes."""
     target.write_bytes(plan.content)
-    if kernels_path(plan.path).is_file():
-        shutil.copyfile(kernels_path(plan.path), kernels_path(target))
+    for beside in (kernels_path, unrolled_path, lambda each: kernels_path(unrolled_path(each))):
+        if beside(plan.path).is_file():
+            shutil.copyfile(beside(plan.path), beside(target))
     if not (manifest := plan.manifest):
         return []
     plugins = list[PluginRecord]()

@@ -131,19 +131,22 @@ class Compiler:
             precision_of(graph), self.builder.toolchain.flavour, bool(spec.tf32)
         )
 
-    def check(self, graph: ir.Model, built: Built) -> Verification:
-        reference, tolerance, plan = self.model.reference, self.spec.allowed_error, built.plan
+    def judge(self, graph: ir.Model, engine: Runner) -> Verification:
+        reference, tolerance = self.model.reference, self.spec.allowed_error
         if allowing_tf32 := self._tf32_tolerance(graph):
             reference = replace(reference, notes=(*reference.notes, TF32_NOTE))
             tolerance = allowing_tf32
+        return reference.check(engine, tolerance)
+
+    def check(self, graph: ir.Model, built: Built) -> Verification:
         log.info("Running the engine")
         if self.execute:
-            self.width = room_for(plan.size)
-            with self.execute(graph, plan) as runner:
-                return reference.check(runner, tolerance)
-        with self.loaded(plan, built.kernels) as pool:
+            self.width = room_for(built.plan.size)
+            with self.execute(graph, built.plan) as runner:
+                return self.judge(graph, runner)
+        with self.loaded(built.plan, built.kernels) as pool:
             self.width = pool.room
-            return reference.check(pool, tolerance)
+            return self.judge(graph, pool)
 
     def runner(self, engine: Outcome) -> Runner:
         """Return what checks a result on this machine: the engine itself, or else its graph."""

@@ -30,6 +30,7 @@ from trtsmith.formats.planfile import (
     SUFFIXES,
     metadata_header,
     samples_path,
+    unrolled_path,
     weights_hash,
     weights_path,
 )
@@ -45,6 +46,7 @@ from trtsmith.optimize.compiler import Compiler
 from trtsmith.optimize.kept_kernels import KeptKernels
 from trtsmith.optimize.outcome import Fitted
 from trtsmith.optimize.speed.roofline import work_of
+from trtsmith.optimize.unrolled import Unrolled
 from trtsmith.passes.precision.calibration import Calibration, save_calibration
 from trtsmith.prepare.repair import PreparedModel
 from trtsmith.prepare.steps import recorded_steps
@@ -64,7 +66,6 @@ class Outputs:
     page: Path | None = None
     samples: Path | None = None
     processor: Path | None = None
-    kernels: Path | None = None
 
 
 def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Outputs:
@@ -81,10 +82,16 @@ def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Out
     staging.drop_unless_written(samples_path(target))  # It may hold data from an earlier build.
     processor = staging.path(processor_path(target)) if _stored_processor(spec) else None
     staging.drop_unless_written(processor_path(target))
-    kernels = staging.path(kernels_path(target))
-    staging.drop_unless_written(kernels_path(target))
-    outputs = replace(outputs, graph=graph, weights=weights, page=page)
-    return replace(outputs, samples=samples, processor=processor, kernels=kernels)
+    for optional in (
+        kernels_path(target),
+        unrolled := unrolled_path(target),
+        kernels_path(unrolled),
+    ):
+        staging.path(optional)
+        staging.drop_unless_written(optional)
+    return replace(
+        outputs, graph=graph, weights=weights, page=page, samples=samples, processor=processor
+    )
 
 
 def _stored_processor(spec: ExportSpec) -> bytes:
@@ -165,21 +172,27 @@ def publish_engine(
     outputs: Outputs,
     header: bytes = b"",
     kernels: KeptKernels | None = None,
+    unrolled: Unrolled | None = None,
 ) -> BuildResult:
     if calibration and outputs.calibration:
         save_calibration(calibration, outputs.calibration)
     if outputs.processor:
         with writing(processor_path(outputs.target)):
             outputs.processor.write_bytes(_stored_processor(compiler.spec))
-    if kernels and outputs.kernels:
+    if kernels:
         with writing(kernels_path(outputs.target)):
-            write_kernels(outputs.kernels, *kernels)
+            write_kernels(kernels_path(outputs.main), *kernels)
+    if unrolled:
+        with writing(unrolled_path(outputs.target)):
+            shutil.copyfile(unrolled.plan.path, file := unrolled_path(outputs.main))
+            if unrolled.kernels:
+                write_kernels(kernels_path(file), *unrolled.kernels)
     for path in filter(None, (outputs.graph, outputs.weights)):
         write_model(_for_shipping(compiler.model, fitted, calibration, compiler.spec), path)
-    with writing(outputs.target), outputs.main.open("wb") as file:
-        file.write(header)
+    with writing(outputs.target), outputs.main.open("wb") as main:
+        main.write(header)
         with fitted.outcome.plan.path.open("rb") as plan:
-            shutil.copyfileobj(plan, file)
+            shutil.copyfileobj(plan, main)
     result = build_result(compiler, fitted, calibration, outputs.target)
     if outputs.samples and compiler.spec.store_samples != "none":
         notes = store_samples(compiler, fitted, outputs.samples)
@@ -212,6 +225,7 @@ def _manifest(
     command = "trtsmith", "build", named.name, "-o", os.path.abspath(result.path), *options
     files = () if named.revision else tuple(map(os.path.abspath, source.files))
     stored_samples = outputs.samples if result.samples_path else None
+    unrolled = unrolled_path(outputs.main)
     return Manifest(
         format_version=FORMAT_VERSION,
         trtsmith=__version__,
@@ -222,6 +236,7 @@ def _manifest(
         relative_paths=relative_paths([*command, *files], result.path),
         samples_sha256=sha256([stored_samples]) if stored_samples else None,
         processor_sha256=sha256([outputs.processor]) if outputs.processor else None,
+        unrolled_sha256=sha256([unrolled]) if unrolled.exists() else None,
         plan=records.PlanRecord(result.size_bytes, sha256([fitted.outcome.plan.path])),
         stripped_weights=weights_hash(outputs.weights) if outputs.weights else None,
         tensorrt=records.TensorrtRecord(toolchain.flavour, toolchain.version),

@@ -96,7 +96,11 @@ class Engine(Runner):
             return self._merger(
                 {each.name: conform(each, named[each.name]) for each in self.inputs}
             )
-        return self._start(named, 0).result()
+        return self._finish(named)
+
+    def _finish(self, inputs: dict[str, Any], turn: int = 0) -> dict[str, Any]:
+        """Run a call to its end, so that its inputs cannot change meanwhile."""
+        return self._start(inputs, turn).result()
 
     def _call_keeping(self, inputs: dict[str, Any], kept: Collection[str]) -> dict[str, Any]:
         """It is never merged with other calls. TensorRT reads a shape on the host."""
@@ -128,7 +132,7 @@ class Engine(Runner):
             rows = [each[name] for each in calls]
             staged = self.pinned((len(rows) * len(rows[0]), *rows[0].shape[1:]), rows[0].dtype)
             joined[name] = np.concatenate(rows, out=staged)
-        return self._start(joined, 0).result()
+        return self._finish(joined)
 
     def pinned(self, shape: Sequence[int], dtype: Any = None) -> np.ndarray:
         """Return an uninitialised array that reaches the GPU with no staging copy.
@@ -165,7 +169,7 @@ class Engine(Runner):
 
         def beside(inputs: dict[str, Any], turn: int) -> Pending:
             if self._plan.waits and all(isinstance(each, Deferred) for each in inputs.values()):
-                return _OnThread(threads.start(pool, lambda: self._start(inputs, turn).result()))
+                return _OnThread(threads.start(pool, lambda: self._finish(inputs, turn)))
             return self._start(inputs, turn)
 
         with concurrent.futures.ThreadPoolExecutor(_WORKERS, "trtsmith-launch") as pool:
@@ -239,7 +243,7 @@ class Engine(Runner):
         return self._time(timing.time_layers, inputs, runs)
 
     def _time(self, measure: Callable[..., list], inputs: Arrays, runs: int) -> list:
-        self(inputs)  # Leaves the inputs in the first worker's buffers.
+        self._start(by_name(inputs, self.inputs), 0).result()  # They stay in that worker's buffers.
         worker, key = self._workers[0], self._plan.key([inputs[spec.name] for spec in self.inputs])
         with worker.lock, self._context:
             return measure(worker, key, runs)

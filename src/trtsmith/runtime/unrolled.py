@@ -1,0 +1,72 @@
+"""An engine that decodes boxes, with the plan beside it whose suppression has no loop.
+
+A loop cannot be part of a CUDA graph, and launching a detector kernel by kernel takes longer than
+running it. So a call goes to the unrolled plan first, which tells if a frame is too crowded for it.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from trtsmith.core.arrays import Arrays
+from trtsmith.core.files import sha256
+from trtsmith.core.shapes import Shapes
+from trtsmith.errors import InputError
+from trtsmith.formats.manifest import Manifest
+from trtsmith.formats.padding import TooCrowded
+from trtsmith.formats.planfile import unrolled_path
+from trtsmith.runtime.engine import Engine
+
+_REST = 16  # After a crowded frame, so many calls go straight to the plan with the loop.
+
+
+def unrolled_plan(plan: Path, manifest: Manifest | None) -> Path | None:
+    """Return the engine's unrolled plan, if it came along. Doing without it only costs time."""
+    if not (manifest and manifest.unrolled_sha256 and (file := unrolled_path(plan)).exists()):
+        return None
+    if sha256([file]) != manifest.unrolled_sha256:
+        raise InputError(f"'{file}' is damaged or of another build. Copy it again, or delete it.")
+    return file
+
+
+class UnrolledFirst(Engine):
+    def __init__(self, path: Path, *settings: Any) -> None:
+        super().__init__(path, *settings)
+        self._unrolled, self._resting = None, 0
+        try:
+            if file := unrolled_plan(self._path, self._manifest):
+                self._unrolled, self._plan.waits = Engine(file, *settings), True
+        except BaseException:
+            self.close()
+            raise
+
+    def _finish(self, inputs: dict[str, Any], turn: int = 0) -> dict[str, Any]:
+        if self._resting > 0:
+            self._resting -= 1
+        elif self._unrolled:
+            try:
+                return self._unrolled._finish(inputs, turn)
+            except TooCrowded:
+                self._resting = _REST
+        outputs = super()._finish(inputs, turn)
+        self._gpu_calls.expected = None  # The next call is not to repeat this one's choice.
+        return outputs
+
+    def _compile_ahead(self, sizes: Sequence[Shapes]) -> None:
+        super()._compile_ahead(sizes)
+        if self._unrolled:
+            self._unrolled._compile_ahead(sizes)
+
+    def _time(self, measure: Callable[..., list], inputs: Arrays, runs: int) -> list:
+        if self._unrolled:
+            with contextlib.suppress(TooCrowded):
+                return self._unrolled._time(measure, inputs, runs)
+        return super()._time(measure, inputs, runs)
+
+    def close(self) -> None:
+        if self._merger:
+            self._merger.close()
+        if self._unrolled:
+            self._unrolled.close()
+        super().close()
