@@ -47,11 +47,15 @@ def scene(cell, column, colour=0):
     return pixels, [column * cell, 0, (column + 1) * cell, cell]
 
 
-def video(path, frames, codec="libx264rgb", turn=(), options=None, ticks=None, **settings):
+def video(
+    path, frames, codec="libx264rgb", turn=(), options=None, ticks=None, encoder=None, **settings
+):
     """Write 25 frames a second, by default without loss. `ticks` place them in time."""
     av = pytest.importorskip("av")
     with Path(path).open("wb") as file, av.open(file, "w", container_options=options) as container:
-        stream = container.add_stream(codec, 25, options={"crf": "0"} if "rgb" in codec else {})
+        stream = container.add_stream(
+            codec, 25, options={"crf": "0"} if "rgb" in codec else encoder
+        )
         height, width, _ = frames[0].shape
         settings |= dict(
             height=height, width=width, pix_fmt="rgb24" if "rgb" in codec else "yuv420p"

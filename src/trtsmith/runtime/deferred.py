@@ -1,6 +1,7 @@
 """Inputs that are made on the GPU, straight in the engine's own buffer."""
 
 import abc
+import collections
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ class Card(NamedTuple):
     number: int
     context: Context
     pinned: PinnedPool
+    idle: collections.deque[Any]  # Video decoders, which end with the engine.
 
 
 class Deferred(abc.ABC):

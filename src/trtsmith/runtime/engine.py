@@ -1,5 +1,6 @@
 """A TensorRT engine, called like a function."""
 
+import collections
 import concurrent.futures
 import contextlib
 import functools
@@ -80,7 +81,8 @@ class Engine(Runner):
         self.device = f"{plan.trt.title}, {card.name}"
         self._path = file.path.absolute()
         self._files = [*engine_files(self._path), *plan.plugins]
-        self._merger, self._card = self._merger_for(plan), Card(gpu, self._context, self._pinned)
+        self._merger = self._merger_for(plan)
+        self._card: Card = Card(gpu, self._context, self._pinned, collections.deque())
 
     @functools.cached_property
     def _processor(self) -> Processor | None:
@@ -256,6 +258,7 @@ class Engine(Runner):
     def close(self) -> None:
         if self._merger:
             self._merger.close()
+        self._card.idle.clear()
         self._release()
         self._gpu_calls.expected = None
 

@@ -18,9 +18,9 @@ from trtsmith.core.shapes import Shapes
 from trtsmith.core.workers import Role, Workers
 from trtsmith.errors import ExecutionError, InputError, TrtsmithError
 from trtsmith.runtime import refit, stalls
-from trtsmith.runtime.cuda import check, driver
 from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.loaded_plan import Kernels
+from trtsmith.runtime.memory import free_bytes
 from trtsmith.runtime.runner import Runner
 from trtsmith.runtime.tensorrt.flavour import load_tensorrt
 from trtsmith.runtime.tensorrt.layers import Layer
@@ -139,6 +139,4 @@ def _kernels(profile: int) -> CacheEntry:
 
 def _memory() -> Memory:
     with _held[0]._context:
-        status, free, _ = driver.cuMemGetInfo()
-        check((status,))
-        return Memory(_held[0]._plan.scratch_size, free)
+        return Memory(_held[0]._plan.scratch_size, free_bytes())

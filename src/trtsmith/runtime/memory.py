@@ -28,6 +28,13 @@ def bucket(size: int) -> int:
     return max(1, -(-size // step)) * step
 
 
+def free_bytes() -> int:
+    """Of the current GPU."""
+    status, free, _ = driver.cuMemGetInfo()
+    check((status,))
+    return free
+
+
 class DeviceBuffer:
     address = size = 0
 

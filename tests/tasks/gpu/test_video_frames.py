@@ -72,6 +72,21 @@ def test_the_default_finds_the_damage_that_the_cpu_finds_and_nvdec_finds_a_cut(p
     assert refused
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts"])
+@pytest.mark.parametrize("codec", ["x264", "x265"])
+def test_parts_that_are_decoded_at_once_give_the_same_frames(plans, name, codec):
+    options = {f"{codec}-params": "keyint=50:scenecut=0:open-gop=0"}
+    with trtsmith.load(plans / "same.engine") as engine:
+        for seed in range(2):  # The second video gets the decoders of the first.
+            video(name, film(400, seed), f"lib{codec}", encoder=options)
+            assert told(engine, name, decoder="gpu") == told(engine, name, decoder="cpu")
+        assert 0 < len(engine._card.idle) <= 8
+        with contextlib.closing(trtsmith.stream(engine, name, decoder="gpu")) as answers:
+            assert next(answers)["frame"] == 0
+    assert trtsmith.run(plans / "mean.engine", name, decoder="gpu").decoded_by == ("NVDEC",)
+
+
 def several(damaged=None):
     Path("in").mkdir()
     for seed, count in enumerate([21, 3, 30, 1, 8, 13, 4, 17, 9, 26]):

@@ -229,9 +229,12 @@ class Files:
         from trtsmith.tasks.data.stacking import stacks
 
         preparer, reading, damage = self._preparer(specs, profiles), self._reading, dict[Any, Any]()
+        width = (
+            min(len(self.files), _VIDEOS_AT_ONCE) if reading.side_by_side and preparer.card else 1
+        )
 
         def batches(files: Sequence[Path], damaged: Any) -> Generator[Batch, None, None]:
-            found = read_videos(files, preparer, self._most_frames, reading.gpu_decodes)
+            found = read_videos(files, preparer, self._most_frames, reading.gpu_decodes, width)
             for stack in stacks(found, preparer.layout, reading.may_pad, damaged):
                 yield self._stack(specs, stack)
 
@@ -239,11 +242,11 @@ class Files:
             if (file := self.files[lane]) in damage:
                 self._damaged(file, damage.pop(file))
 
-        if not (reading.side_by_side and preparer.card and len(self.files) > 1):
+        if width <= 1:
             yield from read_ahead(batches(self.files, self._damaged), _PICTURES_AHEAD)
             return
         lanes = (batches([file], damage.__setitem__) for file in self.files)
-        with contextlib.closing(in_turns(lanes, _VIDEOS_AT_ONCE, ended)) as turns:
+        with contextlib.closing(in_turns(lanes, width, ended)) as turns:
             for batch, place in turns:
                 batch.lane = place
                 yield batch

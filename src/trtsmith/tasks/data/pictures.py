@@ -119,9 +119,9 @@ def _in_lots(files: Sequence[Readable], preparer: Preparer, decoder: _Decoder) -
 
 
 def read_videos(
-    files: Sequence[Path], preparer: Preparer, most: int | None, gpu_decodes: bool
+    files: Sequence[Path], preparer: Preparer, most: int | None, gpu_decodes: bool, at_once: int
 ) -> Found:
-    """Decode on one thread, as a video can only be read in order. `most` is for each file."""
+    """Read the files in turn. `most` is for each, and so many such readers run `at_once`."""
     card = preparer.card if preparer.channels == 3 else None
 
     def frames_of(file: Path) -> Generator[videos.Frame, None, None]:
@@ -130,7 +130,7 @@ def read_videos(
             preparer.note(f"The CPU decodes '{file.name}'{after}, as {why}.")
 
         if card and gpu_decodes:
-            return videos.read_on_the_gpu(file, card, refused)
+            return videos.read_on_the_gpu(file, card, at_once, refused)
         return videos.read_frames(file, most)
 
     def picture(file: Path, frame: videos.Frame, pixels: Any) -> Picture:

@@ -16,11 +16,16 @@ _HEADER_BYTES, _INDEX_BYTES = 128, 32  # The second for each key frame.
 _PAUSES = "If it only pauses there, copy its streams into an .mp4, which can say so."
 
 
-def frames_until_damage(stream: Any, decode: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
-    """Raise EOFError at a broken or lost frame, or if the file ends too early."""
+def frames_until_damage(
+    stream: Any, packets: Iterable[Any], decode: Callable[[Any], Iterable[Any]]
+) -> Iterator[Any]:
+    """Raise EOFError at a broken or lost frame, or if the file ends too early.
+
+    The packets are those of all of the file's streams.
+    """
     av, container, losses = pyav(), stream.container, _Losses(stream)
     end, has_begun, ends_broken = -math.inf, False, False
-    for packet in (each for each in container.demux() if each.size):
+    for packet in (each for each in packets if each.size):
         if (start := packet.dts if packet.pts is None else packet.pts) is not None:
             end = max(end, float((start + (packet.duration or 0)) * packet.time_base))
         ends_broken = packet.is_corrupt

@@ -4,12 +4,14 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from trtsmith.core import threads
 from trtsmith.errors import InputError
 from trtsmith.runtime.deferred import Card
 from trtsmith.tasks.data.limits import MAX_PIXELS
@@ -45,21 +47,21 @@ def read_frames(file: Path, most: int | None = None) -> Generator[Frame, None, N
 
 
 def read_on_the_gpu(
-    file: Path, card: Card, refused: Callable[[str, int], None]
+    file: Path, card: Card, videos: int, refused: Callable[[str, int], None]
 ) -> Generator[Frame, None, None]:
     """Do as `read_frames`, which takes over where the GPU's decoder stops.
 
-    `refused` then hears why, and after how many frames.
+    `refused` then hears why, and after how many frames. So many `videos` are read at once.
     """
     done = 0
-    with _opened(file) as stream:
-        stream.codec_context.thread_type = "NONE"  # It then reads no further than it must.
-        first = next(_decoded(file, stream))
-    with _opened(file) as stream:
+    with contextlib.ExitStack() as stack:
+        with ThreadPoolExecutor(1) as thread:  # Opening a file decodes several of its frames.
+            reading = threads.start(thread, lambda: _first_frame(file))
+            stream, first = stack.enter_context(_opened(file)), reading.result()
         try:
-            with contextlib.closing(Nvdec(stream, first, card)) as decoder:
-                turn = _turn(first)
-                for frame in frames_until_damage(stream, decoder.decode):
+            with contextlib.closing(Nvdec(stream, first, card, videos)) as decoder:
+                turn, packets = _turn(first), decoder.packets(stream.container.demux())
+                for frame in frames_until_damage(stream, packets, decoder.decode):
                     yield Frame(done, _seconds(stream, done, frame.pts, first.pts), frame, turn)
                     done += 1
             return
@@ -69,6 +71,12 @@ def read_on_the_gpu(
             refused("it is damaged", done)
     with contextlib.closing(read_frames(file)) as frames:
         yield from itertools.islice(frames, done, None)
+
+
+def _first_frame(file: Path) -> Any:
+    with _opened(file) as stream:
+        stream.codec_context.thread_type = "NONE"  # It then reads no further than it must.
+        return next(_decoded(file, stream))
 
 
 def converter() -> Callable[[Frame], np.ndarray]:
@@ -117,7 +125,7 @@ def _decoded(file: Path, stream: Any) -> Iterator[Any]:
     """Yield the frames up to the first damage. A decoder would paint over it without a word."""
     count = 0
     try:
-        for frame in frames_until_damage(stream, stream.decode):
+        for frame in frames_until_damage(stream, stream.container.demux(), stream.decode):
             yield frame
             count += 1
     except (pyav().FFmpegError, EOFError) as error:

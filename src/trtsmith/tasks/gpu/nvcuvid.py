@@ -46,6 +46,10 @@ DecoderSettings = _structure(
 )
 MapSettings = _structure("CUVIDPROCPARAMS", progressive=c_int, unused=c_int * 13, stream=c_void_p)
 Status = _structure("CUVIDGETDECODESTATUS", status=c_int)
+Abilities = _structure(
+    "CUVIDDECODECAPS", codec=c_int, chroma=c_int, unused=c_uint * 4, is_supported=c_ubyte,
+    decoders=c_ubyte,
+)
 # fmt: on
 
 
@@ -64,3 +68,9 @@ def is_present() -> bool:
 def call(name: str, *arguments: Any) -> None:
     if status := getattr(_library(), f"cuvid{name}")(*arguments):
         raise Refused(f"cuvid{name} gave error {status}")
+
+
+def decoders_for(codec: str) -> int:
+    """Count those of the current GPU. An old driver says 0."""
+    call("GetDecoderCaps", ctypes.byref(abilities := Abilities(CODECS[codec], CHROMA_420)))
+    return abilities.decoders
