@@ -2,20 +2,25 @@
 
 Usage: python benchmarks/jobs.py [--folder KEPT] [JOB ...]
 
-Each side runs three times, and its best counts. Both must give the same answers. It needs a
+Each side runs three times, and its best counts. Both must give the same answers. Then the command
+`run` is timed with empty caches, and its memory is measured on ten times the data. It needs a
 GPU; the extras torch, hub, video and gpu-jpeg; timm, sentence-transformers, ultralytics and
 scikit-image.
 """
 
 import argparse
+import contextlib
 import importlib
 import os
+import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cold_process
+import psutil
 
 JOBS = ("texts", "photos", "videos")
 
@@ -35,6 +40,37 @@ def measure(job: str, folder: Path) -> bool:
     return passed
 
 
+def command(job: str, folder: Path, size: int) -> tuple[float, float]:
+    """Return the seconds and the peak megabytes of `trtsmith run`, as on a new machine."""
+    data = folder / importlib.import_module(f"whole_jobs.{job}").SIZES[size]
+    with tempfile.TemporaryDirectory() as scratch:
+        words = ["run", folder / f"{job}.engine", "--data", data, "-o", Path(scratch, "out.npz")]
+        caches = {"TRTSMITH_CACHE": scratch, "CUDA_CACHE_PATH": scratch}
+        start, peak = time.perf_counter(), 0
+        with psutil.Popen(
+            [sys.executable, "-m", "trtsmith", *words],
+            env=os.environ | caches,
+            stdout=subprocess.DEVNULL,
+        ) as child:
+            while child.poll() is None:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    peak = max(peak, child.memory_info().rss)
+                time.sleep(0.01)
+        if child.returncode:
+            raise subprocess.CalledProcessError(child.returncode, words)
+        return time.perf_counter() - start, peak / 1e6
+
+
+def footprints(jobs: list[str], folder: Path) -> None:
+    print("\n| job | a first `run`, s | its peak memory, MB | on ten times the data |")
+    print("|---|--:|--:|--:|")
+    firsts = [command(job, folder, 0) for job in jobs]
+    with ThreadPoolExecutor() as pool:
+        larger = list(pool.map(lambda job: command(job, folder, 1)[1], jobs))
+    for job, (seconds, peak), more in zip(jobs, firsts, larger, strict=True):
+        print(f"| {job} | {seconds:.1f} | {peak:.0f} | {more:.0f} |")
+
+
 def main(jobs: list[str], folder: Path) -> bool:
     folder.mkdir(exist_ok=True)
     caches = folder / "caches"
@@ -44,6 +80,7 @@ def main(jobs: list[str], folder: Path) -> bool:
     print("| job | against | ours, s | theirs, s | speed-up | floor | agreement |")
     print("|---|---|--:|--:|--:|--:|---|", flush=True)
     verdicts = [cold_process.call(caches, measure, job, folder) for job in jobs]
+    footprints(jobs, folder)
     return all(verdicts)
 
 

@@ -66,6 +66,7 @@ def contend(name, contender, options, wait_for_quiet):
     pipeline = PIPELINES[name](Setting(options.device, torch.half if narrow else torch.float32))
     run, began = pipeline.run, time.monotonic()
     if contender == THEIRS:
+        pipeline.before_compiling()
         for each in pipeline.networks:
             each.forward = compiled(each.forward, options.compile_mode)
         milliseconds(run, 0)

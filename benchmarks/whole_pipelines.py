@@ -25,6 +25,7 @@ class Pipeline:
     run: Callable[[], Any]
     networks: list[nn.Module]  # What an expert would give to torch.compile.
     about: str
+    before_compiling: Callable[[], Any] = lambda: None  # What else that expert would do.
 
 
 @dataclass(frozen=True)
@@ -310,8 +311,15 @@ def streaming(setting):
         model.reset()
         return torch.cat([model(chunk) for chunk in chunks])
 
+    def keep_state(*_):  # A CUDA graph's next replay overwrites it.
+        model.context, model.hidden = model.context.clone(), model.hidden.clone()
+
+    def before_compiling():
+        torch.backends.mha.set_fastpath_enabled(False)  # Inductor cannot see into that operator.
+        model.register_forward_hook(keep_state)
+
     about = f"a random transformer of {depth} layers with context and a GRU, {count} chunks"
-    return Pipeline(model, run, [model.frames, model.encoder], about)
+    return Pipeline(model, run, [model], about, before_compiling)
 
 
 KNOWN_PIPELINES = {

@@ -1,4 +1,7 @@
-"""The jobs of `jobs.py`. Each file has `prepare(folder)` and `rows(folder)`."""
+"""The jobs of `jobs.py`. Each file has `prepare(folder)` and `rows(folder)`.
+
+Its `SIZES` name some of its data, and ten times as much.
+"""
 
 import time
 from collections.abc import Callable

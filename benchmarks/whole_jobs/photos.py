@@ -1,6 +1,7 @@
 """JPEGs to classes with a trained ResNet-50, and single pictures from many threads."""
 
 import os
+import shutil
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from whole_jobs import Row, best
 
 MODEL, COUNT, DISTINCT = "timm/resnet50.a1_in1k", 8000, 200
 CALLS, THREADS, SETTLING_SECONDS = 3200, 32, 8
+SIZES = "fewer photos", "photos"
 
 
 def prepare(folder: Path) -> None:
@@ -25,6 +27,9 @@ def prepare(folder: Path) -> None:
         Image.fromarray(pixels.transpose(1, 2, 0)).save(file, quality=90)
         for copy in range(index + DISTINCT, COUNT, DISTINCT):
             file.with_name(f"{copy:04}.jpg").write_bytes(file.read_bytes())
+    (folder / SIZES[0]).mkdir(exist_ok=True)
+    for file in sorted((folder / "photos").iterdir())[: COUNT // 10]:
+        shutil.copy(file, folder / SIZES[0])
     trtsmith.build(f"hf://{MODEL}", folder / "photos.engine", data=folder / "photos")
 
 

@@ -10,12 +10,15 @@ import trtsmith
 from whole_jobs import Row, best
 
 MODEL, COUNT = "sentence-transformers/all-MiniLM-L6-v2", 30_000
+SIZES = "texts.txt", "more texts.txt"
 
 
 def prepare(folder: Path) -> None:
     words, random = np.array(" ".join(sentences()).split()), np.random.default_rng(0)
     counts = random.lognormal(2.6, 0.6, COUNT).astype(int) + 1
-    (folder / "texts.txt").write_text("\n".join(" ".join(random.choice(words, n)) for n in counts))
+    lines = "".join(" ".join(random.choice(words, n)) + "\n" for n in counts)
+    for name, times in zip(SIZES, (1, 10), strict=True):
+        (folder / name).write_text(lines * times)
     trtsmith.build(f"hf://{MODEL}", folder / "texts.engine", data=folder / "texts.txt")
 
 

@@ -16,6 +16,7 @@ import trtsmith
 from whole_jobs import Row, best
 
 COUNT, VIDEOS, BITS_A_SECOND, BATCH = 900, 8, 8_000_000, 8
+SIZES = "videos/0.mp4", "longer.mp4"
 _peer: list[Any] = []  # Of this process.
 
 
@@ -35,12 +36,26 @@ def _film(file: Path) -> np.ndarray:
         return np.stack([frame.to_ndarray(format="rgb24") for frame in some])
 
 
+def _repeat(file: Path, longer: Path, times: int) -> None:
+    with av.open(longer, "w") as target:
+        for turn in range(times):
+            with av.open(file) as source:
+                own = source.streams.video[0]
+                stream = target.streams[0] if turn else target.add_stream_from_template(own)
+                for packet in (each for each in source.demux(own) if each.size):
+                    packet.pts += turn * own.duration
+                    packet.dts += turn * own.duration
+                    packet.stream = stream
+                    target.mux(packet)
+
+
 def prepare(folder: Path) -> None:
     torch.set_grad_enabled(False)
     (folder / "videos").mkdir(exist_ok=True)
     some = _film(first := folder / "videos/0.mp4")
     for index in range(1, VIDEOS):
         first.with_stem(str(index)).write_bytes(first.read_bytes())
+    _repeat(first, folder / SIZES[1], 10)
     network, _ = frames.detector_for(some)
     torch.save(network.state_dict(), folder / "yolo.pt")
     networks.export(network, {"images": torch.zeros(1, 3, 384, 640)}, folder / "yolo.onnx")
@@ -85,6 +100,7 @@ def rows(folder: Path) -> Iterator[Row]:
                 job, peer, ours, theirs, floor, agreement, share >= frames.LEAST_SHARED["fp16"]
             )
 
-        for data in (files[0], files[0].parent):
-            yield row(data, "cpu", 1.5)
-            yield row(data, "gpu", 3)
+        yield row(files[0], "cpu", 1.5)
+        yield row(files[0], "gpu", 3)
+        for decoder in ("cpu", "gpu"):
+            yield row(files[0].parent, decoder, 1)

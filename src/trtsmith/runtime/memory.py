@@ -80,7 +80,7 @@ class PinnedPool:
         self.context = context
         self._lock = threading.Lock()
         self._returned: collections.deque[tuple[int, int]] = collections.deque()
-        self._idle: list[tuple[int, int]] = []
+        self._idle: dict[int, list[int]] = {}  # Addresses by size, the latest size last.
         self._closed = self._told = False
         self.lent = 0
 
@@ -89,10 +89,7 @@ class PinnedPool:
         size = bucket(math.prod(shape) * dtype.itemsize)
         with self._lock:
             self._collect()
-            block = next((block for block in self._idle if size <= block[1] <= 2 * size), None)
-            if block:
-                self._idle.remove(block)
-            else:
+            if not (block := self._reused(size)):
                 with self.context:
                     self._release(keep=IDLE_LIMIT)
                     block = int(check(driver.cuMemHostAlloc(size, 0))), size
@@ -119,15 +116,25 @@ class PinnedPool:
 
     def _collect(self) -> None:
         while self._returned:
-            self._idle.append(self._returned.popleft())
-            self.lent -= self._idle[-1][1]
+            address, size = self._returned.popleft()
+            self._idle[size] = self._idle.pop(size, [])
+            self._idle[size].append(address)
+            self.lent -= size
+
+    def _reused(self, least: int) -> tuple[int, int] | None:
+        size = least
+        while size <= 2 * least:
+            if addresses := self._idle.get(size):
+                return addresses.pop(), size
+            size = bucket(size + 1)
+        return None
 
     def _release(self, keep: int) -> None:
-        held = sum(size for _, size in self._idle)
-        while held > keep:
-            address, size = self._idle.pop(0)
-            check(driver.cuMemFreeHost(address))
-            held -= size
+        held = sum(size * len(addresses) for size, addresses in self._idle.items())
+        for size, addresses in self._idle.items():
+            while addresses and held > keep:
+                check(driver.cuMemFreeHost(addresses.pop()))
+                held -= size
 
     def close(self) -> None:
         with self._lock:
