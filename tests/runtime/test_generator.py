@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+import onnx_ir as ir
 import pytest
 import stand_in_tensorrt
 
 import trtsmith
 from trtsmith.api import build as building
 from trtsmith.api import generating
+from trtsmith.compile.cache_writes import cache_writes
 from trtsmith.core import trees
 from trtsmith.formats.generation import read_generation
 from trtsmith.formats.options.commands import BuildSpec
@@ -41,6 +43,8 @@ def made(generators, monkeypatch):
             manifest = PlanFile.read(output).manifest
             manifest.write(output, verification=manifest.verification | {"engine_executed": True})
             contents = stand_in_tensorrt.Contents(graph.read_bytes(), list(manifest.all_profiles))
+            writes = cache_writes(ir.load(graph))
+            contents.aliased = {node.outputs[0].name: node.inputs[2].name for node, _ in writes}
             stand_in_tensorrt.PLANS[output.read_bytes()] = contents
         return result
 
@@ -62,7 +66,16 @@ def test_each_step_replays_a_graph_and_the_host_seldom_waits(made, generators, d
         before = driver.calls.copy()
         assert bundle.predict(generators.TEXTS[1:2])[0]["reached_max_tokens"]
         calls = driver.calls - before
-        assert calls["cuGraphLaunch"] == 1 + 11 and calls["cuEventSynchronize"] == 1 + 2
+        assert calls["cuGraphLaunch"] == 1 + 11 and calls["cuEventSynchronize"] == 1 + 3
+        assert len(bundle.parts["step"]._plan.aliases) == 4
+        assert calls["cuMemcpyDtoDAsync"] == 2 * len(bundle.parts["encoder"].outputs)
+        before, compiled = driver.calls.copy(), stand_in.calls["compile"]
+        sampled = [bundle.predict(texts, temperature=5, seed=seed) for seed in (1, 1, 2)]
+        assert sampled[0] == sampled[1] != sampled[2]
+        coldest = bundle.predict(texts, temperature=5, top_k=1)
+        assert [each["text"] for each in coldest] == expected
+        assert not (driver.calls - before)["cuGraphInstantiate"]
+        assert stand_in.calls["compile"] == compiled
     assert len(set(expected)) > 1
 
 
@@ -84,14 +97,15 @@ def test_engines_write_what_generate_writes(kind, generators):
 
 @pytest.mark.frameworks
 @pytest.mark.parametrize(
-    "name", ["llama first", "llama step", "whisper first", "whisper step", "t5 step"]
+    "name", ["llama first", "llama step", "whisper first", "whisper draw", "whisper step", "t5 step"]
 )
 def test_a_part_runs_on_another_device_than_the_cpu(name, generators):
     (kind, which), spec = name.split(), BuildSpec.of({})
     model = generating._open(getattr(generators, kind)(kind), spec, 2, 12, None)
-    loop = model.loop(request := generating.trials_of(model.generation, spec)[0].request)
-    part = getattr(loop, which)
-    inputs = part.tensors((loop.begin if which == "step" else loop.first_inputs)([request]))
+    trials = generating.trials_of(model.generation, spec)[:1]
+    parts = generating._with_samples(model.loop(trials[0].request, "fp16"), trials)
+    part, samples = list(parts.values())[["first", "draw", "step"].index(which)]
+    inputs = part.tensors(samples[0])
     moved = generators.torch.utils._pytree.tree_map(lambda each: each.to("meta"), inputs)
     outputs = trees.flatten(part.module.to("meta")(**moved), trees.dotted)[1]
     assert [key for key in outputs if outputs[key].is_meta] == [each.name for each in part.outputs]

@@ -35,6 +35,7 @@ class Contents:
     values: dict = field(default_factory=dict)  # By shape input, its least, best and most values.
     unsized: tuple = ()  # The outputs whose size depends on the data.
     packed: tuple = ()
+    aliased: dict = field(default_factory=dict)  # By output, the input that it is written over.
     refittable: bool = False
     stripped: bool = False
 
@@ -180,6 +181,9 @@ class Engine:
     def get_tensor_format(self, name):
         return real.TensorFormat.CHW4 if name in self.contents.packed else real.TensorFormat.LINEAR
 
+    def get_aliased_input_tensor(self, name):
+        return self.contents.aliased.get(name)
+
     def get_tensor_profile_shape(self, name, profile):
         return list(zip(*self.contents.profiles[profile][name], strict=True))
 
@@ -306,6 +310,8 @@ class Context:
             return False
         if stream in driver.captures and (not self._has_run or engine.contents.unsized):
             driver.faults.append("a run that has to synchronise was captured")
+        if any(self._addresses[a] != self._addresses[b] for a, b in engine.contents.aliased.items()):
+            driver.faults.append("an output lacks the address of the input that it is written over")
         self._has_run = True
         if (kernel := str(self._shapes)) not in self._settings.kernels:
             self._compile()

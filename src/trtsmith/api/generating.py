@@ -1,5 +1,7 @@
 """`build`, `export` and `verify` for a bundle that generates."""
 
+import contextlib
+import itertools
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -7,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
+import numpy as np
 
 from trtsmith.api.load import load
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import scratch_folder, writing
 from trtsmith.errors import InputError, ToleranceError, TrtsmithError
 from trtsmith.formats.bundle import INDEX, require_room, write_bundle
-from trtsmith.formats.generation import ENCODER, FILE, PROMPT, STEP, TASK, Generation
+from trtsmith.formats.generation import DRAW, FILE, MOST_CANDIDATES, STEP, TASK, Generation
 from trtsmith.formats.options.commands import BuildSpec, ExportSpec, VerifySpec
 from trtsmith.formats.options.criteria import EVERY_OUTPUT
 from trtsmith.formats.options.groups import Judging
@@ -23,7 +26,7 @@ from trtsmith.frontends.hub.opening import whole_model
 from trtsmith.prepare.trials import trials_of
 from trtsmith.publish.results import BuildResult, ExportResult
 from trtsmith.runtime.generator import TextGenerator
-from trtsmith.runtime.token_loop import PLACE, Request, TokenLoop
+from trtsmith.runtime.token_loop import PLACE, Request, Sampling, TokenLoop
 from trtsmith.tasks.generating.texts import text_of
 from trtsmith.verification.generated import Trial, judge
 from trtsmith.verification.results import CandidateResult, Verification
@@ -66,10 +69,10 @@ def make_bundle(
         with writing(scratch / FILE):
             (scratch / FILE).write_bytes(msgspec.json.encode(own))
         write_bundle(folder, {n: each.path for n, each in made.items()}, TASK, [scratch / FILE])
-    first, step = made.values()
+    first, _, step = made.values()
     whole: dict[str, Any] = {
         "path": folder,
-        "size_bytes": first.size_bytes + step.size_bytes,
+        "size_bytes": sum(each.size_bytes for each in made.values()),
         "reference": model.title,
         "inputs": first.inputs,
         "outputs": (),
@@ -123,7 +126,7 @@ def _first_that_passes(
     convert: Callable[..., Result],
 ) -> tuple[dict[str, Result], Verification, list[str]]:
     """The parts' errors add up over a sequence. If that misses, each is held to less."""
-    parts, notes = _with_samples(model.loop(trials[0].request), trials), list[str]()
+    parts, notes = dict[str, tuple[Any, list[Arrays]]](), list[str]()
     given = {key: value for key, value in spec.given().items() if key in _FOR_EACH_PART}
     ways: dict[str, dict[str, Any]] = {"": {}}
     if spec.precision != "fp32":
@@ -132,6 +135,8 @@ def _first_that_passes(
         ways["the parts are in FP32"] = {"precision": "fp32"}
     for number, (way, changed) in enumerate(ways.items()):
         options = given | {"precision": spec.precision} | changed
+        if not parts or "precision" in changed:  # The cache has that type.
+            parts = _with_samples(model.loop(trials[0].request, options["precision"]), trials)
         try:
             made = {
                 name: _converted(name, *part, scratch / str(number), options, spec, convert)
@@ -153,11 +158,15 @@ def _first_that_passes(
 
 def _with_samples(loop: TokenLoop, trials: Sequence[Trial]) -> dict[str, tuple[Any, list[Arrays]]]:
     own, requests = loop.generation, [each.request for each in trials]
-    batches = [requests[at : at + own.batch] for at in range(0, len(requests), own.batch)]
-    return {
-        PROMPT if own.start is None else ENCODER: (loop.first, [*map(loop.first_inputs, batches)]),
-        STEP: (loop.step, _states(loop, batches[0])),
-    }
+    sampling = Sampling(1.0, own.top_k or MOST_CANDIDATES, own.top_p, np.random.default_rng(0))
+    rows = itertools.islice(itertools.cycle(requests), own.batch)
+    states = _states(loop, [replace(each, sampling=sampling) for each in rows])
+    draws, steps = (
+        [{spec.name: state[spec.name] for spec in part.inputs} for state in states]
+        for part in (loop.draw, loop.step)
+    )
+    parts = (loop.first, loop.first_inputs(requests)), (loop.draw, draws), (loop.step, steps)
+    return dict(zip(own.parts, parts, strict=True))
 
 
 def _converted(
@@ -173,10 +182,14 @@ def _converted(
 
     log.info("Converting the %s", name)
     options, file = dict(options), folder / f"{name}.onnx"
+    if name == DRAW:
+        options["precision"] = "fp32"
     if name == STEP and options["precision"] != "fp32":
         options["keep_wide"] = IN_FP32
     if isinstance(spec, BuildSpec):
         options["save_onnx"], file = file, file.with_suffix(".engine")
+    if narrow := {n: "float16" for n, array in data[0].items() if array.dtype == np.float16}:
+        options["dtypes"] = narrow
     try:
         return convert(
             part.module, file, data=data, example_inputs=part.tensors(data[0]), **options
@@ -197,8 +210,9 @@ def _judged_together(
     files, device = [each.path for each in made.values()], getattr(spec, "device", None)
     if not all(each.verification.engine_executed for each in made.values()):
         files, device = [each.with_suffix(".onnx") for each in files], "cpu"
-    with load(files[0], device=device) as first, load(files[1], device=device) as step:
-        return _judge(TokenLoop(own, first, step), model, trials, own.tolerance)
+    with contextlib.ExitStack() as stack:
+        parts = [stack.enter_context(load(each, device=device)) for each in files]
+        return _judge(TokenLoop(own, *parts), model, trials, own.tolerance)
 
 
 def _states(loop: TokenLoop, requests: Sequence[Request]) -> list[Arrays]:

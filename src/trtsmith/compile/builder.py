@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from trtsmith.compile import worker
+from trtsmith.compile.cache_writes import in_place
 from trtsmith.compile.configuring import Extras
 from trtsmith.compile.plan import Plan
 from trtsmith.core.files import scratch_folder
@@ -103,7 +104,7 @@ class Builder:
                 write_model(model, weights_path(plan))
             return built
 
-        with self._written(model) as graph:
+        with self._written(in_place(model) if self.toolchain.updates_in_place else model) as graph:
             yield build
 
     def load(self, plan: Plan) -> IsolatedEngine:

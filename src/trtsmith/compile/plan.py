@@ -16,6 +16,7 @@ class Toolchain:
     targets: tuple[str, ...]
     runs_here: bool  # Whether this machine has a GPU that the plans are meant for.
     plugins: tuple[Path, ...] = ()
+    updates_in_place: bool = False  # Whether it can write a token into a cache.
 
     @property
     def compiles_at_run_time(self) -> bool:

@@ -57,7 +57,8 @@ def prepare(
     if covered == (PORTABLE,):
         covered = tuple(target for target in trt.known_targets() if target != "sm75")
     runs_here = gpu is not None and (not covered or gpu.target in covered)
-    return Toolchain(trt.flavour, trt.version, settings.targets or (default,), runs_here, plugins)
+    targets = settings.targets or (default,)
+    return Toolchain(trt.flavour, trt.version, targets, runs_here, plugins, trt.updates_in_place)
 
 
 def _create_builder(trt: flavour.TensorRT) -> Any:

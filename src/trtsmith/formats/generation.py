@@ -14,7 +14,8 @@ FILE = "generation.json"
 TASK = "generate"  # In the bundle's index.
 
 # The parts. One of the first two runs once for each batch, and gives some of the step's inputs.
-ENCODER, PROMPT, STEP = "encoder", "prompt", "step"
+# Only in sampling does the draw run, ahead of each step.
+ENCODER, PROMPT, DRAW, STEP = "encoder", "prompt", "draw", "step"
 # The step's input `state.X` takes its output `next.X`.
 STATE, NEXT = "state.", "next."
 # What stands among the tokens where the step is to choose any, or only a language.
@@ -85,6 +86,15 @@ class Generation:
         if self.start is None:
             return self.max_input_tokens or 0
         return 1 + (0 if not self.speech else 3 if self.speech.languages else 1)
+
+    @property
+    def parts(self) -> tuple[str, str, str]:
+        return PROMPT if self.start is None else ENCODER, DRAW, STEP
+
+    @property
+    def first_batch(self) -> int:
+        """The rows of the first part. A window or a picture is work enough for a call."""
+        return self.batch if self.reads == "text" else 1
 
     @property
     def places(self) -> int:

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import logging
 import weakref
-from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from trtsmith.core.arrays import Arrays, conform
 from trtsmith.core.shapes import Shapes, batched_inputs
 from trtsmith.core.state import with_state
 from trtsmith.core.tensors import by_name, with_defaults
-from trtsmith.errors import UnavailableError
+from trtsmith.errors import InputError, UnavailableError
 from trtsmith.formats.padding import Padding
 from trtsmith.formats.planfile import PlanFile, engine_files
 from trtsmith.formats.processor import Processor
@@ -29,8 +29,9 @@ from trtsmith.runtime.deferred import Card, Deferred
 from trtsmith.runtime.gpu_calls import GpuCalls
 from trtsmith.runtime.loaded_plan import LoadedPlan
 from trtsmith.runtime.merging import Merger
+from trtsmith.runtime.repeating import repeat
 from trtsmith.runtime.resident import Resident, ResidentPool
-from trtsmith.runtime.runner import Pending, Runner
+from trtsmith.runtime.runner import Pending, Repetition, Runner
 from trtsmith.runtime.stream_worker import StreamWorker
 from trtsmith.runtime.tensorrt.flavour import load_tensorrt
 from trtsmith.runtime.tensorrt.layers import Layer
@@ -105,13 +106,11 @@ class Engine(Runner):
         padded = {each.output for each in self._plan.padding.axes}
         return self._start(inputs | fetched, 0, set(kept) - padded).result()
 
-    def _call_repeatedly(
-        self, inputs: dict[str, Any], feeds: Mapping[str, str], times: int, kept: Collection[str]
-    ) -> dict[str, Any]:
-        """All runs are queued at once. Each fed output must have its input's shape and type."""
-        places = {spec.name: index for index, spec in enumerate(self.inputs)}
-        fed = {output: places[name] for name, output in feeds.items()}
-        return self._start(inputs, 0, kept, [fed] * (times - 1)).result()
+    def _call_repeatedly(self, inputs: dict[str, Any], how: Repetition) -> dict[str, Any]:
+        engines = [each for each in (*how.ahead, self) if isinstance(each, Engine)]
+        if len(engines) <= len(how.ahead):
+            raise InputError("The bundle mixes engines with ONNX files. Build it again.")
+        return repeat([each._residents for each in engines], inputs, how)
 
     def _merger_for(self, plan: LoadedPlan) -> Merger | None:
         is_batched = len(batched_inputs(self.profiles)) == len(self.inputs)
@@ -171,14 +170,7 @@ class Engine(Runner):
         with concurrent.futures.ThreadPoolExecutor(_WORKERS, "trtsmith-launch") as pool:
             yield from super()._pipeline(pieces, beside)
 
-    def _start(
-        self,
-        inputs: dict[str, Any],
-        turn: int,
-        kept: Collection[str] = (),
-        again: Sequence[Mapping[str, int]] = (),
-    ) -> Pending:
-        """Each of `again` is a further run, with the input's index for each output that is fed."""
+    def _start(self, inputs: dict[str, Any], turn: int, kept: Collection[str] = ()) -> Pending:
         self._aside.note_caller()
         for array in inputs.values():
             if library := gpu_arrays.library_of(array):
@@ -209,13 +201,6 @@ class Engine(Runner):
                 if read_in_place:
                     check(driver.cuEventRecord(worker.uploaded, stream))
                 context.launch(addresses, stream)
-                for fed in again:
-                    for spec, shape, source in context.results(addresses):
-                        if spec.name in fed:
-                            target = addresses[fed[spec.name]]
-                            size = memory.byte_size(shape, spec.dtype)
-                            check(driver.cuMemcpyDtoDAsync(target, source, size, stream))
-                    context.launch(addresses, stream)
                 for spec, shape, source in context.results(addresses):
                     if spec.name in kept:
                         results[spec.name] = self._residents.empty(spec, shape)[0]

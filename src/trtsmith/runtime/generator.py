@@ -10,7 +10,7 @@ import numpy as np
 
 from trtsmith.errors import InputError
 from trtsmith.formats.bundle import INDEX, Index
-from trtsmith.formats.generation import ENCODER, FILE, PROMPT, STEP, read_generation
+from trtsmith.formats.generation import FILE, read_generation
 from trtsmith.formats.processor import TRANSCRIPT, Processor
 from trtsmith.runtime.runner import Runner
 from trtsmith.runtime.token_loop import Request, TokenLoop
@@ -25,30 +25,29 @@ class TextGenerator(Runner):
 
     def __init__(self, folder: Path, index: Index, load: Callable[[Path], Runner]) -> None:
         self._generation = own = read_generation(folder)
-        names = [PROMPT if own.start is None else ENCODER, STEP]
         files = {part.name: folder / next(iter(part.files)) for part in index.parts}
-        if list(files) != names:
-            raise InputError(f"'{folder}' lacks its {' or its '.join(names)}. Build it again.")
+        if lacking := [name for name in own.parts if name not in files]:
+            raise InputError(f"'{folder}' lacks its {lacking[0]}. Build it again.")
         with contextlib.ExitStack() as stack:
             self.parts = {name: stack.enter_context(load(file)) for name, file in files.items()}
-            first, step = self.parts.values()
-            self._loop, self.is_engine = TokenLoop(own, first, step), step.is_engine
+            first, draw, step = (self.parts[name] for name in own.parts)
+            self._loop, self.is_engine = TokenLoop(own, first, draw, step), step.is_engine
             if self.is_engine:
                 self._warm_up()
             self._opened = stack.pop_all()
         self.inputs, self.outputs, self.profiles = first.inputs, (), first.profiles
         self.precision = ", ".join(dict.fromkeys((first.precision, step.precision)))
         self.device = "; ".join(dict.fromkeys((first.device, step.device)))
-        self._files = [folder / INDEX, folder / FILE, *first._files, *step._files]
+        self._files = [folder / INDEX, folder / FILE, *first._files, *draw._files, *step._files]
         for note in own.notes:
             log.warning("%s", note)
 
     def _warm_up(self) -> None:
-        """Each part has one shape. Its first run compiles, and its second is captured."""
-        inputs = self._loop.first.inputs
-        ones = {spec.name: np.ones(np.array(spec.shape[1:]), spec.dtype) for spec in inputs}
+        """Each part has one shape. Its first run compiles, and the next ones are captured."""
+        loop = self._loop
+        ones = {s.name: np.ones(np.array(s.shape[1:]), s.dtype) for s in loop.first.inputs}
         for _ in range(2):
-            self._loop.advance(self._loop.begin([Request(ones, [self._generation.pad], 1)]), 1)
+            loop.advance(loop.begin([Request(ones, [self._generation.pad], 1)]), 2, draws=True)
 
     @property
     def _processor(self) -> Processor:

@@ -69,6 +69,10 @@ class LoadedPlan:
         self.inputs = tuple(s for s in specs if engine.get_tensor_mode(s.name) == is_input)
         self.outputs = tuple(spec for spec in specs if spec not in self.inputs)
         self.padding = Padding(self.outputs)
+        names = [spec.name for spec in self.inputs + self.outputs]
+        shared = {spec.name: trt.aliased_input(engine, spec.name) for spec in self.outputs}
+        # By the index of each output that is written over an input, that input's.
+        self.aliases = {names.index(a): names.index(b) for a, b in shared.items() if b}
         for spec in specs:
             self._check_bindable(spec)
         self.profiles = tuple(map(self._profile, range(engine.num_optimization_profiles)))

@@ -1,7 +1,7 @@
 """Outputs that stay on the GPU, as the inputs of a later call."""
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,29 @@ class ResidentPool:
             idle.append(block.address)
         made = Resident(self, spec, shape, idle)
         return made, made.address
+
+
+class _Rows(Deferred):
+    def __init__(self, pieces: Sequence["Resident"], rows: int) -> None:
+        self._pieces, self.shape, self.dtype = pieces, (rows, *pieces[0].shape[1:]), pieces[0].dtype
+
+    def write(self, target: int, stream: Any, spare: Callable[[int], int]) -> None:
+        end = target + byte_size(self.shape, self.dtype)
+        for piece in self._pieces:
+            piece.write(target, stream, spare)
+            target += byte_size(piece.shape, self.dtype)
+        if target < end:
+            check(driver.cuMemsetD8Async(target, 0, end - target, stream))
+
+
+def joined(pieces: Sequence[Any], rows: int) -> Any:
+    """Join outputs along their first axis, wherever they are, and fill up with rows of zeros."""
+    if len(pieces[0]) == rows:
+        return pieces[0]
+    if isinstance(pieces[0], Resident):
+        return _Rows(pieces, rows)
+    spare = np.zeros((rows - sum(map(len, pieces)), *pieces[0].shape[1:]), pieces[0].dtype)
+    return np.concatenate([*pieces, spare])
 
 
 class Resident(Deferred):

@@ -7,8 +7,9 @@ import itertools
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
 from typing_extensions import Self
 
 from trtsmith.core.arrays import Arrays
@@ -38,6 +39,15 @@ class Pending:
 
     def result(self) -> dict[str, Any]:
         return self._outputs
+
+
+class Repetition(NamedTuple):
+    feeds: Mapping[str, str]  # By input, the output of the run before that it takes.
+    times: int
+    fetched: Sequence[str]  # The fed inputs that the host reads. The others may stay where they are.
+    ahead: "Sequence[Runner]" = ()  # They run before each run, and give some of its inputs.
+    until: Callable[[Arrays], bool] | None = None  # Sees the fetched ones, and may end it early,
+    every: int = 1  # after so many runs.
 
 
 class Runner(abc.ABC):
@@ -106,14 +116,22 @@ class Runner(abc.ABC):
         """Run once. The `kept` outputs may stay where they were computed, for a later call."""
         return self(inputs)
 
-    def _call_repeatedly(
-        self, inputs: dict[str, Any], feeds: Mapping[str, str], times: int, kept: Collection[str]
-    ) -> dict[str, Any]:
-        """Run so many times. Each input in `feeds` takes that output of the run before."""
-        for _ in range(times):
-            outputs = self(inputs)
-            inputs = inputs | {name: outputs[output] for name, output in feeds.items()}
-        return outputs
+    def _call_repeatedly(self, inputs: dict[str, Any], how: Repetition) -> dict[str, Any]:
+        """Return the fed inputs after the last run; with `until`, only the fetched ones.
+
+        All shapes are fixed, and an input that is not given starts as zeros.
+        """
+        runners, known = (*how.ahead, self), dict(inputs)
+        for spec in (spec for each in runners for spec in each.inputs if spec.name not in known):
+            known[spec.name] = np.zeros(np.array(spec.shape), spec.dtype)
+        for count in range(1, how.times + 1):
+            for runner in runners:
+                known |= runner({spec.name: known[spec.name] for spec in runner.inputs})
+            known |= {name: known[output] for name, output in how.feeds.items()}
+            looks = count == how.times or not count % how.every
+            if how.until and looks and how.until({name: known[name] for name in how.fetched}):
+                break
+        return {name: known[name] for name in (how.fetched if how.until else how.feeds)}
 
     def map(self, batches: Any, *, independent: bool | None = None) -> Iterator[dict[str, Any]]:
         """Yield the outputs of each batch, in order and in bounded memory.

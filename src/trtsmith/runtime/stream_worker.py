@@ -35,6 +35,8 @@ class StreamWorker:
         self.met: set[Key] = set()  # All that have had a context. It may be read without the lock.
         self._scratch, self._spare = DeviceBuffer(), DeviceBuffer()
         self._buffers = [DeviceBuffer() for _ in plan.inputs + plan.outputs]
+        for output, written_over in plan.aliases.items():
+            self._buffers[output] = self._buffers[written_over]
         self.stream = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self.uploaded, self._idle, self._closed = create_event(), create_event(), False
         self._last_stream: int | None = None
@@ -148,9 +150,11 @@ class StreamWorker:
 
         Frameworks hand out the same blocks again and again, and those get a graph of their own.
         For others, two copies and the worker's graph cost less than launching kernel by kernel.
+        An engine that writes over an input always gets a copy.
         """
         if addresses in context.graphs or (
-            all(address and not address % _ALIGNMENT for address in addresses)
+            not self.plan.aliases
+            and all(address and not address % _ALIGNMENT for address in addresses)
             and context.sight(addresses) >= _SIGHTINGS
         ):
             context.launch(addresses, stream)

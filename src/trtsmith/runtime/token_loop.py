@@ -1,6 +1,6 @@
-"""Drives the two parts of a model that generates, one batch at a time."""
+"""Drives the parts of a model that generates, one batch at a time."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,11 +9,13 @@ import numpy as np
 from trtsmith.core.arrays import Arrays
 from trtsmith.errors import ExecutionError
 from trtsmith.formats.generation import FREE, NEXT, STATE, Generation
-from trtsmith.runtime.runner import Runner
+from trtsmith.runtime.resident import joined
+from trtsmith.runtime.runner import Repetition, Runner
 
 TOKENS, PLACE, LOGITS = (STATE + name for name in ("tokens", "place", "logits"))
 _BROKEN = STATE + "broken"
-_STEPS_AT_ONCE = 8  # The host waits, and looks for the end, only after so many.
+_WATCHED = TOKENS, PLACE, _BROKEN
+_STEPS_A_LOOK = 4  # The host looks for the end only after so many.
 
 
 class Sampling(NamedTuple):
@@ -45,61 +47,59 @@ class Written(NamedTuple):
 class TokenLoop:
     generation: Generation
     first: Runner
+    draw: Runner
     step: Runner
 
-    def write(
-        self, requests: Sequence[Request], watch: Callable[[dict[str, Any]], None] | None = None
-    ) -> list[Written]:
-        """Generate until each row has ended. `watch` sees the step's inputs now and then."""
-        inputs = self.begin(requests)
-        last = max(self.begins_at(each) + each.most for each in requests)
-        while True:
-            if watch:
-                watch(inputs)
-            inputs = self.advance(inputs, min(_STEPS_AT_ONCE, last - int(inputs[PLACE][0])))
-            if inputs[_BROKEN].any():
+    def write(self, requests: Sequence[Request]) -> list[Written]:
+        """Generate until each row has ended."""
+        inputs, found = self.begin(requests), list[Written | None]([None] * len(requests))
+
+        def has_ended(state: Arrays) -> bool:
+            if state[_BROKEN][: len(requests)].any():
                 raise ExecutionError(
                     "The model's scores hold NaN or infinity, so no token can be chosen. Build it "
                     "with --precision fp32, or with this input among its --data."
                 )
-            rows = inputs[TOKENS][:, : inputs[PLACE][0]].tolist()
-            found = list(map(self._written, requests, rows))
-            if all(found):
-                return list(filter(None, found))
+            rows = state[TOKENS][:, : state[PLACE][0]]
+            for index, request in enumerate(requests):
+                found[index] = found[index] or self._written(request, rows[index])
+            return all(found)
+
+        steps = max(self.begins_at(each) + each.most for each in requests) - int(inputs[PLACE][0])
+        ahead = [self.draw] if any(each.sampling for each in requests) else []
+        how = Repetition(self._feeds, steps, _WATCHED, ahead, has_ended, _STEPS_A_LOOK)
+        self.step._call_repeatedly(inputs, how)
+        assert all(found)
+        return list(filter(None, found))
 
     def begins_at(self, request: Request) -> int:
         """Return the place of the first token that is generated. A prompt is padded on the left."""
         return self.generation.room_ahead if self.generation.start is None else len(request.start)
 
-    def first_inputs(self, requests: Sequence[Request]) -> Arrays:
-        rows = self._filled(requests)
-        return {name: np.stack([row.inputs[name] for row in rows]) for name in rows[0].inputs}
+    def first_inputs(self, requests: Sequence[Request]) -> list[Arrays]:
+        """Make those of each call of the first part."""
+        size = self.generation.first_batch
+        calls = (_filled(requests[at : at + size], size) for at in range(0, len(requests), size))
+        return [_stacked([row.inputs for row in rows]) for rows in calls]
 
     def begin(self, requests: Sequence[Request]) -> dict[str, Any]:
-        """Run the first part, and return the inputs of the first step."""
-        made = [each.name for each in self.first.outputs]
-        known = self.first._call_keeping(self.first_inputs(requests), made)
-        rows = list(map(self._row, self._filled(requests)))
-        known |= {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-        return {
-            spec.name: known[spec.name]
-            if spec.name in known
-            else np.zeros(np.array(spec.shape), spec.dtype)
-            for spec in self.step.inputs
-        }
+        """Run the first part, and return what the first step is given. All else starts as zeros."""
+        names, batch = [each.name for each in self.first.outputs], self.generation.batch
+        made = [self.first._call_keeping(each, names) for each in self.first_inputs(requests)]
+        known = {name: joined([each[name] for each in made], batch) for name in names}
+        return known | _stacked(list(map(self._row, _filled(requests, batch))))
 
     def advance(
-        self, inputs: dict[str, Any], steps: int, fetched: Collection[str] = ()
+        self, inputs: dict[str, Any], steps: int, fetched: Collection[str] = (), draws: bool = False
     ) -> dict[str, Any]:
-        """Return the inputs after so many steps. Most of the state stays where it was computed."""
-        feeds = {n: NEXT + n.removeprefix(STATE) for n in inputs if n.startswith(STATE)}
-        kept = {feeds[name] for name in feeds.keys() - {TOKENS, PLACE, _BROKEN, *fetched}}
-        outputs = self.step._call_repeatedly(inputs, feeds, steps, kept)
-        return inputs | {name: outputs[output] for name, output in feeds.items()}
+        """Return the inputs after so many steps. Most stay where they were computed."""
+        how = Repetition(self._feeds, steps, (*_WATCHED, *fetched), [self.draw] * draws)
+        return inputs | self.step._call_repeatedly(inputs, how)
 
-    def _filled(self, requests: Sequence[Request]) -> list[Request]:
-        spare = Request(requests[0].inputs, requests[0].start, requests[0].most)
-        return [*requests, *[spare] * (self.generation.batch - len(requests))]
+    @property
+    def _feeds(self) -> dict[str, str]:
+        names = (spec.name for spec in self.step.inputs if spec.name.startswith(STATE))
+        return {name: NEXT + name.removeprefix(STATE) for name in names}
 
     def _row(self, request: Request) -> Arrays:
         own, begin, sampling = self.generation, self.begins_at(request), request.sampling
@@ -121,17 +121,27 @@ class TokenLoop:
             "given.begin": np.array(begin + has_forced_first, np.int64),
             "given.earliest_end": np.array(shortest, np.int64),
             "given.timed": np.array(request.timed, np.int64),
+            "given.drawn": np.array(FREE, np.int64),
             "given.sampling": np.array(sampling[:3] if sampling else (0, 1, 1), np.float32),
             "given.draws": draws,
         }
 
-    def _written(self, request: Request, row: list[int]) -> Written | None:
+    def _written(self, request: Request, row: np.ndarray) -> Written | None:
         """Return None for a row that goes on."""
         own, begin = self.generation, self.begins_at(request)
-        tokens = row[begin : begin + request.most]
-        end = next((index for index, each in enumerate(tokens) if each in own.ends), None)
+        tokens = row[begin : begin + request.most].tolist()
+        end = min((tokens.index(each) for each in own.ends if each in tokens), default=None)
         if end is None and len(tokens) < request.most:
             return None
         was_ended = own.forced_last is not None and end == request.most - 1
-        start = row[begin - len(request.start) : begin]
+        start = row[begin - len(request.start) : begin].tolist()
         return Written(start, tokens[:end], end is None or was_ended)
+
+
+def _filled(requests: Sequence[Request], rows: int) -> list[Request]:
+    spare = Request(requests[0].inputs, requests[0].start, requests[0].most)
+    return [*requests, *[spare] * (rows - len(requests))]
+
+
+def _stacked(rows: Sequence[Arrays]) -> Arrays:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

@@ -12,6 +12,8 @@ from trtsmith.formats.generation import FREE, LANGUAGE, MOST_CANDIDATES, Generat
 Tensors = Mapping[str, torch.Tensor]
 
 _BANNED = -1e30
+_BROKEN = 1e30  # Takes the place of a score that is not finite, and so wins.
+_BLOCK = 256  # So many scores are reduced at a time. A whole row would keep one multiprocessor busy.
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly from 0 to 1.
 
 
@@ -26,7 +28,6 @@ class Choice(torch.nn.Module):
         self._ngram = settings.no_repeat_ngram_size or 0
         self.ids = Buffer(torch.arange(words)[None])
         self.places = Buffer(torch.arange(generation.places)[None])
-        self.spread = Buffer((self.ids.double() * _GOLDEN % 1).float())
         self.never = self._among(settings.suppress_tokens or ())
         self.not_first = self._among(settings.begin_suppress_tokens or ())
         self.ends = self._among(generation.ends)
@@ -37,11 +38,28 @@ class Choice(torch.nn.Module):
     def _among(self, tokens: Iterable[int]) -> torch.Tensor:
         return Buffer(torch.isin(self.ids, torch.tensor(list(tokens), dtype=torch.long)))
 
+    @property
+    def reads_padding(self) -> bool:
+        return self._own.start is None and bool(self._penalty != 1 or self._ngram)
+
     def forward(
         self, logits: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, given: Tensors
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the token for this place, and whether the logits are not finite."""
-        begin, here = given["begin"][:, None], tokens.gather(1, place)
+        here, drawn = tokens.gather(1, place), given["drawn"][:, None]
+        scores = self.scores(logits, tokens, place, given)
+        if self._own.speech:
+            spoken = torch.where(self.languages, logits, _BANNED)
+            scores = torch.where(here == LANGUAGE, spoken, scores)
+        best, likeliest = _best(torch.where(logits.abs() < _BROKEN, scores, _BROKEN))
+        here = torch.where(here == FREE, drawn, here)
+        token = torch.where(here < 0, likeliest, here)
+        return token.clamp(0, self._words - 1), (best[:, 0] > _BROKEN / 2).long()
+
+    def scores(
+        self, logits: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, given: Tensors
+    ) -> torch.Tensor:
+        begin = given["begin"][:, None]
         scores = self._without_repeats(logits, tokens, place, given)
         banned = self.never | (self.not_first & (place == begin))
         banned = banned | (self.ends & (place < given["earliest_end"][:, None]))
@@ -49,14 +67,7 @@ class Choice(torch.nn.Module):
         if self._own.speech:
             timed = given["timed"][:, None] > 0
             scores = torch.where(timed, self._with_stamps(scores, tokens, place, begin), scores)
-        draw = given["draws"].gather(1, place)
-        chosen = self._sampled(scores, given["sampling"], draw)
-        token = torch.where(here == FREE, chosen, here)
-        if self._own.speech:
-            spoken = torch.where(self.languages, logits, _BANNED).argmax(1, keepdim=True)
-            token = torch.where(here == LANGUAGE, spoken, token)
-        finite = (logits.abs() < -_BANNED).float().amin(1)
-        return token.clamp(0, self._words - 1), (finite < 1).long()
+        return scores
 
     def _without_repeats(
         self, scores: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, given: Tensors
@@ -78,7 +89,9 @@ class Choice(torch.nn.Module):
         """Tell for each word whether it is among those tokens. The others go to a spare column."""
         columns = torch.where(which, tokens.clamp(0, self._words - 1), self._words)
         # TensorRT scatters no more values than there are columns.
-        marks = self.spread.new_zeros(len(tokens), max(self._words + 1, tokens.shape[1]))
+        marks = tokens.new_zeros(
+            len(tokens), max(self._words + 1, tokens.shape[1]), dtype=torch.float32
+        )
         return marks.scatter(1, columns, marks.new_ones(columns.shape))[:, : self._words] > 0
 
     def _with_stamps(
@@ -101,14 +114,28 @@ class Choice(torch.nn.Module):
         if speech.latest_first_stamp is not None:
             opens = is_stamp & (self.ids <= zero + speech.latest_first_stamp)
         scores = torch.where(banned | ((count == 0) & ~opens), _BANNED, scores)
-        best = scores[:, :zero].amax(1, keepdim=True)
+        best = _in_blocks(torch.where(is_stamp, _BANNED, scores)).amax(2).amax(1, keepdim=True)
         is_due = (scores[:, zero:] - best).clamp(-80, 1).exp().sum(1, keepdim=True) > 1
         return torch.where(is_due & ~is_stamp, _BANNED, scores)
 
+
+class Draw(torch.nn.Module):
+    """Samples the token of the next step. It is a part by itself, so a greedy step sorts nothing."""
+
+    def __init__(self, choice: Choice) -> None:
+        super().__init__()
+        self.choice, self.spread = choice, Buffer((choice.ids.double() * _GOLDEN % 1).float())
+
+    def forward(self, state: Tensors, given: Tensors) -> dict[str, dict[str, torch.Tensor]]:
+        place = state["place"].clamp(0, self.choice.places.shape[1] - 1)[:, None]
+        scores = self.choice.scores(state["logits"], state["tokens"], place, given)
+        drawn = self._sampled(scores, given["sampling"], given["draws"].gather(1, place))
+        return {"given": {"drawn": drawn[:, 0]}}
+
     def _sampled(self, scores: torch.Tensor, how: torch.Tensor, draw: torch.Tensor) -> torch.Tensor:
-        """Draw a score, and then one of the words that have it. A temperature of 0 is greedy."""
+        """Draw a score, and then one of the words that have it. A temperature of 0 draws none."""
         temperature, top_k, top_p = how.split(1, 1)
-        best = scores.topk(count := min(MOST_CANDIDATES, self._words)).values
+        best = scores.topk(count := min(MOST_CANDIDATES, scores.shape[1])).values
         ranks = torch.arange(count, device=best.device)[None]
         weights = ((best - best[:, :1]).clamp(min=-1e6) / temperature.clamp(min=1e-6)).exp()
         weights = torch.where((ranks == 0) | (ranks.float() < top_k), weights, 0)
@@ -118,7 +145,22 @@ class Choice(torch.nn.Module):
         rank = (sums < draw.clamp(0, 1) * sums[:, -1:]).long().sum(1, keepdim=True)
         turn = self.spread + draw * 4096
         alike = torch.where(scores == best.gather(1, rank), turn - turn.floor(), -1)
-        return torch.where(temperature > 0, alike, scores).argmax(1, keepdim=True)
+        return torch.where(temperature > 0, _best(alike)[1], FREE)
+
+
+def _in_blocks(scores: torch.Tensor) -> torch.Tensor:
+    filled = torch.nn.functional.pad(scores, (0, -scores.shape[1] % _BLOCK), value=2 * _BANNED)
+    return filled.reshape(len(scores), -1, _BLOCK)
+
+
+def _best(scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return each row's highest score, and the first word that has it."""
+    blocks = _in_blocks(scores)
+    words = torch.arange(blocks[0].numel(), device=scores.device).reshape(-1, _BLOCK).float()
+    highest, none = blocks.amax(2), float(words.numel())
+    firsts = torch.where(blocks == highest[:, :, None], words, none).amin(2)
+    best = highest.amax(1, keepdim=True)
+    return best, torch.where(highest == best, firsts, none).amin(1, keepdim=True).long()
 
 
 def _before(tokens: torch.Tensor, place: torch.Tensor, back: int) -> torch.Tensor:

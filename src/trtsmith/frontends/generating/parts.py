@@ -14,6 +14,7 @@ from transformers import Cache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
 from trtsmith.frontends.frameworks.torch.cache import PARAMETERS
+from trtsmith.frontends.generating.attention import PlainAttention
 from trtsmith.frontends.generating.choice import Choice, Tensors
 
 IN_FP32 = "/choice/*"  # The nodes that choose the token. Rounding there would only make ties.
@@ -22,11 +23,14 @@ Outputs = dict[str, dict[str, torch.Tensor]]
 
 
 class _Layers(Cache):
-    """Keys and values in turn. A token is written at the `place`, and with none they are added."""
+    """Keys and values in turn. A token is written `here`, or else they are added as a layer.
 
-    def __init__(self, held: Sequence[torch.Tensor] = (), place: Any = 0) -> None:
+    The model computes with FP32, whatever type the cache has.
+    """
+
+    def __init__(self, held: Sequence[torch.Tensor] = (), place: Any = 0, here: Any = None) -> None:
         super().__init__(layers=[])
-        self._place = place
+        self._place, self._here = place, here
         for keys, values in zip(held[::2], held[1::2], strict=True):
             self._add(keys, values)
 
@@ -41,17 +45,16 @@ class _Layers(Cache):
             self._add(key_states, value_states)
             return key_states, value_states
         layer = self.layers[layer_idx]
-        here = (torch.arange(layer.keys.shape[2], device=layer.keys.device) == self._place)[:, None]
-        layer.keys = torch.where(here, key_states, layer.keys)
-        layer.values = torch.where(here, value_states, layer.values)
-        return layer.keys, layer.values
+        layer.keys = torch.where(self._here, key_states.to(layer.keys.dtype), layer.keys)
+        layer.values = torch.where(self._here, value_states.to(layer.values.dtype), layer.values)
+        return layer.keys.float(), layer.values.float()
 
     def get_seq_length(self, layer_idx: int = 0) -> Any:
         return self._place
 
-    def named(self, prefix: str) -> dict[str, torch.Tensor]:
+    def named(self, prefix: str, dtype: torch.dtype) -> dict[str, torch.Tensor]:
         tensors = (each for layer in self.layers for each in (layer.keys, layer.values))
-        return {f"{prefix}_{index}": each for index, each in enumerate(tensors)}
+        return {f"{prefix}_{index}": each.to(dtype) for index, each in enumerate(tensors)}
 
 
 class _OnePosition(torch.overrides.TorchFunctionMode):
@@ -84,12 +87,12 @@ def _numbered(tensors: Mapping[str, torch.Tensor], prefix: str) -> list[torch.Te
 class Encoder(torch.nn.Module):
     """Gives the keys and values of each layer's cross-attention."""
 
-    def __init__(self, model: Any, start: int) -> None:
+    def __init__(self, model: Any, start: int, cached_as: torch.dtype) -> None:
         super().__init__()
-        self.model, self._start = model, start
+        self.model, self._start, self._cached_as = model, start, cached_as
 
     def forward(self, **inputs: torch.Tensor) -> Outputs:
-        cross = self.run(inputs)[1].cross_attention_cache.named("cross")
+        cross = self.run(inputs)[1].cross_attention_cache.named("cross", self._cached_as)
         if (mask := inputs.get("attention_mask")) is not None:
             cross["length"] = mask.sum(1)
         return {"given": cross}
@@ -107,9 +110,9 @@ class Encoder(torch.nn.Module):
 class Prompt(torch.nn.Module):
     """Reads prompts that are padded on the left, and gives the cache and the last logits."""
 
-    def __init__(self, model: Any, places: int) -> None:
+    def __init__(self, model: Any, places: int, cached_as: torch.dtype) -> None:
         super().__init__()
-        self.model, self._places = model, places
+        self.model, self._places, self._cached_as = model, places, cached_as
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> Outputs:
         length, cache = input_ids.shape[1], _Layers()
@@ -126,7 +129,8 @@ class Prompt(torch.nn.Module):
             logits_to_keep=1,
         )
         room = (0, 0, 0, self._places - length)
-        state = {n: torch.nn.functional.pad(t, room) for n, t in cache.named("cache").items()}
+        held = cache.named("cache", self._cached_as)
+        state = {name: torch.nn.functional.pad(each, room) for name, each in held.items()}
         return {"state": {"logits": result.logits[:, -1], **state}, "given": {"padding": padding}}
 
 
@@ -145,8 +149,9 @@ class Step(torch.nn.Module):
         places = self.choice.places
         place = state["place"].clamp(0, places.shape[1] - 1)[:, None]
         token, broken = self.choice(state["logits"], state["tokens"], place, given)
-        own, visible = _Layers(_numbered(state, "cache"), place[0, 0]), places <= place
-        with _OnePosition() if self._encoded else contextlib.nullcontext():
+        here = places.reshape(-1, 1) == place.reshape(-1, 1, 1, 1)  # TensorRT then writes in place.
+        own, visible = _Layers(_numbered(state, "cache"), place[0, 0], here), places <= place
+        with PlainAttention(), _OnePosition() if self._encoded else contextlib.nullcontext():
             if self._encoded:
                 result = self._attending(token, own, visible, given)
             else:
@@ -159,12 +164,12 @@ class Step(torch.nn.Module):
                     position_ids=(place - padding).clamp(min=0),
                 )
         following = {
-            "logits": result.logits[:, -1],
+            "logits": result.logits.flatten(1),
             "tokens": torch.where(places == place, token, state["tokens"]),
             "place": state["place"] + 1,
             "broken": state["broken"] + broken,
         }
-        return {"next": following | own.named("cache")}
+        return {"next": following | own.named("cache", state["cache_0"].dtype)}
 
     def _attending(
         self, token: torch.Tensor, own: _Layers, visible: torch.Tensor, given: Tensors
@@ -177,7 +182,8 @@ class Step(torch.nn.Module):
                 < given["length"].clamp(min=1)[:, None]
             )
             masks["attention_mask"] = _additive(real[:, None])
-        cache = EncoderDecoderCache(own, _Layers(_numbered(given, "cross"), length))
+        cross = [each.float() for each in _numbered(given, "cross")]
+        cache = EncoderDecoderCache(own, _Layers(cross, length))
         # With the keys and values at hand, nothing reads the encoder's result.
         unread = BaseModelOutput(last_hidden_state=torch.zeros(*self._encoded, device=token.device))
         return _call(self.model, cache, decoder_input_ids=token, encoder_outputs=unread, **masks)

@@ -20,7 +20,7 @@ from trtsmith.frontends.frameworks.libraries.pretrained import SavedModel
 from trtsmith.frontends.frameworks.libraries.transformers import load_whole
 from trtsmith.frontends.frameworks.libraries.transformers_facts import load_tokenizer
 from trtsmith.frontends.generating import parts, settings
-from trtsmith.frontends.generating.choice import Choice
+from trtsmith.frontends.generating.choice import Choice, Draw
 from trtsmith.runtime.runner import Runner
 from trtsmith.runtime.token_loop import Request, TokenLoop
 from trtsmith.verification.generated import Expected
@@ -91,26 +91,30 @@ class GeneratingModel:
             made = self._tokenizer(item, return_tensors="pt")
         return {key: made[key] for key in (name, "attention_mask") if key in made}
 
-    def loop(self, example: Request) -> TokenLoop:
+    def loop(self, example: Request, precision: str) -> TokenLoop:
         """Return the parts as they run in PyTorch. Each is a `Part`."""
-        own, model, shapes = self.generation, self._model, {}
-        given = {name: np.stack([array] * own.batch) for name, array in example.inputs.items()}
+        own, model = self.generation, self._model
+        cached_as = torch.float16 if precision == "fp16" else torch.float32
+        given = {name: np.stack([each] * own.first_batch) for name, each in example.inputs.items()}
         advice = "Its attention must keep its keys and values in a plain Cache of transformers."
         with reading(self.title, advice), torch.no_grad(), _quietly():
             if own.start is None:
-                first, encoded = Part(parts.Prompt(model, own.places), given), None
+                first, encoded, blank = Part(parts.Prompt(model, own.places, cached_as), given), None, {}
             else:
-                first = Part(encoder := parts.Encoder(model, own.start), given)
+                first = Part(encoder := parts.Encoder(model, own.start, cached_as), given)
                 result, cache = encoder.run(first.tensors(given))
-                encoded = tuple(result.encoder_last_hidden_state.shape)
-                shapes["state.logits"] = result.logits[:, -1].shape
-                for name, each in cache.self_attention_cache.named("cache").items():
-                    shapes[f"state.{name}"] = (*each.shape[:2], own.places, each.shape[3])
-            blank = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
-            inputs = _controls(own) | blank | first(given)
-            choice = Choice(own, model.generation_config, inputs["state.logits"].shape[1])
-            ordered = dict(sorted(inputs.items(), key=lambda item: item[0].startswith("given")))
-            return TokenLoop(own, first, Part(parts.Step(model, choice, encoded), ordered))
+                encoded = (own.batch, *result.encoder_last_hidden_state.shape[1:])
+                blank = {"state.logits": np.zeros_like(result.logits[:, -1].numpy())}
+                for name, each in cache.self_attention_cache.named("cache", cached_as).items():
+                    blank[f"state.{name}"] = np.zeros_like(each.numpy()).repeat(own.places, 2)
+            copies = own.batch // own.first_batch
+            known = {name: each.repeat(copies, 0) for name, each in (blank | first(given)).items()}
+            choice = Choice(own, model.generation_config, known["state.logits"].shape[1])
+            shared, for_draw, for_step = _controls(own)
+            read = ["state.logits", *["given.padding"] * choice.reads_padding]
+            draw = Part(Draw(choice), _ordered(shared | for_draw | {n: known[n] for n in read}))
+            step = Part(parts.Step(model, choice, encoded), _ordered(shared | for_step | known))
+            return TokenLoop(own, first, draw, step)
 
 
 class Part(Runner):
@@ -137,16 +141,24 @@ def _specs(arrays: Arrays) -> tuple[TensorSpec, ...]:
     return tuple(TensorSpec(name, each.dtype.name, each.shape) for name, each in arrays.items())
 
 
-def _controls(own: Generation) -> Arrays:
-    """Make the step's inputs that `TokenLoop` fills in."""
-    numbers = ["state.place", "state.broken", "given.begin", "given.earliest_end"]
-    numbers += ["given.timed"] if own.speech else []
-    return {
-        "state.tokens": np.zeros((own.batch, own.places), np.int64),
-        **{name: np.zeros(own.batch, np.int64) for name in numbers},
+def _controls(own: Generation) -> tuple[Arrays, Arrays, Arrays]:
+    """Make the inputs that `TokenLoop` fills in: of both the draw and the step, and of each."""
+
+    def numbers(*names: str) -> Arrays:
+        return {name: np.zeros(own.batch, np.int64) for name in names}
+
+    shared = numbers("state.place", "given.begin", "given.earliest_end")
+    shared |= numbers("given.timed") if own.speech else {}
+    for_draw: Arrays = {
         "given.sampling": np.zeros((own.batch, 3), np.float32),
         "given.draws": np.zeros((own.batch, own.places), np.float32),
     }
+    tokens: Arrays = {"state.tokens": np.zeros((own.batch, own.places), np.int64)}
+    return tokens | shared, for_draw, numbers("state.broken", "given.drawn")
+
+
+def _ordered(inputs: Arrays) -> Arrays:
+    return dict(sorted(inputs.items(), key=lambda item: item[0].startswith("given")))
 
 
 @contextlib.contextmanager

@@ -116,6 +116,7 @@ class TensorRT:
         self.compiles_side_by_side = hasattr(
             getattr(api, "IRuntimeCache", None), "has_unserialized_changes"
         )
+        self.updates_in_place = hasattr(api.ICudaEngine, "get_aliased_input_tensor")
         # Used while it exists: 10.0 has no other, and its successor is reported to crash 10.7.
         self._first_memory_api = hasattr(api.ICudaEngine, "device_memory_size")
         if (start := getattr(api, "init_libnvinfer_plugins", None)) and not start(self.logger, ""):
@@ -161,6 +162,10 @@ class TensorRT:
     def can_capture(self, context: Any, stream: int) -> bool:
         """Ask RTX. Its REQUIRE_USER_ALLOCATION flag would promise more, but crashes 1.6.1."""
         return not hasattr(context, "is_stream_capturable") or context.is_stream_capturable(stream)
+
+    def aliased_input(self, engine: Any, output: str) -> str | None:
+        """Name the input that must have this output's address, as a cache updated in place."""
+        return engine.get_aliased_input_tensor(output) if self.updates_in_place else None
 
     def shorten_markers(self, engine: Any, context: Any) -> None:
         """Spare each launch of TensorRT proper the detailed NVTX markers. The names stay."""
