@@ -67,6 +67,22 @@ def greedy(most: int) -> dict[str, Any]:
     return {"max_new_tokens": most, "num_beams": 1, "do_sample": False, "use_cache": True}
 
 
+def compare(name: str, path: Path, items: list[Any]) -> str:
+    """Print each item's texts, and return how many are the same."""
+    with trtsmith.load(path) as bundle:
+        own, answers = bundle._generation, bundle.predict(items)
+    transformers.logging.set_verbosity_error()
+    kind = getattr(transformers, transformers.AutoConfig.from_pretrained(name).architectures[0])
+    model = kind.from_pretrained(name, dtype=torch.float32)
+    written = {"text": of_text, "audio": of_speech, "images": of_pictures}[own.reads]
+    theirs = written(model, name, items, own.max_tokens)
+    ours = [each.get("segments", each["text"]) for each in answers]
+    for a, b in zip(ours, theirs, strict=True):
+        print(f"same: {a!r}" if a == b else f"OTHER: {a!r}, and in generate {b!r}")
+    same = sum(a == b for a, b in zip(ours, theirs, strict=True))
+    return f"{same} of {len(items)} are the same, in {bundle.precision} on {bundle.device}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("model", "bundle", "data"):
@@ -74,20 +90,7 @@ def main() -> None:
     given = parser.parse_args()
     data = Path(given.data)
     items = sorted(data.iterdir()) if data.is_dir() else data.read_text().splitlines()
-    with trtsmith.load(given.bundle) as bundle:
-        own, answers = bundle._generation, bundle.predict(items)
-    transformers.logging.set_verbosity_error()
-    kind = getattr(
-        transformers, transformers.AutoConfig.from_pretrained(given.model).architectures[0]
-    )
-    model = kind.from_pretrained(given.model, dtype=torch.float32)
-    written = {"text": of_text, "audio": of_speech, "images": of_pictures}[own.reads]
-    theirs = written(model, given.model, items, own.max_tokens)
-    ours = [each.get("segments", each["text"]) for each in answers]
-    for a, b in zip(ours, theirs, strict=True):
-        print(f"same: {a!r}" if a == b else f"OTHER: {a!r}, and in generate {b!r}")
-    same = sum(a == b for a, b in zip(ours, theirs, strict=True))
-    print(f"{same} of {len(items)} are the same, in {bundle.precision} on {bundle.device}")
+    print(compare(given.model, Path(given.bundle), items))
 
 
 if __name__ == "__main__":

@@ -97,7 +97,8 @@ def test_engines_write_what_generate_writes(kind, generators):
 
 @pytest.mark.frameworks
 @pytest.mark.parametrize(
-    "name", ["llama first", "llama step", "whisper first", "whisper draw", "whisper step", "t5 step"]
+    "name",
+    ["llama first", "llama step", "whisper first", "whisper draw", "whisper step", "t5 step"],
 )
 def test_a_part_runs_on_another_device_than_the_cpu(name, generators):
     (kind, which), spec = name.split(), BuildSpec.of({})

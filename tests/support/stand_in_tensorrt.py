@@ -310,7 +310,9 @@ class Context:
             return False
         if stream in driver.captures and (not self._has_run or engine.contents.unsized):
             driver.faults.append("a run that has to synchronise was captured")
-        if any(self._addresses[a] != self._addresses[b] for a, b in engine.contents.aliased.items()):
+        if any(
+            self._addresses[a] != self._addresses[b] for a, b in engine.contents.aliased.items()
+        ):
             driver.faults.append("an output lacks the address of the input that it is written over")
         self._has_run = True
         if (kernel := str(self._shapes)) not in self._settings.kernels:

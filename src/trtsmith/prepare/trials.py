@@ -73,4 +73,4 @@ def _trials(own: Generation, item: Item, label: str | None) -> Iterator[Trial]:
         raise InputError(f"{item.where} holds messages. Give the build plain texts.")
     for way in ways:
         with contextlib.closing(Jobs(own, way).of(content, 0, label or "A trial text")) as job:
-            yield Trial(label or "a made-up sample", for_source, next(job), label is not None)
+            yield Trial(label or "a made-up sample", for_source, next(job)[0], label is not None)

@@ -13,6 +13,7 @@ import trtsmith
 from trtsmith.core.files import InMemory
 from trtsmith.tasks.generating.spectrogram import Spectrogram
 from trtsmith.tasks.generating.subtitles import subtitles
+from trtsmith.tasks.generating.transcripts import chunks
 
 pytestmark = pytest.mark.frameworks
 
@@ -140,3 +141,31 @@ def test_the_server_takes_openais_form(bundle, generators):
     found = asyncio.run(ask(language="de", response_format="vtt"))
     assert found.text == subtitles(timed["segments"], "vtt")
     assert asyncio.run(ask(prompt="A name.")).status_code == 400
+
+
+def test_chunks_end_in_pauses_and_lose_nothing(bundle, generators):
+    sound = generators.sound(5)
+    for pause in (1.7, 3.5):
+        sound[int(pause * 16000) : int((pause + 0.26) * 16000)] = 0
+    for given in ((sound, 16000), as_wav(sound)):
+        found = list(chunks(InMemory(0, given), bundle._generation.speech))
+        np.testing.assert_allclose(np.concatenate(found), sound, atol=1e-4)
+        assert np.cumsum([*map(len, found)]) / 16000 == pytest.approx([1.83, 3.63, 5], abs=0.02)
+
+
+@pytest.mark.parametrize("timestamps", [False, True])
+def test_each_chunk_is_heard_as_a_recording_of_its_own(timestamps, bundle, generators):
+    sounds = [(generators.sound(each, seed), 16000) for seed, each in enumerate((9, 0.5, 4))]
+    answers = bundle.predict(sounds, chunked=True, timestamps=timestamps)
+    for sound, answer in zip(sounds, answers, strict=True):
+        pieces = [(each, 16000) for each in chunks(InMemory(0, sound), bundle._generation.speech)]
+        assert answer["language"] == bundle.predict(pieces[:1])[0]["language"]
+        assert answer["seconds"] == len(sound[0]) / 16000 and ("segments" in answer) == timestamps
+        if timestamps:
+            times = [each[key] for each in answer["segments"] for key in ("start", "end")]
+            assert (
+                times == sorted(times) and answer["seconds"] - 2 <= times[-1] <= answer["seconds"]
+            )
+        else:
+            alone = bundle.predict(pieces, language=answer["language"])
+            assert answer["text"] == "".join(each["text"] for each in alone)

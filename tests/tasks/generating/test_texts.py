@@ -40,7 +40,11 @@ def test_a_decoder_answers_texts_of_unequal_lengths_as_generate_does(chat, gener
     messages = [{"role": "system", "content": "be brief"}, {"role": "user", "content": "why?"}]
     answers = bundle.predict([{"messages": messages}])
     assert written(answers) == generators.generated(source, [messages], 12)
-    assert result.verification.real_samples == 1 and list(result.parts) == ["prompt", "step"]
+    assert result.verification.real_samples == 1 and list(result.parts) == [
+        "prompt",
+        "draw",
+        "step",
+    ]
     for file in result.path.iterdir():
         assert b"private" not in file.read_bytes() and bytes(source.parent) not in file.read_bytes()
 

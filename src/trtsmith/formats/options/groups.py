@@ -198,6 +198,9 @@ class Generating(TokenLimit):
         k.choice(("transcribe", "translate"), "is no task"), "Whether speech becomes English."
     )
     timestamps: bool = option(k.SWITCH, "Give a transcript's segments, with their times.", False)
+    chunked: bool = option(
+        k.SWITCH, "Cut a long recording at pauses, and transcribe the pieces side by side.", False
+    )
     chat: bool = option(k.SWITCH, "Put a text into the model's chat template.", True)
     temperature: float | None = option(k.NUMBER, "Sample the tokens. With 0, take the likeliest.")
     top_k: int | None = option(k.COUNT, "Sample among so many of the likeliest tokens, up to 64.")

@@ -11,6 +11,10 @@ class PlainAttention(torch.overrides.TorchFunctionMode):
     TensorRT-RTX makes one kernel of this one, which also takes in the repeating of grouped heads.
     """
 
+    def __init__(self, cached_heads: int) -> None:
+        super().__init__()
+        self._cached_heads = cached_heads
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         how = kwargs or {}
         if func is torch.nn.functional.scaled_dot_product_attention and len(args) == 3:
@@ -18,6 +22,10 @@ class PlainAttention(torch.overrides.TorchFunctionMode):
             is_plain = not (how.get("dropout_p") or how.get("is_causal"))
             if is_plain and (mask is None or mask.is_floating_point()):
                 keys, values = (_repeated(each, query.shape[1]) for each in (keys, values))
+                if (heads := query.shape[1]) != self._cached_heads:
+                    # It changes nothing. Without it, RTX repeats the heads in a copy of the cache
+                    # if the query has rotary positions.
+                    query = query.index_select(1, torch.arange(heads, device=query.device))
                 scale = query.shape[-1] ** -0.5 if how.get("scale") is None else how["scale"]
                 scores = (query * scale) @ keys.transpose(-1, -2)
                 return (scores if mask is None else scores + mask).softmax(-1) @ values

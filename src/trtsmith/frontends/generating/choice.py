@@ -13,7 +13,9 @@ Tensors = Mapping[str, torch.Tensor]
 
 _BANNED = -1e30
 _BROKEN = 1e30  # Takes the place of a score that is not finite, and so wins.
-_BLOCK = 256  # So many scores are reduced at a time. A whole row would keep one multiprocessor busy.
+_BLOCK = (
+    256  # So many scores are reduced at a time. A whole row would keep one multiprocessor busy.
+)
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly from 0 to 1.
 
 
@@ -120,7 +122,7 @@ class Choice(torch.nn.Module):
 
 
 class Draw(torch.nn.Module):
-    """Samples the token of the next step. It is a part by itself, so a greedy step sorts nothing."""
+    """Samples the next token. It is a part by itself, so that a greedy step sorts nothing."""
 
     def __init__(self, choice: Choice) -> None:
         super().__init__()

@@ -151,7 +151,8 @@ class Step(torch.nn.Module):
         token, broken = self.choice(state["logits"], state["tokens"], place, given)
         here = places.reshape(-1, 1) == place.reshape(-1, 1, 1, 1)  # TensorRT then writes in place.
         own, visible = _Layers(_numbered(state, "cache"), place[0, 0], here), places <= place
-        with PlainAttention(), _OnePosition() if self._encoded else contextlib.nullcontext():
+        attention = PlainAttention(state["cache_0"].shape[1])
+        with attention, _OnePosition() if self._encoded else contextlib.nullcontext():
             if self._encoded:
                 result = self._attending(token, own, visible, given)
             else:

@@ -99,7 +99,11 @@ class GeneratingModel:
         advice = "Its attention must keep its keys and values in a plain Cache of transformers."
         with reading(self.title, advice), torch.no_grad(), _quietly():
             if own.start is None:
-                first, encoded, blank = Part(parts.Prompt(model, own.places, cached_as), given), None, {}
+                first, encoded, blank = (
+                    Part(parts.Prompt(model, own.places, cached_as), given),
+                    None,
+                    {},
+                )
             else:
                 first = Part(encoder := parts.Encoder(model, own.start, cached_as), given)
                 result, cache = encoder.run(first.tensors(given))

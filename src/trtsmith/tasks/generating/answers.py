@@ -24,9 +24,9 @@ _MOST_WAITING = 1024  # Answers that wait for an earlier, longer recording.
 class _Running:
     item: Item
     job: Job
-    state: Request | Answer | InputError | None = None
+    state: Sequence[Request] | Answer | InputError | None = None
 
-    def resume(self, written: Written | None) -> None:
+    def resume(self, written: Sequence[Written] | None) -> None:
         try:
             if isinstance(self.item.content, InputError):
                 raise self.item.content
@@ -35,6 +35,10 @@ class _Running:
             self.state = renamed(self.item.which, self.item.columns, finished.value)
         except InputError as error:
             self.state = error
+
+    @property
+    def requests(self) -> Sequence[Request]:
+        return self.state if isinstance(self.state, Sequence) else ()
 
 
 class Answers:
@@ -52,27 +56,32 @@ class Answers:
         items, rows = enumerate(items_in(given, own.reads, self._spec.columns)), list[_Running]()
         try:
             while True:
-                while len(rows) < own.batch and len(waiting) < _MOST_WAITING + own.batch:
-                    if not (found := next(items, None)):
+                while sum(len(each.requests) for each in rows) < own.batch:
+                    if len(waiting) >= _MOST_WAITING + own.batch or not (
+                        found := next(items, None)
+                    ):
                         break
                     waiting.append(running := self._started(*found))
-                    rows += [running] if isinstance(running.state, Request) else []
+                    rows += [running] if running.requests else []
                 if not waiting:
                     return
                 self._advance(rows)
-                rows = [each for each in rows if isinstance(each.state, Request)]
-                while waiting and not isinstance(waiting[0].state, Request):
+                rows = [each for each in rows if each.requests]
+                while waiting and not waiting[0].requests:
                     yield from self._finished(waiting.popleft())
         finally:
             for each in waiting:
                 each.job.close()
 
     def _advance(self, rows: Sequence[_Running]) -> None:
-        requests = [each.state for each in rows if isinstance(each.state, Request)]
-        start, found = time.perf_counter(), self._loop.write(requests) if rows else []
+        requests, batch = [r for row in rows for r in row.requests], self._loop.generation.batch
+        start, found = time.perf_counter(), list[Written]()
+        for at in range(0, len(requests), batch):
+            found += self._loop.write(requests[at : at + batch])
         self.model_seconds += time.perf_counter() - start
-        for row, written in zip(rows, found, strict=True):
-            row.resume(written)
+        for row in rows:
+            own, found = found[: len(row.requests)], found[len(row.requests) :]
+            row.resume(own)
 
     def _started(self, number: int, item: Item) -> _Running:
         if "file" in item.which:

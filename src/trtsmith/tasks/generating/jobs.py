@@ -1,6 +1,5 @@
-"""What one item asks of the model: a single request, or one for each window of a recording."""
+"""What one item asks of the model: a single request, or those for a recording's windows."""
 
-import contextlib
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,10 +13,11 @@ from trtsmith.formats.options.commands import PredictSpec
 from trtsmith.runtime.token_loop import Request, Sampling, Written
 from trtsmith.tasks.contract import Answer
 from trtsmith.tasks.generating import texts
-from trtsmith.tasks.generating.spectrogram import Spectrogram
+from trtsmith.tasks.generating.transcripts import Transcript, in_chunks, in_turn
 from trtsmith.tasks.steps.delegating import own_processor
 
-Job = Generator[Request, Written, Answer]  # It is sent what was written, and returns its answer.
+# It is sent what was written for its requests, and returns its answer.
+Job = Generator[Sequence[Request], Sequence[Written], Answer]
 
 LIMIT = "reached_max_tokens"
 
@@ -33,7 +33,7 @@ _ALWAYS = {
 }
 _BY_KIND = {
     "text": {"columns", "truncate", "chat"},
-    "audio": {"language", "task", "timestamps"},
+    "audio": {"language", "task", "timestamps", "chunked"},
     "images": set[str](),
 }
 
@@ -91,38 +91,36 @@ class Jobs:
             )
         if not tokens:
             raise InputError(f"{where} makes no tokens, so there is nothing to go on. Remove it.")
-        written = yield replace(
-            request, inputs=texts.padded(own, tokens), start=request.start or tokens
-        )
+        inputs = texts.padded(own, tokens)
+        (written,) = yield [replace(request, inputs=inputs, start=request.start or tokens)]
         return details | self._answer(written)
 
     def _picture(self, file: Readable, request: Request) -> Job:
         pixels = own_processor(self._own.image_processor or {})(picture_in(file))
-        return self._answer((yield replace(request, inputs={"pixel_values": pixels})))
+        (written,) = yield [replace(request, inputs={"pixel_values": pixels})]
+        return self._answer(written)
 
     def _recording(self, file: Readable, speech: Speech, request: Request) -> Job:
-        """Each window starts where the last whole segment of the one before it ended."""
-        tokens, segments, limit = list[int](), list[Answer](), Answer()
-        start, frame = list(request.start), 0
-        with contextlib.closing(Spectrogram(file, speech)) as sound:
-            timed = self._spec.timestamps or speech.timed or sound.is_long
-            start += [] if timed else [speech.no_timestamps]
-            while frame < sound.frames:
-                inputs = {"input_features": sound.window(frame)}
-                written = yield replace(request, inputs=inputs, start=start, timed=timed)
-                start, frames = written.start, min(speech.frames, sound.frames - frame)
-                found, heard = _segments(written.tokens, speech, frames)
-                for begin, end, own in found:
-                    since, to = ((frame + each) * speech.hop / speech.rate for each in (begin, end))
-                    text = texts.text_of(self._own, own)
-                    segments.append({"start": since, "end": to, "text": text})
-                    tokens += own
-                frame += heard if heard > 0 else frames
-                limit |= {LIMIT: True} if written.reached_limit else {}
-        answer = {"seconds": round(sound.seconds, 3), "text": texts.text_of(self._own, tokens)}
+        own, request = self._own, replace(request, timed=self._spec.timestamps or speech.timed)
+        found: Transcript = yield from (
+            in_chunks(file, speech, request, own.batch)
+            if self._spec.chunked
+            else in_turn(file, speech, request)
+        )
+        tokens = [token for each in found.segments for token in each.tokens]
+        answer: Answer = {"seconds": round(found.seconds, 3), "text": texts.text_of(own, tokens)}
         if speech.languages:
-            answer["language"] = next(n for n, t in speech.languages.items() if t == start[1])
-        return answer | ({"segments": segments} if timed else {}) | limit
+            answer["language"] = next(n for n, t in speech.languages.items() if t == found.start[1])
+        if found.timed:
+            answer["segments"] = [
+                {
+                    "start": each.begin * speech.hop / speech.rate,
+                    "end": each.end * speech.hop / speech.rate,
+                    "text": texts.text_of(own, each.tokens),
+                }
+                for each in found.segments
+            ]
+        return answer | ({LIMIT: True} if found.reached_limit else {})
 
 
 def picture_in(file: Readable) -> Any:
@@ -153,30 +151,3 @@ def _steering(speech: Speech, spec: PredictSpec) -> Iterator[int]:
         yield speech.tasks[spec.task or "transcribe"]
     elif speech.task is not None:
         yield speech.task
-
-
-def _segments(
-    tokens: Sequence[int], speech: Speech, frames: int
-) -> tuple[list[tuple[int, int, Sequence[int]]], int]:
-    """Split a window's tokens where two timestamps meet, and tell how many frames they cover.
-
-    Words that no timestamp closes are left for the next window.
-    """
-    zero = speech.no_timestamps + 1
-
-    def frame_of(token: int) -> int:
-        return (token - zero) * speech.frames_per_stamp
-
-    stamped = [token >= zero for token in tokens]
-    cuts = [at for at in range(1, len(tokens)) if stamped[at - 1] and stamped[at]]
-    if not cuts:
-        last = next((token for token in reversed(tokens) if token >= zero), zero)
-        whole = frames - frames % speech.frames_per_stamp
-        return [(0, frame_of(last) or whole, tokens)], frames
-    is_closed = stamped[-2:] == [False, True]
-    cuts += [len(tokens)] if is_closed else []
-    found = [
-        (max(frame_of(tokens[begin]), 0), frame_of(tokens[end - 1]), tokens[begin:end])
-        for begin, end in zip([0, *cuts], cuts, strict=False)
-    ]
-    return found, frames if is_closed else found[-1][1]

@@ -16,7 +16,7 @@ class Spectrogram:
 
     def __init__(self, file: Readable, speech: Speech) -> None:
         self._file, self._speech, self._samples = file, speech, 0
-        self._filters = np.array(speech.filters, np.float32)
+        self._levels = Levels(speech)
         self.frames, loudest, blocks = 0, -np.inf, list[np.ndarray]()
         for block in self._blocks():
             self.frames, loudest = self.frames + block.shape[1], max(loudest, block.max())
@@ -24,7 +24,7 @@ class Spectrogram:
         self.seconds, self._floor = self._samples / speech.rate, np.float32(loudest - _DEPTH)
         self.is_long = self.frames > speech.frames
         self._rest = self._blocks() if self.is_long else (block for block in blocks)
-        self._held, self._held_from = np.zeros((len(self._filters), 0), np.float32), 0
+        self._held, self._held_from = np.zeros((len(speech.filters), 0), np.float32), 0
 
     def window(self, start: int) -> np.ndarray:
         """Return the window from this frame on. No later call may start earlier."""
@@ -61,8 +61,29 @@ class Spectrogram:
         held = np.pad(held, (ahead, fft // 2), "reflect")
         yield self._levels(held, (len(held) - fft) // hop)
 
-    def _levels(self, sound: np.ndarray, count: int) -> np.ndarray:
-        fft, hop = self._speech.fft, self._speech.hop
-        frames = np.lib.stride_tricks.sliding_window_view(sound, fft)[::hop][:count]
-        powers = np.abs(np.fft.rfft(frames * np.hanning(fft + 1)[:-1])).astype(np.float32) ** 2
+
+class Levels:
+    """The logarithms of the first so many frames' powers, by band."""
+
+    def __init__(self, speech: Speech) -> None:
+        self._speech, self._filters = speech, np.array(speech.filters, np.float32)
+        self._taper = np.hanning(speech.fft + 1)[:-1].astype(np.float32)
+
+    def __call__(self, sound: np.ndarray, count: int) -> np.ndarray:
+        every = np.lib.stride_tricks.sliding_window_view(sound, self._speech.fft)
+        waves = np.fft.rfft(every[:: self._speech.hop][:count] * self._taper)
+        powers = (waves.real**2 + waves.imag**2).astype(np.float32, copy=False)
         return np.log10(np.maximum(self._filters @ powers.T, np.float32(1e-10)))
+
+
+class Clip:
+    """The spectrogram of a sound that fits one window, and ends with silence."""
+
+    def __init__(self, sound: np.ndarray, speech: Speech, levels: Levels) -> None:
+        filled = np.pad(sound, (0, speech.frames * speech.hop - len(sound)))
+        found = levels(np.pad(filled, speech.fft // 2, "reflect"), speech.frames)
+        self._whole = (np.maximum(found, found.max() - _DEPTH) + 4) / 4
+        self.frames = -(-len(sound) // speech.hop)
+
+    def window(self, start: int) -> np.ndarray:
+        return np.pad(self._whole[:, start:], ((0, 0), (0, start))) if start else self._whole
