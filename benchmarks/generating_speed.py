@@ -99,7 +99,7 @@ def prepare(entry: Entry, path: Path, given: argparse.Namespace) -> dict[str, An
         how = {"data": data, "batch": entry.batch}
         how["max_tokens"] = FOR_A_WINDOW if entry.hears else MANY
         if given.device == "cuda":
-            result: Any = trtsmith.build(source, path, **how, jobs=given.jobs)
+            result: Any = trtsmith.build(source, path, **how, jobs=given.jobs, layer_seconds=0)
         else:
             result = trtsmith.export(source, path, **how, precision="fp32")
         found["build_seconds"] = time.perf_counter() - start

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 import pytest
 import stand_in_tensorrt
@@ -9,7 +10,7 @@ import stand_in_tensorrt
 import trtsmith
 from trtsmith.api import build as building
 from trtsmith.api import generating
-from trtsmith.compile.cache_writes import cache_writes
+from trtsmith.compile.cache_writes import cache_writes, in_place
 from trtsmith.core import trees
 from trtsmith.formats.generation import read_generation
 from trtsmith.formats.options.commands import BuildSpec
@@ -79,6 +80,33 @@ def test_each_step_replays_a_graph_and_the_host_seldom_waits(made, generators, d
     assert len(set(expected)) > 1
 
 
+@pytest.mark.frameworks
+@pytest.mark.parametrize("kind", ["llama", "whisper"])
+def test_an_fp16_step_writes_its_fp16_cache_in_place_and_sorts_nothing(kind, generators):
+    model = generating._open(getattr(generators, kind)(kind), spec := BuildSpec.of({}), 2, 12, None)
+    trials = generating.trials_of(model.generation, spec)[:1]
+    step = generating._with_samples(model.loop(trials[0].request, "fp16"), trials)["step"]
+    made = generating._converted("step", *step, Path(), {"precision": "fp16"}, spec, trtsmith.build)
+    held = [each for each in made.inputs if "cache" in each.name or "cross" in each.name]
+    assert {each.dtype for each in held} == {"float16"} and not made.notes
+    operators = [node.op_type for node in in_place(ir.load("step.onnx")).graph]
+    assert operators.count("TensorScatter") == 4 and not {"TopK", "ArgMax"} & {*operators}
+    assert PlanFile.read(made.path).manifest.workarounds[0].way == "sum-in-fp32"
+
+
+@pytest.mark.parametrize(
+    ("name", "highest", "count"), [("state.k", 7, 1), ("state.k", 8, 0), ("k", 7, 0)]
+)
+def test_only_a_write_within_a_bundles_cache_is_done_in_place(name, highest, count):
+    text = f"""<ir_version: 9, opset_import: ["" : 18]>
+    g (float[2,3,8,4] k, float[2,3,1,4] token, int64[2,1,1,1] place) => (float[2,3,8,4] out)
+    <int64[8,1] every = {{0,1,2,3,4,5,6,7}}, int64 low = {{0}}, int64 high = {{{highest}}}>
+    {{ at = Clip(place, low, high) here = Equal(every, at) out = Where(here, token, k) }}"""
+    model = ir.from_proto(onnx.shape_inference.infer_shapes(onnx.parser.parse_model(text)))
+    model.graph.inputs[0].name, model.graph.outputs[0].name = name, "next.k"
+    assert len(list(cache_writes(model))) == count
+
+
 @pytest.mark.gpu
 @pytest.mark.frameworks
 @pytest.mark.parametrize("kind", ["llama", "t5", "whisper"])
@@ -93,6 +121,12 @@ def test_engines_write_what_generate_writes(kind, generators):
     with trtsmith.load("m.bundle") as bundle:
         texts = [each["text"] for each in bundle.predict(items)]
         assert [bundle.predict([each])[0]["text"] for each in items] == texts and any(texts)
+        step = bundle.parts["step"]
+        assert len(step._plan.aliases) == 4 * step._plan.trt.updates_in_place
+        coldest = bundle.predict(items, temperature=5, top_k=1)
+        assert sum(each["text"] == text for each, text in zip(coldest, texts, strict=True)) > 2
+        sampled = [bundle.predict(items, temperature=5, seed=seed) for seed in (1, 1, 2)]
+        assert sampled[0] == sampled[1] != sampled[2]
 
 
 @pytest.mark.frameworks

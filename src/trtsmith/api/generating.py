@@ -188,6 +188,7 @@ def _converted(
         options["keep_wide"] = IN_FP32
     if isinstance(spec, BuildSpec):
         options["save_onnx"], file = file, file.with_suffix(".engine")
+        options["fp32_sums"] = options["precision"] == "fp16"  # Errors add up over a sequence.
     if narrow := {n: "float16" for n, array in data[0].items() if array.dtype == np.float16}:
         options["dtypes"] = narrow
     try:

@@ -19,7 +19,7 @@ Keywords = dict[str, Any]
 
 SEARCH_AGAIN = "Leave out --recipe to search again."
 _SEARCHING = ("tune", "layer_seconds", "calibrator", "save_calibration")
-_SETTLED = ("precision", "fp16_io", "keep_wide")
+_SETTLED = ("precision", "fp16_io", "keep_wide", "fp32_sums")
 # No manifest's word is enough to run code, to ship data, to verify less, or to choose a GPU.
 _NOT_TAKEN = {
     "allow_pickle", "trust_remote_code", "store_samples", "record_paths", "allow_random", "device",

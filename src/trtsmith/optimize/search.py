@@ -11,7 +11,7 @@ from trtsmith.core.tensors import some_names
 from trtsmith.errors import BuildError, TrtsmithError
 from trtsmith.formats.options.precisions import CALIBRATED
 from trtsmith.formats.recipe import Recipe
-from trtsmith.formats.records import Trial, Types
+from trtsmith.formats.records import Trial, Types, Workaround
 from trtsmith.optimize.driver import Driver, Proposer
 from trtsmith.optimize.outcome import Fitted, Timing
 from trtsmith.optimize.proposers.profiles import FewerProfiles
@@ -25,6 +25,7 @@ from trtsmith.optimize.speed.tuning import speed_up
 from trtsmith.passes.precision import quantise
 from trtsmith.passes.precision.arithmetic import Arithmetic
 from trtsmith.passes.precision.calibration import Calibration
+from trtsmith.passes.workarounds.sums import layers_in, sum_in_fp32
 from trtsmith.runtime.tensorrt.messages import ParseError
 
 _AUTO = ("fp16", "bf16", "int8", "fp8", "int8-weights", "fp32")
@@ -52,7 +53,13 @@ class EngineSearch:
         ]
 
     def recipe_of(self, types: Types) -> Recipe:
-        return self._workarounds.with_known(self._compiler.default_recipe(types))
+        recipe = self._workarounds.with_known(self._compiler.default_recipe(types))
+        if self._compiler.spec.fp32_sums and (
+            names := layers_in(self.driver.graphs.final(recipe)[0])
+        ):
+            sums = Workaround(sum_in_fp32.name, names, "")
+            recipe = replace(recipe, workarounds=(*recipe.workarounds, sums))
+        return recipe
 
     def fastest(self, calibration: Calibration | None, clock: Clock | None) -> Fitted:
         """There is no `clock` where engines cannot run."""

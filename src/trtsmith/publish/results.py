@@ -120,7 +120,9 @@ def build_result(
     bound = {spec.name: spec for spec in plan.inputs + plan.outputs}
     recipe, title = engine.recipe, compiler.builder.toolchain.title
     assert engine.built is not None
-    notes = [*shared.notes, *engine.built.notes, *(in_words(w, title) for w in recipe.workarounds)]
+    asked = [w for w in recipe.workarounds if compiler.spec.fp32_sums and not w.fault_at][:1]
+    unasked = (w for w in recipe.workarounds if w not in asked)
+    notes = [*shared.notes, *engine.built.notes, *(in_words(w, title) for w in unasked)]
     if (padding := Padding(plan.outputs)).axes:
         notes.append(
             "A size depends on the data, so the plan is padded, and has these further outputs: "

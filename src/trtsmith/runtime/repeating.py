@@ -130,4 +130,4 @@ class _Turns:
 
 
 def _shape(spec: TensorSpec) -> tuple[int, ...]:
-    return tuple(size or 0 for size in spec.shape)
+    return tuple(int(size or 0) for size in spec.shape)

@@ -34,7 +34,7 @@ SAMPLES = dict(
     bound=7, tf32=False, sparsity=True, aux_streams=0, dla=0, hardware_compatible=True, device=1,
     version_compatible=True, store_samples="data", record_paths=True, pixel_scale=255, ultralytics_header=True, operators={"a::b": "/f.py:g"},
     tune=True, tune_seconds=5, search_seconds=9, search_trials=8, recipe="/m.engine.json", exact_budget=0, calibrate_on_noise=True,
-    layer_seconds=3, resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
+    fp32_sums=True, layer_seconds=3, resample="bicubic", multiple=32, labels="/names.txt", frames="1:2:3,4", decode="boxes",
     decode_outputs="y", box_layout="detr", min_score=0, iou=0.5, max_boxes=9, short_side=8,
     max_candidates=64, max_tokens=9, max_input_tokens=20,
     floor_crop=True, component="encoder", trust_remote_code=True,

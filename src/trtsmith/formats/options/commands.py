@@ -137,6 +137,9 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
     layer_seconds: float | None = option(
         k.TIME_LIMIT, "On a GPU, tune the slowest layers for so long. With 0, nothing is timed."
     )
+    fp32_sums: bool = option(
+        k.SWITCH, "Sum the layers' matrix products in FP32 from the start, not after a miss.", False
+    )
     exact_budget: int | None = option(
         k.SIZE, "What exact profiles may add: by default four times the weights, from 8M to 64M."
     )
