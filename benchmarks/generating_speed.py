@@ -229,7 +229,8 @@ def lead(given: argparse.Namespace) -> int:
     kept = {"TORCHINDUCTOR_CACHE_DIR": "inductor", "TRTSMITH_CACHE": "cache"}
     environment = os.environ | {key: str(folder.absolute() / each) for key, each in kept.items()}
     if given.phase == "prepare":  # They share the cores.
-        environment |= dict.fromkeys(("OMP_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"), "2")
+        for key in ("OMP_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"):
+            environment.setdefault(key, "2")
     logs, running, found = {n: folder / f"{n}.{given.phase}.log" for n in names}, {}, {}
     for name in names:
         command, pipe = [sys.executable, "-u", *sys.argv, "--work", name], subprocess.PIPE
