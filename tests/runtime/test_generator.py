@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import onnx
+import onnx_ir as ir
 import pytest
 import stand_in_tensorrt
 
 import trtsmith
 from trtsmith.api import build as building
 from trtsmith.api import generating
+from trtsmith.compile.cache_writes import cache_writes, in_place
 from trtsmith.core import trees
 from trtsmith.formats.generation import read_generation
 from trtsmith.formats.options.commands import BuildSpec
@@ -41,6 +44,8 @@ def made(generators, monkeypatch):
             manifest = PlanFile.read(output).manifest
             manifest.write(output, verification=manifest.verification | {"engine_executed": True})
             contents = stand_in_tensorrt.Contents(graph.read_bytes(), list(manifest.all_profiles))
+            writes = cache_writes(ir.load(graph))
+            contents.aliased = {node.outputs[0].name: node.inputs[2].name for node, _ in writes}
             stand_in_tensorrt.PLANS[output.read_bytes()] = contents
         return result
 
@@ -62,8 +67,44 @@ def test_each_step_replays_a_graph_and_the_host_seldom_waits(made, generators, d
         before = driver.calls.copy()
         assert bundle.predict(generators.TEXTS[1:2])[0]["reached_max_tokens"]
         calls = driver.calls - before
-        assert calls["cuGraphLaunch"] == 1 + 11 and calls["cuEventSynchronize"] == 1 + 2
+        assert calls["cuGraphLaunch"] == 1 + 11 and calls["cuEventSynchronize"] == 1 + 3
+        assert len(bundle.parts["step"]._plan.aliases) == 4
+        assert calls["cuMemcpyDtoDAsync"] == 2 * len(bundle.parts["encoder"].outputs)
+        before, compiled = driver.calls.copy(), stand_in.calls["compile"]
+        sampled = [bundle.predict(texts, temperature=5, seed=seed) for seed in (1, 1, 2)]
+        assert sampled[0] == sampled[1] != sampled[2]
+        coldest = bundle.predict(texts, temperature=5, top_k=1)
+        assert [each["text"] for each in coldest] == expected
+        assert not (driver.calls - before)["cuGraphInstantiate"]
+        assert stand_in.calls["compile"] == compiled
     assert len(set(expected)) > 1
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize("kind", ["llama", "whisper"])
+def test_an_fp16_step_writes_its_fp16_cache_in_place_and_sorts_nothing(kind, generators):
+    model = generating._open(getattr(generators, kind)(kind), spec := BuildSpec.of({}), 2, 12, None)
+    trials = generating.trials_of(model.generation, spec)[:1]
+    step = generating._with_samples(model.loop(trials[0].request, "fp16"), trials)["step"]
+    made = generating._converted("step", *step, Path(), {"precision": "fp16"}, spec, trtsmith.build)
+    held = [each for each in made.inputs if "cache" in each.name or "cross" in each.name]
+    assert {each.dtype for each in held} == {"float16"} and not made.notes
+    operators = [node.op_type for node in in_place(ir.load("step.onnx")).graph]
+    assert operators.count("TensorScatter") == 4 and not {"TopK", "ArgMax"} & {*operators}
+    assert PlanFile.read(made.path).manifest.workarounds[0].way == "sum-in-fp32"
+
+
+@pytest.mark.parametrize(
+    ("name", "highest", "count"), [("state.k", 7, 1), ("state.k", 8, 0), ("k", 7, 0)]
+)
+def test_only_a_write_within_a_bundles_cache_is_done_in_place(name, highest, count):
+    text = f"""<ir_version: 9, opset_import: ["" : 18]>
+    g (float[2,3,8,4] k, float[2,3,1,4] token, int64[2,1,1,1] place) => (float[2,3,8,4] out)
+    <int64[8,1] every = {{0,1,2,3,4,5,6,7}}, int64 low = {{0}}, int64 high = {{{highest}}}>
+    {{ at = Clip(place, low, high) here = Equal(every, at) out = Where(here, token, k) }}"""
+    model = ir.from_proto(onnx.shape_inference.infer_shapes(onnx.parser.parse_model(text)))
+    model.graph.inputs[0].name, model.graph.outputs[0].name = name, "next.k"
+    assert len(list(cache_writes(model))) == count
 
 
 @pytest.mark.gpu
@@ -80,18 +121,26 @@ def test_engines_write_what_generate_writes(kind, generators):
     with trtsmith.load("m.bundle") as bundle:
         texts = [each["text"] for each in bundle.predict(items)]
         assert [bundle.predict([each])[0]["text"] for each in items] == texts and any(texts)
+        step = bundle.parts["step"]
+        assert len(step._plan.aliases) == 4 * step._plan.trt.updates_in_place
+        coldest = bundle.predict(items, temperature=5, top_k=1)
+        assert sum(each["text"] == text for each, text in zip(coldest, texts, strict=True)) > 2
+        sampled = [bundle.predict(items, temperature=5, seed=seed) for seed in (1, 1, 2)]
+        assert sampled[0] == sampled[1] != sampled[2]
 
 
 @pytest.mark.frameworks
 @pytest.mark.parametrize(
-    "name", ["llama first", "llama step", "whisper first", "whisper step", "t5 step"]
+    "name",
+    ["llama first", "llama step", "whisper first", "whisper draw", "whisper step", "t5 step"],
 )
 def test_a_part_runs_on_another_device_than_the_cpu(name, generators):
     (kind, which), spec = name.split(), BuildSpec.of({})
     model = generating._open(getattr(generators, kind)(kind), spec, 2, 12, None)
-    loop = model.loop(request := generating.trials_of(model.generation, spec)[0].request)
-    part = getattr(loop, which)
-    inputs = part.tensors((loop.begin if which == "step" else loop.first_inputs)([request]))
+    trials = generating.trials_of(model.generation, spec)[:1]
+    parts = generating._with_samples(model.loop(trials[0].request, "fp16"), trials)
+    part, samples = list(parts.values())[["first", "draw", "step"].index(which)]
+    inputs = part.tensors(samples[0])
     moved = generators.torch.utils._pytree.tree_map(lambda each: each.to("meta"), inputs)
     outputs = trees.flatten(part.module.to("meta")(**moved), trees.dotted)[1]
     assert [key for key in outputs if outputs[key].is_meta] == [each.name for each in part.outputs]
