@@ -153,6 +153,10 @@ class StandInDriver:
         self._copy(target, source, size, stream)
 
     @call
+    def cuMemcpyDtoH(self, target, source, size):
+        ctypes.memmove(target, source, size)
+
+    @call
     def cuMemcpyDtoDAsync(self, target, source, size, stream):
         self._copy(target, source, size, stream)
 

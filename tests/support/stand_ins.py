@@ -8,9 +8,9 @@ import pytest
 import stand_in_tensorrt
 from stand_in_driver import StandInDriver
 
-from trtsmith.runtime import cuda, engine, loaded_plan
+from trtsmith.runtime import cuda, engine, loaded_plan, memory
 from trtsmith.runtime.tensorrt.flavour import TensorRT
-from trtsmith.tasks.gpu import fitting, nvcuvid  # noqa: F401  Its driver is replaced too.
+from trtsmith.tasks.gpu import fitting, nvcuvid, nvdec  # noqa: F401  Their driver is replaced too.
 
 
 @pytest.fixture
@@ -24,7 +24,8 @@ def stand_in(monkeypatch, tmp_path):
         if name.startswith("trtsmith.") and vars(module).get("driver") is real:
             monkeypatch.setattr(module, "driver", driver)
     monkeypatch.setattr(cuda, "_start_driver", cuda._start_driver.__wrapped__)
-    monkeypatch.setattr(engine, "primary_context", functools.cache(cuda.Context))
+    monkeypatch.setattr(engine, "primary_context", context := functools.cache(cuda.Context))
+    monkeypatch.setattr(memory, "primary_context", context)
     for module in (engine, loaded_plan):
         monkeypatch.setattr(module, "load_tensorrt", lambda _: trt)
     monkeypatch.setattr(nvcuvid, "is_present", lambda: False)

@@ -49,13 +49,19 @@ class _Queue:
 class Merger:
     """The samples must be independent, and every input must have the batch on axis 0."""
 
-    def __init__(self, run: Run, profiles: Sequence[Profile]) -> None:
+    def __init__(
+        self, run: Run, profiles: Sequence[Profile], stage: Callable[[Arrays], Arrays] = dict
+    ) -> None:
+        """A caller that has to wait first does `stage` to its inputs, which spares the leader."""
+        self._stage = stage
         self._run, self._profiles, self._lock = run, profiles, threading.Lock()
         self._queues = dict[tuple[Shape, ...], _Queue]()
         self._trial: threading.Thread | None = None
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        call, key = _Call(inputs), tuple(array.shape for array in inputs.values())
+        key = tuple(array.shape for array in inputs.values())
+        is_busy = (queue := self._queues.get(key)) and not queue.free
+        call = _Call(self._stage(inputs) if is_busy else inputs)
         with self._lock:
             queue = self._queues.get(key) or self._queues.setdefault(key, _Queue())
             if queue.free:

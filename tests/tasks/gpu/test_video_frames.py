@@ -11,6 +11,7 @@ from scenes import video
 
 import trtsmith
 from trtsmith import InputError
+from trtsmith.tasks.gpu import nvcuvid
 
 pytest.importorskip("av")
 
@@ -72,19 +73,25 @@ def test_the_default_finds_the_damage_that_the_cpu_finds_and_nvdec_finds_a_cut(p
     assert refused
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("name", ["a.mp4", "a.ts"])
-@pytest.mark.parametrize("codec", ["x264", "x265"])
-def test_parts_that_are_decoded_at_once_give_the_same_frames(plans, name, codec):
+@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "x264"), ("a.ts", "x265")])
+def test_parts_that_are_decoded_at_once_give_the_same_frames(
+    machine, plans, monkeypatch, name, codec
+):
+    from stand_in_nvdec import Library
+
+    if library := machine == "stand-in" and Library():
+        monkeypatch.setattr(nvcuvid, "_library", lambda: library)
+        monkeypatch.setattr(nvcuvid, "is_present", lambda: True)
     options = {f"{codec}-params": "keyint=50:scenecut=0:open-gop=0"}
     with trtsmith.load(plans / "same.engine") as engine:
         for seed in range(2):  # The second video gets the decoders of the first.
-            video(name, film(400, seed), f"lib{codec}", encoder=options)
+            video(name, film(270, seed), f"lib{codec}", encoder=options)
             assert told(engine, name, decoder="gpu") == told(engine, name, decoder="cpu")
-        assert 0 < len(engine._card.idle) <= 8
+        assert 0 < len(engine._card.idle) <= 4
         with contextlib.closing(trtsmith.stream(engine, name, decoder="gpu")) as answers:
             assert next(answers)["frame"] == 0
     assert trtsmith.run(plans / "mean.engine", name, decoder="gpu").decoded_by == ("NVDEC",)
+    assert not (library and library.decoders)
 
 
 def several(damaged=None):
