@@ -41,9 +41,7 @@ log = logging.getLogger(__name__)
 
 CACHED_SHAPES = 16
 _WORKERS = 3  # One can upload while one computes and one downloads.
-_WORTH_STAGING = (
-    128 << 10
-)  # Bytes of a merged call's input, which then gets its own copy to the GPU.
+_WORTH_STAGING = 128 << 10  # Bytes. Smaller inputs of merged calls are joined on the host.
 
 
 class Engine(Runner):
