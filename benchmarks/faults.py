@@ -5,7 +5,8 @@ changes the task's result is measured apart, on other samples: its agreement mus
 under that of every harmless rounding. The models are prepared as for `verdicts.py`.
 
 Beside it stands a plain limit on the relative L2 error of each batch of the data, and with `--also`
-the verdict of another checkout of trtsmith.
+the verdict of another checkout of trtsmith. "At one size" leaves out the rule that compares batch
+sizes, which gives an engine more room than these graphs.
 """
 
 import argparse
@@ -42,11 +43,13 @@ OTHERS = {
 }
 SHAPES = DEVELOPED_ON | OTHERS
 _PLAIN_LIMIT = 0.01
+_ACROSS_SIZES = "off the same sample in a batch of"
 _VERIFY = """
 import json, pickle, sys, trtsmith
 source, paths, options = pickle.load(sys.stdin.buffer)
 found = trtsmith.verify(source, *paths, locate=False, **options).candidates
-print(json.dumps([not each.verification.passed for each in found]))
+outputs = ([o for case in each.verification.cases for o in case.outputs] for each in found)
+print(json.dumps([[str(o.fault) for o in each if not o.passed] for each in outputs]))
 """
 ROUNDING = "rounding"
 _UNCHANGED = 0.99
@@ -96,8 +99,8 @@ def _plainly_refused(run: Run, batches: list[Arrays], expected: list[Arrays]) ->
     )
 
 
-def _refused_by(checkout: Path, *job: object) -> list[bool]:
-    """Verify in a process that imports the trtsmith of that checkout."""
+def _misses(checkout: Path, *job: object) -> list[list[str]]:
+    """Verify in a process that imports the trtsmith of that checkout. Return each one's misses."""
     paths = [str(checkout / "src"), *sys.path]
     printed = subprocess.check_output(
         [sys.executable, "-c", _VERIFY],
@@ -128,9 +131,12 @@ def trials(
                 else FAULTS[kind](Site(graph, chance, sizes))
             )
             ir.save(graph, path)
-        verdicts = {n: _refused_by(at, source, [*planted], options) for n, at in checkouts.items()}
+        verdicts = {n: _misses(at, source, [*planted], options) for n, at in checkouts.items()}
         for index, (path, fault) in enumerate(planted.items()):
-            refused = {judge: found[index] for judge, found in verdicts.items()}
+            refused = {judge: bool(found[index]) for judge, found in verdicts.items()}
+            refused["trtsmith, at one size"] = any(
+                _ACROSS_SIZES not in miss for miss in verdicts["trtsmith"][index]
+            )
             with trtsmith.load(path, device="cpu") as run, np.errstate(all="ignore"):
                 refused["plain L2"] = _plainly_refused(
                     _in_batches(run, largest, False), data, expected

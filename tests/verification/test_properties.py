@@ -95,6 +95,25 @@ def test_stored_samples_give_the_builds_verdict_or_are_a_partial_check(
 
 
 @few
+@given(seeds, st.sampled_from(["1:2:4", "2:4:5"]), st.integers(0, 2), st.booleans())
+def test_a_sample_agrees_with_itself_in_batches_of_other_sizes(seed, batch, which, is_engine):
+    path, size = model("y = Identity(l)", seed), int(batch.split(":")[which])
+    reference = recorded(path, batch=batch, data=random(8, 12, 16, seed=seed))
+
+    def checked(factor, tolerance=0.01):
+        def spoil(_, outputs):
+            outputs["y"] *= factor if len(outputs["y"]) == size else 1
+
+        runner = Spoilt(open_onnx(path, "cpu"), spoil)
+        runner.is_engine = is_engine
+        return reference.check(runner, tolerance)
+
+    assert checked(1.0009).passed
+    assert checked(1.005).passed == is_engine  # Its sums differ so much between sizes.
+    assert "same sample in a batch of" in checked(1.04, 0.05).first_miss()
+
+
+@few
 @given(st.data(), st.integers(1, 50), st.sampled_from(["1", "4", "1:8:32", "2:3:64"]))
 def test_each_real_sample_counts_once(data, count, batch):
     flipped = sorted(data.draw(st.sets(st.integers(0, count - 1), max_size=3)))

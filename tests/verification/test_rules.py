@@ -79,6 +79,40 @@ def test_small_scores_beside_large_boxes_count_on_any_axis(shape):
     assert judged(path, rounded, batch="1:2:4", data=data).passed
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("shape", [(256,), (4, 256)])
+def test_channels_at_the_edge_of_a_relu_may_be_tipped_by_rounding(seed, shape):
+    data = random(16, *shape, seed=seed) + 1
+    data[..., :4] = -np.abs(data[..., :4])
+    data[0, ..., :4] = -1e-3, 1e-3, -1e-4, 1e-4
+
+    def off(size, channels=slice(None)):
+        def spoil(inputs, outputs):
+            moved = np.maximum(inputs["x"] + random(*shape, seed=7, scale=size), 0)
+            outputs["y"][..., channels] = moved[..., channels]
+
+        return spoil
+
+    path = save(SAME.format(",".join(map(str, shape))).replace("Identity", "Relu"))
+    assert judged(path, off(4e-3), batch="1:2:4", data=data).passed
+    found = judged(path, off(0.03, slice(4)), batch="1:2:4", data=data)
+    assert found.error < 1e-2 and "small channels" in found.first_miss()
+
+
+@pytest.mark.parametrize("spoilt", [None, "scores", "labels"])
+def test_scores_and_labels_that_are_mostly_zero_do_not_hide_in_the_rounding_of_boxes(spoilt):
+    data = np.random.default_rng(0).random((8, 50, 6), np.float32)
+    data[..., :4], data[:, 5:, 4], data[..., 5] = 640 * data[..., :4], 0, 0
+
+    def spoil(_, outputs):
+        outputs["y"][..., :4] += random(50, 4)
+        outputs["y"][..., 4] *= 0.8 if spoilt == "scores" else 1
+        outputs["y"][:, 0, 5] = spoilt == "labels"
+
+    found = judged(save(SAME.format("50,6")), spoil, batch="1:2:4", data=data)
+    assert "small channels" in found.first_miss() if spoilt else found.passed
+
+
 def test_an_offset_that_all_logits_share_hides_nothing():
     data = random(8, 500) * 2 - 100
 

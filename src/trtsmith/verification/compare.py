@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from trtsmith.verification.figures import Figures, measure
+from trtsmith.verification.limits import with_slack
 from trtsmith.verification.scales import Scales
-
-_SLACK, _MOST_OF_A_PART = 5, 0.25
 
 
 @dataclass(frozen=True)
@@ -62,11 +61,6 @@ class Check(NamedTuple):
     def excess(self) -> np.ndarray:
         with np.errstate(all="ignore"):
             return np.where(self.figures == 0, 0.0, self.figures / self.limit)
-
-
-def with_slack(tolerance: float) -> float:
-    """Widen a tolerance for a noisier part, but never so far that the part could be ruined."""
-    return min(_SLACK * tolerance, max(tolerance, _MOST_OF_A_PART))
 
 
 def value_checks(figures: Figures, tolerance: float) -> list[Check]:

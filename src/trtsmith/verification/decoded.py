@@ -15,12 +15,11 @@ from trtsmith.tasks.comparing import Finding, Rounding, spread
 from trtsmith.tasks.contract import DecodedTask, decoded_task
 from trtsmith.tasks.scores import EVIDENCE
 from trtsmith.verification.agreements import Agreement, bind
-from trtsmith.verification.boxes import Outputs
+from trtsmith.verification.boxes import SCORE_SLACK, Outputs
 from trtsmith.verification.cases import Case
-from trtsmith.verification.compare import Difference, compare, shape_fault, with_slack
-from trtsmith.verification.judge import Judge, Tallies
-
-_MOST_ERROR, _RUINED = 0.15, 0.3  # Of a sample's scores, and that where the user names a metric.
+from trtsmith.verification.compare import Difference, compare, shape_fault
+from trtsmith.verification.judge import Apart, Judge, Tallies
+from trtsmith.verification.limits import MOST_ERROR, with_slack
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -82,13 +81,13 @@ class DecodedJudge(Judge):
 
     def rule(self, name: str, default: float) -> tuple[str, float | None]:
         """Only the scores have a limit too: each may be within reach, and yet all shifted."""
-        usual = _RUINED if self.criteria.metrics else min(with_slack(default), _MOST_ERROR)
+        usual = MOST_ERROR if self.criteria.metrics else min(with_slack(default), SCORE_SLACK)
         given = self.criteria.tolerance_of(name)
         allowed = usual if given is None else given
         return self.agreements[name].metric.name, allowed if name == "scores" else None
 
     def differences(
-        self, case: Case, outputs: Arrays, default: float
+        self, case: Case, outputs: Arrays, default: float, apart: Apart | None = None
     ) -> tuple[list[Difference], Tallies]:
         faults = {n: shape_fault(outputs.get(n), case.expected_shape(n, 0)) for n in self.facts}
         faults |= {

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from trtsmith.verification.blocks import blocks, sum_along
+from trtsmith.verification.channel_errors import ChannelErrors
+from trtsmith.verification.limits import FEW_VALUES
 from trtsmith.verification.scales import Scales
 
-_NEGLIGIBLE = 1e-5  # FP16 keeps two digits of a probability of this size.
-_FEW_VALUES = 4
+_LEAST_SHARE = 1e-5  # FP16 keeps two digits of a probability of this size.
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,7 @@ def measure(
     """
     samples, size = len(reference), max(1, math.prod(reference.shape[1:]))
     sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(samples))
-    groups = [g for g in scales.channels if reference.shape[g.axis :][:1] == g.members.shape]
-    channel_sums = np.zeros((len(groups), 2, samples))
+    groups = ChannelErrors.of(scales, reference.shape)
     largest, products, counts = np.zeros(2), np.zeros(3), np.zeros(3, int)
     with np.errstate(all="ignore"):
         for block in blocks(reference.shape):
@@ -84,8 +84,8 @@ def measure(
             if scales.spread:
                 terms["centred"] = (gap - gap.mean(-1, keepdims=True)) ** 2
             if logs:
-                counted = np.maximum(out, ref) > _NEGLIGIBLE
-                ours, theirs = (np.log(each.clip(0, 1) + _NEGLIGIBLE) for each in (out, ref))
+                counted = np.maximum(out, ref) > _LEAST_SHARE
+                ours, theirs = (np.log(each.clip(0, 1) + _LEAST_SHARE) for each in (out, ref))
                 terms |= {
                     "log": counted * (ours - theirs) ** 2,
                     "logs": counted * (theirs**2).clip(1),
@@ -95,12 +95,10 @@ def measure(
                 terms |= {"unequal": unequal, "nonzero": unequal | (ref != 0)}
             for key, values in terms.items():
                 sums[key][block[0]] += sum_along(values, 0)
-            for group, totals in zip(groups, channel_sums, strict=True):
-                members = group.members[block[group.axis]]
-                for total, key in zip(totals, ("gap", "ref"), strict=True):
-                    total[block[0]] += sum_along(terms[key], 0, group.axis) @ members
+            for group in groups:
+                group.add(block, gap, terms["gap"], squares)
         telling = _ratio(sums["ref"] ** 2, sums["ref4"])  # How many values carry the norm.
-        own = np.clip((_FEW_VALUES / telling) ** 2, scales.least_floor, 1)
+        own = np.clip((FEW_VALUES / telling) ** 2, scales.least_floor, 1)
         floor = scales.typical * own * quietness
         errors = np.sqrt(_ratio(sums["gap"], np.maximum(sums["ref"], size * floor**2)))
         errors = np.maximum(errors, np.sqrt(_ratio(sums["fill"], sums["filled"])))
@@ -108,10 +106,7 @@ def measure(
             share = _ratio(sums["unequal"], np.maximum(sums["nonzero"], scales.nonzero))
             pixels = reference.dtype.itemsize == 1 and reference.dtype.kind != "b"
             errors = np.minimum(errors, share) if pixels else share
-        channel_errors = np.zeros(samples)
-        for group, (gaps, refs) in zip(groups, channel_sums, strict=True):
-            usual = group.size**2 * size * group.members.mean()
-            channel_errors = np.maximum(channel_errors, np.sqrt(gaps / np.maximum(refs, usual)))
+        channel_errors = np.max([np.zeros(samples), *(g.errors(sums["gap"]) for g in groups)], 0)
         centred = np.sqrt(_ratio(sums["centred"], size * scales.spread**2))
         logarithms = np.sqrt(_ratio(sums["log"], sums["logs"]))
     (absolute, most_relative), (nan, inf, misplaced) = largest.tolist(), counts.tolist()

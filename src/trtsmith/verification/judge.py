@@ -5,10 +5,11 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from trtsmith.core.arrays import Arrays
+from trtsmith.core.arrays import Arrays, is_float
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metric
@@ -18,16 +19,22 @@ from trtsmith.verification.agreements import Agreement, Stated, bind
 from trtsmith.verification.cases import EXTRAS, Call, Case, SampleKey, by_sample
 from trtsmith.verification.compare import Check, Difference, shape_fault, value_checks, verdict
 from trtsmith.verification.figures import Figures, measure
+from trtsmith.verification.kinds import VALUES
+from trtsmith.verification.limits import MOST_ERROR, NEGLIGIBLE, QUANTIZED, SUMS
 from trtsmith.verification.output_facts import OutputFacts
 from trtsmith.verification.ties import Ties
 
 SHAPE_ONLY = "shape only"
-_QUIETEST = 1e-3
-_LEAST_ROUNDING = 1e-3  # Under a stricter tolerance, a detector's rows must be the same ones.
-_FAITHFUL = 10  # Times what the seeded roundings do, in 16 bits.
-_NOISE_SLACK, _MOST_ERROR = 1.5, 0.25  # For a quantized source.
 
 Tallies = dict[Agreement, list[tuple[SampleKey, metrics.Tally]]]  # One for each row of a call.
+
+
+class Apart(NamedTuple):
+    """What the result gave for a case's first sample, in a batch of another size."""
+
+    case: Case
+    outputs: Arrays
+    on_a_gpu: bool  # There other sizes get other kernels, whose sums differ.
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +117,7 @@ class Judge:
             checked = "number of axes" if name in self.random_sizes else "shape"
             yield f"Output {name!r} is random: only its {checked} is checked."
         for name, noise in self.rounding_noise.items():
-            if self.criteria.tolerance_of(name) is None and _NOISE_SLACK * noise > _LEAST_ROUNDING:
+            if self.criteria.tolerance_of(name) is None and QUANTIZED * noise > NEGLIGIBLE:
                 yield (
                     f"The source is quantized, and a change of its last digits moves {name!r} by "
                     f"up to {noise:.2g}. So the default tolerance there is at least "
@@ -135,7 +142,7 @@ class Judge:
         ) if given is None else given
 
     def _noise_floor(self, name: str) -> float:
-        return min(_NOISE_SLACK * self.rounding_noise.get(name, 0), _MOST_ERROR)
+        return min(QUANTIZED * self.rounding_noise.get(name, 0), MOST_ERROR)
 
     def moved_by_rounding(self, call: Call) -> dict[str, np.ndarray]:
         """Return by output the largest `_telling` figures of the seeded roundings, if they run."""
@@ -149,13 +156,13 @@ class Judge:
         return self._moved[call]
 
     def differences(
-        self, case: Case, outputs: Arrays, default: float
+        self, case: Case, outputs: Arrays, default: float, apart: Apart | None = None
     ) -> tuple[list[Difference], Tallies]:
         """Judge one call. Its metrics are only tallied, as they are decided over all calls."""
         expected, rows = case.parts[0].outputs, None
         if self._selection in self.agreements.values() and len(case.parts) == 1:
             limit = self.criteria.tolerances.get(EVERY_OUTPUT, default)
-            if limit >= _LEAST_ROUNDING and (
+            if limit >= NEGLIGIBLE and (
                 match := selections.matched(self.selected, outputs, expected, limit)
             ):
                 outputs, rows = match
@@ -170,7 +177,7 @@ class Judge:
         whole = [name for name in self.facts if name not in faults]
         pieces = [case.split(outputs[name], self.facts[name].axis) for name in whole]
         parts = [dict(zip(whole, each, strict=True)) for each in zip(*pieces, strict=True)]
-        found = {name: self._difference(name, case, parts, default) for name in whole}
+        found = {name: self._difference(name, case, parts, default, apart) for name in whole}
         if self.ties and not faults and any(each.error for each in found.values()):
             limit = self.criteria.tolerances.get(EVERY_OUTPUT, default)
             parts = [
@@ -212,7 +219,9 @@ class Judge:
             )
         ]
 
-    def _difference(self, name: str, case: Case, parts: list[Arrays], default: float) -> Difference:
+    def _difference(
+        self, name: str, case: Case, parts: list[Arrays], default: float, apart: Apart | None = None
+    ) -> Difference:
         rule, allowed = self.rule(name, default)
         measured, last = list[Figures](), dict[Call, tuple[np.ndarray, Figures]]()
         for part, call in zip(parts, case.parts, strict=True):
@@ -227,12 +236,32 @@ class Judge:
             checks = value_checks(figures, allowed)
         elif rule != SHAPE_ONLY and not figures.misplaced and self._must_be_faithful(name):
             words = "its error is {:.2e}, and rounding explains only {:.2e}"
-            checks = self._held_to_rounding(name, case, measured, usual, _FAITHFUL, words)
+            checks = self._held_to_rounding(name, case, measured, usual, SUMS, words)
         if rule != SHAPE_ONLY and not figures.misplaced and len(last) < len(case.parts):
-            apart = self._from_itself(name, case, [part[name] for part in parts])
-            words = "it is {:.2e} off the same sample at an earlier place (the limit is {:.2e})"
-            checks += self._held_to_rounding(name, case, apart, usual / _FAITHFUL, 1, words)
+            checks += self._steadiness(name, case, [part[name] for part in parts], usual, apart)
         return replace(verdict(name, figures, checks), rule=rule, tolerance=allowed)
+
+    def _steadiness(
+        self, name: str, case: Case, found: list[np.ndarray], tolerance: float, apart: Apart | None
+    ) -> Iterator[Check]:
+        """Hold a repeated sample to itself: at its other places, and in a batch of another size."""
+        words = "it is {:.2e} off the same sample at an earlier place (the limit is {:.2e})"
+        moved = self._from_itself(name, case, found)
+        yield from self._held_to_rounding(name, case, moved, tolerance / SUMS, 1, words)
+        facts, (sample, *others) = self.facts[name], case.parts
+        # A choice may tip, and so may each value in 8 bits. Only their own rules can tell.
+        if not apart or self._in_8_bits or facts.kind != VALUES or not is_float(found[0].dtype):
+            return
+        if shape_fault(apart.outputs.get(name), apart.case.expected_shape(name, facts.axis)):
+            return  # The case of that size says so.
+        there = apart.case.split(apart.outputs[name], facts.axis)[0]
+        moved = [self._measure(name, found[0], replace(sample, outputs={name: there}))]
+        words = words.replace("at an earlier place", f"in a batch of {len(apart.case.parts)}")
+        # Each of the two runs has a rounding of its own.
+        room = (tolerance / 2, SUMS) if apart.on_a_gpu else (tolerance / SUMS, 2)
+        for check in self._held_to_rounding(name, Case(case.label, [sample]), moved, *room, words):
+            rest = 0, len(others)  # The other places were held to the first.
+            yield Check(np.pad(check.figures, rest), np.pad(check.limit, rest, "edge"), words)
 
     def _from_itself(self, name: str, case: Case, found: Sequence[np.ndarray]) -> list[Figures]:
         """Measure each part against the first run of that same part in the call."""
@@ -292,7 +321,7 @@ class Judge:
         """Return how far each sample's floor is lowered: a quiet input may give a quiet result."""
         if len(call.loudness) != samples or not self._usual_loudness:
             return 1.0
-        shares = (call.loudness / self._usual_loudness).clip(_QUIETEST, 1)
+        shares = (call.loudness / self._usual_loudness).clip(NEGLIGIBLE, 1)
         return np.where(call.loudness > 0, shares, 1.0)
 
 

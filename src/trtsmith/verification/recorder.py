@@ -25,6 +25,7 @@ from trtsmith.tasks.data.noise import Noise
 from trtsmith.verification import scales
 from trtsmith.verification.cases import ORDERS, BatchAxes, Call, Case, first_of_each_shape
 from trtsmith.verification.independence import axes_by_size, independent_axes
+from trtsmith.verification.limits import LEAST_VALUES
 from trtsmith.verification.sequences import sequence_of
 
 log = logging.getLogger(__name__)
@@ -314,8 +315,8 @@ class Recorder:
     def _too_few_rows(self) -> bool:
         """Tell whether some output's channels have too few values yet to show their scales."""
         calls = {part for case in self._cases for part in case.parts}
-        return len(self._cases) < scales.LEAST_VALUES and any(
-            sum(call.outputs[name].size for call in calls) < scales.LEAST_VALUES * ref.shape[axis]
+        return len(self._cases) < LEAST_VALUES and any(
+            sum(call.outputs[name].size for call in calls) < LEAST_VALUES * ref.shape[axis]
             for name, ref in self._cases[0].parts[0].outputs.items()
             for axis in scales.channel_axes(ref.shape, 1)[: 1 if ref.ndim > 3 else 2]
             if ref.dtype.kind not in "biu"

@@ -20,7 +20,7 @@ from trtsmith.verification.cases import EXTRAS, MASKED, Call, Case, SampleKey, f
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.counting import Counted
 from trtsmith.verification.decoded import DecodedJudge
-from trtsmith.verification.judge import Judge, Tallies
+from trtsmith.verification.judge import Apart, Judge, Tallies
 from trtsmith.verification.results import CaseResult, ChangedSample, Verification
 from trtsmith.verification.sequences import in_its_sequence
 from trtsmith.verification.shown_boxes import sightings
@@ -157,6 +157,7 @@ class Reference:
     ) -> _Found:
         try:
             outputs = in_its_sequence(runner, case, states)
+            apart = self._in_the_smallest_batch(runner, case)
         except ExecutionError as error:
             if runner.is_engine:
                 raise
@@ -166,7 +167,17 @@ class Reference:
             ], {}
         if keep:
             keep(outputs)
-        return self.outputs.differences(case, outputs, tolerance)
+        return self.outputs.differences(case, outputs, tolerance, apart)
+
+    def _in_the_smallest_batch(self, runner: Runner, case: Case) -> Apart | None:
+        """Run the first sample of a batch that repeats its samples, if a smaller one is allowed."""
+        if case.feeds or len(set(case.parts)) == len(case.parts):
+            return None
+        for rows in range(1, len(case.parts)):
+            if (small := self.shortened(case, rows)) is not case:
+                on_a_gpu = runner.is_engine or "CUDA" in runner.device
+                return Apart(small, runner(small.inputs), on_a_gpu)
+        return None
 
     def _results(
         self, cases: Sequence[Case], found: Sequence[_Found]

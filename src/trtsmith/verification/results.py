@@ -98,9 +98,9 @@ class Verification:
         return f"{verdict}: {subject} with {real if self.real_samples else 'noise'}; {found}"
 
     def first_miss(self) -> str:
-        """Describe the first failure."""
-        case = next(case for case in self.cases if not case.passed)
-        output = next(output for output in case.outputs if not output.passed)
+        """Describe the first failure. One that is within the tolerance may follow from another."""
+        misses = ((case, o) for case in self.cases for o in case.outputs if not o.passed)
+        case, output = min(misses, key=lambda pair: pair[1].error <= (pair[1].tolerance or -1))
         shapes = ", ".join(f"{name!r} {shape}" for name, shape in case.shapes.items())
         limit = self.tolerance if output.tolerance is None else output.tolerance
         missed = f"the tolerance of {limit:.3g}"

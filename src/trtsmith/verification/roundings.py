@@ -1,4 +1,4 @@
-"""What a few seeded roundings do to the source's own results. Nothing else gives a sample slack."""
+"""What a few seeded roundings do to the source's own results."""
 
 import functools
 import threading
@@ -9,11 +9,11 @@ import onnx_ir as ir
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.errors import TrtsmithError
+from trtsmith.formats.options.precisions import RESOLUTIONS
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.verification.cases import Call
+from trtsmith.verification.limits import ROUNDINGS
 
-_SEEDS = 3
-_STEP = 2**-11  # The largest relative error of a rounding to FP16.
 _EXACT = 256  # Multiples of one over this, such as masks, sizes and exponents, round to themselves.
 
 
@@ -40,7 +40,7 @@ def rounded_runs(graph: ir.Model) -> Callable[[Call], list[Arrays]]:
 
     def runs(call: Call) -> list[Arrays]:
         try:
-            return [run(call, seed) for seed in range(_SEEDS)]
+            return [run(call, seed) for seed in range(ROUNDINGS)]
         except TrtsmithError:
             return []
 
@@ -51,5 +51,5 @@ def _moved(array: np.ndarray, chance: np.random.Generator) -> np.ndarray:
     if array.dtype != np.float32:
         return array
     with np.errstate(all="ignore"):
-        moved = array * (1 + _STEP * chance.standard_normal(array.shape, np.float32))
+        moved = array * (1 + RESOLUTIONS["fp16"] * chance.standard_normal(array.shape, np.float32))
         return np.where(array * _EXACT == np.round(array * _EXACT), array, moved)

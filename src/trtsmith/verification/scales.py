@@ -8,11 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from trtsmith.verification.blocks import blocks, ordinary, sum_along
+from trtsmith.verification.limits import FAR, FLOOR, LEAST_VALUES, NEGLIGIBLE, SLACK
 
-LEAST_VALUES = 8  # A channel's scale cannot be told from fewer.
-_WEAKER = 20
 _LEAST_FILL = 5e3  # Masks are filled with -1e4 or beyond.
-_LEAST_OFFSET, _LEAST_SPREAD = 3, 0.02
 
 
 class SmallChannels(NamedTuple):
@@ -29,7 +27,8 @@ class Scales:
     channels: Sequence[SmallChannels] = ()
     spread: float = 0.0  # Where rows share a large offset: their spread around it.
     nan_share: float = 0.0
-    least_floor: float = 0.02  # The share of `typical` that a sample's norm counts as, at least.
+    least_floor: float = FLOOR  # The share of `typical` that a sample's norm counts as, at least.
+    idle: Sequence[np.ndarray] = ()  # For each of `channels`, those that are small for being zero.
 
     @classmethod
     def of(cls, references: Sequence[np.ndarray], first_channels: int = 1) -> "Scales":
@@ -44,14 +43,17 @@ class Scales:
             return cls(fill=fill, nan_share=float(nan.mean()))
         typical, spread = (float(np.median(each[lively])) for each in (sizes, spreads))
         rows = references[0].ndim <= first_channels + 2 and references[0].shape[-1] >= LEAST_VALUES
-        offset = floats and rows and references[0].ndim > 1 and typical > _LEAST_OFFSET * spread
+        # A smaller offset hides no more than a part's slack allows anyway.
+        offset = floats and rows and references[0].ndim > 1 and typical > SLACK * spread
+        groups = list(_small_channels(references, first_channels, fill)) if floats else []
         return cls(
             typical,
             float(np.median(counts[lively])),
             fill,
-            list(_small_channels(references, first_channels, fill)) if floats else (),
-            max(spread, _LEAST_SPREAD * typical) if offset else 0.0,
+            [group for group, _ in groups],
+            max(spread, FLOOR * typical) if offset else 0.0,
             float(nan.mean()),
+            idle=[idle for _, idle in groups],
         )
 
 
@@ -75,9 +77,9 @@ def _least_fill(ref: np.ndarray) -> float:
 
     if (peak := max(each.max() for each in sizes())) < _LEAST_FILL:
         return math.inf
-    least = min(each.min(initial=peak, where=each > peak / 10) for each in sizes())
-    rest = max(each.max(initial=0, where=each <= peak / 10) for each in sizes())
-    return float(least) if 0 < rest < least / _WEAKER else math.inf
+    least = min(each.min(initial=peak, where=each > peak / FAR) for each in sizes())
+    rest = max(each.max(initial=0, where=each <= peak / FAR) for each in sizes())
+    return float(least) if 0 < rest < least / FAR else math.inf
 
 
 def channel_axes(shape: tuple[int, ...], first: int) -> list[int]:
@@ -88,8 +90,8 @@ def channel_axes(shape: tuple[int, ...], first: int) -> list[int]:
 
 def _small_channels(
     references: Sequence[np.ndarray], first: int, fill: float
-) -> Iterator[SmallChannels]:
-    """Yield groups of ever smaller channels, such as scores beside boxes."""
+) -> Iterator[tuple[SmallChannels, np.ndarray]]:
+    """Yield groups of ever smaller channels, such as scores beside boxes, and which are idle."""
     alike: dict[tuple[int, int], list[np.ndarray]] = {}
     for ref in references:
         for axis in range(first, ref.ndim):
@@ -102,29 +104,35 @@ def _small_channels(
 
 def _groups(
     references: Sequence[np.ndarray], axis: int, fill: float, needs_gap: bool
-) -> Iterator[SmallChannels]:
+) -> Iterator[tuple[SmallChannels, np.ndarray]]:
     """Yield the groups along one axis. A channel counts as small only if its spread is small too.
 
     That tells a channel on another scale from one that happens to be near zero on these samples.
+    A channel is idle if it is mostly zero, and its other values do not show a small scale.
     """
-    sums = np.zeros((2, length := references[0].shape[axis]))
+    sums = np.zeros((3, length := references[0].shape[axis]))
     for ref in references:
         for block in blocks(ref.shape):
             values = ordinary(ref[block], fill)
-            sums[:, block[axis]] += sum_along(values, axis), sum_along(values**2, axis)
-    mean, power = sums / sum(ref.size // length for ref in references)
+            sums[:, block[axis]] += [sum_along(v, axis) for v in (values, values**2, values != 0)]
+    (mean, power), nonzero = sums[:2] / sum(ref.size // length for ref in references), sums[2]
     spread = np.maximum(power - mean**2, 0)
     liveliest = (np.moveaxis(ref, axis, 0)[int(spread.argmax())] for ref in references)
     some = np.concatenate([each.flat[:: 1 + each.size // 1021] for each in liveliest])
     if len(np.unique(some.astype(np.float64))) < LEAST_VALUES:
         return
-    floor = 1e-6 * min(1.0, power.mean())  # Dead channels are not held to their own scale.
+    floor = NEGLIGIBLE**2 * min(1.0, power.mean())
+    shows_its_scale = (nonzero >= LEAST_VALUES) & (sums[1] < nonzero * spread.mean() / FAR**2)
+    idle = (nonzero < nonzero.max() / 2) & ~shows_its_scale
     members = np.ones(length, bool)
     while True:
-        limits = power[members].mean() / _WEAKER**2, spread[members].mean() / _WEAKER**2
+        limits = power[members].mean() / FAR**2, spread[members].mean() / FAR**2
         members = members & (power < limits[0]) & (spread < limits[1])
         if not members.any():
             return
-        if needs_gap and not floor < power[members].max() < power[~members].min() / _WEAKER:
+        if needs_gap and not floor < power[members].max() < power[~members].min() / FAR:
             return
-        yield SmallChannels(axis, members, math.sqrt(max(power[members].mean(), floor)))
+        yield (
+            SmallChannels(axis, members, math.sqrt(max(power[members].mean(), floor))),
+            members & idle,
+        )

@@ -7,6 +7,7 @@ import numpy as np
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.matching import nearest_pairs, row_distances
 from trtsmith.tasks.comparing import Tally
+from trtsmith.verification.limits import with_slack
 
 METRIC, LEAST = "rows", 0.95
 _MOST_ROWS = 4096
@@ -32,7 +33,7 @@ def matched(
     if count and wanted:
         costs = row_distances(theirs, ours)
         near = np.abs(np.arange(wanted)[:, None] - np.arange(count)) <= 1 + _MOVE * wanted
-        partners = nearest_pairs(costs, near & (costs <= (5 * tolerance) ** 2))
+        partners = nearest_pairs(costs, near & (costs <= with_slack(tolerance) ** 2))
     paired = int((partners >= 0).sum())
     partners = np.where(partners < 0, np.arange(wanted) + count, partners)
     ordered = {

@@ -14,8 +14,7 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.core.matching import nearest_pairs, row_distances
 from trtsmith.errors import TrtsmithError
 from trtsmith.verification.cases import Call
-
-_MOST_EXCUSED = 0.25
+from trtsmith.verification.limits import MOST_ERROR, with_slack
 
 
 @dataclass(frozen=True)
@@ -54,10 +53,10 @@ class Ties:
         return outputs
 
 
-def _margin(scores: np.ndarray, tolerance: float, axis: int | None = None) -> np.ndarray:
+def _margin(scores: np.ndarray, tolerance: float) -> float:
     """Return how far apart two scores may be, and still change places within the tolerance."""
     sizes = np.abs(np.nan_to_num(scores, posinf=0, neginf=0))
-    return 2 * tolerance * np.quantile(sizes, 0.9, axis, keepdims=True)
+    return 2 * tolerance * float(np.quantile(sizes, 0.9))
 
 
 def _labels(
@@ -106,10 +105,10 @@ def _partners(
     count, margin = len(scores), _margin(scores, tolerance)
     costs = row_distances(theirs, ours)
     may_trade = (np.abs(scores[:, None] - scores) < margin) | np.eye(count, dtype=bool)
-    partners = nearest_pairs(costs, may_trade & (costs < min(0.9, (5 * tolerance) ** 2 + 1e-12)))
+    partners = nearest_pairs(costs, may_trade & (costs <= with_slack(tolerance) ** 2 + 1e-12))
     lonely = np.flatnonzero(partners < 0)
     partners[lonely] = np.setdiff1d(np.arange(count), partners)
     last = lonely[np.abs(scores[lonely] - scores[-1]) < margin]
-    if len(last) <= max(1, count * min(_MOST_EXCUSED, 10 * tolerance)) < count:
+    if len(last) <= max(1, count * min(MOST_ERROR, with_slack(2 * tolerance))) < count:
         partners[last] = count + last
     return partners

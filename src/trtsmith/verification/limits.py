@@ -1,0 +1,17 @@
+"""The numbers of the verdict, besides the tolerance and each metric. docs/verdict.md has them."""
+
+SLACK = 5  # Times the tolerance, for a part of a sample, which is noisier than the whole.
+MOST_ERROR = 0.25  # No slack reaches beyond it.
+FAR = 20  # Values so many times smaller than others are on a scale of their own.
+LEAST_VALUES = 8  # A scale cannot be told from fewer.
+FLOOR = 0.02  # The share of a typical sample's norm that any sample's counts as, at least.
+FEW_VALUES = 4  # A norm that no more values carry may be small by chance, and counts as typical.
+NEGLIGIBLE = 1e-3  # What is so small a share of the usual size has no scale of its own.
+ROUNDINGS = 3  # The seeded runs that measure rounding.
+SUMS = 10  # An engine's 16-bit sums may be so many times further off than those runs.
+QUANTIZED = 1.5  # Times what those runs do, as the least default tolerance of a quantized source.
+
+
+def with_slack(tolerance: float) -> float:
+    """Widen a tolerance for a noisier part, but never so far that the part could be ruined."""
+    return min(SLACK * tolerance, max(tolerance, MOST_ERROR))
