@@ -16,30 +16,38 @@ import pickle
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
+import verdicts
 from planting import FAULTS, Planted, Site, Size, round_otherwise
 from strangers import MODELS
-from strangers.stranger import Arrays, Run, Stranger, original
+from strangers.stranger import ONNX_FILE, Arrays, Run, Stranger, original
 
 import trtsmith
+from trtsmith.runtime.cuda import find_gpu
 
+_PICTURES, _TOKENS = {"pixel_values": "1:2:4,3,224,224"}, "1:2:4,4:32:64"
 DEVELOPED_ON = {  # Batches are small, to keep the run short.
     "ocr-direction": {"x": "1:2:4,3,48,192"},
     "ocr-recogniser": {"x": "1:2:4,3,48,160:320:640"},
     "ocr-detector": {"x": "1:1:2,3,96:384:640,96:384:640"},
-    "dinov2": {"pixel_values": "1:2:4,3,224,224"},
-}
-_TOKENS = "1:2:4,4:32:64"
-OTHERS = {
-    "resnet18": {"pixel_values": "1:2:4,3,224,224"},
+    "dinov2": _PICTURES,
+    "resnet18": _PICTURES,
     "reranker": dict.fromkeys(("input_ids", "token_type_ids", "attention_mask"), _TOKENS),
     "distilgpt2": dict.fromkeys(("input_ids", "attention_mask"), _TOKENS),
     "whisper-encoder": {"input_features": "1:1:2,80,3000"},
+}
+OTHERS = {
+    "magika": {"bytes": "1:2:4,2048"},
+    "efficientnet": {"pixel_values": "1:2:4,3,160,160"},
+    "t5-encoder": dict.fromkeys(("input_ids", "attention_mask"), "1:2:4,4:16:32"),
+    "albert": dict.fromkeys(("input_ids", "attention_mask"), "1:2:3,4:12:25"),
+    "swin": {"pixel_values": "1:1:2,3,224,224"},
 }
 SHAPES = DEVELOPED_ON | OTHERS
 _PLAIN_LIMIT = 0.01
@@ -110,13 +118,21 @@ def _misses(checkout: Path, *job: object) -> list[list[str]]:
     return json.loads(printed)
 
 
+def _as_onnx(name: str, folder: Path) -> Path:
+    """Return the model's ONNX file. A module is exported once, in FP32, into its folder."""
+    if not (path := folder / ONNX_FILE).exists():
+        model = MODELS[name]
+        data = model.batches(folder, "data")
+        trtsmith.export(model.source(folder), path, shapes=model.shapes, data=data)
+    return path
+
+
 def trials(
     name: str, folder: Path, each: int, seed: int, scratch: Path, checkouts: dict[str, Path]
 ) -> Iterator[Trial]:
     model, shapes, data = MODELS[name], SHAPES[name], MODELS[name].batches(folder, "data")
     options = {"shapes": shapes, "data": data, "max_samples": 64}
-    if not isinstance(source := model.source(folder), Path):
-        source = trtsmith.export(source, scratch / "source.onnx", **options).path
+    source = _as_onnx(name, folder)
     trtsmith.export(source, sound := scratch / "sound.onnx", precision="fp16", **options)
     largest = int(next(iter(shapes.values())).split(",")[0].split(":")[-1])
     sizes, expected = _sizes(model, folder, largest), list(map(original(source), data))
@@ -131,11 +147,11 @@ def trials(
                 else FAULTS[kind](Site(graph, chance, sizes))
             )
             ir.save(graph, path)
-        verdicts = {n: _misses(at, source, [*planted], options) for n, at in checkouts.items()}
+        misses = {n: _misses(at, source, [*planted], options) for n, at in checkouts.items()}
         for index, (path, fault) in enumerate(planted.items()):
-            refused = {judge: bool(found[index]) for judge, found in verdicts.items()}
+            refused = {judge: bool(found[index]) for judge, found in misses.items()}
             refused["trtsmith, at one size"] = any(
-                _ACROSS_SIZES not in miss for miss in verdicts["trtsmith"][index]
+                _ACROSS_SIZES not in miss for miss in misses["trtsmith"][index]
             )
             with trtsmith.load(path, device="cpu") as run, np.errstate(all="ignore"):
                 refused["plain L2"] = _plainly_refused(
@@ -146,16 +162,41 @@ def trials(
             yield Trial(name, kind, fault.words, agreement, refused)
 
 
-def real_engine(name: str, folder: Path, scratch: Path) -> str:
-    """Build in FP16 with nothing mended, and verify that engine at the default tolerance."""
-    model, engine = MODELS[name], scratch / "model.engine"
-    source, data = model.source(folder), model.batches(folder, "data")
-    trtsmith.build(source, engine, shapes=model.shapes, data=data, tolerance=1, layer_seconds=0)
-    options = {"data": data, "max_samples": 64, "tolerance": _PLAIN_LIMIT, "locate": False}
-    (found,) = trtsmith.verify(source, engine, **options).candidates
-    with trtsmith.load(engine) as run:
-        agreement = model.wording.format(model.score(run, folder))
-    return f"| {name} | {found.verification.in_words()} | {agreement} |"
+def real_engine(job: verdicts.Job) -> str:
+    """Build in FP16 with nothing mended, and verify that engine at the default tolerance.
+
+    Without a GPU, the graph that TensorRT was given stands in for it.
+    """
+    model, data = MODELS[job.name], MODELS[job.name].batches(job.folder, "data")
+    source, options = _as_onnx(job.name, job.folder), {"shapes": model.shapes, "data": data}
+    engine, graph = job.scratch / "model.engine", job.scratch / "given.onnx"
+    built = trtsmith.build(source, engine, tolerance=1, layer_seconds=0, save_onnx=graph, **options)
+    options |= {"max_samples": 64, "tolerance": _PLAIN_LIMIT, "locate": False}
+    (found,) = trtsmith.verify(source, engine if find_gpu() else graph, **options).candidates
+    words = found.verification.in_words()
+    words += "" if found.verification.passed else f". {found.verification.first_miss()}"
+    return f"{words} | {built.mix.narrow_share:.1%} in FP16 | {verdicts.agreement(job)}"
+
+
+def timed_build(job: verdicts.Job) -> str:
+    built = verdicts.build(job)
+    share = f"{built.narrow_share:.1%} in FP16" if built.passed else ""
+    return f"{built.verdict} | {share} | {built.seconds:.0f} s"
+
+
+def on_the_gpu(names: list[str], timed: list[str], folder: Path, at_once: int) -> None:
+    """Print a row for each plain engine, and for each timed build, as soon as it is known."""
+    steps = [(timed_build, name, "at the defaults", None) for name in timed]
+    steps += [(timed_build, name, "with a tolerance of 1, so no miss", 1.0) for name in timed]
+    steps += [(real_engine, name, "plain FP16", None) for name in names]
+
+    def run(step: Callable[[verdicts.Job], str], name: str, how: str, limit: float | None) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            job = verdicts.Job(name, "fp16", folder / name, Path(scratch), tolerance=limit)
+            print(f"| {name}, {how} | {verdicts.apart(step, job)} |", flush=True)
+
+    with ThreadPoolExecutor(at_once) as threads:
+        list(threads.map(run, *zip(*steps, strict=True)))
 
 
 def table(done: list[Trial]) -> Iterator[str]:
@@ -183,28 +224,35 @@ def table(done: list[Trial]) -> Iterator[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(SHAPES))
+    parser.add_argument("models", nargs="*", metavar="MODEL[:EACH]", help=", ".join(SHAPES))
     parser.add_argument("--folder", type=Path, default="models", help="where models are kept")
     parser.add_argument("--each", type=int, default=9, help="faults of each kind in each model")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--also", type=Path, help="another checkout, whose verdict is counted too")
     parser.add_argument("--engines", action="store_true", help="verify real engines, on a GPU")
+    parser.add_argument(
+        "--timed", nargs="+", default=[], metavar="MODEL", help="with --engines: time these builds"
+    )
+    parser.add_argument("--jobs", type=int, default=1, help="with --engines: builds at once")
     arguments, done = parser.parse_args(), []
+    asked = (
+        text.partition(":") for text in arguments.models or ([] if arguments.timed else OTHERS)
+    )
+    counts = {name: int(each or arguments.each) for name, _, each in asked}
+    for name in (*counts, *arguments.timed):
+        MODELS[name].prepare(arguments.folder / name)
+    if arguments.engines:
+        on_the_gpu([*counts], arguments.timed, arguments.folder, arguments.jobs)
+        return
     checkouts = {"trtsmith": Path(__file__).parents[1]}
     checkouts |= {"the other checkout": arguments.also} if arguments.also else {}
-    for name in arguments.models or OTHERS:
-        MODELS[name].prepare(folder := arguments.folder / name)
+    for name, each in counts.items():
         with tempfile.TemporaryDirectory() as scratch:
-            if arguments.engines:
-                print(real_engine(name, folder, Path(scratch)), flush=True)
-                continue
-            for trial in trials(
-                name, folder, arguments.each, arguments.seed, Path(scratch), checkouts
-            ):
+            folder = arguments.folder / name
+            for trial in trials(name, folder, each, arguments.seed, Path(scratch), checkouts):
                 print(trial, file=sys.stderr, flush=True)
                 done.append(trial)
-    if done:
-        print(*table(done), sep="\n")
+    print(*table(done), sep="\n")
 
 
 if __name__ == "__main__":

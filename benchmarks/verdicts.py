@@ -5,8 +5,8 @@ timed. The agreement is the task's own measure, on other samples. It is the engi
 a GPU, and else that of the graph that TensorRT was given.
 
 Preparing the models needs torch, transformers, diffusers, scikit-image, scikit-learn, the files of
-rapidocr-onnxruntime 1.4.4, and espeak-ng. A prepared folder needs no network. To run, the OCR
-models and ddpm-onnx need none of those packages.
+rapidocr-onnxruntime 1.4.4 and magika 1.0.3, timm, and espeak-ng. A prepared folder needs no
+network. To run, the OCR models, magika and ddpm-onnx need none of those packages.
 """
 
 import argparse
@@ -39,6 +39,7 @@ class Job:
     folder: Path  # The model's own.
     scratch: Path
     layer_seconds: float | None = None
+    tolerance: float | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ def build(job: Job) -> Outcome:
             data=data,
             precision=job.precision,
             layer_seconds=job.layer_seconds,
+            tolerance=job.tolerance,
             save_onnx=job.scratch / "given.onnx",
         )
     except trtsmith.TrtsmithError as error:
@@ -108,7 +110,7 @@ def _logged(step: Callable[[Job], Any], job: Job) -> Any:
     return step(job)
 
 
-def _apart(step: Callable[[Job], Any], job: Job, on_failure: Callable[[str], Any] = str) -> Any:
+def apart(step: Callable[[Job], Any], job: Job, on_failure: Callable[[str], Any] = str) -> Any:
     """Run a step in a fresh process. Whatever goes wrong there becomes a cell."""
     caches = job.scratch / ("plain" if step is plain_seconds else "ours")
     try:
@@ -126,10 +128,10 @@ def rows(jobs: list[Job], at_once: int, plain: bool) -> Iterator[list[str]]:
         with ThreadPoolExecutor(width) as threads:
             return list(threads.map(step, jobs))
 
-    outcomes = dict(zip(jobs, each(lambda job: _apart(build, job, Outcome), at_once), strict=True))
-    baselines = each(lambda job: _apart(plain_seconds, job) if plain else None, at_once)
+    outcomes = dict(zip(jobs, each(lambda job: apart(build, job, Outcome), at_once), strict=True))
+    baselines = each(lambda job: apart(plain_seconds, job) if plain else None, at_once)
     spare = max(1, (os.cpu_count() or 1) // _CORES_OF_AN_AGREEMENT)
-    scores = each(lambda job: _apart(agreement, job) if outcomes[job].passed else "", spare)
+    scores = each(lambda job: apart(agreement, job) if outcomes[job].passed else "", spare)
     for (job, built), baseline, score in zip(outcomes.items(), baselines, scores, strict=True):
         cells = [job.name, job.precision, built.verdict]
         cells.append("" if built.seconds is None else f"{built.seconds:.1f}")

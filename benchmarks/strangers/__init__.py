@@ -4,7 +4,23 @@ To add one, describe it as a `Stranger` in the file of its family, and name it h
 package uses trtsmith, and each file imports its framework only when it needs it.
 """
 
-from strangers import ddpm, detr, dinov2, gpt2, ocr, reranker, resnet, vit, wav2vec2, whisper
+from strangers import (
+    albert,
+    ddpm,
+    detr,
+    dinov2,
+    efficientnet,
+    gpt2,
+    magika,
+    ocr,
+    reranker,
+    resnet,
+    swin,
+    t5,
+    vit,
+    wav2vec2,
+    whisper,
+)
 
 MODELS = {
     "ocr-detector": ocr.DETECTOR,
@@ -19,5 +35,10 @@ MODELS = {
     "vit": vit.VIT,
     "resnet18": resnet.RESNET,
     "reranker": reranker.RERANKER,
+    "efficientnet": efficientnet.EFFICIENTNET,
+    "swin": swin.SWIN,
+    "albert": albert.ALBERT,
+    "t5-encoder": t5.ENCODER,
+    "magika": magika.MAGIKA,
     "ddpm-onnx": ddpm.DDPM_AS_ONNX,
 }
