@@ -56,7 +56,7 @@ def _translate(run: Run, inputs: Arrays, folder: Path) -> np.ndarray:
 ENCODER = Stranger(
     fetch=from_hub("google-t5/t5-small", "df1b051c49625cf57a3d0d8d3863ed4d13564fe4"),
     source=_source,
-    shapes=dict.fromkeys(("input_ids", "attention_mask"), "1:4:8,4:32:128"),
+    shapes=dict.fromkeys(("input_ids", "attention_mask"), "1:8:16,4:32:128"),
     samples=_samples,
     answer=_translate,
     agreement=share_equal,
