@@ -67,16 +67,17 @@ def greedy(most: int) -> dict[str, Any]:
     return {"max_new_tokens": most, "num_beams": 1, "do_sample": False, "use_cache": True}
 
 
-def compare(name: str, path: Path, items: list[Any]) -> str:
-    """Print each item's texts, and return how many are the same."""
-    with trtsmith.load(path) as bundle:
-        own, answers = bundle._generation, bundle.predict(items)
+def generated(name: str, reads: str, items: list[Any], most: int) -> list[Any]:
     transformers.logging.set_verbosity_error()
     kind = getattr(transformers, transformers.AutoConfig.from_pretrained(name).architectures[0])
     model = kind.from_pretrained(name, dtype=torch.float32)
-    written = {"text": of_text, "audio": of_speech, "images": of_pictures}[own.reads]
-    theirs = written(model, name, items, own.max_tokens)
-    ours = [each.get("segments", each["text"]) for each in answers]
+    written = {"text": of_text, "audio": of_speech, "images": of_pictures}[reads]
+    return written(model, name, items, most)
+
+
+def compare(bundle: Any, items: list[Any], theirs: list[Any]) -> str:
+    """Print each item's texts, and return how many are the same."""
+    ours = [each.get("segments", each["text"]) for each in bundle.predict(items)]
     for a, b in zip(ours, theirs, strict=True):
         print(f"same: {a!r}" if a == b else f"OTHER: {a!r}, and in generate {b!r}")
     same = sum(a == b for a, b in zip(ours, theirs, strict=True))
@@ -90,7 +91,9 @@ def main() -> None:
     given = parser.parse_args()
     data = Path(given.data)
     items = sorted(data.iterdir()) if data.is_dir() else data.read_text().splitlines()
-    print(compare(given.model, Path(given.bundle), items))
+    with trtsmith.load(given.bundle) as bundle:
+        own = bundle._generation
+        print(compare(bundle, items, generated(given.model, own.reads, items, own.max_tokens)))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import stand_in_tensorrt
 
 import trtsmith
 from trtsmith.api import build as building
-from trtsmith.api import generating
+from trtsmith.api import bundle_parts, generating
 from trtsmith.compile.cache_writes import cache_writes, in_place
 from trtsmith.core import trees
 from trtsmith.formats.generation import read_generation
@@ -51,6 +51,8 @@ def made(generators, monkeypatch):
 
     real = building.build
     monkeypatch.setattr(building, "build", and_tell)
+    monkeypatch.setattr(bundle_parts, "room_for", lambda _: 3)  # The parts are built side by side.
+    monkeypatch.setattr(bundle_parts, "usable_cores", lambda: 3)
     generators.t5("t5")
     Path("trtsmith.toml").write_text(PROJECT)
     return trtsmith.make()
@@ -85,8 +87,8 @@ def test_each_step_replays_a_graph_and_the_host_seldom_waits(made, generators, d
 def test_an_fp16_step_writes_its_fp16_cache_in_place_and_sorts_nothing(kind, generators):
     model = generating._open(getattr(generators, kind)(kind), spec := BuildSpec.of({}), 2, 12, None)
     trials = generating.trials_of(model.generation, spec)[:1]
-    step = generating._with_samples(model.loop(trials[0].request, "fp16"), trials)["step"]
-    made = generating._converted("step", *step, Path(), {"precision": "fp16"}, spec, trtsmith.build)
+    step = {"step": bundle_parts.with_samples(model, trials, "fp16")["step"]}
+    made = bundle_parts.converted(step, Path(), {"precision": "fp16"}, spec, trtsmith.build)["step"]
     held = [each for each in made.inputs if "cache" in each.name or "cross" in each.name]
     assert {each.dtype for each in held} == {"float16"} and not made.notes
     operators = [node.op_type for node in in_place(ir.load("step.onnx")).graph]
@@ -138,7 +140,7 @@ def test_a_part_runs_on_another_device_than_the_cpu(name, generators):
     (kind, which), spec = name.split(), BuildSpec.of({})
     model = generating._open(getattr(generators, kind)(kind), spec, 2, 12, None)
     trials = generating.trials_of(model.generation, spec)[:1]
-    parts = generating._with_samples(model.loop(trials[0].request, "fp16"), trials)
+    parts = bundle_parts.with_samples(model, trials, "fp16")
     part, samples = list(parts.values())[["first", "draw", "step"].index(which)]
     inputs = part.tensors(samples[0])
     moved = generators.torch.utils._pytree.tree_map(lambda each: each.to("meta"), inputs)

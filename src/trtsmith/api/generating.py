@@ -1,23 +1,21 @@
 """`build`, `export` and `verify` for a bundle that generates."""
 
 import contextlib
-import itertools
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import msgspec
-import numpy as np
 
+from trtsmith.api.bundle_parts import Result, converted, with_samples
 from trtsmith.api.load import load
-from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import scratch_folder, writing
-from trtsmith.errors import InputError, ToleranceError, TrtsmithError
+from trtsmith.errors import InputError, ToleranceError
 from trtsmith.formats.bundle import INDEX, require_room, write_bundle
-from trtsmith.formats.generation import DRAW, FILE, MOST_CANDIDATES, STEP, TASK, Generation
-from trtsmith.formats.options.commands import BuildSpec, ExportSpec, VerifySpec
+from trtsmith.formats.generation import DRAW, FILE, TASK, Generation
+from trtsmith.formats.options.commands import ExportSpec, VerifySpec
 from trtsmith.formats.options.criteria import EVERY_OUTPUT
 from trtsmith.formats.options.groups import Judging
 from trtsmith.formats.options.precisions import TOLERANCES, engine_tolerance
@@ -26,7 +24,7 @@ from trtsmith.frontends.hub.opening import whole_model
 from trtsmith.prepare.trials import trials_of
 from trtsmith.publish.results import BuildResult, ExportResult
 from trtsmith.runtime.generator import TextGenerator
-from trtsmith.runtime.token_loop import PLACE, Request, Sampling, TokenLoop
+from trtsmith.runtime.token_loop import TokenLoop
 from trtsmith.tasks.generating.texts import text_of
 from trtsmith.verification.generated import Trial, judge
 from trtsmith.verification.results import CandidateResult, Verification
@@ -36,9 +34,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-Result = TypeVar("Result", bound=ExportResult)
-
-_USUAL_BATCH = 4
+_USUAL_BATCH, _FINER = 4, 4
 _FOR_JUDGING = {"data", "columns", "max_samples", "tolerance", "trust_remote_code"}
 _FOR_THE_WHOLE = _FOR_JUDGING | {"batch", "max_tokens", "max_input_tokens"}
 _FOR_EACH_PART = {
@@ -126,22 +122,27 @@ def _first_that_passes(
     convert: Callable[..., Result],
 ) -> tuple[dict[str, Result], Verification, list[str]]:
     """The parts' errors add up over a sequence. If that misses, each is held to less."""
-    parts, notes = dict[str, tuple[Any, list[Arrays]]](), list[str]()
+    made, notes = dict[str, Result](), list[str]()
     given = {key: value for key, value in spec.given().items() if key in _FOR_EACH_PART}
     ways: dict[str, dict[str, Any]] = {"": {}}
     if spec.precision != "fp32":
-        finer = spec.allowed_error / 4
+        finer = spec.allowed_error / _FINER
         ways[f"each part is held to {finer:g}"] = {"tolerance": finer}
         ways["the parts are in FP32"] = {"precision": "fp32"}
+    parts = with_samples(model, trials, spec.precision)
     for number, (way, changed) in enumerate(ways.items()):
+        if "precision" in changed:  # The cache has that type.
+            parts = with_samples(model, trials, changed["precision"])
+        wanted = {
+            name: part
+            for name, part in parts.items()
+            if name not in made or (name != DRAW and _may_gain(made[name], changed))
+        }
+        if not wanted:
+            continue
         options = given | {"precision": spec.precision} | changed
-        if not parts or "precision" in changed:  # The cache has that type.
-            parts = _with_samples(model.loop(trials[0].request, options["precision"]), trials)
         try:
-            made = {
-                name: _converted(name, *part, scratch / str(number), options, spec, convert)
-                for name, part in parts.items()
-            }
+            made |= converted(wanted, scratch / str(number), options, spec, convert)
         except ToleranceError:
             if "tolerance" in changed:
                 continue
@@ -156,48 +157,8 @@ def _first_that_passes(
     raise ToleranceError(found.first_miss(), found)
 
 
-def _with_samples(loop: TokenLoop, trials: Sequence[Trial]) -> dict[str, tuple[Any, list[Arrays]]]:
-    own, requests = loop.generation, [each.request for each in trials]
-    sampling = Sampling(1.0, own.top_k or MOST_CANDIDATES, own.top_p, np.random.default_rng(0))
-    rows = itertools.islice(itertools.cycle(requests), own.batch)
-    states = _states(loop, [replace(each, sampling=sampling) for each in rows])
-    draws, steps = (
-        [{spec.name: state[spec.name] for spec in part.inputs} for state in states]
-        for part in (loop.draw, loop.step)
-    )
-    parts = (loop.first, loop.first_inputs(requests)), (loop.draw, draws), (loop.step, steps)
-    return dict(zip(own.parts, parts, strict=True))
-
-
-def _converted(
-    name: str,
-    part: Any,
-    data: list[Arrays],
-    folder: Path,
-    options: Mapping[str, Any],
-    spec: ExportSpec,
-    convert: Callable[..., Result],
-) -> Result:
-    from trtsmith.frontends.generating.parts import IN_FP32
-
-    log.info("Converting the %s", name)
-    options, file = dict(options), folder / f"{name}.onnx"
-    if name == DRAW:
-        options["precision"] = "fp32"
-    if name == STEP and options["precision"] != "fp32":
-        options["keep_wide"] = IN_FP32
-    if isinstance(spec, BuildSpec):
-        options["save_onnx"], file = file, file.with_suffix(".engine")
-        options["fp32_sums"] = options["precision"] == "fp16"  # Errors add up over a sequence.
-    if narrow := {n: "float16" for n, array in data[0].items() if array.dtype == np.float16}:
-        options["dtypes"] = narrow
-    try:
-        return convert(
-            part.module, file, data=data, example_inputs=part.tensors(data[0]), **options
-        )
-    except TrtsmithError as error:
-        error.args = (f"In the bundle's {name}: {error}",)
-        raise
+def _may_gain(part: ExportResult, changed: Collection[str]) -> bool:
+    return "precision" in changed or part.verification._excess > 1 / _FINER
 
 
 def _judged_together(
@@ -211,20 +172,10 @@ def _judged_together(
     files, device = [each.path for each in made.values()], getattr(spec, "device", None)
     if not all(each.verification.engine_executed for each in made.values()):
         files, device = [each.with_suffix(".onnx") for each in files], "cpu"
+    log.info("Loading the parts")
     with contextlib.ExitStack() as stack:
         parts = [stack.enter_context(load(each, device=device)) for each in files]
         return _judge(TokenLoop(own, *parts), model, trials, own.tolerance)
-
-
-def _states(loop: TokenLoop, requests: Sequence[Request]) -> list[Arrays]:
-    """Collect the step's inputs early in the texts, and then at places up to the cache's last."""
-    inputs, states = loop.begin(requests), []
-    first, last = int(inputs[PLACE][0]), loop.generation.places - 1
-    for place in sorted({min(first + 5, last), min(first + 16, last), last}):
-        if steps := place - int(inputs[PLACE][0]):
-            inputs = loop.advance(inputs, steps)
-        states.append(inputs)
-    return states
 
 
 def _judge(

@@ -76,6 +76,9 @@ def showing_progress(debug: bool, every_step: bool = True) -> Iterator[None]:
     Without `every_step`, a line comes only after a long silence.
     """
     console = open_console(stderr=True)
+    console.file = (
+        console.file
+    )  # An export on one thread redirects the stream that another logs to.
     live = progress.Progress(
         progress.SpinnerColumn("line"),
         progress.TextColumn("{task.description} {task.fields[detail]}", markup=False),

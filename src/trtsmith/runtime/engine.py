@@ -106,11 +106,24 @@ class Engine(Runner):
         return self._start(inputs, turn).result()
 
     def _call_keeping(self, inputs: dict[str, Any], kept: Collection[str]) -> dict[str, Any]:
+        return self._start_keeping(inputs, kept).result()
+
+    def _calls_keeping(
+        self, calls: Sequence[Arrays], kept: Collection[str]
+    ) -> list[dict[str, Any]]:
+        started = list[Pending]()
+        try:
+            started.extend(self._start_keeping(inputs, kept) for inputs in calls)
+        finally:
+            results = [each.result() for each in started]
+        return results
+
+    def _start_keeping(self, inputs: dict[str, Any], kept: Collection[str]) -> Pending:
         """It is never merged with other calls. TensorRT reads a shape on the host."""
         shapes = (self.inputs[index].name for index in self._plan.shape_inputs)
         fetched = {n: np.asarray(inputs[n]) for n in shapes if isinstance(inputs[n], Resident)}
         padded = {each.output for each in self._plan.padding.axes}
-        return self._start(inputs | fetched, 0, set(kept) - padded).result()
+        return self._start(inputs | fetched, 0, set(kept) - padded)
 
     def _call_repeatedly(self, inputs: dict[str, Any], how: Repetition) -> dict[str, Any]:
         engines = [each for each in (*how.ahead, self) if isinstance(each, Engine)]

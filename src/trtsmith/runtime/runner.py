@@ -118,6 +118,12 @@ class Runner(abc.ABC):
         """Run once. The `kept` outputs may stay where they were computed, for a later call."""
         return self(inputs)
 
+    def _calls_keeping(
+        self, calls: Sequence[Arrays], kept: Collection[str]
+    ) -> list[dict[str, Any]]:
+        """Do so for each call. None has to end before the next is queued."""
+        return [self._call_keeping(inputs, kept) for inputs in calls]
+
     def _call_repeatedly(self, inputs: dict[str, Any], how: Repetition) -> dict[str, Any]:
         """Return the fed inputs after the last run; with `until`, only the fetched ones.
 

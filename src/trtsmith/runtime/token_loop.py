@@ -85,9 +85,13 @@ class TokenLoop:
     def begin(self, requests: Sequence[Request]) -> dict[str, Any]:
         """Run the first part, and return what the first step is given. All else starts as zeros."""
         names, batch = [each.name for each in self.first.outputs], self.generation.batch
-        made = [self.first._call_keeping(each, names) for each in self.first_inputs(requests)]
+        made = self.first._calls_keeping(self.first_inputs(requests), names)
         known = {name: joined([each[name] for each in made], batch) for name in names}
-        return known | _stacked(list(map(self._row, _filled(requests, batch))))
+        return known | self.controls(requests)
+
+    def controls(self, requests: Sequence[Request]) -> Arrays:
+        """Make the inputs of the first step that the first part does not give."""
+        return _stacked(list(map(self._row, _filled(requests, self.generation.batch))))
 
     def advance(
         self, inputs: dict[str, Any], steps: int, fetched: Collection[str] = (), draws: bool = False
@@ -144,4 +148,6 @@ def _filled(requests: Sequence[Request], rows: int) -> list[Request]:
 
 
 def _stacked(rows: Sequence[Arrays]) -> Arrays:
+    if len(rows) == 1:
+        return {name: each[None] for name, each in rows[0].items()}
     return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

@@ -3,6 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -91,9 +92,9 @@ class GeneratingModel:
             made = self._tokenizer(item, return_tensors="pt")
         return {key: made[key] for key in (name, "attention_mask") if key in made}
 
-    def loop(self, example: Request, precision: str) -> TokenLoop:
+    def loop(self, example: Request, precision: str, batch: int) -> TokenLoop:
         """Return the parts as they run in PyTorch. Each is a `Part`."""
-        own, model = self.generation, self._model
+        own, model = replace(self.generation, batch=batch), self._model
         cached_as = torch.float16 if precision == "fp16" else torch.float32
         given = {name: np.stack([each] * own.first_batch) for name, each in example.inputs.items()}
         advice = "Its attention must keep its keys and values in a plain Cache of transformers."
@@ -112,7 +113,7 @@ class GeneratingModel:
                 for name, each in cache.self_attention_cache.named("cache", cached_as).items():
                     blank[f"state.{name}"] = np.zeros_like(each.numpy()).repeat(own.places, 2)
             copies = own.batch // own.first_batch
-            known = {name: each.repeat(copies, 0) for name, each in (blank | first(given)).items()}
+            known = {name: each.repeat(copies, 0) for name, each in (blank | first.example).items()}
             choice = Choice(own, model.generation_config, known["state.logits"].shape[1])
             shared, for_draw, for_step = _controls(own)
             read = ["state.logits", *["given.padding"] * choice.reads_padding]
@@ -126,7 +127,8 @@ class Part(Runner):
 
     def __init__(self, module: torch.nn.Module, example: Arrays) -> None:
         self.module = module.eval()
-        self.inputs, self.outputs = _specs(example), _specs(self(example))
+        self.example = self(example)  # Its outputs for those inputs.
+        self.inputs, self.outputs = _specs(example), _specs(self.example)
 
     @staticmethod
     def tensors(inputs: Arrays) -> dict[str, Any]:

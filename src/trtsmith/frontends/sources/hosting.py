@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import threading
 from typing import Any
 
 from trtsmith.core import trees
@@ -22,6 +23,8 @@ _ENVIRONMENT = {
     "YOLO_AUTOINSTALL": "false",
     "YOLO_OFFLINE": "true",
 }
+# An export changes a framework's global state, so threads take turns with their live models.
+_IN_THIS_PROCESS = threading.RLock()
 
 
 def start(task: str, python: str | None) -> Child:
@@ -53,7 +56,8 @@ class Host:
         self._state_trial: Any = None  # What found the state, which a new child must find again.
         example = _portable(example)
         if not isinstance(model, opening.Origin):
-            self._adapter = host.attempt(opening.open_model, model, example, functions)
+            with _IN_THIS_PROCESS:
+                self._adapter = host.attempt(opening.open_model, model, example, functions)
             return
         if live := [n for n, each in functions.items() if isinstance(each, opening.LiveFunction)]:
             raise InputError(
@@ -77,7 +81,8 @@ class Host:
 
     def call(self, method: str, *arguments: Any) -> Any:
         if self._child is None:
-            with printing_to(log) if method == "export" else contextlib.nullcontext():
+            quietly = printing_to(log) if method == "export" else contextlib.nullcontext()
+            with _IN_THIS_PROCESS, quietly:
                 return host.attempt(getattr(self._adapter, method), *arguments)
         if not self._child.alive:  # It was closed, or one exporter crashed and another may do.
             self.close()

@@ -88,7 +88,7 @@ def decode(file: Readable, rate: int, most: int = LARGEST_SIZE) -> np.ndarray:
 
 
 def pieces(file: Readable, rate: int) -> Generator[np.ndarray, None, None]:
-    """Yield the same as `decode`, piece by piece."""
+    """Yield the same as `decode`, piece by piece. A piece may be the caller's own array."""
     count = 0
     with contextlib.ExitStack() as stack:
         if pair := _in_hand(file):
@@ -118,9 +118,13 @@ def _in_hand(file: Readable) -> tuple[np.ndarray, int] | None:
             f"'{file}' has {samples.dtype} of shape {samples.shape}. Give floats from -1 to 1, or "
             "INT16 or INT32, by time and perhaps by channel."
         )
-    levels = samples.astype(np.float32) / (-float(np.iinfo(samples.dtype).min) if is_pcm else 1)
-    if not np.isfinite(levels).all():
-        raise InputError(f"'{file}' holds NaN or infinity. Replace those samples.")
+    levels = samples.astype(np.float32, copy=False)
+    if is_pcm:
+        levels /= -float(np.iinfo(samples.dtype).min)
+    with np.errstate(all="ignore"):  # The product is the quicker test, but it may overflow.
+        flat = levels.ravel("K")
+        if not (np.isfinite(np.einsum("i,i", flat, flat)) or np.isfinite(flat).all()):
+            raise InputError(f"'{file}' holds NaN or infinity. Replace those samples.")
     is_mixed = levels.ndim == 1 or not levels.size
     return levels.ravel() if is_mixed else levels.mean(int(np.argmin(levels.shape))), int(
         float(rate)

@@ -1,5 +1,6 @@
 """Finds the texts, recordings or pictures in the user's data, as they are needed."""
 
+import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -37,6 +38,8 @@ def as_items(data: Any) -> Iterable[Any]:
 
 def items_in(given: Iterable[Any], reads: str, columns: Sequence[str]) -> Iterator[Item]:
     for number, each in enumerate(given):
+        if isinstance(each, tuple) and not isinstance(given, Sequence):
+            each = tuple(map(copy.copy, each))  # The next item may come in the same array.
         source = source_of(InMemory(number, each), reads)
         if isinstance(source, InMemory):
             which: Answer = {"sample": number}

@@ -9,6 +9,7 @@ from trtsmith.formats.generation import Speech
 from trtsmith.tasks.data import audio
 
 _DEPTH = 8  # How many powers of ten below the loudest value still count.
+_FEW_FRAMES = 10  # For a product of so few, BLAS starts no threads that would compete with ours.
 
 
 class Spectrogram:
@@ -66,14 +67,18 @@ class Levels:
     """The logarithms of the first so many frames' powers, by band."""
 
     def __init__(self, speech: Speech) -> None:
-        self._speech, self._filters = speech, np.array(speech.filters, np.float32)
-        self._taper = np.hanning(speech.fft + 1)[:-1].astype(np.float32)
+        self._speech, self._filters = speech, np.array(speech.filters, np.float32).T.copy()
+        self._taper = (speech.fft * np.hanning(speech.fft + 1)[:-1]).astype(np.float32)
 
     def __call__(self, sound: np.ndarray, count: int) -> np.ndarray:
         every = np.lib.stride_tricks.sliding_window_view(sound, self._speech.fft)
-        waves = np.fft.rfft(every[:: self._speech.hop][:count] * self._taper)
-        powers = (waves.real**2 + waves.imag**2).astype(np.float32, copy=False)
-        return np.log10(np.maximum(self._filters @ powers.T, np.float32(1e-10)))
+        # Only with a norm does NumPy compute in FP32. The taper makes up for it.
+        waves = np.fft.rfft(every[:: self._speech.hop][:count] * self._taper, norm="forward")
+        powers = np.zeros((count + -count % _FEW_FRAMES, waves.shape[1]), np.float32)
+        np.square(np.abs(waves, out=powers[:count]), out=powers[:count])
+        bands = powers.reshape(-1, _FEW_FRAMES, waves.shape[1]) @ self._filters
+        bands = np.maximum(bands, np.float32(1e-10), out=bands).reshape(-1, bands.shape[2])
+        return np.ascontiguousarray(np.log10(bands, out=bands)[:count].T)
 
 
 class Clip:
