@@ -1,6 +1,7 @@
 """`build`, `export` and `verify` for a bundle that generates."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from trtsmith.api.load import load
 from trtsmith.core.files import scratch_folder, writing
 from trtsmith.errors import InputError, ToleranceError
 from trtsmith.formats.bundle import INDEX, require_room, write_bundle
-from trtsmith.formats.generation import DRAW, FILE, TASK, Generation
+from trtsmith.formats.generation import FILE, STEP, TASK, Generation
 from trtsmith.formats.options.commands import ExportSpec, VerifySpec
 from trtsmith.formats.options.criteria import EVERY_OUTPUT
 from trtsmith.formats.options.groups import Judging
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_USUAL_BATCH, _FINER = 4, 4
+_USUAL_BATCH = 4
 _FOR_JUDGING = {"data", "columns", "max_samples", "tolerance", "trust_remote_code"}
 _FOR_THE_WHOLE = _FOR_JUDGING | {"batch", "max_tokens", "max_input_tokens"}
 _FOR_EACH_PART = {
@@ -121,32 +122,21 @@ def _first_that_passes(
     spec: ExportSpec,
     convert: Callable[..., Result],
 ) -> tuple[dict[str, Result], Verification, list[str]]:
-    """The parts' errors add up over a sequence. If that misses, each is held to less."""
+    """The parts' errors add up over a sequence, the step's most. If that misses, they get FP32."""
     made, notes = dict[str, Result](), list[str]()
     given = {key: value for key, value in spec.given().items() if key in _FOR_EACH_PART}
-    ways: dict[str, dict[str, Any]] = {"": {}}
+    ways: dict[str, tuple[Sequence[str], str, dict[str, Any]]] = {
+        "": (own.parts, spec.precision, {"precision": spec.precision})
+    }
     if spec.precision != "fp32":
-        finer = spec.allowed_error / _FINER
-        ways[f"each part is held to {finer:g}"] = {"tolerance": finer}
-        ways["the parts are in FP32"] = {"precision": "fp32"}
-    parts = with_samples(model, trials, spec.precision)
-    for number, (way, changed) in enumerate(ways.items()):
-        if "precision" in changed:  # The cache has that type.
-            parts = with_samples(model, trials, changed["precision"])
-        wanted = {
-            name: part
-            for name, part in parts.items()
-            if name not in made or (name != DRAW and _may_gain(made[name], changed))
-        }
-        if not wanted:
-            continue
-        options = given | {"precision": spec.precision} | changed
-        try:
-            made |= converted(wanted, scratch / str(number), options, spec, convert)
-        except ToleranceError:
-            if "tolerance" in changed:
-                continue
-            raise
+        wide: dict[str, Any] = {"precision": "fp32"}
+        as_before = wide | {"tolerance": spec.allowed_error}  # Its cache is still narrow.
+        ways["the step computes in FP32"] = [STEP], spec.precision, as_before
+        ways["the parts are in FP32"] = [own.parts[0], STEP], "fp32", wide
+    sampled = functools.lru_cache(1)(functools.partial(with_samples, model, trials))
+    for number, (way, (names, of_the_cache, changed)) in enumerate(ways.items()):
+        parts = {name: sampled(of_the_cache)[name] for name in names}
+        made |= converted(parts, scratch / str(number), given | changed, spec, convert)
         found = _judged_together(made, model, own, trials, spec)
         if found.passed:
             return made, found, [f"{notes[0]}, so {way}."] if notes else []
@@ -155,10 +145,6 @@ def _first_that_passes(
         notes.append(f"In {spec.precision} whole sequences were off by {found.error:.1e}")
         log.info("Whole sequences are off by %.1e", found.error)
     raise ToleranceError(found.first_miss(), found)
-
-
-def _may_gain(part: ExportResult, changed: Collection[str]) -> bool:
-    return "precision" in changed or part.verification._excess > 1 / _FINER
 
 
 def _judged_together(
