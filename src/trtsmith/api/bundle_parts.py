@@ -89,7 +89,7 @@ def converted(
     def one(name: str) -> Result:
         return _converted(name, parts[name], folder, options, spec, convert)
 
-    with limited_to(spec.jobs):
+    with limited_to(options.get("jobs")):
         cores, room = usable_cores(), room_for(_COPIES * max(p.size_bytes for p in parts.values()))
     if not (1 < len(parts) <= room and _may_share_the_gpu(spec)):
         return {name: one(name) for name in parts}

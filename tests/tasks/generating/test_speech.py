@@ -11,6 +11,8 @@ import pytest
 
 import trtsmith
 from trtsmith.core.files import InMemory
+from trtsmith.tasks.data import audio
+from trtsmith.tasks.generating.items import items_in
 from trtsmith.tasks.generating.spectrogram import Spectrogram
 from trtsmith.tasks.generating.subtitles import subtitles
 from trtsmith.tasks.generating.transcripts import chunks
@@ -169,3 +171,13 @@ def test_each_chunk_is_heard_as_a_recording_of_its_own(timestamps, bundle, gener
         else:
             alone = bundle.predict(pieces, language=answer["language"])
             assert answer["text"] == "".join(each["text"] for each in alone)
+
+
+def test_recordings_that_come_in_one_array_are_kept_apart():
+    def refilled(array):
+        for level in (0.25, 0.5):
+            array.fill(level)
+            yield array, 16000
+
+    items = list(items_in(refilled(np.zeros(8, np.float32)), "audio", ()))
+    assert [audio.decode(each.content, 16000)[0] for each in items] == [0.25, 0.5]

@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 import trtsmith
+from trtsmith.api import generating
 from trtsmith.tasks.generating.texts import tokens_of
 
 pytestmark = pytest.mark.frameworks
@@ -152,6 +153,7 @@ def test_it_runs_with_no_pytorch_and_refuses_changed_settings(chat):
 import sys
 sys.modules.update(torch=None, transformers=None)
 import trtsmith
+from trtsmith.api import generating
 print(trtsmith.load({str(result.path)!r}).predict(["a cat"])[0]["text"], end="")"""
     printed = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert printed == bundle.predict(["a cat"])[0]["text"]
@@ -159,3 +161,24 @@ print(trtsmith.load({str(result.path)!r}).predict(["a cat"])[0]["text"], end="")
         file.write(" ")
     with pytest.raises(trtsmith.InputError, match="or differs"):
         trtsmith.load("copy.bundle")
+
+
+def test_sequences_that_miss_get_a_step_in_fp32_and_no_other_part_again(generators, monkeypatch):
+    def missing_once(made, *more):
+        judged.append(dict(made))
+        found = real(made, *more)
+        if len(judged) > 1:
+            return found
+        case = found.cases[0]
+        case = replace(case, outputs=(replace(case.outputs[0], passed=False), *case.outputs[1:]))
+        return replace(found, passed=False, cases=(case,))
+
+    real, judged = generating._judged_together, []
+    monkeypatch.setattr(generating, "_judged_together", missing_once)
+    how = {"max_tokens": 4, "max_input_tokens": 24, "batch": 1, "precision": "fp16"}
+    result = trtsmith.export(generators.llama("llama"), "m.bundle", **how)
+    assert result.verification.passed and "so the step computes in FP32" in result.notes[1]
+    assert [name for name, part in judged[1].items() if part is not judged[0][name]] == ["step"]
+    step = result.parts["step"]
+    assert step.precision == "fp32"
+    assert {each.dtype for each in step.inputs if "cache" in each.name} == {"float16"}
