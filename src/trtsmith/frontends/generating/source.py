@@ -46,9 +46,15 @@ class GeneratingModel:
         self._invented = sorted(n for n in missing if n in state and state[n].is_floating_point())
         for name in self._invented:  # Any use of them then shows.
             state[name].fill_(np.nan)
+        self._written: dict[tuple[int, bool], tuple[Any, Expected]] = {}
 
     def expected(self, item: Any, timed: bool) -> Expected:
-        """Prepare a text, a sound or a picture with the library, and have it `generate`."""
+        """Prepare a text, a sound or a picture with the library, and have it `generate`, once."""
+        if (key := (id(item), timed)) not in self._written:
+            self._written[key] = item, self._generated(item, timed)  # The item keeps its id taken.
+        return self._written[key][1]
+
+    def _generated(self, item: Any, timed: bool) -> Expected:
         own, inputs = self.generation, self._inputs(item)
         how = {"max_new_tokens": own.max_tokens, "return_dict_in_generate": True, "use_cache": True}
         if own.speech:
