@@ -37,6 +37,7 @@ def again(source, **options):
         (models.overflowing, dict(batch="1:2:4", exact_budget=0, optimization_level=2)),
         (models.overflowing, dict(batch=2, precision="auto", keep_wide="MatMul", tolerance=0.02)),
         (models.residual_cnn, dict(batch="1:2:2", fp16_io=True)),
+        (models.mlp, dict(batch=2, fp32_sums=True)),
         (models.mlp, dict(batch=2, precision="int8", data="x.npy", tolerance=0.2)),
         (models.residual_cnn, dict(batch=1, frames="20,30", fit="resize", mean=0.5, std=0.25)),
     ],
@@ -181,3 +182,12 @@ def test_make_hands_a_recipe_on_and_refuses_a_models_own():
     Path("trtsmith.toml").write_text(project % "b")
     with pytest.raises(trtsmith.InputError, match="its own manifest"):
         trtsmith.make()
+
+
+def test_sums_that_were_asked_for_are_recorded_and_settled():
+    result = trtsmith.build(source := models.mlp(), "a.engine", batch=2, fp32_sums=True)
+    (sums,) = manifest("a")["workarounds"]
+    assert sums["way"] == "sum-in-fp32" and sums["nodes"] and result.precision == "fp16"
+    assert not any("FP32" in note for note in result.notes)
+    with pytest.raises(trtsmith.InputError, match="settles what --fp32-sums"):
+        again(source, fp32_sums=False)

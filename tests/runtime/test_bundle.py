@@ -59,11 +59,21 @@ def test_an_engines_manifest_and_samples_go_with_it():
     assert {file.name for file in BUNDLE.glob("head*")} == {
         "head.engine", "head.engine.json", "head.engine.samples"
     }  # fmt: skip
-    assert trtsmith.inspect(BUNDLE / "head.engine").precision == "fp16"
+    assert trtsmith.inspect(BUNDLE).parts["head"].precision == "fp16"
 
 
 def test_version_1_opens():
     assert_it_is_one_model(FIXTURE, 1e-5)
+
+
+def test_bench_inspect_and_package_take_it_as_one_model(cli):
+    rows = trtsmith.bench(FIXTURE, FIXTURE, seconds=0.01).rows
+    assert [(row.batch, row.error) for row in rows[::2]] == [(1, 0), (2, 0), (4, 0)]
+    assert list(cli("inspect", str(FIXTURE), "--json").json["parts"]) == ["encoder", "head"]
+    assert "its parts are encoder, head" in cli("inspect", str(FIXTURE)).stdout
+    made = trtsmith.package(FIXTURE, "repo")
+    assert made.max_batch_size == 4
+    assert_it_is_one_model(made.path / "model.bundle", 1e-5)
 
 
 def with_index(**changes):

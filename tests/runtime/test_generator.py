@@ -1,5 +1,6 @@
 """A bundle of engines that generates."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -10,6 +11,7 @@ import stand_in_tensorrt
 import trtsmith
 from trtsmith.api import build as building
 from trtsmith.api import bundle_parts, generating
+from trtsmith.compile.builder import Builder
 from trtsmith.compile.cache_writes import cache_writes, in_place
 from trtsmith.core import trees
 from trtsmith.formats.generation import read_generation
@@ -96,17 +98,34 @@ def test_an_fp16_step_writes_its_fp16_cache_in_place_and_sorts_nothing(kind, gen
     assert PlanFile.read(made.path).manifest.workarounds[0].way == "sum-in-fp32"
 
 
-@pytest.mark.parametrize(
-    ("name", "highest", "count"), [("state.k", 7, 1), ("state.k", 8, 0), ("k", 7, 0)]
-)
-def test_only_a_write_within_a_bundles_cache_is_done_in_place(name, highest, count):
+def a_write(name="state.k", highest=7):
     text = f"""<ir_version: 9, opset_import: ["" : 18]>
     g (float[2,3,8,4] k, float[2,3,1,4] token, int64[2,1,1,1] place) => (float[2,3,8,4] out)
     <int64[8,1] every = {{0,1,2,3,4,5,6,7}}, int64 low = {{0}}, int64 high = {{{highest}}}>
     {{ at = Clip(place, low, high) here = Equal(every, at) out = Where(here, token, k) }}"""
     model = ir.from_proto(onnx.shape_inference.infer_shapes(onnx.parser.parse_model(text)))
     model.graph.inputs[0].name, model.graph.outputs[0].name = name, "next.k"
-    assert len(list(cache_writes(model))) == count
+    return model
+
+
+def test_a_tensorrt_that_copies_the_cache_is_named(monkeypatch):
+    def as_an_older_one(builder):
+        enter(builder)
+        builder.toolchain = replace(builder.toolchain, updates_in_place=False)
+        return builder
+
+    enter = Builder.__enter__
+    monkeypatch.setattr(Builder, "__enter__", as_an_older_one)
+    ir.save(a_write(), "write.onnx")
+    notes = trtsmith.build("write.onnx", "write.engine", precision="fp32", targets="sm86").notes
+    assert any("cannot update a cache in place" in each for each in notes)
+
+
+@pytest.mark.parametrize(
+    ("name", "highest", "count"), [("state.k", 7, 1), ("state.k", 8, 0), ("k", 7, 0)]
+)
+def test_only_a_write_within_a_bundles_cache_is_done_in_place(name, highest, count):
+    assert len(list(cache_writes(a_write(name, highest)))) == count
 
 
 @pytest.mark.gpu

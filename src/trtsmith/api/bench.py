@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from trtsmith.api.bundle_timing import refuse_idle_options, timed_stages
 from trtsmith.api.load import load
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import listed_models
@@ -15,8 +16,10 @@ from trtsmith.core.shapes import Profile, Shapes, at_batch, batch_size, batched_
 from trtsmith.core.staging import Staging
 from trtsmith.core.timing import Latency
 from trtsmith.core.values import value_ranges, values_at
-from trtsmith.formats.bundle import refuse_bundles
+from trtsmith.errors import InputError
+from trtsmith.formats.bundle import is_bundle
 from trtsmith.formats.carried import VERIFIED
+from trtsmith.formats.generation import FILE
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.options.commands import BenchSpec
 from trtsmith.formats.options.criteria import SampleLimit
@@ -31,11 +34,13 @@ from trtsmith.prepare.replay import spec_as_built
 from trtsmith.report.page import Page, write_page
 from trtsmith.runtime import stalls
 from trtsmith.runtime.cuda import find_gpu
+from trtsmith.runtime.generator import TextGenerator
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.data import samples as real
 from trtsmith.tasks.data.dataset import Dataset, open_dataset
 from trtsmith.tasks.data.noise import Noise
 from trtsmith.verification.compare import compare
+from trtsmith.verification.generated import compare_logits
 from trtsmith.verification.reference import Reference
 from trtsmith.verification.shared_ranges import shared_profiles
 
@@ -79,12 +84,14 @@ class BenchResult:
 
 @takes(BenchSpec)
 def bench(*models: Any, **options: Any) -> BenchResult:
-    """Time engines, ONNX files and frameworks' models side by side, on the same inputs.
+    """Time engines, ONNX files, bundles and frameworks' models side by side, on the same inputs.
 
     `batches` are the sizes to time: by default, the range's minimum, optimum and maximum.
+    A bundle that generates gets a row for reading a batch, and one for each token of it.
     """
     spec, listed = BenchSpec.of(options), listed_models(models, "model")
-    refuse_bundles(listed, "`bench`", "Time it with `trtsmith run`, or give the file of a part.")
+    if any(is_bundle(each) and Path(each, FILE).exists() for each in listed):
+        return _bench_generators(listed, spec)
     found, spec = _recognised(listed, spec)
     names = [os.fspath(m) if isinstance(m, str | os.PathLike) else live_name(m) for m in listed]
     with contextlib.ExitStack() as stack:
@@ -95,7 +102,7 @@ def bench(*models: Any, **options: Any) -> BenchResult:
         spec, specs = spec_as_built(spec, manifest), runners[0].inputs
         profiles = shared_profiles(specs, runners, spec, data)
         values = value_ranges(spec.values, specs)
-        graph = next((read_model(m) for m in found if isinstance(m, Path) and not is_plan(m)), None)
+        graph = next((read_model(m) for m in found if _is_graph(m)), None)
         samples = (
             data.drawn_samples(specs, profiles, SampleLimit(_SAMPLES))
             if data
@@ -114,6 +121,44 @@ def bench(*models: Any, **options: Any) -> BenchResult:
         if page:
             write_page(page, Page("bench", timed=result))
     return result
+
+
+def _bench_generators(models: Sequence[Any], spec: BenchSpec) -> BenchResult:
+    refuse_idle_options(spec)
+    rows, first = list[Row](), None
+    with contextlib.ExitStack() as stack:
+        bundles = [stack.enter_context(_generator(each, spec)) for each in models]
+        read = [*(file for each in bundles for file in each._files), *spec.files("read")]
+        page = stack.enter_context(Staging(read)).if_asked(spec.report)
+        for model, bundle in zip(models, bundles, strict=True):
+            log.info("Timing %s", Path(model).name)
+            stages, logits = timed_stages(bundle._loop, spec)
+            first, batch = logits if first is None else first, bundle._generation.batch
+            alike = logits.shape == first.shape
+            error = compare_logits(logits, first, 1, 0).error if alike else math.inf
+            for index, (name, part, inputs, calls, host) in enumerate(stages):
+                row = _row(f"{model}, {name}", part, inputs, batch, host, spec, calls)
+                baseline = (rows[index] if index < len(rows) else row).samples_per_second
+                rows.append(replace(row, speedup=row.samples_per_second / baseline, error=error))
+        data = "a made-up sample" if spec.data is None else "a real sample"
+        result = BenchResult(data, tuple(rows))
+        if page:
+            write_page(page, Page("bench", timed=result))
+    return result
+
+
+def _generator(model: Any, spec: BenchSpec) -> TextGenerator:
+    if is_bundle(model):
+        if isinstance(
+            found := load(model, device=spec.device, plugins=spec.plugins), TextGenerator
+        ):
+            return found
+        found.close()
+    raise InputError("A bundle that generates is timed by its tokens. Time the other models apart.")
+
+
+def _is_graph(model: Any) -> bool:
+    return isinstance(model, Path) and not (is_bundle(model) or is_plan(model))
 
 
 def time_files(
@@ -137,6 +182,8 @@ def time_files(
 
 def _recognised(models: Sequence[Any], spec: BenchSpec) -> tuple[list[Any], BenchSpec]:
     """Find what each is. The first pretrained model gives the defaults, unless a result does."""
+    bundles = {index: Path(each) for index, each in enumerate(models) if is_bundle(each)}
+    models = [each for each in models if not is_bundle(each)]
     found, specs = list(models), list[BenchSpec]()
     files = (Path(m) for m in models if isinstance(m, str | os.PathLike) and os.path.isfile(m))
     as_built = any(map(is_pretrained, models)) and any(map(_has_ranges, files))
@@ -144,7 +191,10 @@ def _recognised(models: Sequence[Any], spec: BenchSpec) -> tuple[list[Any], Benc
         if is_pretrained(model):
             found[index], own = resolve(model, spec, as_built=as_built)
             specs.append(own)
-    return recognise(found, spec), next(iter(specs), spec)
+    found = recognise(found, spec)
+    for index, folder in bundles.items():
+        found.insert(index, folder)
+    return found, next(iter(specs), spec)
 
 
 def _has_ranges(file: Path) -> bool:
@@ -159,7 +209,7 @@ def _open(
     stack.enter_context(logging_at(logging.ERROR, stalls.log.name))  # Every row is warmed up.
     for index, model in enumerate(models):
         if isinstance(model, Path):
-            where = None if device == "cpu" and is_plan(model) else device
+            where = None if device == "cpu" and not is_bundle(model) and is_plan(model) else device
             runners[index] = stack.enter_context(
                 load(model, device=where, plugins=spec.plugins, sizes=())
             )
@@ -187,23 +237,40 @@ def _time(
     for model, runner in zip(names, runners, strict=True):
         log.info("Timing %s at batch %d", Path(model).name, batch)
         outputs, host = runner(inputs), runner._latency(inputs, spec.seconds)
-        on_device = runner._device_seconds(inputs, host.runs)
-        layers = runner._layer_seconds(inputs, _LAYER_RUNS) if spec.layers or spec.report else []
         baseline = baseline or host.median_ms
-        yield Row(
-            model=model,
-            precision=runner.precision,
-            ran_on=runner.device,
-            batch=batch,
-            shapes={name: array.shape for name, array in inputs.items()},
-            host=host,
-            device=Latency.of(on_device) if on_device else None,
-            samples_per_second=batch / host.median_ms * 1e3,
+        yield replace(
+            _row(model, runner, inputs, batch, host, spec),
             speedup=baseline / host.median_ms,
             error=max(compare(n, outputs.get(n), array, 0).error for n, array in reference.items()),
-            layers=tuple(_layer_times(runner, inputs, layers, spec)),
-            narrow_share=runner.narrow_share,
         )
+
+
+def _row(
+    model: str,
+    runner: Runner,
+    inputs: Arrays,
+    batch: int,
+    host: Latency,
+    spec: BenchSpec,
+    calls: int = 1,
+) -> Row:
+    """Add the GPU's own times, for so many `calls`. It is compared with no other model yet."""
+    on_device = [calls * each for each in runner._device_seconds(inputs, host.runs)]
+    layers = runner._layer_seconds(inputs, _LAYER_RUNS) if spec.layers or spec.report else []
+    return Row(
+        model=model,
+        precision=runner.precision,
+        ran_on=runner.device,
+        batch=batch,
+        shapes={name: array.shape for name, array in inputs.items()},
+        host=host,
+        device=Latency.of(on_device) if on_device else None,
+        samples_per_second=batch / host.median_ms * 1e3,
+        speedup=1.0,
+        error=0.0,
+        layers=tuple(_layer_times(runner, inputs, layers, spec)),
+        narrow_share=runner.narrow_share,
+    )
 
 
 def _layer_times(

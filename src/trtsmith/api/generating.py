@@ -23,7 +23,7 @@ from trtsmith.formats.options.precisions import TOLERANCES, engine_tolerance
 from trtsmith.frontends.frameworks.adapter import require
 from trtsmith.frontends.hub.opening import whole_model
 from trtsmith.prepare.trials import trials_of
-from trtsmith.publish.results import BuildResult, ExportResult
+from trtsmith.publish.results import COPIES_ITS_CACHE, BuildResult, ExportResult
 from trtsmith.runtime.generator import TextGenerator
 from trtsmith.runtime.token_loop import TokenLoop
 from trtsmith.tasks.generating.texts import text_of
@@ -67,6 +67,7 @@ def make_bundle(
             (scratch / FILE).write_bytes(msgspec.json.encode(own))
         write_bundle(folder, {n: each.path for n, each in made.items()}, TASK, [scratch / FILE])
     first, _, step = made.values()
+    notes += [each for each in step.notes if each == COPIES_ITS_CACHE]
     whole: dict[str, Any] = {
         "path": folder,
         "size_bytes": sum(each.size_bytes for each in made.values()),
@@ -75,9 +76,11 @@ def make_bundle(
         "outputs": (),
         "profiles": first.profiles,
         "verification": found,
-        "notes": (_limits(own), *notes, *own.notes),
+        "notes": (own.limits_in_words, *notes, *own.notes),
         "parts": {name: _moved(each, folder) for name, each in made.items()},
     }
+    if step.precision == "fp32":  # The bundle is as narrow as its narrowest part.
+        whole |= {"precision": first.precision, "mix": first.mix}
     if isinstance(step, BuildResult):
         whole |= {"manifest_path": folder / INDEX, "samples_path": None}
     return replace(step, **whole)
@@ -173,11 +176,6 @@ def _judge(
         tolerance = engine_tolerance(own.precision, manifest.tensorrt.flavour, False)
     limit = TOLERANCES[own.precision] if tolerance is None else tolerance
     return judge(loop, model, trials, lambda tokens: text_of(own, tokens), limit)
-
-
-def _limits(own: Generation) -> str:
-    taken = f" from up to {own.max_input_tokens}" if own.max_input_tokens else ""
-    return f"It writes up to {own.max_tokens} tokens{taken}, for {own.batch} items at a time."
 
 
 def _moved(part: ExportResult, folder: Path) -> ExportResult:

@@ -7,12 +7,14 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from trtsmith.api.load import load
 from trtsmith.core.files import PathLike, existing_file
 from trtsmith.core.shapes import Profile, batched_inputs, choose_profile, corner, resolve_profiles
 from trtsmith.core.state import with_state
 from trtsmith.core.tensors import TensorSpec, some_names, state_of
 from trtsmith.errors import InputError
-from trtsmith.formats.bundle import refuse_bundles
+from trtsmith.formats import generation
+from trtsmith.formats.bundle import Index, is_bundle, read_bundle, write_bundle
 from trtsmith.formats.kernels_file import kernels_path
 from trtsmith.formats.options.commands import PackageSpec
 from trtsmith.formats.options.options import takes
@@ -57,22 +59,27 @@ class PackageResult:
 
 @takes(PackageSpec)
 def package(model: PathLike, triton: PathLike, **options: Any) -> PackageResult:
-    """Add an engine or an ONNX file to a model repository of Triton Inference Server.
+    """Add an engine, an ONNX file or a bundle to a model repository of Triton Inference Server.
 
     Requests for an ONNX file are batched only if `export` wrote it, or its ranges are given.
     """
-    refuse_bundles([model], "`package`", "Use `trtsmith serve`.")
-    path, spec = existing_file(model, "model"), PackageSpec.of(options)
+    path = Path(model) if is_bundle(model) else existing_file(model, "model")
+    spec, index = PackageSpec.of(options), read_bundle(path) if is_bundle(model) else None
     name = path.stem if spec.name is None else spec.name
     if not re.fullmatch(r"\w[\w .-]*", name):
         raise InputError(f"{name!r} cannot name a folder. Give --name some letters and digits.")
     if spec.instances < 1 or spec.queue_microseconds < 0:
         raise InputError("Give at least 1 instance, and a waiting time from 0 up.")
-    plan = PlanFile.read(path) if is_plan(path) else None
-    if plan and (spec.shapes or spec.batch):
-        raise InputError("An engine has its own ranges. Leave out --shape and --batch.")
-    served, notes = _engine(plan, spec.answers) if plan else _graph(path, spec)
-    if spec.answers:
+    plan = PlanFile.read(path) if not index and is_plan(path) else None
+    if (plan or index) and (spec.shapes or spec.batch):
+        kind = "An engine" if plan else "A bundle"
+        raise InputError(f"{kind} has its own ranges. Leave out --shape and --batch.")
+    answers = spec.answers or bool(index and index.task == generation.TASK)
+    if index:
+        served, notes = _bundle(path, index, spec)
+    else:
+        served, notes = _engine(plan, answers) if plan else _graph(path, spec)
+    if answers and not index:
         _require_items(served, plan, path)
         served, notes = (
             for_answers(served.on_gpu),
@@ -80,22 +87,49 @@ def package(model: PathLike, triton: PathLike, **options: Any) -> PackageResult:
         )
     if state := some_names(state_of(served.inputs)):
         notes.append(f"The server keeps no state: each request passes {state}, and gets it back.")
+    has_engines = plan or (index and any(map(is_plan, index.models_in(path).values())))
     config = config_text(name, served, spec.instances, spec.queue_microseconds)
     with new_version(Path(triton, name), config) as version:
         if served.backend == "python":
             backend = resources.files("trtsmith.publish.triton") / (
-                "answers.py" if spec.answers else "model.py"
+                "answers.py" if answers else "model.py"
             )
             (version.folder / "model.py").write_bytes(backend.read_bytes())
-            needs = "trtsmith, and the same TensorRT" if plan else "trtsmith"
+            needs = "trtsmith, and the same TensorRT" if has_engines else "trtsmith"
             notes.append(f"The server's Python needs {needs}.")
         if plan:
             suffix = "engine" if served.backend == "python" else "plan"
             notes += _copy_engine(plan, version.folder / f"model.{suffix}")
+        elif index:
+            beside = [path / each for each in index.files]
+            write_bundle(version.folder / "model.bundle", index.models_in(path), index.task, beside)
         else:
             write_model(without_remarks(read_model(path)), version.folder / "model.onnx")
     found = served.backend, served.max_batch_size, (*notes, *version.notes)
     return PackageResult(version.folder, name, version.number, *found)
+
+
+def _bundle(folder: Path, index: Index, spec: PackageSpec) -> tuple[Served, list[str]]:
+    """One that generates always takes items, and gives answers."""
+    plans = [PlanFile.read(each) for each in index.models_in(folder).values() if is_plan(each)]
+    on_gpu, notes = spec.gpu or bool(plans), list[str]()
+    if not all(each.manifest and each.manifest.verification["engine_executed"] for each in plans):
+        notes.append(
+            "Its engines have never been executed. Run `trtsmith verify SOURCE` with the bundle on "
+            "the server's kind of GPU first."
+        )
+    if index.task == generation.TASK:
+        own = generation.read_generation(folder)
+        return for_answers(on_gpu), [own.limits_in_words, *own.notes, *notes]
+    with load(folder) as chain:
+        if spec.answers:
+            require_items(chain._processor, chain.inputs, "Leave out --answers.")
+            return for_answers(on_gpu), notes
+        largest = 0
+        if chain._verified and chain._verified.independent_samples:
+            largest = _largest_batch(chain.inputs, chain.outputs, chain.profiles, is_native=False)
+        notes += [] if largest else [f"{_UNBATCHED}."]
+        return Served("python", chain.inputs, chain.outputs, largest, on_gpu), notes
 
 
 def _engine(plan: PlanFile, in_python: bool) -> tuple[Served, list[str]]:

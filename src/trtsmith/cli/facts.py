@@ -11,12 +11,26 @@ from trtsmith.core.tensors import some_names
 from trtsmith.core.units import axes_in_words, size_in_words
 
 if TYPE_CHECKING:
+    from trtsmith.report.inspection.bundle_facts import BundleFacts
     from trtsmith.report.inspection.engine_facts import EngineFacts
     from trtsmith.report.inspection.graph_facts import GraphFacts
     from trtsmith.report.size.accounting import Size
 
 
-def show_inspect(console: Console, facts: "GraphFacts | EngineFacts") -> None:
+def show_inspect(console: Console, facts: "GraphFacts | EngineFacts | BundleFacts") -> None:
+    (_show_bundle if facts.kind == "bundle" else _show_model)(console, facts)  # type: ignore[arg-type]
+
+
+def _show_bundle(console: Console, facts: "BundleFacts") -> None:
+    say(console, f"{facts.path} ({size_in_words(facts.size_bytes)})", "bold")
+    say(console, f"  Its task is {facts.task!r}, and its parts are {', '.join(facts.parts)}.")
+    notes(console, facts.notes)
+    for part in facts.parts.values():
+        say(console, "")
+        _show_model(console, part)
+
+
+def _show_model(console: Console, facts: "GraphFacts | EngineFacts") -> None:
     say(console, f"{facts.path} ({size_in_words(facts.size.total_bytes)})", "bold")
     for line in (*facts.summary()[:1], f"{facts.verdict}.", *facts.summary()[1:]):
         say(console, f"  {line}")

@@ -41,6 +41,10 @@ class Index:
         if len({part.name for part in self.parts if part.files}) < len(self.parts):
             raise ValueError("a part has no file, or the name of another")
 
+    def models_in(self, folder: Path) -> dict[str, Path]:
+        """Return each part's engine or ONNX file, by the part's name."""
+        return {part.name: folder / next(iter(part.files)) for part in self.parts}
+
 
 def is_bundle(path: Any) -> bool:
     is_folder = isinstance(path, str | os.PathLike) and os.path.isdir(path)

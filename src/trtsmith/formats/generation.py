@@ -100,6 +100,11 @@ class Generation:
     def places(self) -> int:
         return self.room_ahead + self.max_tokens
 
+    @property
+    def limits_in_words(self) -> str:
+        taken = f" from up to {self.max_input_tokens}" if self.max_input_tokens else ""
+        return f"It writes up to {self.max_tokens} tokens{taken}, for {self.batch} items at a time."
+
 
 def read_generation(folder: Path) -> Generation:
     with versioned.reading(f"'{folder / FILE}'", "Build the bundle again."):

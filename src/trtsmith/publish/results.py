@@ -8,6 +8,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from trtsmith.compile.builder import Builder
+from trtsmith.compile.cache_writes import cache_writes
 from trtsmith.compile.capability import can_refit
 from trtsmith.core.shapes import Profile, spell
 from trtsmith.core.tensors import TensorSpec, quoted
@@ -28,6 +29,11 @@ from trtsmith.report.size.accounting import Size, account
 from trtsmith.report.size.anatomy import dissect
 from trtsmith.tasks.data.dataset import LEAST_FOR_HOLDING_OUT
 from trtsmith.verification.results import Verification
+
+COPIES_ITS_CACHE = (
+    "This TensorRT cannot update a cache in place, so each step copies all of it. "
+    "TensorRT-RTX 1.6 can."
+)
 
 _KERNEL_ALLOWANCE = 8 << 20  # What any engine may have beyond its weights without a remark.
 
@@ -142,6 +148,8 @@ def build_result(
         notes.append(
             f"The values of {name!r} are a shape, and must lie in {spell(elements)}. See --values."
         )
+    if not compiler.builder.toolchain.updates_in_place and any(cache_writes(engine.graph)):
+        notes.append(COPIES_ITS_CACHE)
     if compiler.spec.configure:
         notes.append(
             "Your `configure` changed the builder. The recorded command cannot repeat that."

@@ -26,7 +26,7 @@ class Bundle(Runner):
                 "not know. Upgrade trtsmith."
             )
         with contextlib.ExitStack() as stack:
-            files = {part.name: folder / next(iter(part.files)) for part in index.parts}
+            files = index.models_in(folder)
             self.parts = {name: stack.enter_context(load(file)) for name, file in files.items()}
             self._connect()
             self._opened = stack.pop_all()

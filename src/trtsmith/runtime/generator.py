@@ -25,7 +25,7 @@ class TextGenerator(Runner):
 
     def __init__(self, folder: Path, index: Index, load: Callable[[Path], Runner]) -> None:
         self._generation = own = read_generation(folder)
-        files = {part.name: folder / next(iter(part.files)) for part in index.parts}
+        files = index.models_in(folder)
         if lacking := [name for name in own.parts if name not in files]:
             raise InputError(f"'{folder}' lacks its {lacking[0]}. Build it again.")
         with contextlib.ExitStack() as stack:

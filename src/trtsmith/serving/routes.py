@@ -118,7 +118,10 @@ class Routes:
         async with request.form(max_files=1) as form:
             generates = isinstance(self._model, TextGenerator)
             steering = ("language", "temperature") if generates else ()
-            _require_known(form, ("file", "model", "response_format", *steering))
+            chunking = ("chunking_strategy",) if generates else ()
+            _require_known(form, ("file", "model", "response_format", *steering, *chunking))
+            if form.get("chunking_strategy", "auto") != "auto":
+                raise InputError('The only "chunking_strategy" is auto. Give that, or none.')
             if not isinstance(file := form.get("file"), UploadFile):
                 raise InputError('The form has no "file". Send the audio under that name.')
             timed = ("verbose_json", *FORMATS) if generates else ()
@@ -128,6 +131,7 @@ class Routes:
                 raise InputError(f'{lacks}Use the "response_format" {known}.')
             options: dict[str, Any] = {"timestamps": True} if kind in timed else {}
             options |= {key: form[key] for key in steering if key in form}
+            options |= {"chunked": True} if "chunking_strategy" in form else {}
             return await self._in_thread(self._transcribe, await file.read(), kind, options)
 
     def _transcribe(self, sound: bytes, kind: str, options: Mapping[str, Any]) -> Response:

@@ -143,6 +143,11 @@ def test_the_server_takes_openais_form(bundle, generators):
     found = asyncio.run(ask(language="de", response_format="vtt"))
     assert found.text == subtitles(timed["segments"], "vtt")
     assert asyncio.run(ask(prompt="A name.")).status_code == 400
+    assert asyncio.run(ask(chunking_strategy="server_vad")).status_code == 400
+    sound = as_wav(generators.sound(5))
+    (chunked,) = bundle.predict([sound], chunked=True)
+    assert chunked["text"] != bundle.predict([sound])[0]["text"]
+    assert asyncio.run(ask(chunking_strategy="auto")).json()["text"] == chunked["text"]
 
 
 def test_chunks_end_in_pauses_and_lose_nothing(bundle, generators):

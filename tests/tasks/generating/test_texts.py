@@ -2,11 +2,13 @@
 
 import collections
 import json
+import runpy
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -95,6 +97,41 @@ def test_sampling_has_the_librarys_odds_and_repeats_with_a_seed(chat, generators
     assert bundle.predict(["no"], seed=5, **how) == first[:1]
 
 
+def test_bench_times_the_prompt_and_a_token(chat, cli):
+    path = chat[1].path
+    rows = trtsmith.bench(path, path, seconds=0.01, report="bench.html").rows
+    assert [row.model for row in rows] == [f"{path}, prompt", f"{path}, step"] * 2
+    assert all(row.batch == 2 and row.error == 0 and row.host.median_ms > 0 for row in rows)
+    assert rows[3].speedup == pytest.approx(rows[1].host.median_ms / rows[3].host.median_ms)
+    assert Path("bench.html").exists()
+    Path("a.txt").write_text("why?")
+    found = cli("bench", str(path), "--seconds", "0.01", "--data", "a.txt", "--json").json
+    assert found["data"] == "a real sample"
+
+
+def test_inspect_describes_each_part_and_the_limits(chat):
+    facts = trtsmith.inspect(chat[1].path)
+    assert list(facts.parts) == ["prompt", "draw", "step"] and facts.task == "generate"
+    assert "up to 12 tokens from up to 40" in facts.notes[0]
+    assert facts.size_bytes > sum(each.size.total_bytes for each in facts.parts.values())
+
+
+def test_tritons_backend_answers_with_a_packaged_bundle(chat, generators, monkeypatch):
+    _, result, bundle = chat
+    made = trtsmith.package(result.path, "repo")
+    assert (made.name, made.backend) == ("m", "python")
+    assert '"items"' in Path("repo/m/config.pbtxt").read_text()
+    server = SimpleNamespace(Tensor=lambda _, array: array, InferenceResponse=lambda given: given)
+    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", server)
+    backend = runpy.run_path(str(made.path / "model.py"))["TritonPythonModel"]()
+    backend.initialize({"model_instance_kind": "CPU"})
+    rows = np.array([[each.encode()] for each in generators.TEXTS], object)
+    request = SimpleNamespace(inputs=lambda: [SimpleNamespace(as_numpy=lambda: rows)])
+    ((answers,),) = backend.execute([request])
+    backend.finalize()
+    assert [json.loads(each) for (each,) in answers] == bundle.predict(generators.TEXTS)
+
+
 def test_what_a_bundle_cannot_do_is_refused_by_name(chat):
     source, result, bundle = chat
     long = "a long text " * 9
@@ -107,9 +144,10 @@ def test_what_a_bundle_cannot_do_is_refused_by_name(chat):
         "not as a chat has them": lambda: bundle.predict([{"messages": ["a"]}]),
         "takes no arrays": lambda: bundle({}),
         r"End the name in \.json or \.jsonl": lambda: trtsmith.run(result.path, [b"a"], "a.srt"),
-        "`bench` does not take a bundle": lambda: trtsmith.bench(result.path),
-        "`inspect` does not take a bundle": lambda: trtsmith.inspect(result.path),
-        "`package` does not take a bundle": lambda: trtsmith.package(result.path, "triton"),
+        "Time the other models apart": lambda: trtsmith.bench(result.path, source),
+        "--batches does not go with": lambda: trtsmith.bench(result.path, batches=[2]),
+        "--report is for one model": lambda: trtsmith.inspect(result.path, report="a.html"),
+        "A bundle has its own ranges": lambda: trtsmith.package(result.path, "triton", batch=2),
         "verify SOURCE": lambda: trtsmith.verify(result.path),
         "--opset does not go with": lambda: trtsmith.export(source, "a.bundle", opset=18),
         "has one size": lambda: trtsmith.export(source, "a.bundle", batch="1:2:4"),
@@ -180,5 +218,5 @@ def test_sequences_that_miss_get_a_step_in_fp32_and_no_other_part_again(generato
     assert result.verification.passed and "so the step computes in FP32" in result.notes[1]
     assert [name for name, part in judged[1].items() if part is not judged[0][name]] == ["step"]
     step = result.parts["step"]
-    assert step.precision == "fp32"
+    assert (result.precision, step.precision) == ("fp16", "fp32")
     assert {each.dtype for each in step.inputs if "cache" in each.name} == {"float16"}

@@ -127,7 +127,7 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
         "fp16",
     )
     save_onnx: PathLike | None = option(
-        k.OUTPUT, "Also write the exact graph that TensorRT was given.", recorded=False
+        k.OUTPUT, "Also write the graph that the engine was built from.", recorded=False
     )
     recipe: PathLike | None = option(
         k.PATH, "Build the graph of this X.engine.json again, with its options and no search."

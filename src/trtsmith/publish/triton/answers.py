@@ -15,12 +15,10 @@ from trtsmith.tasks.results.writers import json_answers
 
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
-        engine, on_gpu = (
-            Path(__file__).with_name("model.engine"),
-            arguments["model_instance_kind"] == "GPU",
-        )
+        folder, on_gpu = Path(__file__).parent, arguments["model_instance_kind"] == "GPU"
+        files = (folder / f"model.{kind}" for kind in ("engine", "bundle"))
         self._model = trtsmith.load(
-            engine if engine.exists() else engine.with_suffix(".onnx"),
+            next(filter(Path.exists, files), folder / "model.onnx"),
             device=int(arguments["model_instance_device_id"]) if on_gpu else "cpu",
         )
 

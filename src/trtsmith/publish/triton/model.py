@@ -18,9 +18,9 @@ class TritonPythonModel:
         config, folder = json.loads(arguments["model_config"]), Path(__file__).parent
         self._batches = config["max_batch_size"] > 0
         on_gpu = arguments["model_instance_kind"] == "GPU"
-        engine = folder / "model.engine"
+        files = (folder / f"model.{kind}" for kind in ("engine", "bundle"))
         self._model = trtsmith.load(
-            engine if engine.exists() else folder / "model.onnx",
+            next(filter(Path.exists, files), folder / "model.onnx"),
             device=int(arguments["model_instance_device_id"]) if on_gpu else "cpu",
         )
 
