@@ -103,7 +103,7 @@ class Generation:
     @property
     def limits_in_words(self) -> str:
         taken = f" from up to {self.max_input_tokens}" if self.max_input_tokens else ""
-        return f"It writes up to {self.max_tokens} tokens{taken}, for {self.batch} items at a time."
+        return f"It writes up to {self.max_tokens} tokens{taken}, in batches of {self.batch}."
 
 
 def read_generation(folder: Path) -> Generation:
