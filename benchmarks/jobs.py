@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/jobs.py [--folder KEPT] [JOB ...]
 
-Each side runs three times, and its best counts. Both must give the same answers. Then the command
+Each side runs three times, or twice for eight videos, and its best counts.
+Both must give the same answers. Then the command
 `run` is timed with empty caches, and its memory is measured on ten times the data. It needs a
 GPU; the extras torch, hub, video and gpu-jpeg; timm, sentence-transformers, ultralytics and
 scikit-image.
@@ -68,7 +69,7 @@ def footprints(jobs: list[str], folder: Path) -> None:
     with ThreadPoolExecutor() as pool:
         larger = list(pool.map(lambda job: command(job, folder, 1)[1], jobs))
     for job, (seconds, peak), more in zip(jobs, firsts, larger, strict=True):
-        print(f"| {job} | {seconds:.1f} | {peak:.0f} | {more:.0f} |")
+        print(f"| {job} | {seconds:.1f} | {peak:.0f} | {more:.0f} |", flush=True)
 
 
 def main(jobs: list[str], folder: Path) -> bool:

@@ -18,10 +18,10 @@ class Row(NamedTuple):
     agrees: bool
 
 
-def best(job: Callable[[], Any]) -> tuple[float, Any]:
-    """The first of three times also warms it up."""
+def best(job: Callable[[], Any], runs: int = 3) -> tuple[float, Any]:
+    """The first run also warms it up."""
     times = []
-    for _ in range(3):
+    for _ in range(runs):
         start = time.perf_counter()
         result = job()
         times.append(time.perf_counter() - start)

@@ -82,11 +82,12 @@ def rows(folder: Path) -> Iterator[Row]:
     files = sorted((folder / "videos").iterdir())
     alone, expected = best(lambda: _predicted(files[0]))
     with multiprocessing.get_context("spawn").Pool(VIDEOS, torch.set_num_threads, (2,)) as pool:
-        together, _ = best(lambda: pool.map(_predicted, files, 1))
+        together, _ = best(lambda: pool.map(_predicted, files, 1), 2)
     with trtsmith.load(folder / "videos.engine") as engine:
 
         def row(data: Path, decoder: str, floor: float) -> Row:
-            ours, answers = best(lambda: list(trtsmith.stream(engine, data, decoder=decoder)))
+            runs = 2 if data.is_dir() else 3
+            ours, answers = best(lambda: list(trtsmith.stream(engine, data, decoder=decoder)), runs)
             found = [
                 np.column_stack([np.reshape(a["boxes"], (-1, 4)), a["scores"], a["labels"]])
                 for a in answers

@@ -231,7 +231,7 @@ def test_a_comparison_that_fails_is_named_and_costs_no_engine(plans, monkeypatch
     assert int8_build(monkeypatch, ms, layer_seconds=0)[1] == []
 
 
-# The unrolled plan of an engine that decodes boxes.
+# The bounded plan of an engine that decodes boxes.
 
 
 @pytest.fixture(params=["stand-in", pytest.param("GPU", marks=pytest.mark.gpu)])
@@ -268,18 +268,18 @@ def test_usual_frames_run_with_no_loop_and_crowded_ones_stay_exact(detector):
             np.testing.assert_allclose(found["boxes"][1, :200, 0], 8 * np.arange(200), atol=1e-3)
     assert trtsmith.verify("model.onnx", "m.engine", data=frame(9, 50)).passed
     trtsmith.package("m.engine", "served")
-    assert len(list(Path("served").rglob("*.unrolled"))) == 1
+    assert len(list(Path("served").rglob("*.bounded"))) == 1
 
 
-def test_an_unrolled_plan_is_its_builds_own_and_may_be_deleted(detector):
+def test_a_bounded_plan_is_its_builds_own_and_may_be_deleted(detector):
     detector(frame(200, 50), frame(3, 50))
-    (file := Path("m.engine.unrolled")).write_bytes(Path("m.engine").read_bytes())
+    (file := Path("m.engine.bounded")).write_bytes(Path("m.engine").read_bytes())
     for job in (trtsmith.load, trtsmith.verify):
-        with pytest.raises(trtsmith.InputError, match=r"m\.engine\.unrolled' is damaged or of"):
+        with pytest.raises(trtsmith.InputError, match=r"m\.engine\.bounded' is damaged or of"):
             job("m.engine")
     file.rename("kept")
     with trtsmith.load("m.engine") as engine:
         assert list(engine(frame(7, 50))["count"]) == [7]
     Path("kept").rename(file)
     detector(frame(290, 50), frame(400, 4))  # Such samples could not check one.
-    assert not list(Path().glob("*unrolled*"))
+    assert not list(Path().glob("*bounded*"))

@@ -68,9 +68,8 @@ def test_an_output_with_no_batch_axis_keeps_the_calls_apart():
 
 
 @pytest.mark.parametrize("on_gpu", [False, pytest.param(True, marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("width", [64, 40_000])
-def test_an_engine_merges_its_callers(on_gpu, width, request):
-    source = models.save(f"(float[N,{width}] x) => (float[N,{width}] y) {{ y = Neg(x) }}")
+def test_an_engine_merges_its_callers(on_gpu, request):
+    source = models.save("(float[N,64] x) => (float[N,64] y) { y = Neg(x) }")
     (trtsmith.build if on_gpu else stand_in_tensorrt.build)(
         source,
         Path("m.engine"),
@@ -84,6 +83,6 @@ def test_an_engine_merges_its_callers(on_gpu, width, request):
     with trtsmith.load("m.engine") as engine, ThreadPoolExecutor(16) as pool:
         sizes, start = set(), engine._start
         engine._start = lambda inputs, turn: sizes.add(len(inputs["x"])) or start(inputs, turn)
-        x = models.random(400, 1, width)
+        x = models.random(400, 1, 64)
         while len(sizes) < 3:
             assert np.array_equal([each["y"] for each in pool.map(engine, x)], -x)

@@ -21,6 +21,7 @@ from trtsmith.formats.recipe_options import with_recipe
 from trtsmith.frontends.hub.opening import resolve
 from trtsmith.frontends.sources.opening import open_source
 from trtsmith.frontends.sources.pixel_inputs import pixel_inputs
+from trtsmith.optimize.bounded import build_bounded
 from trtsmith.optimize.calibration import calibrate
 from trtsmith.optimize.compiler import Compiler
 from trtsmith.optimize.driver import Driver
@@ -29,7 +30,6 @@ from trtsmith.optimize.outcome import Outcome
 from trtsmith.optimize.replay import replay
 from trtsmith.optimize.search import EngineSearch
 from trtsmith.optimize.speed.clock import Clock
-from trtsmith.optimize.unrolled import build_unrolled
 from trtsmith.prepare.export import first_faithful_export
 from trtsmith.prepare.repair import blockers_first, make_buildable, repair
 from trtsmith.prepare.samples import choose_samples, open_data
@@ -85,8 +85,8 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
             clock = Clock() if builder.toolchain.runs_here else None
             fitted = EngineSearch(driver, outputs.target).fastest(calibration, clock)
         kernels = keep_kernels(compiler, fitted.outcome.plan)
-        unrolled = build_unrolled(compiler, fitted.outcome)
-        result = publish_engine(compiler, fitted, calibration, outputs, header, kernels, unrolled)
+        bounded = build_bounded(compiler, fitted.outcome)
+        result = publish_engine(compiler, fitted, calibration, outputs, header, kernels, bounded)
         if outputs.page:
             write_page(outputs.page, _page(compiler, fitted.outcome, result, outputs.main))
     return result

@@ -12,12 +12,12 @@ from trtsmith.formats import generation
 from trtsmith.formats.bundle import is_bundle, read_bundle
 from trtsmith.formats.options.commands import LoadSpec
 from trtsmith.formats.options.named_sizes import parse_sizes, resolve_sizes
-from trtsmith.formats.planfile import is_plan, unrolled_path
+from trtsmith.formats.planfile import bounded_path, is_plan
+from trtsmith.runtime.bounded import BoundedFirst
 from trtsmith.runtime.bundle import Bundle
 from trtsmith.runtime.engine import CACHED_SHAPES, Engine
 from trtsmith.runtime.generator import TextGenerator
 from trtsmith.runtime.runner import Runner
-from trtsmith.runtime.unrolled import UnrolledFirst
 from trtsmith.verification.without_source import first_check, needs_first_check
 
 
@@ -87,9 +87,7 @@ def _opened(path: PathLike, device: Any, cuda_graphs: int, plugins: Any, sizes: 
 def _proven_engine(file: Path, spec: LoadSpec) -> Engine:
     if isinstance(gpu := spec.device or 0, str):
         raise InputError("An engine runs only on a GPU. For the CPU, load the ONNX model.")
-    kind = (
-        UnrolledFirst if any(unrolled_path(p).exists() for p in (file, file.resolve())) else Engine
-    )
+    kind = BoundedFirst if any(bounded_path(p).exists() for p in (file, file.resolve())) else Engine
     opened = functools.partial(kind, file, gpu, max(spec.cuda_graphs, 0), spec.plugins)
     if not needs_first_check(engine := opened()):
         return engine

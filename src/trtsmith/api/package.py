@@ -21,10 +21,10 @@ from trtsmith.formats.options.options import takes
 from trtsmith.formats.padding import spells_a_count
 from trtsmith.formats.planfile import (
     PlanFile,
+    bounded_path,
     engine_files,
     is_plan,
     samples_path,
-    unrolled_path,
     weights_path,
 )
 from trtsmith.formats.processor_file import carried_processor, processor_path, read_processor
@@ -262,7 +262,7 @@ def _covers(profile: Profile, other: Profile) -> bool:
 def _copy_engine(plan: PlanFile, target: Path) -> list[str]:
     """Copy it with what it needs to load. Return notes."""
     target.write_bytes(plan.content)
-    for beside in (kernels_path, unrolled_path, lambda each: kernels_path(unrolled_path(each))):
+    for beside in (kernels_path, bounded_path, lambda each: kernels_path(bounded_path(each))):
         if beside(plan.path).is_file():
             shutil.copyfile(beside(plan.path), beside(target))
     if not (manifest := plan.manifest):

@@ -38,7 +38,7 @@ from trtsmith.runtime.runner import Runner
 from trtsmith.runtime.trust import plugins_for
 from trtsmith.tasks.contract import stated_task
 from trtsmith.verification.advice import metric_advice
-from trtsmith.verification.both_plans import check_with_unrolled
+from trtsmith.verification.both_plans import check_with_bounded
 from trtsmith.verification.cases import ORDERS
 from trtsmith.verification.kinds import LABELS, RANKED_ROWS
 from trtsmith.verification.masks import has_a_stray_mask
@@ -143,7 +143,7 @@ def _check(
     criteria, tolerance = criteria_for(runner, spec.criteria)
     own = bool(manifest and manifest.source.sha256 == source.sha256)
     reference = reference.judged_by(replace(criteria, same_weights=own))
-    verification = check_with_unrolled(reference, runner, tolerance)
+    verification = check_with_bounded(reference, runner, tolerance)
     if not verification.passed and verification.error < math.inf:
         notes += metric_advice(reference, runner, tolerance)
     if spec.locate and not verification.passed:

@@ -40,7 +40,7 @@ class Manifest:
     stripped_weights: str | None = None
     samples_sha256: str | None = None
     processor_sha256: str | None = None
-    unrolled_sha256: str | None = None
+    bounded_sha256: str | None = None
     relative_paths: dict[str, str] = field(default_factory=dict)  # From this file's folder.
     made_from: dict[str, Any] | None = None  # What `make` compares.
     tensorrt: records.TensorrtRecord

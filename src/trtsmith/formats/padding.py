@@ -15,11 +15,10 @@ from trtsmith.errors import ExecutionError
 _SIZE = re.compile(r"(.*)/true_size_of_axis_(\d{1,2})", re.DOTALL)
 _NEED = re.compile(r"(.*)/must_not_exceed_(\d{1,18})", re.DOTALL)
 CANDIDATES = "candidates"  # In place of a node's name, for the boxes that are to be suppressed.
-TURNS = "turns"  # Likewise, for those of suppression's loop in an unrolled plan.
 
 
 class TooCrowded(ExecutionError):
-    """An unrolled plan cannot decode a frame, which the engine's own plan can."""
+    """A frame has more candidates than a plan with no loop can suppress."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +73,8 @@ class Padding:
 
     def check(self, counts: Mapping[str, Any]) -> None:
         for name, (node, bound) in self._bounds.items():
-            if (needed := counts[name].item()) > bound and node == TURNS:
-                raise TooCrowded("A frame is too crowded for an unrolled plan. Load its engine.")
-            if needed > bound and node == CANDIDATES:
-                raise ExecutionError(
+            if (needed := counts[name].item()) > bound and node == CANDIDATES:
+                raise TooCrowded(
                     f"A frame has more than {bound} candidate boxes, or a long chain of overlaps "
                     "among them. Build again with a larger --max-candidates or --min-score. "
                     "Without --max-candidates, any frame can be decoded."

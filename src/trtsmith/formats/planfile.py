@@ -37,15 +37,15 @@ def samples_path(plan: Path) -> Path:
     return plan.with_name(f"{plan.name}.samples")
 
 
-def unrolled_path(plan: Path) -> Path:
-    return plan.with_name(f"{plan.name}.unrolled")
+def bounded_path(plan: Path) -> Path:
+    return plan.with_name(f"{plan.name}.bounded")
 
 
 def engine_files(plan: Path) -> list[Path]:
     """List the plan and all that may lie beside it."""
-    weights, unrolled = weights_path(plan), unrolled_path(plan)
+    weights, bounded = weights_path(plan), bounded_path(plan)
     beside = manifest_path(plan), samples_path(plan), processor_path(plan), kernels_path(plan)
-    return [plan, *beside, weights, Path(f"{weights}.data"), unrolled, kernels_path(unrolled)]
+    return [plan, *beside, weights, Path(f"{weights}.data"), bounded, kernels_path(bounded)]
 
 
 def weights_hash(graph: Path) -> str:

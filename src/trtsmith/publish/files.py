@@ -28,9 +28,9 @@ from trtsmith.formats.options.precisions import CALIBRATED, TOLERANCES
 from trtsmith.formats.padding import Padding
 from trtsmith.formats.planfile import (
     SUFFIXES,
+    bounded_path,
     metadata_header,
     samples_path,
-    unrolled_path,
     weights_hash,
     weights_path,
 )
@@ -42,11 +42,11 @@ from trtsmith.frontends.sources.source import Source
 from trtsmith.frontends.sources.with_steps import WithSteps
 from trtsmith.graph.describe import input_specs
 from trtsmith.graph.io import without_remarks, write_model
+from trtsmith.optimize.bounded import Bounded
 from trtsmith.optimize.compiler import Compiler
 from trtsmith.optimize.kept_kernels import KeptKernels
 from trtsmith.optimize.outcome import Fitted
 from trtsmith.optimize.speed.roofline import work_of
-from trtsmith.optimize.unrolled import Unrolled
 from trtsmith.passes.precision.calibration import Calibration, save_calibration
 from trtsmith.prepare.repair import PreparedModel
 from trtsmith.prepare.steps import recorded_steps
@@ -84,8 +84,8 @@ def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Out
     staging.drop_unless_written(processor_path(target))
     for optional in (
         kernels_path(target),
-        unrolled := unrolled_path(target),
-        kernels_path(unrolled),
+        bounded := bounded_path(target),
+        kernels_path(bounded),
     ):
         staging.path(optional)
         staging.drop_unless_written(optional)
@@ -172,7 +172,7 @@ def publish_engine(
     outputs: Outputs,
     header: bytes = b"",
     kernels: KeptKernels | None = None,
-    unrolled: Unrolled | None = None,
+    bounded: Bounded | None = None,
 ) -> BuildResult:
     if calibration and outputs.calibration:
         save_calibration(calibration, outputs.calibration)
@@ -182,11 +182,11 @@ def publish_engine(
     if kernels:
         with writing(kernels_path(outputs.target)):
             write_kernels(kernels_path(outputs.main), *kernels)
-    if unrolled:
-        with writing(unrolled_path(outputs.target)):
-            shutil.copyfile(unrolled.plan.path, file := unrolled_path(outputs.main))
-            if unrolled.kernels:
-                write_kernels(kernels_path(file), *unrolled.kernels)
+    if bounded:
+        with writing(bounded_path(outputs.target)):
+            shutil.copyfile(bounded.plan.path, file := bounded_path(outputs.main))
+            if bounded.kernels:
+                write_kernels(kernels_path(file), *bounded.kernels)
     for path in filter(None, (outputs.graph, outputs.weights)):
         write_model(_for_shipping(compiler.model, fitted, calibration, compiler.spec), path)
     with writing(outputs.target), outputs.main.open("wb") as main:
@@ -225,7 +225,7 @@ def _manifest(
     command = "trtsmith", "build", named.name, "-o", os.path.abspath(result.path), *options
     files = () if named.revision else tuple(map(os.path.abspath, source.files))
     stored_samples = outputs.samples if result.samples_path else None
-    unrolled = unrolled_path(outputs.main)
+    bounded = bounded_path(outputs.main)
     return Manifest(
         format_version=FORMAT_VERSION,
         trtsmith=__version__,
@@ -236,7 +236,7 @@ def _manifest(
         relative_paths=relative_paths([*command, *files], result.path),
         samples_sha256=sha256([stored_samples]) if stored_samples else None,
         processor_sha256=sha256([outputs.processor]) if outputs.processor else None,
-        unrolled_sha256=sha256([unrolled]) if unrolled.exists() else None,
+        bounded_sha256=sha256([bounded]) if bounded.exists() else None,
         plan=records.PlanRecord(result.size_bytes, sha256([fitted.outcome.plan.path])),
         stripped_weights=weights_hash(outputs.weights) if outputs.weights else None,
         tensorrt=records.TensorrtRecord(toolchain.flavour, toolchain.version),

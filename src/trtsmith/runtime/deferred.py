@@ -42,27 +42,15 @@ class Deferred(abc.ABC):
         return self.shape[0]
 
 
-class Staged(Deferred):
-    """Arrays of one shape in pinned memory, which stand for their join along axis 0."""
+class Joined(Deferred):
+    """Arrays of one shape, joined along axis 0 in pinned memory that nothing else writes to."""
 
-    def __init__(self, parts: Sequence[tuple[np.ndarray, int]]) -> None:
-        """Each is an array with its address."""
-        self.parts, (first, _) = parts, parts[0]
-        self.shape, self.dtype = (len(parts) * len(first), *first.shape[1:]), first.dtype
-
-    @classmethod
-    def of(cls, array: "np.ndarray | Staged", pool: PinnedPool) -> "Staged":
-        if isinstance(array, Staged):
-            return array
-        part = pool.take(array.shape, array.dtype)
-        np.copyto(part[0], array)
-        return cls([part])
-
-    def copy(self) -> "Staged":
-        return self  # Nothing writes to it.
+    def __init__(self, rows: Sequence[np.ndarray], pool: PinnedPool) -> None:
+        self.shape, self.dtype = (len(rows) * len(rows[0]), *rows[0].shape[1:]), rows[0].dtype
+        self._array, self._address = pool.take(self.shape, self.dtype)
+        np.concatenate(rows, out=self._array)
 
     def write(self, target: int, stream: Any, spare: Callable[[int], int]) -> Any:
-        for index, (array, address) in enumerate(self.parts):
-            at = target + index * array.nbytes
-            check(driver.cuMemcpyHtoDAsync(at, address, array.nbytes, stream))
+        if size := self._array.nbytes:
+            check(driver.cuMemcpyHtoDAsync(target, self._address, size, stream))
         return self

@@ -26,7 +26,7 @@ from trtsmith.runtime import gpu_arrays, memory, timing
 from trtsmith.runtime.batching import Piece
 from trtsmith.runtime.compiling_ahead import SideCompiler, keep_ready
 from trtsmith.runtime.cuda import check, create_event, driver, primary_context, require_gpu
-from trtsmith.runtime.deferred import Card, Deferred, Staged
+from trtsmith.runtime.deferred import Card, Deferred, Joined
 from trtsmith.runtime.gpu_calls import GpuCalls
 from trtsmith.runtime.loaded_plan import LoadedPlan
 from trtsmith.runtime.merging import Merger
@@ -41,7 +41,6 @@ log = logging.getLogger(__name__)
 
 CACHED_SHAPES = 16
 _WORKERS = 3  # One can upload while one computes and one downloads.
-_WORTH_STAGING = 128 << 10  # Bytes. Smaller inputs of merged calls are joined on the host.
 
 
 class Engine(Runner):
@@ -139,26 +138,14 @@ class Engine(Runner):
             return None
         # An engine that its user drops is to be freed at once.
         own: Any = weakref.ref(self)
-        return Merger(
-            lambda calls: own()._run_together(calls), self.profiles, lambda x: own()._staged(x)
-        )
-
-    def _staged(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        return {
-            name: Staged.of(each, self._pinned) if _is_large(each) else each
-            for name, each in inputs.items()
-        }
+        return Merger(lambda calls: own()._run_together(calls), self.profiles)
 
     def _run_together(self, calls: Sequence[Arrays]) -> Arrays:
-        joined: dict[str, Any] = dict(calls[0])
-        for name in calls[0] if len(calls) > 1 else ():
-            rows = [each[name] for each in calls]
-            if _is_large(rows[0]):
-                joined[name] = Staged([Staged.of(row, self._pinned).parts[0] for row in rows])
-                continue
-            staged = self.pinned((len(rows) * len(rows[0]), *rows[0].shape[1:]), rows[0].dtype)
-            joined[name] = np.concatenate(rows, out=staged)
-        return self._finish(joined)
+        if len(calls) == 1:
+            return self._finish(calls[0])
+        return self._finish(
+            {n: Joined([each[n] for each in calls], self._pinned) for n in calls[0]}
+        )
 
     def pinned(self, shape: Sequence[int], dtype: Any = None) -> np.ndarray:
         """Return an uninitialised array that reaches the GPU with no staging copy.
@@ -271,10 +258,6 @@ class Engine(Runner):
         self._card.idle.clear()
         self._release()
         self._gpu_calls.expected = None
-
-
-def _is_large(array: np.ndarray | Staged) -> bool:
-    return isinstance(array, Staged) or array.nbytes >= _WORTH_STAGING
 
 
 class _OnThread(Pending):

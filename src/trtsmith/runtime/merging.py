@@ -20,12 +20,15 @@ from trtsmith.errors import TrtsmithError
 _LANES = 2  # One batch is gathered while another computes.
 # Each caller wakes the next. Woken at once, they would fight over the interpreter's lock.
 _CHAINS = 2
+_FINER = False
+_LATE = False
 
 Run = Callable[[Sequence[Arrays]], Arrays]  # Joins the inputs of calls, and runs them.
 
 
 class _Call:
-    leads = False  # Whether it has a lane, and so runs a batch itself.
+    leads = False  # Whether it runs a batch itself.
+    has_lane = False  # Whether it hands one on when it leaves.
     has_left = False
     outputs: Arrays | None = None  # None if its batch has failed.
     asleep: "collections.deque[_Call] | None" = None  # The others of its batch.
@@ -49,23 +52,18 @@ class _Queue:
 class Merger:
     """The samples must be independent, and every input must have the batch on axis 0."""
 
-    def __init__(
-        self, run: Run, profiles: Sequence[Profile], stage: Callable[[Arrays], Arrays] = dict
-    ) -> None:
-        """A caller that has to wait first does `stage` to its inputs, which spares the leader."""
-        self._stage = stage
+    def __init__(self, run: Run, profiles: Sequence[Profile]) -> None:
         self._run, self._profiles, self._lock = run, profiles, threading.Lock()
         self._queues = dict[tuple[Shape, ...], _Queue]()
         self._trial: threading.Thread | None = None
 
     def __call__(self, inputs: Arrays) -> Arrays:
-        key = tuple(array.shape for array in inputs.values())
-        is_busy = (queue := self._queues.get(key)) and not queue.free
-        call = _Call(self._stage(inputs) if is_busy else inputs)
+        call, key = _Call(inputs), tuple(array.shape for array in inputs.values())
         with self._lock:
             queue = self._queues.get(key) or self._queues.setdefault(key, _Queue())
             if queue.free:
-                call.leads, queue.free = True, queue.free - 1
+                call.leads = call.has_lane = True
+                queue.free -= 1
             else:
                 queue.waiting.append(call)
         try:
@@ -95,6 +93,9 @@ class Merger:
                     call.outputs = dict(zip(outputs, own, strict=True))
         finally:
             with self._lock:
+                if _LATE and not calls[-1].has_left:
+                    # The next batch then has room for those of these callers that come again.
+                    leader.has_lane, calls[-1].has_lane = False, True
                 leader.asleep = collections.deque(calls[1:])
                 for _ in range(_CHAINS - 1):
                     _wake_one(leader.asleep)
@@ -105,11 +106,12 @@ class Merger:
             call.has_left = True
             if call.asleep:
                 _wake_one(call.asleep)
-            if not call.leads:
+            if not call.has_lane:
                 if call.asleep is None and call in queue.waiting:  # It was interrupted.
                     queue.waiting.remove(call)
             elif queue.waiting:
-                (heir := queue.waiting.popleft()).leads = True
+                heir = queue.waiting.popleft()
+                heir.leads = heir.has_lane = True
                 heir.sleep.release()
             else:
                 queue.free += 1
@@ -118,7 +120,7 @@ class Merger:
 
     def _try_larger(self, queue: _Queue, inputs: Arrays) -> None:
         """A new size may take seconds to compile, so it first runs on a thread of its own."""
-        count, is_busy = 2 * queue.tried, self._trial and self._trial.is_alive()
+        count, is_busy = _next_count(queue.tried), self._trial and self._trial.is_alive()
         if is_busy or not queue.alone or count > len(queue.waiting) + 1:
             return
         shapes = {name: (count * len(array), *array.shape[1:]) for name, array in inputs.items()}
@@ -148,6 +150,13 @@ class Merger:
     def close(self) -> None:
         if self._trial:
             self._trial.join()
+
+
+def _next_count(count: int) -> int:
+    """Double it. From 8 on, halfway steps lie between."""
+    if count < 8 or not _FINER:
+        return 2 * count
+    return count * 4 // 3 if count % 3 == 0 else count * 3 // 2
 
 
 def _wake_one(asleep: collections.deque[_Call]) -> None:

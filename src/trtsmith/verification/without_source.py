@@ -13,7 +13,7 @@ from trtsmith.formats.planfile import samples_path
 from trtsmith.runtime import stalls
 from trtsmith.runtime.engine import Engine
 from trtsmith.runtime.runner import Runner
-from trtsmith.verification.both_plans import check_with_unrolled
+from trtsmith.verification.both_plans import check_with_bounded
 from trtsmith.verification.recorded import criteria_for, record_pass
 from trtsmith.verification.results import Verification
 from trtsmith.verification.stored import StoredSamples, read_samples
@@ -43,7 +43,7 @@ def check(
     if samples.tolerance and given == Criteria():
         criteria, tolerance = Criteria({EVERY_OUTPUT: samples.tolerance}), samples.tolerance
         notes.append("The stored noise has a tolerance of its own, which the build measured.")
-    found = check_with_unrolled(reference.judged_by(criteria), runner, tolerance)
+    found = check_with_bounded(reference.judged_by(criteria), runner, tolerance)
     notes += record_pass(runner, plan, given, found, reference.spans_range)
     if reference.partial and reference.spans_range:
         notes.append(

@@ -14,7 +14,7 @@ from trtsmith.core.files import Snapshot, named_files, sha256
 from trtsmith.core.records import to_json
 from trtsmith.formats.hub_names import HubName, is_hub_name
 from trtsmith.formats.manifest import Manifest
-from trtsmith.formats.planfile import samples_path, unrolled_path, weights_hash, weights_path
+from trtsmith.formats.planfile import bounded_path, samples_path, weights_hash, weights_path
 from trtsmith.formats.processor_file import processor_path
 from trtsmith.formats.recipe_options import with_recipe
 from trtsmith.frontends.hub.folders import Folder, files_in, is_saved_model
@@ -120,11 +120,11 @@ def _changes(before: dict[str, Any], now: dict[str, Any]) -> Iterator[str]:
 
 def _damaged(manifest: Manifest, plan: Path) -> Iterator[str]:
     samples, weights, processor = samples_path(plan), weights_path(plan), processor_path(plan)
-    unrolled = unrolled_path(plan)
+    bounded = bounded_path(plan)
     for file, recorded, found in (
         (samples, manifest.samples_sha256, samples.is_file() and sha256([samples])),
         (processor, manifest.processor_sha256, processor.is_file() and sha256([processor])),
-        (unrolled, manifest.unrolled_sha256, unrolled.is_file() and sha256([unrolled])),
+        (bounded, manifest.bounded_sha256, bounded.is_file() and sha256([bounded])),
         (weights, manifest.stripped_weights, weights_hash(weights)),
     ):
         if recorded and recorded != found:

@@ -22,7 +22,7 @@ from trtsmith.tasks.gpu.nvdec import Surface
 from trtsmith.tasks.steps.placement import Placement
 
 _FRAMES_AHEAD = 4
-_READERS, _READ = 2, 32  # Each job reads so many files.
+_READ = 32  # Files in a job. One thread reads, as more would fight over the interpreter's lock.
 _CPU = "the CPU"
 
 _Lot = list[tuple[Readable, jpeg.Jpeg | None]]
@@ -112,7 +112,7 @@ def _in_lots(files: Sequence[Readable], preparer: Preparer, decoder: _Decoder) -
 
     reading = (partial(read, files[at : at + _READ]) for at in range(0, len(files), _READ))
     with (
-        contextlib.closing(in_order(reading, _READERS, _READERS)) as found,
+        contextlib.closing(in_order(reading, 1, 1)) as found,
         contextlib.closing(in_order(jobs(found), WORKERS, decoder.ahead)) as done,
     ):
         yield from itertools.chain.from_iterable(done)

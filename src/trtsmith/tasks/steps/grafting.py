@@ -9,12 +9,12 @@ import onnx_ir as ir
 from trtsmith.core.shapes import Profile, fixed_axes
 from trtsmith.errors import InputError
 from trtsmith.formats.options.groups import Preprocessing
-from trtsmith.formats.records import Steps
+from trtsmith.formats.records import Decoding, Steps
 from trtsmith.graph.edit import DECODING, FRAMING, WIDE, Editor
 from trtsmith.graph.form import Form
 from trtsmith.graph.passes import ANYWHERE, Change, Context, Edit, Pass
 from trtsmith.graph.terms import FLOAT, Term
-from trtsmith.graph.tidy import raise_opset
+from trtsmith.graph.tidy import drop_unused, raise_opset
 from trtsmith.tasks.contract import decoded_task
 from trtsmith.tasks.steps import frames
 from trtsmith.tasks.steps.placement import Placement, place
@@ -32,6 +32,31 @@ class Grafting(Pass):
 
     def __call__(self, source: ir.Model, context: Context = ANYWHERE) -> Edit:
         _graft(model := source.clone(), self.steps, context.profiles)
+        return Edit(model, (Change(self.name),))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Redecoding(Pass):
+    """Replaces the decoding of a graph that has its steps with that of these."""
+
+    phase = "steps"
+    name: str = "decoding"
+    steps: Steps
+
+    def __call__(self, source: ir.Model, context: Context = ANYWHERE) -> Edit:
+        model, steps = source.clone(), self.steps
+        assert steps.decoding is not None
+        if len(own := undecoded_outputs(model)) != len(steps.decoding.outputs):
+            return Edit(source)
+        graph, editor = model.graph, Editor(model)
+        graph.append((end := _anchor(DECODING, model, editor)).node)
+        placement = None
+        if steps.picture:
+            pictures = next(each for each in graph.inputs if each.name == steps.picture.name)
+            placement = _placement(Term(end, pictures), steps, context.profiles)
+        _decode(model, end, own, steps.decoding, placement)
+        graph.remove(end.node, safe=True)
+        drop_unused(model)
         return Edit(model, (Change(self.name),))
 
 
@@ -68,21 +93,41 @@ def _graft(model: ir.Model, steps: Steps, profiles: Sequence[Profile]) -> None:
     raise_opset(model, _OPSET, "--frames" if steps.frames else "--decode")
     model.ir_version = max(model.ir_version, 7)
     graph, editor = model.graph, Editor(model)
-    start, end = (
-        Form(ir.node("Identity", [None], name=name), editor, model.opset_imports[""], is_wide=True)
-        for name in (FRAMING, DECODING)
-    )
+    start, end = (_anchor(name, model, editor) for name in (FRAMING, DECODING))
     graph.append(end.node)
     graph.insert_before(graph[0], start.node)
     placement = _take_pictures(start, steps, profiles) if steps.picture else None
     if decoding := steps.decoding:
-        own = {value.name: Term(end, value) for value in graph.outputs}
-        decoded = decoded_task(decoding.kind).graph(
-            [own[n] for n in decoding.outputs], decoding, placement
-        )
-        graph.outputs.clear()
-        graph.outputs.extend(_named(model, editor, *each) for each in decoded.items())
+        own = {value.name: value for value in graph.outputs}
+        _decode(model, end, [own[name] for name in decoding.outputs], decoding, placement)
     graph.remove([start.node, end.node], safe=True)
+
+
+def _anchor(name: str, model: ir.Model, editor: Editor) -> Form:
+    """A step's nodes are put ahead of this one, which is then removed."""
+    node = ir.node("Identity", [None], name=name)
+    return Form(node, editor, model.opset_imports[""], is_wide=True)
+
+
+def _decode(
+    model: ir.Model,
+    add: Form,
+    own: Sequence[ir.Value],
+    decoding: Decoding,
+    placement: Placement | None,
+) -> None:
+    terms = [Term(add, value) for value in own]
+    decoded = decoded_task(decoding.kind).graph(terms, decoding, placement)
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(_named(model, add.editor, *each) for each in decoded.items())
+
+
+def _placement(pictures: Term, steps: Steps, profiles: Sequence[Profile]) -> Placement:
+    assert steps.picture is not None
+    sizes = fixed_axes(profiles)[steps.picture.name]
+    axes = (1, 2) if steps.frames or steps.picture.channels_last else (2, 3)
+    size = [sizes[axis] or pictures.size(axis) for axis in axes]
+    return place(size, steps.sides, steps.preprocessing) if steps.frames else Placement.whole(size)
 
 
 def _take_pictures(add: Form, steps: Steps, profiles: Sequence[Profile]) -> Placement:
@@ -95,14 +140,9 @@ def _take_pictures(add: Form, steps: Steps, profiles: Sequence[Profile]) -> Plac
         batch = own.shape[0] if own.shape else None
         shape = [batch, sizes[1] or "frame_height", sizes[2] or "frame_width", sizes[3]]
         taken = ir.val(name, ir.DataType.UINT8, ir.Shape(shape))
-    pictures, axes = (
-        Term(add, taken),
-        (1, 2) if steps.frames or steps.picture.channels_last else (2, 3),
-    )
-    size = [sizes[axis] or pictures.size(axis) for axis in axes]
+    placement = _placement(pictures := Term(add, taken), steps, profiles)
     if not steps.frames:
-        return Placement.whole(size)
-    placement = place(size, steps.sides, steps.preprocessing)
+        return placement
     ready = frames.graph(pictures, placement, steps, own.dtype or ir.DataType.FLOAT)
     if own.is_graph_output():
         raise InputError(f"The model gives its input {name!r} back. Cut that off with --cut-at.")

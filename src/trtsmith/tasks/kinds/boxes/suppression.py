@@ -5,8 +5,7 @@ strike out is kept, and all that it overlaps go. The best is always kept, so eve
 the result is that of greedy suppression, however long a chain of overlaps is. A usual frame needs
 one turn. The loop ends when no box is left that could still be among the best.
 
-A loop cannot be part of a CUDA graph. `unrolling.py` writes its first turns out for a second plan.
-`suppressed_in_rounds` has none either, and tells where it fails.
+A loop cannot be part of a CUDA graph. `suppressed_in_rounds` has none, and tells where it fails.
 """
 
 from collections.abc import Sequence

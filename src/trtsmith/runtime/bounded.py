@@ -1,7 +1,7 @@
 """An engine that decodes boxes, with the plan beside it whose suppression has no loop.
 
 A loop cannot be part of a CUDA graph, and launching a detector kernel by kernel takes longer than
-running it. So a call goes to the unrolled plan first, which tells if a frame is too crowded for it.
+running it. So a call goes to the bounded plan first, which tells if a frame is too crowded for it.
 """
 
 import contextlib
@@ -15,28 +15,28 @@ from trtsmith.core.shapes import Shapes
 from trtsmith.errors import InputError
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.padding import TooCrowded
-from trtsmith.formats.planfile import unrolled_path
+from trtsmith.formats.planfile import bounded_path
 from trtsmith.runtime.engine import Engine
 
 _REST = 16  # After a crowded frame, so many calls go straight to the plan with the loop.
 
 
-def unrolled_plan(plan: Path, manifest: Manifest | None) -> Path | None:
-    """Return the engine's unrolled plan, if it came along. Doing without it only costs time."""
-    if not (manifest and manifest.unrolled_sha256 and (file := unrolled_path(plan)).exists()):
+def bounded_plan(plan: Path, manifest: Manifest | None) -> Path | None:
+    """Return the engine's bounded plan, if it came along. Doing without it only costs time."""
+    if not (manifest and manifest.bounded_sha256 and (file := bounded_path(plan)).exists()):
         return None
-    if sha256([file]) != manifest.unrolled_sha256:
+    if sha256([file]) != manifest.bounded_sha256:
         raise InputError(f"'{file}' is damaged or of another build. Copy it again, or delete it.")
     return file
 
 
-class UnrolledFirst(Engine):
+class BoundedFirst(Engine):
     def __init__(self, path: Path, *settings: Any) -> None:
         super().__init__(path, *settings)
-        self._unrolled, self._resting = None, 0
+        self._bounded, self._resting = None, 0
         try:
-            if file := unrolled_plan(self._path, self._manifest):
-                self._unrolled, self._plan.waits = Engine(file, *settings), True
+            if file := bounded_plan(self._path, self._manifest):
+                self._bounded, self._plan.waits = Engine(file, *settings), True
         except BaseException:
             self.close()
             raise
@@ -44,9 +44,9 @@ class UnrolledFirst(Engine):
     def _finish(self, inputs: dict[str, Any], turn: int = 0) -> dict[str, Any]:
         if self._resting > 0:
             self._resting -= 1
-        elif self._unrolled:
+        elif self._bounded:
             try:
-                return self._unrolled._finish(inputs, turn)
+                return self._bounded._finish(inputs, turn)
             except TooCrowded:
                 self._resting = _REST
         outputs = super()._finish(inputs, turn)
@@ -55,18 +55,18 @@ class UnrolledFirst(Engine):
 
     def _compile_ahead(self, sizes: Sequence[Shapes]) -> None:
         super()._compile_ahead(sizes)
-        if self._unrolled:
-            self._unrolled._compile_ahead(sizes)
+        if self._bounded:
+            self._bounded._compile_ahead(sizes)
 
     def _time(self, measure: Callable[..., list], inputs: Arrays, runs: int) -> list:
-        if self._unrolled:
+        if self._bounded:
             with contextlib.suppress(TooCrowded):
-                return self._unrolled._time(measure, inputs, runs)
+                return self._bounded._time(measure, inputs, runs)
         return super()._time(measure, inputs, runs)
 
     def close(self) -> None:
         if self._merger:
             self._merger.close()
-        if self._unrolled:
-            self._unrolled.close()
+        if self._bounded:
+            self._bounded.close()
         super().close()
