@@ -48,10 +48,10 @@ def t5(folder):
     return _saved(folder, tf.T5ForConditionalGeneration, config, _tokenizer(True), **rules)
 
 
-def llama(folder):
+def llama(folder, **other):
     sizes = dict(hidden_size=32, intermediate_size=32, num_hidden_layers=2, initializer_range=0.2)
     heads = dict(num_attention_heads=4, num_key_value_heads=2)
-    config = tf.LlamaConfig(vocab_size=len(WORDS), **sizes, **heads, **_TOKENS)
+    config = tf.LlamaConfig(vocab_size=len(WORDS), **sizes | other, **heads, **_TOKENS)
     (tokenizer := _tokenizer()).chat_template = CHAT
     return _saved(folder, tf.LlamaForCausalLM, config, tokenizer, repetition_penalty=1.3)
 

@@ -20,8 +20,6 @@ from trtsmith.errors import TrtsmithError
 _LANES = 2  # One batch is gathered while another computes.
 # Each caller wakes the next. Woken at once, they would fight over the interpreter's lock.
 _CHAINS = 2
-_FINER = False
-_LATE = False
 
 Run = Callable[[Sequence[Arrays]], Arrays]  # Joins the inputs of calls, and runs them.
 
@@ -93,8 +91,8 @@ class Merger:
                     call.outputs = dict(zip(outputs, own, strict=True))
         finally:
             with self._lock:
-                if _LATE and not calls[-1].has_left:
-                    # The next batch then has room for those of these callers that come again.
+                if not calls[-1].has_left:
+                    # By the time that the last has woken, most of these wait again.
                     leader.has_lane, calls[-1].has_lane = False, True
                 leader.asleep = collections.deque(calls[1:])
                 for _ in range(_CHAINS - 1):
@@ -120,7 +118,7 @@ class Merger:
 
     def _try_larger(self, queue: _Queue, inputs: Arrays) -> None:
         """A new size may take seconds to compile, so it first runs on a thread of its own."""
-        count, is_busy = _next_count(queue.tried), self._trial and self._trial.is_alive()
+        count, is_busy = 2 * queue.tried, self._trial and self._trial.is_alive()
         if is_busy or not queue.alone or count > len(queue.waiting) + 1:
             return
         shapes = {name: (count * len(array), *array.shape[1:]) for name, array in inputs.items()}
@@ -150,13 +148,6 @@ class Merger:
     def close(self) -> None:
         if self._trial:
             self._trial.join()
-
-
-def _next_count(count: int) -> int:
-    """Double it. From 8 on, halfway steps lie between."""
-    if count < 8 or not _FINER:
-        return 2 * count
-    return count * 4 // 3 if count % 3 == 0 else count * 3 // 2
 
 
 def _wake_one(asleep: collections.deque[_Call]) -> None:
