@@ -23,7 +23,7 @@ from trtsmith.graph.describe import precision_of
 from trtsmith.graph.io import serialise
 from trtsmith.optimize.speed import tuning
 from trtsmith.optimize.speed.clock import Clock
-from trtsmith.runtime import isolated
+from trtsmith.runtime import bounded, cuda, isolated
 
 
 class Process:
@@ -283,3 +283,16 @@ def test_a_bounded_plan_is_its_builds_own_and_may_be_deleted(detector):
     Path("kept").rename(file)
     detector(frame(290, 50), frame(400, 4))  # Such samples could not check one.
     assert not list(Path().glob("*bounded*"))
+
+
+@pytest.mark.parametrize("detector", ["stand-in"], indirect=True)
+def test_an_engine_loads_where_its_bounded_plan_does_not_fit(detector, monkeypatch, caplog):
+    detector(frame(200, 50), frame(3, 50))
+
+    def too_large(*_):
+        raise cuda.out_of_memory()
+
+    monkeypatch.setattr(bounded, "Engine", too_large)
+    with trtsmith.load("m.engine") as engine:
+        assert list(engine(frame(7, 50))["count"]) == [7]
+    assert "without its bounded plan" in caplog.text

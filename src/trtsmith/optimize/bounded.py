@@ -7,7 +7,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from trtsmith.compile.plan import Plan
-from trtsmith.errors import BuildError, ExecutionError
+from trtsmith.errors import TrtsmithError
 from trtsmith.formats.padding import Padding
 from trtsmith.graph.passes import Context
 from trtsmith.optimize.compiler import Compiler
@@ -45,7 +45,7 @@ def build_bounded(compiler: Compiler, engine: Outcome) -> Bounded | None:
             why = "The samples are too crowded to check one."
         else:
             return Bounded(plan, keep_kernels(compiler, plan))
-    except (BuildError, ExecutionError) as error:
+    except TrtsmithError as error:
         why = str(error)
     log.warning("The engine is verified, but has no bounded plan for single frames. %s", why)
     return None

@@ -5,18 +5,22 @@ running it. So a call goes to the bounded plan first, which tells if a frame is 
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from trtsmith.core.arrays import Arrays
 from trtsmith.core.files import sha256
 from trtsmith.core.shapes import Shapes
-from trtsmith.errors import InputError
+from trtsmith.errors import InputError, UnavailableError
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.padding import TooCrowded
 from trtsmith.formats.planfile import bounded_path
 from trtsmith.runtime.engine import Engine
+from trtsmith.runtime.runner import Pending
+
+log = logging.getLogger(__name__)
 
 _REST = 16  # After a crowded frame, so many calls go straight to the plan with the loop.
 
@@ -33,10 +37,12 @@ def bounded_plan(plan: Path, manifest: Manifest | None) -> Path | None:
 class BoundedFirst(Engine):
     def __init__(self, path: Path, *settings: Any) -> None:
         super().__init__(path, *settings)
-        self._bounded, self._resting = None, 0
+        self._bounded: Engine | None = None
+        self._resting = 0
         try:
             if file := bounded_plan(self._path, self._manifest):
-                self._bounded, self._plan.waits = Engine(file, *settings), True
+                with self._if_it_fits():
+                    self._bounded, self._plan.waits = Engine(file, *settings), True
         except BaseException:
             self.close()
             raise
@@ -49,14 +55,28 @@ class BoundedFirst(Engine):
                 return self._bounded._finish(inputs, turn)
             except TooCrowded:
                 self._resting = _REST
-        outputs = super()._finish(inputs, turn)
-        self._gpu_calls.expected = None  # The next call is not to repeat this one's choice.
-        return outputs
+        return super()._finish(inputs, turn)
+
+    def _start(self, inputs: dict[str, Any], turn: int, kept: Collection[str] = ()) -> Pending:
+        pending = super()._start(inputs, turn, kept)
+        self._gpu_calls.expected = None  # The next call is not to repeat this one's choice of plan.
+        return pending
 
     def _compile_ahead(self, sizes: Sequence[Shapes]) -> None:
         super()._compile_ahead(sizes)
         if self._bounded:
-            self._bounded._compile_ahead(sizes)
+            with self._if_it_fits():
+                self._bounded._compile_ahead(sizes)
+
+    @contextlib.contextmanager
+    def _if_it_fits(self) -> Iterator[None]:
+        try:
+            yield
+        except UnavailableError as error:
+            log.warning("The engine runs without its bounded plan, and so more slowly. %s", error)
+            if self._bounded:
+                self._bounded.close()
+            self._bounded = None
 
     def _time(self, measure: Callable[..., list], inputs: Arrays, runs: int) -> list:
         if self._bounded:

@@ -1,6 +1,7 @@
 """The parts of a video decode by themselves to its own frames. FFmpeg's decoder takes each here."""
 
 import contextlib
+import time
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from pictured import photo
 from scenes import video
 
 from trtsmith.tasks.data.video_damage import frames_until_damage
-from trtsmith.tasks.gpu.segments import Segments
+from trtsmith.tasks.gpu.segments import Segments, _Part
 
 av = pytest.importorskip("av")
 
@@ -28,9 +29,9 @@ def in_parts(file, width, ahead):
             self.is_closed = False
             parts.append(self)
 
-        def decode(self, content, time):
+        def decode(self, content, stamp):
             if packet := content and av.Packet(content):
-                packet.pts = time
+                packet.pts = stamp
             decoded.extend(found := self.codec.decode(packet))
             return found
 
@@ -88,3 +89,20 @@ def test_a_key_frame_that_lacks_an_earlier_parameter_set_starts_no_part():
                 target.mux(copy)
     frames, count, _ = in_parts("b.ts", 4, 1000)
     assert frames == whole("b.ts") and count == 3
+
+
+def test_packets_keep_their_order_when_threads_take_no_more_work():
+    decoded = []
+
+    class Slow:
+        def decode(self, _, number):
+            time.sleep(0.01 * (number < 3))
+            decoded.append(number)
+
+    part = _Part(Slow())
+    for number in range(6):
+        part.add(b"", number)
+    part.start(3)
+    part._thread.shutdown(wait=False)  # As when the main thread returns.
+    part.start()
+    assert decoded == list(range(6))

@@ -124,7 +124,11 @@ def _damaged(manifest: Manifest, plan: Path) -> Iterator[str]:
     for file, recorded, found in (
         (samples, manifest.samples_sha256, samples.is_file() and sha256([samples])),
         (processor, manifest.processor_sha256, processor.is_file() and sha256([processor])),
-        (bounded, manifest.bounded_sha256, bounded.is_file() and sha256([bounded])),
+        (
+            bounded,
+            bounded.exists() and manifest.bounded_sha256,
+            bounded.is_file() and sha256([bounded]),
+        ),
         (weights, manifest.stripped_weights, weights_hash(weights)),
     ):
         if recorded and recorded != found:

@@ -66,8 +66,16 @@ class _Part:
 
     def start(self, most: float = float("inf")) -> None:
         while self._waiting and len(self._started) < most:
-            job = functools.partial(self._decoder.decode, *self._waiting.popleft())
+            before = self._started[-1] if self._started else None
+            job = functools.partial(self._decode, before, *self._waiting.popleft())
             self._started.append(threads.start(self._thread, job))
+
+    def _decode(
+        self, before: Future[list[Any]] | None, content: bytes | None, time: int
+    ) -> list[Any]:
+        if before:  # Once the main thread has returned, this runs on the caller's.
+            before.exception()
+        return self._decoder.decode(content, time)
 
     def take(self) -> list[Any]:
         self.start(_NEAR)
