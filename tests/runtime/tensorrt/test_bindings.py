@@ -26,8 +26,9 @@ VERSIONS = {
     "tensorrt-cu12-bindings==10.3.0": {
         "EngineStat", "EngineStat.STRIPPED_WEIGHTS_SIZE", "IAttentionInputLayer",
         "ICudaEngine.create_runtime_config", "ICudaEngine.get_engine_stat",
+        "ICudaEngine.get_aliased_input_tensor",
     },
-    "tensorrt-cu13-bindings==10.14.*": set(),
+    "tensorrt-cu13-bindings==10.14.*": {"ICudaEngine.get_aliased_input_tensor"},
     "tensorrt-cu13-bindings==11.*": {"BuilderFlag.FP16", "BuilderFlag.INT8", "ICudaEngine.device_memory_size"},
 }  # fmt: skip
 
