@@ -15,16 +15,15 @@ from trtsmith.core.tensors import TensorSpec, some_names, state_of
 from trtsmith.errors import InputError
 from trtsmith.formats import generation
 from trtsmith.formats.bundle import Index, is_bundle, read_bundle, write_bundle
-from trtsmith.formats.kernels_file import kernels_path
 from trtsmith.formats.options.commands import PackageSpec
 from trtsmith.formats.options.options import takes
 from trtsmith.formats.padding import spells_a_count
 from trtsmith.formats.planfile import (
     PlanFile,
-    bounded_path,
     engine_files,
     is_plan,
     samples_path,
+    time_saving_files,
     weights_path,
 )
 from trtsmith.formats.processor_file import carried_processor, processor_path, read_processor
@@ -262,9 +261,9 @@ def _covers(profile: Profile, other: Profile) -> bool:
 def _copy_engine(plan: PlanFile, target: Path) -> list[str]:
     """Copy it with what it needs to load. Return notes."""
     target.write_bytes(plan.content)
-    for beside in (kernels_path, bounded_path, lambda each: kernels_path(bounded_path(each))):
-        if beside(plan.path).is_file():
-            shutil.copyfile(beside(plan.path), beside(target))
+    for file, copy in zip(time_saving_files(plan.path), time_saving_files(target), strict=True):
+        if file.is_file():
+            shutil.copyfile(file, copy)
     if not (manifest := plan.manifest):
         return []
     plugins = list[PluginRecord]()

@@ -41,11 +41,16 @@ def bounded_path(plan: Path) -> Path:
     return plan.with_name(f"{plan.name}.bounded")
 
 
+def time_saving_files(plan: Path) -> list[Path]:
+    """List those beside it that an engine can do without."""
+    return [kernels_path(plan), bounded_path(plan), kernels_path(bounded_path(plan))]
+
+
 def engine_files(plan: Path) -> list[Path]:
     """List the plan and all that may lie beside it."""
-    weights, bounded = weights_path(plan), bounded_path(plan)
-    beside = manifest_path(plan), samples_path(plan), processor_path(plan), kernels_path(plan)
-    return [plan, *beside, weights, Path(f"{weights}.data"), bounded, kernels_path(bounded)]
+    weights = weights_path(plan)
+    beside = manifest_path(plan), samples_path(plan), processor_path(plan), *time_saving_files(plan)
+    return [plan, *beside, weights, Path(f"{weights}.data")]
 
 
 def weights_hash(graph: Path) -> str:

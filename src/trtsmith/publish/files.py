@@ -31,6 +31,7 @@ from trtsmith.formats.planfile import (
     bounded_path,
     metadata_header,
     samples_path,
+    time_saving_files,
     weights_hash,
     weights_path,
 )
@@ -82,11 +83,7 @@ def reserve_outputs(staging: Staging, target: PathLike, spec: ExportSpec) -> Out
     staging.drop_unless_written(samples_path(target))  # It may hold data from an earlier build.
     processor = staging.path(processor_path(target)) if _stored_processor(spec) else None
     staging.drop_unless_written(processor_path(target))
-    for optional in (
-        kernels_path(target),
-        bounded := bounded_path(target),
-        kernels_path(bounded),
-    ):
+    for optional in time_saving_files(target):
         staging.path(optional)
         staging.drop_unless_written(optional)
     return replace(

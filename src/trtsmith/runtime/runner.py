@@ -44,9 +44,7 @@ class Pending:
 class Repetition(NamedTuple):
     feeds: Mapping[str, str]  # By input, the output of the run before that it takes.
     times: int
-    fetched: Sequence[
-        str
-    ]  # The fed inputs that the host reads. The others may stay where they are.
+    fetched: Sequence[str]  # The fed inputs that the host reads. Others may stay where they are.
     ahead: "Sequence[Runner]" = ()  # They run before each run, and give some of its inputs.
     until: Callable[[Arrays], bool] | None = None  # Sees the fetched ones, and may end it early,
     every: int = 1  # after so many runs.

@@ -20,11 +20,8 @@ class BothPlans(Runner):
     def __init__(self, bounded: Runner, looping: Runner) -> None:
         self._bounded, self._looping = bounded, looping
         vars(self).update({name: getattr(looping, name) for name in SHARED})
-        self._side_by_side, self._asked, self._answered = (
-            bounded._side_by_side,
-            set[int](),
-            set[int](),
-        )
+        self._side_by_side = bounded._side_by_side
+        self._asked, self._answered = set[int](), set[int]()  # Profiles.
 
     def __call__(self, inputs: Any) -> dict[str, Any]:
         profile = choose_profile(self.profiles, {name: a.shape for name, a in inputs.items()})
