@@ -25,7 +25,7 @@ from trtsmith.optimize.speed.tuning import speed_up
 from trtsmith.passes.precision import quantise
 from trtsmith.passes.precision.arithmetic import Arithmetic
 from trtsmith.passes.precision.calibration import Calibration
-from trtsmith.passes.workarounds.sums import layers_in, sum_in_fp32
+from trtsmith.passes.workarounds.sums import layers_in, sum_in_fp32, with_every_product
 from trtsmith.runtime.tensorrt.messages import ParseError
 
 _AUTO = ("fp16", "bf16", "int8", "fp8", "int8-weights", "fp32")
@@ -55,7 +55,7 @@ class EngineSearch:
     def recipe_of(self, types: Types) -> Recipe:
         recipe = self._workarounds.with_known(self._compiler.default_recipe(types))
         if self._compiler.spec.fp32_sums and (
-            names := layers_in(self.driver.graphs.final(recipe)[0])
+            names := layers_in(self.driver.graphs.final(with_every_product(recipe))[0])
         ):
             sums = Workaround(sum_in_fp32.name, names, "")
             recipe = replace(recipe, workarounds=(*recipe.workarounds, sums))

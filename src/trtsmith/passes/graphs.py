@@ -14,6 +14,7 @@ from trtsmith.passes.precision.cast import Converted
 from trtsmith.passes.precision.typing import Typing, at_opset_for
 from trtsmith.passes.rewrites import apply_rewrites
 from trtsmith.passes.workarounds import apply_workarounds
+from trtsmith.passes.workarounds.sums import sum_in_fp32, with_every_product
 
 _KEPT = 4  # Each graph holds its own copy of the weights that rewrites changed.
 
@@ -57,8 +58,9 @@ class Graphs:
 
     def _edited(self, recipe: Recipe) -> tuple[ir.Model, Recipe]:
         graph, rewrites = self.typed(recipe.types), dict[str, list[str]]()
-        if recipe.rewrites:
-            graph, rewrites = apply_rewrites(graph, recipe.rewrites)
+        has_sums = any(each.way == sum_in_fp32.name for each in recipe.workarounds)
+        if places := (with_every_product(recipe) if has_sums else recipe).rewrites:
+            graph, rewrites = apply_rewrites(graph, places)
         graph, workarounds = apply_workarounds(graph, recipe.workarounds)
         applied = replace(recipe, rewrites=rewrites, workarounds=workarounds)
         self._final.append(({recipe.graph_key, applied.graph_key}, graph, applied))

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
+import rewriting
 from hypothesis import given
 from hypothesis import strategies as st
 from models import random
@@ -146,3 +147,16 @@ def test_a_long_recurrence_is_not_searched_for_attention():
     )
     text = f"(float[2,8] x, float[2,8] h0, bool[2,1] m) => (float[2,8] h100) {{ {steps} }}"
     assert apply_rewrites(tidy(models.graph(text, w=random(8, 8))), RULES)[1] == {}
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_scale_ahead_of_the_split_into_heads_moves_to_the_scores(is_shared):
+    text = f"""(float[N,6,8] x) => (float[N,2,6,C] y) {{
+        m = Mul(x, scale)  r = Reshape(m, heads)  q = Transpose<perm=[0,2,1,3]>(r)
+        h = Reshape(x, heads)  k = Transpose<perm=[0,2,3,1]>(h)
+        s = MatMul(q, k)  p = Softmax(s)  y = {"MatMul(p, q)" if is_shared else "Relu(p)"}
+    }}"""
+    numbers = dict(scale=0.125, heads=[0, 6, 2, 4])
+    result = rewriting.rewritten("late-scale", text, random(3, 6, 8), ("fp32", 1e-5), **numbers)
+    (scale,) = (node for node in result.graph if node.op_type == "Mul")
+    assert [node.op_type for node in scale.successors()] == ["Reshape" if is_shared else "Softmax"]

@@ -71,6 +71,30 @@ def test_an_mlp_with_silu_or_quick_gelu_has_no_kernel_for_it(argument):
     assert fused.startswith("__myl_FcAdd"), listed
 
 
+def test_an_mlp_with_gelu_is_a_norm_and_two_layers_with_no_copies():
+    text = """(float[4,64,384] x) => (float[4,64,384] y) {
+        n = LayerNormalization(x, gain, gain)  p = MatMul(n, up)  u = Add(p, b)  a = Gelu(u)
+        y = MatMul(a, down)
+    }"""
+    weights = dict(up=random(384, 768, scale=0.05), down=random(768, 384, scale=0.05))
+    source = models.save(text, opset=20, gain=random(384), b=random(768), **weights)
+    plan = trtsmith.build(source, "m.engine", targets="sm89").path
+    assert re.search(rb"corrltn=.* gelu=true", plan.read_bytes())
+    assert not any(re.search("Tanh|Erf|Tran$", each) for each in kernels(plan)), kernels(plan)
+    assert sum("Mean" in each or "Sqrt" in each for each in kernels(plan)) == 1, kernels(plan)
+
+
+def test_squeeze_and_excitation_leaves_a_large_map_where_it_lies():
+    text = """(float[4,32,56,56] x) => (float[4,32,56,56] y) {
+        c = Conv(x, w)  s = Sigmoid(c)  a = Mul(c, s)  m = GlobalAveragePool(a)
+        e = Conv(m, w)  g = Sigmoid(e)  scaled = Mul(a, g)  y = Conv(scaled, w)
+    }"""
+    source = models.save(text, w=random(32, 32, 1, 1, scale=0.2))
+    listed = kernels(trtsmith.build(source, "m.engine", targets="sm89").path)
+    assert any("Mean" in each for each in listed), listed
+    assert not any(re.search("Silu.*Mean|Tran|MulMove$", each) for each in listed), listed
+
+
 def test_a_modulated_norm_is_one_kernel_that_reads_whole_vectors():
     text = """(float[4,64,384] x, float[4,384] c) => (float[4,64,384] y) {
         both = Gemm(c, w, b)  scale, shift = Split<axis=1>(both, halves)

@@ -4,39 +4,16 @@ import math
 
 import models
 import numpy as np
-import onnx
-import onnx_ir as ir
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import random
+from rewriting import count, pairs, rewritten, rewritten_nodes
 
 from trtsmith.graph.tidy import tidy
 from trtsmith.passes.precision.typing import in_precision
 from trtsmith.passes.rewrites import apply_rewrites, default_rewrites, rewrites
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
-
-
-def rewritten_nodes(rule, body, x, batch="N", **weights):
-    """Apply the rule to a graph from `x` to `y`, check the result, and say what it changed."""
-    sizes = ",".join(map(str, x.shape[1:]))
-    axes = ",".join("ABCDE"[: x.ndim])
-    model = tidy(
-        models.graph(f"(float[{batch},{sizes}] x) => (float[{axes}] y) {{ {body} }}", **weights)
-    )
-    result, changed = apply_rewrites(model, {rule: None})
-    onnx.checker.check_model(ir.to_proto(result), full_check=True)
-    runners = [OnnxRunner(each, literal=True) for each in (model, result)]
-    # FP32 resolves a thousand to 6e-5, and so that much of the spread is lost in either graph.
-    for inputs, tolerance in ((x, 2e-5), (1000 + x, 1e-3)):
-        before, after = (runner(inputs)["y"] for runner in runners)
-        assert after.shape == before.shape
-        np.testing.assert_allclose(after, before, atol=tolerance * np.abs(before).max())
-    return changed.get(rule, [])
-
-
-def pairs(low, high):
-    return st.lists(st.integers(low, high), min_size=2, max_size=2)
 
 
 @given(
@@ -80,6 +57,14 @@ def test_transposed_convolution(kernel, stride, pad, size, bias):
     assert bool(changed) == (kernel == stride and not pad)
 
 
+@given(st.integers(2, 8), st.integers(0, 8), st.integers(0, 2), st.integers(3, 6))
+def test_in_1d_any_transposed_convolution_becomes_a_plain_one(stride, longer, pad, length):
+    body = f"y = ConvTranspose<strides=[{stride}], pads={[pad] * 2}>(x, w, b)"
+    weights = dict(w=random(3, 5, stride + longer), b=random(5))
+    changed = rewritten_nodes("transposed-convolution", body, random(2, 3, length), **weights)
+    assert changed or (pad and not longer)
+
+
 @given(
     st.sampled_from(["asymmetric", "half_pixel", "align_corners"]),
     st.sampled_from(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]),
@@ -113,6 +98,45 @@ def test_paired_columns(channels, size, bias):
         b=random(32),
     )
     assert bool(changed) == (size[1] % 2 == 0)
+
+
+@settings(max_examples=25)
+@given(st.sampled_from([1, 16, 24, 32, 40]), st.integers(3, 11), pairs(0, 5), st.integers(0, 7))
+def test_paired_columns_in_1d_at_any_length(filters, taps, pads, more):
+    x, weights = random(2, 8, 128 * 128 + more), dict(w=random(filters, 8, taps), b=random(filters))
+    for length in (x.shape[2], "T"):
+        text = f"(float[N,8,{length}] x) => (float[N,C,L] y) {{ y = Conv<pads={pads}>(x, w, b) }}"
+        result = rewritten("paired-columns", text, x, ("fp32", 1e-5), **weights)
+        assert bool(count(result, "Transpose")) == (filters <= 32)
+
+
+@given(pairs(0, 3), pairs(0, 3), st.sampled_from(["", ", zero", ", one"]), st.booleans())
+def test_folded_padding(before, after, filling, reflects):
+    mode = '<mode="reflect">' * reflects
+    body = f"p = Pad{mode}(x, widths{filling})  y = Conv<pads=[1,0,0,2], strides=[2,1]>(p, w)"
+    numbers = dict(widths=[0, 0, *before, 0, 0, *after], zero=0.0, one=1.0, w=random(4, 3, 3, 3))
+    changed = rewritten_nodes("folded-padding", body, random(2, 3, 6, 7), **numbers)
+    assert bool(changed) == (not reflects and filling != ", one")
+
+
+@given(st.integers(28, 130), pairs(0, 64), st.sampled_from([8, 16]), st.booleans())
+def test_split_kernel(taps, pads, width, bias):
+    body = f"y = Conv<group=2, pads={pads}>(x, w{', b' * bias})"
+    x, w = random(2, 2 * width, 140), random(6, width, taps)
+    changed = rewritten_nodes("split-kernel", body, x, w=w, b=random(6))
+    assert bool(changed) == (taps > 31 and width == 16)
+
+
+@given(st.sampled_from([1, 3]), st.sampled_from(["LeakyRelu(a)", "Identity(a)"]), st.booleans())
+def test_shared_input(kernel, activation, bias):
+    body = f"""a = Conv<pads=[1,1,1,1]>(x, first{", b" * bias})  r = {activation}
+        xr = Concat<axis=1>(x, r)  c = Conv<pads={[kernel // 2] * 4}>(xr, second, b)  s = Relu(c)
+        xrs = Concat<axis=1>(x, r, s)  d = Conv(xrs, third)  t = Relu(d)
+        all = Concat<axis=1>(x, r, s, t)  e = Conv(all, fourth, b)  y = Add(e, a)"""
+    weights = dict(first=random(20, 6, 3, 3), second=random(20, 26, kernel, kernel), b=random(20))
+    weights |= dict(third=random(20, 46, 1, 1), fourth=random(20, 66, 1, 1))
+    changed = rewritten_nodes("shared-input", body, random(2, 6, 5, 4), **weights)
+    assert changed == (["c_node", "e_node"] if kernel == 3 else ["d_node"])
 
 
 @given(st.integers(1, 16), st.integers(1, 2), pairs(1, 5))

@@ -2,38 +2,14 @@
 
 import models
 import numpy as np
-import onnx
-import onnx_ir as ir
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from models import random
+from rewriting import PRECISIONS, count, rewritten
 
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.precision.typing import in_precision
 from trtsmith.passes.rewrites import apply_rewrites, single_query
-from trtsmith.runtime.onnxruntime.runner import OnnxRunner
-
-PRECISIONS = st.sampled_from([("fp32", 1e-5), ("fp16", 5e-3), ("bf16", 4e-2)])
-
-
-def rewritten(rule, text, inputs, precision, **weights):
-    """Check the rule's result against the graph in FP32, and return it."""
-    model, (precision, tolerance) = tidy(models.graph(text, **weights)), precision
-    typed = model if precision == "fp32" else in_precision(precision, model)
-    result, changed = apply_rewrites(typed, {rule: None})
-    onnx.checker.check_model(ir.to_proto(result), full_check=True)
-    before, after = (OnnxRunner(each, literal=True)(inputs) for each in (model, result))
-    for name, expected in before.items():
-        assert after[name].shape == expected.shape
-        assert np.linalg.norm(after[name] - expected) <= tolerance * np.linalg.norm(expected)
-    again = apply_rewrites(typed, changed)[0]
-    assert [each.name for each in again.graph] == [each.name for each in result.graph]
-    return result
-
-
-def count(model, operator):
-    return sum(node.op_type == operator for node in model.graph)
 
 
 @given(st.sampled_from([(1,), (1, 1), (1, 1, 1), (2, 1), (1, 3), ()]), PRECISIONS)

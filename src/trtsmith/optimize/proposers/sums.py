@@ -13,7 +13,7 @@ from trtsmith.optimize.outcome import Outcome
 from trtsmith.optimize.proposers.missed_call import MissedCall
 from trtsmith.optimize.proposers.workarounds import Workarounds
 from trtsmith.passes.precision.arithmetic import Arithmetic
-from trtsmith.passes.workarounds.sums import PRODUCTS, sum_in_fp32
+from trtsmith.passes.workarounds.sums import PRODUCTS, sum_in_fp32, with_every_product
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class WiderSums(Proposer):
         """
         products = [
             node
-            for node in last.graph.graph
+            for node in last.graphs.final(with_every_product(last.recipe))[0].graph
             if node.op_type in PRODUCTS and node.outputs[0].dtype == ir.DataType.FLOAT16
         ]
         weighted = [n for n in products if any(v and v.const_value is not None for v in n.inputs)]

@@ -24,13 +24,17 @@ def late_scale(node: ir.Node, add: Form) -> ir.Value | None:
         dtype and dtype.is_floating_point() and _gives_scores(node)
     ):
         return None
-    (queries, first), (keys, second) = map(_unscaled, node.inputs)
+    (queries, first), (keys, second) = (_unscaled(add, each) for each in node.inputs)
     if not 1 / 64 <= first * second < 1:  # Else FP16 has too little room.
         return None
     scale = np.array(first * second, dtype.numpy())
     if queries and any(each.op_type == "MatMul" for each in {*queries.consumers()} - {node}):
         return None if second == 1 else add("MatMul", add("Mul", queries, scale), keys)
     return add("Mul", add("MatMul", queries, keys), scale)
+
+
+def _is_read_once(node: ir.Node) -> bool:
+    return all(each and len(each.uses()) == 1 for each in (node.inputs[0], node.outputs[0]))
 
 
 def _gives_scores(node: ir.Node, steps: int = _MOST_STEPS) -> bool:
@@ -41,8 +45,13 @@ def _gives_scores(node: ir.Node, steps: int = _MOST_STEPS) -> bool:
     )
 
 
-def _unscaled(value: ir.Value | None) -> tuple[ir.Value | None, float]:
+def _unscaled(add: Form, value: ir.Value | None) -> tuple[ir.Value | None, float]:
+    """The scale may be ahead of the split into heads, as in Whisper."""
     node = value.producer() if value else None
+    if node is not None and node.op_type in ("Reshape", "Transpose") and _is_read_once(node):
+        data, scale = _unscaled(add, node.inputs[0])
+        if scale != 1:
+            return add(node.op_type, data, *node.inputs[1:], **node.attributes), scale
     if node is not None and node.op_type == "Div" and (divisor := number(node.inputs[1])):
         return node.inputs[0], 1 / divisor
     if node is not None and node.op_type == "Mul":

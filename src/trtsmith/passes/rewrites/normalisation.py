@@ -1,4 +1,4 @@
-"""What the rules for norms share. PyTorch exports a GroupNorm as an InstanceNorm in reshapes."""
+"""What the rules for norms and means share."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,8 @@ from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites.convolution import fixed_sizes
 
+SMALL_MAP = 196  # Pixels, at most.
+# PyTorch exports a GroupNorm as an InstanceNorm in reshapes.
 _SPELLING = ("Add", "Mul", "Reshape", "InstanceNormalization", "Reshape")  # From the last node.
 
 
@@ -56,6 +58,30 @@ def _restores(reshape: ir.Node, original: ir.Value) -> bool:
         whole = not reader.attributes.get_int("start", 0) and "end" not in reader.attributes
         return reader.op_type == "Shape" and reader.inputs[0] is original and whole
     return fixed_sizes(reshape.outputs[0]) == fixed_sizes(original)
+
+
+@dataclass(frozen=True)
+class AveragedMap:
+    data: ir.Value
+    channels: int
+    pixels: int
+    kept: tuple[int, ...]  # The result's sizes after the batch.
+
+
+def averaged_map(node: ir.Node) -> AveragedMap | None:
+    """Read a mean over a fixed height and width."""
+    if node.op_type not in ("GlobalAveragePool", "ReduceMean") or not (data := node.inputs[0]):
+        return None
+    sizes, kept = fixed_sizes(data), fixed_sizes(node.outputs[0])
+    if sizes is None or kept is None or len(sizes) != 3:
+        return None
+    if node.op_type == "ReduceMean":
+        axes = (
+            constant(node.inputs[1]) if len(node.inputs) > 1 else node.attributes.get_ints("axes")
+        )
+        if axes is None or {axis % 4 for axis in axes} != {2, 3}:
+            return None
+    return AveragedMap(data, sizes[0], sizes[1] * sizes[2], kept)
 
 
 def mean_along(node: ir.Node, add: Form, value: ir.Value, axis: int, keepdims: int) -> ir.Value:

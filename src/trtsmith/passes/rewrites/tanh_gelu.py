@@ -1,7 +1,6 @@
-"""A 16-bit GELU after a matrix product takes its tanh form, in FP16 within 3e-4 of it.
+"""A 16-bit GELU takes its tanh form, in FP16 within 3e-4 of it.
 
-TensorRT-RTX fuses either form into the product. There an Erf can take longer than the product,
-while the GPU has an instruction for tanh.
+An Erf can take longer than the layer that it is fused into. The GPU has an instruction for tanh.
 """
 
 import math
@@ -12,7 +11,7 @@ import onnx_ir as ir
 from trtsmith.graph.form import Form
 from trtsmith.graph.rounding import NARROW
 from trtsmith.passes.rewrites import rewrite
-from trtsmith.passes.rewrites.activations import factors, is_a, is_product, number
+from trtsmith.passes.rewrites.activations import factors, is_a, number
 
 # The best fit among FP16's numbers. The usual ones add twice the error to trained transformers.
 _CUBIC, _SLOPE = 0.043518, 0.7998
@@ -20,7 +19,7 @@ _CUBIC, _SLOPE = 0.043518, 0.7998
 
 @rewrite(order=140, by_layer=False)
 def tanh_gelu(node: ir.Node, add: Form) -> ir.Value | None:
-    if (x := _gelu_input(node)) is None or x.dtype not in NARROW or not is_product(x):
+    if (x := _gelu_input(node)) is None or x.dtype not in NARROW:
         return None
     cubic, slope, half, one = (np.array(n, x.dtype.numpy()) for n in (_CUBIC, _SLOPE, 0.5, 1))
     cube = add("Mul", add("Mul", x, x), x)

@@ -1,12 +1,22 @@
 """TensorRT-RTX sums an FP16 product in FP16, unless its operands are cast to FP32."""
 
+from dataclasses import replace
+
 import onnx_ir as ir
 
+from trtsmith.formats.recipe import Recipe
 from trtsmith.graph.form import Form
+from trtsmith.passes.rewrites.gelu_convolution import gelu_convolution
 from trtsmith.passes.workarounds import workaround
 from trtsmith.passes.workarounds.spellings import widen
 
 PRODUCTS = ("Gemm", "MatMul")
+
+
+def with_every_product(recipe: Recipe) -> Recipe:
+    """Leave out the rewrite that makes convolutions of some, whose sums cost far more in FP32."""
+    kept = {name: at for name, at in recipe.rewrites.items() if name != gelu_convolution.name}
+    return replace(recipe, rewrites=kept)
 
 
 def layers_in(model: ir.Model) -> tuple[str, ...]:

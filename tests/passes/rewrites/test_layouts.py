@@ -1,0 +1,115 @@
+"""The rules that keep the channels last, between convolutions and other layers."""
+
+import models
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from models import random
+from rewriting import PRECISIONS, count, pairs, rewritten, rewritten_nodes
+
+from trtsmith.formats.recipe import Recipe
+from trtsmith.formats.records import Types, Workaround
+from trtsmith.graph.tidy import tidy
+from trtsmith.passes.graphs import Graphs
+from trtsmith.passes.rewrites import default_rewrites
+from trtsmith.passes.workarounds.sums import layers_in, with_every_product
+
+FP16 = "fp16", 5e-3
+GELUS = {  # From `u` to `a`, and whether a convolution takes it.
+    'a = Gelu<approximate="tanh">(u)': True,
+    """c = Pow(u, three)  k = Mul(c, cubic)  i = Add(u, k)  s = Mul(i, slope)  t = Tanh(s)
+       o = Add(t, one)  h = Mul(half, u)  a = Mul(h, o)""": True,
+    "a = Gelu(u)": False,
+    "a = Tanh(u)": False,
+    'g = Gelu<approximate="tanh">(u)  a = Mul(g, b)': False,
+    'g = Gelu<approximate="tanh">(u)  r = Relu(u)  a = Sub(g, r)': False,
+}
+
+
+@given(st.sampled_from(list(GELUS)), st.sampled_from([(5,), (1,), (2, 3), ()]), st.booleans())
+def test_gelu_convolution(gelu, sizes, bias):
+    axes = ",".join(["N", *(str(n) if n == 1 else f"S{n}" for n in sizes), "8"])
+    text = f"""(float[{axes}] x) => (float[{axes}] y) {{
+        p = MatMul(x, up)  u = {"Add(b, p)" if bias else "Identity(p)"}  {gelu}  y = MatMul(a, down)
+    }}"""
+    weights = dict(up=random(8, 16, scale=0.4), b=random(16), down=random(16, 8))
+    weights |= dict(three=3.0, cubic=0.044715, slope=0.79788, one=1.0, half=0.5, opset=20)
+    x = random(2, *sizes, 8)
+    assert not count(rewritten("gelu-convolution", text, x, ("fp32", 1e-5), **weights), "Conv")
+    result = rewritten("gelu-convolution", text, x, FP16, **weights)
+    assert count(result, "Conv") == (GELUS[gelu] and sizes not in ((), (1,)))
+
+
+def test_sums_in_fp32_reach_a_product_that_would_be_a_convolution():
+    text = "(float[N,4,8] x) => (float[N,4,8] y) { p = MatMul(x, w)  y = Gelu(p) }"
+    graphs = Graphs(tidy(models.graph(text, 20, w=random(8, 8))))
+    recipe = Recipe(Types("fp16"), rewrites=default_rewrites(None))
+    assert count(graphs.final(recipe)[0], "Conv") == 1
+    sums = Workaround("sum-in-fp32", layers_in(graphs.final(with_every_product(recipe))[0]), "")
+    graph, applied = graphs.final(
+        Recipe(recipe.types, rewrites=recipe.rewrites, workarounds=(sums,))
+    )
+    assert not count(graph, "Conv") and applied.workarounds[0].nodes == ("p_node",)
+
+
+@given(
+    st.sampled_from([(16, 16), (14, 14), (28, 28), (112, 56), (17, 19), (3, 347), (1, 1031)]),
+    st.sampled_from(["GlobalAveragePool", "ReduceMean<axes=[2,3], keepdims=0>"]),
+    st.sampled_from([0, 3e4]),
+    PRECISIONS,
+)
+def test_mean_by_product_overflows_no_sooner_than_the_mean(sizes, mean, offset, precision):
+    axes = "N,C" if "keepdims" in mean else "N,C,H,W"
+    text = f"(float[N,8,{sizes[0]},{sizes[1]}] x) => (float[{axes}] y) {{ y = {mean}(x) }}"
+    x = offset + np.arange(16, dtype=np.float32).reshape(2, 8, 1, 1) + random(2, 8, *sizes)
+    result = rewritten("mean-by-product", text, x, precision)
+    fits = sizes not in ((14, 14), (1, 1031)) and precision[0] != "fp32"
+    assert count(result, "MatMul") == fits
+
+
+def test_a_small_map_that_is_concatenated_takes_its_mean_by_product():
+    text = """(float[N,4,7,7] x) => (float[N,8,1,1] y) {
+        r = Relu(x)  c = Concat<axis=1>(x, r)  y = GlobalAveragePool(c)
+    }"""
+    assert count(rewritten("mean-by-product", text, 1 + random(3, 4, 7, 7), FP16), "MatMul") == 1
+
+
+NORMED = {  # From `x` to the map `m`, and whether the norm is spelled out.
+    "t = Transpose<perm=[0,2,3,1]>(x)  n = {}(t, g, b)  m = Transpose<perm=[0,3,1,2]>(n)": True,
+    "t = Transpose<perm=[0,3,2,1]>(x)  n = {}(t, g)  m = Transpose<perm=[0,3,1,2]>(n)": True,
+    "t = Reshape(x, tokens)  n = {}(t, g, b)  r = Reshape(n, last)"
+    "  m = Transpose<perm=[0,3,1,2]>(r)": True,
+    "t = Reshape(x, tokens)  n = {}(t, g, b)  r = Unsqueeze(n, second)"
+    "  m = Transpose<perm=[0,3,1,2]>(r)": True,
+    "n = {}(x, columns)  r = Reshape(n, last)  m = Transpose<perm=[0,3,1,2]>(r)": False,
+    "t = Reshape(x, last)  n = {}(t, g, b)  m = Transpose<perm=[0,3,2,1]>(n)": False,
+}
+
+
+@given(st.sampled_from(list(NORMED)), st.sampled_from([17, 18]), PRECISIONS)
+def test_channel_norm(steps, opset, precision):
+    body = steps.format("LayerNormalization<epsilon=0.3>")
+    text = f"(float[N,6,4,5] x) => (float[N,C,H,W] y) {{ {body}  y = Conv(m, w) }}"
+    weights = dict(g=random(6), b=random(6, seed=1), columns=random(5), w=random(3, 6, 1, 1))
+    weights |= dict(tokens=[0, 20, 6], last=[0, 4, 5, 6], second=[1], opset=opset)
+    result = rewritten("channel-norm", text, 2 + random(2, 6, 4, 5), precision, **weights)
+    assert count(result, "LayerNormalization") == (not NORMED[steps])
+
+
+@given(st.integers(2, 5), pairs(1, 4))
+def test_token_maps(channels, sizes):
+    body = """f = Reshape(x, flat)  t = Transpose<perm=[0,2,1]>(f)  m = MatMul(t, w)
+              b = Transpose<perm=[0,2,1]>(m)  y = Reshape(b, whole)"""
+    shapes = dict(flat=[0, channels, sizes[0] * sizes[1]], whole=[0, 7, *sizes[::-1]])
+    x = random(2, channels, *sizes)
+    assert len(rewritten_nodes("token-maps", body, x, w=random(channels, 7), **shapes)) == 2
+
+
+@pytest.mark.parametrize("flat", [[0, 2, 36], [0, 12, 6]])
+def test_token_maps_leave_a_reshape_that_splits_the_channels(flat):
+    text = """(float[N,6,3,4] x) => (float[N,T,C] y) {
+        f = Reshape(x, flat)  y = Transpose<perm=[0,2,1]>(f)
+    }"""
+    result = rewritten("token-maps", text, random(2, 6, 3, 4), ("fp32", 0), flat=flat)
+    assert [node.op_type for node in result.graph] == ["Reshape", "Transpose"]
