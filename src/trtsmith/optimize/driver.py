@@ -76,11 +76,12 @@ class Driver:
         return outcome
 
     def time(self, recipe: Recipe, clock: Clock) -> Timing:
-        """Build and time. Only `evaluate` shows that the engine may be kept."""
+        """Only `evaluate` shows that the engine may be kept. On RTX, that may first build it."""
         outcome = self._outcome_of(recipe)
         if not (outcome.failure or outcome.timing):
             with _noting_failure(outcome):
-                self._build(outcome, to_check=False)
+                if not self.compiler.builder.toolchain.compiles_at_run_time:
+                    self._build(outcome, to_check=False)
                 outcome.timing = timing_of(self.compiler, outcome, clock)
         if outcome.failure:
             raise outcome.failure

@@ -1,4 +1,4 @@
-import contextlib
+from types import SimpleNamespace
 
 import mock_hub
 import pytest
@@ -9,8 +9,9 @@ from trtsmith.frontends.hub import opening
 @pytest.fixture(autouse=True)
 def described_here(monkeypatch):
     """Spare each test the start of a process, which has to import the model's library."""
-    here = contextlib.nullcontext(lambda function, *given: function(*given))
-    monkeypatch.setattr(opening, "_apart", lambda _: here)
+    here = SimpleNamespace(call=lambda _, function, *given: function(*given), close=lambda: None)
+    monkeypatch.setattr(opening, "start", lambda *_: here)
+    monkeypatch.setattr(opening, "leave_for", lambda *_: None)
 
 
 @pytest.fixture

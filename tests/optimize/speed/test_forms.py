@@ -57,7 +57,7 @@ class Scripted(Clock):
         return sum(table[count] for count in groups) / 1e3
 
     def device_seconds(self, compiler, engine, runs):
-        exact = [profile["x"][0].opt for profile in engine.plan.profiles[1:]]
+        exact = [profile["x"][0].opt for profile in engine.recipe.exact_profiles]
         gains = (0.5 if c.shapes["x"][0] == 1 and 1 in exact else 1 for c in timed_cases(compiler))
         return [[gain * self.seconds(engine.graph, self.whole)] * runs for gain in gains]
 

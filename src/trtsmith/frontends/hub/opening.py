@@ -5,7 +5,7 @@ import functools
 import logging
 import mmap
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from trtsmith.frontends.hub import adapters, trials
 from trtsmith.frontends.hub.defaults import with_defaults
 from trtsmith.frontends.hub.folders import PEFT, Choice, is_saved_model, saved_model
 from trtsmith.frontends.hub.repository import Repository
-from trtsmith.frontends.sources.hosting import start
+from trtsmith.frontends.sources.hosting import leave_for, start
 from trtsmith.graph.describe import input_specs
 from trtsmith.graph.io import read_model
 from trtsmith.tasks.data.text import prompt_of
@@ -65,7 +65,10 @@ def resolve(
         if choice.settings is None:
             return path, spec
     stated = peers if choice.library else input_specs(read_model(path))
-    with _apart(spec) as call:
+    log.info("Reading the model's settings")
+    with contextlib.ExitStack() as stack:  # In another process, as that loads the model's library.
+        child = stack.enter_context(contextlib.closing(start("Reading the model", spec.python)))
+        call = functools.partial(child.call, host.attempt)
         if choice.library:
             facts = call(pretrained.describe, saved)
         else:
@@ -74,8 +77,12 @@ def resolve(
         facts, spec = trials.consulted(
             facts, spec, functools.partial(call, pretrained.consult, saved)
         )
-    inputs, spec = with_defaults(facts, spec, stated, as_built, is_graph=not choice.library)
-    return replace(saved, inputs=inputs) if choice.library else path, spec
+        inputs, spec = with_defaults(facts, spec, stated, as_built, is_graph=not choice.library)
+        if not choice.library:
+            return path, spec
+        leave_for(saved := replace(saved, inputs=inputs), child)
+        stack.pop_all()
+    return saved, spec
 
 
 def whole_model(source: Any, spec: ModelOptions) -> SavedModel:
@@ -157,11 +164,3 @@ def _locate(source: Any, spec: ModelOptions) -> _Located:
         return _Located(repository.folder, choice, record)
     root, choice = saved_model(Path(source), spec.trust_remote_code)
     return _Located(root, choice, Pretrained(os.path.abspath(source), notes=choice.notes))
-
-
-@contextlib.contextmanager
-def _apart(spec: ModelOptions) -> Iterator[Callable[..., Any]]:
-    """Make calls in another process, as they load the model's library."""
-    log.info("Reading the model's settings")
-    with contextlib.closing(start("Reading the model", spec.python)) as child:
-        yield functools.partial(child.call, host.attempt)

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import threading
+import weakref
 from typing import Any
 
 from trtsmith.core import trees
@@ -25,6 +26,8 @@ _ENVIRONMENT = {
 }
 # An export changes a framework's global state, so threads take turns with their live models.
 _IN_THIS_PROCESS = threading.RLock()
+_TASK = "The framework"
+_left: dict[int, Child] = {}  # By the identity of the model that each waits for.
 
 
 def start(task: str, python: str | None) -> Child:
@@ -36,6 +39,17 @@ def start(task: str, python: str | None) -> Child:
             f"The interpreter '{python}' cannot be started: {error.strerror}. Give --python the "
             "path of one, such as .venv/bin/python."
         ) from error
+
+
+def leave_for(origin: opening.Origin, child: Child) -> None:
+    """Let this model be loaded in a process that has imported its library, or end with it."""
+    _left[key := id(origin)] = child
+    weakref.finalize(origin, _end_if_left, key)
+
+
+def _end_if_left(key: int) -> None:
+    if child := _left.pop(key, None):
+        child.close()
 
 
 class Host:
@@ -68,7 +82,8 @@ class Host:
         self._open()
 
     def _open(self) -> None:
-        self._child = start("The framework", self._python)
+        self._child = _left.pop(id(self._opening[0]), None) or start(_TASK, self._python)
+        self._child.task = _TASK
         try:
             self._child.call(host.load, *self._opening)
             if self._state_trial:

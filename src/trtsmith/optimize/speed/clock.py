@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 
+from trtsmith.core.shapes import choose_profile
 from trtsmith.core.side_by_side import side_by_side
 from trtsmith.core.timing import undisturbed
 from trtsmith.optimize.compiler import Compiler
@@ -32,10 +33,32 @@ class Clock:
     def device_seconds(self, compiler: Compiler, engine: Outcome, runs: int) -> list[list[float]]:
         """Time the engine's runs at each shape that matters."""
         cases = timed_cases(compiler)
+        if engine.built is None:
+            return self._apart(compiler, engine, cases, runs)
         with compiler.loaded(engine.plan) as pool:
             side_by_side(lambda case: pool(case.inputs), cases, pool._side_by_side)  # RTX compiles.
             with self._turn:
                 return [pool._device_seconds(case.inputs, runs) for case in cases]
+
+    def _apart(
+        self, compiler: Compiler, engine: Outcome, cases: list[Case], runs: int
+    ) -> list[list[float]]:
+        """Build each shape's profile by itself. That is done side by side, unlike a whole plan."""
+        recipe, builder = engine.recipe, compiler.builder
+        profiles, settings = (*recipe.profiles, *recipe.exact_profiles), vars(recipe.settings)
+
+        def timed(case: Case) -> list[float]:
+            plan = build([profiles[choose_profile(profiles, case.shapes)]])
+            try:
+                with builder.load(plan) as running:
+                    running(case.inputs)  # RTX compiles.
+                    with self._turn:
+                        return running._device_seconds(case.inputs, runs)
+            finally:
+                plan.delete()
+
+        with builder.building(engine.graph, compiler.model.values, **settings) as build:
+            return side_by_side(timed, cases, compiler.width)
 
     def layer_seconds(
         self, compiler: Compiler, engine: Outcome, case: Case
