@@ -1,8 +1,7 @@
-"""Networks from torchvision, timm and transformers, in two halves of the same kinds.
+"""Networks from torchvision, timm, transformers and diffusers, with random weights.
 
-Rules may be chosen on the first half alone, and the other shows what a stranger's network gains.
-A network is given its half before it is timed. One whose plan has led to a rule moves to `STUDIED`,
-and another of its kind takes its place. Weights are random.
+Rules are chosen on those in `STUDIED`. Those in `UNTOUCHED` show what a stranger's network gains.
+Once the plan of one has led to a rule, it moves over, and another of its kind takes its place.
 """
 
 import functools
@@ -14,12 +13,20 @@ from torch import nn
 from workloads import TOKENS, Workload
 
 
+def _with_biases(network: nn.Module) -> nn.Module:
+    """An exporter drops a bias of zeros, which no trained network has."""
+    for name, parameter in network.named_parameters():
+        if name.endswith("bias") and not parameter.any():
+            parameter.data.normal_(std=0.05)
+    return network
+
+
 class OneTensor(nn.Module):
     """Takes one tensor and gives one. Each BatchNorm has a batch's statistics, so signals live."""
 
     def __init__(self, network: nn.Module, shape: tuple[int, ...] | None) -> None:
         super().__init__()
-        self.network = network.eval()
+        self.network = _with_biases(network.eval())
         norms = [m for m in network.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
         for norm in norms:
             norm.train().momentum = 1.0
@@ -87,6 +94,21 @@ class VolumeUNet(nn.Module):
         return self.head(x)
 
 
+class PixArt(nn.Module):
+    """Four blocks of PixArt's diffusion transformer, at their real width."""
+
+    def __init__(self) -> None:
+        import diffusers
+
+        super().__init__()
+        self.network = _with_biases(
+            diffusers.PixArtTransformer2DModel(num_layers=4, sample_size=32, caption_channels=1024)
+        )
+
+    def forward(self, x: torch.Tensor, text: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
+        return self.network(x, text.to(x.dtype), step, return_dict=False)[0]
+
+
 def _styliser() -> nn.Module:
     """Johnson's network for style transfer, without its residual sums."""
 
@@ -134,7 +156,7 @@ _MATTE = {  # ViTMatte-S.
         "out_features": ["stage12"],
     },
 }  # fmt: skip
-TUNING = _workloads(
+STUDIED = _workloads(
     ("resnext50", _vision("resnext50_32x4d"), _PHOTO, 16),
     ("convnext-tiny", _image_model("convnext_tiny"), _PHOTO, 16),
     ("mobilenet-v3", _image_model("mobilenetv3_large_100"), _PHOTO, 16),
@@ -145,8 +167,6 @@ TUNING = _workloads(
     ("r2plus1d", _vision("r2plus1d_18"), _CLIP, 4),
     ("wav2vec2", _library("Wav2Vec2"), (48000,), 4),
     ("styliser", _styliser, (3, 256, 256), 4),
-)
-UNTOUCHED = _workloads(
     ("regnet-y", _vision("regnet_y_1_6gf"), _PHOTO, 16),
     ("efficientnet-b0", _image_model("efficientnet_b0"), _PHOTO, 16),
     ("densenet121", _vision("densenet121"), _PHOTO, 16),
@@ -167,8 +187,6 @@ UNTOUCHED = _workloads(
         (4, 512, 512),
         2,
     ),
-)
-STUDIED = _workloads(
     ("swin-tiny", _image_model("swin_tiny_patch4_window7_224"), _PHOTO, 16),
     (
         "swin2sr",
@@ -179,3 +197,21 @@ STUDIED = _workloads(
         4,
     ),
 )
+_DECODER = {"vocab_size": TOKENS, "num_hidden_layers": 6, "use_cache": False, "pad_token_id": 0}
+_GEMMA = {  # The widths of its smallest size.
+    "hidden_size": 640, "intermediate_size": 2048, "num_attention_heads": 4,
+    "num_key_value_heads": 1, "head_dim": 256, "sliding_window": 128,
+}  # fmt: skip
+_PHI = {"hidden_size": 768, "intermediate_size": 2048, "num_attention_heads": 12}
+_PIXART_INPUTS = {"x": (4, 32, 32), "text": (120, 1024), "step": ()}
+UNTOUCHED = _workloads(
+    ("gemma-3", _library("Gemma3Text", **_DECODER, **_GEMMA), 256, 8),
+    ("phi-3", _library("Phi3", **_DECODER, **_PHI, eos_token_id=1), 256, 8),
+    ("mpnet", _library("MPNet", vocab_size=TOKENS, num_hidden_layers=6), 128, 8),
+    ("eva-02", _image_model("eva02_small_patch14_224"), _PHOTO, 16),
+    ("pvt-v2", _image_model("pvt_v2_b1"), _PHOTO, 16),
+    ("efficientnet-v2", _image_model("tf_efficientnetv2_b0"), _PHOTO, 16),
+    ("vovnet", _image_model("ese_vovnet39b"), _PHOTO, 16),
+    ("repvit", _image_model("repvit_m1_1"), _PHOTO, 16),
+    ("dac-decoder", _library("Dac", part="decoder"), (1024, 50), 4),
+) | {"pixart": Workload("pixart", PixArt, _PIXART_INPUTS, None, (1, 4, 4), (1, 4))}

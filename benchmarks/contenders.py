@@ -96,7 +96,9 @@ def pytorch(workload: Workload, batch: int, _: Path) -> list[Call]:
 
 
 def autotuned(workload: Workload, batch: int, _: Path) -> list[Call]:
-    return _compiled("autotune", workload, batch, max_autotune=True, coordinate_descent_tuning=True)
+    """The mode `max-autotune`, but for Triton's convolutions, which take minutes to compile."""
+    options = {"coordinate_descent_tuning": True, "max_autotune_conv_backends": "ATEN"}
+    return _compiled("autotune", workload, batch, max_autotune=True, **options)
 
 
 def _compiled(name: str, workload: Workload, batch: int, **options: Any) -> list[Call]:
@@ -104,7 +106,7 @@ def _compiled(name: str, workload: Workload, batch: int, **options: Any) -> list
         return []
     torch.backends.cudnn.benchmark = True
     half, inputs = Half(workload.model(), torch.channels_last).eval(), on_gpu(workload, batch)
-    compiled = torch.compile(half, options={"freezing": True, **options})
+    compiled = torch.compile(half, dynamic=False, options={"freezing": True, **options})
     with torch.device("cuda"):  # A CUDA graph cannot hold tensors that are made on the CPU.
         return [Call(name, batch, graphed(lambda: compiled(*inputs.values())))]
 
@@ -159,11 +161,16 @@ def half_graphs(
         return {n: torch.from_numpy(a).to(device) for n, a in workload.arrays(batch).items()}
 
     dynamic = batches[0] < batches[2]
-    networks.export(half, example(batches[0]), graph := io.BytesIO(), dynamic=dynamic)
-    yield graph.getvalue()
+    try:
+        networks.export(half, example(batches[0]), graph := io.BytesIO(), dynamic=dynamic)
+    except Exception as error:
+        print(f"{workload.title}: tracing fails: {str(error)[:200]}", file=sys.stderr)
+    else:
+        yield graph.getvalue()
     print(f"{workload.title}: the plain engine is made with torch.export", file=sys.stderr)
     given = tuple(example(2 if dynamic else batches[0]).values())
-    axes = [{0: torch.export.Dim.DYNAMIC}] if dynamic else None
+    free = {0: torch.export.Dim.DYNAMIC}
+    axes = [free, (free,) * (len(given) - 1)][: len(given)] if dynamic else None
     names = {"input_names": list(workload.inputs), "output_names": ["output"]}
     program = torch.onnx.export(half.eval(), given, dynamic_shapes=axes, verbose=False, **names)
     yield program.model_proto.SerializeToString()

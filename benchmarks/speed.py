@@ -2,10 +2,10 @@
 
 Usage: python benchmarks/speed.py [--patience SECONDS] [WORKLOAD...]
 
-`tuning`, `untouched` and `studied` stand for the sets in `architectures.py`. Their random weights
+`untouched` and `studied` stand for the sets in `architectures.py`. Their random weights
 make some of them amplify any rounding, so they get a loose tolerance, and the errors are shown.
 
-Each contender prepares in a process of its own. Once all are ready they are timed one at a time.
+The contenders prepare side by side. Once all are ready they are timed one at a time.
 Every result is checked against PyTorch in true FP32. Needs torch, polygraphy and ultralytics.
 """
 
@@ -15,6 +15,7 @@ import faulthandler
 import functools
 import math
 import multiprocessing
+import os
 import statistics
 import sys
 import tempfile
@@ -30,17 +31,19 @@ import psutil
 import staging
 import torch
 import workloads
-from architectures import STUDIED, TUNING, UNTOUCHED
+from architectures import STUDIED, UNTOUCHED
 
 from trtsmith.core.timing import time_calls
 from trtsmith.verification.compare import compare
 
-HALVES = {"tuning": TUNING, "untouched": UNTOUCHED, "studied": STUDIED}
-WORKLOADS = workloads.WORKLOADS | TUNING | UNTOUCHED | STUDIED
+HALVES = {"untouched": UNTOUCHED, "studied": STUDIED}
+WORKLOADS = workloads.WORKLOADS | UNTOUCHED | STUDIED
 ROUNDS, SECONDS = 3, 0.12
 TOLERANCE = 1e-2
 
 Results = dict[tuple[str, int], dict[str, float]]
+Job = tuple[str, str, int]  # A workload, a contender and a batch.
+Teams = dict[futures.ProcessPoolExecutor, dict[Job, futures.Future]]
 
 
 _prepared: list[tuple[contenders.Call, float]] = []  # In each contender's process.
@@ -49,10 +52,11 @@ _prepared: list[tuple[contenders.Call, float]] = []  # In each contender's proce
 def prepare(name: str, contender: str, batch: int, folder: Path) -> None:
     faulthandler.enable()
     if contender != "ours":  # Only our build has a time limit, so it gets the cores first.
-        psutil.Process().nice(5 if contender in ("plain", "expert") else 8)
+        psutil.Process().nice(8 if contender == "autotuned" else 3)
     torch.set_grad_enabled(False)
     torch.set_num_threads(2)
-    torch.cuda.set_stream(torch.cuda.Stream())
+    if not _prepared:
+        torch.cuda.set_stream(torch.cuda.Stream())
     start = time.perf_counter()
     for call in getattr(contenders, contender)(WORKLOADS[name], batch, folder):
         _prepared.append((call, 0.0 if call.times_itself else _error(name, call)))
@@ -144,17 +148,17 @@ def report(results: Results) -> None:
     )
     print(f"Medians in ms. Pinned memory reaches the GPU at {rate / 1e6:.0f} GB/s.")
     for row in results.values():  # torch.compile counts in the faster of its two modes.
-        if row.get("autotune", math.inf) < row.get("compile", math.inf):
-            row["compile"], row["compile error"] = row["autotune"], row["autotune error"]
+        if times := [row[mode] for mode in ("compile", "autotune") if mode in row]:
+            row["faster mode"] = min(times)
     for half in HALVES.values():
         if rows := {key: row for key, row in results.items() if key[0] in half}:
             table(rows, {
-                "torch.compile": "compile", "plain": "plain", "plain + graph": "plain+graph",
+                "torch.compile": "compile", "max-autotune": "autotune", "plain": "plain",
                 "expert": "expert", "trtsmith": "gpu", "against plain": ("plain", "gpu"),
                 "against the expert": ("expert", "gpu"),
-                "against torch.compile": ("compile", "gpu"),
+                "against torch.compile": ("faster mode", "gpu"),
             })  # fmt: skip
-            checked = "compile", "plain", "expert", "gpu"
+            checked = "compile", "autotune", "plain", "expert", "gpu"
             table(rows, {f"{key} error": f"{key} error" for key in checked}, ".1e")
     if not (results := {key: row for key, row in results.items() if WORKLOADS[key[0]].output}):
         return
@@ -170,10 +174,10 @@ def report(results: Results) -> None:
         row["host's limit"] = max(row["limit"], row["copy"])
         row["overhead"] = row.get("gpu", np.nan) - row.get("replay", np.nan)
     table(results, {
-        "PyTorch FP32": "pytorch", "torch.compile": "compile", "plain": "plain",
+        "PyTorch FP32": "pytorch", "torch.compile": "faster mode", "plain": "plain",
         "plain + graph": "plain+graph", "expert": "expert", "trtsmith": "gpu",
         "its graph alone": "replay", "against plain": ("plain", "gpu"),
-        "against the expert": ("expert", "gpu"), "against torch.compile": ("compile", "gpu"),
+        "against the expert": ("expert", "gpu"), "against torch.compile": ("faster mode", "gpu"),
     })  # fmt: skip
     table(results, {
         "Polygraphy": "polygraphy", "trtsmith": "host", "`map`": "map", "compute": "replay",
@@ -194,35 +198,53 @@ def report(results: Results) -> None:
     print(f"Microseconds that a call adds to its graph's replay, by row: {added}")
 
 
-def main(names: list[str], patience: float | None) -> int:
-    jobs = [(name, contender, 0) for name in names for contender in ("ours", "plain")]
-    jobs += [
-        (name, contender, batch)
-        for name in names
-        for contender in ("expert", "pytorch", "autotuned")
-        for batch in WORKLOADS[name].batches
-    ]
-    results: Results = {(name, batch): {} for name in names for batch in WORKLOADS[name].batches}
-    spawn, failed = multiprocessing.get_context("spawn"), False
-    with contextlib.ExitStack() as stack:
-        folders = [Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in jobs]
-        workers = [stack.enter_context(futures.ProcessPoolExecutor(1, spawn)) for _ in jobs]
-        teams = list(zip(jobs, folders, workers, strict=True))
-        ready = [worker.submit(prepare, *job, folder) for job, folder, worker in teams]
-        late = futures.wait(ready, patience).not_done
-        for worker in (worker for worker, each in zip(workers, ready, strict=True) if each in late):
+def _teams(name: str) -> list[list[Job]]:
+    """List the jobs of each process. More processes would not fit the memory."""
+    batches = WORKLOADS[name].batches
+    usual = [(name, contender, batch) for contender in ("expert", "pytorch") for batch in batches]
+    slow = ([(name, "autotuned", batch)] for batch in batches)
+    return [[(name, "ours", 0)], [*usual, (name, "plain", 0)], *slow]
+
+
+def _wait_for(teams: Teams, seconds: float | None, ending: tuple[str, ...]) -> set[futures.Future]:
+    """Then end the processes of those contenders that are not ready, and return their jobs."""
+    futures.wait([each for jobs in teams.values() for each in jobs.values()], seconds)
+    late = set()
+    for worker, jobs in teams.items():
+        if own := {each for job, each in jobs.items() if job[1] in ending and not each.done()}:
+            late |= own
             for process in map(psutil.Process, worker._processes):
                 for each in (*process.children(recursive=True), process):
                     with contextlib.suppress(psutil.Error):
                         each.kill()
-        for (job, _, worker), preparation in zip(teams, ready, strict=True):
-            try:
-                preparation.result()
+    return late
+
+
+def main(names: list[str], patience: float | None) -> int:
+    results: Results = {(name, batch): {} for name in names for batch in WORKLOADS[name].batches}
+    spawn, failed, teams = multiprocessing.get_context("spawn"), False, {}
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+    with contextlib.ExitStack() as stack:
+        for jobs in (jobs for name in names for jobs in _teams(name)):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            worker = stack.enter_context(futures.ProcessPoolExecutor(1, spawn))
+            teams[worker] = {job: worker.submit(prepare, *job, folder) for job in jobs}
+        late = _wait_for(teams, patience, ending=("autotuned",))
+        late |= _wait_for(
+            teams, patience and patience / 4, ending=("ours", "expert", "pytorch", "plain")
+        )
+        for worker, jobs in teams.items():
+            for job, preparation in jobs.items():
+                if error := preparation.exception():  # Its cells stay empty, and the others go on.
+                    failed, why = True, "".join(traceback.format_exception(error))
+                    print(
+                        f"FAILED {job}: {'too late' if preparation in late else why}",
+                        file=sys.stderr,
+                    )
+            with contextlib.suppress(futures.BrokenExecutor):
                 for key, row in worker.submit(measure, job[0]).result().items():
                     results[key] |= row
-            except Exception:  # Its cells stay empty, and the others go on.
-                failed = True
-                print(f"FAILED {job}:\n{traceback.format_exc()}", file=sys.stderr)
+                    print(key, row, file=sys.stderr)
         report(results)
     for (name, _), row in results.items():
         allowed = TOLERANCE if WORKLOADS[name].output else contenders.LOOSE_TOLERANCE
@@ -233,7 +255,9 @@ def main(names: list[str], patience: float | None) -> int:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", default=list(workloads.WORKLOADS))
-    parser.add_argument("--patience", type=float, help="leave out what is not ready after so long")
+    parser.add_argument(
+        "--patience", type=float, help="seconds for max-autotune; others get a quarter more"
+    )
     asked = parser.parse_args()
     named = [each for name in asked.names for each in HALVES.get(name, [name])]
     sys.exit(main(named, asked.patience))

@@ -12,8 +12,9 @@ pytestmark = pytest.mark.frameworks
 
 def test_the_process_that_read_a_models_settings_loads_it_or_ends_with_it():
     pytest.importorskip("transformers")
-    folder, before = pytest.importorskip("saved_models").bert("m"), _children()
-    used, unused = (resolve(folder, BuildSpec())[0] for _ in range(2))
+    pytest.importorskip("saved_models").bert("m")
+    before = _children()
+    used, unused = (resolve("m", BuildSpec())[0] for _ in range(2))
     assert len(waiting := _children() - before) == 2
     host = Host(used, None, None, {})
     assert _children() - before == waiting and "PyTorch" in host.call("describe")[0]

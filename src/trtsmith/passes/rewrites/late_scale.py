@@ -49,9 +49,9 @@ def _unscaled(add: Form, value: ir.Value | None) -> tuple[ir.Value | None, float
     """The scale may be ahead of the split into heads, as in Whisper."""
     node = value.producer() if value else None
     if node is not None and node.op_type in ("Reshape", "Transpose") and _is_read_once(node):
-        data, scale = _unscaled(add, node.inputs[0])
-        if scale != 1:
-            return add(node.op_type, data, *node.inputs[1:], **node.attributes), scale
+        data, earlier = _unscaled(add, node.inputs[0])
+        if earlier != 1:
+            return add(node.op_type, data, *node.inputs[1:], **node.attributes), earlier
     if node is not None and node.op_type == "Div" and (divisor := number(node.inputs[1])):
         return node.inputs[0], 1 / divisor
     if node is not None and node.op_type == "Mul":
