@@ -1,0 +1,67 @@
+"""TensorRT computes the rewritten layers rightly, over a range of shapes."""
+
+import json
+from pathlib import Path
+
+import models
+import pytest
+from models import random
+
+import trtsmith
+from trtsmith.passes.rewrites import default_rewrites
+from trtsmith.runtime.cuda import find_gpu
+
+CASES = {  # By rewrite: the input's range, the layers, and their weights' shapes.
+    "gelu-convolution": (
+        "1:2:4,1:16:50,64",
+        "n = LayerNormalization(x, b)  p = MatMul(n, w)  u = Add(p, b)  a = Gelu(u)  y = MatMul(a, w)",
+        dict(w=(64, 64), b=(64,)),
+    ),
+    "channel-norm": (
+        "1:2:4,32,4:8:20,4:8:20",
+        """t = Transpose<perm=[0,2,3,1]>(x)  n = LayerNormalization(t, b, b)
+           m = Transpose<perm=[0,3,1,2]>(n)  y = Conv(m, w)""",
+        dict(w=(32, 32, 3, 3), b=(32,)),
+    ),
+    "mean-by-product": (
+        "1:2:5,32,28,28",
+        "c = Conv(x, w)  a = Relu(c)  y = GlobalAveragePool(a)",
+        dict(w=(32, 32, 1, 1)),
+    ),
+    "transposed-convolution": (
+        "1:2:4,32,1:50:99",
+        "y = ConvTranspose<strides=[4], pads=[2,2]>(x, w, b)",
+        dict(w=(32, 16, 8), b=(16,)),
+    ),
+    "paired-columns": (
+        "1:2:4,16,1:1000:20001",
+        "c = Conv<pads=[3,3]>(x, w, b)  a = LeakyRelu(c)  y = Conv<pads=[6,0]>(a, w)",
+        dict(w=(16, 16, 7), b=(16,)),
+    ),
+    "split-kernel": (
+        "1:2:4,96,1:50:99",
+        "y = Conv<group=2, pads=[64,64]>(x, w, b)",
+        dict(w=(96, 48, 128), b=(96,)),
+    ),
+    "shared-input": (
+        "1:2:4,32,4:8:20,4:8:20",
+        """a = Conv<pads=[1,1,1,1]>(x, w, b)  r = Relu(a)  c = Concat<axis=1>(x, r)
+           d = Conv<pads=[1,1,1,1]>(c, v)  y = Relu(d)""",
+        dict(w=(32, 32, 3, 3), v=(32, 64, 3, 3), b=(32,)),
+    ),
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("rule", CASES)
+def test_the_engine_passes_with_its_rewrite(rule):
+    shapes, body, weights = CASES[rule]
+    axes = [f"S{axis}" if ":" in size else size for axis, size in enumerate(shapes.split(","))]
+    text = f"(float[{','.join(axes)}] x) => (float[{','.join('ABCD'[: len(axes)])}] y) {{ {body} }}"
+    arrays = {name: random(*shape, scale=0.1) for name, shape in weights.items()}
+    source = models.save(text, opset=20, **arrays)
+    result = trtsmith.build(source, "m.engine", shapes={"x": shapes}, layer_seconds=0)
+    manifest = json.loads(Path("m.engine.json").read_text())
+    assert result.verification.engine_executed and result.mix.narrow_share == 1
+    assert not manifest.get("workarounds")
+    assert (rule in manifest["rewrites"]) == (rule in default_rewrites(find_gpu().target))
