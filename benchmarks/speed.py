@@ -206,18 +206,21 @@ def _teams(name: str) -> list[list[Job]]:
     return [[(name, "ours", 0)], [*usual, (name, "plain", 0)], *slow]
 
 
-def _wait_for(teams: Teams, seconds: float | None, ending: tuple[str, ...]) -> set[futures.Future]:
-    """Then end the processes of those contenders that are not ready, and return their jobs."""
+def _tell_of_failure(job: Job, preparation: futures.Future) -> None:
+    if error := preparation.exception():  # Its cells stay empty, and the others go on.
+        print(f"FAILED {job}:", *traceback.format_exception(error), file=sys.stderr)
+
+
+def _wait_for(teams: Teams, seconds: float | None, ending: tuple[str, ...]) -> None:
+    """Then end the processes of those contenders that are not ready."""
     futures.wait([each for jobs in teams.values() for each in jobs.values()], seconds)
-    late = set()
     for worker, jobs in teams.items():
-        if own := {each for job, each in jobs.items() if job[1] in ending and not each.done()}:
-            late |= own
+        if late := [job for job, each in jobs.items() if job[1] in ending and not each.done()]:
+            print(f"TOO LATE: {late}", file=sys.stderr)
             for process in map(psutil.Process, worker._processes):
                 for each in (*process.children(recursive=True), process):
                     with contextlib.suppress(psutil.Error):
                         each.kill()
-    return late
 
 
 def main(names: list[str], patience: float | None) -> int:
@@ -229,22 +232,19 @@ def main(names: list[str], patience: float | None) -> int:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             worker = stack.enter_context(futures.ProcessPoolExecutor(1, spawn))
             teams[worker] = {job: worker.submit(prepare, *job, folder) for job in jobs}
-        late = _wait_for(teams, patience, ending=("autotuned",))
-        late |= _wait_for(
-            teams, patience and patience / 4, ending=("ours", "expert", "pytorch", "plain")
-        )
+            for job, each in teams[worker].items():
+                each.add_done_callback(functools.partial(_tell_of_failure, job))
+        _wait_for(teams, patience, ending=("autotuned",))
+        _wait_for(teams, patience and patience / 4, ending=("ours", "expert", "pytorch", "plain"))
         for worker, jobs in teams.items():
-            for job, preparation in jobs.items():
-                if error := preparation.exception():  # Its cells stay empty, and the others go on.
-                    failed, why = True, "".join(traceback.format_exception(error))
-                    print(
-                        f"FAILED {job}: {'too late' if preparation in late else why}",
-                        file=sys.stderr,
-                    )
-            with contextlib.suppress(futures.BrokenExecutor):
-                for key, row in worker.submit(measure, job[0]).result().items():
+            failed |= any(each.exception() for each in jobs.values())
+            try:
+                for key, row in worker.submit(measure, next(iter(jobs))[0]).result().items():
                     results[key] |= row
                     print(key, row, file=sys.stderr)
+            except Exception as error:
+                failed = True
+                print(f"NOT TIMED {[*jobs]}: {error!r}", file=sys.stderr)
         report(results)
     for (name, _), row in results.items():
         allowed = TOLERANCE if WORKLOADS[name].output else contenders.LOOSE_TOLERANCE

@@ -59,7 +59,7 @@ def test_sums_in_fp32_reach_a_product_that_would_be_a_convolution():
     st.sampled_from([0, 3e4]),
     PRECISIONS,
 )
-def test_mean_by_product_overflows_no_sooner_than_the_mean(sizes, mean, offset, precision):
+def test_mean_by_product_also_where_the_sum_would_overflow(sizes, mean, offset, precision):
     axes = "N,C" if "keepdims" in mean else "N,C,H,W"
     text = f"(float[N,8,{sizes[0]},{sizes[1]}] x) => (float[{axes}] y) {{ y = {mean}(x) }}"
     x = offset + np.arange(16, dtype=np.float32).reshape(2, 8, 1, 1) + random(2, 8, *sizes)

@@ -58,11 +58,11 @@ def test_transposed_convolution(kernel, stride, pad, size, bias):
 
 
 @given(st.integers(2, 8), st.integers(0, 8), st.integers(0, 2), st.integers(3, 6))
-def test_in_1d_any_transposed_convolution_becomes_a_plain_one(stride, longer, pad, length):
+def test_sub_pixel_1d(stride, longer, pad, length):
     body = f"y = ConvTranspose<strides=[{stride}], pads={[pad] * 2}>(x, w, b)"
     weights = dict(w=random(3, 5, stride + longer), b=random(5))
-    changed = rewritten_nodes("transposed-convolution", body, random(2, 3, length), **weights)
-    assert changed or (pad and not longer)
+    changed = rewritten_nodes("sub-pixel-1d", body, random(2, 3, length), **weights)
+    assert bool(changed) == bool(longer)
 
 
 @given(

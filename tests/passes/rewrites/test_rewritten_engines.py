@@ -28,7 +28,7 @@ CASES = {  # By rewrite: the input's range, the layers, and their weights' shape
         "c = Conv(x, w)  a = Relu(c)  y = GlobalAveragePool(a)",
         dict(w=(32, 32, 1, 1)),
     ),
-    "transposed-convolution": (
+    "sub-pixel-1d": (
         "1:2:4,32,1:50:99",
         "y = ConvTranspose<strides=[4], pads=[2,2]>(x, w, b)",
         dict(w=(32, 16, 8), b=(16,)),

@@ -82,7 +82,9 @@ class Host:
         self._open()
 
     def _open(self) -> None:
-        self._child = _left.pop(id(self._opening[0]), None) or start(_TASK, self._python)
+        if (left := _left.pop(id(self._opening[0]), None)) and not left.alive:
+            left.close()
+        self._child = left if left and left.alive else start(_TASK, self._python)
         self._child.task = _TASK
         try:
             self._child.call(host.load, *self._opening)

@@ -21,9 +21,9 @@ def channel_norm(node: ir.Node, add: Form) -> ir.Value | None:
         return None
     if result.dtype not in SUMMED or not any(is_a(each, "Conv") for each in result.consumers()):
         return None
-    reshape = norm = _only_read_once(node.inputs[0])
-    if is_a(reshape, "Reshape") or is_a(reshape, "Unsqueeze"):
-        norm = _only_read_once(reshape.inputs[0])
+    norm, reshape = _only_read_once(node.inputs[0]), None
+    if norm and norm.op_type in ("Reshape", "Unsqueeze"):
+        norm, reshape = _only_read_once(norm.inputs[0]), norm
     if (
         not is_a(norm, "LayerNormalization")
         or norm.domain
@@ -39,7 +39,7 @@ def channel_norm(node: ir.Node, add: Form) -> ir.Value | None:
         return None
     if norm.attributes.get_int("axis", -1) not in (-1, len(data.shape) - 1):
         return None
-    if reshape and reshape is not norm:
+    if reshape:
         data = add(reshape.op_type, data, reshape.inputs[1], **reshape.attributes)
     wide = in_fp32(add, _transposed(add, data, order))
     centred = add("Sub", wide, mean_along(node, add, wide, 1, keepdims=1))

@@ -96,14 +96,21 @@ def interleaved(add: Form, packed: ir.Value, strides: Sequence[int], filters: in
     """Move each phase from the channels to its place, as DepthToSpace does in two dimensions."""
     if (rank := len(strides)) == 2 and strides[0] == strides[1]:
         return add("DepthToSpace", packed, blocksize=strides[0], mode="DCR")
-    if rank == 1:  # With the channels last, as a convolution leaves them, each is in its place.
-        steps = add("Reshape", add("Transpose", packed, perm=[0, 2, 1]), [0, -1, filters])
-        return add("Transpose", steps, perm=[0, 2, 1])
     sizes = add("Gather", add("Shape", packed), list(range(2, 2 + rank)))
     split = add("Reshape", packed, add("Concat", [0, *strides, filters], sizes, axis=0))
     order = [0, 1 + rank, *(axis for i in range(rank) for axis in (2 + rank + i, 1 + i))]
     joined = add("Concat", [0, filters], add("Mul", sizes, list(strides)), axis=0)
     return add("Reshape", add("Transpose", split, perm=order), joined)
+
+
+def interleaved_steps(
+    add: Form, packed: ir.Value, strides: Sequence[int], filters: int
+) -> ir.Value:
+    """Do the same in 1-D. With the channels last, as convolutions leave them, nothing moves."""
+    length = add("Mul", add("Gather", add("Shape", packed), [2]), strides[0])
+    steps = add("Transpose", packed, perm=[0, 2, 1])
+    steps = add("Reshape", steps, add("Concat", [0], length, [filters], axis=0))
+    return add("Transpose", steps, perm=[0, 2, 1])
 
 
 def pad_channels(

@@ -34,7 +34,8 @@ def gelu_convolution(node: ir.Node, add: Form) -> bool:
         return False
     is_map = len(data.shape) == 4  # Else it gets a height, as RTX would copy around a 1-D layer.
     pixels = add("Transpose", data if is_map else add("Unsqueeze", data, [1]), perm=[0, 3, 1, 2])
-    made, add = {result: add("Conv", pixels, weight.T[..., None, None], *bias)}, add.at(steps[-1])
+    made = {result: add("Conv", pixels, weight.T[..., None, None], *bias)}
+    add = add.at(steps[-1])  # Behind the constants that the steps read.
     for step in steps:
         inputs = (made.get(each, each) for each in step.inputs if each)
         made[step.outputs[0]] = last = add(step.op_type, *inputs, **step.attributes)

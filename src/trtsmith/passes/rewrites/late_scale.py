@@ -24,17 +24,18 @@ def late_scale(node: ir.Node, add: Form) -> ir.Value | None:
         dtype and dtype.is_floating_point() and _gives_scores(node)
     ):
         return None
-    (queries, first), (keys, second) = (_unscaled(add, each) for each in node.inputs)
+    (queries, first, to_queries), (keys, second, to_keys) = map(_scale_ahead, node.inputs)
     if not 1 / 64 <= first * second < 1:  # Else FP16 has too little room.
         return None
     scale = np.array(first * second, dtype.numpy())
-    if queries and any(each.op_type == "MatMul" for each in {*queries.consumers()} - {node}):
-        return None if second == 1 else add("MatMul", add("Mul", queries, scale), keys)
+    readers = {*queries.consumers()} - {node} if queries and not to_queries else ()
+    is_shared = any(each.op_type == "MatMul" for each in readers)
+    if is_shared and second == 1:
+        return None
+    queries, keys = _moved(add, queries, to_queries), _moved(add, keys, to_keys)
+    if is_shared:
+        return add("MatMul", add("Mul", queries, scale), keys)
     return add("Mul", add("MatMul", queries, keys), scale)
-
-
-def _is_read_once(node: ir.Node) -> bool:
-    return all(each and len(each.uses()) == 1 for each in (node.inputs[0], node.outputs[0]))
 
 
 def _gives_scores(node: ir.Node, steps: int = _MOST_STEPS) -> bool:
@@ -45,13 +46,25 @@ def _gives_scores(node: ir.Node, steps: int = _MOST_STEPS) -> bool:
     )
 
 
-def _unscaled(add: Form, value: ir.Value | None) -> tuple[ir.Value | None, float]:
-    """The scale may be ahead of the split into heads, as in Whisper."""
+def _scale_ahead(value: ir.Value | None) -> tuple[ir.Value | None, float, list[ir.Node]]:
+    """Return it unscaled, the scale, and the split into heads if that follows, as in Whisper."""
+    earlier, moves = value, list[ir.Node]()
+    while earlier and len(earlier.uses()) == 1 and (node := earlier.producer()):
+        if node.op_type not in ("Reshape", "Transpose"):
+            data, scale = _unscaled(earlier)
+            return (value, 1.0, []) if scale == 1 and moves else (data, scale, moves)
+        earlier, moves = node.inputs[0], [node, *moves]
+    return *_unscaled(value), []
+
+
+def _moved(add: Form, value: ir.Value | None, moves: list[ir.Node]) -> ir.Value | None:
+    for node in moves:
+        value = add(node.op_type, value, *node.inputs[1:], **node.attributes)
+    return value
+
+
+def _unscaled(value: ir.Value | None) -> tuple[ir.Value | None, float]:
     node = value.producer() if value else None
-    if node is not None and node.op_type in ("Reshape", "Transpose") and _is_read_once(node):
-        data, earlier = _unscaled(add, node.inputs[0])
-        if earlier != 1:
-            return add(node.op_type, data, *node.inputs[1:], **node.attributes), earlier
     if node is not None and node.op_type == "Div" and (divisor := number(node.inputs[1])):
         return node.inputs[0], 1 / divisor
     if node is not None and node.op_type == "Mul":

@@ -13,7 +13,7 @@ from trtsmith.passes.rewrites.convolution import (
     Convolution,
     any_convolution,
     fixed_sizes,
-    interleaved,
+    interleaved_steps,
 )
 
 _FILTERS, _MOST_COLUMNS = 32, 8
@@ -37,7 +37,7 @@ def _in_1d(conv: Convolution, add: Form) -> ir.Value | None:
     count = min(2 * _FILTERS // filters, _MOST_COLUMNS)
     spare = count - 1 if length is None else -(length + growth) % count
     packed = _side_by_side(conv, add, count, [before, after + spare])
-    whole = interleaved(add, packed, [count], filters)
+    whole = interleaved_steps(add, packed, [count], filters)
     if not spare:
         return whole
     end = add("Add", add("Gather", add("Shape", conv.data), [2]), growth)

@@ -25,7 +25,8 @@ def split_kernel(node: ir.Node, add: Form) -> ir.Value | None:
         return None
     padded, parts = add("Pad", conv.data, [0, 0, conv.pads[0], 0, 0, conv.pads[1]]), []
     for own in np.array_split(np.arange(taps), -(-taps // _MOST_TAPS)):
-        start, end = int(own[0]), int(own[-1]) + 1 - taps or TO_THE_END
-        steps, bias = add("Slice", padded, [start], [end], [2]), [] if start else conv.tiled_bias(1)
+        earlier, later = int(own[0]), taps - 1 - int(own[-1])  # Counts of the other taps.
+        steps = add("Slice", padded, [earlier], [-later or TO_THE_END], [2])
+        bias = [] if earlier else conv.tiled_bias(1)
         parts.append(add("Conv", steps, conv.weight[..., own], *bias, group=conv.groups))
     return functools.reduce(functools.partial(add, "Add"), parts)

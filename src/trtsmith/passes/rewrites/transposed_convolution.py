@@ -1,7 +1,7 @@
 """A transposed convolution whose kernel equals its stride becomes a 1x1 one and a shuffle.
 
 Its windows do not overlap, so it is one matrix product for each place. TensorRT runs it as a
-backward convolution, which is several times slower. In 1-D, any kernel gains so.
+backward convolution, which is several times slower.
 """
 
 import math
@@ -9,19 +9,15 @@ import math
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
-from trtsmith.graph.passes import Replacement
 from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import any_convolution, by_phase, interleaved
-from trtsmith.passes.rewrites.sub_pixel import sub_pixel
 
 
 @rewrite(order=70)
-def transposed_convolution(node: ir.Node, add: Form) -> Replacement:
+def transposed_convolution(node: ir.Node, add: Form) -> ir.Value | None:
     conv = any_convolution(node, "ConvTranspose")
-    if conv is None or not conv.is_dense:
+    if conv is None or not conv.is_dense or conv.kernel != conv.strides:
         return None
-    if conv.kernel != conv.strides:
-        return sub_pixel.rule(node, add) if len(conv.kernel) == 1 else None
     phases = math.prod(conv.strides)
     if phases == 1 or any(conv.pads) or any(node.attributes.get_ints("output_padding", [])):
         return None
