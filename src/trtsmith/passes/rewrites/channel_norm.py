@@ -24,21 +24,10 @@ def channel_norm(node: ir.Node, add: Form) -> ir.Value | None:
     norm, reshape = _only_read_once(node.inputs[0]), None
     if norm and norm.op_type in ("Reshape", "Unsqueeze"):
         norm, reshape = _only_read_once(norm.inputs[0]), norm
-    if (
-        not is_a(norm, "LayerNormalization")
-        or norm.domain
-        or len(norm.outputs) > 1
-        or not result.shape
-    ):
+    if not (norm and result.shape and (arrays := _gain_and_shift(norm, result.shape[1]))):
         return None
-    data, *settings = filter(None, norm.inputs)
-    arrays = [each for each in map(constant, settings) if each is not None]
-    if len(arrays) < len(settings) or {each.shape for each in arrays} != {(result.shape[1],)}:
-        return None
-    if not data.shape or data.shape[-1] != result.shape[1]:
-        return None
-    if norm.attributes.get_int("axis", -1) not in (-1, len(data.shape) - 1):
-        return None
+    data = norm.inputs[0]
+    assert data is not None
     if reshape:
         data = add(reshape.op_type, data, reshape.inputs[1], **reshape.attributes)
     wide = in_fp32(add, _transposed(add, data, order))
@@ -50,6 +39,19 @@ def channel_norm(node: ir.Node, add: Form) -> ir.Value | None:
     for operator, array in zip(("Mul", "Add"), arrays, strict=False):
         normed = add(operator, normed, array.reshape(-1, *[1] * (len(order) - 2)))
     return normed
+
+
+def _gain_and_shift(norm: ir.Node, channels: object) -> list[np.ndarray]:
+    """Return those that it has, if it is a LayerNorm of just a last axis with so many values."""
+    if norm.op_type != "LayerNormalization" or norm.domain or len(norm.outputs) > 1:
+        return []
+    data, *settings = filter(None, norm.inputs)
+    if not data.shape or data.shape[-1] != channels:
+        return []
+    if norm.attributes.get_int("axis", -1) not in (-1, len(data.shape) - 1):
+        return []
+    arrays = [a for a in map(constant, settings) if a is not None and a.shape == (channels,)]
+    return arrays if len(arrays) == len(settings) else []
 
 
 def _only_read_once(value: ir.Value | None) -> ir.Node | None:

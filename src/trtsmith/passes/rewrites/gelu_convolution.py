@@ -18,14 +18,10 @@ _STEPS = ("Add", "Mul", "Pow", "Tanh")
 
 @rewrite(order=150, by_layer=False)
 def gelu_convolution(node: ir.Node, add: Form) -> bool:
-    weight = constant(node.inputs[1]) if node.op_type == "MatMul" else None
-    data, result = node.inputs[0] if node.inputs else None, node.outputs[0]
-    if (
-        weight is None
-        or weight.ndim != 2
-        or np.remainder(weight.shape, 8).any()
-        or result.dtype not in NARROW
-    ):
+    if node.op_type != "MatMul" or (result := node.outputs[0]).dtype not in NARROW:
+        return False
+    data, weight = node.inputs[0], constant(node.inputs[1])
+    if weight is None or weight.ndim != 2 or any(size % 8 for size in weight.shape):
         return False
     if not (data and data.shape and len(data.shape) in (3, 4)) or set(data.shape[1:-1]) == {1}:
         return False
@@ -58,15 +54,15 @@ def _gelu_of(value: ir.Value) -> list[ir.Node]:
     values, steps = [value], list[ir.Node]()
     for each in values:
         for node in each.consumers():
-            is_own = all(v in values or number(v) is not None for v in node.inputs)
+            is_own = not node.domain and all(
+                v in values or number(v) is not None for v in node.inputs
+            )
             is_gelu = node.op_type == "Gelu" and node.attributes.get_string("approximate") == "tanh"
             if (node.op_type in _STEPS or is_gelu) and is_own and node not in steps:
                 steps.append(node)
                 values.append(node.outputs[0])
     kinds = {each.op_type for each in steps}
-    if any(each.domain for each in steps) or not (
-        "Gelu" in kinds or {"Add", "Mul", "Tanh"} <= kinds
-    ):
+    if "Gelu" not in kinds and not {"Add", "Mul", "Tanh"} <= kinds:
         return []
     is_closed = all(not v.is_graph_output() and {*v.consumers()} <= {*steps} for v in values[:-1])
     is_gate = any(is_a(each, "Mul") for each in values[-1].consumers())
