@@ -57,7 +57,10 @@ def perform(
     else:
         _view(command)(terminal.open_console(), result, *([] if verbose is None else [verbose]))
     if command == "verify" and not result.passed:
-        typer.echo("error: A candidate misses its tolerance or its metric. The report says where.", err=True)
+        typer.echo(
+            "error: A candidate misses its tolerance or its metric. The report says where.",
+            err=True,
+        )
         raise typer.Exit(ToleranceError.exit_status)
     if command == "make" and not result.passed:
         typer.echo("error: Not every model could be built. The report says why.", err=True)

@@ -65,7 +65,7 @@ def test_a_saved_classifier_builds_and_answers_without_its_folder():
     saved_models.bert("bert")
     quick = dict(exact_budget=0, targets="sm86", save_onnx="m.onnx")
     result = trtsmith.build("bert", "m.engine", data=saved_models.sentences(), **quick)
-    assert "--shape input_ids=1:8:16,1:40:40" in result.notes[0]
+    assert "--shape input_ids=1:8:16,2:40:40" in result.notes[0]
     theirs = transformers.pipeline("text-classification", "bert")(SENTENCES)
     manifest = json.loads(Path("m.engine.json").read_text())
     assert not any(str(Path.cwd()).encode() in file.read_bytes() for file in Path().glob("m.*"))
@@ -192,7 +192,7 @@ def test_beside_an_onnx_file_every_input_has_a_range_and_the_mask_stays_tied():
     saved_models.bert("bert")
     peers = [TensorSpec(name, "int64", (2, None)) for name in ("input_ids", "attention_mask")]
     origin, spec = resolve("bert", BuildSpec(), peers)
-    assert {n: spell(a) for n, a in spec.shapes[0].items()} == dict.fromkeys(origin.inputs, "2,1:40:40")  # fmt: skip
+    assert {n: spell(a) for n, a in spec.shapes[0].items()} == dict.fromkeys(origin.inputs, "2,2:40:40")  # fmt: skip
     assert list(origin.inputs) == ["input_ids", "attention_mask"]
     apart = [TensorSpec(name, "int64", (2, f"{name}_1")) for name in origin.inputs]
     usual = {name: each.axes for name, each in origin.inputs.items()}

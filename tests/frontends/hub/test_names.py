@@ -69,7 +69,7 @@ def test_the_manifest_names_the_commit_and_make_follows_it(hub):
     manifest, commit = json.loads(Path("m.engine.json").read_text()), hub.commit("acme/mood")
     assert manifest["source"]["revision"] == commit
     assert manifest["source"]["path"] == manifest["command"][2] == f"hf://acme/mood@{commit}"
-    assert manifest["profiles"][0]["attention_mask"] == [[1, 8, 16], [1, 40, 40]]
+    assert manifest["profiles"][0]["attention_mask"] == [[1, 8, 16], [2, 40, 40]]
     shutil.rmtree("hf-home")
     assert not trtsmith.make().models[0].built
     Path("hub/acme/mood/README.md").write_text("New.")

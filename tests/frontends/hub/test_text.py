@@ -59,7 +59,7 @@ def test_decoded_classes_get_the_scores_that_the_config_states(model):
 
 def test_an_exported_file_builds_with_text_and_keeps_its_processor(model):
     Path("a.txt").write_text("good film")
-    trtsmith.export(model, "again.onnx", data="a.txt", shapes={"input_ids": "1:2:2,1:8:8"})
+    trtsmith.export(model, "again.onnx", data="a.txt", shapes={"input_ids": "1:2:2,2:8:8"})
     assert answers("again.onnx", "a.txt", "bad")[0]["label"] == "NEGATIVE"
 
 
@@ -155,6 +155,6 @@ def test_a_classifier_gets_a_second_range_for_many_short_texts(width, rows):
     own = {"dim": width, "max_position_embeddings": 512}
     config.write_text(json.dumps(json.loads(config.read_text()) | own))
     usual, *short = (each["input_ids"] for each in resolve("mood", ExportSpec())[1].shapes)
-    assert usual == (Range(1, 8, 16), Range(1, 64, 512))
-    assert short == [(Range(1, rows, rows), Range(1, 64, 64))][:rows]
+    assert usual == (Range(1, 8, 16), Range(2, 64, 512))
+    assert short == [(Range(1, rows, rows), Range(2, 64, 64))][:rows]
     assert len(resolve("mood", ExportSpec(batch="1:2:4"))[1].shapes) == 1

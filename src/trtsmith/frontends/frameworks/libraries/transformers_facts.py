@@ -163,10 +163,13 @@ def with_text(
     limits = getattr(tokenizer, "model_max_length", None), positions
     longest = min((n for n in limits if isinstance(n, int) and 0 < n < _NO_LIMIT), default=None)
     batch, most = Range(1, 8, 16), min(longest or 512, 512)
+    stored, least = storable(tokenizer, encode), 1
     if facts.processor.task == tasks.NEXT_TOKEN:  # Each token has a logit for every word.
         batch, most = Range(1, 2, 4), min(most, 256)
-    inputs = dict.fromkeys(names, Input("int64", (batch, Range(1, min(64, most), most))))
-    if (stored := storable(tokenizer, encode)) is None:
+    elif stored is not None:  # No text is shorter, and a miss there would cost every text speed.
+        least = min(max(tokenizer.num_special_tokens_to_add(), 1), most)
+    inputs = dict.fromkeys(names, Input("int64", (batch, Range(least, min(64, most), most))))
+    if stored is None:
         why = "has none" if tokenizer is None else "has one that needs Python code"
         note = f"Text needs a tokenizer, and the model {why}. Give --data its tokens, in an .npz."
         return replace(facts, inputs=inputs, notes=(*facts.notes, note))
