@@ -47,6 +47,17 @@ def leave_for(origin: opening.Origin, child: Child) -> None:
     weakref.finalize(origin, _end_if_left, key)
 
 
+def _left_for(origin: opening.Origin) -> Child | None:
+    """Take the process that waits for this model, unless it has died."""
+    if not (child := _left.pop(id(origin), None)):
+        return None
+    if not child.alive:
+        child.close()
+        return None
+    child.task = _TASK
+    return child
+
+
 def _end_if_left(key: int) -> None:
     if child := _left.pop(key, None):
         child.close()
@@ -82,10 +93,7 @@ class Host:
         self._open()
 
     def _open(self) -> None:
-        if (left := _left.pop(id(self._opening[0]), None)) and not left.alive:
-            left.close()
-        self._child = left if left and left.alive else start(_TASK, self._python)
-        self._child.task = _TASK
+        self._child = _left_for(self._opening[0]) or start(_TASK, self._python)
         try:
             self._child.call(host.load, *self._opening)
             if self._state_trial:

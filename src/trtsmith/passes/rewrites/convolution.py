@@ -30,6 +30,11 @@ class Convolution:
     def is_dense(self) -> bool:
         return self.groups == 1 and set(self.dilations) == {1}
 
+    @property
+    def window(self) -> dict[str, tuple[int, ...]]:
+        """The attributes with which another Conv moves its kernel as this one does."""
+        return {"strides": self.strides, "pads": self.pads, "dilations": self.dilations}
+
     def tiled_bias(self, times: int) -> list[np.ndarray]:
         """Return the bias input, if any, for this many sets of the filters."""
         return [] if self.bias is None else [np.tile(self.bias, times)]
@@ -74,10 +79,9 @@ def with_merged_groups(add: Form, conv: Convolution, count: int) -> ir.Value:
     weight = np.zeros((filters, count, width, *conv.kernel), conv.weight.dtype)
     own = np.arange(filters) // (filters // conv.groups) % count
     weight[np.arange(filters), own] = conv.weight
-    settings = {"strides": conv.strides, "pads": conv.pads, "dilations": conv.dilations}
     merged = weight.reshape(filters, -1, *conv.kernel)
     return add(
-        "Conv", conv.data, merged, *conv.tiled_bias(1), group=conv.groups // count, **settings
+        "Conv", conv.data, merged, *conv.tiled_bias(1), group=conv.groups // count, **conv.window
     )
 
 

@@ -29,8 +29,7 @@ def merged_branches(node: ir.Node, add: Form) -> ir.Value | None:
             branch = _only_read_here(other) or _as_convolution(other, conv)
             merged = branch and _summed((conv, branch), signs)
         if merged and (arrays := _rounded(merged, dtype)):
-            how = {"strides": merged.strides, "pads": merged.pads, "dilations": merged.dilations}
-            return add("Conv", merged.data, *arrays, group=merged.groups, **how)
+            return add("Conv", merged.data, *arrays, group=merged.groups, **merged.window)
     return None
 
 

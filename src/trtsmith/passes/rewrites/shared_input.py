@@ -21,15 +21,15 @@ def shared_input(node: ir.Node, add: Form) -> ir.Value | None:
     if not (second := _narrow(node)):
         return None
     for other in _earlier_readers(_pieces(second.data)[:-1], node):
-        if not (first := _narrow(other)) or _window(first) != _window(second):
+        first = _narrow(other)
+        if not first or first.kernel != second.kernel or first.window != second.window:
             continue
         (filters, channels), early = first.weight.shape[:2], add.at(other)
-        how = {"strides": first.strides, "pads": first.pads, "dilations": first.dilations}
         weight = np.concatenate([first.weight, second.weight[:, :channels]])
         bias = np.concatenate([_bias(first), _bias(second)])
-        both = early("Conv", first.data, weight, bias, **how)
+        both = early("Conv", first.data, weight, bias, **first.window)
         add.editor.replace(other, early("Slice", both, [0], [filters], [1]))
-        rest = add("Conv", _pieces(second.data)[-1], second.weight[:, channels:], **how)
+        rest = add("Conv", _pieces(second.data)[-1], second.weight[:, channels:], **second.window)
         return add("Add", rest, add("Slice", both, [filters], [len(weight)], [1]))
     return None
 
@@ -37,10 +37,6 @@ def shared_input(node: ir.Node, add: Form) -> ir.Value | None:
 def _narrow(node: ir.Node) -> Convolution | None:
     conv = any_convolution(node) if not node.domain and node.outputs[0].uses() else None
     return conv if conv and conv.groups == 1 and len(conv.weight) <= _MOST_FILTERS else None
-
-
-def _window(conv: Convolution) -> tuple[tuple[int, ...], ...]:
-    return conv.kernel, conv.strides, conv.pads, conv.dilations
 
 
 def _bias(conv: Convolution) -> np.ndarray:

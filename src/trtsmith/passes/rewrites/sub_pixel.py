@@ -12,6 +12,7 @@ from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.convolution import (
     TO_THE_END,
+    Convolution,
     any_convolution,
     by_phase,
     interleaved,
@@ -21,23 +22,23 @@ from trtsmith.passes.rewrites.convolution import (
 
 @rewrite(order=190, timed_only=True)
 def sub_pixel(node: ir.Node, add: Form) -> ir.Value | None:
-    return _by_phases(node, add, interleaved)
+    conv = any_convolution(node, "ConvTranspose")
+    return _by_phases(conv, add, interleaved) if conv else None
 
 
 @rewrite(order=75)
 def sub_pixel_1d(node: ir.Node, add: Form) -> ir.Value | None:
     """In 1-D the shuffle is free, so it needs no timing."""
     conv = any_convolution(node, "ConvTranspose")
-    return _by_phases(node, add, interleaved_steps) if conv and len(conv.kernel) == 1 else None
+    return _by_phases(conv, add, interleaved_steps) if conv and len(conv.kernel) == 1 else None
 
 
-def _by_phases(node: ir.Node, add: Form, shuffle: Callable[..., ir.Value]) -> ir.Value | None:
-    conv = any_convolution(node, "ConvTranspose")
-    if conv is None or not conv.is_dense or set(conv.strides) == {1} or conv.kernel == conv.strides:
+def _by_phases(conv: Convolution, add: Form, shuffle: Callable[..., ir.Value]) -> ir.Value | None:
+    if not conv.is_dense or set(conv.strides) == {1} or conv.kernel == conv.strides:
         return None
     kernel, strides, rank = np.array(conv.kernel), np.array(conv.strides), len(conv.kernel)
     taps = -(-kernel // strides)
-    extra = np.array(node.attributes.get_ints("output_padding", [0] * rank))
+    extra = np.array(add.node.attributes.get_ints("output_padding", [0] * rank))
     if (spare := taps * strides - kernel - extra + conv.pads[rank:]).min() < 0:
         return None
     weight, bias = by_phase(conv), conv.tiled_bias(int(strides.prod()))
