@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 from PIL import Image
 
+from trtsmith.runtime import cuda
 from trtsmith.tasks.contract import decoded_samples, decoded_task
 
 # The sides of a model's input, and how pictures are fitted to them.
@@ -129,3 +130,13 @@ def constant_model(**outputs):
         zero=0.0,
         **{f"{name}_values": np.float32(a) for name, a in outputs.items()},
     )
+
+
+def made(engine, deferred):
+    """Return what an input that is prepared on the GPU writes there."""
+    worker, size = engine._workers[0], int(np.prod(deferred.shape))
+    with engine._context:
+        result, address = engine._pinned.take((size,), deferred.dtype)
+        deferred.write(address, worker.stream, worker.spare)
+        cuda.check(cuda.driver.cuStreamSynchronize(worker.stream))
+    return result.reshape(deferred.shape).copy()

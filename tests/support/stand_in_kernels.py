@@ -13,7 +13,11 @@ from trtsmith.tasks import gpu
 
 SOURCE = Path(gpu.__file__).with_name("kernels.cu")
 _AROUND = r"""
+#include <math.h>
 #define __device__ static
+static int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
+static float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+static void atomicMax(int* held, int value) { if (value > *held) *held = value; }
 #define __global__
 static struct { unsigned x, y; } blockIdx, threadIdx, blockDim, gridDim;
 #include "%s"
@@ -22,7 +26,7 @@ static struct { unsigned x, y; } blockIdx, threadIdx, blockDim, gridDim;
     for (blockIdx.y = 0; blockIdx.y < rows; ++blockIdx.y) \
         for (blockIdx.x = 0; blockIdx.x < columns; ++blockIdx.x) \
             for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) kernel(spare); }
-LAUNCH(fetch) LAUNCH(fit)
+LAUNCH(fetch) LAUNCH(fit) LAUNCH(powers) LAUNCH(bands) LAUNCH(levels)
 """
 
 

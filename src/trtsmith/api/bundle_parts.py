@@ -20,7 +20,7 @@ from trtsmith.formats.options.commands import BuildSpec, ExportSpec
 from trtsmith.publish.results import ExportResult
 from trtsmith.runtime.cuda import find_gpu
 from trtsmith.runtime.tensorrt import flavour
-from trtsmith.runtime.token_loop import PLACE, Request, Sampling, TokenLoop
+from trtsmith.runtime.token_loop import Request, Sampling, TokenLoop, place_in
 from trtsmith.verification.generated import Trial
 
 if TYPE_CHECKING:
@@ -69,9 +69,9 @@ def with_samples(
 def _states(loop: TokenLoop, requests: Sequence[Request]) -> list[Arrays]:
     """Collect the step's inputs early in the texts, and then at places up to the cache's last."""
     inputs, states = loop.begin(requests), []
-    first, last = int(inputs[PLACE][0]), loop.generation.places - 1
+    first, last = place_in(inputs), loop.generation.places - 1
     for place in sorted({min(first + 5, last), min(first + 16, last), last}):
-        if steps := place - int(inputs[PLACE][0]):
+        if steps := place - place_in(inputs):
             inputs = loop.advance(inputs, steps)
         states.append(inputs)
     return states

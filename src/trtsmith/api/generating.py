@@ -22,7 +22,7 @@ from trtsmith.formats.options.groups import Judging
 from trtsmith.formats.options.precisions import TOLERANCES, engine_tolerance
 from trtsmith.frontends.frameworks.adapter import require
 from trtsmith.frontends.hub.opening import whole_model
-from trtsmith.prepare.trials import trials_of
+from trtsmith.prepare.trials import as_run, trials_of
 from trtsmith.publish.results import COPIES_ITS_CACHE, BuildResult, ExportResult
 from trtsmith.runtime.generator import TextGenerator
 from trtsmith.runtime.token_loop import TokenLoop
@@ -175,7 +175,7 @@ def _judge(
     if tolerance is None and manifest:
         tolerance = engine_tolerance(own.precision, manifest.tensorrt.flavour, False)
     limit = TOLERANCES[own.precision] if tolerance is None else tolerance
-    return judge(loop, model, trials, lambda tokens: text_of(own, tokens), limit)
+    return judge(loop, model, as_run(trials, loop), lambda tokens: text_of(own, tokens), limit)
 
 
 def _moved(part: ExportResult, folder: Path) -> ExportResult:

@@ -2,7 +2,8 @@
 
 import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,12 @@ from trtsmith.formats.generation import Generation
 from trtsmith.formats.options.commands import PredictSpec
 from trtsmith.formats.options.groups import Judging
 from trtsmith.frontends.frameworks.libraries.pretrained import TRIAL_TEXTS, trial_picture
+from trtsmith.runtime.token_loop import TokenLoop
 from trtsmith.tasks.data import audio
 from trtsmith.tasks.generating import texts
 from trtsmith.tasks.generating.items import Item, as_items, items_in
 from trtsmith.tasks.generating.jobs import Jobs, picture_in
+from trtsmith.tasks.gpu.clips import Listener
 from trtsmith.verification.generated import Trial
 
 _USUAL_SAMPLES = 8  # Each is hundreds of steps.
@@ -31,6 +34,15 @@ def trials_of(own: Generation, spec: Judging) -> list[Trial]:
         *(t for item in given for t in _trials(own, item, item.where.replace("Line", "line", 1))),
         *(t for item in ours for t in _trials(own, item, None)),
     ]
+
+
+def as_run(trials: Sequence[Trial], loop: TokenLoop) -> Sequence[Trial]:
+    """Have an engine's GPU make their spectrograms, as it does for `predict`."""
+    if not ((speech := loop.generation.speech) and (card := loop.first._card)):
+        return trials
+    listener, name = Listener(card, speech), loop.first.inputs[0].name
+    heard = (replace(each.request, inputs={name: listener.clip(each.item)}) for each in trials)
+    return [each._replace(request=request) for each, request in zip(trials, heard, strict=True)]
 
 
 def _drawn(own: Generation, spec: Judging) -> list[Item]:

@@ -9,6 +9,7 @@ import numpy as np
 from trtsmith.core.arrays import Arrays
 from trtsmith.errors import ExecutionError
 from trtsmith.formats.generation import FREE, NEXT, STATE, Generation
+from trtsmith.runtime.deferred import Deferred
 from trtsmith.runtime.resident import joined
 from trtsmith.runtime.runner import Repetition, Runner
 
@@ -29,7 +30,7 @@ class Sampling(NamedTuple):
 class Request:
     """One row of a batch."""
 
-    inputs: Mapping[str, Any]  # Of the first part, with no batch axis. NumPy may wait for them.
+    inputs: Mapping[str, Any]  # Of the first part, with no batch axis unless `Deferred`.
     start: Sequence[int]  # The tokens that the decoder is given.
     most: int  # How many it may add.
     timed: bool = False
@@ -60,12 +61,12 @@ class TokenLoop:
                     "The model's scores hold NaN or infinity, so no token can be chosen. Build it "
                     "with --precision fp32, or with this input among its --data."
                 )
-            rows = state[TOKENS][:, : state[PLACE][0]]
+            rows = state[TOKENS][:, : place_in(state)]
             for index, request in enumerate(requests):
                 found[index] = found[index] or self._written(request, rows[index])
             return all(found)
 
-        steps = max(self.begins_at(each) + each.most for each in requests) - int(inputs[PLACE][0])
+        steps = max(self.begins_at(each) + each.most for each in requests) - place_in(inputs)
         ahead = [self.draw] if any(each.sampling for each in requests) else []
         how = Repetition(self._feeds, steps, _WATCHED, ahead, has_ended, _STEPS_A_LOOK)
         self.step._call_repeatedly(inputs, how)
@@ -121,11 +122,11 @@ class TokenLoop:
         shortest = begin + own.min_new_tokens if own.min_new_tokens else ahead + own.min_length
         return {
             TOKENS: tokens.astype(np.int64),
-            PLACE: np.array(own.room_ahead if own.start is None else 0, np.int64),
-            "given.begin": np.array(begin + has_forced_first, np.int64),
-            "given.earliest_end": np.array(shortest, np.int64),
-            "given.timed": np.array(request.timed, np.int64),
-            "given.drawn": np.array(FREE, np.int64),
+            PLACE: np.array([own.room_ahead if own.start is None else 0], np.int64),
+            "given.begin": np.array([begin + has_forced_first], np.int64),
+            "given.earliest_end": np.array([shortest], np.int64),
+            "given.timed": np.array([request.timed], np.int64),
+            "given.drawn": np.array([FREE], np.int64),
             "given.sampling": np.array(sampling[:3] if sampling else (0, 1, 1), np.float32),
             "given.draws": draws,
         }
@@ -142,12 +143,19 @@ class TokenLoop:
         return Written(start, tokens[:end], end is None or was_ended)
 
 
+def place_in(state: Arrays) -> int:
+    """Return that of the next token, which all rows share."""
+    return int(state[PLACE][0, 0])
+
+
 def _filled(requests: Sequence[Request], rows: int) -> list[Request]:
     spare = Request(requests[0].inputs, requests[0].start, requests[0].most)
     return [*requests, *[spare] * (rows - len(requests))]
 
 
-def _stacked(rows: Sequence[Mapping[str, Any]]) -> Arrays:
+def _stacked(rows: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     if len(rows) == 1:
-        return {name: np.asarray(each)[None] for name, each in rows[0].items()}
+        return {
+            n: a if isinstance(a, Deferred) else np.asarray(a)[None] for n, a in rows[0].items()
+        }
     return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

@@ -10,7 +10,7 @@ import numpy as np
 
 from trtsmith.core.progress import advance
 from trtsmith.formats.generation import LANGUAGE, Generation
-from trtsmith.runtime.token_loop import LOGITS, PLACE, Request, TokenLoop, Written
+from trtsmith.runtime.token_loop import LOGITS, Request, TokenLoop, Written, place_in
 from trtsmith.verification.compare import Difference, compare
 from trtsmith.verification.counting import Count, lower_bound
 from trtsmith.verification.results import CaseResult, ChangedSample, Verification
@@ -71,7 +71,9 @@ def judge(
                 )
             logits = replace(logits, name="logits", tolerance=tolerance)
             text = _text_result(fault and f"for {trial.label}, {fault}")
-            shapes = {name: (own.batch, *a.shape) for name, a in trial.request.inputs.items()}
+            shapes = {
+                s.name: (own.batch, *np.array(s.shape[1:]).tolist()) for s in loop.first.inputs
+            }
             cases.append(CaseResult(trial.label, shapes, own.batch, (logits, text)))
             if trial.is_real and (fault or tie):
                 changed[trial.label] = ChangedSample(trial.label, "text", logits.error)
@@ -144,7 +146,7 @@ def _each_step(loop: TokenLoop, requests: Sequence[Request]) -> Iterator[tuple[i
     """Yield each place with the logits that choose its token."""
     inputs = loop.begin(requests)
     while True:
-        if place := int(inputs[PLACE][0]):
+        if place := place_in(inputs):
             yield place, np.asarray(inputs[LOGITS])
         if place == loop.generation.places:
             return

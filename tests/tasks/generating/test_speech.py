@@ -13,7 +13,7 @@ import trtsmith
 from trtsmith.core.files import InMemory
 from trtsmith.tasks.data import audio
 from trtsmith.tasks.generating.items import items_in
-from trtsmith.tasks.generating.spectrogram import Spectrogram
+from trtsmith.tasks.generating.spectrogram import Spectrogram, whole_spectrogram
 from trtsmith.tasks.generating.subtitles import subtitles
 from trtsmith.tasks.generating.transcripts import chunks
 
@@ -73,15 +73,16 @@ def test_transcripts_are_those_of_generate(options, bundle, exported, generators
     assert len(answers[0]["segments"]) > 3 and any(each["text"] for each in answers)
 
 
-@pytest.mark.parametrize("samples", [100, 32000, 32160, 48000, 81234])
+@pytest.mark.parametrize("samples", [100, 32000, 32001, 32160, 48000, 81234])
 def test_the_spectrogram_is_the_extractors(samples, bundle, generators, features):
     sound = generators.sound(6)[:samples] * np.geomspace(1e-5, 1, samples, dtype=np.float32)
     theirs = features(sound)[0].numpy()
-    ours = Spectrogram(InMemory(0, (sound, 16000)), bundle._generation.speech)
-    assert ours.frames == theirs.shape[1]
-    for start in range(0, ours.frames, 77):
-        expected = np.pad(theirs, ((0, 0), (0, 200)))[:, start : start + 200]
-        np.testing.assert_allclose(ours.window(start), expected, atol=1e-4)
+    file = InMemory(0, (sound, 16000))
+    with whole_spectrogram(file, bundle._generation.speech, None) as (ours, count):
+        assert (ours.frames, count) == (theirs.shape[1], samples)
+        for start in range(0, ours.frames, 77):
+            expected = np.pad(theirs, ((0, 0), (0, 200)))[:, start : start + 200]
+            np.testing.assert_allclose(ours.window(start), expected, atol=1e-4)
 
 
 def test_a_long_recording_takes_no_more_memory(bundle, generators):

@@ -9,7 +9,7 @@ import pytest
 import stand_in_kernels
 from hypothesis import example, given
 from hypothesis import strategies as st
-from pictured import WAYS, photo
+from pictured import WAYS, made, photo
 from PIL import ExifTags, Image
 
 import trtsmith
@@ -19,22 +19,12 @@ from trtsmith.core.shapes import parse_axes
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.formats.options.groups import Preprocessing
 from trtsmith.formats.records import PictureInput, Steps
-from trtsmith.runtime import cuda
 from trtsmith.tasks.data.layout import Layout
 from trtsmith.tasks.data.preparing import Preparer
 from trtsmith.tasks.data.reading import Reading
 from trtsmith.tasks.gpu.fitting import Pictures
 
 SIDES = st.integers(1, 150)
-
-
-def made(engine, pictures):
-    worker, size = engine._workers[0], int(np.prod(pictures.shape))
-    with engine._context:
-        result, address = engine._pinned.take((size,), pictures.dtype)
-        pictures.write(address, worker.stream, worker.spare)
-        cuda.check(cuda.driver.cuStreamSynchronize(worker.stream))
-    return result.reshape(pictures.shape).copy()
 
 
 def assert_alike(engine, pixels, dtype, axes, how, steps=None):

@@ -13,14 +13,12 @@ Tensors = Mapping[str, torch.Tensor]
 
 _BANNED = -1e30
 _BROKEN = 1e30  # Takes the place of a score that is not finite, and so wins.
-_BLOCK = (
-    256  # So many scores are reduced at a time. A whole row would keep one multiprocessor busy.
-)
+_BLOCK = 128  # Scores that are reduced at a time. A whole row would keep one multiprocessor busy.
 _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly from 0 to 1.
 
 
 class Choice(torch.nn.Module):
-    """Each number that describes a row is a column here, so that it meets the row's scores."""
+    """The numbers that describe the rows come as columns. A reshape would slow RTX's kernel."""
 
     def __init__(self, generation: Generation, settings: Any, words: int) -> None:
         """`settings` is the model's `GenerationConfig`, and `words` the size of its vocabulary."""
@@ -48,7 +46,7 @@ class Choice(torch.nn.Module):
         self, logits: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, given: Tensors
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the token for this place, and whether the logits are not finite."""
-        here, drawn = tokens.gather(1, place), given["drawn"][:, None]
+        here, drawn = tokens.gather(1, place), given["drawn"]
         scores = self.scores(logits, tokens, place, given)
         if self._own.speech:
             spoken = torch.where(self.languages, logits, _BANNED)
@@ -56,25 +54,25 @@ class Choice(torch.nn.Module):
         best, likeliest = _best(torch.where(logits.abs() < _BROKEN, scores, _BROKEN))
         here = torch.where(here == FREE, drawn, here)
         token = torch.where(here < 0, likeliest, here)
-        return token.clamp(0, self._words - 1), (best[:, 0] > _BROKEN / 2).long()
+        return token.clamp(0, self._words - 1), (best > _BROKEN / 2).long()
 
     def scores(
         self, logits: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, given: Tensors
     ) -> torch.Tensor:
-        begin = given["begin"][:, None]
+        begin = given["begin"]
         scores = self._without_repeats(logits, tokens, place, given)
         banned = self.never | (self.not_first & (place == begin))
-        banned = banned | (self.ends & (place < given["earliest_end"][:, None]))
+        banned = banned | (self.ends & (place < given["earliest_end"]))
         scores = torch.where(banned, _BANNED, scores)
         if self._own.speech:
-            timed = given["timed"][:, None] > 0
+            timed = given["timed"] > 0
             scores = torch.where(timed, self._with_stamps(scores, tokens, place, begin), scores)
         return scores
 
     def _without_repeats(
         self, scores: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, given: Tensors
     ) -> torch.Tensor:
-        first = given["padding"][:, None] if "padding" in given else 0
+        first = given.get("padding", 0)
         if self._penalty != 1:
             seen = self._marked(tokens, (self.places >= first) & (self.places < place))
             lowered = torch.where(scores < 0, scores * self._penalty, scores / self._penalty)
@@ -129,10 +127,10 @@ class Draw(torch.nn.Module):
         self.choice, self.spread = choice, Buffer((choice.ids.double() * _GOLDEN % 1).float())
 
     def forward(self, state: Tensors, given: Tensors) -> dict[str, dict[str, torch.Tensor]]:
-        place = state["place"].clamp(0, self.choice.places.shape[1] - 1)[:, None]
+        place = state["place"].clamp(0, self.choice.places.shape[1] - 1)
         scores = self.choice.scores(state["logits"], state["tokens"], place, given)
         drawn = self._sampled(scores, given["sampling"], given["draws"].gather(1, place))
-        return {"given": {"drawn": drawn[:, 0]}}
+        return {"given": {"drawn": drawn}}
 
     def _sampled(self, scores: torch.Tensor, how: torch.Tensor, draw: torch.Tensor) -> torch.Tensor:
         """Draw a score, and then one of the words that have it. A temperature of 0 draws none."""

@@ -18,6 +18,7 @@ from trtsmith.frontends.generating.attention import PlainAttention
 from trtsmith.frontends.generating.choice import Choice, Tensors
 
 IN_FP32 = "/choice/*"  # The nodes that choose the token. Rounding there would only make ties.
+_ALIGNED = 8  # A cache has a multiple of so many places, which TensorRT then reads at once.
 
 Outputs = dict[str, dict[str, torch.Tensor]]
 
@@ -46,8 +47,10 @@ class _Layers(Cache):
             return key_states, value_states
         layer = self.layers[layer_idx]
         layer.keys = torch.where(self._here, key_states.to(layer.keys.dtype), layer.keys)
-        layer.values = torch.where(self._here, value_states.to(layer.values.dtype), layer.values)
-        return layer.keys.float(), layer.values.float()
+        column = value_states.to(layer.values.dtype).flatten(1)[..., None, None]
+        layer.values = torch.where(self._here, column, layer.values)
+        values = layer.values.reshape(*value_states.shape[:2], value_states.shape[3], -1)
+        return layer.keys.float(), values.float().mT
 
     def get_seq_length(self, layer_idx: int = 0) -> Any:
         return self._place
@@ -55,6 +58,18 @@ class _Layers(Cache):
     def named(self, prefix: str, dtype: torch.dtype) -> dict[str, torch.Tensor]:
         tensors = (each for layer in self.layers for each in (layer.keys, layer.values))
         return {f"{prefix}_{index}": each.to(dtype) for index, each in enumerate(tensors)}
+
+    def for_steps(self, places: int, dtype: torch.dtype) -> dict[str, torch.Tensor]:
+        """Return the cache as a step takes it, with room for so many tokens.
+
+        Each of the values' channels lies as a head of its own, so its tokens are side by side.
+        """
+        held = self.named("cache", dtype)
+        room = (0, 0, 0, places + -places % _ALIGNED - held["cache_0"].shape[2])
+        for index, (name, each) in enumerate(held.items()):
+            each = each.mT.flatten(1, 2)[..., None] if index % 2 else each
+            held[name] = torch.nn.functional.pad(each, room)
+        return held
 
 
 class _OnePosition(torch.overrides.TorchFunctionMode):
@@ -100,7 +115,7 @@ class Encoder(torch.nn.Module):
         cross = self.run(inputs)[1].cross_attention_cache.named("cross", self._cached_as)
         cross = dict(zip(cross, _with_values_turned(cross.values()), strict=True))
         if (mask := inputs.get("attention_mask")) is not None:
-            cross["length"] = mask.sum(1)
+            cross["length"] = mask.sum(1, keepdim=True)
         return {"given": cross}
 
     def run(self, inputs: Tensors) -> tuple[Any, Any]:
@@ -124,19 +139,17 @@ class Prompt(torch.nn.Module):
         length, cache = input_ids.shape[1], _Layers()
         keys = torch.arange(length, device=input_ids.device)[None, None]
         queries = keys.transpose(1, 2)
-        padding = length - attention_mask.sum(1)
-        visible = ((keys >= padding[:, None, None]) & (keys < queries)) | (keys == queries)
+        padding = length - attention_mask.sum(1, keepdim=True)
+        visible = ((keys >= padding[:, None]) & (keys < queries)) | (keys == queries)
         result = _call(
             self.model,
             cache,
             input_ids=input_ids,
             attention_mask=_additive(visible),
-            position_ids=(keys[0] - padding[:, None]).clamp(min=0),
+            position_ids=(keys[0] - padding).clamp(min=0),
             logits_to_keep=1,
         )
-        room = (0, 0, 0, self._places - length)
-        held = cache.named("cache", self._cached_as)
-        state = {name: torch.nn.functional.pad(each, room) for name, each in held.items()}
+        state = cache.for_steps(self._places, self._cached_as)
         return {"state": {"logits": result.logits[:, -1], **state}, "given": {"padding": padding}}
 
 
@@ -153,23 +166,24 @@ class Step(torch.nn.Module):
 
     def forward(self, state: Tensors, given: Tensors) -> Outputs:
         places = self.choice.places
-        place = state["place"].clamp(0, places.shape[1] - 1)[:, None]
+        place = state["place"].clamp(0, places.shape[1] - 1)
         token, broken = self.choice(state["logits"], state["tokens"], place, given)
         # TensorRT then writes in place. Given `place` itself, RTX 1.6.1 may read zeros for it.
         again = state["place"].int().reshape(-1, 1, 1, 1).clamp(0, places.shape[1] - 1)
-        here = places.int().reshape(-1, 1) == again
-        own, visible = _Layers(_numbered(state, "cache"), place[0, 0], here), places <= place
+        slots = torch.arange(state["cache_0"].shape[2], device=place.device)[None]
+        here = slots.int().reshape(-1, 1) == again
+        own, visible = _Layers(_numbered(state, "cache"), place[0, 0], here), slots <= place
         attention = PlainAttention(state["cache_0"].shape[1])
         with attention, _OnePosition() if self._encoded else contextlib.nullcontext():
             if self._encoded:
                 result = self._attending(token, own, visible, given)
             else:
-                padding = given["padding"][:, None]
+                padding = given["padding"]
                 result = _call(
                     self.model,
                     own,
                     input_ids=token,
-                    attention_mask=_additive((visible & (places >= padding))[:, None]),
+                    attention_mask=_additive((visible & (slots >= padding))[:, None]),
                     position_ids=(place - padding).clamp(min=0),
                 )
         following = {
@@ -186,10 +200,7 @@ class Step(torch.nn.Module):
         assert self._encoded is not None
         length, masks = self._encoded[1], {"decoder_attention_mask": _additive(visible[:, None])}
         if "length" in given:
-            real = (
-                torch.arange(length, device=token.device)[None]
-                < given["length"].clamp(min=1)[:, None]
-            )
+            real = torch.arange(length, device=token.device)[None] < given["length"].clamp(min=1)
             masks["attention_mask"] = _additive(real[:, None])
         cross = _with_values_turned(each.float() for each in _numbered(given, "cross"))
         cache = EncoderDecoderCache(own, _Layers(cross, length))

@@ -116,8 +116,8 @@ class GeneratingModel:
                 result, cache = encoder.run(first.tensors(given))
                 encoded = (own.batch, *result.encoder_last_hidden_state.shape[1:])
                 blank = {"state.logits": np.zeros_like(result.logits[:, -1].numpy())}
-                for name, each in cache.self_attention_cache.named("cache", cached_as).items():
-                    blank[f"state.{name}"] = np.zeros_like(each.numpy()).repeat(own.places, 2)
+                held = cache.self_attention_cache.for_steps(own.places, cached_as)
+                blank |= {f"state.{name}": np.zeros_like(t.numpy()) for name, t in held.items()}
             copies = own.batch // own.first_batch
             known = {name: each.repeat(copies, 0) for name, each in (blank | first.example).items()}
             choice = Choice(own, model.generation_config, known["state.logits"].shape[1])
@@ -157,7 +157,7 @@ def _controls(own: Generation) -> tuple[Arrays, Arrays, Arrays]:
     """Make the inputs that `TokenLoop` fills in: of both the draw and the step, and of each."""
 
     def numbers(*names: str) -> Arrays:
-        return {name: np.zeros(own.batch, np.int64) for name in names}
+        return {name: np.zeros((own.batch, 1), np.int64) for name in names}
 
     shared = numbers("state.place", "given.begin", "given.earliest_end")
     shared |= numbers("given.timed") if own.speech else {}

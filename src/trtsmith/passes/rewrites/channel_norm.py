@@ -6,11 +6,11 @@ TensorRT-RTX then makes one kernel of it. A Transpose behind the norm costs a se
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.activations import is_a
 from trtsmith.passes.rewrites.normalisation import mean_along
+from trtsmith.passes.rewrites.row_norms import layer_norm
 from trtsmith.passes.rewrites.summing import SUMMED, in_fp32
 
 
@@ -21,37 +21,24 @@ def channel_norm(node: ir.Node, add: Form) -> ir.Value | None:
         return None
     if result.dtype not in SUMMED or not any(is_a(each, "Conv") for each in result.consumers()):
         return None
-    norm, reshape = _only_read_once(node.inputs[0]), None
-    if norm and norm.op_type in ("Reshape", "Unsqueeze"):
-        norm, reshape = _only_read_once(norm.inputs[0]), norm
-    if not (norm and result.shape and (arrays := _gain_and_shift(norm, result.shape[1]))):
+    maker, reshape = _only_read_once(node.inputs[0]), None
+    if maker and maker.op_type in ("Reshape", "Unsqueeze"):
+        maker, reshape = _only_read_once(maker.inputs[0]), maker
+    if not ((norm := layer_norm(maker)) and result.shape and result.shape[1] == len(norm.gain)):
         return None
-    data = norm.inputs[0]
-    assert data is not None
+    data = norm.data
     if reshape:
         data = add(reshape.op_type, data, reshape.inputs[1], **reshape.attributes)
     wide = in_fp32(add, _transposed(add, data, order))
     centred = add("Sub", wide, mean_along(node, add, wide, 1, keepdims=1))
     variance = mean_along(node, add, add("Mul", centred, centred), 1, keepdims=1)
-    epsilon = np.float32(norm.attributes.get_float("epsilon", 1e-5))
-    normed = add("Div", centred, add("Sqrt", add("Add", variance, epsilon)))
+    normed = add("Div", centred, add("Sqrt", add("Add", variance, np.float32(norm.epsilon))))
     normed = add("Cast", normed, to=int(result.dtype))
-    for operator, array in zip(("Mul", "Add"), arrays, strict=False):
-        normed = add(operator, normed, array.reshape(-1, *[1] * (len(order) - 2)))
+    for operator, array in (("Mul", norm.gain), ("Add", norm.shift)):
+        if array is not None:
+            column = array.reshape(-1, *[1] * (len(order) - 2))
+            normed = add(operator, normed, column.astype(result.dtype.numpy()))
     return normed
-
-
-def _gain_and_shift(norm: ir.Node, channels: object) -> list[np.ndarray]:
-    """Return those that it has, if it is a LayerNorm of just a last axis with so many values."""
-    if norm.op_type != "LayerNormalization" or norm.domain or len(norm.outputs) > 1:
-        return []
-    data, *settings = filter(None, norm.inputs)
-    if not data.shape or data.shape[-1] != channels:
-        return []
-    if norm.attributes.get_int("axis", -1) not in (-1, len(data.shape) - 1):
-        return []
-    arrays = [a for a in map(constant, settings) if a is not None and a.shape == (channels,)]
-    return arrays if len(arrays) == len(settings) else []
 
 
 def _only_read_once(value: ir.Value | None) -> ir.Node | None:

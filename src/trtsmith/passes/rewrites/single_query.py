@@ -10,9 +10,11 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
-from trtsmith.passes.rewrites.summing import SUMMED, before_transpose, in_fp32, shaped_like
+from trtsmith.passes.rewrites.activations import is_a
+from trtsmith.passes.rewrites.summing import SUMMED, before_transpose, in_fp32, shaped_like, uncast
 
 _LARGE = 1 << 20  # Values.
+_SHORT = 512  # Keys. One warp reads so many.
 _AHEAD_OF_SOFTMAX = ("Add", "Cast", "Div", "Mul")
 _MOST_STEPS = 5
 
@@ -23,24 +25,29 @@ def single_query(node: ir.Node, add: Form) -> ir.Value | None:
         return None
     shares, values = node.inputs
     assert shares and values and values.shape
-    softmax = _uncast(shares).producer()
+    softmax = uncast(shares).producer()
     if not (softmax and softmax.op_type == "Softmax"):
         return None
-    turned = before_transpose(_uncast(values))
-    is_large = math.prod(values.shape.numpy()) > _LARGE
+    turned, sizes = _with_tokens_last(values), values.shape.numpy()
+    is_large = math.prod(sizes) > _LARGE
     if softmax.attributes.get_int("axis", -1) not in (-1, 3) or (is_large and not turned):
         return None
     if not (product := _product_ahead(softmax.inputs[0])):
         return None
     _score_by_sums(product, add.at(product))
     if not turned:
-        column = add("Reshape", in_fp32(add, shares), [*values.shape[:-1], 1])
+        column = add("Reshape", in_fp32(add, shares), [*sizes[:-1], 1])
         return shaped_like(add, _sums(add, column, values, axis=-2), node)
-    if not is_large:
-        return shaped_like(add, _sums(add, shares, turned), node)
-    # RTX would divide each share again for each of the values that it meets.
-    assert softmax.inputs[0]
+    assert softmax.inputs[0] and turned.shape
+    (rows, heads, length, width), groups = sizes, turned.shape.numpy()[1]
+    if groups != heads:
+        repeats = [rows, groups, heads // groups, width, length]
+        turned = add("Expand", add("Unsqueeze", turned, [2]), repeats)
+        turned = add("Reshape", turned, [rows, heads, width, length])
     scores = in_fp32(add, softmax.inputs[0])
+    if length <= _SHORT and not is_large:  # Each sum has its own softmax, which saves a kernel.
+        scores = add("Expand", scores, [rows, heads, width, length])
+    # RTX would divide each share again for each of the values that it meets.
     most = (
         add("ReduceMax", scores, [-1]) if add.opset >= 18 else add("ReduceMax", scores, axes=[-1])
     )
@@ -49,10 +56,24 @@ def single_query(node: ir.Node, add: Form) -> ir.Value | None:
     return shaped_like(add, total, node)
 
 
+def _with_tokens_last(values: ir.Value) -> ir.Value | None:
+    """Return them as they lie, if that is so. Grouped heads may have been repeated since."""
+    assert values.shape
+    (rows, _, *rest), chain = values.shape.numpy(), [uncast(values)]
+    for op in ("Reshape", "Expand", "Unsqueeze"):
+        if is_a(node := chain[-1].producer(), op):
+            chain.append(node.inputs[0])
+    if len(chain) == 4 and (repeated := chain[1].shape) and repeated.is_static():
+        wanted = [(rows, *repeated[1:2], *each, *rest) for each in (repeated[2:3], [1], [])]
+        if [each.shape for each in chain[1:]] == wanted:
+            return before_transpose(uncast(chain[-1]))
+    return before_transpose(chain[0])
+
+
 def _score_by_sums(product: ir.Node, add: Form) -> None:
     query, keys = product.inputs
     assert query and keys
-    rows = before_transpose(_uncast(keys)) or add("Transpose", keys, perm=[0, 1, 3, 2])
+    rows = before_transpose(uncast(keys)) or add("Transpose", keys, perm=[0, 1, 3, 2])
     add.editor.replace(product, shaped_like(add, _sums(add, query, rows), product))
 
 
@@ -75,11 +96,3 @@ def _product_ahead(scores: ir.Value | None, steps: int = _MOST_STEPS) -> ir.Node
     if node.op_type in _AHEAD_OF_SOFTMAX:
         return next(filter(None, (_product_ahead(each, steps - 1) for each in node.inputs)), None)
     return node if _has_one_query(node) else None
-
-
-def _uncast(value: ir.Value) -> ir.Value:
-    """Pass over a cast between floats, as the sums are in FP32."""
-    node = value.producer()
-    if node and node.op_type == "Cast" and (given := node.inputs[0]) and given.dtype in SUMMED:
-        return given
-    return value

@@ -1,7 +1,9 @@
 """A product of one row with weights, as in a step that generates, is written as sums.
 
-TensorRT-RTX then sums in FP32, and fuses the norm ahead of it and the activation behind it.
+TensorRT-RTX then sums in FP32, and makes one kernel of it with the norm ahead of it.
 """
+
+import functools
 
 import numpy as np
 import onnx_ir as ir
@@ -9,7 +11,12 @@ import onnx_ir as ir
 from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
+from trtsmith.passes.rewrites.row_norms import RowNorm, norm_ending_at
 from trtsmith.passes.rewrites.summing import SUMMED, before_transpose, in_fp32, shaped_like
+
+_FEW = 1 << 22  # Weights. Up to so many, each sum's own norm costs less than one more kernel.
+_BY_WARP, _BY_BLOCK = 256, 1024  # Values that RTX's threads read in one pass.
+_MOST_PIECES = 4
 
 
 @rewrite(order=190, by_layer=False)
@@ -20,16 +27,61 @@ def single_row(node: ir.Node, add: Form) -> bool:
     readers = (each for each in row.consumers() if each.graph is graph)
     found = {each: w for each in readers if (w := _weights(each)) is not None}
     products, add = list(found), add.at(min(found, key=graph.index))
-    # Weights that are tied to an embedding are read where they lie.
-    weights = before_transpose(node.inputs[1]) if len(found) == 1 else None
-    terms = add("Mul", row, weights or np.concatenate(list(found.values())))
-    sums, start = add("ReduceSum", in_fp32(add, terms), [-1], keepdims=0), 0
+    weights, norm = np.concatenate(list(found.values())), norm_ending_at(row)
+    if norm and weights.size <= _FEW and not _is_looked_up(norm.data):
+        sums = _normed_sums(add, norm, weights)
+    else:
+        # Weights that are tied to an embedding are read where they lie.
+        tied = before_transpose(node.inputs[1]) if len(found) == 1 else None
+        terms = add("Mul", add("Reshape", row, [1, -1]), tied or weights)
+        sums = _summed(add, in_fp32(add, terms))
+    start = 0
     for product in products:
-        end = start + len(found[product])
-        own = add("Slice", sums, [start], [end], [-1]) if len(found) > 1 else sums
+        own, end = sums, start + len(found[product])
+        if len(found) > 1:  # Of a column, RTX would sum each slice in a pass of its own.
+            own = add("Slice", add("Reshape", sums, [1, -1]), [start], [end], [1])
         add.editor.replace(product, shaped_like(add, own, product))
         start = end
     return True
+
+
+def _normed_sums(add: Form, norm: RowNorm, weights: np.ndarray) -> ir.Value:
+    """The norm divides the sums. Ahead of them, its root would hold up the weights' loads."""
+    row = add("Expand", add("Reshape", in_fp32(add, norm.data), [1, -1]), list(weights.shape))
+    if norm.centres:
+        row = add("Sub", row, add("Mul", _summed(add, row), np.float32(1 / weights.shape[1])))
+    gained = weights.astype(np.float32) * norm.gain
+    scale = 2.0 ** -np.frexp(np.abs(gained).max())[1].clip(-30, 30).item()  # They are then near 1.
+    stored = (scale * gained).astype(weights.dtype)
+    squares = add("Mul", _summed(add, add("Mul", row, row)), np.float32(scale**2 / len(norm.gain)))
+    root = add("Sqrt", add("Add", squares, np.float32(scale**2 * norm.epsilon)))
+    # The row may be too large for FP16. Behind a plain cast, RTX would store FP32 weights.
+    chosen = add("Where", add("Less", row, np.float32(np.inf)), stored, np.zeros((), stored.dtype))
+    sums = add("Div", _summed(add, add("Mul", row, in_fp32(add, chosen))), root)
+    if norm.shift is None:
+        return sums
+    return add("Add", sums, weights.astype(np.float32) @ norm.shift[:, None])
+
+
+def _summed(add: Form, terms: ir.Value) -> ir.Value:
+    """Pieces of the rows are added first, as each further pass would wait for memory again."""
+    assert terms.shape
+    rows, width = terms.shape.numpy()
+    most = _BY_WARP if width <= 2 * _BY_WARP or rows * width > _FEW else _BY_BLOCK
+    counts = range(-(-width // most), _MOST_PIECES + 1)
+    if (size := width // next((n for n in counts if width % (8 * n) == 0), 1)) < width:
+        pieces = (add("Slice", terms, [at], [at + size], [1]) for at in range(0, width, size))
+        terms = functools.reduce(functools.partial(add, "Add"), pieces)
+    return add("ReduceSum", terms, [1])
+
+
+def _is_looked_up(value: ir.Value | None, steps: int = 4) -> bool:
+    """Each sum would look an embedding up again, value by value."""
+    if not (value and (node := value.producer())):
+        return constant(value) is not None
+    if steps and node.op_type in ("Add", "Cast", "Mul", "Reshape", "Unsqueeze"):
+        return all(_is_looked_up(each, steps - 1) for each in node.inputs)
+    return node.op_type in ("Gather", "GatherND")
 
 
 def _weights(node: ir.Node) -> np.ndarray | None:

@@ -28,3 +28,11 @@ def before_transpose(value: ir.Value | None) -> ir.Value | None:
     axes = list(range(len(value.shape)))
     order = node.attributes.get_ints("perm", axes[::-1])
     return node.inputs[0] if list(order) == [*axes[:-2], *axes[:-3:-1]] else None
+
+
+def uncast(value: ir.Value) -> ir.Value:
+    """Pass over casts between floats, as the sums are in FP32."""
+    node = value.producer()
+    if node and node.op_type == "Cast" and (given := node.inputs[0]) and given.dtype in SUMMED:
+        return uncast(given) if value.dtype in SUMMED else value
+    return value

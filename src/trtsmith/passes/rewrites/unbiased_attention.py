@@ -37,6 +37,8 @@ def unbiased_attention(norm: ir.Node, add: Form) -> bool:
         return False
     if norm.attributes.get_int("axis", -1) not in (-1, len(rows.shape) - 1):
         return False
+    if rows.shape[-2:-1] == (1,):  # For one query there is no such kernel.
+        return False
     if shift is None and len(norm.inputs) > 2 and norm.inputs[2] is not None:
         return False
     shift = np.zeros_like(gain) if shift is None else np.broadcast_to(shift.ravel(), gain.shape)

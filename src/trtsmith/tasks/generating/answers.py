@@ -45,7 +45,8 @@ class Answers:
     """A row of the batch goes to the next item as soon as its own has ended."""
 
     def __init__(self, loop: TokenLoop, spec: PredictSpec) -> None:
-        self._loop, self._spec, self._jobs = loop, spec, Jobs(loop.generation, spec)
+        self._loop, self._spec = loop, spec
+        self._jobs = Jobs(loop.generation, spec, loop.first._card)
         self.files: dict[Any, None] = {}  # All that were read, in order.
         self.skipped: dict[str, None] = {}
         self.count = self.cut_short = 0  # The answers, and those that reached the limit.

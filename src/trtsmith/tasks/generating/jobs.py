@@ -10,6 +10,7 @@ from trtsmith.core.files import Readable
 from trtsmith.errors import InputError
 from trtsmith.formats.generation import MOST_CANDIDATES, Generation, Speech
 from trtsmith.formats.options.commands import PredictSpec
+from trtsmith.runtime.deferred import Card
 from trtsmith.runtime.token_loop import Request, Sampling, Written
 from trtsmith.tasks.contract import Answer
 from trtsmith.tasks.generating import texts
@@ -41,7 +42,8 @@ _BY_KIND = {
 class Jobs:
     """Checks the options against the model, and makes a job of each item."""
 
-    def __init__(self, own: Generation, spec: PredictSpec) -> None:
+    def __init__(self, own: Generation, spec: PredictSpec, card: Card | None = None) -> None:
+        """With a `card`, the spectrograms of short sounds are left to it."""
         given = spec.given().keys() - _ALWAYS - _BY_KIND[own.reads]
         if idle := next((each for each in spec.declared() if each.name in given), None):
             raise InputError(
@@ -55,7 +57,7 @@ class Jobs:
             )
         if (spec.top_k or 0) > MOST_CANDIDATES:
             raise InputError(f"--top-k may be {MOST_CANDIDATES} at most. Give a smaller one.")
-        self._own, self._spec = own, spec
+        self._own, self._spec, self._card = own, spec, card
         self._start = [] if own.start is None else [own.start]
         self._start += _steering(own.speech, spec) if own.speech else ()
 
@@ -103,9 +105,9 @@ class Jobs:
     def _recording(self, file: Readable, speech: Speech, request: Request) -> Job:
         own, request = self._own, replace(request, timed=self._spec.timestamps or speech.timed)
         found: Transcript = yield from (
-            in_chunks(file, speech, request, own.batch)
+            in_chunks(file, speech, request, self._card, own.batch)
             if self._spec.chunked
-            else in_turn(file, speech, request)
+            else in_turn(file, speech, request, self._card)
         )
         tokens = [token for each in found.segments for token in each.tokens]
         answer: Answer = {"seconds": round(found.seconds, 3), "text": texts.text_of(own, tokens)}

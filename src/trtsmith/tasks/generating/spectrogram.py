@@ -1,32 +1,34 @@
 """The log-mel spectrogram of a recording of any length, one window at a time."""
 
-from collections.abc import Generator, Iterator
-from concurrent.futures import Executor
+import contextlib
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from trtsmith.core.files import Readable
+from trtsmith.core.resources import usable_cores
 from trtsmith.formats.generation import Speech
+from trtsmith.runtime.deferred import Card
 from trtsmith.tasks.data import audio
+from trtsmith.tasks.gpu.clips import GpuClip, Listener
 
 _DEPTH = 8  # How many powers of ten below the loudest value still count.
 _FEW_FRAMES = 10  # For a product of so few, BLAS starts no threads that would compete with ours.
 
 
 class Spectrogram:
-    """The loudest value of all sets the floor, so a long recording is read twice."""
+    """That of more than a window. Its loudest value sets the floor, so it is read twice."""
 
     def __init__(self, file: Readable, speech: Speech) -> None:
-        self._file, self._speech, self._samples = file, speech, 0
+        self._file, self._speech, self.samples = file, speech, 0
         self._levels = Levels(speech)
-        self.frames, loudest, blocks = 0, -np.inf, list[np.ndarray]()
+        self.frames, loudest = 0, -np.inf
         for block in self._blocks():
             self.frames, loudest = self.frames + block.shape[1], max(loudest, block.max())
-            blocks = [*blocks, block] if self.frames <= speech.frames else []
-        self.seconds, self._floor = self._samples / speech.rate, np.float32(loudest - _DEPTH)
-        self.is_long = self.frames > speech.frames
-        self._rest = self._blocks() if self.is_long else (block for block in blocks)
+        self._floor = np.float32(loudest - _DEPTH)
+        self._rest = self._blocks()
         self._held, self._held_from = np.zeros((len(speech.filters), 0), np.float32), 0
 
     def window(self, start: int) -> np.ndarray:
@@ -44,12 +46,10 @@ class Spectrogram:
         self._rest.close()
 
     def _sound(self) -> Iterator[np.ndarray]:
-        """Yield the samples, with silence up to the end of the first window."""
-        speech, self._samples = self._speech, 0
+        speech, self.samples = self._speech, 0
         for piece in audio.pieces(self._file, speech.rate):
-            self._samples += len(piece)
+            self.samples += len(piece)
             yield from (piece[at : at + speech.rate] for at in range(0, len(piece), speech.rate))
-        yield np.zeros(max(speech.frames * speech.hop - self._samples, 0), np.float32)
 
     def _blocks(self) -> Generator[np.ndarray, None, None]:
         """A frame is centred on its sample, and the sound is mirrored at both of its ends."""
@@ -83,7 +83,7 @@ class Levels:
         return np.ascontiguousarray(np.log10(bands, out=bands)[:count].T)
 
 
-class Clip:
+class CpuClip:
     """The spectrogram of a sound that fits one window, and ends with silence.
 
     It is computed on the pool, and awaited only when it is read as an array.
@@ -103,3 +103,30 @@ class Clip:
 
     def window(self, start: int) -> Any:
         return np.pad(self._whole.result()[:, start:], ((0, 0), (0, start))) if start else self
+
+
+Clip = CpuClip | GpuClip
+
+
+@contextlib.contextmanager
+def making_clips(speech: Speech, card: Card | None) -> Iterator[Callable[[np.ndarray], Clip]]:
+    if card:
+        yield Listener(card, speech).clip
+        return
+    with ThreadPoolExecutor(usable_cores(), "trtsmith-spectrogram") as pool:
+        levels = Levels(speech)
+        yield lambda sound: CpuClip(sound, speech, levels, pool)
+
+
+@contextlib.contextmanager
+def whole_spectrogram(
+    file: Readable, speech: Speech, card: Card | None
+) -> Iterator[tuple[Spectrogram | Clip, int]]:
+    """Give it with the count of its samples. A short sound is filled up to a window."""
+    size = speech.frames * speech.hop
+    if len(start := audio.decode(file, speech.rate, size + 1)) > size:
+        with contextlib.closing(Spectrogram(file, speech)) as long:
+            yield long, long.samples
+    else:
+        with making_clips(speech, card) as clip_of:
+            yield clip_of(np.pad(start, (0, size - len(start)))), len(start)

@@ -1,6 +1,5 @@
 """The windows that a recording is heard in: one after another, or side by side."""
 
-import concurrent.futures
 import contextlib
 import itertools
 from collections.abc import Generator, Sequence
@@ -10,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from trtsmith.core.files import Readable
-from trtsmith.core.resources import usable_cores
 from trtsmith.formats.generation import LANGUAGE, Speech
+from trtsmith.runtime.deferred import Card
 from trtsmith.runtime.token_loop import Request, Written
 from trtsmith.tasks.data import audio
-from trtsmith.tasks.generating.spectrogram import Clip, Levels, Spectrogram
+from trtsmith.tasks.generating.spectrogram import Clip, Spectrogram, making_clips, whole_spectrogram
 
 _LAST_SHARE = 5  # A chunk ends in the last fifth of a window,
 _PAUSE = 25  # amid the quietest so many frames there.
@@ -38,26 +37,25 @@ class Transcript:
 Hearing = Generator[Sequence[Request], Sequence[Written], Transcript]
 
 
-def in_turn(file: Readable, speech: Speech, request: Request) -> Hearing:
+def in_turn(file: Readable, speech: Speech, request: Request, card: Card | None) -> Hearing:
     """Do as `generate` does."""
-    with contextlib.closing(Spectrogram(file, speech)) as sound:
-        request = replace(request, timed=request.timed or sound.is_long)
+    with whole_spectrogram(file, speech, card) as (sound, samples):
+        request = replace(request, timed=request.timed or sound.frames > speech.frames)
         found = yield from _side_by_side([sound], speech, _steered(request, speech))
-    return replace(found[0], seconds=sound.seconds)
+    return replace(found[0], seconds=samples / speech.rate)
 
 
-def in_chunks(file: Readable, speech: Speech, request: Request, batch: int) -> Hearing:
+def in_chunks(
+    file: Readable, speech: Speech, request: Request, card: Card | None, batch: int
+) -> Hearing:
     """Hear each chunk as a recording of its own, in the language of the first."""
-    request, levels, samples = _steered(request, speech), Levels(speech), 0
+    request, samples = _steered(request, speech), 0
     whole = Transcript(request.start, request.timed)
-    with (
-        contextlib.closing(chunks(file, speech)) as rest,
-        concurrent.futures.ThreadPoolExecutor(usable_cores(), "trtsmith-spectrogram") as pool,
-    ):
+    with contextlib.closing(chunks(file, speech)) as rest, making_clips(speech, card) as clip_of:
 
         def next_batch() -> list[Clip]:
             sounds = list(itertools.islice(rest, batch))  # Busy threads would slow the cutting.
-            return [Clip(each, speech, levels, pool) for each in sounds]
+            return list(map(clip_of, sounds))
 
         coming = next_batch()
         if LANGUAGE in request.start and len(coming) > 1:

@@ -1,20 +1,19 @@
 """A batch of pictures that `kernels.cu` scales and normalises, straight into an engine's input."""
 
-import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from trtsmith.runtime.cuda import Context, check, driver
+from trtsmith.runtime.cuda import check, driver
 from trtsmith.runtime.deferred import Card, Deferred
+from trtsmith.tasks.gpu.launching import aligned, launch
 from trtsmith.tasks.gpu.planes import Planes
 from trtsmith.tasks.steps import resampling
 from trtsmith.tasks.steps.placement import Placement, Span
 
-_THREADS, _FETCHING_BLOCKS = 256, 16
+_FETCHING_THREADS = 4096
 _BATCH_FIELDS, _PICTURE_FIELDS = 16, 23
 
 
@@ -70,9 +69,9 @@ class Pictures(Deferred):
         tables = {id(t): t for each in pictures for t in (fitter.levels, each.rows, each.columns)}
         end, places = 8 * (_BATCH_FIELDS + _PICTURE_FIELDS * len(pictures)), dict[int, int]()
         for key, table in tables.items():
-            places[key], end = end, end + _aligned(table.nbytes)
+            places[key], end = end, end + aligned(table.nbytes)
         self._orders, self._address = fitter.card.pinned.take((end,), np.dtype(np.uint8))
-        memory, end = self._orders.data, _aligned(end)
+        memory, end = self._orders.data, aligned(end)
         for key, table in tables.items():
             memory[places[key] : places[key] + table.nbytes] = table.tobytes()
         fields = [0, height, width, channels, fitter.channels_last, self.dtype.itemsize]
@@ -82,7 +81,7 @@ class Pictures(Deferred):
             fields += planes.address, planes.pinned_bytes, end, planes.height, planes.width
             fields += planes.pitch, *planes.turn, *planes.chroma, *planes.colours
             fields += places[id(rows)], rows.shape[1] - 1, places[id(columns)], columns.shape[1] - 1
-            end += _aligned(planes.pinned_bytes)
+            end += aligned(planes.pinned_bytes)
         self._fields = self._orders[: 8 * len(fields)].view(np.int64)
         self._fields[:], self._bytes = fields, end
 
@@ -92,21 +91,6 @@ class Pictures(Deferred):
     def write(self, target: int, stream: Any, spare: Callable[[int], int]) -> Any:
         self._fields[0], address = target, spare(self._bytes)
         check(driver.cuMemcpyHtoDAsync(address, self._address, self._orders.size, stream))
-        blocks = _FETCHING_BLOCKS, -(-self._area // _THREADS)
-        for kernel, count in zip(_kernels(self._fitter.card.context), blocks, strict=True):
-            grid, arguments = (count, len(self), 1), ((address,), (ctypes.c_void_p,))
-            check(driver.cuLaunchKernel(kernel, *grid, _THREADS, 1, 1, 0, stream, arguments, 0))
+        for kernel, threads in (("fetch", _FETCHING_THREADS), ("fit", self._area)):
+            launch(self._fitter.card.context, kernel, threads, len(self), address, stream)
         return self
-
-
-def _aligned(size: int) -> int:
-    return -(-size // 256) * 256
-
-
-@functools.cache
-def _kernels(context: Context) -> list[Any]:
-    """The driver compiles them for its GPU, and keeps the result in its own cache."""
-    module = check(
-        driver.cuModuleLoadData(Path(__file__).with_name("kernels.ptx").read_bytes() + b"\0")
-    )
-    return [check(driver.cuModuleGetFunction(module, name)) for name in (b"fetch", b"fit")]

@@ -1,9 +1,9 @@
-// Makes a model's input from 8-bit pictures, with the very values that tasks/steps/images.py gives.
-// fitting.py fills these structures. After a change, run scripts/compile-kernels.
+// Makes a model's input from pictures or from sound. After a change, run scripts/compile-kernels.
 
 typedef long long Whole;
 typedef unsigned char Byte;
 
+// 8-bit pictures get the very values that tasks/steps/images.py gives. fitting.py fills these.
 struct Picture {
     Whole address, bytes, place;  // From pinned memory, so many bytes are fetched to this place.
     Whole height, width, pitch;   // As it is stored.
@@ -89,4 +89,54 @@ extern "C" __global__ void fit(Byte* spare) {
         else if (batch.value_bytes == 4) ((int*)batch.target)[to] = ((const int*)levels)[from];
         else ((Whole*)batch.target)[to] = ((const Whole*)levels)[from];
     }
+}
+
+// A window's log-mel spectrogram, as tasks/generating/spectrogram.py gives it. clips.py fills this.
+struct Clip {
+    Whole target, first, frames, fft, hop, bands;
+    Whole taper, turns, filters, sound, powers, sums;  // Where these lie behind the structure.
+    int loudest;                                       // The bits of the largest sum.
+};
+
+const int AT_ONCE = 8;
+
+// A thread gives one frequency's power in several frames, which share the waves that it reads.
+extern "C" __global__ void powers(Byte* spare) {
+    const Clip& clip = *(const Clip*)spare;
+    const int fft = clip.fft, hop = clip.hop, frames = clip.frames, bins = fft / 2 + 1;
+    const int at = blockIdx.x * blockDim.x + threadIdx.x, bin = at % bins, first = at / bins * AT_ONCE;
+    if (first >= frames) return;
+    const float *taper = (const float*)(spare + clip.taper), *turns = (const float*)(spare + clip.turns);
+    const float* sound = (const float*)(spare + clip.sound) + first * hop;
+    float real[AT_ONCE] = {}, imaginary[AT_ONCE] = {};
+    for (int n = 0, turn = 0; n < fft; ++n, turn += turn + bin < fft ? bin : bin - fft) {
+        const float cosine = taper[n] * turns[2 * turn], sine = taper[n] * turns[2 * turn + 1];
+        for (int i = 0; i < AT_ONCE; ++i)
+            real[i] += sound[i * hop + n] * cosine, imaginary[i] += sound[i * hop + n] * sine;
+    }
+    float* result = (float*)(spare + clip.powers) + bin * frames + first;
+    for (int i = 0; i < AT_ONCE; ++i)
+        if (first + i < frames) result[i] = real[i] * real[i] + imaginary[i] * imaginary[i];
+}
+
+extern "C" __global__ void bands(Byte* spare) {
+    Clip& clip = *(Clip*)spare;
+    const int at = blockIdx.x * blockDim.x + threadIdx.x, frames = clip.frames, bins = clip.fft / 2 + 1;
+    if (at >= clip.bands * frames) return;
+    const float* filter = (const float*)(spare + clip.filters) + at / frames * bins;
+    const float* power = (const float*)(spare + clip.powers) + at % frames;
+    float sum = 0;
+    for (int bin = 0; bin < bins; ++bin)
+        if (filter[bin]) sum += filter[bin] * power[bin * frames];
+    ((float*)(spare + clip.sums))[at] = sum = fmaxf(sum, 1e-10f);
+    if (__float_as_int(sum) > clip.loudest) atomicMax(&clip.loudest, __float_as_int(sum));
+}
+
+extern "C" __global__ void levels(Byte* spare) {
+    const Clip& clip = *(const Clip*)spare;
+    const int at = blockIdx.x * blockDim.x + threadIdx.x, frames = clip.frames;
+    if (at >= clip.bands * frames) return;
+    const float *sums = (const float*)(spare + clip.sums), floor = __int_as_float(clip.loudest) * 1e-8f;
+    const bool is_heard = at % frames + clip.first < frames;
+    ((float*)clip.target)[at] = is_heard ? (log10f(fmaxf(sums[at + clip.first], floor)) + 4) / 4 : 0;
 }
