@@ -123,7 +123,7 @@ def _follow(
         for row, request, found in zip(rows, requests, logits, strict=False):
             index = place - 1 - loop.begins_at(request) + len(request.start)
             row.errors[index] = compare_logits(
-                found, row.logits[index], own.repetition_penalty, tolerance
+                found[: row.logits.shape[1]], row.logits[index], own.repetition_penalty, tolerance
             )
     return rows
 

@@ -26,9 +26,9 @@ class Choice(torch.nn.Module):
         self._own, self._words = generation, words
         self._penalty = generation.repetition_penalty
         self._ngram = settings.no_repeat_ngram_size or 0
-        self.ids = Buffer(torch.arange(words)[None])
+        self.ids = Buffer(torch.arange(words + -words % _BLOCK)[None])
         self.places = Buffer(torch.arange(generation.places)[None])
-        self.never = self._among(settings.suppress_tokens or ())
+        self.never = self._among([*(settings.suppress_tokens or ()), *self.ids[0, words:].tolist()])
         self.not_first = self._among(settings.begin_suppress_tokens or ())
         self.ends = self._among(generation.ends)
         self.languages = self._among(
@@ -87,12 +87,11 @@ class Choice(torch.nn.Module):
 
     def _marked(self, tokens: torch.Tensor, which: torch.Tensor) -> torch.Tensor:
         """Tell for each word whether it is among those tokens. The others go to a spare column."""
-        columns = torch.where(which, tokens.clamp(0, self._words - 1), self._words)
+        spare = self.ids.shape[1]
+        columns = torch.where(which, tokens.clamp(0, self._words - 1), spare)
         # TensorRT scatters no more values than there are columns.
-        marks = tokens.new_zeros(
-            len(tokens), max(self._words + 1, tokens.shape[1]), dtype=torch.float32
-        )
-        return marks.scatter(1, columns, marks.new_ones(columns.shape))[:, : self._words] > 0
+        marks = tokens.new_zeros(len(tokens), max(spare + 1, tokens.shape[1]), dtype=torch.float32)
+        return marks.scatter(1, columns, marks.new_ones(columns.shape))[:, :spare] > 0
 
     def _with_stamps(
         self, scores: torch.Tensor, tokens: torch.Tensor, place: torch.Tensor, begin: torch.Tensor
@@ -148,9 +147,13 @@ class Draw(torch.nn.Module):
         return torch.where(temperature > 0, _best(alike)[1], FREE)
 
 
+def in_whole_blocks(logits: torch.Tensor) -> torch.Tensor:
+    """Between steps, each row ends with zeros, so TensorRT reads several values at once."""
+    return torch.nn.functional.pad(logits, (0, -logits.shape[1] % _BLOCK))
+
+
 def _in_blocks(scores: torch.Tensor) -> torch.Tensor:
-    filled = torch.nn.functional.pad(scores, (0, -scores.shape[1] % _BLOCK), value=2 * _BANNED)
-    return filled.reshape(len(scores), -1, _BLOCK)
+    return scores.reshape(len(scores), -1, _BLOCK)
 
 
 def _best(scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -15,7 +15,7 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from trtsmith.frontends.frameworks.torch.cache import PARAMETERS
 from trtsmith.frontends.generating.attention import PlainAttention
-from trtsmith.frontends.generating.choice import Choice, Tensors
+from trtsmith.frontends.generating.choice import Choice, Tensors, in_whole_blocks
 
 IN_FP32 = "/choice/*"  # The nodes that choose the token. Rounding there would only make ties.
 _ALIGNED = 8  # A cache has a multiple of so many places, which TensorRT then reads at once.
@@ -150,7 +150,8 @@ class Prompt(torch.nn.Module):
             logits_to_keep=1,
         )
         state = cache.for_steps(self._places, self._cached_as)
-        return {"state": {"logits": result.logits[:, -1], **state}, "given": {"padding": padding}}
+        logits = in_whole_blocks(result.logits[:, -1])
+        return {"state": {"logits": logits, **state}, "given": {"padding": padding}}
 
 
 class Step(torch.nn.Module):
@@ -187,7 +188,7 @@ class Step(torch.nn.Module):
                     position_ids=(place - padding).clamp(min=0),
                 )
         following = {
-            "logits": result.logits.flatten(1),
+            "logits": in_whole_blocks(result.logits.flatten(1)),
             "tokens": torch.where(places == place, token, state["tokens"]),
             "place": state["place"] + 1,
             "broken": state["broken"] + broken,

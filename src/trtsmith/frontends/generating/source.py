@@ -21,7 +21,7 @@ from trtsmith.frontends.frameworks.libraries.pretrained import SavedModel
 from trtsmith.frontends.frameworks.libraries.transformers import load_whole
 from trtsmith.frontends.frameworks.libraries.transformers_facts import load_tokenizer
 from trtsmith.frontends.generating import parts, settings
-from trtsmith.frontends.generating.choice import Choice, Draw
+from trtsmith.frontends.generating.choice import Choice, Draw, in_whole_blocks
 from trtsmith.runtime.runner import Runner
 from trtsmith.runtime.token_loop import Request, TokenLoop
 from trtsmith.verification.generated import Expected
@@ -106,21 +106,20 @@ class GeneratingModel:
         advice = "Its attention must keep its keys and values in a plain Cache of transformers."
         with reading(self.title, advice), torch.no_grad(), _quietly():
             if own.start is None:
-                first, encoded, blank = (
-                    Part(parts.Prompt(model, own.places, cached_as), given),
-                    None,
-                    {},
-                )
+                first = Part(parts.Prompt(model, own.places, cached_as), given)
+                result, encoded, blank = model(input_ids=torch.tensor([[own.pad]])), None, {}
             else:
                 first = Part(encoder := parts.Encoder(model, own.start, cached_as), given)
                 result, cache = encoder.run(first.tensors(given))
                 encoded = (own.batch, *result.encoder_last_hidden_state.shape[1:])
-                blank = {"state.logits": np.zeros_like(result.logits[:, -1].numpy())}
+                blank = {
+                    "state.logits": np.zeros_like(in_whole_blocks(result.logits[:, -1]).numpy())
+                }
                 held = cache.self_attention_cache.for_steps(own.places, cached_as)
                 blank |= {f"state.{name}": np.zeros_like(t.numpy()) for name, t in held.items()}
             copies = own.batch // own.first_batch
             known = {name: each.repeat(copies, 0) for name, each in (blank | first.example).items()}
-            choice = Choice(own, model.generation_config, known["state.logits"].shape[1])
+            choice = Choice(own, model.generation_config, result.logits.shape[-1])
             shared, for_draw, for_step = _controls(own)
             read = ["state.logits", *["given.padding"] * choice.reads_padding]
             draw = Part(Draw(choice), _ordered(shared | for_draw | {n: known[n] for n in read}))

@@ -54,5 +54,5 @@ def _earlier_readers(pieces: list[ir.Value], last: ir.Node) -> Iterator[ir.Node]
     if pieces and (graph := last.graph):
         wholes = [pieces[0], *(each.outputs[0] for each in pieces[0].consumers())]
         for node in (n for each in wholes if _pieces(each) == pieces for n in each.consumers()):
-            if node.graph is graph and graph.index(node) < graph.index(last):
+            if next(each for each in graph if each in (last, node)) is not last:
                 yield node

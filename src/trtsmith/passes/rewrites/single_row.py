@@ -26,7 +26,7 @@ def single_row(node: ir.Node, add: Form) -> bool:
         return False
     readers = (each for each in row.consumers() if each.graph is graph)
     found = {each: w for each in readers if (w := _weights(each)) is not None}
-    products, add = list(found), add.at(min(found, key=graph.index))
+    products, add = list(found), add.at(next(each for each in graph if each in found))
     weights, norm = np.concatenate(list(found.values())), norm_ending_at(row)
     if norm and weights.size <= _FEW and not _is_looked_up(norm.data):
         sums = _normed_sums(add, norm, weights)
