@@ -87,7 +87,7 @@ def test_the_spectrogram_is_the_extractors(samples, bundle, generators, features
 
 def test_a_long_recording_takes_no_more_memory(bundle, generators):
     peaks = []
-    for seconds in (5, 5, 60):
+    for seconds in (5, 60, 600):
         (file := Path("long.wav")).write_bytes(as_wav(generators.sound(seconds)))
         tracemalloc.start()
         sound = Spectrogram(file, bundle._generation.speech)
@@ -96,7 +96,8 @@ def test_a_long_recording_takes_no_more_memory(bundle, generators):
         )
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < 1.2 * peaks[1]
+    whole = 4 * sound.frames * len(bundle._generation.speech.filters)
+    assert peaks[2] - peaks[1] < whole / 5  # How many blocks are under way at once varies.
 
 
 def test_subtitles_have_their_formats_own_marks():

@@ -1,6 +1,7 @@
 """The log-mel spectrogram of a recording of any length, one window at a time."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
@@ -12,9 +13,12 @@ from trtsmith.core.resources import usable_cores
 from trtsmith.formats.generation import Speech
 from trtsmith.runtime.deferred import Card
 from trtsmith.tasks.data import audio
+from trtsmith.tasks.data.ahead import in_order
 from trtsmith.tasks.gpu.clips import GpuClip, Listener
 
 _DEPTH = 8  # How many powers of ten below the loudest value still count.
+_BLOCKS = 6  # That a long recording's window is computed in.
+_THREADS = 4
 _FEW_FRAMES = 10  # For a product of so few, BLAS starts no threads that would compete with ours.
 
 
@@ -23,7 +27,7 @@ class Spectrogram:
 
     def __init__(self, file: Readable, speech: Speech) -> None:
         self._file, self._speech, self.samples = file, speech, 0
-        self._levels = Levels(speech)
+        self._levels, self._size = Levels(speech), speech.frames * speech.hop // _BLOCKS + 1
         self.frames, loudest = 0, -np.inf
         for block in self._blocks():
             self.frames, loudest = self.frames + block.shape[1], max(loudest, block.max())
@@ -46,23 +50,28 @@ class Spectrogram:
         self._rest.close()
 
     def _sound(self) -> Iterator[np.ndarray]:
-        speech, self.samples = self._speech, 0
-        for piece in audio.pieces(self._file, speech.rate):
+        self.samples = 0
+        for piece in audio.pieces(self._file, self._speech.rate):
             self.samples += len(piece)
-            yield from (piece[at : at + speech.rate] for at in range(0, len(piece), speech.rate))
+            yield from (piece[at : at + self._size] for at in range(0, len(piece), self._size))
 
     def _blocks(self) -> Generator[np.ndarray, None, None]:
+        """The next window's are computed while the model hears this one."""
+        return in_order(self._jobs(), _THREADS, ahead=_BLOCKS)
+
+    def _jobs(self) -> Iterator[Callable[[], np.ndarray]]:
         """A frame is centred on its sample, and the sound is mirrored at both of its ends."""
         fft, hop = self._speech.fft, self._speech.hop
-        held, ahead = np.zeros(0, np.float32), fft // 2
+        pieces, length, ahead = list[np.ndarray](), 0, fft // 2
         for piece in self._sound():
-            if len(held := np.concatenate([held, piece])) >= self._speech.rate + 3 * fft:
-                held, ahead = np.pad(held, (ahead, 0), "reflect"), 0
+            pieces, length = [*pieces, piece], length + len(piece)
+            if length >= self._size + 3 * fft:
+                held, ahead = np.pad(np.concatenate(pieces), (ahead, 0), "reflect"), 0
                 count = (len(held) - 2 * fft) // hop
-                yield self._levels(held, count)
-                held = held[count * hop :]
-        held = np.pad(held, (ahead, fft // 2), "reflect")
-        yield self._levels(held, (len(held) - fft) // hop)
+                yield functools.partial(self._levels, held, count)
+                pieces, length = [held[count * hop :]], len(held) - count * hop
+        held = np.pad(np.concatenate(pieces), (ahead, fft // 2), "reflect")
+        yield functools.partial(self._levels, held, (len(held) - fft) // hop)
 
 
 class Levels:
