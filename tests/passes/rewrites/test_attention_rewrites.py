@@ -160,3 +160,36 @@ def test_a_scale_ahead_of_the_split_into_heads_moves_to_the_scores(is_shared):
     result = rewriting.rewritten("late-scale", text, random(3, 6, 8), ("fp32", 1e-5), **numbers)
     (scale,) = (node for node in result.graph if node.op_type == "Mul")
     assert [node.op_type for node in scale.successors()] == ["Reshape" if is_shared else "Softmax"]
+
+
+def attention(rule, heads, queries, width, steps, precision):
+    shapes = dict(q=(heads, queries, width), k=(heads, width, 5), v=(heads, 5, width))
+    listed = ", ".join(f"float[N,{','.join(map(str, s))}] {name}" for name, s in shapes.items())
+    text = f"({listed}) => (float[N,H,T,D] y) {{ s = MatMul(q, k)  {steps}  y = MatMul(p, v) }}"
+    inputs = {name: 0.3 * random(2, *s, seed=ord(name)) for name, s in shapes.items()}
+    arrays = dict(scale=0.5, zero=0.0, bias=random(queries, 5))
+    return rewriting.rewritten(rule, text, inputs, precision, **arrays)
+
+
+STEPS = {  # From the scores to the shares, and whether they treat all queries alike.
+    "p = Softmax(s)": True,
+    "t = Mul(s, scale)  p = Softmax<axis=3>(t)": True,
+    "t = Add(s, bias)  p = Softmax(t)": False,
+    "p = Softmax<axis=2>(s)": False,
+    "t = Softmax(s)  n = IsNaN(t)  p = Where(n, zero, t)": False,
+}
+
+
+@pytest.mark.parametrize("steps", STEPS)
+@given(st.integers(1, 2), st.sampled_from([256, 257, 8]), rewriting.PRECISIONS)
+def test_a_single_head_becomes_two(steps, heads, queries, precision):
+    result = attention("single-head", heads, queries, 8, steps, precision)
+    applies = STEPS[steps] and (heads, queries) == (1, 256) and precision[0] != "fp32"
+    assert rewriting.count(result, "Expand") == 2 * applies
+
+
+@pytest.mark.parametrize("steps", STEPS)
+@given(st.sampled_from([128, 256]), rewriting.PRECISIONS)
+def test_wide_heads_are_kept_from_fusing(steps, width, precision):
+    result = attention("wide-heads", 2, 3, width, steps, precision)
+    assert rewriting.count(result, "Neg") == 2 * (width == 256 and precision[0] != "fp32")

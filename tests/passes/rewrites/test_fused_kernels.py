@@ -108,3 +108,26 @@ def test_a_modulated_norm_is_one_kernel_that_reads_whole_vectors():
     plan = trtsmith.build(source, "m.engine", targets="sm89").path
     (norm,) = (each for each in kernels(plan) if "Mean" in each or "Sqrt" in each)
     assert re.search(rf"name={norm} .* vec_width=8 ".encode(), plan.read_bytes())
+
+
+@pytest.mark.parametrize(("heads", "width", "fused"), [(1, 64, 1), (2, 256, 0)])
+def test_one_head_is_fused_and_wide_ones_are_not(heads, width, fused):
+    kind = f"float[2,{heads},256,{width}]"
+    text = f"""({kind} q, {kind} k, {kind} v) => ({kind} y) {{
+        t = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, t)  u = Mul(s, scale)  p = Softmax(u)
+        y = MatMul(p, v)
+    }}"""
+    plan = trtsmith.build(models.save(text, scale=0.05), "m.engine", targets="sm89").path
+    assert sum("_mha" in each for each in kernels(plan)) == fused
+
+
+def test_a_depthwise_layer_between_products_has_no_copies_around_it():
+    text = """(float[2,256,32] x) => (float[2,256,32] y) {
+        p = MatMul(x, up)  u = Add(p, b)  t = Transpose<perm=[0,2,1]>(u)  m = Reshape(t, whole)
+        c = Conv<group=128, pads=[1,1,1,1]>(m, w, b)  f = Reshape(c, flat)
+        r = Transpose<perm=[0,2,1]>(f)  a = Gelu(r)  y = MatMul(a, down)
+    }"""
+    weights = dict(up=random(32, 128, scale=0.2), b=random(128), w=random(128, 1, 3, 3, scale=0.3))
+    weights |= dict(down=random(128, 32, scale=0.1), whole=[2, 128, 16, 16], flat=[2, 128, 256])
+    plan = trtsmith.build(models.save(text, opset=20, **weights), "m.engine", targets="sm89").path
+    assert not any(re.search("Tran|Tanh|Erf|Resh$", each) for each in kernels(plan)[1:])

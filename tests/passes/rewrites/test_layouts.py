@@ -41,6 +41,37 @@ def test_gelu_convolution(gelu, sizes, bias):
     assert count(result, "Conv") == (GELUS[gelu] and sizes not in ((), (1,)))
 
 
+@given(st.sampled_from(list(GELUS)), pairs(1, 4), st.booleans())
+def test_map_gelu(gelu, sizes, is_turned_first):
+    height, width = sizes
+    moves = "f = Reshape(m, flat)  u = Transpose<perm=[0,2,1]>(f)"
+    if is_turned_first:
+        moves = "f = Transpose<perm=[0,2,3,1]>(m)  u = Reshape(f, tokens)"
+    text = f"""(float[N,8,{height},{width}] x) => (float[N,{height * width},8] y) {{
+        m = Conv(x, up)  {moves}  {gelu}  y = MatMul(a, down)
+    }}"""
+    weights = dict(up=random(16, 8, 1, 1, scale=0.4), b=random(16), down=random(16, 8), opset=20)
+    weights |= dict(three=3.0, cubic=0.044715, slope=0.79788, one=1.0, half=0.5)
+    weights |= dict(flat=[0, 16, height * width], tokens=[0, height * width, 16])
+    result = rewritten("map-gelu", text, random(2, 8, *sizes), FP16, **weights)
+    bent = next(node for node in result.graph if node.op_type in ("Gelu", "Tanh"))
+    assert len(bent.outputs[0].shape) == 3 + GELUS[gelu]
+
+
+@given(st.sampled_from([8, 16]), st.booleans(), st.booleans(), pairs(1, 4), PRECISIONS)
+def test_map_product(width, bias, is_read, sizes, precision):
+    tokens = f"float[N,{sizes[0] * sizes[1]},{{}}]".format
+    more = f", {tokens(width)} u" * is_read
+    text = f"""({tokens(8)} x) => (float[N,4,H,W] y {more}) {{
+        p = MatMul(x, up)  u = {"Add(b, p)" if bias else "Identity(p)"}  r = Reshape(u, shape)
+        m = Transpose<perm=[0,3,1,2]>(r)  y = Conv(m, w)
+    }}"""
+    weights = dict(up=random(8, width), b=random(width), w=random(4, width, 1, 1))
+    x = random(2, sizes[0] * sizes[1], 8)
+    result = rewritten("map-product", text, x, precision, shape=[0, *sizes, width], **weights)
+    assert count(result, "MatMul") == (is_read or width == 8)
+
+
 def test_sums_in_fp32_reach_a_product_that_would_be_a_convolution():
     text = "(float[N,4,8] x) => (float[N,4,8] y) { p = MatMul(x, w)  y = Gelu(p) }"
     graphs = Graphs(tidy(models.graph(text, 20, w=random(8, 8))))

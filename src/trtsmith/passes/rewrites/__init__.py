@@ -24,6 +24,7 @@ class Rewrite(NodePass):
     timed_only: bool = False  # It wins on some layers and loses on others.
     by_layer: bool = True  # Its gain shows in a small engine of the one layer.
     targets: tuple[str, ...] | None = None  # It is a default only on these GPUs.
+    hides_products: bool = False  # In convolutions, whose sums cost far more in FP32.
 
     def takes(self, add: Form) -> bool:
         return add.opset >= _OLDEST_OPSET and super().takes(add)

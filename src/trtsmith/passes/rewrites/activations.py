@@ -2,11 +2,14 @@
 
 from typing import Any, TypeGuard
 
+import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
+from trtsmith.graph.form import Form
 
 PRODUCTS = ("Gemm", "MatMul")
+_GELU_STEPS = ("Add", "Mul", "Pow", "Tanh")
 
 
 def factors(value: ir.Value, depth: int = 2) -> tuple[list[ir.Value], float]:
@@ -37,3 +40,48 @@ def is_product(value: ir.Value) -> bool:
     node = value.producer()
     makers = node.predecessors() if is_a(node, "Add") else [node]
     return any(each and each.op_type in PRODUCTS for each in makers)
+
+
+def with_bias(product: ir.Value, width: int) -> tuple[ir.Value, list[np.ndarray]]:
+    if len(product.uses()) == 1 and not product.is_graph_output():
+        ((reader, index),) = product.uses()
+        bias = constant(reader.inputs[1 - index]) if is_a(reader, "Add") else None
+        if bias is not None and bias.shape == (width,):
+            return reader.outputs[0], [bias]
+    return product, []
+
+
+def gelu_steps(value: ir.Value) -> list[ir.Node]:
+    """List the steps from it to the next layer, if they are one function of it with a tanh."""
+    values, steps = [value], list[ir.Node]()
+    for each in values:
+        for node in each.consumers():
+            is_own = not node.domain and all(
+                v in values or number(v) is not None for v in node.inputs
+            )
+            is_gelu = node.op_type == "Gelu" and node.attributes.get_string("approximate") == "tanh"
+            if (node.op_type in _GELU_STEPS or is_gelu) and is_own and node not in steps:
+                steps.append(node)
+                values.append(node.outputs[0])
+    kinds = {each.op_type for each in steps}
+    if "Gelu" not in kinds and not {"Add", "Mul", "Tanh"} <= kinds:
+        return []
+    is_closed = all(not v.is_graph_output() and {*v.consumers()} <= {*steps} for v in values[:-1])
+    is_gate = any(is_a(each, "Mul") for each in values[-1].consumers())
+    return steps if is_closed and not is_gate else []
+
+
+def repeated(add: Form, steps: list[ir.Node], instead: dict[ir.Value, ir.Value]) -> ir.Value:
+    """Insert the steps again, on other tensors, and return the last one's result."""
+    made = dict(instead)
+    for step in steps:
+        inputs = (made.get(each, each) for each in step.inputs if each)
+        made[step.outputs[0]] = add(step.op_type, *inputs, **step.attributes)
+    return made[steps[-1].outputs[0]]
+
+
+def sole_reader(value: ir.Value, operator: str) -> ir.Node | None:
+    """Those that only ask for its shape do not count."""
+    readers = [each for each in value.consumers() if each.op_type != "Shape"]
+    is_sole = len(readers) == 1 and not value.is_graph_output()
+    return readers[0] if is_sole and is_a(readers[0], operator) else None

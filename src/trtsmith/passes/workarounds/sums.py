@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from trtsmith.formats.recipe import Recipe
 from trtsmith.graph.form import Form
-from trtsmith.passes.rewrites.gelu_convolution import gelu_convolution
+from trtsmith.passes.rewrites import rewrites
 from trtsmith.passes.workarounds import workaround
 from trtsmith.passes.workarounds.spellings import widen
 
@@ -14,8 +14,8 @@ PRODUCTS = ("Gemm", "MatMul")
 
 
 def with_every_product(recipe: Recipe) -> Recipe:
-    """Leave out the rewrite that makes convolutions of some, whose sums cost far more in FP32."""
-    kept = {name: at for name, at in recipe.rewrites.items() if name != gelu_convolution.name}
+    hiding = {name for name, each in rewrites().items() if each.hides_products}
+    kept = {name: at for name, at in recipe.rewrites.items() if name not in hiding}
     return replace(recipe, rewrites=kept)
 
 
