@@ -48,4 +48,4 @@ def timed_stages(loop: TokenLoop, spec: BenchSpec) -> tuple[list[Stage], np.ndar
         blank = {s.name: np.zeros(np.array(s.shape), s.dtype) for s in loop.step.inputs}
         yield Stage(STEP, loop.step, blank, 1, Latency(*each, host.runs))
 
-    return list(stages()), loop.advance(begun, 1, [LOGITS])[LOGITS][0]
+    return list(stages()), loop.logits_in(loop.advance(begun, 1, [LOGITS]))[0]

@@ -49,6 +49,7 @@ class Generation:
     format_version: int = FORMAT_VERSION
     reads: Literal["text", "audio", "images"]
     batch: _Count
+    words: _Count  # In the vocabulary. A row of logits may have more values.
     max_tokens: _Count
     max_input_tokens: _Count | None = None
     start: int | None = None  # The decoder's first token. With none, it continues its input.

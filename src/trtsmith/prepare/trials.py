@@ -38,7 +38,7 @@ def trials_of(own: Generation, spec: Judging) -> list[Trial]:
 
 def as_run(trials: Sequence[Trial], loop: TokenLoop) -> Sequence[Trial]:
     """Have an engine's GPU make their spectrograms, as it does for `predict`."""
-    if not ((speech := loop.generation.speech) and (card := loop.first._card)):
+    if not ((speech := loop.generation.speech) and (card := loop.card)):
         return trials
     listener, name = Listener(card, speech), loop.first.inputs[0].name
     heard = (replace(each.request, inputs={name: listener.clip(each.item)}) for each in trials)

@@ -9,7 +9,7 @@ import numpy as np
 from trtsmith.core.arrays import Arrays
 from trtsmith.errors import ExecutionError
 from trtsmith.formats.generation import FREE, NEXT, STATE, Generation
-from trtsmith.runtime.deferred import Deferred
+from trtsmith.runtime.deferred import Card, Deferred
 from trtsmith.runtime.resident import joined
 from trtsmith.runtime.runner import Repetition, Runner
 
@@ -100,6 +100,14 @@ class TokenLoop:
         """Return the inputs after so many steps. Most stay where they were computed."""
         how = Repetition(self._feeds, steps, (*_WATCHED, *fetched), [self.draw] * draws)
         return inputs | self.step._call_repeatedly(inputs, how)
+
+    def logits_in(self, state: Mapping[str, Any]) -> np.ndarray:
+        return np.asarray(state[LOGITS])[:, : self.generation.words]
+
+    @property
+    def card(self) -> Card | None:
+        """The GPU that can prepare the first part's inputs."""
+        return self.first._card
 
     @property
     def _feeds(self) -> dict[str, str]:

@@ -123,7 +123,7 @@ def _follow(
         for row, request, found in zip(rows, requests, logits, strict=False):
             index = place - 1 - loop.begins_at(request) + len(request.start)
             row.errors[index] = compare_logits(
-                found[: row.logits.shape[1]], row.logits[index], own.repetition_penalty, tolerance
+                found, row.logits[index], own.repetition_penalty, tolerance
             )
     return rows
 
@@ -147,7 +147,7 @@ def _each_step(loop: TokenLoop, requests: Sequence[Request]) -> Iterator[tuple[i
     inputs = loop.begin(requests)
     while True:
         if place := place_in(inputs):
-            yield place, np.asarray(inputs[LOGITS])
+            yield place, loop.logits_in(inputs)
         if place == loop.generation.places:
             return
         inputs = loop.advance(inputs, 1, [LOGITS])

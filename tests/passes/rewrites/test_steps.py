@@ -70,6 +70,20 @@ def test_no_size_of_a_normed_row_or_its_weights_leaves_fp16(row, weight, gain):
     assert np.linalg.norm(found - expected) < 2e-3 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("large", [1e3, np.inf])
+def test_small_weights_keep_their_precision_beside_large_ones(large):
+    text = """(float16[1,16] x) => (float16[1,8] y, float16[1,8] z) {
+        n = LayerNormalization(x, gain)  y = MatMul(n, small)  z = MatMul(n, large)
+    }"""
+    arrays = dict(small=2e-4 * random(16, 8), large=large * random(16, 8), gain=np.ones(16))
+    model = tidy(models.graph(text, **{n: a.astype(np.float16) for n, a in arrays.items()}))
+    expected, found = (
+        OnnxRunner(each, literal=True)(random(1, 16).astype(np.float16))["y"].astype(float)
+        for each in (model, apply_rewrites(model, {"single-row": None})[0])
+    )
+    assert np.linalg.norm(found - expected) < 2e-3 * np.linalg.norm(expected)
+
+
 @given(st.sampled_from(["Add(r, x)", "Sub(two, r)", "Sigmoid(r)", "Div(r, two)"]), PRECISIONS)
 def test_what_follows_sums_is_done_in_their_column(last, precision):
     text = f"""(float[1,1,8] x, float[8,4] terms) => (float[1,1,8] y, float[1,1,8] r) {{

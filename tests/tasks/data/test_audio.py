@@ -9,6 +9,8 @@ import texts
 
 import trtsmith
 from trtsmith import InputError
+from trtsmith.core.files import InMemory
+from trtsmith.tasks.data import audio
 
 av = pytest.importorskip("av")
 
@@ -79,3 +81,17 @@ def test_a_long_one_is_cut_only_as_its_extractor_does_or_on_request():
     with pytest.raises(InputError, match=r"longer than the 1 seconds .* --truncate"):
         answer(encoded("wav"), "m.onnx")
     assert answer(encoded("wav"), "m.onnx", truncate=True)["count"] == 16000
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("rate", [8000, 16000])
+def test_a_sample_that_is_no_number_is_refused(value, rate):
+    sound = np.where(np.arange(rate) == 500, value, 0.1).astype(np.float32)
+    with av.open("a.wav", "w") as file:
+        stream = file.add_stream("pcm_f32le", rate=rate, layout="mono")
+        frame = av.AudioFrame.from_ndarray(sound[None], "flt", "mono")
+        frame.sample_rate = rate
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    for given in (Path("a.wav"), InMemory(0, (sound, rate))):
+        with pytest.raises(InputError, match="holds NaN or infinity"):
+            audio.decode(given, 16000)

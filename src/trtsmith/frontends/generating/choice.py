@@ -20,10 +20,10 @@ _GOLDEN = (math.sqrt(5) - 1) / 2  # Its multiples spread evenly from 0 to 1.
 class Choice(torch.nn.Module):
     """The numbers that describe the rows come as columns. A reshape would slow RTX's kernel."""
 
-    def __init__(self, generation: Generation, settings: Any, words: int) -> None:
-        """`settings` is the model's `GenerationConfig`, and `words` the size of its vocabulary."""
+    def __init__(self, generation: Generation, settings: Any) -> None:
+        """`settings` is the model's `GenerationConfig`."""
         super().__init__()
-        self._own, self._words = generation, words
+        self._own, self._words = generation, (words := generation.words)
         self._penalty = generation.repetition_penalty
         self._ngram = settings.no_repeat_ngram_size or 0
         self.ids = Buffer(torch.arange(words + -words % _BLOCK)[None])

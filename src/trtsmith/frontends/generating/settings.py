@@ -78,6 +78,7 @@ def generation_of(
     found: dict[str, Any] = {
         "reads": reads,
         "batch": batch,
+        "words": len(model.get_output_embeddings().weight),
         "start": start,
         "ends": ends,
         "pad": (*_listed(own.pad_token_id), *ends, 0)[0],

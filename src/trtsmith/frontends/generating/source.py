@@ -107,7 +107,7 @@ class GeneratingModel:
         with reading(self.title, advice), torch.no_grad(), _quietly():
             if own.start is None:
                 first = Part(parts.Prompt(model, own.places, cached_as), given)
-                result, encoded, blank = model(input_ids=torch.tensor([[own.pad]])), None, {}
+                encoded, blank = None, {}
             else:
                 first = Part(encoder := parts.Encoder(model, own.start, cached_as), given)
                 result, cache = encoder.run(first.tensors(given))
@@ -119,7 +119,7 @@ class GeneratingModel:
                 blank |= {f"state.{name}": np.zeros_like(t.numpy()) for name, t in held.items()}
             copies = own.batch // own.first_batch
             known = {name: each.repeat(copies, 0) for name, each in (blank | first.example).items()}
-            choice = Choice(own, model.generation_config, result.logits.shape[-1])
+            choice = Choice(own, model.generation_config)
             shared, for_draw, for_step = _controls(own)
             read = ["state.logits", *["given.padding"] * choice.reads_padding]
             draw = Part(Draw(choice), _ordered(shared | for_draw | {n: known[n] for n in read}))

@@ -1,4 +1,4 @@
-"""How the rules recognise an activation that an exporter has spelled out."""
+"""How the rules recognise, and repeat, the steps in which an exporter has spelled a layer out."""
 
 from typing import Any, TypeGuard
 

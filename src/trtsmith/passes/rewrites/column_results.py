@@ -30,4 +30,4 @@ def _was_a_column(value: ir.Value | None) -> ir.Value | None:
     if not (value and value.shape and is_a(reshape := value.producer(), "Reshape")):
         return None
     column = reshape.inputs[0]
-    return column if column.shape == (value.shape[-1], 1) != (1, 1) else None
+    return column if column.shape == (value.shape[-1], 1) not in ((0, 1), (1, 1)) else None

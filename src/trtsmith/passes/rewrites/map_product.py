@@ -26,6 +26,8 @@ def map_product(node: ir.Node, add: Form) -> bool:
     sizes, order = fixed_sizes(reshape.outputs[0]) or (), turn.attributes.get_ints("perm", [])
     if list(order) != [0, 3, 1, 2] or not any(is_a(each, "Conv") for each in turn.successors()):
         return False
+    if turn.graph is not node.graph:
+        return False
     if not sizes or fixed_sizes(tokens) != (sizes[0] * sizes[1], sizes[2]):
         return False
     narrow = add("Reshape", node.inputs[0], [0, *sizes[:2], weight.shape[0]])

@@ -87,7 +87,7 @@ def _has_one_query(node: ir.Node) -> bool:
     shapes = [each.shape for each in (*node.inputs, *node.outputs) if each and each.shape]
     if [len(shape) for shape in shapes if shape.is_static()] != [4, 4, 4]:
         return False
-    return tuple(shapes[0][:3]) == (*shapes[1][:2], 1)
+    return tuple(shapes[0][:3]) == (*shapes[1][:2], 1) and 0 not in shapes[1].numpy()
 
 
 def _product_ahead(scores: ir.Value | None, steps: int = _MOST_STEPS) -> ir.Node | None:

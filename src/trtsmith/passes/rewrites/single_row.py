@@ -24,16 +24,17 @@ def single_row(node: ir.Node, add: Form) -> bool:
     """All products of the same row become one."""
     if _weights(node) is None or not (row := node.inputs[0]) or not (graph := node.graph):
         return False
-    readers = (each for each in row.consumers() if each.graph is graph)
+    readers = (each for each in row.consumers() if each.graph is graph and each.inputs[0] is row)
     found = {each: w for each in readers if (w := _weights(each)) is not None}
     products, add = list(found), add.at(next(each for each in graph if each in found))
     weights, norm = np.concatenate(list(found.values())), norm_ending_at(row)
-    if norm and weights.size <= _FEW and not _is_looked_up(norm.data):
+    can_choose = row.dtype != ir.DataType.BFLOAT16 or add.opset >= 16  # With a Where.
+    if norm and can_choose and weights.size <= _FEW and not _is_looked_up(norm.data):
         sums = _normed_sums(add, norm, weights)
     else:
         # Weights that are tied to an embedding are read where they lie.
         tied = before_transpose(node.inputs[1]) if len(found) == 1 else None
-        terms = add("Mul", add("Reshape", row, [1, -1]), tied or weights)
+        terms = add("Mul", add("Reshape", row, [1, weights.shape[1]]), tied or weights)
         sums = _summed(add, in_fp32(add, terms))
     start = 0
     for product in products:
@@ -51,7 +52,7 @@ def _normed_sums(add: Form, norm: RowNorm, weights: np.ndarray) -> ir.Value:
     if norm.centres:
         row = add("Sub", row, add("Mul", _summed(add, row), np.float32(1 / weights.shape[1])))
     gained = weights.astype(np.float32) * norm.gain
-    scale = 2.0 ** -np.frexp(np.abs(gained).max())[1].clip(-30, 30).item()  # They are then near 1.
+    scale = _filling_fp16(gained) if weights.dtype == np.float16 else 1.0
     stored = (scale * gained).astype(weights.dtype)
     squares = add("Mul", _summed(add, add("Mul", row, row)), np.float32(scale**2 / len(norm.gain)))
     root = add("Sqrt", add("Add", squares, np.float32(scale**2 * norm.epsilon)))
@@ -61,6 +62,12 @@ def _normed_sums(add: Form, norm: RowNorm, weights: np.ndarray) -> ir.Value:
     if norm.shift is None:
         return sums
     return add("Add", sums, weights.astype(np.float32) @ norm.shift[:, None])
+
+
+def _filling_fp16(weights: np.ndarray) -> float:
+    """Return the power of two that takes the largest near FP16's end, so the small keep most."""
+    largest = np.abs(weights).max(initial=0, where=np.isfinite(weights))
+    return 2.0 ** min(15 - int(np.frexp(largest)[1]), 20)
 
 
 def _summed(add: Form, terms: ir.Value) -> ir.Value:

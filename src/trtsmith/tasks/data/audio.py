@@ -96,6 +96,9 @@ def pieces(file: Readable, rate: int) -> Generator[np.ndarray, None, None]:
         else:
             frames = whole_frames(file, stack.enter_context(_opened(file)))
         for part in [pair[0]] if pair and pair[1] == rate else _resampled(frames, rate):
+            with np.errstate(all="ignore"):  # The sum is the quicker test, but it may overflow.
+                if not (np.isfinite(np.einsum("i->", part)) or np.isfinite(part).all()):
+                    raise InputError(f"'{file}' holds NaN or infinity. Replace those samples.")
             count += len(part)
             yield part
     if not count:
@@ -121,10 +124,6 @@ def _in_hand(file: Readable) -> tuple[np.ndarray, int] | None:
     levels = samples.astype(np.float32, copy=False)
     if is_pcm:
         levels /= -float(np.iinfo(samples.dtype).min)
-    with np.errstate(all="ignore"):  # The sum is the quicker test, but it may overflow.
-        flat = levels.ravel("K")
-        if not (np.isfinite(np.einsum("i->", flat)) or np.isfinite(flat).all()):
-            raise InputError(f"'{file}' holds NaN or infinity. Replace those samples.")
     is_mixed = levels.ndim == 1 or not levels.size
     return levels.ravel() if is_mixed else levels.mean(int(np.argmin(levels.shape))), int(
         float(rate)

@@ -46,7 +46,7 @@ class Answers:
 
     def __init__(self, loop: TokenLoop, spec: PredictSpec) -> None:
         self._loop, self._spec = loop, spec
-        self._jobs = Jobs(loop.generation, spec, loop.first._card)
+        self._jobs = Jobs(loop.generation, spec, loop.card)
         self.files: dict[Any, None] = {}  # All that were read, in order.
         self.skipped: dict[str, None] = {}
         self.count = self.cut_short = 0  # The answers, and those that reached the limit.
