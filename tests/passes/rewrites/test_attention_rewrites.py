@@ -193,3 +193,31 @@ def test_a_single_head_becomes_two(steps, heads, queries, precision):
 def test_wide_heads_are_kept_from_fusing(steps, width, precision):
     result = attention("wide-heads", 2, 3, width, steps, precision)
     assert rewriting.count(result, "Neg") == 2 * (width == 256 and precision[0] != "fp32")
+
+
+@given(st.sampled_from([1, 2]), st.sampled_from([1, 2]), st.sampled_from([1, 3]))
+def test_wide_heads_of_a_group_share_their_product(groups, axis, rows):
+    kind = f"float[N,{groups},5,200]"
+    repeats = "u{0} = Unsqueeze({0}, axis)  e{0} = Expand(u{0}, times)  r{0} = Reshape(e{0}, heads)"
+    text = f"""(float[{rows},{3 * groups},4,200] q, {kind} k, {kind} v) => (float[B,H,4,200] y) {{
+        {repeats.format("k")}  {repeats.format("v")}  t = Transpose<perm=[0,1,3,2]>(rk)
+        s = MatMul(q, t)  p = Softmax(s)  y = MatMul(p, rv)
+    }}"""
+    arrays = dict(
+        axis=[axis], times=np.where(np.arange(5) == axis, 3, 1), heads=[0, 3 * groups, 5, 200]
+    )
+    inputs = {name: 0.3 * random(3, groups, 5, 200, seed=ord(name)) for name in "kv"}
+    inputs["q"] = 0.3 * random(rows, 3 * groups, 4, 200)
+    result = rewriting.rewritten("wide-heads", text, inputs, ("fp16", 5e-3), **arrays)
+    assert rewriting.count(result, "Expand") == (0 if axis == 2 else 2)
+
+
+@given(st.integers(1, 3), st.integers(1, 3))
+def test_the_keys_of_grouped_heads_get_a_plain_transpose(batch, groups):
+    text = f"""(float[{batch},{groups},2,5,4] k) => (float[{batch},{2 * groups},4,5] y) {{
+        f = Reshape(k, flat)  t = Transpose<perm=[0,2,1]>(f)  y = Reshape(t, heads)
+    }}"""
+    shapes = dict(flat=[-1, 5, 4], heads=[batch, 2 * groups, 4, 5])
+    keys = random(batch, groups, 2, 5, 4)
+    result = rewriting.rewritten("plain-transpose", text, keys, ("fp32", 0), **shapes)
+    assert [node.op_type for node in result.graph] == ["Reshape", "Transpose"]

@@ -24,6 +24,11 @@ def plain_transpose(node: ir.Node, add: Form) -> ir.Value | None:
     if len(own) < 3 or _axes(flatten.outputs[0])[1:] != [rows, columns]:
         return None
     restored = _axes(node.outputs[0])
+    is_fixed = all(isinstance(size, int) and size for size in restored)
+    if is_fixed and len(own) == 5 and len(restored) == 4 and restored[2:] == [columns, rows]:
+        # The exporter has merged the first reshape with that of grouped heads.
+        heads = add("Reshape", source, [*restored[:2], rows, columns])
+        return add("Transpose", heads, perm=[0, 1, 3, 2])
     if len(restored) != len(own) or restored[-2:] != [columns, rows]:
         return None
     # The number of elements is the same, so one axis follows from the others.

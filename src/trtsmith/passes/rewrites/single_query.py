@@ -10,8 +10,14 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
-from trtsmith.passes.rewrites.activations import is_a
-from trtsmith.passes.rewrites.summing import SUMMED, before_transpose, in_fp32, shaped_like, uncast
+from trtsmith.passes.rewrites.summing import (
+    SUMMED,
+    before_repeating,
+    before_transpose,
+    in_fp32,
+    shaped_like,
+    uncast,
+)
 
 _LARGE = 1 << 20  # Values.
 _SHORT = 512  # Keys. One warp reads so many.
@@ -28,7 +34,8 @@ def single_query(node: ir.Node, add: Form) -> ir.Value | None:
     softmax = uncast(shares).producer()
     if not (softmax and softmax.op_type == "Softmax"):
         return None
-    turned, sizes = _with_tokens_last(values), values.shape.numpy()
+    turned = before_transpose(uncast(before_repeating(uncast(values)) or values))
+    sizes = values.shape.numpy()
     is_large = math.prod(sizes) > _LARGE
     if softmax.attributes.get_int("axis", -1) not in (-1, 3) or (is_large and not turned):
         return None
@@ -54,20 +61,6 @@ def single_query(node: ir.Node, add: Form) -> ir.Value | None:
     weights = add("Exp", add("Sub", scores, most))
     total = add("Div", _sums(add, weights, turned), add("ReduceSum", weights, [-1]))
     return shaped_like(add, total, node)
-
-
-def _with_tokens_last(values: ir.Value) -> ir.Value | None:
-    """Return them as they lie, if that is so. Grouped heads may have been repeated since."""
-    assert values.shape
-    (rows, _, *rest), chain = values.shape.numpy(), [uncast(values)]
-    for op in ("Reshape", "Expand", "Unsqueeze"):
-        if is_a(node := chain[-1].producer(), op):
-            chain.append(node.inputs[0])
-    if len(chain) == 4 and (repeated := chain[1].shape) and repeated.is_static():
-        wanted = [(rows, *repeated[1:2], *each, *rest) for each in (repeated[2:3], [1], [])]
-        if [each.shape for each in chain[1:]] == wanted:
-            return before_transpose(uncast(chain[-1]))
-    return before_transpose(chain[0])
 
 
 def _score_by_sums(product: ir.Node, add: Form) -> None:

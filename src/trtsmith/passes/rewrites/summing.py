@@ -1,9 +1,11 @@
-"""What the rules share that write a matrix product as sums."""
+"""What the rules share that write attention, or a matrix product, in another way."""
 
 import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.graph.rounding import NARROW
+from trtsmith.passes.rewrites.activations import is_a
+from trtsmith.passes.rewrites.convolution import fixed_sizes
 
 SUMMED = (*NARROW, ir.DataType.FLOAT)
 
@@ -28,6 +30,21 @@ def before_transpose(value: ir.Value | None) -> ir.Value | None:
     axes = list(range(len(value.shape)))
     order = node.attributes.get_ints("perm", axes[::-1])
     return node.inputs[0] if list(order) == [*axes[:-2], *axes[:-3:-1]] else None
+
+
+def before_repeating(heads: ir.Value) -> ir.Value | None:
+    """Return the keys or values whose heads were each repeated for a group, if they were."""
+    chain = [heads]
+    for op in ("Reshape", "Expand", "Unsqueeze"):
+        if not is_a(node := chain[-1].producer(), op):
+            return None
+        chain.append(node.inputs[0])
+    sizes = [fixed_sizes(each) or () for each in chain]
+    if len(sizes[1]) != 4:
+        return None
+    groups, count, *rest = sizes[1]
+    leading = [groups * count], [groups, count], [groups, 1], [groups]
+    return chain[-1] if sizes == [(*each, *rest) for each in leading] else None
 
 
 def uncast(value: ir.Value) -> ir.Value:
