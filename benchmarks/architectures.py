@@ -1,7 +1,8 @@
 """Networks from torchvision, timm, transformers and diffusers, with random weights.
 
 Rules are chosen on those in `STUDIED`. Those in `UNTOUCHED` show what a stranger's network gains.
-Once the plan of one has led to a rule, it moves over, and another of its kind takes its place.
+Their first run is in the docs, and Gemma 3 and PVTv2 have led to rules since. For another first
+contact, move all ten over, and put others of their kinds in their place.
 """
 
 import functools
