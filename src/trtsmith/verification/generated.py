@@ -56,6 +56,7 @@ def judge(
 ) -> Verification:
     """Compare each step's logits up to the cache's last place, and then the free-running text."""
     own, cases, changed, notes = loop.generation, [], dict[str, ChangedSample](), []
+    shapes = {s.name: (own.batch, *np.array(s.shape[1:]).tolist()) for s in loop.first.inputs}
     for start in range(0, len(trials), own.batch):
         advance(log, start, len(trials))
         batch = trials[start : start + own.batch]
@@ -71,9 +72,6 @@ def judge(
                 )
             logits = replace(logits, name="logits", tolerance=tolerance)
             text = _text_result(fault and f"for {trial.label}, {fault}")
-            shapes = {
-                s.name: (own.batch, *np.array(s.shape[1:]).tolist()) for s in loop.first.inputs
-            }
             cases.append(CaseResult(trial.label, shapes, own.batch, (logits, text)))
             if trial.is_real and (fault or tie):
                 changed[trial.label] = ChangedSample(trial.label, "text", logits.error)

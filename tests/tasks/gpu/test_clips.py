@@ -6,6 +6,7 @@ from pictured import made
 
 from trtsmith.formats.generation import Speech
 from trtsmith.tasks.generating.spectrogram import making_clips
+from trtsmith.tasks.gpu.clips import Listener
 
 
 @pytest.mark.parametrize(("fft", "hop", "frames"), [(400, 160, 203), (31, 8, 40), (16, 16, 8)])
@@ -17,7 +18,8 @@ def test_a_clip_has_the_same_levels(engine, fft, hop, frames, share, loudness):
     speech = Speech(**sizes, filters=tuple(map(tuple, filters)))
     sound = np.sin(np.arange(count) / 3) + 1e-3 * random.standard_normal(count)
     sound = (loudness * sound * np.geomspace(1, 1e-4, count)).astype(np.float32)
-    with making_clips(speech, None) as on_cpu, making_clips(speech, engine._card) as on_gpu:
+    listener = Listener(engine._card, speech)
+    with making_clips(speech, None) as on_cpu, making_clips(speech, listener) as on_gpu:
         expected, found = on_cpu(sound), on_gpu(sound)
     assert (found.samples, found.frames) == (expected.samples, expected.frames)
     for start in (0, 5):

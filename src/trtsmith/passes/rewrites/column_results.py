@@ -29,5 +29,5 @@ def column_results(node: ir.Node, add: Form) -> ir.Value | None:
 def _was_a_column(value: ir.Value | None) -> ir.Value | None:
     if not (value and value.shape and is_a(reshape := value.producer(), "Reshape")):
         return None
-    column = reshape.inputs[0]
-    return column if column.shape == (value.shape[-1], 1) not in ((0, 1), (1, 1)) else None
+    column, length = reshape.inputs[0], value.shape[-1]
+    return column if length not in (0, 1) and column.shape == (length, 1) else None

@@ -1,5 +1,6 @@
 """What the rules for norms and means share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -76,12 +77,14 @@ def averaged_map(node: ir.Node) -> AveragedMap | None:
     if sizes is None or kept is None or len(sizes) != 3:
         return None
     if node.op_type == "ReduceMean":
-        axes = (
-            constant(node.inputs[1]) if len(node.inputs) > 1 else node.attributes.get_ints("axes")
-        )
+        axes = axes_of(node)
         if axes is None or {axis % 4 for axis in axes} != {2, 3}:
             return None
     return AveragedMap(data, sizes[0], sizes[1] * sizes[2], kept)
+
+
+def axes_of(mean: ir.Node) -> np.ndarray | Sequence[int] | None:
+    return constant(mean.inputs[1]) if len(mean.inputs) > 1 else mean.attributes.get_ints("axes")
 
 
 def mean_along(node: ir.Node, add: Form, value: ir.Value, axis: int, keepdims: int) -> ir.Value:

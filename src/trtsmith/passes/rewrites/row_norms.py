@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from trtsmith.graph.describe import constant
 from trtsmith.passes.rewrites.activations import is_a, number
+from trtsmith.passes.rewrites.normalisation import axes_of
 from trtsmith.passes.rewrites.summing import uncast
 
 
@@ -68,7 +69,7 @@ def _as_quotient(node: ir.Node) -> tuple[ir.Value | None, ir.Value | None]:
 def _is_mean_square(mean: ir.Node | None, data: ir.Value) -> bool:
     if not (is_a(mean, "ReduceMean") and mean.attributes.get_int("keepdims", 1) and data.shape):
         return False
-    axes = constant(mean.inputs[1]) if len(mean.inputs) > 1 else mean.attributes.get_ints("axes")
+    axes = axes_of(mean)
     if axes is None or list(axes) not in ([-1], [len(data.shape) - 1]):
         return False
     if is_a(square := _maker(mean.inputs[0]), "Pow") and number(square.inputs[1]) == 2:

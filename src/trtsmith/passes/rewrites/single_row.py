@@ -27,7 +27,8 @@ def single_row(node: ir.Node, add: Form) -> bool:
     readers = (each for each in row.consumers() if each.graph is graph and each.inputs[0] is row)
     found = {each: w for each in readers if (w := _weights(each)) is not None}
     products, add = list(found), add.at(next(each for each in graph if each in found))
-    weights, norm = np.concatenate(list(found.values())), norm_ending_at(row)
+    weights = np.concatenate(list(found.values())) if len(found) > 1 else found[node]
+    norm = norm_ending_at(row)
     can_choose = row.dtype != ir.DataType.BFLOAT16 or add.opset >= 16  # With a Where.
     if norm and can_choose and weights.size <= _FEW and not _is_looked_up(norm.data):
         sums = _normed_sums(add, norm, weights)

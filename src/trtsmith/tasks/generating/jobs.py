@@ -15,6 +15,7 @@ from trtsmith.runtime.token_loop import Request, Sampling, Written
 from trtsmith.tasks.contract import Answer
 from trtsmith.tasks.generating import texts
 from trtsmith.tasks.generating.transcripts import Transcript, in_chunks, in_turn
+from trtsmith.tasks.gpu.clips import Listener
 from trtsmith.tasks.steps.delegating import own_processor
 
 # It is sent what was written for its requests, and returns its answer.
@@ -57,7 +58,8 @@ class Jobs:
             )
         if (spec.top_k or 0) > MOST_CANDIDATES:
             raise InputError(f"--top-k may be {MOST_CANDIDATES} at most. Give a smaller one.")
-        self._own, self._spec, self._card = own, spec, card
+        self._own, self._spec = own, spec
+        self._listener = Listener(card, own.speech) if card and own.speech else None
         self._start = [] if own.start is None else [own.start]
         self._start += _steering(own.speech, spec) if own.speech else ()
 
@@ -105,9 +107,9 @@ class Jobs:
     def _recording(self, file: Readable, speech: Speech, request: Request) -> Job:
         own, request = self._own, replace(request, timed=self._spec.timestamps or speech.timed)
         found: Transcript = yield from (
-            in_chunks(file, speech, request, self._card, own.batch)
+            in_chunks(file, speech, request, self._listener, own.batch)
             if self._spec.chunked
-            else in_turn(file, speech, request, self._card)
+            else in_turn(file, speech, request, self._listener)
         )
         tokens = [token for each in found.segments for token in each.tokens]
         answer: Answer = {"seconds": round(found.seconds, 3), "text": texts.text_of(own, tokens)}

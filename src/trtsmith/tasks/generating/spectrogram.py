@@ -11,7 +11,6 @@ import numpy as np
 from trtsmith.core.files import Readable
 from trtsmith.core.resources import usable_cores
 from trtsmith.formats.generation import Speech
-from trtsmith.runtime.deferred import Card
 from trtsmith.tasks.data import audio
 from trtsmith.tasks.data.ahead import in_order
 from trtsmith.tasks.gpu.clips import GpuClip, Listener
@@ -118,9 +117,11 @@ Clip = CpuClip | GpuClip
 
 
 @contextlib.contextmanager
-def making_clips(speech: Speech, card: Card | None) -> Iterator[Callable[[np.ndarray], Clip]]:
-    if card:
-        yield Listener(card, speech).clip
+def making_clips(
+    speech: Speech, listener: Listener | None
+) -> Iterator[Callable[[np.ndarray], Clip]]:
+    if listener:
+        yield listener.clip
         return
     with ThreadPoolExecutor(usable_cores(), "trtsmith-spectrogram") as pool:
         levels = Levels(speech)
@@ -129,7 +130,7 @@ def making_clips(speech: Speech, card: Card | None) -> Iterator[Callable[[np.nda
 
 @contextlib.contextmanager
 def whole_spectrogram(
-    file: Readable, speech: Speech, card: Card | None
+    file: Readable, speech: Speech, listener: Listener | None
 ) -> Iterator[tuple[Spectrogram | Clip, int]]:
     """Give it with the count of its samples. A short sound is filled up to a window."""
     size = speech.frames * speech.hop
@@ -137,5 +138,5 @@ def whole_spectrogram(
         with contextlib.closing(Spectrogram(file, speech)) as long:
             yield long, long.samples
     else:
-        with making_clips(speech, card) as clip_of:
+        with making_clips(speech, listener) as clip_of:
             yield clip_of(np.pad(start, (0, size - len(start)))), len(start)

@@ -10,10 +10,10 @@ import numpy as np
 
 from trtsmith.core.files import Readable
 from trtsmith.formats.generation import LANGUAGE, Speech
-from trtsmith.runtime.deferred import Card
 from trtsmith.runtime.token_loop import Request, Written
 from trtsmith.tasks.data import audio
 from trtsmith.tasks.generating.spectrogram import Clip, Spectrogram, making_clips, whole_spectrogram
+from trtsmith.tasks.gpu.clips import Listener
 
 _LAST_SHARE = 5  # A chunk ends in the last fifth of a window,
 _PAUSE = 25  # amid the quietest so many frames there.
@@ -37,21 +37,24 @@ class Transcript:
 Hearing = Generator[Sequence[Request], Sequence[Written], Transcript]
 
 
-def in_turn(file: Readable, speech: Speech, request: Request, card: Card | None) -> Hearing:
+def in_turn(file: Readable, speech: Speech, request: Request, listener: Listener | None) -> Hearing:
     """Do as `generate` does."""
-    with whole_spectrogram(file, speech, card) as (sound, samples):
+    with whole_spectrogram(file, speech, listener) as (sound, samples):
         request = replace(request, timed=request.timed or sound.frames > speech.frames)
         found = yield from _side_by_side([sound], speech, _steered(request, speech))
     return replace(found[0], seconds=samples / speech.rate)
 
 
 def in_chunks(
-    file: Readable, speech: Speech, request: Request, card: Card | None, batch: int
+    file: Readable, speech: Speech, request: Request, listener: Listener | None, batch: int
 ) -> Hearing:
     """Hear each chunk as a recording of its own, in the language of the first."""
     request, samples = _steered(request, speech), 0
     whole = Transcript(request.start, request.timed)
-    with contextlib.closing(chunks(file, speech)) as rest, making_clips(speech, card) as clip_of:
+    with (
+        contextlib.closing(chunks(file, speech)) as rest,
+        making_clips(speech, listener) as clip_of,
+    ):
 
         def next_batch() -> list[Clip]:
             sounds = list(itertools.islice(rest, batch))  # Busy threads would slow the cutting.
