@@ -4,7 +4,8 @@ import time
 import pytest
 
 from trtsmith.core.children import Child
-from trtsmith.core.side_by_side import room_for, side_by_side
+from trtsmith.core.side_by_side import meanwhile, room_for, side_by_side
+from trtsmith.core.threads import raise_if_stopped
 from trtsmith.errors import BuildError
 
 
@@ -36,3 +37,19 @@ def test_a_deadline_or_an_error_ends_the_children(failure):
 
 def test_there_is_always_room_for_one():
     assert room_for(1 << 60) == 1
+
+
+def test_work_that_is_done_meanwhile_ends_with_the_block_and_its_error_is_dropped():
+    started, seen = threading.Event(), []
+
+    def endless():
+        try:
+            while True:
+                started.set()
+                raise_if_stopped()
+        finally:
+            seen.append("stopped")
+
+    with meanwhile(endless), meanwhile(lambda: 1 / 0):
+        assert started.wait(10) and not seen
+    assert seen == ["stopped"]

@@ -1,8 +1,9 @@
 """Each recipe is evaluated once, and a miss that is no fault of TensorRT is mended."""
 
 import models
+import numpy as np
 import pytest
-from spoiling import Spoilt, compiler, with_rule
+from spoiling import Spoilt, compiler, spoil, with_rule
 
 from trtsmith.errors import ExecutionError
 from trtsmith.passes.rewrites import rewrites
@@ -108,7 +109,7 @@ def test_sums_get_fp32_before_any_node_does():
     assert {value.dtype.name for value in weights} == {"FLOAT16"}
 
 
-def test_sums_that_gain_nothing_are_taken_back():
+def test_sums_that_gain_nothing_are_left_out():
     def coarse_relu(graph, plan):
         return Spoilt(
             graph,
@@ -145,3 +146,28 @@ def test_a_convolution_that_costs_little_gets_fp32_with_the_sums():
         ("c_node", True)
     ]
     assert fitted.mix.narrow_share > 0.95
+
+
+@pytest.mark.parametrize(
+    ("coarse", "ways"), [(["Tanh"], []), (["Tanh", "MatMul"], ["sum-in-fp32"])]
+)
+def test_an_approximate_gelu_that_misses_is_dropped_after_one_whole_engine(coarse, ways):
+    source = models.save(
+        """(float[N,16] x) => (float[N,16] y) {
+            a = MatMul(x, w)  d = Div(a, root)  e = Erf(d)  s = Add(e, one)  m = Mul(a, s)
+            y = Mul(m, half) }""",
+        w=models.random(16, 16, scale=0.3),
+        **{n: np.float32(v) for n, v in {"root": 2**0.5, "one": 1, "half": 0.5}.items()},
+    )
+    whole = []
+
+    def execute(graph, plan):
+        whole.extend([plan] * (len(plan.profiles) > 1))
+        spoilt = spoil(graph, lambda n: n.op_type == "Tanh", 1.06)
+        return coarse_sums(spoilt, plan) if "MatMul" in coarse else faithfully(spoilt, plan)
+
+    with compiler(source, execute) as made:
+        fitted = made.search.fastest(None, None)
+    assert [each.way for each in fitted.outcome.recipe.workarounds] == ways
+    assert fitted.mix.narrow_share == 1 and not fitted.mix.kept_wide and len(whole) == 2
+    assert [note.split(",")[0] for note in fitted.notes] == ["The rewrite tanh-gelu was dropped"]

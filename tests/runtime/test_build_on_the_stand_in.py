@@ -104,6 +104,23 @@ def test_a_fault_is_avoided_a_miss_is_mended_and_the_engine_is_timed_and_replaye
     assert len(set(map(id, plans))) == 1 and searched > 4
 
 
+def test_the_rival_that_was_built_meanwhile_is_not_built_again(plans, monkeypatch):
+    @contextlib.contextmanager
+    def beforehand(work):  # The stand-in's processes cannot work at once.
+        work()
+        early.extend(plans)
+        yield
+
+    early = []
+    monkeypatch.setattr(tuning, "meanwhile", beforehand)
+    monkeypatch.setattr(tuning, "room_for_builders", lambda graph: 16)
+    result = trtsmith.build(models.residual_cnn(), "m.engine", batch="1:2:2", jobs=1)
+    assert [(trial.option, trial.device_ms > 0) for trial in result.trials] == [
+        ("no rewrites", True)
+    ]
+    assert len(early) == 2 and [graph for graph in plans if graph is early[0]] == early
+
+
 def source_of(kind):
     if kind == "a module":
         return pytest.importorskip("torch").nn.Linear(8, 8), {"shapes": {"input": "1:3:4,8"}}

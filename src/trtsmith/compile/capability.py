@@ -36,13 +36,13 @@ def can_build(builder: Builder, precision: str, op: str, **settings: Any) -> boo
     return _builds(builder, typing(tidy(ir.Model(graph, ir_version=10))).model, **settings)
 
 
-def can_refit(builder: Builder) -> bool:
+def _can_refit(builder: Builder) -> bool:
     return can_build(builder, "fp16", "Conv", strip_weights=True)
 
 
 def require_abilities(builder: Builder, tune: bool) -> None:
     """Refuse, before any work, the options that this machine cannot honour."""
-    if (builder.settings.refit or builder.settings.strip_weights) and not can_refit(builder):
+    if (builder.settings.refit or builder.settings.strip_weights) and not _can_refit(builder):
         raise UnavailableError(
             f"{builder.toolchain.title} cannot strip or refit weights on this machine. "
             "Leave those options out, or build with TensorRT proper."

@@ -1,10 +1,11 @@
 """Runs work that waits on child processes side by side, and stops all of it at once."""
 
 import concurrent.futures
+import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 from trtsmith.core import threads
@@ -47,5 +48,22 @@ def side_by_side(
                 if not running:
                     return results
             raise TimeoutError
+        finally:
+            stopped.set()
+
+
+@contextlib.contextmanager
+def meanwhile(work: Callable[[], object]) -> Iterator[None]:
+    """Do work that only saves time later, until the block ends. What becomes of it is dropped."""
+    stopped = threading.Event()
+
+    def work_on() -> None:
+        with contextlib.suppress(Exception), threads.stopped_by(stopped):
+            work()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        try:
+            threads.start(pool, work_on)
+            yield
         finally:
             stopped.set()

@@ -2,11 +2,11 @@
 
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from trtsmith.core.shapes import Profile
+from trtsmith.core.shapes import Profile, Shapes, choose_profile
 from trtsmith.formats.manifest import Manifest
 from trtsmith.formats.options.groups import BuilderSettings
 from trtsmith.formats.options.kinds import PORTABLE
@@ -41,6 +41,15 @@ class Recipe:
             manifest.profiles,
             manifest.exact_profiles,
             replace(settings, tensorrt=flavour),
+        )
+
+    def profile_for(self, shapes: Shapes) -> Profile:
+        profiles = *self.profiles, *self.exact_profiles
+        return profiles[choose_profile(profiles, shapes)]
+
+    def without(self, rewrites: Collection[str]) -> "Recipe":
+        return replace(
+            self, rewrites={n: at for n, at in self.rewrites.items() if n not in rewrites}
         )
 
     def as_manifest_keys(self) -> dict[str, Any]:

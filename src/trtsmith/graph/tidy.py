@@ -22,8 +22,8 @@ from trtsmith.graph.pooling import spell_out_rounding
 _LARGEST_FOLDED = 16384  # Elements.
 _HELD = "held"  # A domain that hides a node from a pass.
 _NOT_FOLDED = ("SplitToSequence", "ConcatFromSequence")
-# What makes weights from a direction and a length. The folder would leave large ones to each run.
-_WEIGHT_NORM = ("Div", "Mul", "ReduceL2")
+# What normalises or standardises weights. The folder would leave large ones to each run.
+_WEIGHT_NORM = ("BatchNormalization", "Div", "Mul", "Pow", "ReduceL2", "ReduceMean", "Reshape", "Sub")
 _MISREAD = {
     "GridSample": ("mode", "linear"),
     "ScatterElements": ("reduction", "none"),

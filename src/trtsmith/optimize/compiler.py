@@ -32,7 +32,6 @@ from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.runtime.pool import EnginePool, processes_for
 from trtsmith.runtime.runner import Runner
 from trtsmith.verification.cases import first_of_each_shape
-from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import Verification
 
 log = logging.getLogger(__name__)
@@ -106,7 +105,7 @@ class Compiler:
                 count = min(count, room_for(weight_bytes(graph)))
                 start_ahead(builder.workers, count, toolchain.flavour)
             if ahead and pays(graph, len(profiles := (*ranges, *exact))):
-                early = EarlyKernels(build, builder.load, profiles, _largest_call(reference))
+                early = EarlyKernels(build, builder.load, profiles, self.largest_call)
                 (plan, added, notes), kernels = early.during(whole, reference.cases)
             else:
                 (plan, added, notes), kernels = whole(), {}
@@ -158,18 +157,16 @@ class Compiler:
         return EnginePool(
             plan.path,
             self.spec.plugins,
-            _largest_call(self.model.reference),
+            self.largest_call,
             several=self.builder.toolchain.compiles_at_run_time,
             workers=self.builder.workers,
             borrowed=kernels,
         )
 
-
-def _largest_call(reference: Reference) -> int:
-    """Return the bytes of its inputs and outputs."""
-    return max(
-        sum(
-            a.nbytes for part in case.parts for a in (*part.inputs.values(), *part.outputs.values())
+    @property
+    def largest_call(self) -> int:
+        """The bytes of its inputs and outputs."""
+        return max(
+            sum(a.nbytes for p in case.parts for a in (*p.inputs.values(), *p.outputs.values()))
+            for case in self.model.reference.cases
         )
-        for case in reference.cases
-    )

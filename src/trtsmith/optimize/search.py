@@ -16,12 +16,12 @@ from trtsmith.optimize.driver import Driver, Proposer
 from trtsmith.optimize.outcome import Fitted, Timing
 from trtsmith.optimize.proposers.profiles import FewerProfiles
 from trtsmith.optimize.proposers.rewrites import FewerRewrites
-from trtsmith.optimize.proposers.sums import WiderSums
+from trtsmith.optimize.proposers.rounding import LessRounding
 from trtsmith.optimize.proposers.types import WiderTypes
 from trtsmith.optimize.proposers.workarounds import Refusal, Workarounds
 from trtsmith.optimize.speed.against_fp16 import timed_against_fp16
 from trtsmith.optimize.speed.clock import Clock
-from trtsmith.optimize.speed.tuning import speed_up
+from trtsmith.optimize.speed.tuning import evaluate_beside_its_rival, speed_up
 from trtsmith.passes.precision import quantise
 from trtsmith.passes.precision.arithmetic import Arithmetic
 from trtsmith.passes.precision.calibration import Calibration
@@ -44,9 +44,10 @@ class EngineSearch:
         """A graph that shows a fault of TensorRT is saved beside `output`."""
         self.driver, self._compiler = driver, driver.compiler
         self._workarounds = Workarounds(driver)
+        self._rounding = LessRounding(driver, self._workarounds)
         self.menders: list[Proposer] = [  # All that leave the types as they are.
             FewerProfiles(),
-            WiderSums(driver, self._workarounds),
+            self._rounding,
             self._workarounds,
             FewerRewrites(self._compiler),
             Refusal(self._workarounds, self._compiler.builder.toolchain.title, output),
@@ -54,6 +55,7 @@ class EngineSearch:
 
     def recipe_of(self, types: Types) -> Recipe:
         recipe = self._workarounds.with_known(self._compiler.default_recipe(types))
+        recipe = recipe.without(self._rounding.dropped.get(types.precision, ()))
         if self._compiler.spec.fp32_sums and (
             names := layers_in(self.driver.graphs.final(with_every_product(recipe))[0])
         ):
@@ -67,14 +69,17 @@ class EngineSearch:
         if precision == "auto":
             fitted = self._in_any_precision(calibration, clock)
         else:
-            fitted = self.in_precision(precision, calibration)
+            fitted = self.in_precision(precision, calibration, clock)
         fitted = speed_up(self.driver, fitted, clock) if clock else fitted
         if clock and precision in CALIBRATED and spec.layer_seconds != 0 and spec.dla is None:
             fitted = timed_against_fp16(self.driver, fitted, clock)
         notes = (note for each in self.menders for note in each.notes(fitted.outcome.recipe))
         return replace(fitted, notes=(*fitted.notes, *notes))
 
-    def in_precision(self, precision: str, calibration: Calibration | None) -> Fitted:
+    def in_precision(
+        self, precision: str, calibration: Calibration | None, clock: Clock | None = None
+    ) -> Fitted:
+        """With a `clock`, the result is going to be timed."""
         builder, graph = self._compiler.builder, self.driver.model.graph
         floats = self._unquantisable(precision) if precision in CALIBRATED else {}
 
@@ -82,6 +87,8 @@ class EngineSearch:
             types = WiderTypes(
                 self.driver, calibration, precision, wide, self.recipe_of, self._builds, floats
             )
+            if clock:
+                evaluate_beside_its_rival(self.driver, types.first, clock)
             outcome = self.driver.search(types.first, [*self.menders, types])
             notes = list(types.notes(outcome.recipe))
             if left := [name for name in floats if name not in outcome.recipe.types.wide]:

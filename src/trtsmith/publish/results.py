@@ -7,9 +7,7 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from trtsmith.compile.builder import Builder
 from trtsmith.compile.cache_writes import cache_writes
-from trtsmith.compile.capability import can_refit
 from trtsmith.core.shapes import Profile, spell
 from trtsmith.core.tensors import TensorSpec, quoted
 from trtsmith.core.units import size_in_words
@@ -156,7 +154,7 @@ def build_result(
         notes.append(
             "Your `configure` changed the builder. The recorded command cannot repeat that."
         )
-    notes += _bloat(size, engine.graph, compiler.builder)
+    notes += _bloat(size, engine.graph)
     return BuildResult(
         **vars(replace(shared, inputs=plan.inputs, outputs=padding.outputs, notes=tuple(notes))),
         manifest_path=manifest_path(path),
@@ -170,18 +168,15 @@ def build_result(
     )
 
 
-def _bloat(size: Size, graph: ir.Model, builder: Builder) -> Iterator[str]:
+def _bloat(size: Size, graph: ir.Model) -> Iterator[str]:
     weights = weight_bytes(graph)
     if size.total_bytes > max(1.5 * weights, weights + _KERNEL_ALLOWANCE):
         causes: collections.Counter[str] = collections.Counter()
         for part in (part for part in size.parts if part.cause != "weights"):
             causes[part.cause.partition(" of profile")[0]] += part.bytes
         ((cause, most),) = causes.most_common(1)
-        stripping = "--strip-weights keeps the weights outside it"
-        if not can_refit(builder):
-            stripping = f"{builder.toolchain.title} cannot strip weights here"
         yield (
             f"The engine ({size_in_words(size.total_bytes)}) is much larger than its weights "
             f"({size_in_words(weights)}), above all for {cause} ({size_in_words(most)}). "
-            f"`trtsmith inspect` shows the remedies; {stripping}."
+            "`trtsmith inspect` shows the remedies."
         )

@@ -4,7 +4,6 @@ import functools
 
 import onnx_ir as ir
 
-from trtsmith.core.shapes import choose_profile
 from trtsmith.optimize.miscompiles.parts import Part
 from trtsmith.optimize.miscompiles.search import beyond_rounding, suspicious
 from trtsmith.optimize.outcome import Outcome
@@ -19,14 +18,22 @@ class MissedCall:
     def __init__(self, reference: Reference, outcome: Outcome, miss: Verification) -> None:
         self._reference, self._outcome, self.tolerance = reference, outcome, miss.tolerance
         self._case, self.differences = reference.smallest_miss(miss)
-        profiles = *outcome.recipe.profiles, *outcome.recipe.exact_profiles
-        self._profile = profiles[choose_profile(profiles, self._case.shapes)]
+        self._profile = outcome.recipe.profile_for(self._case.shapes)
 
     def on(self, graph: ir.Model) -> Part:
         return Part(graph, self._profile, self._case.inputs)
 
     def passes(self, runner: Runner) -> bool:
         return self._reference.judge(runner, self._case, self.tolerance).passed
+
+    def excess(self, runner: Runner) -> float:
+        """Return how many times its limit the worst figure is."""
+        outputs = self._reference.judge(runner, self._case, self.tolerance).outputs
+        return max(each.excess for each in outputs)
+
+    @property
+    def own_excess(self) -> float:
+        return max(each.excess for each in self.differences)
 
     def emulated(self, graph: ir.Model) -> CaseResult:
         return self._reference.judge(OnnxRunner(graph, literal=True), self._case, self.tolerance)

@@ -2,8 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 from trtsmith.formats.recipe import Recipe
 from trtsmith.optimize.compiler import Compiler
@@ -33,13 +32,13 @@ class FewerRewrites(Proposer):
         culprits = next(iter(self._curing(last, call, singly)), applied)
         dropped = self._dropped.setdefault(last.recipe.types.key, {})
         dropped |= dict.fromkeys(culprits, miss.first_miss())
-        return _without(last.recipe, culprits)
+        return last.recipe.without(culprits)
 
     def _curing(
         self, last: Outcome, call: MissedCall, choices: Sequence[list[str]]
     ) -> list[list[str]]:
         """Return those choices of rewrites without which the call is right."""
-        graphs = (last.graphs.final(_without(last.recipe, each))[0] for each in choices)
+        graphs = (last.graphs.final(last.recipe.without(each))[0] for each in choices)
         if not self._compiler.executes:
             return list(itertools.compress(choices, (call.emulated(g).passed for g in graphs)))
         with self._compiler.workbench(last.recipe) as bench:
@@ -50,7 +49,3 @@ class FewerRewrites(Proposer):
         for name, miss in self._dropped.get(final.types.key, {}).items():
             if name not in final.rewrites:
                 yield f"The rewrite {name} was dropped, as it causes a miss. {miss}"
-
-
-def _without(recipe: Recipe, names: Collection[str]) -> Recipe:
-    return replace(recipe, rewrites={n: at for n, at in recipe.rewrites.items() if n not in names})

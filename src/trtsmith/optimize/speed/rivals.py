@@ -112,7 +112,7 @@ def single_changes(compiler: Compiler, start: Outcome) -> Iterator[Rival]:
 
     def toggle(name: str) -> Callable[[Outcome], Recipe | None]:
         def propose(best: Outcome) -> Recipe | None:
-            places = {n: at for n, at in best.recipe.rewrites.items() if n != name}
+            places = dict(best.recipe.without([name]).rewrites)
             recipe = replace(
                 best.recipe, rewrites=places if name in chosen else places | {name: None}
             )

@@ -6,8 +6,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from trtsmith.compile.exact_profiles import room_for_builders
 from trtsmith.core.shapes import corner
-from trtsmith.core.side_by_side import side_by_side
+from trtsmith.core.side_by_side import meanwhile, side_by_side
 from trtsmith.errors import TrtsmithError
 from trtsmith.formats.recipe import Recipe
 from trtsmith.formats.records import Trial
@@ -15,7 +16,7 @@ from trtsmith.optimize.compiler import Compiler
 from trtsmith.optimize.driver import Driver
 from trtsmith.optimize.outcome import Fitted, Outcome
 from trtsmith.optimize.speed import rivals
-from trtsmith.optimize.speed.clock import Clock
+from trtsmith.optimize.speed.clock import Clock, timed_cases
 from trtsmith.optimize.speed.rivals import Rival
 from trtsmith.optimize.speed.roofline import work_of
 
@@ -46,11 +47,27 @@ def speed_up(driver: Driver, start: Fitted, clock: Clock) -> Fitted:
         contest.hold([by_layer, *rivals.plainer(first)], began + seconds)
         if contest.has_timed(rivals.NO_EXACT_PROFILES):
             contest.hold(rivals.lighter(driver, clock, first), began + seconds)
-    elif seconds is None and starts_rewritten and first.recipe.rewrites and _worth_timing(compiler):
+    elif _meets_only_no_rewrites(compiler, first.recipe):
         contest.hold([rivals.NO_REWRITES], began + _PLAIN_SECONDS)
     for rival in rivals.single_changes(compiler, contest.best) if spec.tune else ():
         contest.hold([rival], began + spec.tune_seconds)
     return replace(start, outcome=contest.best, trials=(*start.trials, *contest.trials))
+
+
+def evaluate_beside_its_rival(driver: Driver, first: Recipe, clock: Clock) -> None:
+    """On a machine with room for both, prepare meanwhile to time the graph without rewrites."""
+    compiler, (graph, recipe) = driver.compiler, driver.graphs.final(first)
+    builders = len(recipe.profiles) + len(recipe.exact_profiles) + len(timed_cases(compiler))
+    if _meets_only_no_rewrites(compiler, recipe) and room_for_builders(graph) > builders + 1:
+        plain = driver.graphs.final(replace(recipe, rewrites={}))
+        with meanwhile(lambda: clock.prepare(compiler, *plain)):
+            driver.evaluate(first)
+
+
+def _meets_only_no_rewrites(compiler: Compiler, recipe: Recipe) -> bool:
+    is_default = compiler.spec.layer_seconds is None and not compiler.spec.tune
+    rewritten = compiler.builder.toolchain.compiles_at_run_time and bool(recipe.rewrites)
+    return is_default and rewritten and _worth_timing(compiler)
 
 
 def _worth_timing(compiler: Compiler) -> bool:

@@ -24,6 +24,7 @@ class Rewrite(NodePass):
     timed_only: bool = False  # It wins on some layers and loses on others.
     by_layer: bool = True  # Its gain shows in a small engine of the one layer.
     targets: tuple[str, ...] | None = None  # It is a default only on these GPUs.
+    approximates: bool = False  # Its graph is not equivalent.
     hides_products: bool = False  # In convolutions, whose sums cost far more in FP32.
 
     def takes(self, add: Form) -> bool:

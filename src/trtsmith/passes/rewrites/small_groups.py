@@ -18,7 +18,12 @@ def small_groups(node: ir.Node, add: Form) -> ir.Value | None:
     conv = any_convolution(node)
     if conv is None or not 1 < (width := conv.weight.shape[1]) < _ON_TENSOR_CORES:
         return None
-    most = min(_WIDEST // width, _MOST_WEIGHTS // conv.weight.size)
-    counts = (n for n in range(most, 1, -1) if not conv.groups % n)
-    count = next((n for n in counts if n * width >= _ON_TENSOR_CORES and not n * width % 8), None)
-    return with_merged_groups(add, conv, count) if count else None
+    counts = [
+        n
+        for n in range(2, min(conv.groups, _MOST_WEIGHTS // conv.weight.size) + 1)
+        if not conv.groups % n and n * width >= _ON_TENSOR_CORES and not n * width % 8
+    ]
+    if not counts or counts[0] * width > 2 * _WIDEST:  # A prime count of groups may need that.
+        return None
+    count = max((n for n in counts if n * width <= _WIDEST), default=counts[0])
+    return with_merged_groups(add, conv, count)

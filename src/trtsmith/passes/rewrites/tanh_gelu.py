@@ -17,7 +17,7 @@ from trtsmith.passes.rewrites.activations import factors, is_a, number
 _CUBIC, _SLOPE = 0.043518, 0.7998
 
 
-@rewrite(order=140, by_layer=False)
+@rewrite(order=140, by_layer=False, approximates=True)
 def tanh_gelu(node: ir.Node, add: Form) -> ir.Value | None:
     if (x := _gelu_input(node)) is None or x.dtype not in NARROW:
         return None
