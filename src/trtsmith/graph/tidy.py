@@ -23,7 +23,16 @@ _LARGEST_FOLDED = 16384  # Elements.
 _HELD = "held"  # A domain that hides a node from a pass.
 _NOT_FOLDED = ("SplitToSequence", "ConcatFromSequence")
 # What normalises or standardises weights. The folder would leave large ones to each run.
-_WEIGHT_NORM = ("BatchNormalization", "Div", "Mul", "Pow", "ReduceL2", "ReduceMean", "Reshape", "Sub")
+_WEIGHT_NORM = (
+    "BatchNormalization",
+    "Div",
+    "Mul",
+    "Pow",
+    "ReduceL2",
+    "ReduceMean",
+    "Reshape",
+    "Sub",
+)
 _MISREAD = {
     "GridSample": ("mode", "linear"),
     "ScatterElements": ("reduction", "none"),
@@ -94,7 +103,9 @@ def _may_fold(node: ir.Node) -> bool | None:
     given = sum(math.prod(shape.numpy()) for shape in shapes if shape is not None)
     if given > max(taken, _LARGEST_FOLDED):
         return False
-    return True if node.op_type in _WEIGHT_NORM else None
+    # The older exporter fills a Pad's widths so. Unfolded, they leave every later shape unknown.
+    is_widths = node.op_type == "ConstantOfShape" and node.outputs[0].dtype == ir.DataType.INT64
+    return True if is_widths or node.op_type in _WEIGHT_NORM else None
 
 
 def inferred_shapes(source: ir.Model, inputs: Shapes) -> Shapes:

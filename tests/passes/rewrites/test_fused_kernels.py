@@ -95,6 +95,33 @@ def test_squeeze_and_excitation_leaves_a_large_map_where_it_lies():
     assert not any(re.search("Silu.*Mean|Tran|MulMove$", each) for each in listed), listed
 
 
+def vector_widths(plan, pattern):
+    found = re.findall(rb"function=\{ name=(\S+) .*? vec_width=(\d+)", plan.read_bytes())
+    return [int(width) for name, width in found if re.search(pattern, name.decode())]
+
+
+def test_the_norms_of_a_map_with_its_channels_last_read_whole_vectors():
+    text = """(float[4,64,28,28] x) => (float[4,28,28,64] y) {
+        c = Conv(x, k)  t = Transpose<perm=[0,2,3,1]>(c)  n = LayerNormalization(t, b, b)
+        p = MatMul(n, w)  s = Add(t, p)  m = LayerNormalization(s, b, b)  q = MatMul(m, v)
+        a = Add(s, q)  o = LayerNormalization(a, b, b)  y = MatMul(o, w)
+    }"""
+    weights = {name: random(64, 64, seed=ord(name), scale=0.1) for name in "wv"}
+    source = models.save(text, k=random(64, 64, 1, 1, scale=0.1), b=random(64), **weights)
+    plan = trtsmith.build(source, "m.engine", targets="sm89").path
+    assert set(vector_widths(plan, "Mean")) == {8}
+
+
+def test_rotary_positions_of_neighbouring_values_read_whole_vectors():
+    transformers = pytest.importorskip("transformers")
+    sizes = SIZES | dict(hidden_size=512, num_attention_heads=8)  # Small ones are never vectors.
+    config = transformers.CohereConfig(**sizes, use_cache=False, bos_token_id=1, eos_token_id=2)
+    data = {"input_ids": np.random.default_rng(0).integers(1, 100, (4, 256))}
+    model = transformers.CohereModel(config).eval()
+    plan = trtsmith.build(model, "m.engine", data=data, batch=4, targets="sm89").path
+    assert min(vector_widths(plan, "Neg")) > 1
+
+
 def test_a_modulated_norm_is_one_kernel_that_reads_whole_vectors():
     text = """(float[4,64,384] x, float[4,384] c) => (float[4,64,384] y) {
         both = Gemm(c, w, b)  scale, shift = Split<axis=1>(both, halves)
@@ -106,8 +133,7 @@ def test_a_modulated_norm_is_one_kernel_that_reads_whole_vectors():
     weights |= dict(w=random(384, 768, scale=0.02), b=random(768), ones=np.ones(384, np.float32))
     source = models.save(text, halves=[384, 384], second=[1], one=1.0, **weights)
     plan = trtsmith.build(source, "m.engine", targets="sm89").path
-    (norm,) = (each for each in kernels(plan) if "Mean" in each or "Sqrt" in each)
-    assert re.search(rf"name={norm} .* vec_width=8 ".encode(), plan.read_bytes())
+    assert vector_widths(plan, "Mean|Sqrt") == [8]
 
 
 @pytest.mark.parametrize(("heads", "width", "fused"), [(1, 64, 1), (2, 256, 0)])

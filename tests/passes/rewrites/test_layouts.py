@@ -72,6 +72,62 @@ def test_map_product(width, bias, is_read, sizes, precision):
     assert count(result, "MatMul") == (is_read or width == 8)
 
 
+STREAMS = {  # From the tokens `t` to `a`, and whether its sums are of a residual stream.
+    "n = LayerNormalization(t, b, b)  p = MatMul(n, w)  u = Add(p, b)  a = Add(t, u)": True,
+    "p = MatMul(t, w)  n = LayerNormalization(p, b)  m = Mul(b, n)  s = Add(m, t)  a = Add(s, p)": True,
+    "p = MatMul(t, w)  a = Add(t, p)": True,
+    "m = ReduceMax<axes=[1]>(t)  s = Add(t, m)  n = LayerNormalization(s, b)  a = Add(n, s)": True,
+    "r = Relu(t)  a = Add(t, r)": False,
+    "p = MatMul(t, w)  u = Add(p, b)  a = LayerNormalization(u, b)": False,
+}
+
+
+@given(st.sampled_from(list(STREAMS)), st.sampled_from([(5,), (2, 3), (3, 1)]), PRECISIONS)
+def test_flat_rows(stream, sizes, precision):
+    rank = len(sizes) + 2
+    text = f"""(float[N,8,{",".join(map(str, sizes)) if rank == 4 else "S"}] x)
+        => (float[{",".join("ABCD"[:rank])}] a) {{
+        c = Conv(x, k)  t = Transpose<perm={[0, *range(2, rank), 1]}>(c)  {stream}
+    }}"""
+    weights = dict(k=random(8, 8, *[1] * len(sizes), scale=0.3), w=random(8, 8, scale=0.3))
+    result = rewritten("flat-rows", text, random(2, 8, *sizes), precision, b=random(8), **weights)
+    last = result.graph[-1 if precision[0] == "fp32" else -2]
+    assert (last.op_type in ("Reshape", "Squeeze")) == STREAMS[stream]
+    assert not STREAMS[stream] or last.inputs[0].shape[1] == 1
+
+
+@given(
+    st.sampled_from(["Shape(x)", "Identity(fixed)", "Identity(larger)"]),
+    st.sampled_from(["Div(x, e)", "Sub(e, x)"]),
+    st.sampled_from(["N", "2"]),
+    PRECISIONS,
+)
+def test_idle_broadcast(sizes, reader, batch, precision):
+    text = f"""(float[{batch},3,8] x) => (float[{"A," * ("larger" in sizes)}B,3,8] y) {{
+        n = ReduceL2<axes=[-1]>(x)  s = {sizes}  e = Expand(n, s)  y = {reader}
+    }}"""
+    shapes = dict(fixed=[2, 3, 8], larger=[4, 2, 3, 8])
+    result = rewritten("idle-broadcast", text, random(2, 3, 8), precision, **shapes)
+    assert count(result, "Expand") == ("larger" in sizes or ("fixed" in sizes and batch == "N"))
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [
+        "s = Sigmoid(c)  y = Mul(c, s)",
+        "a = Add(c, three)  k = Clip(a, , three)  y = Div(k, three)",
+        "y = HardSigmoid<alpha=0.3>(c)",
+    ],
+)
+def test_the_activation_of_a_single_pixel_stays_next_to_its_product(activation):
+    text = f"(float[N,8,1,1] x) => (float[N,4,1,1] y) {{ c = Conv(x, w)  {activation} }}"
+    result = rewritten(
+        "single-pixel", text, random(3, 8, 1, 1), FP16, w=random(4, 8, 1, 1), three=3.0
+    )
+    assert [node.op_type for node in result.graph][1:-1].index("Gemm") == 1
+    assert result.graph[-2].op_type == "Reshape" and count(result, "Reshape") == 2
+
+
 def test_sums_in_fp32_reach_a_product_that_would_be_a_convolution():
     text = "(float[N,4,8] x) => (float[N,4,8] y) { p = MatMul(x, w)  y = Gelu(p) }"
     graphs = Graphs(tidy(models.graph(text, 20, w=random(8, 8))))

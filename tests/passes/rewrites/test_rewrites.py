@@ -5,7 +5,7 @@ import math
 import models
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from models import random
 from rewriting import count, pairs, rewritten, rewritten_nodes
@@ -274,14 +274,15 @@ def test_space_to_depth_of_a_video(channels, strides, depth, kernel, pad):
     assert changed or (depth, kernel, pad) != (3, [7, 7], 3)
 
 
-@given(st.integers(1, 20), st.sampled_from([2, 6, 8, 32]), st.integers(1, 2), st.integers(1, 2))
+@given(st.integers(1, 20), st.sampled_from([2, 6, 23, 32]), st.integers(1, 2), st.integers(1, 2))
+@example(8, 23, 1, 1)
 def test_small_groups(width, groups, times, stride):
     body = f"y = Conv<group={groups}, strides={[stride] * 2}, pads=[1,1,1,1]>(x, w, b)"
     filters = groups * width * times
     x, w = random(2, groups * width, 4, 5), random(filters, width, 3, 3)
     changed = rewritten_nodes("small-groups", body, x, w=w, b=random(filters))
     assert not changed or 1 < width < 16
-    assert changed or (width, groups) not in {(4, 32), (8, 2)}
+    assert changed or (width, groups) not in {(4, 32), (8, 2), (8, 23)}
 
 
 @given(st.lists(st.integers(1, 2), min_size=1, max_size=3), st.integers(0, 1), st.booleans())
@@ -456,10 +457,10 @@ def test_small_groups_do_not_swell_a_large_layer():
 
 @pytest.mark.parametrize(
     ("maker", "channels"),
-    [("Conv(c, w)", 8), ("Conv<group=5>(c, d)", 5), ("BatchNormalization(c, v, v, v, v)", 5)],
+    [("Conv(c, w)", 8), ("Conv<group=5>(c, d)", 5), ("BatchNormalization(e, v, v, v, v)", 5)],
 )
 def test_aligned_channels_leave_what_is_computed_from_a_stored_map(maker, channels):
-    body = f"a = Conv(x, w) b = {maker} s = Add(a, b) y = Conv(s, last)"
+    body = f"a = Conv(x, w) e = Exp(c) b = {maker} s = Add(a, b) y = Conv(s, last)"
     weights = {"w": random(5, 8, 1, 1), "last": random(8, 5, 1, 1), "d": random(5, 1, 1, 1)}
     weights |= {"v": 1 + abs(random(5)), "c": random(1, channels, 64, 64)}
     assert not rewritten_nodes("aligned-channels", body, random(2, 8, 64, 64), **weights)

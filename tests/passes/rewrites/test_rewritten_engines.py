@@ -11,6 +11,10 @@ import trtsmith
 from trtsmith.passes.rewrites import default_rewrites
 from trtsmith.runtime.cuda import find_gpu
 
+ATTENTION = """q = MatMul(x, w)  t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(q, t)  u = Mul(s, scale)
+    p = Softmax(u)  y = MatMul(p, x)"""
+SETTINGS = dict(zero=[0], one=[1], two=[2], last=[-1], end=[99], heads=[-1, 16, 2, 32], scale=0.03)
+SETTINGS |= dict(whole=[-1, 128, 16, 16], flat=[-1, 128, 256])
 CASES = {  # By rewrite: the input's range, the layers, and their weights' shapes.
     "gelu-convolution": (
         "1:2:4,1:16:50,64",
@@ -22,6 +26,40 @@ CASES = {  # By rewrite: the input's range, the layers, and their weights' shape
         """t = Transpose<perm=[0,2,3,1]>(x)  n = LayerNormalization(t, b, b)
            m = Transpose<perm=[0,3,1,2]>(n)  y = Conv(m, w)""",
         dict(w=(32, 32, 3, 3), b=(32,)),
+    ),
+    "flat-rows": (
+        "1:2:4,32,12,20",
+        """c = Conv(x, k)  t = Transpose<perm=[0,2,3,1]>(c)  n = LayerNormalization(t, b, b)
+           p = MatMul(n, w)  y = Add(t, p)""",
+        dict(k=(32, 32, 1, 1), w=(32, 32), b=(32,)),
+    ),
+    "idle-broadcast": (
+        "1:2:4,1:16:50,64",
+        "p = MatMul(x, w)  n = ReduceMax(p, last)  s = Shape(p)  e = Expand(n, s)  y = Sub(p, e)",
+        dict(w=(64, 64)),
+    ),
+    "rotary-halves": (
+        "1:2:4,16,64",
+        """p = MatMul(x, w)  h = Reshape(p, heads)  t = Transpose<perm=[0,2,1,3]>(h)
+           e = Slice(t, zero, end, last, two)  o = Slice(t, one, end, last, two)  n = Neg(o)
+           i = Unsqueeze(n, last)  j = Unsqueeze(e, last)  c = Concat<axis=-1>(i, j)
+           z = Shape(t)  r = Reshape(c, z)  m = Mul(r, sines)  q = Add(t, m)
+           k = Transpose<perm=[0,1,3,2]>(q)  s = MatMul(q, k)  y = ReduceSum<keepdims=0>(s, one)""",
+        dict(w=(64, 64), sines=(16, 32)),
+    ),
+    **{
+        rule: (f"1:2:4,{heads},256,{width}", ATTENTION, dict(w=(width, width)))
+        for rule, heads, width in [("single-head", 1, 64), ("wide-heads", 2, 256)]
+    },
+    **dict.fromkeys(
+        ("map-product", "map-gelu"),
+        (
+            "1:2:4,256,32",
+            """p = MatMul(x, up)  u = Add(p, b)  t = Transpose<perm=[0,2,1]>(u)  m = Reshape(t, whole)
+               c = Conv<group=128, pads=[1,1,1,1]>(m, w, b)  f = Reshape(c, flat)
+               r = Transpose<perm=[0,2,1]>(f)  a = Gelu(r)  y = MatMul(a, down)""",
+            dict(up=(32, 128), b=(128,), w=(128, 1, 3, 3), down=(128, 32)),
+        ),
     ),
     "mean-by-product": (
         "1:2:5,32,28,28",
@@ -59,7 +97,7 @@ def test_the_engine_passes_with_its_rewrite(rule):
     axes = [f"S{axis}" if ":" in size else size for axis, size in enumerate(shapes.split(","))]
     text = f"(float[{','.join(axes)}] x) => (float[{','.join('ABCD'[: len(axes)])}] y) {{ {body} }}"
     arrays = {name: random(*shape, scale=0.1) for name, shape in weights.items()}
-    source = models.save(text, opset=20, **arrays)
+    source = models.save(text, opset=20, **arrays, **SETTINGS)
     result = trtsmith.build(source, "m.engine", shapes={"x": shapes}, layer_seconds=0)
     manifest = json.loads(Path("m.engine.json").read_text())
     assert result.verification.engine_executed and result.mix.narrow_share == 1

@@ -104,7 +104,7 @@ def test_a_normalised_table_is_projected_once_though_the_weights_are_large():
 
 def test_an_attention_with_a_transposed_bias_is_fused():
     text = """(float[16,49,192] x) => (float[16,6,49,32] y) {
-        rows = Reshape(table, by_place)  bias = Transpose<perm=[2,0,1]>(rows)
+        grown = Exp(table)  rows = Reshape(grown, by_place)  bias = Transpose<perm=[2,0,1]>(rows)
         p = MatMul(x, w)  heads = Reshape(p, split)
         q = Transpose<perm=[0,2,1,3]>(heads)  k = Transpose<perm=[0,2,3,1]>(heads)
         scores = MatMul(q, k)  biased = Add(scores, bias)  shares = Softmax(biased)  y = MatMul(shares, q)
