@@ -1,8 +1,8 @@
 """Networks from torchvision, timm, transformers and diffusers, with random weights.
 
 Rules are chosen on those in `STUDIED`. Those in `UNTOUCHED` show what a stranger's network gains.
-Their first run is in the docs, and Gemma 3 and PVTv2 have led to rules since. For another first
-contact, move all ten over, and put others of their kinds in their place.
+Their first run is in the docs. For another first contact, move all ten over, and put others of
+their kinds in their place.
 """
 
 import functools
@@ -110,6 +110,25 @@ class PixArt(nn.Module):
         return self.network(x, text.to(x.dtype), step, return_dict=False)[0]
 
 
+class JointTransformer(nn.Module):
+    """Three narrow blocks of Stable Diffusion 3, whose attention joins a picture and a text."""
+
+    def __init__(self) -> None:
+        import diffusers
+
+        super().__init__()
+        widths = {"joint_attention_dim": 1024, "caption_projection_dim": 1024}
+        self.network = _with_biases(
+            diffusers.SD3Transformer2DModel(
+                32, num_layers=3, num_attention_heads=16, pooled_projection_dim=1024, **widths
+            )
+        )
+
+    def forward(self, x: torch.Tensor, text: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
+        text = text.to(x.dtype)
+        return self.network(x, text, text[:, 0], step, return_dict=False)[0]
+
+
 def _styliser() -> nn.Module:
     """Johnson's network for style transfer, without its residual sums."""
 
@@ -205,7 +224,7 @@ _GEMMA = {  # The widths of its smallest size.
 }  # fmt: skip
 _PHI = {"hidden_size": 768, "intermediate_size": 2048, "num_attention_heads": 12}
 _PIXART_INPUTS = {"x": (4, 32, 32), "text": (120, 1024), "step": ()}
-UNTOUCHED = _workloads(
+STUDIED |= _workloads(
     ("gemma-3", _library("Gemma3Text", **_DECODER, **_GEMMA), 256, 8),
     ("phi-3", _library("Phi3", **_DECODER, **_PHI, eos_token_id=1), 256, 8),
     ("mpnet", _library("MPNet", vocab_size=TOKENS, num_hidden_layers=6), 128, 8),
@@ -216,3 +235,16 @@ UNTOUCHED = _workloads(
     ("repvit", _image_model("repvit_m1_1"), _PHOTO, 16),
     ("dac-decoder", _library("Dac", part="decoder"), (1024, 50), 4),
 ) | {"pixart": Workload("pixart", PixArt, _PIXART_INPUTS, None, (1, 4, 4), (1, 4))}
+_JOINT_INPUTS = {"x": (16, 32, 32), "text": (77, 1024), "step": ()}
+_PYTHIA = _PHI | {"intermediate_size": 3072}  # The widths of its 160M.
+UNTOUCHED = _workloads(
+    ("olmo-2", _library("Olmo2", **_DECODER, **_PHI, eos_token_id=1), 256, 8),
+    ("pythia", _library("GPTNeoX", **_DECODER, **_PYTHIA), 256, 8),
+    ("nomic-bert", _library("NomicBert", vocab_size=TOKENS, num_hidden_layers=6), 128, 8),
+    ("dino-v3", _library("DINOv3ViT", num_register_tokens=4), _PHOTO, 16),
+    ("davit", _image_model("davit_tiny"), _PHOTO, 16),
+    ("edgenext", _image_model("edgenext_small"), (3, 256, 256), 16),
+    ("hgnet-v2", _image_model("hgnetv2_b2"), _PHOTO, 16),
+    ("rexnet", _image_model("rexnet_100"), _PHOTO, 16),
+    ("moonshine", _library("Moonshine", part="encoder"), (160000,), 4),
+) | {"sd-3": Workload("sd-3", JointTransformer, _JOINT_INPUTS, None, (1, 4, 4), (1, 4))}

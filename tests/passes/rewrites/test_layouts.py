@@ -98,34 +98,30 @@ def test_flat_rows(stream, sizes, precision):
 
 @given(
     st.sampled_from(["Shape(x)", "Identity(fixed)", "Identity(larger)"]),
-    st.sampled_from(["Div(x, e)", "Sub(e, x)"]),
+    st.sampled_from(["Div(x, e)", "Mul(e, x)"]),
     st.sampled_from(["N", "2"]),
     PRECISIONS,
 )
-def test_idle_broadcast(sizes, reader, batch, precision):
+def test_late_broadcast(sizes, reader, batch, precision):
     text = f"""(float[{batch},3,8] x) => (float[{"A," * ("larger" in sizes)}B,3,8] y) {{
         n = ReduceL2<axes=[-1]>(x)  s = {sizes}  e = Expand(n, s)  y = {reader}
     }}"""
     shapes = dict(fixed=[2, 3, 8], larger=[4, 2, 3, 8])
-    result = rewritten("idle-broadcast", text, random(2, 3, 8), precision, **shapes)
-    assert count(result, "Expand") == ("larger" in sizes or ("fixed" in sizes and batch == "N"))
+    result = rewritten("late-broadcast", text, random(2, 3, 8), precision, **shapes)
+    (expand,) = (node for node in result.graph if node.op_type == "Expand")
+    assert (expand.predecessors()[0].op_type in ("Div", "Mul")) == ("larger" not in sizes)
 
 
-@pytest.mark.parametrize(
-    "activation",
-    [
-        "s = Sigmoid(c)  y = Mul(c, s)",
-        "a = Add(c, three)  k = Clip(a, , three)  y = Div(k, three)",
-        "y = HardSigmoid<alpha=0.3>(c)",
-    ],
-)
-def test_the_activation_of_a_single_pixel_stays_next_to_its_product(activation):
-    text = f"(float[N,8,1,1] x) => (float[N,4,1,1] y) {{ c = Conv(x, w)  {activation} }}"
-    result = rewritten(
-        "single-pixel", text, random(3, 8, 1, 1), FP16, w=random(4, 8, 1, 1), three=3.0
-    )
-    assert [node.op_type for node in result.graph][1:-1].index("Gemm") == 1
-    assert result.graph[-2].op_type == "Reshape" and count(result, "Reshape") == 2
+@given(st.sampled_from(list(STREAMS)), pairs(1, 4), PRECISIONS)
+def test_flat_maps(stream, sizes, precision):
+    text = f"""(float[N,8,{sizes[0]},{sizes[1]}] x) => (float[A,B,C,D] a) {{
+        c = Conv(x, k)  e = Relu(c)  t = Transpose<perm=[0,2,3,1]>(e)  {stream}
+    }}"""
+    weights = dict(k=random(8, 8, 1, 1, scale=0.3), w=random(8, 8, scale=0.3), b=random(8))
+    result = rewritten("flat-maps", text, random(2, 8, *sizes), precision, **weights)
+    (turned,) = (node.outputs[0] for node in result.graph if node.op_type == "Transpose")
+    enters = any(each in stream for each in ("Add(t,", "Add(m, t)"))
+    assert turned.shape[1] == (1 if enters else sizes[0])
 
 
 def test_sums_in_fp32_reach_a_product_that_would_be_a_convolution():

@@ -27,15 +27,18 @@ CASES = {  # By rewrite: the input's range, the layers, and their weights' shape
            m = Transpose<perm=[0,3,1,2]>(n)  y = Conv(m, w)""",
         dict(w=(32, 32, 3, 3), b=(32,)),
     ),
-    "flat-rows": (
-        "1:2:4,32,12,20",
-        """c = Conv(x, k)  t = Transpose<perm=[0,2,3,1]>(c)  n = LayerNormalization(t, b, b)
+    **dict.fromkeys(
+        ("flat-maps", "flat-rows"),
+        (
+            "1:2:4,32,12,20",
+            """c = Conv(x, k)  t = Transpose<perm=[0,2,3,1]>(c)  n = LayerNormalization(t, b, b)
            p = MatMul(n, w)  y = Add(t, p)""",
-        dict(k=(32, 32, 1, 1), w=(32, 32), b=(32,)),
+            dict(k=(32, 32, 1, 1), w=(32, 32), b=(32,)),
+        ),
     ),
-    "idle-broadcast": (
-        "1:2:4,1:16:50,64",
-        "p = MatMul(x, w)  n = ReduceMax(p, last)  s = Shape(p)  e = Expand(n, s)  y = Sub(p, e)",
+    "late-broadcast": (
+        "1:2:4,16,64",
+        "p = MatMul(x, w)  n = ReduceMax(p, last)  s = Shape(p)  e = Expand(n, s)  y = Mul(p, e)",
         dict(w=(64, 64)),
     ),
     "rotary-halves": (

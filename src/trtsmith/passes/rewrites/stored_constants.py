@@ -29,24 +29,23 @@ _FOLDED = {
     "Flatten", "Floor", "Gather", "GatherND", "Gemm", "Greater", "GreaterOrEqual", "Identity",
     "LayerNormalization", "Less", "LessOrEqual", "Log", "MatMul", "Max", "Min", "Mod", "Mul", "Neg",
     "Not", "Or", "Pad", "Pow", "Range", "Reciprocal", "ReduceSum", "Relu", "Reshape", "Resize",
-    "ScatterND", "Sigmoid", "Sign", "Sin", "Slice", "Sqrt", "Squeeze", "Sub", "Tile", "Transpose",
-    "Trilu", "Unsqueeze", "Where",
+    "ScatterND", "Sigmoid", "Sign", "Sin", "Slice", "Split", "Sqrt", "Squeeze", "Sub", "Tile",
+    "Transpose", "Trilu", "Unsqueeze", "Where",
 }  # fmt: skip
 
 
 @rewrite(order=10, by_layer=False)
 def stored_constants(node: ir.Node, add: Form) -> bool:
-    old = node.outputs[0]
-    if old.dtype is None or old.is_graph_output():
+    if any(old.dtype is None or old.is_graph_output() for old in node.outputs):
         return False
     try:
         with np.errstate(all="ignore"):
-            result = _folded(node) if (sizes := _fixed_sizes(node)) is None else sizes
+            results = _folded(node) if (sizes := _fixed_sizes(node)) is None else [sizes]
     except Exception:  # The evaluator lacks some forms, and its errors share no base class.
         return False
-    if result is not None:
+    for old, result in zip(node.outputs, results, strict=False):
         old.replace_all_uses_with(add.editor.constant(node, result))
-    return result is not None
+    return bool(results)
 
 
 def _fixed_sizes(node: ir.Node) -> np.ndarray | None:
@@ -61,26 +60,22 @@ def _fixed_sizes(node: ir.Node) -> np.ndarray | None:
     read = slice(*(reader.attributes.get_int(each) for each in ("start", "end")))
     sizes = np.array([size if isinstance(size, int) else -1 for size in shape][read], np.int64)
     if reader is not node:
-        sizes = np.asarray(_evaluated(node, {str(reader.outputs[0].name): sizes} | picks))
+        sizes = np.asarray(_evaluated(node, {str(reader.outputs[0].name): sizes} | picks)[0])
     return sizes if (sizes >= 0).all() else None
 
 
-def _folded(node: ir.Node) -> np.ndarray | None:
+def _folded(node: ir.Node) -> list[np.ndarray]:
     old = node.outputs[0]
-    if (
-        node.op_type not in _FOLDED
-        or len(node.outputs) > 1
-        or not all(map(_is_stored, node.inputs))
-    ):
-        return None
+    if node.op_type not in _FOLDED or not all(map(_is_stored, node.inputs)):
+        return []
     limited = (old,) if node.op_type in PRODUCTS else (*node.inputs, old)  # Weights may be large.
     if _widens_weights(node) or any(_elements(each) > _MOST_ELEMENTS for each in limited if each):
-        return None
+        return []
     if node.op_type == "Resize" and _elements(old) > _MOST_RESIZED:
-        return None
-    result = _computed(old)
+        return []
+    results = [_computed(each) for each in node.outputs]
     # The evaluator reads a few odd settings otherwise than ONNX Runtime.
-    return result if _shape(old) == result.shape else None
+    return results if [*map(_shape, node.outputs)] == [r.shape for r in results] else []
 
 
 def _is_stored(value: ir.Value | None) -> bool:
@@ -134,11 +129,11 @@ def _computed(value: ir.Value) -> Any:
         fill = node.attributes.get_tensor("value")
         result = np.full(next(iter(feeds.values())), 0 if fill is None else fill.numpy().item())
     else:
-        result = _evaluated(node, feeds)
+        result = _evaluated(node, feeds)[node.outputs.index(value)]
     return np.asarray(result).astype(value.dtype.numpy(), order="C")
 
 
 def _evaluated(node: ir.Node, feeds: dict[str, Any]) -> Any:
     assert node.graph is not None
     evaluator: Any = ReferenceEvaluator(ir.to_proto(node), opsets=node.graph.opset_imports)
-    return evaluator.run(None, feeds)[0]
+    return evaluator.run(None, feeds)

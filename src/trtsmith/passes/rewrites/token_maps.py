@@ -19,8 +19,6 @@ def token_maps(node: ir.Node, add: Form) -> ir.Value | None:
         return None
     data = first.inputs[0]
     if is_a(first, "Reshape") and _swaps(node) and (sizes := _map_sizes(data, between)):
-        if sum(each.op_type != "Shape" for each in node.successors()) > 1:
-            return None  # As for a residual sum. Its norms would then read one value at a time.
         last = add("Transpose", data, perm=[0, 2, 3, 1])
         return add("Reshape", last, [0, sizes[1] * sizes[2], sizes[0]])
     if _swaps(first) and is_a(node, "Reshape") and (sizes := _map_sizes(node.outputs[0], between)):
