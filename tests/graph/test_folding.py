@@ -2,6 +2,7 @@
 
 import models
 import numpy as np
+import pytest
 from models import random
 
 from trtsmith.graph.tidy import tidy
@@ -28,3 +29,18 @@ def test_the_widths_of_a_traced_pad_settle_its_shape():
         p = Pad(x, widths)  y = Relu(p)
     }"""
     assert tidy(models.graph(text, three=[3])).graph.outputs[0].shape[1] == 8
+
+
+@pytest.mark.parametrize(
+    ("opset", "dtype", "constant"),
+    [
+        (13, "float32", "BatchNormalization(w, gain, gain, gain, gain)"),
+        (17, "float16", "ReduceMean<axes=[0]>(w)"),
+    ],
+)
+def test_what_the_evaluator_gets_wrong_is_not_folded(opset, dtype, constant):
+    text = f"(float[4] x) => (float[A,4] y) {{ c = {constant}  f = Cast<to=1>(c)  y = Add(x, f) }}"
+    weights = dict(w=(1 + random(5000, 4, scale=0.1)).astype(dtype), gain=2 + random(4, scale=0.3))
+    model, x = models.graph(text, opset, **weights), random(4)
+    before, after = (OnnxRunner(each, literal=True)(x)["y"] for each in (model, tidy(model)))
+    np.testing.assert_allclose(after, before, atol=2e-3)

@@ -6,6 +6,7 @@ import pytest
 from spoiling import Spoilt, compiler, spoil, with_rule
 
 from trtsmith.errors import ExecutionError
+from trtsmith.optimize.proposers import rounding
 from trtsmith.passes.rewrites import rewrites
 from trtsmith.runtime.cuda import Gpu
 
@@ -122,6 +123,28 @@ def test_sums_that_gain_nothing_are_left_out():
         fitted = made.search.fastest(None, None)
     assert not fitted.outcome.recipe.workarounds
     assert [each.operator for each in fitted.mix.kept_wide] == ["Relu"]
+
+
+def test_a_call_that_meets_a_metric_by_itself_shows_no_gain():
+    def coarse_bias(graph, plan):
+        def is_coarse(node):
+            return node.op_type == "Add" and node.inputs[0].dtype.name == "FLOAT16"
+
+        return Spoilt(graph, is_coarse, factor=1.03, rows=1)
+
+    np.save("data.npy", models.random(400, 16))
+    options = dict(data="data.npy", metrics=["y=top1:0.995"], tolerance=0.1)
+    with compiler(models.mlp(b1=models.random(32, seed=2)), coarse_bias, **options) as made:
+        fitted = made.search.fastest(None, None)
+    assert not fitted.outcome.recipe.workarounds and fitted.mix.kept_wide
+
+
+@pytest.mark.parametrize(
+    ("left", "chosen"),
+    [([1.05, 0.96], 1), ([0.9, 0.6, 0.1], 1), ([1.5, 1.4], 0), ([1.9, 1.85], None), ([9, 1.2], 1)],
+)
+def test_the_cheapest_step_that_serves_is_taken(left, chosen):
+    assert rounding._cheapest_that_serves([each / 2 for each in left], 2) == chosen
 
 
 def test_a_convolution_that_costs_little_gets_fp32_with_the_sums():

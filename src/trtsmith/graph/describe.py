@@ -155,6 +155,11 @@ def ancestry(value: ir.Value) -> set[ir.Value]:
     return found
 
 
+def sizes_of(value: ir.Value | None) -> list[Any]:
+    """List its sizes, which may be symbols. Where even the rank is unknown, there are none."""
+    return list(value.shape or ()) if value else []
+
+
 def data_behind(value: ir.Value) -> set[ir.Value]:
     """Collect the inputs whose values, and not merely whose shapes, it is computed from."""
     found, pending = {value}, [value]

@@ -94,7 +94,7 @@ def _fold_constants(model: ir.Model) -> None:
 
 def _may_fold(node: ir.Node) -> bool | None:
     """Refuse to make a small constant a large one. None leaves it to the folder."""
-    if any(map(is_collection, node.outputs)):
+    if any(map(is_collection, node.outputs)) or _is_evaluated_wrongly(node):
         return False
     shapes = [value.shape for value in node.outputs]
     if not all(shape is not None and shape.is_static() for shape in shapes):
@@ -106,6 +106,14 @@ def _may_fold(node: ir.Node) -> bool | None:
     # The older exporter fills a Pad's widths so. Unfolded, they leave every later shape unknown.
     is_widths = node.op_type == "ConstantOfShape" and node.outputs[0].dtype == ir.DataType.INT64
     return True if is_widths or node.op_type in _WEIGHT_NORM else None
+
+
+def _is_evaluated_wrongly(node: ir.Node) -> bool:
+    """ONNX's evaluator trains an older BatchNormalization, and sums 16-bit floats in 16 bits."""
+    if node.op_type == "BatchNormalization":
+        return node.graph is None or node.graph.opset_imports.get("", 0) < 14
+    dtype = node.outputs[0].dtype
+    return node.op_type.startswith("Reduce") and dtype is not None and "FLOAT16" in dtype.name
 
 
 def inferred_shapes(source: ir.Model, inputs: Shapes) -> Shapes:

@@ -33,6 +33,14 @@ def test_a_gemm_sums_as_a_matmul(turns_data, turns_weights, alpha, beta):
     assert models.error(after, before) < 2e-3
 
 
+def test_a_gemm_is_scaled_before_it_is_rounded():
+    text = "(float[1,1024] x) => (float[1,2] y) { y = Gemm<alpha=0.0009765625>(x, w) }"
+    typed = in_precision("fp16", tidy(models.graph(text, w=np.full((1024, 2), 10, np.float32))))
+    result, _ = apply_workarounds(typed, [Workaround("sum-in-fp32", ("y_node",), "")])
+    x = np.full((1, 1024), 10, np.float32)
+    assert OnnxRunner(result, literal=True)(x)["y"].tolist() == [[100, 100]]
+
+
 def classifier():
     text = """(float[N,64] x) => (float[N,2] y) {
         h = Gemm<transB=1>(x, w, b)  a = Relu(h)  y = Gemm<transB=1>(a, v, c)

@@ -112,6 +112,16 @@ def test_late_broadcast(sizes, reader, batch, precision):
     assert (expand.predecessors()[0].op_type in ("Div", "Mul")) == ("larger" not in sizes)
 
 
+def test_flat_rows_leave_a_norm_whose_mean_is_an_output():
+    text = """(float[N,8,2,3] x) => (float[N,2,3,8] y, float[N,2,3,1] m) {
+        c = Conv(x, k)  t = Transpose<perm=[0,2,3,1]>(c)  r = Relu(t)  s = Add(t, r)
+        y, m = LayerNormalization(s, b, b)
+    }"""
+    weights = dict(k=random(8, 8, 1, 1), b=random(8))
+    result = rewritten("flat-rows", text, random(2, 8, 2, 3), ("fp32", 1e-5), **weights)
+    assert count(result, "LayerNormalization") == 1
+
+
 @given(st.sampled_from(list(STREAMS)), pairs(1, 4), PRECISIONS)
 def test_flat_maps(stream, sizes, precision):
     text = f"""(float[N,8,{sizes[0]},{sizes[1]}] x) => (float[A,B,C,D] a) {{

@@ -31,10 +31,6 @@ class MissedCall:
         outputs = self._reference.judge(runner, self._case, self.tolerance).outputs
         return max(each.excess for each in outputs)
 
-    @property
-    def own_excess(self) -> float:
-        return max(each.excess for each in self.differences)
-
     def emulated(self, graph: ir.Model) -> CaseResult:
         return self._reference.judge(OnnxRunner(graph, literal=True), self._case, self.tolerance)
 

@@ -1,6 +1,5 @@
 """Answers an engine that rounds worse than its graph with steps that cost less than FP32 nodes."""
 
-import itertools
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -67,12 +66,13 @@ class LessRounding(Proposer):
         log.info("The engine rounds worse than its graph, so more exact forms of it are tried")
         recipes = [step.applied(last.recipe) for step in choices]
         with self._driver.compiler.workbench(last.recipe) as bench:
-            found = bench.each(
+            before, *after = bench.each(
                 lambda each: bench.attempt(call.on(last.graphs.final(each)[0]), call.excess),
-                recipes,
+                [last.recipe, *recipes],  # By itself, a call may be judged otherwise.
             )
-        log.debug("Against its limits, %.3g becomes %s", call.own_excess, found)
-        if (best := _cheapest_that_serves(found, call.own_excess)) is None:
+        shares = [each / before if before and each is not None else math.inf for each in after]
+        log.debug("Of a miss by %.3g times, the steps leave %s", miss._excess, shares)
+        if (best := _cheapest_that_serves(shares, miss._excess)) is None:
             self._in_vain.add(precision)
             return None
         self._taken.add((precision, choices[best]))
@@ -113,9 +113,15 @@ class LessRounding(Proposer):
         return names if work.share(names) <= _MOST_WIDENED else ()
 
 
-def _cheapest_that_serves(found: Sequence[float | None], before: float) -> int | None:
-    """Take the first that leaves room, or else the first that is about as good as the best."""
-    excesses = [math.inf if each is None else each for each in found]
-    enough = max(_ENOUGH, min(excesses) / (1 - _LEAST_GAIN))
-    gains = (each <= enough and each < max(1, (1 - _LEAST_GAIN) * before) for each in excesses)
-    return next(itertools.compress(itertools.count(), gains), None)
+def _cheapest_that_serves(shares: Sequence[float], excess: float) -> int | None:
+    """Take the first that leaves room, or else the first that is about as good as the best.
+
+    A share is what a step leaves of the miss, which is `excess` times its limit.
+    """
+    left = [share * excess for share in shares]
+    about_the_best = min(left) / (1 - _LEAST_GAIN)
+    if min(left) <= 1:
+        enough = min(max(_ENOUGH, about_the_best), 1)
+    else:
+        enough = min(about_the_best, (1 - _LEAST_GAIN) * excess)
+    return next((index for index, each in enumerate(left) if each <= enough), None)

@@ -7,11 +7,11 @@ values in every call, and cut the result down again.
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.describe import constant
+from trtsmith.graph.describe import constant, sizes_of
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
-from trtsmith.passes.rewrites.heads import Heads, UnfitError, sizes_of
+from trtsmith.passes.rewrites.heads import Heads, UnfitError
 
 _MULTIPLE = 8
 _MOST_STEPS = 16  # From the scores to the values.

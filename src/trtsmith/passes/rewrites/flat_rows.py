@@ -9,11 +9,10 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from trtsmith.graph.describe import constant
+from trtsmith.graph.describe import constant, sizes_of
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.activations import is_a
-from trtsmith.passes.rewrites.heads import sizes_of
 
 _NORM = "LayerNormalization"
 
@@ -89,7 +88,7 @@ def _can_be_flat(node: ir.Node) -> bool:
     if node.domain or node.op_type not in ("Add", "Mul", _NORM):
         return False
     shape, operands = sizes_of(node.outputs[0]), list(filter(None, node.inputs))
-    if any(each.shape is None for each in operands) or any(v.uses() for v in node.outputs[1:]):
+    if any(each.shape is None for each in operands) or len(node.outputs) > 1:
         return False
     if node.op_type == _NORM and node.attributes.get_int("axis", -1) not in (-1, len(shape) - 1):
         return False

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.describe import constant
+from trtsmith.graph.describe import constant, sizes_of
 
 _SUMS = ("ReduceL1", "ReduceL2", "ReduceSum", "ReduceSumSquare")
 
@@ -34,7 +34,7 @@ class Heads:
         seen: set[ir.Node | None] = set()
         for value in self._pending:
             for node in (value.producer(), *value.consumers()):
-                require(node is not None and not node.domain)
+                require(node is not None and not node.domain and bool(node.inputs))
                 if node not in seen:
                     seen.add(node)
                     self._cross(node)
@@ -163,10 +163,6 @@ def _weight_axes(node: ir.Node) -> tuple[int, int]:
     require(node.op_type in ("MatMul", "Gemm") and not node.attributes.get_int("transA", 0))
     require((weight := constant(node.inputs[1])) is not None and weight.ndim == 2)
     return (1, 0) if node.attributes.get_int("transB", 0) else (0, 1)
-
-
-def sizes_of(value: ir.Value | None) -> list[Any]:
-    return list(value.shape or ()) if value else []
 
 
 def require(fits: bool) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtsmith.graph.describe import constant
+from trtsmith.graph.describe import constant, sizes_of
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
-from trtsmith.passes.rewrites.heads import Heads, UnfitError, require, sizes_of
+from trtsmith.passes.rewrites.heads import Heads, UnfitError, require
 from trtsmith.passes.rewrites.rotary_pairs import Turn, is_along_last, taken, turn_ending_in
 
 _ELEMENTWISE = ("Add", "Div", "Mul", "Neg", "Pow", "Sub")

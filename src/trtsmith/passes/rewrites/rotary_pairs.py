@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from trtsmith.graph.describe import constant
+from trtsmith.graph.describe import constant, sizes_of
 from trtsmith.passes.rewrites.activations import is_a
-from trtsmith.passes.rewrites.heads import sizes_of
 
 
 class Turn(NamedTuple):

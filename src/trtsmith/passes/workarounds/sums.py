@@ -51,10 +51,11 @@ def sum_in_fp32(node: ir.Node, add: Form) -> Replacement:
         matrix = add("Transpose", matrix) if node.attributes.get_int(flag, 0) else matrix
         return add("Cast", matrix, to=ir.DataType.FLOAT)
 
-    def scaled(value: ir.Value, name: str) -> ir.Value:
+    def scaled(value: ir.Value, name: str, kind: ir.DataType) -> ir.Value:
         factor = node.attributes.get_float(name, 1)
-        return value if factor == 1 else add("Mul", value, np.array(factor, dtype.numpy()))
+        return value if factor == 1 else add("Mul", value, np.array(factor, kind.numpy()))
 
     product = add("MatMul", operand(0, "transA"), operand(1, "transB"))
-    result, bias = scaled(add("Cast", product, to=dtype), "alpha"), (*node.inputs, None)[2]
-    return result if bias is None else add("Add", result, scaled(bias, "beta"))
+    result = add("Cast", scaled(product, "alpha", ir.DataType.FLOAT), to=dtype)
+    bias = (*node.inputs, None)[2]
+    return result if bias is None else add("Add", result, scaled(bias, "beta", dtype))
