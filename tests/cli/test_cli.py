@@ -39,6 +39,8 @@ def test_an_engine_is_never_run_on_the_cpu(cli):
         ["build", "model.onnx", "-o", "t.engine", "--batch", "2", "--tune"],
     ):
         assert "GPU" in cli(*command, "--json", status=3).json["error"]["message"]
+    timed = cli("build", "model.onnx", "-o", "t.engine", "--batch=2", "--layer-seconds=9", status=3)
+    assert "--layer-seconds times engines" in timed.stderr
 
 
 def test_errors_go_to_standard_error_with_a_traceback_only_on_request(cli):

@@ -192,6 +192,15 @@ def test_more_samples_are_used_where_answers_are_counted():
     )
 
 
+def test_the_last_line_has_the_score_that_decides_where_the_count_is_not_that():
+    text = "(float[N,1,32,32] x) => (float[N,1,32,32] y) { y = Add(x, shift) }"
+    old, new = (models.save(text, path=f"{shift}.onnx", shift=shift) for shift in (0.0, 0.02))
+    options = dict(batch=4, data=models.random(16, 1, 32, 32), metrics={"y": "dice"})
+    found = trtsmith.verify(old, new, **options).candidates[0].verification
+    assert found.passed and 0.98 < found.agreements["y"] < 1
+    assert f"dice agreement is {found.agreements['y']:.2%}; 0 of 16 answers" in found.in_words()
+
+
 def test_the_last_line_is_the_verdict_and_a_default_build_is_brief(cli):
     path, data = classifier()
     np.save("x.npy", data[:20])

@@ -70,7 +70,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
     ):
         staging = unpublished.enter_context(Staging(protect=[*source.files, *data.files, *read]))
         outputs = reserve_outputs(staging, output, spec)
-        require_abilities(builder, spec.tune or bool(spec.layer_seconds))
+        require_abilities(builder, spec)
         source, profiles, data = surround(source, data, spec)
         header = header_for(source, profiles, spec)
         samples = choose_samples(data, source, profiles, spec)

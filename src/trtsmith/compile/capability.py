@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from trtsmith.compile.builder import Builder
 from trtsmith.errors import BuildError, UnavailableError
+from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.options.precisions import CALIBRATED, TOLERANCES
 from trtsmith.formats.records import Types
 from trtsmith.graph.describe import precision_of
@@ -40,16 +41,17 @@ def _can_refit(builder: Builder) -> bool:
     return can_build(builder, "fp16", "Conv", strip_weights=True)
 
 
-def require_abilities(builder: Builder, tune: bool) -> None:
+def require_abilities(builder: Builder, spec: BuildSpec) -> None:
     """Refuse, before any work, the options that this machine cannot honour."""
     if (builder.settings.refit or builder.settings.strip_weights) and not _can_refit(builder):
         raise UnavailableError(
             f"{builder.toolchain.title} cannot strip or refit weights on this machine. "
             "Leave those options out, or build with TensorRT proper."
         )
-    if tune and not builder.toolchain.runs_here:
+    timing = "--tune" if spec.tune else "--layer-seconds" if spec.layer_seconds else None
+    if timing and not builder.toolchain.runs_here:
         raise UnavailableError(
-            "--tune times engines, so it needs a GPU that they are built for. "
+            f"{timing} times engines, so it needs a GPU that they are built for. "
             "Leave it out, or build on the target machine."
         )
 

@@ -1,5 +1,7 @@
 """What a check found."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -84,10 +86,7 @@ class Verification:
         limits = {each.tolerance for each in self.by_output()} - {None}
         figures = [f"error {self.error:.2e}"]
         figures += [f"tolerance {limit:.3g}" for limit in limits if len(limits) == 1]
-        worst = min(self.counts.values(), key=lambda each: each.bound, default=None)
-        found = "; ".join(
-            [", ".join(figures), *([worst.in_words()] if worst and self.real_samples else [])]
-        )
+        found = "; ".join([", ".join(figures), *self._answers_in_words()])
         lacks = {
             "graph only": not self.engine_executed,
             "noise only": not self.real_samples,
@@ -96,6 +95,14 @@ class Verification:
         caveats = ", ".join(words for words, holds in lacks.items() if holds)
         verdict = "FAILED" if not self.passed else f"PASSED ({caveats})" if caveats else "PASSED"
         return f"{verdict}: {subject} with {real if self.real_samples else 'noise'}; {found}"
+
+    def _answers_in_words(self) -> Iterator[str]:
+        """One pixel changes a mask, so the count says little there without the metric's score."""
+        if self.counts and self.real_samples:
+            name, count = min(self.counts.items(), key=lambda each: each[1].bound)
+            if not math.isclose(self.agreements[name] * count.samples, count.unchanged):
+                yield f"{count.metric} agreement is {self.agreements[name]:.2%}"
+            yield count.in_words()
 
     def first_miss(self) -> str:
         """Describe the first failure. One that is within the tolerance may follow from another."""
