@@ -179,7 +179,9 @@ def test_a_small_miss_is_left_to_the_search_for_wider_types():
         return Spoilt(graph, fused("Add", "Elu"), factor=1.025)
 
     with compiler(layers("Elu"), execute) as made:
-        assert made.compile("fp16").miss and len(plans) == 2  # The second had wider sums.
+        assert made.compile("fp16").miss
+    # After the whole engine, one call is tried as it is and with wider sums.
+    assert [len(plan.profiles) > 1 for plan in plans] == [True, False, False]
 
 
 def diluted():
