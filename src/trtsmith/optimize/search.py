@@ -55,7 +55,7 @@ class EngineSearch:
 
     def recipe_of(self, types: Types) -> Recipe:
         recipe = self._workarounds.with_known(self._compiler.default_recipe(types))
-        recipe = recipe.without(self._rounding.dropped.get(types.precision, ()))
+        recipe = recipe.without(self._rounding.dropped(types.precision))
         if self._compiler.spec.fp32_sums and (
             names := layers_in(self.driver.graphs.final(with_every_product(recipe))[0])
         ):

@@ -1,5 +1,6 @@
 """Answers an engine that rounds worse than its graph with steps that cost less than FP32 nodes."""
 
+import collections
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,8 @@ from trtsmith.optimize.proposers.missed_call import MissedCall
 from trtsmith.optimize.proposers.workarounds import Workarounds
 from trtsmith.passes.precision.arithmetic import Arithmetic
 from trtsmith.passes.rewrites import rewrites
-from trtsmith.passes.workarounds.sums import PRODUCTS, sum_in_fp32, with_every_product
+from trtsmith.passes.rewrites.activations import PRODUCTS
+from trtsmith.passes.workarounds.sums import sum_in_fp32, with_every_product
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +51,7 @@ class LessRounding(Proposer):
     def __init__(self, driver: Driver, workarounds: Workarounds) -> None:
         self._driver, self._workarounds = driver, workarounds
         self._in_vain: set[str] = set()  # The precisions in which no step has gained.
-        self._taken: set[tuple[str, _Step]] = set()  # Each with its precision.
-        self.dropped: dict[str, tuple[str, ...]] = {}  # By precision, the approximations.
+        self._taken = collections.defaultdict[str, list[_Step]](list)  # By precision.
 
     def propose(self, last: Outcome) -> Recipe | None:
         model, precision = self._driver.model, last.recipe.types.precision
@@ -58,7 +59,7 @@ class LessRounding(Proposer):
             return None
         if precision in self._in_vain:
             return None
-        if not (choices := [s for s in self._choices(last) if (precision, s) not in self._taken]):
+        if not (choices := [s for s in self._choices(last) if s not in self._taken[precision]]):
             return None
         call = MissedCall(model.reference, last, miss)
         if call.beyond_rounding or not call.emulated(last.typed).passed:
@@ -75,13 +76,15 @@ class LessRounding(Proposer):
         if (best := _cheapest_that_serves(shares, miss._excess)) is None:
             self._in_vain.add(precision)
             return None
-        self._taken.add((precision, choices[best]))
-        self.dropped[precision] = *self.dropped.get(precision, ()), *choices[best].approximations
+        self._taken[precision].append(choices[best])
         self._workarounds.keeping(last, recipes[best].workarounds)
         return recipes[best]
 
+    def dropped(self, precision: str) -> list[str]:
+        return [name for step in self._taken[precision] for name in step.approximations]
+
     def notes(self, final: Recipe) -> Iterator[str]:
-        for name in self.dropped.get(final.types.precision, ()):
+        for name in self.dropped(final.types.precision):
             if name not in final.rewrites:
                 yield f"The rewrite {name} was dropped, as it approximates and the engine missed."
 

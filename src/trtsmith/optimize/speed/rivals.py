@@ -112,10 +112,9 @@ def single_changes(compiler: Compiler, start: Outcome) -> Iterator[Rival]:
 
     def toggle(name: str) -> Callable[[Outcome], Recipe | None]:
         def propose(best: Outcome) -> Recipe | None:
-            places = dict(best.recipe.without([name]).rewrites)
-            recipe = replace(
-                best.recipe, rewrites=places if name in chosen else places | {name: None}
-            )
+            recipe = best.recipe.without([name])
+            if name not in chosen:
+                recipe = replace(recipe, rewrites={**recipe.rewrites, name: None})
             return None if best.graphs.final(recipe)[1].key == best.recipe.key else recipe
 
         return propose

@@ -58,7 +58,7 @@ def evaluate_beside_its_rival(driver: Driver, first: Recipe, clock: Clock) -> No
     """On a machine with room for both, prepare meanwhile to time the graph without rewrites."""
     compiler, (graph, recipe) = driver.compiler, driver.graphs.final(first)
     builders = len(recipe.profiles) + len(recipe.exact_profiles) + len(timed_cases(compiler))
-    if _meets_only_no_rewrites(compiler, recipe) and room_for_builders(graph) > builders + 1:
+    if room_for_builders(graph) > builders + 1 and _meets_only_no_rewrites(compiler, recipe):
         plain = driver.graphs.final(replace(recipe, rewrites={}))
         with meanwhile(lambda: clock.prepare(compiler, *plain)):
             driver.evaluate(first)

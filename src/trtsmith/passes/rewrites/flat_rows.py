@@ -50,9 +50,9 @@ def _flattened(add: Form, value: ir.Value) -> ir.Value:
     return add("Reshape", value, [0, 1, shape[1] * shape[2], 0])
 
 
-def _stream(start: ir.Node) -> list[ir.Node]:
-    """List the sums, scalings and norms that share tensors with this one, directly or not."""
-    found, rank = {start: None}, len(sizes_of(start.outputs[0]))
+def _stream(start: ir.Node) -> set[ir.Node]:
+    """Collect the sums, scalings and norms that share tensors with this one, directly or not."""
+    found, rank = {start}, len(sizes_of(start.outputs[0]))
     for node in (pending := [start]):
         for other in _neighbours(node):
             if (
@@ -60,9 +60,9 @@ def _stream(start: ir.Node) -> list[ir.Node]:
                 and len(sizes_of(other.outputs[0])) == rank
                 and _can_be_flat(other)
             ):
-                found[other] = None
+                found.add(other)
                 pending.append(other)
-    return pending
+    return found
 
 
 def _neighbours(node: ir.Node) -> Iterator[ir.Node]:
@@ -72,7 +72,7 @@ def _neighbours(node: ir.Node) -> Iterator[ir.Node]:
             yield from (each for each in sharing if each.graph is node.graph)
 
 
-def _has_channels_last(stream: list[ir.Node]) -> bool:
+def _has_channels_last(stream: set[ir.Node]) -> bool:
     """A norm shows that, and so does a layer with weights whose result becomes a feature map."""
     around = {each for node in stream for each in _neighbours(node)}
     has_layer = any(is_a(n, "MatMul") and constant(n.inputs[1]) is not None for n in around)

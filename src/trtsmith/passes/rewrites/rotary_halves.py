@@ -13,6 +13,7 @@ from trtsmith.graph.describe import constant, sizes_of
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.heads import Heads, UnfitError, require
+from trtsmith.passes.rewrites.normalisation import axes_of
 from trtsmith.passes.rewrites.rotary_pairs import Turn, is_along_last, taken, turn_ending_in
 
 _ELEMENTWISE = ("Add", "Div", "Mul", "Neg", "Pow", "Sub")
@@ -87,7 +88,7 @@ class _TurnedHeads(Heads):
                 require(node.attributes.get_int("axis", -1) == -1)
                 return [result, *self._operands(node, axis)]
             case "ReduceMean":
-                axes = node.attributes.get_ints("axes") or constant((*node.inputs, None)[1])
+                axes = axes_of(node)
                 require(axes is not None and list(axes) in ([-1], [len(sizes_of(data)) - 1]))
                 self.apart.add(result)
                 return []

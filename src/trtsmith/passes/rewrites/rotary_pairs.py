@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant, sizes_of
@@ -56,7 +57,7 @@ def is_along_last(node: Any) -> bool:
     if node.op_type == "Slice":
         axes = constant((*node.inputs, None)[3])
     elif node.op_type in ("Concat", "Gather", "Split"):
-        axes = ir.tensor([node.attributes.get_int("axis", 0)]).numpy()
+        axes = np.array([node.attributes.get_int("axis", 0)])
     else:
         return False
     rank = len(sizes_of(node.inputs[0]))

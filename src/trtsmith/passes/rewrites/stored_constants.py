@@ -73,7 +73,7 @@ def _folded(node: ir.Node) -> list[np.ndarray]:
         return []
     if node.op_type == "Resize" and _elements(old) > _MOST_RESIZED:
         return []
-    results = [_computed(each) for each in node.outputs]
+    results = _results(node)
     # The evaluator reads a few odd settings otherwise than ONNX Runtime.
     return results if [*map(_shape, node.outputs)] == [r.shape for r in results] else []
 
@@ -117,20 +117,23 @@ def _widens_weights(node: ir.Node) -> bool:
 
 
 def _computed(value: ir.Value) -> Any:
-    """Compute 16-bit floats in 32 bits, and round each node's result, as a kernel does."""
-    if (node := value.producer()) is None:
-        return constant(value)
-    assert value.dtype is not None
+    node = value.producer()
+    return constant(value) if node is None else _results(node)[node.outputs.index(value)]
+
+
+def _results(node: Any) -> list[np.ndarray]:
+    """Compute 16-bit floats in 32 bits, and round each result, as a kernel does."""
     feeds: dict[str, Any] = {str(each.name): _computed(each) for each in filter(None, node.inputs)}
     feeds |= {n: a.astype(np.float32) for n, a in feeds.items() if a.dtype.name in _NARROW}
     if node.op_type == "Cast":
-        (result,) = feeds.values()
+        results = list(feeds.values())
     elif node.op_type == "ConstantOfShape":
         fill = node.attributes.get_tensor("value")
-        result = np.full(next(iter(feeds.values())), 0 if fill is None else fill.numpy().item())
+        results = [np.full(next(iter(feeds.values())), 0 if fill is None else fill.numpy().item())]
     else:
-        result = _evaluated(node, feeds)[node.outputs.index(value)]
-    return np.asarray(result).astype(value.dtype.numpy(), order="C")
+        results = _evaluated(node, feeds)
+    typed = zip(results, node.outputs, strict=True)
+    return [np.asarray(each).astype(value.dtype.numpy(), order="C") for each, value in typed]
 
 
 def _evaluated(node: ir.Node, feeds: dict[str, Any]) -> Any:

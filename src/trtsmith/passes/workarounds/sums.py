@@ -8,10 +8,9 @@ from trtsmith.graph.form import Form
 from trtsmith.graph.passes import Replacement
 from trtsmith.graph.rounding import NARROW
 from trtsmith.passes.rewrites import rewrites
+from trtsmith.passes.rewrites.activations import PRODUCTS
 from trtsmith.passes.workarounds import workaround
 from trtsmith.passes.workarounds.spellings import widen
-
-PRODUCTS = ("Gemm", "MatMul")
 
 
 def with_every_product(recipe: Recipe) -> Recipe:
