@@ -41,13 +41,18 @@ DEVELOPED_ON = {  # Batches are small, to keep the run short.
     "reranker": dict.fromkeys(("input_ids", "token_type_ids", "attention_mask"), _TOKENS),
     "distilgpt2": dict.fromkeys(("input_ids", "attention_mask"), _TOKENS),
     "whisper-encoder": {"input_features": "1:1:2,80,3000"},
-}
-OTHERS = {
     "magika": {"bytes": "1:2:4,2048"},
     "efficientnet": {"pixel_values": "1:2:4,3,160,160"},
     "t5-encoder": dict.fromkeys(("input_ids", "attention_mask"), "1:2:4,4:16:32"),
     "albert": dict.fromkeys(("input_ids", "attention_mask"), "1:2:3,4:12:25"),
     "swin": {"pixel_values": "1:1:2,3,224,224"},
+}
+OTHERS = {
+    "convnext": _PICTURES,
+    "regnet": _PICTURES,
+    "pythia": dict.fromkeys(("input_ids", "attention_mask"), "1:2:4,4:16:32"),
+    "mpnet": dict.fromkeys(("input_ids", "attention_mask"), "1:2:4,4:16:32"),
+    "wav2vec2-prose": {"input_values": "1:1:2,8000:48000:80000"},
 }
 SHAPES = DEVELOPED_ON | OTHERS
 _PLAIN_LIMIT = 0.01
@@ -123,7 +128,8 @@ def _as_onnx(name: str, folder: Path) -> Path:
     if not (path := folder / ONNX_FILE).exists():
         model = MODELS[name]
         data = model.batches(folder, "data")
-        trtsmith.export(model.source(folder), path, shapes=model.shapes, data=data)
+        source = folder if model.states_its_task else model.source(folder)
+        trtsmith.export(source, path, shapes=model.shapes, data=data)
     return path
 
 
@@ -163,7 +169,7 @@ def trials(
 
 
 def real_engine(job: verdicts.Job) -> str:
-    """Build in FP16 with nothing mended, and verify that engine at the default tolerance.
+    """Build in FP16 with nothing mended, and verify that engine at the defaults.
 
     Without a GPU, the graph that TensorRT was given stands in for it.
     """
@@ -171,7 +177,9 @@ def real_engine(job: verdicts.Job) -> str:
     source, options = _as_onnx(job.name, job.folder), {"shapes": model.shapes, "data": data}
     engine, graph = job.scratch / "model.engine", job.scratch / "given.onnx"
     built = trtsmith.build(source, engine, tolerance=1, layer_seconds=0, save_onnx=graph, **options)
-    options |= {"max_samples": 64, "tolerance": _PLAIN_LIMIT, "locate": False}
+    manifest = engine.with_suffix(".engine.json")  # It would pass that tolerance on.
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"tolerances": {}}))
+    options |= {"max_samples": 64, "locate": False}
     (found,) = trtsmith.verify(source, engine if find_gpu() else graph, **options).candidates
     words = found.verification.in_words()
     words += "" if found.verification.passed else f". {found.verification.first_miss()}"

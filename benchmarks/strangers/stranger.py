@@ -1,10 +1,12 @@
 """What describes a model, and the folder that holds its weights, samples and original answers."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,7 @@ class Stranger:
     wording: str  # A format for the agreement.
     precisions: tuple[str, ...] = ("fp16",)  # It has a row for each.
     listed: bool = True  # If not, it is built only when named.
+    states_its_task: bool = False  # Its folder is a source too, as its hub name would be.
 
     def prepare(self, folder: Path) -> None:
         """Make the folder, unless it exists. It appears only when it is complete."""
@@ -98,6 +101,13 @@ def from_hub(repository: str, revision: str) -> Callable[[Path], None]:
 
 def sentences() -> list[str]:
     return _SENTENCES.read_text().splitlines()
+
+
+def prose(count: int, longest: int) -> list[str]:
+    """Return seeded sentences of Python's own reference, of up to so many letters."""
+    text = " ".join(" ".join(topics.values()).split())
+    found = re.findall(rf"(?<=\. )[A-Z][a-z ,]{{20,{longest}}}\.", text)
+    return np.random.default_rng(0).permutation(sorted(set(found)))[:count].tolist()
 
 
 def halves(arrays: Arrays, batch: int) -> Samples:

@@ -75,7 +75,7 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
         by_metric = any(r._manifest and (r._manifest.metrics or spec.metrics) for r in runners)
         task = stated_task(spec.processor)
         graph, own = _graph(
-            source, profiles, paths, runners, by_metric or bool(task and task.has_idle_rows)
+            source, profiles, paths, runners, by_metric or bool(task and task.metric)
         )
         doubtful = _branch_shapes(source, paths, profiles)
         samples = judging_samples(data, source, profiles, spec)

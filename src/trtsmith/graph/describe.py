@@ -170,6 +170,15 @@ def data_behind(value: ir.Value) -> set[ir.Value]:
     return {each for each in found if each.is_graph_input()}
 
 
+def values_of_data(model: ir.Model) -> set[ir.Value]:
+    """Collect all that depends on the inputs' values, and not merely on their shapes."""
+    found = set(model.graph.inputs)
+    for node in model.graph:
+        if node.op_type not in ("Shape", "Size") and not found.isdisjoint(values_read(node)):
+            found.update(node.outputs)
+    return found
+
+
 def random_outputs(model: ir.Model) -> dict[str, ir.Node]:
     """Find the outputs that depend on random numbers, each with a node that draws them."""
     drawn = random_values(model)

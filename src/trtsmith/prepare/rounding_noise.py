@@ -23,8 +23,11 @@ def with_rounding_noise(reference: Reference, graph: ir.Model) -> Reference:
     log.info("Measuring the source's own rounding")
     judge = reference.outputs
     calls = dict.fromkeys(part for case in reference.for_the_cpu().cases for part in case.parts)
-    found = [moved for call in calls if (moved := judge.moved_by_rounding(call))]
+
+    def worst(name: str) -> float:
+        found = filter(None, map(judge.rounding(name).largest, calls))
+        return float(max((each.errors.max(initial=0) for each in found), default=0))
+
     floats = (name for name in judge.facts if is_float(judge.calls[0].outputs[name].dtype))
-    noise = {n: float(max((m[n][0].max(initial=0) for m in found), default=0)) for n in floats}
-    noise = {name: size for name, size in noise.items() if 0 < size < float("inf")}
+    noise = {name: size for name in floats if 0 < (size := worst(name)) < float("inf")}
     return replace(reference, outputs=replace(judge, rounding_noise=noise))

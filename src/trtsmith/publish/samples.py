@@ -46,7 +46,12 @@ def store_samples(compiler: Compiler, fitted: Fitted, path: Path) -> tuple[str, 
                     tolerance = _own_tolerance(reference.only(ran), runner, fitted.verification)
         else:
             cases = few_cases(reference)
+            if cases and _task_decided(fitted.verification, reference):
+                with contextlib.closing(compiler.runner(engine)) as runner:
+                    tolerance = _own_tolerance(reference.only(cases), runner, fitted.verification)
     except (ExecutionError, InputError) as error:
+        if compiler.spec.store_samples != "noise":
+            return (f"{_NONE_STORED} They are checked by their error alone. {error}",)
         return (
             f"{_NONE_STORED} Noise does not suit this model. {error} With --store-samples data, "
             "the engine is shipped with some of your samples.",
@@ -100,6 +105,13 @@ def _runnable(cases: Sequence[Case], result: Runner) -> list[Case]:
     return kept
 
 
+def _task_decided(found: Verification, reference: Reference) -> bool:
+    """Tell whether the model's stated task took the tolerance's place. Samples do not store it."""
+    judge = reference.outputs
+    is_stated = (each for each in found.by_output() if each.name in judge.stated)
+    return not judge.criteria.metrics and any(each.tolerance is None for each in is_stated)
+
+
 def _own_tolerance(noise: Reference, result: Runner, on_data: Verification) -> float | None:
     """Return a tolerance that leaves noise as much room as the data had, if it needs its own.
 
@@ -110,9 +122,7 @@ def _own_tolerance(noise: Reference, result: Runner, on_data: Verification) -> f
     def check(tolerance: float) -> Verification:
         return noise.judged_by(Criteria({EVERY_OUTPUT: tolerance})).check(result, tolerance, True)
 
-    if not (
-        noise.outputs.criteria.metrics or any(s.decides for s in noise.outputs.stated.values())
-    ):
+    if not (noise.outputs.criteria.metrics or _task_decided(on_data, noise)):
         found = noise.check(result, on_data.tolerance, quiet=True)
         if found.passed and found._excess * room <= 1:
             return None

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from trtsmith.verification.blocks import Block, sum_along
-from trtsmith.verification.limits import SUMS
+from trtsmith.verification.limits import IDLE
 from trtsmith.verification.scales import Scales, SmallChannels
 
 
@@ -41,7 +41,7 @@ class ChannelErrors:
 
     def errors(self, all_gaps: np.ndarray) -> np.ndarray:
         """Return the relative errors. `all_gaps` sums the squares over every channel."""
-        is_rounding = self._idle_peak <= SUMS**2 * (all_gaps - self._gaps) / self._size
+        is_rounding = self._idle_peak <= IDLE**2 * (all_gaps - self._gaps) / self._size
         gaps = np.maximum(self._gaps - self._idle_gaps * is_rounding, 0)
         usual = self._group.size**2 * self._size * self._group.members.mean()
         return np.sqrt(gaps / np.maximum(self._refs, usual))

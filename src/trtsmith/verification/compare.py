@@ -73,10 +73,15 @@ def value_checks(figures: Figures, tolerance: float) -> list[Check]:
     return [
         Check(figures.errors, tolerance, "its error is {:.2e}"),
         *(
-            Check(f, with_slack(tolerance), w + " {:.2e} (the limit is {:g})")
+            Check(f, with_slack(tolerance), w + " {:.2e} (the limit is {:.3g})")
             for w, f in parts.items()
         ),
     ]
+
+
+def row_checks(figures: Figures, tolerance: float) -> list[Check]:
+    words = "one of its rows has an error of {:.2e}, and rounding explains only {:.2e}"
+    return [Check(figures.row_errors, tolerance, words)]
 
 
 def shape_fault(output: np.ndarray | None, shape: tuple[int, ...]) -> str | None:

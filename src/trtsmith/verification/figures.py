@@ -2,28 +2,31 @@
 
 import collections
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from trtsmith.core.arrays import is_float
 from trtsmith.verification.blocks import blocks, sum_along
 from trtsmith.verification.channel_errors import ChannelErrors
-from trtsmith.verification.limits import FEW_VALUES
+from trtsmith.verification.limits import FEW_VALUES, LEAST_VALUES
 from trtsmith.verification.scales import Scales
 
 _LEAST_SHARE = 1e-5  # FP16 keeps two digits of a probability of this size.
+_BY_SAMPLE = "errors", "channel_errors", "centred_errors", "log_errors", "row_errors"
 
 
 @dataclass(frozen=True)
 class Figures:
-    """The first four have an entry for each sample."""
+    """The first five have an entry for each sample."""
 
     errors: np.ndarray
     channel_errors: np.ndarray  # Of the channels that are far smaller than the rest.
     centred_errors: np.ndarray  # Without an offset that a whole row shares.
     log_errors: np.ndarray  # Of the logarithms, where the values sum to 1.
+    row_errors: np.ndarray  # Of the worst row along the last axis, where there are several.
     max_absolute: float
     max_relative: float  # Over the elements whose reference is not zero.
     products: np.ndarray  # out.out, out.ref and ref.ref
@@ -39,12 +42,21 @@ class Figures:
     @classmethod
     def joined(cls, parts: Sequence["Figures"]) -> "Figures":
         ways: dict[str, Any] = dict(max_absolute=max, max_relative=max)  # noqa: C408
-        ways |= dict.fromkeys(
-            ("errors", "channel_errors", "centred_errors", "log_errors"), np.concatenate
-        )
+        ways |= dict.fromkeys(_BY_SAMPLE, np.concatenate)
         return cls(
             **{key: ways.get(key, sum)([vars(p)[key] for p in parts]) for key in vars(parts[0])}
         )
+
+    @classmethod
+    def merged(cls, parts: Sequence["Figures"], how: Callable[[Any], np.ndarray]) -> "Figures":
+        """Return the first, with `how` applied to the list of each figure of the samples."""
+        merged: dict[str, Any] = {key: how([vars(p)[key] for p in parts]) for key in _BY_SAMPLE}
+        return replace(parts[0], **merged)
+
+
+def has_rows(shape: tuple[int, ...]) -> bool:
+    """Tell whether each sample, along axis 0, has several rows that are long enough to judge."""
+    return len(shape) > 2 and shape[-1] >= LEAST_VALUES and math.prod(shape[1:-1]) > 1
 
 
 def measure(
@@ -81,6 +93,11 @@ def measure(
                 terms |= {"fill": (gap * fills) ** 2, "filled": (ref * fills) ** 2}
                 gap[fills] = ref[fills] = 0
             terms |= {"gap": gap**2, "ref": (squares := ref**2), "ref4": squares**2}
+            if has_rows(reference.shape) and is_float(reference.dtype):
+                usual = gap.shape[-1] * scales.typical**2
+                rows = _ratio(terms["gap"].sum(-1), np.maximum(squares.sum(-1), usual))
+                worst = rows.reshape(len(rows), -1).max(1)
+                sums["row"][block[0]] = np.maximum(sums["row"][block[0]], worst)
             if scales.spread:
                 terms["centred"] = (gap - gap.mean(-1, keepdims=True)) ** 2
             if logs:
@@ -115,6 +132,7 @@ def measure(
         channel_errors,
         centred,
         logarithms,
+        np.sqrt(sums["row"]),
         absolute,
         most_relative,
         products,

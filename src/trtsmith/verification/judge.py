@@ -13,18 +13,36 @@ from trtsmith.core.arrays import Arrays, is_float
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metric
-from trtsmith.formats.options.precisions import CALIBRATED, TOLERANCES
+from trtsmith.formats.options.precisions import CALIBRATED, QUANTISED, RESOLUTIONS, TOLERANCES
 from trtsmith.verification import metrics, selections
 from trtsmith.verification.agreements import Agreement, Stated, bind
 from trtsmith.verification.cases import EXTRAS, Call, Case, SampleKey, by_sample
-from trtsmith.verification.compare import Check, Difference, shape_fault, value_checks, verdict
-from trtsmith.verification.figures import Figures, measure
+from trtsmith.verification.compare import (
+    Check,
+    Difference,
+    row_checks,
+    shape_fault,
+    value_checks,
+    verdict,
+)
+from trtsmith.verification.figures import Figures, has_rows, measure
 from trtsmith.verification.kinds import VALUES
-from trtsmith.verification.limits import MOST_ERROR, NEGLIGIBLE, QUANTIZED, SUMS
+from trtsmith.verification.limits import (
+    ENOUGH,
+    FAITHFUL,
+    MOST_ERROR,
+    NEGLIGIBLE,
+    QUANTIZED,
+    SLACK,
+    STEADY,
+    with_slack,
+)
 from trtsmith.verification.output_facts import OutputFacts
+from trtsmith.verification.rounding_room import Checks, RoundingRoom
 from trtsmith.verification.ties import Ties
 
 SHAPE_ONLY = "shape only"
+_USUAL_CALLS = 3
 
 Tallies = dict[Agreement, list[tuple[SampleKey, metrics.Tally]]]  # One for each row of a call.
 
@@ -48,8 +66,9 @@ class Judge:
     random_sizes: Sequence[str] = ()  # Of the random outputs, those whose shapes are random too.
     rounding_noise: Mapping[str, float] = field(default_factory=dict)  # Of a quantized source.
     stated: Mapping[str, Stated] = field(default_factory=dict)
-    rounded_runs: Callable[[Call], list[Arrays]] | None = None  # See `roundings.py`.
-    _moved: dict[Call, dict[str, np.ndarray]] = field(default_factory=dict)
+    real_samples: int = 0
+    rounded_runs: Callable[[Call, int], Arrays | None] | None = None  # See `roundings.py`.
+    _moved: dict[tuple[Call, int], dict[str, Figures]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         named = {*self.criteria.tolerances, *self.criteria.metrics} - {EVERY_OUTPUT}
@@ -90,12 +109,18 @@ class Judge:
     def _of_the_task(self) -> dict[Agreement, bool]:
         """The stated metrics, and whether each decides. In 16 bits, any other is only counted."""
         found = {}
-        for name, (kind, decides) in self.stated.items() if self.criteria.precision else ():
-            binds = decides or self._in_8_bits
+        for name, (kind, has_idle_rows) in self.stated.items() if self.criteria.precision else ():
+            decides = has_idle_rows or self._answers_suffice(name)
             with contextlib.suppress(InputError):  # Its outputs are not those of that task.
-                metric = Metric(kind, LEAST_AGREEMENT[kind] if binds else 0.0)
+                metric = Metric(kind, LEAST_AGREEMENT[kind] if decides or self._in_8_bits else 0.0)
                 found[bind(name, metric, self.samples)] = decides
         return found
+
+    def _answers_suffice(self, name: str) -> bool:
+        """Tell whether there is enough proof to do without the default tolerance."""
+        is_asked = self.criteria.tolerance_of(name) is not None
+        is_measured = self.real_samples >= ENOUGH and self.rounded_runs is not None
+        return self.criteria.precision in RESOLUTIONS and is_measured and not is_asked
 
     @functools.cached_property
     def _selection(self) -> Agreement | None:
@@ -144,16 +169,34 @@ class Judge:
     def _noise_floor(self, name: str) -> float:
         return min(QUANTIZED * self.rounding_noise.get(name, 0), MOST_ERROR)
 
-    def moved_by_rounding(self, call: Call) -> dict[str, np.ndarray]:
-        """Return by output the largest `_telling` figures of the seeded roundings, if they run."""
-        if call not in self._moved:
-            runs = self.rounded_runs(call) if self.rounded_runs else []
-            runs = [r for r in runs if all(r[n].shape == call.outputs[n].shape for n in self.facts)]
-            self._moved[call] = {
-                name: np.max([_telling(self._measure(name, run[name], call)) for run in runs], 0)
-                for name in (self.facts if runs else ())
-            }
-        return self._moved[call]
+    def _rounded(self, call: Call, seed: int) -> dict[str, Figures]:
+        """Return by output the figures of one seeded rounding, if it runs."""
+        if (call, seed) not in self._moved:
+            run = self.rounded_runs and self.rounded_runs(call, seed)
+            is_whole = run and all(run[n].shape == call.outputs[n].shape for n in self.facts)
+            found = (
+                {n: self._measure(n, run[n], call) for n in self.facts} if run and is_whole else {}
+            )
+            self._moved[call, seed] = found
+        return self._moved[call, seed]
+
+    def rounding(self, name: str, times: float = 1) -> RoundingRoom:
+        coarseness = TOLERANCES.get(self.criteria.precision or "", 0) / TOLERANCES["fp16"]
+        times *= max(coarseness, 1)
+        return RoundingRoom(lambda call, seed: self._rounded(call, seed).get(name), times)
+
+    @functools.cached_property
+    def _usual_calls(self) -> list[Call]:
+        """A few of middling size."""
+        by_size = sorted(self.calls, key=lambda call: _size(call.inputs))
+        return by_size[max(len(by_size) - _USUAL_CALLS, 0) // 2 :][:_USUAL_CALLS]
+
+    def judges_rows(self, name: str) -> bool:
+        """In 8 bits, rounding is not what the seeded runs measure. Choices have no rows."""
+        facts, precision = self.facts[name], self.criteria.precision
+        shapes = (by_sample(call.outputs[name], facts.axis).shape for call in self.calls)
+        are_values = facts.kind == VALUES and name not in self.selected
+        return precision not in (None, *QUANTISED) and are_values and any(map(has_rows, shapes))
 
     def differences(
         self, case: Case, outputs: Arrays, default: float, apart: Apart | None = None
@@ -234,20 +277,47 @@ class Judge:
         usual = max(default, self._noise_floor(name)) if allowed is None else allowed
         if allowed is not None:
             checks = value_checks(figures, allowed)
-        elif rule != SHAPE_ONLY and not figures.misplaced and self._must_be_faithful(name):
-            words = "its error is {:.2e}, and rounding explains only {:.2e}"
-            checks = self._held_to_rounding(name, case, measured, usual, SUMS, words)
+        if rule != SHAPE_ONLY and not figures.misplaced:
+            checks += self._faithfulness(name, case, measured, usual, allowed is None)
         if rule != SHAPE_ONLY and not figures.misplaced and len(last) < len(case.parts):
             checks += self._steadiness(name, case, [part[name] for part in parts], usual, apart)
         return replace(verdict(name, figures, checks), rule=rule, tolerance=allowed)
+
+    def _faithfulness(
+        self, name: str, case: Case, found: list[Figures], tolerance: float, by_metric: bool
+    ) -> list[Check]:
+        """Check what may be beyond the tolerance only as far as rounding explains it."""
+        if by_metric and not self._must_be_faithful(name):
+            return []
+        room, checks = self.rounding(name, FAITHFUL), list[Check]()
+        if by_metric:
+            checks = room.checks(case.parts, found, lambda each: value_checks(each, tolerance))
+            words = "its error is {:.2e}, and rounding explains only {:.2e}"
+            checks[0] = checks[0]._replace(words=words)
+        if by_metric and self._has_scores(name):
+            words = "its error is {:.2e}, and no answers excuse more than {:.3g}"
+            checks.append(Check(checks[0].figures, with_slack(tolerance), words))
+        if self.judges_rows(name):  # Many samples need this room, and a few are cheaper to measure.
+            room = replace(self.rounding(name, SLACK), usual=self._usual_calls)
+            checks += room.checks(case.parts, found, lambda each: row_checks(each, tolerance))
+        return checks
+
+    def _has_scores(self, name: str) -> bool:
+        """A class is answered with its score, unless the user says that only the class matters."""
+        is_stated = name in self.stated and name not in self.criteria.metrics
+        return is_stated and self.stated[name].kind == "top1"
 
     def _steadiness(
         self, name: str, case: Case, found: list[np.ndarray], tolerance: float, apart: Apart | None
     ) -> Iterator[Check]:
         """Hold a repeated sample to itself: at its other places, and in a batch of another size."""
-        words = "it is {:.2e} off the same sample at an earlier place (the limit is {:.2e})"
-        moved = self._from_itself(name, case, found)
-        yield from self._held_to_rounding(name, case, moved, tolerance / SUMS, 1, words)
+
+        def within(least: float, where: str) -> Checks:
+            words = f"it is {{:.2e}} off the same sample {where} (the limit is {{:.2e}})"
+            return lambda each: [Check(f, least, words) for f in (each.errors, each.log_errors)]
+
+        moved, how = self._from_itself(name, case, found), "at an earlier place"
+        yield from self.rounding(name, 1).checks(case.parts, moved, within(tolerance / STEADY, how))
         facts, (sample, *others) = self.facts[name], case.parts
         # A choice may tip, and so may each value in 8 bits. Only their own rules can tell.
         if not apart or self._in_8_bits or facts.kind != VALUES or not is_float(found[0].dtype):
@@ -256,12 +326,12 @@ class Judge:
             return  # The case of that size says so.
         there = apart.case.split(apart.outputs[name], facts.axis)[0]
         moved = [self._measure(name, found[0], replace(sample, outputs={name: there}))]
-        words = words.replace("at an earlier place", f"in a batch of {len(apart.case.parts)}")
         # Each of the two runs has a rounding of its own.
-        room = (tolerance / 2, SUMS) if apart.on_a_gpu else (tolerance / SUMS, 2)
-        for check in self._held_to_rounding(name, Case(case.label, [sample]), moved, *room, words):
+        least, times = (tolerance / 2, 2 * FAITHFUL) if apart.on_a_gpu else (tolerance / STEADY, 2)
+        checks = within(least, f"in a batch of {len(apart.case.parts)}")
+        for each in self.rounding(name, times).checks([sample], moved, checks):
             rest = 0, len(others)  # The other places were held to the first.
-            yield Check(np.pad(check.figures, rest), np.pad(check.limit, rest, "edge"), words)
+            yield Check(np.pad(each.figures, rest), np.pad(each.limit, rest, "edge"), each.words)
 
     def _from_itself(self, name: str, case: Case, found: Sequence[np.ndarray]) -> list[Figures]:
         """Measure each part against the first run of that same part in the call."""
@@ -281,31 +351,6 @@ class Judge:
         known = self.criteria.same_weights or name not in self.criteria.metrics
         return known and not self._in_8_bits
 
-    def _held_to_rounding(
-        self,
-        name: str,
-        case: Case,
-        found: Sequence[Figures],
-        least: float,
-        times: float,
-        words: str,
-    ) -> list[Check]:
-        """Allow each sample the `least`, or so many times what the seeded roundings do to it.
-
-        They run only for a sample that needs their slack.
-        """
-        figures, limits = [_telling(each) for each in found], []
-        for call, own in zip(case.parts, figures, strict=True):
-            moved = self.moved_by_rounding(call).get(name, np.inf) if (own > least).any() else 0
-            limits.append(np.maximum(np.full_like(own, least), times * self._coarseness * moved))
-        rows = zip(np.hstack(figures), np.hstack(limits), strict=True)
-        return [Check(figure, limit, words) for figure, limit in rows]
-
-    @property
-    def _coarseness(self) -> float:
-        """How many times further than FP16 the result's precision rounds."""
-        return max(TOLERANCES.get(self.criteria.precision or "", 0) / TOLERANCES["fp16"], 1)
-
     def _measure(self, name: str, output: np.ndarray, call: Call) -> Figures:
         facts = self.facts[name]
         found, expected = (by_sample(array, facts.axis) for array in (output, call.outputs[name]))
@@ -323,11 +368,6 @@ class Judge:
             return 1.0
         shares = (call.loudness / self._usual_loudness).clip(NEGLIGIBLE, 1)
         return np.where(call.loudness > 0, shares, 1.0)
-
-
-def _telling(figures: Figures) -> np.ndarray:
-    """Return each sample's error in one row, and that of its logarithms in another."""
-    return np.stack([figures.errors, figures.log_errors])
 
 
 def _size(sample: Arrays) -> int:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from trtsmith.graph.describe import ancestry, bodies, constant, values_read
+from trtsmith.graph.describe import ancestry, bodies, constant, values_of_data
 from trtsmith.verification.cases import Call
 from trtsmith.verification.kinds import LABELS, RANKED_ROWS, VALUES
 
@@ -22,10 +22,7 @@ class OutputKind(NamedTuple):
 def output_kinds(model: ir.Model) -> dict[str, OutputKind]:
     """Find each output's kind. The graph must be tidy."""
     rankers = [node for node in model.graph if node.op_type == "TopK"]
-    live = set(model.graph.inputs)
-    for node in model.graph:
-        if node.op_type not in ("Shape", "Size") and not live.isdisjoint(values_read(node)):
-            live.update(node.outputs)
+    live = values_of_data(model)
     return {
         str(value.name): _kind(value, rankers)._replace(reads_values=value in live)
         for value in model.graph.outputs

@@ -1,8 +1,10 @@
 """What a few seeded roundings do to the source's own results."""
 
+import contextlib
 import functools
+import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -10,15 +12,19 @@ import onnx_ir as ir
 from trtsmith.core.arrays import Arrays
 from trtsmith.errors import TrtsmithError
 from trtsmith.formats.options.precisions import RESOLUTIONS
+from trtsmith.graph.describe import MOVERS, values_of_data
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.verification.cases import Call
-from trtsmith.verification.limits import ROUNDINGS
 
 _EXACT = 256  # Multiples of one over this, such as masks, sizes and exponents, round to themselves.
+_MOVED = ir.DataType.FLOAT, ir.DataType.FLOAT16
+# Tensor cores round a 16-bit sum after every 16 terms, each time by 0.42 of a step on average. The
+# running sum has half the variance of the whole. So 2 * 16 / 0.42**2 terms add one step of error.
+_TERMS_OF_A_STEP = 180
 
 
-def rounded_runs(graph: ir.Model) -> Callable[[Call], list[Arrays]]:
-    """Return what answers a call a few times, with its floats and the graph's moved by a step.
+def rounded_runs(graph: ir.Model) -> Callable[[Call, int], Arrays | None]:
+    """Return what answers a call with its floats and the graph's moved by a step, for a seed.
 
     It gives nothing where the graph cannot run so. Nothing is prepared until it is first called.
     """
@@ -27,29 +33,46 @@ def rounded_runs(graph: ir.Model) -> Callable[[Call], list[Arrays]]:
     @functools.cache
     def runner(seed: int) -> OnnxRunner:
         model, chance = graph.clone(), np.random.default_rng(seed)
-        for value in (each for inner in model.graphs() for each in inner.initializers.values()):
-            if value.const_value is not None and value.dtype == ir.DataType.FLOAT:
-                moved = _moved(value.const_value.numpy(), chance)
+        for value in _weights(model):
+            if value.const_value is not None and value.dtype in _MOVED:
+                moved = _moved(value.const_value.numpy(), chance, _steps(value))
                 value.const_value = ir.tensor(moved, name=value.name)
         return OnnxRunner(model, literal=True)
 
-    def run(call: Call, seed: int) -> Arrays:
+    def run(call: Call, seed: int) -> Arrays | None:
         chance = np.random.default_rng([seed, 1])
-        with lock:
+        with lock, contextlib.suppress(TrtsmithError):
             return runner(seed)({name: _moved(a, chance) for name, a in call.inputs.items()})
+        return None
 
-    def runs(call: Call) -> list[Arrays]:
-        try:
-            return [run(call, seed) for seed in range(ROUNDINGS)]
-        except TrtsmithError:
-            return []
-
-    return runs
+    return run
 
 
-def _moved(array: np.ndarray, chance: np.random.Generator) -> np.ndarray:
-    if array.dtype != np.float32:
+def _weights(model: ir.Model) -> Iterator[ir.Value]:
+    """Yield what is stored, but not what only meets sizes: that gives positions and indices."""
+    data = values_of_data(model)
+    of_sizes = {node for node in model.graph if data.isdisjoint(node.outputs)}
+    for graph in model.graphs():
+        for value in graph.initializers.values():
+            if not all(n in of_sizes and n.op_type not in MOVERS for n in value.consumers()):
+                yield value
+
+
+def _steps(weights: ir.Value) -> float:
+    """Return by how many steps to move them, so that they stand for a 16-bit sum's error too."""
+    terms, sizes = 0, weights.const_value.shape.numpy() if weights.const_value else ()
+    for node, place in weights.uses():
+        if place == 1 and (node.op_type == "Conv" or node.attributes.get_int("transB")):
+            terms = math.prod(sizes[1:])
+        elif place == 1 and node.op_type in ("Gemm", "MatMul"):
+            terms = sizes[-2:][0]
+    return math.sqrt(1 + terms / _TERMS_OF_A_STEP)
+
+
+def _moved(array: np.ndarray, chance: np.random.Generator, steps: float = 1) -> np.ndarray:
+    if array.dtype not in (np.float32, np.float16):
         return array
     with np.errstate(all="ignore"):
-        moved = array * (1 + RESOLUTIONS["fp16"] * chance.standard_normal(array.shape, np.float32))
+        noise = steps * RESOLUTIONS["fp16"] * chance.standard_normal(array.shape, np.float32)
+        moved = (array * (1 + noise)).astype(array.dtype)
         return np.where(array * _EXACT == np.round(array * _EXACT), array, moved)

@@ -150,7 +150,7 @@ def write_samples(samples: StoredSamples, cases: Sequence[Case], path: Path) -> 
             reference.spans_range and ends[0] == ends[1],
             judge.decoding if isinstance(judge, DecodedJudge) else None,
             samples.tolerance,
-            not (reference.partial or judge.agreements)
+            not (reference.partial or judge.agreements or any(map(judge.judges_rows, judge.facts)))
             and [list(c.parts) for c in cases] == [list(c.parts) for c in _in_order(reference)],
             [[calls.index(call) for call in case.before] for case in cases],
             {name: output for case in cases for name, output in case.feeds.items()},

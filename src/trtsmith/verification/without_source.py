@@ -42,7 +42,7 @@ def check(
     criteria, tolerance = criteria_for(runner, given)
     if samples.tolerance and given == Criteria():
         criteria, tolerance = Criteria({EVERY_OUTPUT: samples.tolerance}), samples.tolerance
-        notes.append("The stored noise has a tolerance of its own, which the build measured.")
+        notes.append("The stored samples have a tolerance of their own, which the build measured.")
     found = check_with_bounded(reference.judged_by(criteria), runner, tolerance)
     notes += record_pass(runner, plan, given, found, reference.spans_range)
     if reference.partial and reference.spans_range:

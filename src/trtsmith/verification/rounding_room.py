@@ -1,0 +1,65 @@
+"""Raises a limit for the samples that rounding itself moves far."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtsmith.verification.cases import Call
+from trtsmith.verification.compare import Check
+from trtsmith.verification.figures import Figures
+from trtsmith.verification.limits import ROUNDINGS
+
+Checks = Callable[[Figures], list[Check]]
+
+
+@dataclass(frozen=True)
+class RoundingRoom:
+    """The room of one output. The seeded roundings run only for a sample that needs their slack."""
+
+    rounded: Callable[[Call, int], Figures | None]  # What one seed's does, if it can run.
+    times: float
+    usual: Sequence[Call] = ()  # Every sample has the room of the median among these.
+
+    def checks(self, parts: Sequence[Call], found: Sequence[Figures], how: Checks) -> list[Check]:
+        """Check the figures of each part. Where rounding cannot be measured, there is no limit."""
+        by_part = [self._raised(call, own, how) for call, own in zip(parts, found, strict=True)]
+        return [
+            Check(
+                np.concatenate([each.figures for each in alike]),
+                np.concatenate([np.broadcast_to(each.limit, each.figures.shape) for each in alike]),
+                alike[0].words,
+            )
+            for alike in zip(*by_part, strict=True)
+        ]
+
+    def largest(self, call: Call, seeds: int = ROUNDINGS) -> Figures | None:
+        """Return the most that so many roundings do to each sample."""
+        found = [figures for seed in range(seeds) if (figures := self.rounded(call, seed))]
+        return Figures.merged(found, np.maximum.reduce) if found else None
+
+    def _raised(self, call: Call, own: Figures, how: Checks) -> list[Check]:
+        checks = how(own)
+        for measure in self._measures(call):
+            if not any((each.excess > 1).any() for each in checks):
+                break
+            if (moved := measure()) is None:
+                return [each._replace(limit=np.inf) for each in checks]
+            checks = [
+                each._replace(limit=np.fmax(each.limit, self.times * rounded.figures))
+                for each, rounded in zip(checks, how(moved), strict=True)
+            ]
+        return checks
+
+    def _measures(self, call: Call) -> Iterator[Callable[[], Figures | None]]:
+        """The cheapest come first, as each seed takes a copy of the weights."""
+        for seeds in 1, ROUNDINGS:
+            if self.usual:
+                yield functools.partial(self._median, seeds)
+            yield functools.partial(self.largest, call, seeds)
+
+    def _median(self, seeds: int) -> Figures | None:
+        if not (found := [moved for call in self.usual if (moved := self.largest(call, seeds))]):
+            return None
+        return Figures.merged(found, lambda each: np.median(np.concatenate(each), keepdims=True))
