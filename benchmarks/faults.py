@@ -48,8 +48,8 @@ DEVELOPED_ON = {  # Batches are small, to keep the run short.
     "swin": {"pixel_values": "1:1:2,3,224,224"},
 }
 OTHERS = {
-    "convnext": _PICTURES,
-    "regnet": _PICTURES,
+    "convnext": {"x": "1:2:4,3,224,224"},
+    "regnet": {"x": "1:2:4,3,224,224"},
     "pythia": dict.fromkeys(("input_ids", "attention_mask"), "1:2:4,4:16:32"),
     "mpnet": dict.fromkeys(("input_ids", "attention_mask"), "1:2:4,4:16:32"),
     "wav2vec2-prose": {"input_values": "1:1:2,8000:48000:80000"},

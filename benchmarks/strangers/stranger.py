@@ -79,7 +79,8 @@ def original(source: Any) -> Run:
     @torch.no_grad()
     def run(inputs: Arrays) -> Arrays:
         outputs = source(**{name: torch.from_numpy(array) for name, array in inputs.items()})
-        return {name: tensor.numpy() for name, tensor in outputs.items()}
+        named = {"output": outputs} if torch.is_tensor(outputs) else outputs
+        return {name: tensor.numpy() for name, tensor in named.items()}
 
     return run
 

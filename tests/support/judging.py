@@ -30,7 +30,7 @@ class Spoilt(Runner):
         pass
 
 
-def recorded(path, **options):
+def recorded(path, precision="fp16", **options):
     spec, runner = VerifySpec(**options), open_onnx(path, "cpu")
     data = open_data(spec, spec)
     with contextlib.ExitStack() as stack:
@@ -38,7 +38,8 @@ def recorded(path, **options):
         profiles = shared_profiles(source.inputs, [runner], spec, data.inputs)
         graph = tidy(source.export(profiles, None).model, profiles)
         samples = judging_samples(data, source, profiles, spec)
-        return record_reference(source, profiles, samples, spec, graph, runner.outputs)
+        reference = record_reference(source, profiles, samples, spec, graph, runner.outputs)
+    return reference.judged_by(replace(reference.outputs.criteria, precision=precision))
 
 
 def judged(path, spoil, same_weights=False, **options):

@@ -91,7 +91,7 @@ def test_stored_samples_give_the_builds_verdict_or_are_a_partial_check(
     )
     assert again.partial or again.passed == built.passed
     assert ("a partial check" in again.in_words()) == (again.partial and again.passed)
-    assert again.partial == (len(stored.cases) < len(reference.cases))
+    assert again.partial  # They hold no measure of rounding, which rows may need.
 
 
 @few

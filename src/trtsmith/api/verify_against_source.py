@@ -40,12 +40,14 @@ from trtsmith.tasks.contract import stated_task
 from trtsmith.verification.advice import metric_advice
 from trtsmith.verification.both_plans import check_with_bounded
 from trtsmith.verification.cases import ORDERS
+from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.kinds import LABELS, RANKED_ROWS
 from trtsmith.verification.masks import has_a_stray_mask
 from trtsmith.verification.output_kinds import output_kinds
 from trtsmith.verification.recorded import criteria_for, record_pass
 from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import CandidateResult
+from trtsmith.verification.roundings import rounded_runs
 from trtsmith.verification.shared_ranges import shared_profiles
 
 log = logging.getLogger(__name__)
@@ -75,13 +77,15 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
         by_metric = any(r._manifest and (r._manifest.metrics or spec.metrics) for r in runners)
         task = stated_task(spec.processor)
         graph, own = _graph(
-            source, profiles, paths, runners, by_metric or bool(task and task.metric)
+            source, profiles, paths, runners, by_metric or bool(task and task.has_idle_rows)
         )
         doubtful = _branch_shapes(source, paths, profiles)
         samples = judging_samples(data, source, profiles, spec)
         reference = record_reference(
             source, profiles, samples, spec, graph, peer.outputs, doubtful, own_graph=own
         )
+        if not own:
+            reference = _with_rounding(reference, source)
         if source.framework:
             usual = (
                 c
@@ -118,9 +122,27 @@ def _graph(
         for manifest in filter(None, (runner._manifest for runner in runners)):
             rules.update(manifest.output_kinds.values())
         if rules & {LABELS, RANKED_ROWS} or measures_rounding:
-            exported = tidy(source.export(profiles, source.exporters[0]).model, profiles)
-            return exported, True
+            return _exported(source, profiles), True
     return graph, False
+
+
+def _exported(source: Source, profiles: Sequence[Profile]) -> ir.Model:
+    return tidy(source.export(profiles, source.exporters[0]).model, profiles)
+
+
+def _with_rounding(reference: Reference, source: Source) -> Reference:
+    """Export a framework's model after all, if its rows or its task need the seeded roundings."""
+    judge = reference.outputs
+    if isinstance(judge, DecodedJudge) or not (
+        judge.stated or any(map(judge.has_rows, judge.facts))
+    ):
+        return reference
+    try:
+        runs = rounded_runs(_exported(source, reference.profiles))
+    except (InputError, BuildError):
+        note = "The source gave no graph that measures rounding, so no single row was judged."
+        return replace(reference, notes=(*reference.notes, note))
+    return replace(reference, outputs=replace(judge, rounded_runs=runs))
 
 
 def _branch_shapes(

@@ -121,7 +121,7 @@ def record_reference(
         unchecked.append(f"{len(unsaved)} named sizes have no saved outputs, and are unchecked.")
     reference = Reference(
         (*recording.cases, *extras),
-        replace(judge, real_samples=count),
+        judge,
         profiles,
         ran_on,
         _in_words(count, recording.resized),

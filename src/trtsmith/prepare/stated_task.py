@@ -18,7 +18,7 @@ def stated_metrics(
     """Return them by output."""
     metadata, processor = source.metadata, processor or carried_processor(dict(source.metadata))
     if "character" in metadata and len(outputs) == 1:  # PaddleOCR's recogniser.
-        return {outputs[0]: Stated("text", has_idle_rows=True)}
+        return {outputs[0]: Stated("text", decides=True)}
     if is_ultralytics(metadata) and (kind := _OF_ULTRALYTICS.get(metadata.get("task", ""))):
         return {outputs[0]: Stated(kind)}
     if not (processor and (task := stated_task(processor)) and task.counts_for(processor)):

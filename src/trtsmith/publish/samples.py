@@ -32,6 +32,7 @@ _LEAST_ROOM, _MOST_ROOM = 1.5, 3  # Between the error that noise gave and its to
 def store_samples(compiler: Compiler, fitted: Fitted, path: Path) -> tuple[str, ...]:
     """Write the file if there is anything to put in it, and return what the user must know."""
     reference, engine, tolerance = compiler.model.reference, fitted.outcome, None
+    excused: list[str] = []
     try:
         if reference.real_samples and compiler.spec.store_samples == "noise":
             reference = _on_noise(compiler, engine)
@@ -46,7 +47,7 @@ def store_samples(compiler: Compiler, fitted: Fitted, path: Path) -> tuple[str, 
                     tolerance = _own_tolerance(reference.only(ran), runner, fitted.verification)
         else:
             cases = few_cases(reference)
-            if cases and _task_decided(fitted.verification, reference):
+            if cases and (excused := _judged_by_their_task(fitted.verification, reference)):
                 with contextlib.closing(compiler.runner(engine)) as runner:
                     tolerance = _own_tolerance(reference.only(cases), runner, fitted.verification)
     except (ExecutionError, InputError) as error:
@@ -58,7 +59,7 @@ def store_samples(compiler: Compiler, fitted: Fitted, path: Path) -> tuple[str, 
         )
     if not cases:
         return (f"{_NONE_STORED} Its smallest call takes over {size_in_words(MOST_BYTES)}.",)
-    write_samples(StoredSamples(reference, tolerance), cases, path)
+    write_samples(StoredSamples(reference, tolerance, excused), cases, path)
     return (f"'{path.name}' holds some of your data.",) if reference.real_samples else ()
 
 
@@ -105,11 +106,10 @@ def _runnable(cases: Sequence[Case], result: Runner) -> list[Case]:
     return kept
 
 
-def _task_decided(found: Verification, reference: Reference) -> bool:
-    """Tell whether the model's stated task took the tolerance's place. Samples do not store it."""
-    judge = reference.outputs
-    is_stated = (each for each in found.by_output() if each.name in judge.stated)
-    return not judge.criteria.metrics and any(each.tolerance is None for each in is_stated)
+def _judged_by_their_task(found: Verification, reference: Reference) -> list[str]:
+    """Name the outputs whose stated task took the tolerance's place. Samples store no task."""
+    stated = reference.outputs.stated.keys() - reference.outputs.criteria.metrics.keys()
+    return [o.name for o in found.by_output() if o.name in stated and o.tolerance is None]
 
 
 def _own_tolerance(noise: Reference, result: Runner, on_data: Verification) -> float | None:
@@ -122,7 +122,7 @@ def _own_tolerance(noise: Reference, result: Runner, on_data: Verification) -> f
     def check(tolerance: float) -> Verification:
         return noise.judged_by(Criteria({EVERY_OUTPUT: tolerance})).check(result, tolerance, True)
 
-    if not (noise.outputs.criteria.metrics or _task_decided(on_data, noise)):
+    if not (noise.outputs.criteria.metrics or _judged_by_their_task(on_data, noise)):
         found = noise.check(result, on_data.tolerance, quiet=True)
         if found.passed and found._excess * room <= 1:
             return None

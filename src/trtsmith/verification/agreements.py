@@ -19,7 +19,7 @@ class Stated(NamedTuple):
     """The metric of a task that the model itself states."""
 
     kind: str
-    has_idle_rows: bool = False  # Their error says little, so the metric always decides.
+    decides: bool = False  # In place of the tolerance, as one that the user names does.
 
 
 @dataclass(frozen=True, eq=False)

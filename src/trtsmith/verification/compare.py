@@ -1,7 +1,7 @@
 """Turns the figures of one output into a verdict."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,6 +38,10 @@ class Difference:
     _rows: Sequence[tuple[float, bool]] = field(
         default=(), repr=False, compare=False, metadata={"json": False}
     )
+    # Judges it again, for where enough answers of the model's stated task are unchanged.
+    _excuse: Callable[[], "Difference"] | None = field(
+        default=None, repr=False, compare=False, metadata={"json": False}
+    )
 
     def judged_in_words(self) -> str:
         limits = (
@@ -61,6 +65,10 @@ class Check(NamedTuple):
     def excess(self) -> np.ndarray:
         with np.errstate(all="ignore"):
             return np.where(self.figures == 0, 0.0, self.figures / self.limit)
+
+    @property
+    def misses(self) -> bool:
+        return bool((self.excess > 1).any())
 
 
 def value_checks(figures: Figures, tolerance: float) -> list[Check]:
@@ -95,7 +103,7 @@ def verdict(name: str, figures: Figures, checks: list[Check]) -> Difference:
         words = f"it has {figures.nan} NaN and {figures.inf} Inf, and not where the reference has"
         return Difference(name, False, nan=figures.nan, inf=figures.inf, fault=words)
     checks = [check for check in checks if check.figures.size]
-    missed = next((check for check in checks if check.excess.max() > 1), None)
+    missed = next((check for check in checks if check.misses), None)
     worst = missed or max(checks, key=lambda check: check.excess.max(), default=None)
     sample = int(worst.excess.argmax()) if worst else 0
     limits = np.broadcast_to(missed.limit, missed.figures.shape) if missed else np.zeros(0)

@@ -1,15 +1,18 @@
 """Decides a metric over all calls. A sample counts once, with the worst of its runs."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trtsmith.formats.options.criteria import LEAST_AGREEMENT
 from trtsmith.verification import metrics
 from trtsmith.verification.agreements import Agreement
 from trtsmith.verification.cases import SampleKey
 from trtsmith.verification.compare import Difference
+from trtsmith.verification.limits import ENOUGH
 
 _DOUBT = 0.05  # The bound holds with 95% confidence.
 
@@ -41,6 +44,16 @@ class Counted:
         self.changed = [key for key, tally in worst.items() if _misses_and_count(tally)[0]]
         kept = len(worst) - len(self.changed)
         self.count = Count(bound.metric.name, len(worst), kept, lower_bound(kept, len(worst)))
+
+    def excusing(self, found: Sequence[Difference]) -> Sequence[Difference]:
+        """Judge one output's calls by their answers, if that mends a miss and enough hold."""
+        excuses = [each._excuse for each in found if each._excuse]
+        if len(excuses) < len(found) or all(each.passed for each in found):
+            return found
+        if self.count.samples < ENOUGH or self.agreement < LEAST_AGREEMENT[self.count.metric]:
+            return found
+        excused = list(itertools.takewhile(lambda each: each.passed, (e() for e in excuses)))
+        return excused if len(excused) == len(found) else found
 
     def applied(self, before: Difference, rows: Rows) -> Difference:
         """Judge one output in one call. The calls that hold a change bear the miss."""

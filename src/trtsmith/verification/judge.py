@@ -28,7 +28,6 @@ from trtsmith.verification.compare import (
 from trtsmith.verification.figures import Figures, has_rows, measure
 from trtsmith.verification.kinds import VALUES
 from trtsmith.verification.limits import (
-    ENOUGH,
     FAITHFUL,
     MOST_ERROR,
     NEGLIGIBLE,
@@ -66,7 +65,6 @@ class Judge:
     random_sizes: Sequence[str] = ()  # Of the random outputs, those whose shapes are random too.
     rounding_noise: Mapping[str, float] = field(default_factory=dict)  # Of a quantized source.
     stated: Mapping[str, Stated] = field(default_factory=dict)
-    real_samples: int = 0
     rounded_runs: Callable[[Call, int], Arrays | None] | None = None  # See `roundings.py`.
     _moved: dict[tuple[Call, int], dict[str, Figures]] = field(default_factory=dict)
 
@@ -109,18 +107,12 @@ class Judge:
     def _of_the_task(self) -> dict[Agreement, bool]:
         """The stated metrics, and whether each decides. In 16 bits, any other is only counted."""
         found = {}
-        for name, (kind, has_idle_rows) in self.stated.items() if self.criteria.precision else ():
-            decides = has_idle_rows or self._answers_suffice(name)
+        for name, (kind, decides) in self.stated.items() if self.criteria.precision else ():
+            binds = decides or self._in_8_bits
             with contextlib.suppress(InputError):  # Its outputs are not those of that task.
-                metric = Metric(kind, LEAST_AGREEMENT[kind] if decides or self._in_8_bits else 0.0)
+                metric = Metric(kind, LEAST_AGREEMENT[kind] if binds else 0.0)
                 found[bind(name, metric, self.samples)] = decides
         return found
-
-    def _answers_suffice(self, name: str) -> bool:
-        """Tell whether there is enough proof to do without the default tolerance."""
-        is_asked = self.criteria.tolerance_of(name) is not None
-        is_measured = self.real_samples >= ENOUGH and self.rounded_runs is not None
-        return self.criteria.precision in RESOLUTIONS and is_measured and not is_asked
 
     @functools.cached_property
     def _selection(self) -> Agreement | None:
@@ -172,12 +164,9 @@ class Judge:
     def _rounded(self, call: Call, seed: int) -> dict[str, Figures]:
         """Return by output the figures of one seeded rounding, if it runs."""
         if (call, seed) not in self._moved:
-            run = self.rounded_runs and self.rounded_runs(call, seed)
-            is_whole = run and all(run[n].shape == call.outputs[n].shape for n in self.facts)
-            found = (
-                {n: self._measure(n, run[n], call) for n in self.facts} if run and is_whole else {}
-            )
-            self._moved[call, seed] = found
+            run = (self.rounded_runs and self.rounded_runs(call, seed)) or {}
+            alike = (n for n in self.facts if n in run and run[n].shape == call.outputs[n].shape)
+            self._moved[call, seed] = {name: self._measure(name, run[name], call) for name in alike}
         return self._moved[call, seed]
 
     def rounding(self, name: str, times: float = 1) -> RoundingRoom:
@@ -191,12 +180,15 @@ class Judge:
         by_size = sorted(self.calls, key=lambda call: _size(call.inputs))
         return by_size[max(len(by_size) - _USUAL_CALLS, 0) // 2 :][:_USUAL_CALLS]
 
-    def judges_rows(self, name: str) -> bool:
-        """In 8 bits, rounding is not what the seeded runs measure. Choices have no rows."""
-        facts, precision = self.facts[name], self.criteria.precision
+    def has_rows(self, name: str) -> bool:
+        """Choices have rules of their own."""
+        facts = self.facts[name]
         shapes = (by_sample(call.outputs[name], facts.axis).shape for call in self.calls)
-        are_values = facts.kind == VALUES and name not in self.selected
-        return precision not in (None, *QUANTISED) and are_values and any(map(has_rows, shapes))
+        return facts.kind == VALUES and name not in self.selected and any(map(has_rows, shapes))
+
+    def judges_rows(self, name: str) -> bool:
+        """In 8 bits, rounding is not what the seeded runs measure."""
+        return self.criteria.precision not in (None, "auto", *QUANTISED) and self.has_rows(name)
 
     def differences(
         self, case: Case, outputs: Arrays, default: float, apart: Apart | None = None
@@ -273,39 +265,38 @@ class Judge:
             if call not in last or not np.array_equal(last[call][0], found):
                 last[call] = found, self._measure(name, found, call)
             measured.append(last[call][1])
-        figures, checks = Figures.joined(measured), list[Check]()
+        figures, others = Figures.joined(measured), list[Check]()
         usual = max(default, self._noise_floor(name)) if allowed is None else allowed
-        if allowed is not None:
-            checks = value_checks(figures, allowed)
-        if rule != SHAPE_ONLY and not figures.misplaced:
-            checks += self._faithfulness(name, case, measured, usual, allowed is None)
-        if rule != SHAPE_ONLY and not figures.misplaced and len(last) < len(case.parts):
-            checks += self._steadiness(name, case, [part[name] for part in parts], usual, apart)
-        return replace(verdict(name, figures, checks), rule=rule, tolerance=allowed)
+        is_measured = rule != SHAPE_ONLY and not figures.misplaced
+        checks = [] if allowed is None else value_checks(figures, allowed)
+        if is_measured and allowed is None and self._must_be_faithful(name):
+            checks = _explained(self.rounding(name, FAITHFUL), case, measured, usual)
+        if is_measured and (allowed is not None or checks) and self.judges_rows(name):
+            others += self._wrong_rows(name, case, measured, usual)
+        if is_measured and len(last) < len(case.parts):
+            others += self._steadiness(name, case, [part[name] for part in parts], usual, apart)
 
-    def _faithfulness(
-        self, name: str, case: Case, found: list[Figures], tolerance: float, by_metric: bool
-    ) -> list[Check]:
-        """Check what may be beyond the tolerance only as far as rounding explains it."""
-        if by_metric and not self._must_be_faithful(name):
-            return []
-        room, checks = self.rounding(name, FAITHFUL), list[Check]()
-        if by_metric:
-            checks = room.checks(case.parts, found, lambda each: value_checks(each, tolerance))
-            words = "its error is {:.2e}, and rounding explains only {:.2e}"
-            checks[0] = checks[0]._replace(words=words)
-        if by_metric and self._has_scores(name):
-            words = "its error is {:.2e}, and no answers excuse more than {:.3g}"
-            checks.append(Check(checks[0].figures, with_slack(tolerance), words))
-        if self.judges_rows(name):  # Many samples need this room, and a few are cheaper to measure.
-            room = replace(self.rounding(name, SLACK), usual=self._usual_calls)
-            checks += room.checks(case.parts, found, lambda each: row_checks(each, tolerance))
-        return checks
+        def by_its_answers() -> Difference:
+            room = replace(self.rounding(name, FAITHFUL), unmeasured=0)
+            checks, kind = _explained(room, case, measured, usual), self.stated[name].kind
+            if kind == "top1":  # A class is answered with its score.
+                checks += value_checks(figures, with_slack(usual))[:1]
+            return replace(verdict(name, figures, checks + others), rule=kind)
 
-    def _has_scores(self, name: str) -> bool:
-        """A class is answered with its score, unless the user says that only the class matters."""
-        is_stated = name in self.stated and name not in self.criteria.metrics
-        return is_stated and self.stated[name].kind == "top1"
+        excuse = by_its_answers if allowed is not None and self.may_be_excused(name) else None
+        judged = verdict(name, figures, checks + others)
+        return replace(judged, rule=rule, tolerance=allowed, _excuse=excuse)
+
+    def may_be_excused(self, name: str) -> bool:
+        """A stated task may excuse the default tolerance of 16 bits, but none that was given."""
+        is_default = self.criteria.tolerance_of(name) is None
+        return name in self.stated and is_default and self.criteria.precision in RESOLUTIONS
+
+    def _wrong_rows(self, name: str, case: Case, found: list[Figures], least: float) -> list[Check]:
+        """Only a miss is returned, as a limit that is raised on demand tells a search nothing."""
+        room = replace(self.rounding(name, SLACK), usual=self._usual_calls)
+        checks = room.checks(case.parts, found, lambda each: row_checks(each, least))
+        return [each for each in checks if each.misses]
 
     def _steadiness(
         self, name: str, case: Case, found: list[np.ndarray], tolerance: float, apart: Apart | None
@@ -368,6 +359,11 @@ class Judge:
             return 1.0
         shares = (call.loudness / self._usual_loudness).clip(NEGLIGIBLE, 1)
         return np.where(call.loudness > 0, shares, 1.0)
+
+
+def _explained(room: RoundingRoom, case: Case, found: list[Figures], least: float) -> list[Check]:
+    whole, *parts = room.checks(case.parts, found, lambda each: value_checks(each, least))
+    return [whole._replace(words="its error is {:.2e}, and rounding explains only {:.2e}"), *parts]
 
 
 def _size(sample: Arrays) -> int:

@@ -187,18 +187,18 @@ class Reference:
             name: Counted(bound, [tallies.get(bound, []) for _, tallies in found])
             for name, bound in self.outputs.agreements.items()
         }
-        results = []
-        for case, (differences, tallies) in zip(cases, found, strict=True):
-            outputs = tuple(
-                counted[each.name].applied(
-                    each, tallies.get(self.outputs.agreements[each.name], [])
-                )
-                if each.name in counted
-                else each
-                for each in differences
-            )
-            batch = batch_size(self.profiles, case.shapes)
-            results.append(CaseResult(case.label, case.shapes, batch, outputs))
+        by_output = []
+        for column in zip(*(differences for differences, _ in found), strict=True):
+            judged: Sequence[Difference] = column
+            if count := counted.get(name := column[0].name):
+                rows = (tallies.get(self.outputs.agreements[name], []) for _, tallies in found)
+                judged = count.excusing(column) if self.real_samples else column
+                judged = list(map(count.applied, judged, rows))
+            by_output.append([replace(each, _excuse=None) for each in judged])
+        results = [
+            CaseResult(case.label, case.shapes, batch_size(self.profiles, case.shapes), outputs)
+            for case, outputs in zip(cases, zip(*by_output, strict=True), strict=True)
+        ]
         return results, counted
 
     def _changed(

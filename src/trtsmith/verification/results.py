@@ -83,9 +83,10 @@ class Verification:
         """Say in one line what was proven, and what was not."""
         subject = "the engine ran" if self.engine_executed else "the graph ran on the CPU"
         real = f"{self.real_samples} real sample{'s' * (self.real_samples != 1)}"
-        limits = {each.tolerance for each in self.by_output()} - {None}
+        limits = {each.tolerance for each in self.by_output() if each.tolerance is not None}
         figures = [f"error {self.error:.2e}"]
-        figures += [f"tolerance {limit:.3g}" for limit in limits if len(limits) == 1]
+        if len(limits) == 1 and not (self.passed and self.error > min(limits)):  # Under a metric.
+            figures.append(f"tolerance {min(limits):.3g}")
         found = "; ".join([", ".join(figures), *self._answers_in_words()])
         lacks = {
             "graph only": not self.engine_executed,

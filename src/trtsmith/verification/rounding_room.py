@@ -1,6 +1,5 @@
 """Raises a limit for the samples that rounding itself moves far."""
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -21,9 +20,10 @@ class RoundingRoom:
     rounded: Callable[[Call, int], Figures | None]  # What one seed's does, if it can run.
     times: float
     usual: Sequence[Call] = ()  # Every sample has the room of the median among these.
+    unmeasured: float = np.inf  # The room where rounding cannot be measured.
 
     def checks(self, parts: Sequence[Call], found: Sequence[Figures], how: Checks) -> list[Check]:
-        """Check the figures of each part. Where rounding cannot be measured, there is no limit."""
+        """Check the figures that were found in each part of a call."""
         by_part = [self._raised(call, own, how) for call, own in zip(parts, found, strict=True)]
         return [
             Check(
@@ -40,24 +40,23 @@ class RoundingRoom:
         return Figures.merged(found, np.maximum.reduce) if found else None
 
     def _raised(self, call: Call, own: Figures, how: Checks) -> list[Check]:
-        checks = how(own)
-        for measure in self._measures(call):
-            if not any((each.excess > 1).any() for each in checks):
-                break
-            if (moved := measure()) is None:
-                return [each._replace(limit=np.inf) for each in checks]
+        checks, measures, is_measured = how(own), filter(None, self._measures(call)), False
+        while any(each.misses for each in checks):
+            if not (moved := next(measures, None)):
+                room = 0 if is_measured else self.unmeasured
+                return [each._replace(limit=np.fmax(each.limit, room)) for each in checks]
+            is_measured = True
             checks = [
                 each._replace(limit=np.fmax(each.limit, self.times * rounded.figures))
                 for each, rounded in zip(checks, how(moved), strict=True)
             ]
         return checks
 
-    def _measures(self, call: Call) -> Iterator[Callable[[], Figures | None]]:
+    def _measures(self, call: Call) -> Iterator[Figures | None]:
         """The cheapest come first, as each seed takes a copy of the weights."""
         for seeds in 1, ROUNDINGS:
-            if self.usual:
-                yield functools.partial(self._median, seeds)
-            yield functools.partial(self.largest, call, seeds)
+            yield self._median(seeds)
+            yield self.largest(call, seeds)
 
     def _median(self, seeds: int) -> Figures | None:
         if not (found := [moved for call in self.usual if (moved := self.largest(call, seeds))]):

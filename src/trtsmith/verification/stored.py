@@ -64,6 +64,7 @@ class _Contents:
     spans_range: bool
     decoding: Decoding | None = None
     tolerance: float | None = None
+    excused: Sequence[str] = ()  # If any, the only outputs that have that tolerance.
     whole: bool = False  # Whether they are all that the build checked, and judge as it did.
     before: Sequence[list[int]] = ()  # For each case, the calls that lead to it.
     feeds: dict[str, str] = field(default_factory=dict)  # By input, the output that it then takes.
@@ -72,6 +73,7 @@ class _Contents:
 class StoredSamples(NamedTuple):
     reference: Reference
     tolerance: float | None = None  # For noise that rounds worse than the data did.
+    excused: Sequence[str] = ()  # Or only for these outputs of the data, which their task judged.
 
 
 def few_cases(reference: Reference) -> list[Case]:
@@ -150,6 +152,7 @@ def write_samples(samples: StoredSamples, cases: Sequence[Case], path: Path) -> 
             reference.spans_range and ends[0] == ends[1],
             judge.decoding if isinstance(judge, DecodedJudge) else None,
             samples.tolerance,
+            samples.excused,
             not (reference.partial or judge.agreements or any(map(judge.judges_rows, judge.facts)))
             and [list(c.parts) for c in cases] == [list(c.parts) for c in _in_order(reference)],
             [[calls.index(call) for call in case.before] for case in cases],
@@ -164,7 +167,8 @@ def read_samples(path: Path, profiles: Sequence[Profile]) -> StoredSamples:
         versioned.require_at_most(archive, _MOST_UNPACKED)
         document = current_samples(versioned.parse(archive.read(_CONTENTS), FORMAT_VERSION))
         contents = msgspec.convert(document, _Contents, dec_hook=lambda _, v: np.array(v))
-        return StoredSamples(_reference(contents, archive, profiles), contents.tolerance)
+        reference = _reference(contents, archive, profiles)
+        return StoredSamples(reference, contents.tolerance, contents.excused)
 
 
 def _reference(stored: _Contents, archive: zipfile.ZipFile, ranges: Sequence[Profile]) -> Reference:

@@ -1,6 +1,7 @@
 """Checks an engine on the samples that its build stored. It needs neither onnx nor the source."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 from trtsmith.core.cache import CacheEntry
@@ -41,7 +42,10 @@ def check(
     reference, notes = samples.reference, list[str]()
     criteria, tolerance = criteria_for(runner, given)
     if samples.tolerance and given == Criteria():
-        criteria, tolerance = Criteria({EVERY_OUTPUT: samples.tolerance}), samples.tolerance
+        if own := dict.fromkeys(samples.excused, samples.tolerance):
+            criteria = replace(criteria, tolerances=own | dict(criteria.tolerances))
+        else:
+            criteria, tolerance = Criteria({EVERY_OUTPUT: samples.tolerance}), samples.tolerance
         notes.append("The stored samples have a tolerance of their own, which the build measured.")
     found = check_with_bounded(reference.judged_by(criteria), runner, tolerance)
     notes += record_pass(runner, plan, given, found, reference.spans_range)

@@ -1,5 +1,6 @@
 """Tries typed graphs on ONNX Runtime, with true rounding, on the few cases that say most."""
 
+import math
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -7,6 +8,7 @@ import onnx_ir as ir
 from trtsmith.passes.precision.budget import Budget
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.verification.cases import Case
+from trtsmith.verification.limits import ENOUGH
 from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import Verification
 
@@ -47,6 +49,15 @@ class Emulation:
             return self._reference.only(cases or self.cases).check(
                 runner, self._tolerance, quiet=True
             )
+
+    def is_excused(self, graph: ir.Model, missed: Verification) -> bool:
+        """Tell whether a graph that missed on the few cases passes on all, by their answers."""
+        whole, names = (
+            self._reference.for_the_cpu(),
+            (o.name for o in missed.by_output() if not o.passed),
+        )
+        may_be = missed.error < math.inf and all(map(whole.outputs.may_be_excused, names))
+        return may_be and whole.real_samples >= ENOUGH and self.check(graph, whole.cases).passed
 
     def worst(self, found: Verification, aim: float) -> list[Case]:
         """Return the cases that come off worst in a check of `cases`, of those above the aim."""

@@ -137,6 +137,8 @@ class PrecisionSearch:
     def _fit(self, part: str, aim: float, rank: Callable[..., dict[str, str]]) -> None:
         """Search on the cases that miss most, and go on only while others still miss."""
         while (found := self._emulation.check(self.graph()))._excess > aim:
+            if aim == 1 and self._emulation.is_excused(self.graph(), found):
+                return
             cases = self._emulation.worst(found, aim)
 
             def passes(types: Types, cases: Sequence[Case] = cases) -> bool:

@@ -1,0 +1,180 @@
+"""What measured rounding excuses: in rows, and under a task that the model states."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from judging import Spoilt, judged, recorded
+from models import error, random, reference, save
+
+import trtsmith
+from trtsmith.formats.options.criteria import Criteria
+from trtsmith.graph.tidy import tidy
+from trtsmith.runtime.onnxruntime.runner import open_onnx
+from trtsmith.verification import without_source
+from trtsmith.verification.cases import Call
+from trtsmith.verification.roundings import rounded_runs
+from trtsmith.verification.stored import StoredSamples, few_cases, read_samples, write_samples
+
+TOKENS = "(float[N,64,16] x) => (float[N,64,32] y) { y = MatMul(x, w) }"
+
+
+def scale_row(row, factor):
+    def spoil(_, outputs):
+        outputs["y"][:, row] *= factor
+
+    return spoil
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 63), st.sampled_from([0.008, 0.02, 0.05]), st.sampled_from([None, 0.03]))
+def test_one_wrong_token_cannot_hide_among_many(row, size, tolerance):
+    data = random(6, 64, 16)
+    data[:, row] *= 1.2 * np.sqrt(16) / np.linalg.norm(data[:, row], axis=-1, keepdims=True)
+    path = save(TOKENS, w=np.eye(16, 32) * 1.001)
+    found = judged(path, scale_row(row, 1 + size), batch="1:2:4", data=data, tolerance=tolerance)
+    assert found.error < 0.01 and found.passed == (size < (tolerance or 0.01))
+    assert found.passed or "one of its rows" in found.first_miss()
+
+
+def test_a_row_may_be_as_far_off_as_rounding_moves_rows():
+    """In the first row, the result is what is left of two large numbers."""
+    data, weights = random(6, 64, 16), random(16, 32)
+    data[:, 0, :2], weights[1] = 200.3, -weights[0]
+    options = {"batch": "1:2:4", "data": data}
+    assert judged(save(TOKENS, w=weights), scale_row(0, 1.04), **options).passed
+
+
+def test_rows_are_not_judged_in_8_bits():
+    options = {"batch": "1:2:4", "data": random(6, 64, 16), "precision": "int8-weights"}
+    assert judged(save(TOKENS, w=random(16, 32)), scale_row(3, 1.04), **options).passed
+
+
+@pytest.mark.parametrize(("shape", "partial"), [("32", False), ("4,32", True)])
+def test_stored_samples_are_partial_where_rows_may_need_a_measure_of_rounding(shape, partial):
+    path = save(f"(float[1,{shape}] x) => (float[1,{shape}] y) {{ y = Neg(x) }}")
+    built = recorded(path)
+    write_samples(StoredSamples(built), few_cases(built), file := Path("m.samples"))
+    assert read_samples(file, built.profiles).reference.partial == partial
+
+
+def moved(path, **inputs):
+    run = rounded_runs(tidy(ir.load(path)))
+    expected = reference(path, **inputs)["y"]
+    return max(error(run(Call(inputs, {}), seed)["y"], expected) for seed in range(3))
+
+
+def test_rounding_does_not_move_what_positions_are_computed_from():
+    text = """(float[N,T,8] x) => (float[N,T,8] y) {
+        s = Shape<start=1, end=2>(x)  t = Squeeze(s)  n = Range(zero, t, one)  f = Cast<to=1>(n)
+        p = Mul(f, third)  c = Cast<to=7>(p)  e = Gather(table, c)  y = Add(x, e) }"""
+    path = save(text, zero=np.int64(0), one=np.int64(1), third=0.33334, table=random(16, 8))
+    assert 1e-4 < moved(path, x=random(1, 40, 8)) < 1e-3
+
+
+@pytest.mark.parametrize("terms", [16, 512, 4096])
+def test_rounding_grows_with_a_sums_terms_as_a_16_bit_sums_error_does(terms):
+    x, weights = random(8, terms), random(terms, 64, seed=1)
+    path = save(f"(float[N,{terms}] x) => (float[N,64] y) {{ y = MatMul(x, w) }}", w=weights)
+    a, b = (each.astype(np.float16).astype(np.float32) for each in (x, weights))
+    total = np.zeros((8, 64), np.float16)
+    for start in range(0, terms, 16):
+        total = np.float16(total + a[:, start : start + 16] @ b[start : start + 16])
+    assert 0.4 < error(total, x @ weights) / moved(path, x=x) < 1.2
+
+
+def touchy_classifier(count, offset=100):
+    """Its class is plain to see, but its other logits are what is left of two large numbers."""
+    data, weights = random(count, 16), random(16, 10, seed=1) / 4
+    data[:, :2] += offset
+    data[:, 2], weights[1], weights[2] = 5, -weights[0], np.arange(10) == 0
+    path = save("(float[N,16] x) => (float[N,10] logits) { logits = MatMul(x, w) }", w=weights)
+    onnx.helper.set_model_props(model := onnx.load(path), {"task": "classify", "names": "[]"})
+    onnx.save(model, path)
+    return path, {"batch": "1:2:4", "data": data}
+
+
+def scaled(factor):
+    return lambda _, outputs: outputs.update(logits=outputs["logits"] * np.float32(factor))
+
+
+def test_a_stated_task_decides_where_enough_answers_hold_and_rounding_explains_the_error():
+    path, options = touchy_classifier(30, 300)
+    found = judged(path, scaled(1.02), **options)
+    assert found.passed and found.by_output()[0].tolerance is None
+    assert "error 2.00e-02; 30 of 30 answers are unchanged, which shows 90.4%" in found.in_words()
+
+
+@pytest.mark.parametrize(
+    ("count", "offset", "factor", "more"),
+    [
+        (29, 300, 1.02, {}),
+        (30, 300, 1.02, {"tolerance": 0.01}),
+        (30, 300, 1.02, {"precision": "fp32"}),
+        (30, 0, 1.02, {}),
+        (30, 3000, 1.06, {}),
+    ],
+)
+def test_a_stated_task_excuses_nothing_else(count, offset, factor, more):
+    path, options = touchy_classifier(count, offset)
+    assert "misses the tolerance" in judged(path, scaled(factor), **options, **more).first_miss()
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1, True), (1.02, False)])
+def test_a_changed_answer_takes_the_excuse_away_and_nothing_else(factor, passes):
+    path, options = touchy_classifier(30, 300)
+    data = options["data"]
+    logits = reference(path, x=data[:1])["logits"][0]
+    data[0, 2] += logits[1:].max() + 0.02 - logits[0]  # The first sample is a close call.
+
+    def lower_the_first_class(_, outputs):
+        outputs["logits"][:, 0] -= 0.04
+        outputs["logits"] *= factor
+
+    found = judged(path, lower_the_first_class, **options)
+    assert found.passed == passes and "29 of 30 answers" in found.in_words()
+
+
+def test_a_task_excuses_nothing_where_rounding_cannot_be_measured():
+    path, options = touchy_classifier(30, 300)
+    built = recorded(path, **options)
+    built = replace(built, outputs=replace(built.outputs, rounded_runs=lambda *_: None))
+    assert not built.check(Spoilt(open_onnx(path, "cpu"), scaled(1.02)), 0.01).passed
+
+
+def test_one_rounding_that_cannot_run_leaves_the_others_to_judge():
+    path = save(TOKENS, w=random(16, 32))
+    built = recorded(path, batch="1:2:4", data=random(6, 64, 16))
+    runs = built.outputs.rounded_runs
+    judge = replace(built.outputs, rounded_runs=lambda c, seed: runs(c, seed) if seed else None)
+    found = replace(built, outputs=judge).check(
+        Spoilt(open_onnx(path, "cpu"), scale_row(3, 1.04)), 0.01
+    )
+    assert "one of its rows" in found.first_miss()
+
+
+def test_rows_are_judged_against_a_frameworks_model_too():
+    torch = pytest.importorskip("torch")
+    layer, gains = torch.nn.Linear(16, 32, bias=False), np.ones((64, 1))
+    gains[3] = 1.04
+    text = "(float[N,64,16] input) => (float[N,64,32] output) { p = MatMul(input, w)  output = Mul(p, g) }"
+    wrong = save(text, w=layer.weight.detach().numpy().T, g=gains)
+    options = {"batch": "1:2:4", "data": random(6, 64, 16), "tolerance": 0.01, "locate": False}
+    (found,) = trtsmith.verify(layer, wrong, **options).candidates
+    assert "one of its rows" in found.verification.first_miss()
+
+
+def test_stored_data_keeps_the_room_that_the_task_gave():
+    path, options = touchy_classifier(32, 300)
+    built = trtsmith.build(path, "m.engine", store_samples="data", save_onnx="m.onnx", **options)
+    assert built.verification.error > 0.01 and built.mix.narrow_share == 1
+    stored = read_samples(Path("m.engine.samples"), built.profiles)
+    assert 0.01 < stored.tolerance < 0.15 and stored.excused == ["logits"]
+    with open_onnx(Path("m.onnx"), "cpu") as graph:
+        found, _ = without_source.check(graph, Path("m.engine"), stored, Criteria())
+    assert found.passed and found.partial and found.error > 0.01
