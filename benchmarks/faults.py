@@ -29,6 +29,7 @@ from strangers import MODELS
 from strangers.stranger import ONNX_FILE, Arrays, Run, Stranger, original
 
 import trtsmith
+from trtsmith.formats.options.precisions import TOLERANCES
 from trtsmith.runtime.cuda import find_gpu
 
 _PICTURES, _TOKENS = {"pixel_values": "1:2:4,3,224,224"}, "1:2:4,4:32:64"
@@ -177,8 +178,9 @@ def real_engine(job: verdicts.Job) -> str:
     source, options = _as_onnx(job.name, job.folder), {"shapes": model.shapes, "data": data}
     engine, graph = job.scratch / "model.engine", job.scratch / "given.onnx"
     built = trtsmith.build(source, engine, tolerance=1, layer_seconds=0, save_onnx=graph, **options)
-    manifest = engine.with_suffix(".engine.json")  # It would pass that tolerance on.
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"tolerances": {}}))
+    manifest = json.loads((file := engine.with_suffix(".engine.json")).read_text())
+    manifest["tolerances"], manifest["verification"]["tolerance"] = {}, TOLERANCES["fp16"]
+    file.write_text(json.dumps(manifest))  # It would pass the build's tolerance on.
     options |= {"max_samples": 64, "locate": False}
     (found,) = trtsmith.verify(source, engine if find_gpu() else graph, **options).candidates
     words = found.verification.in_words()
