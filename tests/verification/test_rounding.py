@@ -88,14 +88,21 @@ def test_rounding_grows_with_a_sums_terms_as_a_16_bit_sums_error_does(terms):
     assert 0.4 < error(total, x @ weights) / moved(path, x=x) < 1.2
 
 
+def classifier(text, **weights):
+    model = onnx.load(path := save(text, **weights))
+    onnx.helper.set_model_props(model, {"task": "classify", "names": "[]"})
+    onnx.save(model, path)
+    return path
+
+
 def touchy_classifier(count, offset=100):
     """Its class is plain to see, but its other logits are what is left of two large numbers."""
     data, weights = random(count, 16), random(16, 10, seed=1) / 4
     data[:, :2] += offset
     data[:, 2], weights[1], weights[2] = 5, -weights[0], np.arange(10) == 0
-    path = save("(float[N,16] x) => (float[N,10] logits) { logits = MatMul(x, w) }", w=weights)
-    onnx.helper.set_model_props(model := onnx.load(path), {"task": "classify", "names": "[]"})
-    onnx.save(model, path)
+    path = classifier(
+        "(float[N,16] x) => (float[N,10] logits) { logits = MatMul(x, w) }", w=weights
+    )
     return path, {"batch": "1:2:4", "data": data}
 
 
@@ -138,6 +145,47 @@ def test_a_changed_answer_takes_the_excuse_away_and_nothing_else(factor, passes)
 
     found = judged(path, lower_the_first_class, **options)
     assert found.passed == passes and "29 of 30 answers" in found.in_words()
+
+
+def close_calls(changed):
+    """Make the second class win in so many samples of 64, by a change far within the tolerance."""
+    data = np.abs(random(64, 16)) / 100
+    data[:, :2] = 1, 0.5
+    data[:changed, 1] = 0.993
+    path = classifier("(float[N,16] x) => (float[N,16] logits) { logits = Identity(x) }")
+
+    def raise_the_second_class(_, outputs):
+        outputs["logits"] = outputs["logits"] + np.float32(0.008) * (np.arange(16) == 1)
+
+    return path, raise_the_second_class, data
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 6), st.sampled_from([None, 0.01, 0.5]), st.sampled_from(["fp16", "bf16"]))
+def test_answers_may_change_within_the_tolerance_only_as_chance_would(changed, tolerance, kind):
+    """At 99%, three changes or more in 64 have a chance of 2.7%, and two or more of 13.5%."""
+    path, spoil, data = close_calls(changed)
+    found = judged(path, spoil, batch="1:2:4", data=data, tolerance=tolerance, precision=kind)
+    assert found.error < 0.01 and found.counts["logits"].unchanged == 64 - changed
+    assert found.passed == (changed < 3)
+    assert found.passed or "misses its metric" in found.first_miss()
+
+
+def test_a_named_metric_takes_the_place_of_the_stated_one():
+    path, spoil, data = close_calls(6)
+    assert judged(path, spoil, batch="1:2:4", data=data, metrics={"logits": "top1:0.9"}).passed
+
+
+def test_the_search_mends_answers_that_a_large_offset_rounds_away():
+    weights = np.vstack([np.full((1, 32), 1024), random(15, 32) / 8])
+    data = random(64, 16, seed=1)
+    data[:, 0] = 1
+    path = classifier(
+        "(float[N,16] x) => (float[N,32] logits) { logits = MatMul(x, w) }", w=weights
+    )
+    trtsmith.export(path, "m.onnx", precision="fp16", batch="1:2:4", data=data)
+    found, expected = (reference(each, x=data)["logits"].argmax(1) for each in ("m.onnx", path))
+    assert (found == expected).all()
 
 
 def test_a_task_excuses_nothing_where_rounding_cannot_be_measured():

@@ -28,6 +28,7 @@ class Agreement:
     outputs: Sequence[str]  # All that it reads.
     tally: Callable[[Outputs, Outputs], Tally]
     samples: Sequence[Outputs]  # The reference's, each once.
+    lenient: bool = False  # Whether it misses only by more changes than chance would make.
 
     @functools.cached_property
     def totals(self) -> Tally:
@@ -42,7 +43,7 @@ class Agreement:
 
     def is_ruined(self, tally: Tally) -> bool:
         """Tell whether one sample is so far off that the others may not make up for it."""
-        if (spare := _SPARE.get(str(self.metric.kind))) is None:
+        if self.lenient or (spare := _SPARE.get(str(self.metric.kind))) is None:
             return False
         return metrics.agreement(tally, spare=spare) < self.metric.least / 2
 

@@ -43,6 +43,11 @@ class Difference:
         default=None, repr=False, compare=False, metadata={"json": False}
     )
 
+    @property
+    def _misses_by_answers(self) -> bool:
+        """Whether it misses its metric, though no sample is beyond a limit."""
+        return bool(self.metric) and not self.passed and not any(far for _, far in self._rows)
+
     def judged_in_words(self) -> str:
         limits = (
             [] if self.tolerance is None else [f"each sample may be off by {self.tolerance:.3g}"]

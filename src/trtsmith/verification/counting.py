@@ -2,12 +2,12 @@
 
 import itertools
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtsmith.formats.options.criteria import LEAST_AGREEMENT
 from trtsmith.verification import metrics
 from trtsmith.verification.agreements import Agreement
 from trtsmith.verification.cases import SampleKey
@@ -34,13 +34,19 @@ class Count:
 
 
 class Counted:
-    def __init__(self, bound: Agreement, by_case: Sequence[Rows]) -> None:
-        self._bound, worst = bound, dict[SampleKey, metrics.Tally]()
+    def __init__(self, bound: Agreement, by_case: Sequence[Rows], is_real: bool) -> None:
+        """Unless the samples are real, a lenient metric is only counted."""
+        self._bound, self._is_real, worst = bound, is_real, dict[SampleKey, metrics.Tally]()
         for key, tally in (row for rows in by_case for row in rows):
             worst[key] = max(worst.get(key, tally), tally, key=_misses_and_count)
         whole = metrics.pooled(worst.values())
         self.agreement = metrics.agreement(whole)
         self._score = metrics.agreement(whole, bound.totals)  # A part may miss as the whole may.
+        self._least = bound.metric.least
+        if bound.lenient:  # All classes count together, as a rare one may be a single close call.
+            misses, count = _misses_and_count(whole)
+            self._score = metrics.agreement({"": (misses, count)})
+            self._least = _least_by_chance(self._least, count) if is_real and count else 0.0
         self.changed = [key for key, tally in worst.items() if _misses_and_count(tally)[0]]
         kept = len(worst) - len(self.changed)
         self.count = Count(bound.metric.name, len(worst), kept, lower_bound(kept, len(worst)))
@@ -50,7 +56,8 @@ class Counted:
         excuses = [each._excuse for each in found if each._excuse]
         if len(excuses) < len(found) or all(each.passed for each in found):
             return found
-        if self.count.samples < ENOUGH or self.agreement < LEAST_AGREEMENT[self.count.metric]:
+        is_enough = self._is_real and self.count.samples >= ENOUGH
+        if not is_enough or self.agreement < self._bound.metric.least:
             return found
         excused = list(itertools.takewhile(lambda each: each.passed, (e() for e in excuses)))
         return excused if len(excused) == len(found) else found
@@ -59,20 +66,22 @@ class Counted:
         """Judge one output in one call. The calls that hold a change bear the miss."""
         if not (tallies := [tally for _, tally in rows]):
             return before
-        metric, own = self._bound.metric, metrics.agreement(metrics.pooled(tallies))
+        metric, least = self._bound.metric, self._least
+        own = metrics.agreement(metrics.pooled(tallies))
         scores, fault = [metrics.agreement(tally) for tally in tallies], None
-        if own < 1 and self._score < metric.least:
+        if own < 1 and self._score < least:
             fault = f"its {metric.name} agreement is {self.agreement:.2%} over all samples"
         elif any(map(self._bound.is_ruined, tallies)):
             fault = f"one sample's {metric.name} agreement is {min(scores):.2%}"
-        excess = (1 - self._score) / max(1 - metric.least, 1e-6) if own < 1 and metric.least else 0
+        steers = own < 1 and least and (fault or not self._bound.lenient)
+        excess = (1 - self._score) / max(1 - least, 1e-6) if steers else 0
         return replace(
             before,
             passed=before.passed and not fault,
-            fault=before.fault or (fault and f"{fault}, and must be {metric.least:.2%}"),
+            fault=before.fault or (fault and f"{fault}, and must be {least:.2%}"),
             metric=metric.name,
             agreement=own,
-            least=metric.least,
+            least=least,
             sample=int(np.argmin(scores)) if fault and before.passed else before.sample,
             excess=max(before.excess, excess, 1.01 if fault else 0),
         )
@@ -80,6 +89,15 @@ class Counted:
 
 def _misses_and_count(tally: metrics.Tally) -> tuple[float, float]:
     return sum(misses for misses, _ in tally.values()), sum(count for _, count in tally.values())
+
+
+def _least_by_chance(least: float, count: float) -> float:
+    """Return the agreement under which so many answers show that the true one is under `least`.
+
+    The root of a count of rare events has a standard deviation of a half.
+    """
+    root = math.sqrt((1 - least) * count) + statistics.NormalDist(sigma=0.5).inv_cdf(1 - _DOUBT)
+    return max(0.0, 1 - root**2 / count)
 
 
 def lower_bound(kept: int, total: int) -> float:

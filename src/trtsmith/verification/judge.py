@@ -105,13 +105,12 @@ class Judge:
 
     @functools.cached_property
     def _of_the_task(self) -> dict[Agreement, bool]:
-        """The stated metrics, and whether each decides. In 16 bits, any other is only counted."""
+        """The stated metrics, and whether each decides. Only in 8 bits is any other strict."""
         found = {}
         for name, (kind, decides) in self.stated.items() if self.criteria.precision else ():
-            binds = decides or self._in_8_bits
             with contextlib.suppress(InputError):  # Its outputs are not those of that task.
-                metric = Metric(kind, LEAST_AGREEMENT[kind] if binds else 0.0)
-                found[bind(name, metric, self.samples)] = decides
+                bound = bind(name, Metric(kind, LEAST_AGREEMENT[kind]), self.samples)
+                found[replace(bound, lenient=not (decides or self._in_8_bits))] = decides
         return found
 
     @functools.cached_property

@@ -43,10 +43,11 @@ def top1(output: np.ndarray, reference: np.ndarray) -> Tally:
     if reference.dtype.kind in "biu":
         return {"": (int((output != reference).sum()), reference.size)}
     axis = max((axis for axis, size in enumerate(reference.shape) if size > 1), default=0)
-    best, chosen = reference.max(axis, keepdims=True), output.argmax(axis, keepdims=True)
-    shortfall = best - np.take_along_axis(reference, chosen, axis)
-    usual = best - np.median(reference, axis, keepdims=True)
-    return {"": (int((shortfall > _TIE * usual).sum()), best.size)}
+    rows = reference.reshape(-1, reference.shape[axis])
+    best, chosen = rows.max(1), rows[range(len(rows)), output.reshape(rows.shape).argmax(1)]
+    other = chosen < best  # The median of a vocabulary is slow, so only these get one.
+    usual = best[other] - np.median(rows[other], 1)
+    return {"": (int(((best - chosen)[other] > _TIE * usual).sum()), len(rows))}
 
 
 def dice(output: np.ndarray, reference: np.ndarray, threshold: float | None = None) -> Tally:

@@ -183,8 +183,9 @@ class Reference:
         self, cases: Sequence[Case], found: Sequence[_Found]
     ) -> tuple[list[CaseResult], dict[str, Counted]]:
         """Decide the metrics over all cases. Return the results, and each output's count."""
+        is_real = bool(self.real_samples)
         counted = {
-            name: Counted(bound, [tallies.get(bound, []) for _, tallies in found])
+            name: Counted(bound, [tallies.get(bound, []) for _, tallies in found], is_real)
             for name, bound in self.outputs.agreements.items()
         }
         by_output = []
@@ -192,8 +193,7 @@ class Reference:
             judged: Sequence[Difference] = column
             if count := counted.get(name := column[0].name):
                 rows = (tallies.get(self.outputs.agreements[name], []) for _, tallies in found)
-                judged = count.excusing(column) if self.real_samples else column
-                judged = list(map(count.applied, judged, rows))
+                judged = list(map(count.applied, count.excusing(column), rows))
             by_output.append([replace(each, _excuse=None) for each in judged])
         results = [
             CaseResult(case.label, case.shapes, batch_size(self.profiles, case.shapes), outputs)

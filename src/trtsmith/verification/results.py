@@ -112,7 +112,7 @@ class Verification:
         shapes = ", ".join(f"{name!r} {shape}" for name, shape in case.shapes.items())
         limit = self.tolerance if output.tolerance is None else output.tolerance
         missed = f"the tolerance of {limit:.3g}"
-        if output.metric and not any(beyond for _, beyond in output._rows):
+        if output._misses_by_answers:
             missed = "its metric"
         elif output.metric and output.tolerance is None:
             missed = "what rounding allows"

@@ -23,8 +23,6 @@ class Emulation:
         """`operations_by_value` is what the graph computes for each value of its inputs."""
         self._reference, self._tolerance = reference, tolerance
         self._cost, self._budget = operations_by_value, budget
-        # A metric that binds counts over many samples.
-        self._counts = any(each.metric.least for each in reference.outputs.agreements.values())
         self.cases = list(reference.for_the_cpu().cases)
         if len(self._affordable(self.cases)) < len(self.cases):
             singles = (
@@ -59,17 +57,24 @@ class Emulation:
         may_be = missed.error < math.inf and all(map(whole.outputs.may_be_excused, names))
         return may_be and whole.real_samples >= ENOUGH and self.check(graph, whole.cases).passed
 
+    def _counts(self, found: Verification) -> bool:
+        """Tell whether a metric is at stake, which takes many samples."""
+        agreements = self._reference.outputs.agreements.values()
+        return any(each.metric.least and not each.lenient for each in agreements) or any(
+            output._misses_by_answers for case in found.cases for output in case.outputs
+        )
+
     def worst(self, found: Verification, aim: float) -> list[Case]:
         """Return the cases that come off worst in a check of `cases`, of those above the aim."""
         excesses = (max(output.excess for output in result.outputs) for result in found.cases)
         ranked = sorted(zip(excesses, self.cases, strict=True), key=lambda pair: -pair[0])
         above = [case for excess, case in ranked if excess > aim]
-        return self._affordable(above if self._counts else above[:2])
+        return self._affordable(above if self._counts(found) else above[:2])
 
     def learn(self, missed: Verification) -> list[Case]:
         """Put first the samples that a check of all cases missed most, and return them."""
         worst = self._reference.worst_cases(missed)
-        if not self._counts:
+        if not self._counts(missed):
             worst = worst[:2]
         fresh = {tuple(case.parts) for case in worst}
         others = [case for case in self.cases if tuple(case.parts) not in fresh]
