@@ -13,11 +13,15 @@ from judging import Spoilt, judged, recorded
 from models import error, random, reference, save
 
 import trtsmith
-from trtsmith.formats.options.criteria import Criteria
+from trtsmith.formats.options.criteria import Criteria, Metric
 from trtsmith.graph.tidy import tidy
 from trtsmith.runtime.onnxruntime.runner import open_onnx
 from trtsmith.verification import without_source
+from trtsmith.verification.advice import way_to_accept
+from trtsmith.verification.agreements import Agreement
 from trtsmith.verification.cases import Call
+from trtsmith.verification.compare import Difference
+from trtsmith.verification.counting import Counted
 from trtsmith.verification.roundings import rounded_runs
 from trtsmith.verification.stored import StoredSamples, few_cases, read_samples, write_samples
 
@@ -147,6 +151,16 @@ def test_a_changed_answer_takes_the_excuse_away_and_nothing_else(factor, passes)
     assert found.passed == passes and "29 of 30 answers" in found.in_words()
 
 
+@pytest.mark.parametrize(("changed", "passes"), [(0, True), (1, True), (3, False)])
+def test_an_excuse_takes_whole_answers_and_not_only_most_of_their_parts(changed, passes):
+    """Each of 64 samples has 100 letters, of which one at most is wrong."""
+    bound = Agreement(Metric("text", 0.99), ["y"], lambda *_: {"": (0, 100)}, [{}] * 64, True)
+    rows = [((index, 0), {"": (int(index < changed), 100)}) for index in range(64)]
+    missed = Difference("y", False, _excuse=lambda: Difference("y", True))
+    (found,) = Counted(bound, [rows], is_real=True).excusing([missed])
+    assert found.passed == passes
+
+
 def close_calls(changed):
     """Make the second class win in so many samples of 64, by a change far within the tolerance."""
     data = np.abs(random(64, 16)) / 100
@@ -169,6 +183,7 @@ def test_answers_may_change_within_the_tolerance_only_as_chance_would(changed, t
     assert found.error < 0.01 and found.counts["logits"].unchanged == 64 - changed
     assert found.passed == (changed < 3)
     assert found.passed or "misses its metric" in found.first_miss()
+    assert found.passed or way_to_accept(found).endswith("--metric logits=top1:SHARE")
 
 
 def test_a_named_metric_takes_the_place_of_the_stated_one():

@@ -1,13 +1,14 @@
-"""Finds a metric that a result would pass, where it misses on its error alone."""
+"""Finds the options that a result would pass with, such as a metric that suits its outputs."""
 
 from collections.abc import Iterator
 
 from trtsmith.core import commands
-from trtsmith.formats.options.criteria import Criteria, parse_metrics
+from trtsmith.formats.options.criteria import LEAST_AGREEMENT, Criteria, parse_metrics
 from trtsmith.runtime.runner import Runner
 from trtsmith.verification.agreements import fitting_kinds
 from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.reference import Reference
+from trtsmith.verification.results import Verification
 
 _HOLDS = {"boxes": "boxes", "dice": "a mask", "text": "text for CTC", "top1": "class scores"}
 _BEYOND_ROUNDING = 0.5
@@ -39,6 +40,15 @@ def metric_advice(reference: Reference, runner: Runner, tolerance: float) -> Ite
                     f"{_HOLDS[each.rule]}, it agrees to {each.agreement:.2%}, and passes with "
                     f"--metric {commands.quote(f'{each.name}={each.rule}')}."
                 )
+
+
+def way_to_accept(missed: Verification) -> str:
+    """Name the option that would let it pass. No tolerance excuses a metric's miss."""
+    for each in (output for case in missed.cases for output in case.outputs):
+        if each._misses_by_answers and each.metric in LEAST_AGREEMENT:
+            option = commands.quote(f"{each.name}={each.metric}:SHARE")
+            return f"Name a lower agreement with --metric {option}"
+    return "Raise --tolerance"
 
 
 def changed_answers(reference: Reference, runner: Runner, tolerance: float) -> Iterator[str]:

@@ -56,7 +56,8 @@ class Counted:
         excuses = [each._excuse for each in found if each._excuse]
         if len(excuses) < len(found) or all(each.passed for each in found):
             return found
-        is_enough = self._is_real and self.count.samples >= ENOUGH
+        # Whole answers count, as 99% of the letters may leave a quarter of the texts changed.
+        is_enough = self._is_real and self.count.bound >= lower_bound(ENOUGH, ENOUGH)
         if not is_enough or self.agreement < self._bound.metric.least:
             return found
         excused = list(itertools.takewhile(lambda each: each.passed, (e() for e in excuses)))

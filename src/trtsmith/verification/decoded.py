@@ -18,8 +18,9 @@ from trtsmith.verification.agreements import Agreement, bind
 from trtsmith.verification.boxes import SCORE_SLACK, Outputs
 from trtsmith.verification.cases import Case
 from trtsmith.verification.compare import Difference, compare, shape_fault
-from trtsmith.verification.judge import Apart, Judge, Tallies
+from trtsmith.verification.judge import Judge, Tallies
 from trtsmith.verification.limits import MOST_ERROR, with_slack
+from trtsmith.verification.steadiness import Apart
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

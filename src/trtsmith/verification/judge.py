@@ -5,11 +5,10 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from trtsmith.core.arrays import Arrays, is_float
+from trtsmith.core.arrays import Arrays
 from trtsmith.core.tensors import quoted
 from trtsmith.errors import InputError
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, LEAST_AGREEMENT, Criteria, Metric
@@ -33,25 +32,17 @@ from trtsmith.verification.limits import (
     NEGLIGIBLE,
     QUANTIZED,
     SLACK,
-    STEADY,
     with_slack,
 )
 from trtsmith.verification.output_facts import OutputFacts
-from trtsmith.verification.rounding_room import Checks, RoundingRoom
+from trtsmith.verification.rounding_room import RoundingRoom
+from trtsmith.verification.steadiness import Apart, Steadiness
 from trtsmith.verification.ties import Ties
 
 SHAPE_ONLY = "shape only"
 _USUAL_CALLS = 3
 
 Tallies = dict[Agreement, list[tuple[SampleKey, metrics.Tally]]]  # One for each row of a call.
-
-
-class Apart(NamedTuple):
-    """What the result gave for a case's first sample, in a batch of another size."""
-
-    case: Case
-    outputs: Arrays
-    on_a_gpu: bool  # There other sizes get other kernels, whose sums differ.
 
 
 @dataclass(frozen=True, eq=False)
@@ -273,7 +264,11 @@ class Judge:
         if is_measured and (allowed is not None or checks) and self.judges_rows(name):
             others += self._wrong_rows(name, case, measured, usual)
         if is_measured and len(last) < len(case.parts):
-            others += self._steadiness(name, case, [part[name] for part in parts], usual, apart)
+            each_part = [part[name] for part in parts]
+            steady = Steadiness(name, case, each_part, usual, self._measure, self.rounding)
+            others += steady.between_places()
+            if apart and not self._in_8_bits:  # There each value may tip.
+                others += steady.between_sizes(apart, self.facts[name])
 
         def by_its_answers() -> Difference:
             room = replace(self.rounding(name, FAITHFUL), unmeasured=0)
@@ -296,45 +291,6 @@ class Judge:
         room = replace(self.rounding(name, SLACK), usual=self._usual_calls)
         checks = room.checks(case.parts, found, lambda each: row_checks(each, least))
         return [each for each in checks if each.misses]
-
-    def _steadiness(
-        self, name: str, case: Case, found: list[np.ndarray], tolerance: float, apart: Apart | None
-    ) -> Iterator[Check]:
-        """Hold a repeated sample to itself: at its other places, and in a batch of another size."""
-
-        def within(least: float, where: str) -> Checks:
-            words = f"it is {{:.2e}} off the same sample {where} (the limit is {{:.2e}})"
-            return lambda each: [Check(f, least, words) for f in (each.errors, each.log_errors)]
-
-        moved, how = self._from_itself(name, case, found), "at an earlier place"
-        yield from self.rounding(name, 1).checks(case.parts, moved, within(tolerance / STEADY, how))
-        facts, (sample, *others) = self.facts[name], case.parts
-        # A choice may tip, and so may each value in 8 bits. Only their own rules can tell.
-        if not apart or self._in_8_bits or facts.kind != VALUES or not is_float(found[0].dtype):
-            return
-        if shape_fault(apart.outputs.get(name), apart.case.expected_shape(name, facts.axis)):
-            return  # The case of that size says so.
-        there = apart.case.split(apart.outputs[name], facts.axis)[0]
-        moved = [self._measure(name, found[0], replace(sample, outputs={name: there}))]
-        # Each of the two runs has a rounding of its own.
-        least, times = (tolerance / 2, 2 * FAITHFUL) if apart.on_a_gpu else (tolerance / STEADY, 2)
-        checks = within(least, f"in a batch of {len(apart.case.parts)}")
-        for each in self.rounding(name, times).checks([sample], moved, checks):
-            rest = 0, len(others)  # The other places were held to the first.
-            yield Check(np.pad(each.figures, rest), np.pad(each.limit, rest, "edge"), each.words)
-
-    def _from_itself(self, name: str, case: Case, found: Sequence[np.ndarray]) -> list[Figures]:
-        """Measure each part against the first run of that same part in the call."""
-        firsts, same = dict[Call, np.ndarray](), dict[Call, Figures]()
-
-        def from_the_first(call: Call, output: np.ndarray) -> Figures:
-            if not np.array_equal(first := firsts.setdefault(call, output), output):
-                return self._measure(name, output, replace(call, outputs={name: first}))
-            if call not in same:
-                same[call] = self._measure(name, output, replace(call, outputs={name: first}))
-            return same[call]
-
-        return list(map(from_the_first, case.parts, found))
 
     def _must_be_faithful(self, name: str) -> bool:
         """A metric may not excuse more than rounding does. In 8 bits, that would be anything."""

@@ -11,7 +11,7 @@ IDLE = 10  # Times the large channels' error, for a value of a channel that is n
 ROUNDINGS = 3  # The seeded runs that measure rounding.
 FAITHFUL = 3  # A right engine may be so many times further off than those runs.
 STEADY = 10  # The tolerance over what a sample may always differ from itself.
-ENOUGH = 30  # So many unchanged answers show 90%. With fewer, a stated task excuses nothing.
+ENOUGH = 30  # So many unchanged answers show 90%. A stated task excuses on no less.
 QUANTIZED = 1.5  # Times what those runs do, as the least default tolerance of a quantized source.
 
 

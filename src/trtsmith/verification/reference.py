@@ -20,10 +20,11 @@ from trtsmith.verification.cases import EXTRAS, MASKED, Call, Case, SampleKey, f
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.counting import Counted
 from trtsmith.verification.decoded import DecodedJudge
-from trtsmith.verification.judge import Apart, Judge, Tallies
+from trtsmith.verification.judge import Judge, Tallies
 from trtsmith.verification.results import CaseResult, ChangedSample, Verification
 from trtsmith.verification.sequences import in_its_sequence
 from trtsmith.verification.shown_boxes import sightings
+from trtsmith.verification.steadiness import Apart
 
 log = logging.getLogger(__name__)
 

@@ -21,7 +21,7 @@ from trtsmith.prepare.cache_keys import behaviour_of
 from trtsmith.prepare.repair import PreparedModel
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.runtime.tensorrt.messages import ParseError
-from trtsmith.verification.advice import changed_answers, metric_advice
+from trtsmith.verification.advice import changed_answers, metric_advice, way_to_accept
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ class WiderTypes(Proposer):
             words = [first.miss.first_miss(), *_advice(self._model, search, self._spec)]
             if search.types.precision != "fp32":
                 words.insert(1, "It also misses with every node in FP32.")
-            words.append("Raise --tolerance if that error is acceptable.")
+            words.append(f"{way_to_accept(last.miss)} if that error is acceptable.")
             raise ToleranceError(" ".join(words), first.miss)
         search.adopt(last.recipe.types)
         _refuse_disguise(self._model, search, self._spec)
@@ -191,10 +191,10 @@ def _refuse_disguise(model: PreparedModel, search: PrecisionSearch, spec: Export
         return
     if precision in QUANTISED or tolerance < RESOLUTIONS[precision]:
         wider = "fp16" if precision in QUANTISED else "fp32"
+        narrowest = check_graph(model, search.narrowest_graph(), tolerance)
         words = [
             f"No part of the model can be in {precision} within a tolerance of {tolerance:g}.",
             *_advice(model, search, spec),
-            f"Raise --tolerance, or use --precision {wider}.",
+            f"{way_to_accept(narrowest)}, or use --precision {wider}.",
         ]
-        narrowest = check_graph(model, search.narrowest_graph(), tolerance)
         raise ToleranceError(" ".join(words), narrowest)

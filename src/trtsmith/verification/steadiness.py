@@ -1,0 +1,74 @@
+"""Holds a repeated sample to itself: at its other places, and in a batch of another size."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from trtsmith.core.arrays import Arrays, is_float
+from trtsmith.verification.cases import Call, Case
+from trtsmith.verification.compare import Check, shape_fault
+from trtsmith.verification.figures import Figures
+from trtsmith.verification.kinds import VALUES
+from trtsmith.verification.limits import FAITHFUL, STEADY
+from trtsmith.verification.output_facts import OutputFacts
+from trtsmith.verification.rounding_room import Checks, RoundingRoom
+
+
+class Apart(NamedTuple):
+    """What the result gave for a case's first sample, in a batch of another size."""
+
+    case: Case
+    outputs: Arrays
+    on_a_gpu: bool  # There other sizes get other kernels, whose sums differ.
+
+
+@dataclass(frozen=True)
+class Steadiness:
+    """Of one output in one case."""
+
+    name: str
+    case: Case
+    found: Sequence[np.ndarray]  # One for each part of the case.
+    tolerance: float
+    measure: Callable[[str, np.ndarray, Call], Figures]
+    rounding: Callable[[str, float], RoundingRoom]
+
+    def between_places(self) -> list[Check]:
+        """Hold each part to the first run of that same part in the call."""
+        firsts, same = dict[Call, np.ndarray](), dict[Call, Figures]()
+
+        def from_the_first(call: Call, output: np.ndarray) -> Figures:
+            if not np.array_equal(first := firsts.setdefault(call, output), output):
+                return self._moved(output, first, call)
+            if call not in same:
+                same[call] = self._moved(output, first, call)
+            return same[call]
+
+        moved = list(map(from_the_first, self.case.parts, self.found))
+        checks = _within(self.tolerance / STEADY, "at an earlier place")
+        return self.rounding(self.name, 1).checks(self.case.parts, moved, checks)
+
+    def between_sizes(self, apart: Apart, facts: OutputFacts) -> Iterator[Check]:
+        name, (sample, *others) = self.name, self.case.parts
+        if facts.kind != VALUES or not is_float(self.found[0].dtype):
+            return  # A choice may tip. Only its own rules can tell.
+        if shape_fault(apart.outputs.get(name), apart.case.expected_shape(name, facts.axis)):
+            return  # The case of that size says so.
+        there = apart.case.split(apart.outputs[name], facts.axis)[0]
+        moved = [self._moved(self.found[0], there, sample)]
+        # Each of the two runs has a rounding of its own.
+        share, times = (2, 2 * FAITHFUL) if apart.on_a_gpu else (STEADY, 2)
+        checks = _within(self.tolerance / share, f"in a batch of {len(apart.case.parts)}")
+        for each in self.rounding(name, times).checks([sample], moved, checks):
+            rest = 0, len(others)  # The other places were held to the first.
+            yield Check(np.pad(each.figures, rest), np.pad(each.limit, rest, "edge"), each.words)
+
+    def _moved(self, output: np.ndarray, other: np.ndarray, call: Call) -> Figures:
+        return self.measure(self.name, output, replace(call, outputs={self.name: other}))
+
+
+def _within(least: float, where: str) -> Checks:
+    words = f"it is {{:.2e}} off the same sample {where} (the limit is {{:.2e}})"
+    return lambda each: [Check(f, least, words) for f in (each.errors, each.log_errors)]
