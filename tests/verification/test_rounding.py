@@ -22,7 +22,9 @@ from trtsmith.verification.agreements import Agreement
 from trtsmith.verification.cases import Call
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.counting import Counted
+from trtsmith.verification.figures import measure
 from trtsmith.verification.roundings import rounded_runs
+from trtsmith.verification.scales import Scales
 from trtsmith.verification.stored import StoredSamples, few_cases, read_samples, write_samples
 
 TOKENS = "(float[N,64,16] x) => (float[N,64,32] y) { y = MatMul(x, w) }"
@@ -68,7 +70,7 @@ def test_stored_samples_are_partial_where_rows_may_need_a_measure_of_rounding(sh
 
 
 def moved(path, **inputs):
-    run = rounded_runs(tidy(ir.load(path)))
+    run = rounded_runs(lambda: tidy(ir.load(path)))
     expected = reference(path, **inputs)["y"]
     return max(error(run(Call(inputs, {}), seed)["y"], expected) for seed in range(3))
 
@@ -221,15 +223,142 @@ def test_one_rounding_that_cannot_run_leaves_the_others_to_judge():
     assert "one of its rows" in found.first_miss()
 
 
-def test_rows_are_judged_against_a_frameworks_model_too():
+def test_a_miss_that_only_rounding_could_explain_is_partial_where_that_cannot_be_measured():
+    path = save(TOKENS, w=random(16, 32))
+    built = recorded(path, batch="1:2:4", data=random(6, 64, 16))
+    built = replace(built, outputs=replace(built.outputs, rounded_runs=None))
+    right, wrong = (
+        built.check(Spoilt(open_onnx(path, "cpu"), scale_row(3, factor)), 0.01)
+        for factor in (1.004, 1.04)
+    )
+    assert right.passed and not right.partial
+    assert "a partial check" in wrong.in_words() and "could not be measured" in wrong.notes[-1]
+
+
+@pytest.mark.parametrize("name", ["input", "images"])
+def test_rows_are_judged_against_a_frameworks_model_too(name):
     torch = pytest.importorskip("torch")
     layer, gains = torch.nn.Linear(16, 32, bias=False), np.ones((64, 1))
     gains[3] = 1.04
-    text = "(float[N,64,16] input) => (float[N,64,32] output) { p = MatMul(input, w)  output = Mul(p, g) }"
+    text = (
+        f"(float[N,64,16] {name}) => (float[N,64,32] y) {{ p = MatMul({name}, w)  y = Mul(p, g) }}"
+    )
     wrong = save(text, w=layer.weight.detach().numpy().T, g=gains)
     options = {"batch": "1:2:4", "data": random(6, 64, 16), "tolerance": 0.01, "locate": False}
     (found,) = trtsmith.verify(layer, wrong, **options).candidates
     assert "one of its rows" in found.verification.first_miss()
+
+
+def test_steadiness_is_judged_against_a_frameworks_model_too():
+    torch = pytest.importorskip("torch")
+    layer = torch.nn.Linear(16, 32, bias=False)
+    text = """(float[N,16] x) => (float[N,32] y) {
+        p = MatMul(x, w)  n = Shape<end=1>(x)  g = Slice(gains, zero, n)  y = Mul(p, g) }"""
+    gains = np.r_[1, np.full(19999, 1.008)][:, None]
+    wrong = save(text, w=layer.weight.detach().numpy().T, gains=gains, zero=[0])
+    options = {"batch": "1:2:20000", "data": random(6, 16), "tolerance": 0.01, "locate": False}
+    (found,) = trtsmith.verify(layer, wrong, **options).candidates
+    assert "off the same sample" in found.verification.first_miss()
+
+
+@pytest.mark.parametrize(("inputs", "k"), [("a,,,k", [24, 24]), ("a,,k", [0.6, 0.6])])
+def test_rows_are_judged_however_a_resize_is_spelt(inputs, k):
+    text = f"(float[N,3,40,40] x) => (float[N,4,24,24] y) {{ a = Conv(x, w)  y = Resize<axes=[2,3]>({inputs}) }}"
+    path = save(text, opset=18, w=random(4, 3, 1, 1), k=k)
+
+    def spoil(_, outputs):
+        outputs["y"][:, 1, 3] *= 1.04
+
+    found = judged(path, spoil, batch="1:2:4", data=random(6, 3, 40, 40))
+    assert "one of its rows" in found.first_miss()
+
+
+@pytest.mark.parametrize("route", ["i = ArgMax<axis=2>(s)", "v, i = TopK(s, one)"])
+def test_rows_and_sizes_are_judged_however_experts_are_chosen(route):
+    text = f"""(float[N,64,8] x) => (float[N,64,8] y) {{
+        s = MatMul(x, r)  {route}  e = Gather(t, i)  f = Squeeze(e, two)  y = Add(x, f) }}"""
+    path, data = save(text, r=np.eye(8, 2), t=random(2, 8), one=[1], two=[2]), random(3, 64, 8)
+    data[..., 0], data[..., 1] = np.sign(data[..., 0]), 0
+
+    def when_alone(inputs, outputs):
+        outputs["y"] *= 1.005 if len(inputs["x"]) == 1 else 1
+
+    for spoil, miss in (scale_row(5, 1.04), "one of its rows"), (when_alone, "in a batch of 1"):
+        assert miss in judged(path, spoil, batch="1:2:8", data=data).first_miss()
+
+
+def test_ranked_rows_that_tie_may_swap_in_a_batch_of_another_size():
+    text = """(float[N,12] s, float[N,12,8] x) => (float[N,6,8] y) {
+        v, i = TopK(s, six)  j = Unsqueeze(i, two)  y = GatherND<batch_dims=1>(x, j) }"""
+    scores = np.tile(np.float32([9, 8.96875, 7, 6, 5, 4, 3, 2, 1, 0, 0, 0]), (3, 1))
+    options = {"batch": "1:2:8", "data": {"s": scores, "x": random(3, 12, 8)}}
+
+    def swap_when_alone(rows):
+        def spoil(inputs, outputs):
+            if len(inputs["x"]) == 1:
+                outputs["y"][:, rows] = outputs["y"][:, rows[::-1]]
+
+        return judged(save(text, six=[6], two=[2]), spoil, **options)
+
+    assert swap_when_alone([0, 1]).passed and not swap_when_alone([2, 3]).passed
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shape"),
+    [
+        ('y = Einsum<equation="nk,kd->nd">(x, w)', (2048, 64)),
+        ('y = Einsum<equation="...k, dk">(x, w)', (64, 2048)),
+        ("y = Gemm<transB=1>(x, w)", (64, 2048)),
+        ("t = Gemm<transA=1, transB=1>(w, x)  y = Transpose(t)", (2048, 64)),
+        ("a = Transpose(x)  t = MatMul(w, a)  y = Transpose(t)", (64, 2048)),
+        ("a = Unsqueeze(x, two)  t = Conv(a, w)  y = Squeeze(t, two)", (64, 2048, 1)),
+        ("a = Unsqueeze(x, two)  t = ConvTranspose(a, w)  y = Squeeze(t, two)", (2048, 64, 1)),
+    ],
+)
+def test_rounding_is_alike_however_a_sum_is_spelt(nodes, shape):
+    def of(nodes, shape):
+        text = f"(float[N,2048] x) => (float[N,64] y) {{ {nodes} }}"
+        return moved(save(text, w=random(*shape, seed=1), two=[2]), x=random(8, 2048))
+
+    assert 0.8 < of(nodes, shape) / of("y = MatMul(x, w)", (2048, 64)) < 1.25
+
+
+@pytest.mark.parametrize("width", [4096, 131_080, 300_000])
+def test_a_row_is_measured_whole_however_long_it_is(width):
+    found = (expected := 2 * random(2, 3, width)).copy()
+    found[1, 1, -8:] += 1
+    rows = measure(found, expected, Scales(1.0)).row_errors
+    assert rows == pytest.approx([0, error(found[1, 1], expected[1, 1])], rel=1e-3)
+
+
+@pytest.mark.parametrize("batch", ["1:2:4", "4"])
+def test_copies_of_a_sample_count_once(batch):
+    path, options = touchy_classifier(3, 300)
+    found = judged(path, scaled(1.02), batch=batch, data=np.tile(options["data"], (12, 1)))
+    assert not found.passed and found.counts["logits"].samples == 3
+
+
+def test_auto_holds_a_result_to_the_rules_of_its_own_precision():
+    """FP16 rounds away most of one row, which is added to a large number."""
+    text = """(float[N,64,16] x) => (float[N,64,16] y) {
+        a = MatMul(x, w)  b = Add(a, big)  c = Relu(b)  d = Sub(c, big)  y = MatMul(d, w) }"""
+    path = save(text, w=random(16, 16) / 4, big=128.0 * (np.arange(64) == 3)[:, None])
+    options = {"batch": "1:2:4", "data": random(6, 64, 16)}
+    trtsmith.build(path, "m.engine", precision="auto", save_onnx="m.onnx", **options)
+    assert trtsmith.verify(path, "m.onnx", **options).passed
+
+
+def test_a_tolerance_for_one_output_leaves_the_stored_one_of_the_others():
+    path = save("(float[N,16] x) => (float[N,16] y, float[N,16] z) { y = Neg(x)  z = Abs(x) }")
+    built = recorded(path, batch="1:2:4")
+
+    def passes(excused, **given):
+        graph = Spoilt(open_onnx(path, "cpu"), lambda _, out: out.update(y=out["y"] * 1.02))
+        graph.precision, stored = "fp16", StoredSamples(built, 0.03, excused)
+        return without_source.check(graph, path, stored, Criteria(given))[0].passed
+
+    for excused in [], ["y"]:
+        assert passes(excused) and passes(excused, z=0.5) and not passes(excused, y=0.01)
 
 
 def test_stored_data_keeps_the_room_that_the_task_gave():

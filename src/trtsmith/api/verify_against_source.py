@@ -1,6 +1,7 @@
 """The part of `verify` that runs the source."""
 
 import contextlib
+import functools
 import logging
 import math
 from collections.abc import Sequence
@@ -36,11 +37,9 @@ from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.runtime.onnxruntime.sessions import users_graph
 from trtsmith.runtime.runner import Runner
 from trtsmith.runtime.trust import plugins_for
-from trtsmith.tasks.contract import stated_task
 from trtsmith.verification.advice import metric_advice
 from trtsmith.verification.both_plans import check_with_bounded
 from trtsmith.verification.cases import ORDERS
-from trtsmith.verification.decoded import DecodedJudge
 from trtsmith.verification.kinds import LABELS, RANKED_ROWS
 from trtsmith.verification.masks import has_a_stray_mask
 from trtsmith.verification.output_kinds import output_kinds
@@ -74,18 +73,15 @@ def compare(source: Any, paths: Sequence[Path], spec: VerifySpec) -> list[Candid
         page = stack.enter_context(Staging(read)).path(spec.report) if spec.report else None
         profiles = shared_profiles(source.inputs, runners, spec, data.inputs)
         source = untraced(source, profiles, stated_batch(spec, peer._manifest))
-        by_metric = any(r._manifest and (r._manifest.metrics or spec.metrics) for r in runners)
-        task = stated_task(spec.processor)
-        graph, own = _graph(
-            source, profiles, paths, runners, by_metric or bool(task and task.has_idle_rows)
-        )
+        graph, own = _graph(source, profiles, paths, runners)
         doubtful = _branch_shapes(source, paths, profiles)
         samples = judging_samples(data, source, profiles, spec)
         reference = record_reference(
             source, profiles, samples, spec, graph, peer.outputs, doubtful, own_graph=own
         )
         if not own:
-            reference = _with_rounding(reference, source)
+            runs = rounded_runs(functools.partial(_exported, source, profiles))
+            reference = replace(reference, outputs=replace(reference.outputs, rounded_runs=runs))
         if source.framework:
             usual = (
                 c
@@ -107,12 +103,10 @@ def _graph(
     profiles: Sequence[Profile],
     paths: Sequence[Path],
     runners: Sequence[Runner],
-    measures_rounding: bool,
 ) -> tuple[ir.Model | None, bool]:
     """Return a tidy graph of the model, and whether it is the source's own.
 
-    A framework's model is exported only if a candidate shows outputs that have a rule of their own,
-    or if a metric decides, which needs the seeded roundings.
+    A framework's model is exported only if a candidate shows outputs that have a rule of their own.
     """
     graph = source.model or next((read_model(path) for path in paths if not is_plan(path)), None)
     with contextlib.suppress(InputError, BuildError):  # Then every output is judged as values.
@@ -121,28 +115,13 @@ def _graph(
         rules = {kind.name for kind in output_kinds(tidy(graph)).values()} if graph else set()
         for manifest in filter(None, (runner._manifest for runner in runners)):
             rules.update(manifest.output_kinds.values())
-        if rules & {LABELS, RANKED_ROWS} or measures_rounding:
+        if rules & {LABELS, RANKED_ROWS}:
             return _exported(source, profiles), True
     return graph, False
 
 
 def _exported(source: Source, profiles: Sequence[Profile]) -> ir.Model:
     return tidy(source.export(profiles, source.exporters[0]).model, profiles)
-
-
-def _with_rounding(reference: Reference, source: Source) -> Reference:
-    """Export a framework's model after all, if its rows or its task need the seeded roundings."""
-    judge = reference.outputs
-    if isinstance(judge, DecodedJudge) or not (
-        judge.stated or any(map(judge.has_rows, judge.facts))
-    ):
-        return reference
-    try:
-        runs = rounded_runs(_exported(source, reference.profiles))
-    except (InputError, BuildError):
-        note = "The source gave no graph that measures rounding, so no single row was judged."
-        return replace(reference, notes=(*reference.notes, note))
-    return replace(reference, outputs=replace(judge, rounded_runs=runs))
 
 
 def _branch_shapes(

@@ -1,7 +1,8 @@
 """Brings a caller's arrays into line with the tensors that a model takes."""
 
+import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
@@ -75,3 +76,11 @@ def pixel_values(processor: Any, picture: Any) -> np.ndarray:
     if found.ndim != 4 or len(found) != 1 or found.shape[1] > 4:
         raise ValueError(f"it makes patches, tiles or frames of shape {found.shape}")
     return found[0]
+
+
+def digest_of(sets: Iterable[Arrays]) -> str:
+    digest = hashlib.sha256()
+    for name, array in (item for arrays in sets for item in arrays.items()):
+        digest.update(repr((name, array.dtype.name, array.shape)).encode())
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

@@ -46,7 +46,7 @@ def _fault(compiler: Compiler, plan: Plan, engine: Outcome) -> str:
     if Padding(plan.outputs).outputs != engine.plan.outputs:
         return "Its outputs would have other types."
     with compiler.loaded(plan) as bounded, compiler.loaded(engine.plan) as looping:
-        found = compiler.judge(engine.graph, both := BothPlans(bounded, looping))
+        found = compiler.judge(engine, both := BothPlans(bounded, looping))
     if not found.passed:
         return found.first_miss()
     return "" if both.has_answered_everywhere else "The samples are too crowded to check one."

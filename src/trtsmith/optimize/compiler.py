@@ -130,22 +130,25 @@ class Compiler:
             precision_of(graph), self.builder.toolchain.flavour, bool(spec.tf32)
         )
 
-    def judge(self, graph: ir.Model, engine: Runner) -> Verification:
-        reference, tolerance = self.model.reference, self.spec.allowed_error
-        if allowing_tf32 := self._tf32_tolerance(graph):
+    def judge(self, outcome: Outcome, engine: Runner) -> Verification:
+        reference = self.model.reference.in_precision(outcome.recipe.types.precision)
+        tolerance = self.spec.allowed_error
+        if allowing_tf32 := self._tf32_tolerance(outcome.graph):
             reference = replace(reference, notes=(*reference.notes, TF32_NOTE))
             tolerance = allowing_tf32
         return reference.check(engine, tolerance)
 
-    def check(self, graph: ir.Model, built: Built) -> Verification:
+    def check(self, outcome: Outcome) -> Verification:
         log.info("Running the engine")
+        built = outcome.built
+        assert built is not None
         if self.execute:
             self.width = room_for(built.plan.size)
-            with self.execute(graph, built.plan) as runner:
-                return self.judge(graph, runner)
+            with self.execute(outcome.graph, built.plan) as runner:
+                return self.judge(outcome, runner)
         with self.loaded(built.plan, built.kernels) as pool:
             self.width = pool.room
-            return self.judge(graph, pool)
+            return self.judge(outcome, pool)
 
     def runner(self, engine: Outcome) -> Runner:
         """Return what checks a result on this machine: the engine itself, or else its graph."""

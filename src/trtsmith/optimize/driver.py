@@ -65,12 +65,10 @@ class Driver:
         with _noting_failure(outcome):
             if compiler and compiler.executes:
                 self._build(outcome, to_check=True)
-                assert outcome.built is not None
-                outcome.verification = compiler.check(outcome.graph, outcome.built)
+                outcome.verification = compiler.check(outcome)
             else:
-                outcome.verification = check_graph(
-                    self.model, outcome.graph, self.spec.allowed_error
-                )
+                model = self.model.in_precision(recipe.types.precision)
+                outcome.verification = check_graph(model, outcome.graph, self.spec.allowed_error)
                 if compiler and outcome.passed:
                     self._build(outcome, to_check=False)
         return outcome

@@ -22,7 +22,7 @@ import onnx
 import onnx_ir as ir
 
 import trtsmith
-from trtsmith.core.arrays import Arrays, is_numpys_own
+from trtsmith.core.arrays import Arrays, digest_of, is_numpys_own
 from trtsmith.core.cache import CacheEntry
 from trtsmith.core.files import sha256
 from trtsmith.core.records import to_json
@@ -30,7 +30,6 @@ from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.formats.records import Repair
 from trtsmith.frontends.sources.source import Source, SourceGraph
 from trtsmith.graph.io import serialise, weight_bytes
-from trtsmith.prepare.cache_keys import digest_of
 from trtsmith.runtime.machine.survey import installed_packages
 from trtsmith.runtime.runner import Runner
 

@@ -1,21 +1,11 @@
-"""Hashes of arrays and of models, for the keys of the cache."""
+"""The hash of a model, for the keys of the cache."""
 
 import hashlib
-from collections.abc import Iterable
 
-import numpy as np
 import onnx_ir as ir
 
-from trtsmith.core.arrays import Arrays
+from trtsmith.core.arrays import digest_of
 from trtsmith.verification.reference import Reference
-
-
-def digest_of(sets: Iterable[Arrays]) -> str:
-    digest = hashlib.sha256()
-    for name, array in (item for arrays in sets for item in arrays.items()):
-        digest.update(repr((name, array.dtype.name, array.shape)).encode())
-        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()
 
 
 def behaviour_of(graph: ir.Model, reference: Reference, identity: str) -> str:

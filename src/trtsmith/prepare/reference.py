@@ -149,7 +149,8 @@ def _judge(
     facts = output_facts(calls, recording.axes, kinds)
     ties = ties_of(graph, kinds) if graph else None
     judge = Judge(calls, facts, ties, tuple(random), spec.criteria, selected, unsized)
-    return replace(judge, rounded_runs=rounded_runs(graph)) if graph and own_graph else judge
+    runs = rounded_runs(lambda: graph) if graph and own_graph else None
+    return replace(judge, rounded_runs=runs)
 
 
 def _still_random(

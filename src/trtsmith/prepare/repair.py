@@ -40,6 +40,10 @@ class PreparedModel:
     def reference(self) -> Reference:
         return self.export.reference
 
+    def in_precision(self, precision: str) -> "PreparedModel":
+        reference = self.reference.in_precision(precision)
+        return replace(self, export=replace(self.export, reference=reference))
+
 
 def repair(export: Export, spec: ExportSpec) -> PreparedModel:
     reference, inputs = export.reference, export.source.inputs

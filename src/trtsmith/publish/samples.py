@@ -31,11 +31,12 @@ _LEAST_ROOM, _MOST_ROOM = 1.5, 3  # Between the error that noise gave and its to
 
 def store_samples(compiler: Compiler, fitted: Fitted, path: Path) -> tuple[str, ...]:
     """Write the file if there is anything to put in it, and return what the user must know."""
-    reference, engine, tolerance = compiler.model.reference, fitted.outcome, None
+    engine, precision, tolerance = fitted.outcome, fitted.outcome.recipe.types.precision, None
+    reference = compiler.model.reference.in_precision(precision)
     excused: list[str] = []
     try:
         if reference.real_samples and compiler.spec.store_samples == "noise":
-            reference = _on_noise(compiler, engine)
+            reference = _on_noise(compiler, engine).in_precision(precision)
             with contextlib.closing(compiler.runner(engine)) as runner:
                 is_brief = not (runner.is_engine or compiler.model.bounds)
                 tried = {

@@ -34,6 +34,8 @@ class Difference:
     sample: int = 0  # The place in the batch of the one that comes off worst.
     excess: float = field(default=math.inf, metadata={"json": False})  # Above 1, it misses.
     unrunnable: bool = field(default=False, metadata={"json": False})  # The model failed to run.
+    # Whether it is beyond a limit that rounding might raise, which could not be measured.
+    _waived: bool = field(default=False, repr=False, metadata={"json": False})
     # For each row of the call: its error, and whether that is beyond a limit.
     _rows: Sequence[tuple[float, bool]] = field(
         default=(), repr=False, compare=False, metadata={"json": False}
@@ -65,6 +67,7 @@ class Check(NamedTuple):
     figures: np.ndarray
     limit: float | np.ndarray
     words: str  # Formatted with the figure and the limit.
+    waived: bool = False  # Whether a sample missed, and its limit was lifted for want of a measure.
 
     @property
     def excess(self) -> np.ndarray:
@@ -129,6 +132,7 @@ def verdict(name: str, figures: Figures, checks: list[Check]) -> Difference:
         fault=fault,
         sample=sample,
         excess=float(excesses.max(initial=0)),
+        _waived=any(check.waived for check in checks),
         _rows=list(zip(figures.errors.tolist(), (excesses > 1).tolist(), strict=True)),
     )
 

@@ -76,6 +76,7 @@ def measure(
     sums: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(samples))
     groups = ChannelErrors.of(scales, reference.shape)
     largest, products, counts = np.zeros(2), np.zeros(3), np.zeros(3, int)
+    pieces: list[list[np.ndarray]] = []
     with np.errstate(all="ignore"):
         for block in blocks(reference.shape):
             out, ref = output[block].astype(np.float64), reference[block].astype(np.float64)
@@ -94,10 +95,13 @@ def measure(
                 gap[fills] = ref[fills] = 0
             terms |= {"gap": gap**2, "ref": (squares := ref**2), "ref4": squares**2}
             if has_rows(reference.shape) and is_float(reference.dtype):
-                usual = gap.shape[-1] * scales.typical**2
-                rows = _ratio(terms["gap"].sum(-1), np.maximum(squares.sum(-1), usual))
-                worst = rows.reshape(len(rows), -1).max(1)
-                sums["row"][block[0]] = np.maximum(sums["row"][block[0]], worst)
+                pieces = pieces if block[-1].start else []  # A long row takes several blocks.
+                pieces.append([terms["gap"].sum(-1), squares.sum(-1)])
+                if block[-1].stop >= (width := reference.shape[-1]):
+                    gaps, norms = np.sum(pieces, 0)
+                    rows = _ratio(gaps, np.maximum(norms, width * scales.typical**2))
+                    worst = rows.reshape(len(rows), -1).max(1)
+                    sums["row"][block[0]] = np.maximum(sums["row"][block[0]], worst)
             if scales.spread:
                 terms["centred"] = (gap - gap.mean(-1, keepdims=True)) ** 2
             if logs:

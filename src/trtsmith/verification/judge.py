@@ -25,7 +25,7 @@ from trtsmith.verification.compare import (
     verdict,
 )
 from trtsmith.verification.figures import Figures, has_rows, measure
-from trtsmith.verification.kinds import VALUES
+from trtsmith.verification.kinds import LABELS, RANKED_ROWS
 from trtsmith.verification.limits import (
     FAITHFUL,
     MOST_ERROR,
@@ -92,7 +92,7 @@ class Judge:
 
     @property
     def _in_8_bits(self) -> bool:
-        return self.criteria.precision in (*CALIBRATED, "auto")
+        return self.criteria.precision in CALIBRATED
 
     @functools.cached_property
     def _of_the_task(self) -> dict[Agreement, bool]:
@@ -171,40 +171,31 @@ class Judge:
         return by_size[max(len(by_size) - _USUAL_CALLS, 0) // 2 :][:_USUAL_CALLS]
 
     def has_rows(self, name: str) -> bool:
-        """Choices have rules of their own."""
+        """Labels and kept rows have rules of their own."""
         facts = self.facts[name]
         shapes = (by_sample(call.outputs[name], facts.axis).shape for call in self.calls)
-        return facts.kind == VALUES and name not in self.selected and any(map(has_rows, shapes))
+        return facts.kind != LABELS and name not in self.selected and any(map(has_rows, shapes))
 
     def judges_rows(self, name: str) -> bool:
         """In 8 bits, rounding is not what the seeded runs measure."""
-        return self.criteria.precision not in (None, "auto", *QUANTISED) and self.has_rows(name)
+        return self.criteria.precision not in (None, *QUANTISED) and self.has_rows(name)
 
     def differences(
         self, case: Case, outputs: Arrays, default: float, apart: Apart | None = None
     ) -> tuple[list[Difference], Tallies]:
         """Judge one call. Its metrics are only tallied, as they are decided over all calls."""
         expected, rows = case.parts[0].outputs, None
-        if self._selection in self.agreements.values() and len(case.parts) == 1:
-            limit = self.criteria.tolerances.get(EVERY_OUTPUT, default)
-            if limit >= NEGLIGIBLE and (
-                match := selections.matched(self.selected, outputs, expected, limit)
-            ):
-                outputs, rows = match
+        limit = self.criteria.tolerances.get(EVERY_OUTPUT, default)
+        selects = self._selection in self.agreements.values() and len(case.parts) == 1
+        if selects and limit >= NEGLIGIBLE:
+            match = selections.matched(self.selected, outputs, expected, limit)
+            outputs, rows = match or (outputs, None)
         for name in self.random_sizes:
             if name in outputs and outputs[name].ndim == expected[name].ndim:
                 outputs = outputs | {name: expected[name]}
-        faults = {
-            name: fault
-            for name, facts in self.facts.items()
-            if (fault := shape_fault(outputs.get(name), case.expected_shape(name, facts.axis)))
-        }
-        whole = [name for name in self.facts if name not in faults]
-        pieces = [case.split(outputs[name], self.facts[name].axis) for name in whole]
-        parts = [dict(zip(whole, each, strict=True)) for each in zip(*pieces, strict=True)]
-        found = {name: self._difference(name, case, parts, default, apart) for name in whole}
+        parts, faults = self._split(case, outputs)
+        found = {name: self._difference(name, case, parts, default, apart) for name in parts[0]}
         if self.ties and not faults and any(each.error for each in found.values()):
-            limit = self.criteria.tolerances.get(EVERY_OUTPUT, default)
             parts = [
                 self.ties.settled(part, call, limit)
                 if self._chooses_otherwise(part, call, found)
@@ -212,7 +203,8 @@ class Judge:
                 for part, call in zip(parts, case.parts, strict=True)
             ]
             found |= {
-                name: self._difference(name, case, parts, default) for name in self.ties.names
+                name: self._difference(name, case, parts, default, apart)
+                for name in self.ties.names
             }
         found |= {name: Difference(name, False, fault=fault) for name, fault in faults.items()}
         tallies: Tallies = {}
@@ -224,6 +216,25 @@ class Judge:
         if self._selection and rows:
             tallies[self._selection] = [(case.parts[0].keys(1)[0], rows)]
         return [found[name] for name in self.facts], tallies
+
+    def _split(self, case: Case, outputs: Arrays) -> tuple[list[Arrays], dict[str, str]]:
+        """Return each part's outputs, and what is wrong with those that have another shape."""
+        faults = {
+            name: fault
+            for name, facts in self.facts.items()
+            if (fault := shape_fault(outputs.get(name), case.expected_shape(name, facts.axis)))
+        }
+        whole = (name for name in self.facts if name not in faults)
+        pieces = {name: case.split(outputs[name], self.facts[name].axis) for name in whole}
+        return [{n: each[i] for n, each in pieces.items()} for i in range(len(case.parts))], faults
+
+    def first_sample(self, case: Case, outputs: Arrays, default: float) -> Arrays:
+        """Return its outputs, with rows that tie in the source's order."""
+        (first, *_), faults = self._split(case, outputs)
+        if faults or not self.ties or all(f.kind != RANKED_ROWS for f in self.facts.values()):
+            return first
+        limit = self.criteria.tolerances.get(EVERY_OUTPUT, default)
+        return self.ties.settled(first, case.parts[0], limit)
 
     def _chooses_otherwise(self, part: Arrays, call: Call, found: Mapping[str, Difference]) -> bool:
         names = self.ties.names if self.ties else ()
@@ -245,7 +256,7 @@ class Judge:
         ]
 
     def _difference(
-        self, name: str, case: Case, parts: list[Arrays], default: float, apart: Apart | None = None
+        self, name: str, case: Case, parts: list[Arrays], default: float, apart: Apart | None
     ) -> Difference:
         rule, allowed = self.rule(name, default)
         measured, last = list[Figures](), dict[Call, tuple[np.ndarray, Figures]]()
@@ -271,7 +282,7 @@ class Judge:
                 others += steady.between_sizes(apart, self.facts[name])
 
         def by_its_answers() -> Difference:
-            room = replace(self.rounding(name, FAITHFUL), unmeasured=0)
+            room = replace(self.rounding(name, FAITHFUL), waives=False)
             checks, kind = _explained(room, case, measured, usual), self.stated[name].kind
             if kind == "top1":  # A class is answered with its score.
                 checks += value_checks(figures, with_slack(usual))[:1]
@@ -290,7 +301,7 @@ class Judge:
         """Only a miss is returned, as a limit that is raised on demand tells a search nothing."""
         room = replace(self.rounding(name, SLACK), usual=self._usual_calls)
         checks = room.checks(case.parts, found, lambda each: row_checks(each, least))
-        return [each for each in checks if each.misses]
+        return [each for each in checks if each.misses or each.waived]
 
     def _must_be_faithful(self, name: str) -> bool:
         """A metric may not excuse more than rounding does. In 8 bits, that would be anything."""

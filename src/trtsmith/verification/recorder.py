@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtsmith.core.arrays import Arrays
+from trtsmith.core.arrays import Arrays, digest_of
 from trtsmith.core.progress import advance
 from trtsmith.core.resources import free_memory
 from trtsmith.core.shapes import LARGEST_SIZE, Profile, Shapes, admits, batched_inputs, corner
@@ -68,8 +68,8 @@ class Recorder:
         self._joins = False  # Whether large batches are made of samples that ran apart.
         self._answered: dict[tuple, list[Call]] = {}  # Single samples, by their shapes.
         self._checked: set[Call] = set()
-        self._numbers = itertools.count()
-        self._rows_of = [[next(self._numbers) for _ in n] for n in real.row_names(self._samples)]
+        self._numbers = itertools.count()  # Of noise.
+        self._rows_of = _row_numbers(self._samples)
 
     def record(
         self,
@@ -346,3 +346,15 @@ class Recorder:
     @staticmethod
     def _key(shapes: Shapes) -> tuple:
         return tuple(shape[1:] for shape in shapes.values())
+
+
+def _row_numbers(samples: Sequence[Arrays]) -> list[list[int]]:
+    """Number each sample's rows. A copy gets the number of its original, and so counts once."""
+    firsts, numbers = dict[str, int](), itertools.count()
+
+    def number(sample: Arrays, row: int, rows: int) -> int:
+        own = {n: a[row] if a.ndim and len(a) >= rows > 1 else a for n, a in sample.items()}
+        return firsts.setdefault(digest_of([own]), next(numbers))
+
+    counts = map(len, real.row_names(samples))
+    return [[number(s, row, n) for row in range(n)] for s, n in zip(samples, counts, strict=True)]

@@ -29,6 +29,10 @@ from trtsmith.verification.steadiness import Apart
 log = logging.getLogger(__name__)
 
 _OWN_SIZES = 4
+_WAIVED = (
+    "Output {!r} is further off in places than is right, unless rounding explains it. That could "
+    "not be measured: it takes a graph of the source that runs, and keeps its outputs' shapes."
+)
 
 _Found = tuple[list[Difference], Tallies]
 
@@ -49,6 +53,12 @@ class Reference:
 
     def judged_by(self, criteria: Criteria) -> "Reference":
         return replace(self, outputs=replace(self.outputs, criteria=criteria))
+
+    def in_precision(self, precision: str) -> "Reference":
+        """Return it for a result in this precision. Only `auto` leaves that open."""
+        if (criteria := self.outputs.criteria).precision != "auto":
+            return self
+        return self.judged_by(replace(criteria, precision=precision))
 
     def only(self, cases: Sequence[Case]) -> "Reference":
         """Return a reference of these cases, which still judges as the whole does."""
@@ -120,6 +130,7 @@ class Reference:
         else:
             found = list(map(run, self.cases))
         results, counted = self._results(self.cases, found)
+        waived = dict.fromkeys(o.name for result in results for o in result.outputs if o._waived)
         return Verification(
             passed=all(result.passed for result in results),
             engine_executed=runner.is_engine,
@@ -130,11 +141,11 @@ class Reference:
             data=self.data,
             batch_sizes=tuple(sorted({result.batch for result in results})),
             cases=tuple(results),
-            notes=(*self.outputs.notes(), *self.notes),
+            notes=(*self.outputs.notes(), *self.notes, *map(_WAIVED.format, waived)),
             agreements={name: each.agreement for name, each in counted.items()},
             counts={name: each.count for name, each in counted.items()},
             changed=self._changed(results, counted) if self.real_samples and not quiet else (),
-            partial=self.partial,
+            partial=self.partial or bool(waived),
             example=example,
             _sightings=sightings((case, given[case]) for case in self.cases if case in given),
         )
@@ -158,7 +169,7 @@ class Reference:
     ) -> _Found:
         try:
             outputs = in_its_sequence(runner, case, states)
-            apart = self._in_the_smallest_batch(runner, case)
+            apart = self._in_the_smallest_batch(runner, case, tolerance)
         except ExecutionError as error:
             if runner.is_engine:
                 raise
@@ -170,14 +181,15 @@ class Reference:
             keep(outputs)
         return self.outputs.differences(case, outputs, tolerance, apart)
 
-    def _in_the_smallest_batch(self, runner: Runner, case: Case) -> Apart | None:
+    def _in_the_smallest_batch(self, runner: Runner, case: Case, tolerance: float) -> Apart | None:
         """Run the first sample of a batch that repeats its samples, if a smaller one is allowed."""
         if case.feeds or len(set(case.parts)) == len(case.parts):
             return None
         for rows in range(1, len(case.parts)):
             if (small := self.shortened(case, rows)) is not case:
                 on_a_gpu = runner.is_engine or "CUDA" in runner.device
-                return Apart(small, runner(small.inputs), on_a_gpu)
+                first = self.outputs.first_sample(small, runner(small.inputs), tolerance)
+                return Apart(rows, first, on_a_gpu)
         return None
 
     def _results(

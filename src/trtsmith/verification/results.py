@@ -49,7 +49,7 @@ class Verification:
     example: dict[str, tuple[Any, Any]] = field(repr=False, compare=False, metadata={"json": False})
     counts: dict[str, Count] = field(default_factory=dict)  # Likewise.
     changed: tuple[ChangedSample, ...] = ()
-    partial: bool = False  # Whether it ran on stored samples that are not all of the build's.
+    partial: bool = False  # Whether it lacked samples of the build, or a measure of rounding.
     _sightings: tuple[Sighting, ...] = field(
         default=(), repr=False, compare=False, metadata={"json": False}
     )

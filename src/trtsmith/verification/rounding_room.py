@@ -20,7 +20,7 @@ class RoundingRoom:
     rounded: Callable[[Call, int], Figures | None]  # What one seed's does, if it can run.
     times: float
     usual: Sequence[Call] = ()  # Every sample has the room of the median among these.
-    unmeasured: float = np.inf  # The room where rounding cannot be measured.
+    waives: bool = True  # Whether a limit is lifted where rounding cannot be measured.
 
     def checks(self, parts: Sequence[Call], found: Sequence[Figures], how: Checks) -> list[Check]:
         """Check the figures that were found in each part of a call."""
@@ -30,6 +30,7 @@ class RoundingRoom:
                 np.concatenate([each.figures for each in alike]),
                 np.concatenate([np.broadcast_to(each.limit, each.figures.shape) for each in alike]),
                 alike[0].words,
+                any(each.waived for each in alike),
             )
             for alike in zip(*by_part, strict=True)
         ]
@@ -43,8 +44,8 @@ class RoundingRoom:
         checks, measures, is_measured = how(own), filter(None, self._measures(call)), False
         while any(each.misses for each in checks):
             if not (moved := next(measures, None)):
-                room = 0 if is_measured else self.unmeasured
-                return [each._replace(limit=np.fmax(each.limit, room)) for each in checks]
+                lifted = [each._replace(limit=np.inf, waived=True) for each in checks]
+                return lifted if self.waives and not is_measured else checks
             is_measured = True
             checks = [
                 each._replace(limit=np.fmax(each.limit, self.times * rounded.figures))

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -23,15 +23,21 @@ _MOVED = ir.DataType.FLOAT, ir.DataType.FLOAT16
 _TERMS_OF_A_STEP = 180
 
 
-def rounded_runs(graph: ir.Model) -> Callable[[Call, int], Arrays | None]:
+def rounded_runs(make_graph: Callable[[], ir.Model]) -> Callable[[Call, int], Arrays | None]:
     """Return what answers a call with its floats and the graph's moved by a step, for a seed.
 
-    It gives nothing where the graph cannot run so. Nothing is prepared until it is first called.
+    It gives nothing where there is no graph that can run so. None is made until it is first called.
     """
     lock = threading.Lock()
 
     @functools.cache
-    def runner(seed: int) -> OnnxRunner:
+    def graph() -> ir.Model | None:
+        with contextlib.suppress(TrtsmithError):
+            return make_graph()
+        return None
+
+    @functools.cache
+    def runner(graph: ir.Model, seed: int) -> OnnxRunner:
         model, chance = graph.clone(), np.random.default_rng(seed)
         for value in _weights(model):
             if value.const_value is not None and value.dtype in _MOVED:
@@ -42,31 +48,58 @@ def rounded_runs(graph: ir.Model) -> Callable[[Call, int], Arrays | None]:
     def run(call: Call, seed: int) -> Arrays | None:
         chance = np.random.default_rng([seed, 1])
         with lock, contextlib.suppress(TrtsmithError):
-            return runner(seed)({name: _moved(a, chance) for name, a in call.inputs.items()})
+            if (model := graph()) is not None:
+                return runner(model, seed)({n: _moved(a, chance) for n, a in call.inputs.items()})
         return None
 
     return run
 
 
 def _weights(model: ir.Model) -> Iterator[ir.Value]:
-    """Yield what is stored, but not what only meets sizes: that gives positions and indices."""
+    """Yield what is stored, but not what only gives sizes, positions and indices."""
     data = values_of_data(model)
     of_sizes = {node for node in model.graph if data.isdisjoint(node.outputs)}
+
+    def is_of_geometry(node: ir.Node, place: int) -> bool:
+        scales = node.op_type in ("Resize", "Upsample") and place > 0
+        return scales or (node in of_sizes and node.op_type not in MOVERS)
+
     for graph in model.graphs():
         for value in graph.initializers.values():
-            if not all(n in of_sizes and n.op_type not in MOVERS for n in value.consumers()):
+            if not all(is_of_geometry(*use) for use in value.uses()):
                 yield value
 
 
 def _steps(weights: ir.Value) -> float:
     """Return by how many steps to move them, so that they stand for a 16-bit sum's error too."""
-    terms, sizes = 0, weights.const_value.shape.numpy() if weights.const_value else ()
-    for node, place in weights.uses():
-        if place == 1 and (node.op_type == "Conv" or node.attributes.get_int("transB")):
-            terms = math.prod(sizes[1:])
-        elif place == 1 and node.op_type in ("Gemm", "MatMul"):
-            terms = sizes[-2:][0]
+    sizes = weights.const_value.shape.numpy() if weights.const_value else ()
+    terms = max(_terms(node, place, sizes) for node, place in weights.uses())
     return math.sqrt(1 + terms / _TERMS_OF_A_STEP)
+
+
+def _terms(node: ir.Node, place: int, sizes: Sequence[int]) -> float:
+    """Count the terms of each sum that the node makes with an operand of these sizes."""
+    given = node.attributes
+    match node.op_type, place:
+        case "Conv", 1:
+            return math.prod(sizes[1:])
+        case "ConvTranspose", 1:
+            apart = math.prod(given.get_ints("strides", [])) * given.get_int("group", 1)
+            return sizes[0] * math.prod(sizes[2:]) / apart
+        case "Gemm" | "MatMul", 0:
+            return sizes[0 if given.get_int("transA") else -1]
+        case "Gemm" | "MatMul", 1:
+            return sizes[-2:][1 if given.get_int("transB") else 0]
+        case "Einsum", _:
+            taken, arrow, kept = given.get_string("equation", "").replace(" ", "").partition("->")
+            before, _, after = taken.split(",")[place].partition("...")
+            axes = dict(zip(before, sizes, strict=False))
+            axes |= zip(reversed(after), reversed(sizes), strict=False)
+            summed = [
+                n for a, n in axes.items() if (a not in kept if arrow else taken.count(a) > 1)
+            ]
+            return math.prod(summed) if summed else 0
+    return 0
 
 
 def _moved(array: np.ndarray, chance: np.random.Generator, steps: float = 1) -> np.ndarray:

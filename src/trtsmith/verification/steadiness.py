@@ -8,9 +8,9 @@ import numpy as np
 
 from trtsmith.core.arrays import Arrays, is_float
 from trtsmith.verification.cases import Call, Case
-from trtsmith.verification.compare import Check, shape_fault
+from trtsmith.verification.compare import Check
 from trtsmith.verification.figures import Figures
-from trtsmith.verification.kinds import VALUES
+from trtsmith.verification.kinds import LABELS
 from trtsmith.verification.limits import FAITHFUL, STEADY
 from trtsmith.verification.output_facts import OutputFacts
 from trtsmith.verification.rounding_room import Checks, RoundingRoom
@@ -19,8 +19,8 @@ from trtsmith.verification.rounding_room import Checks, RoundingRoom
 class Apart(NamedTuple):
     """What the result gave for a case's first sample, in a batch of another size."""
 
-    case: Case
-    outputs: Arrays
+    batch: int
+    outputs: Arrays  # But for those of a wrong shape, which the case of that size reports.
     on_a_gpu: bool  # There other sizes get other kernels, whose sums differ.
 
 
@@ -52,18 +52,19 @@ class Steadiness:
 
     def between_sizes(self, apart: Apart, facts: OutputFacts) -> Iterator[Check]:
         name, (sample, *others) = self.name, self.case.parts
-        if facts.kind != VALUES or not is_float(self.found[0].dtype):
-            return  # A choice may tip. Only its own rules can tell.
-        if shape_fault(apart.outputs.get(name), apart.case.expected_shape(name, facts.axis)):
-            return  # The case of that size says so.
-        there = apart.case.split(apart.outputs[name], facts.axis)[0]
+        if facts.kind == LABELS or not is_float(self.found[0].dtype):
+            return  # A label may tip. Only its own rules can tell.
+        if (there := apart.outputs.get(name)) is None:
+            return
         moved = [self._moved(self.found[0], there, sample)]
         # Each of the two runs has a rounding of its own.
         share, times = (2, 2 * FAITHFUL) if apart.on_a_gpu else (STEADY, 2)
-        checks = _within(self.tolerance / share, f"in a batch of {len(apart.case.parts)}")
+        checks = _within(self.tolerance / share, f"in a batch of {apart.batch}")
         for each in self.rounding(name, times).checks([sample], moved, checks):
             rest = 0, len(others)  # The other places were held to the first.
-            yield Check(np.pad(each.figures, rest), np.pad(each.limit, rest, "edge"), each.words)
+            yield each._replace(
+                figures=np.pad(each.figures, rest), limit=np.pad(each.limit, rest, "edge")
+            )
 
     def _moved(self, output: np.ndarray, other: np.ndarray, call: Call) -> Figures:
         return self.measure(self.name, output, replace(call, outputs={self.name: other}))

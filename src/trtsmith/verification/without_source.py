@@ -41,11 +41,12 @@ def check(
     """Run the samples, and record a first pass in the manifest. Return it with notes."""
     reference, notes = samples.reference, list[str]()
     criteria, tolerance = criteria_for(runner, given)
-    if samples.tolerance and given == Criteria():
+    if samples.tolerance and EVERY_OUTPUT not in given.tolerances:
         if own := dict.fromkeys(samples.excused, samples.tolerance):
             criteria = replace(criteria, tolerances=own | dict(criteria.tolerances))
         else:
-            criteria, tolerance = Criteria({EVERY_OUTPUT: samples.tolerance}), samples.tolerance
+            tolerance = samples.tolerance
+            criteria = replace(given, tolerances={EVERY_OUTPUT: tolerance, **given.tolerances})
         notes.append("The stored samples have a tolerance of their own, which the build measured.")
     found = check_with_bounded(reference.judged_by(criteria), runner, tolerance)
     notes += record_pass(runner, plan, given, found, reference.spans_range)

@@ -6,7 +6,8 @@ import hashlib
 import logging
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -182,8 +183,10 @@ class FrameworkSource(Source):
         return FrameworkRunner(self)
 
     def call(self, method: str, inputs: Arrays, *more: Any) -> Any:
-        own = {self._own_names.get(name, name): array for name, array in inputs.items()}
-        return self._host.call(method, own, *more)
+        return self._host.call(method, self._as_its_own(inputs), *more)
+
+    def _as_its_own(self, by_input: Mapping[str, Any]) -> dict[str, Any]:
+        return {self._own_names.get(name, name): each for name, each in by_input.items()}
 
     def run(self, method: str, inputs: Arrays) -> tuple[Arrays, str]:
         """Return the outputs, and where they were computed."""
@@ -202,7 +205,8 @@ class FrameworkSource(Source):
         path = Path(tempfile.mkdtemp(dir=self._folder), "model.onnx")
         job = ExportJob(example, axes, str(exporter), self._opset, str(path))
         try:
-            conversion = self._host.call("export", job)
+            own = replace(job, example=self._as_its_own(example), axes=self._as_its_own(axes))
+            conversion = self._host.call("export", own)
             self._host.convert(conversion, job.path)
             model = read_model(path)
         except (FrameworkError, InputError, BuildError) as failure:

@@ -16,7 +16,8 @@ from trtsmith.verification.results import CaseResult, Verification
 
 class MissedCall:
     def __init__(self, reference: Reference, outcome: Outcome, miss: Verification) -> None:
-        self._reference, self._outcome, self.tolerance = reference, outcome, miss.tolerance
+        self._reference = reference.in_precision(outcome.recipe.types.precision)
+        self._outcome, self.tolerance = outcome, miss.tolerance
         self._case, self.differences = reference.smallest_miss(miss)
         self._profile = outcome.recipe.profile_for(self._case.shapes)
 

@@ -48,7 +48,7 @@ class WiderTypes(Proposer):
 
         If the builder fails, `builds` is asked about other types.
         """
-        self._model, self._spec = model, spec = driver.model, driver.spec
+        self._model, self._spec = model, spec = driver.model.in_precision(precision), driver.spec
         self._recipe_of, self._builds = recipe_of, builds
         self.search = PrecisionSearch(
             driver.graphs,
