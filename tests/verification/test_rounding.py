@@ -338,6 +338,16 @@ def test_copies_of_a_sample_count_once(batch):
     assert not found.passed and found.counts["logits"].samples == 3
 
 
+def test_sequences_that_only_begin_alike_are_no_copies():
+    text = "(float[4,8] x) => (float[1,32] y) { y = Reshape(x, s) }"
+    data = random(20, 4, 8)
+    data[:, 0] = 1
+    found = judged(
+        save(text, s=[1, 32]), lambda *_: None, data=[*data, *data], metrics={"y": "top1"}
+    )
+    assert found.counts["y"].samples == 20
+
+
 def test_auto_holds_a_result_to_the_rules_of_its_own_precision():
     """FP16 rounds away most of one row, which is added to a large number."""
     text = """(float[N,64,16] x) => (float[N,64,16] y) {

@@ -1,5 +1,8 @@
 """A detector's kept rows, and outputs whose size is random."""
 
+import json
+from pathlib import Path
+
 import models
 import numpy as np
 import pytest
@@ -31,6 +34,12 @@ def passes(tolerance=0.01, **changes):
         locate=False,
     )
     return found.passed
+
+
+def test_the_manifest_names_kept_rows_so_that_verify_exports_a_frameworks_model_to_find_them():
+    trtsmith.build(detector("a.onnx"), "m.engine", precision="fp32", data=DATA, targets=["sm86"])
+    kinds = json.loads(Path("m.engine.json").read_text())["output_kinds"]
+    assert kinds == {"kept": "kept rows", "index": "kept rows"}
 
 
 SWAP = np.float32([0] * 20 + [-0.011] + [0] * 39)

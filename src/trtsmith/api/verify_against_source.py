@@ -40,9 +40,9 @@ from trtsmith.runtime.trust import plugins_for
 from trtsmith.verification.advice import metric_advice
 from trtsmith.verification.both_plans import check_with_bounded
 from trtsmith.verification.cases import ORDERS
-from trtsmith.verification.kinds import LABELS, RANKED_ROWS
+from trtsmith.verification.kinds import VALUES
 from trtsmith.verification.masks import has_a_stray_mask
-from trtsmith.verification.output_kinds import output_kinds
+from trtsmith.verification.output_kinds import output_kinds, suppresses
 from trtsmith.verification.recorded import criteria_for, record_pass
 from trtsmith.verification.reference import Reference
 from trtsmith.verification.results import CandidateResult
@@ -115,7 +115,7 @@ def _graph(
         rules = {kind.name for kind in output_kinds(tidy(graph)).values()} if graph else set()
         for manifest in filter(None, (runner._manifest for runner in runners)):
             rules.update(manifest.output_kinds.values())
-        if rules & {LABELS, RANKED_ROWS}:
+        if rules - {VALUES} or (graph and any(map(suppresses, graph.graph))):
             return _exported(source, profiles), True
     return graph, False
 

@@ -262,7 +262,7 @@ def _manifest(
         notes=result.notes,
         tolerances=dict(spec.tolerance or {}),
         metrics=named_metrics(spec.metrics),
-        output_kinds={name: each.kind for name, each in export.reference.outputs.facts.items()},
+        output_kinds=export.reference.outputs.kinds,
         verification=plain(result.verification),
         **fitted.outcome.recipe.as_manifest_keys(),
     )

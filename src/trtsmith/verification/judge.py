@@ -25,7 +25,7 @@ from trtsmith.verification.compare import (
     verdict,
 )
 from trtsmith.verification.figures import Figures, has_rows, measure
-from trtsmith.verification.kinds import LABELS, RANKED_ROWS
+from trtsmith.verification.kinds import KEPT_ROWS, LABELS, RANKED_ROWS
 from trtsmith.verification.limits import (
     FAITHFUL,
     MOST_ERROR,
@@ -119,6 +119,10 @@ class Judge:
         every = filter(None, (*self._of_the_task, self._selection, *self._asked))
         return {name: a for a in every if a.has_content for name in a.outputs}
 
+    @property
+    def kinds(self) -> dict[str, str]:
+        return {n: KEPT_ROWS if n in self.selected else f.kind for n, f in self.facts.items()}
+
     def notes(self) -> Iterator[str]:
         for name in self.random:
             checked = "number of axes" if name in self.random_sizes else "shape"
@@ -174,7 +178,7 @@ class Judge:
         """Labels and kept rows have rules of their own."""
         facts = self.facts[name]
         shapes = (by_sample(call.outputs[name], facts.axis).shape for call in self.calls)
-        return facts.kind != LABELS and name not in self.selected and any(map(has_rows, shapes))
+        return self.kinds[name] not in (LABELS, KEPT_ROWS) and any(map(has_rows, shapes))
 
     def judges_rows(self, name: str) -> bool:
         """In 8 bits, rounding is not what the seeded runs measure."""
@@ -231,7 +235,7 @@ class Judge:
     def first_sample(self, case: Case, outputs: Arrays, default: float) -> Arrays:
         """Return its outputs, with rows that tie in the source's order."""
         (first, *_), faults = self._split(case, outputs)
-        if faults or not self.ties or all(f.kind != RANKED_ROWS for f in self.facts.values()):
+        if faults or not self.ties or RANKED_ROWS not in self.kinds.values():
             return first
         limit = self.criteria.tolerances.get(EVERY_OUTPUT, default)
         return self.ties.settled(first, case.parts[0], limit)

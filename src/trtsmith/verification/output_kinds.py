@@ -49,7 +49,7 @@ def _behind(value: ir.Value | None) -> ir.Node | None:
 
 def selected_outputs(graph: ir.Model, calls: Sequence[Call]) -> list[str]:
     """Name the outputs that have one row for each box that a NonMaxSuppression keeps."""
-    kept = {value for node in graph.graph if _suppresses(node) for value in node.outputs}
+    kept = {value for node in graph.graph if suppresses(node) for value in node.outputs}
     names = [
         str(value.name)
         for value in (graph.graph.outputs if kept else ())
@@ -59,6 +59,6 @@ def selected_outputs(graph: ir.Model, calls: Sequence[Call]) -> list[str]:
     return [n for n, own in zip(names, lengths, strict=True) if own == lengths[0] and all(own)]
 
 
-def _suppresses(node: ir.Node) -> bool:
+def suppresses(node: ir.Node) -> bool:
     inner = (each for body in bodies(node) for each in body.all_nodes())
     return any(each.op_type == "NonMaxSuppression" for each in (node, *inner))

@@ -5,7 +5,7 @@ import functools
 import itertools
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -143,6 +143,8 @@ class Recorder:
         indices = self._take(self._rows(shapes), shapes)
         call = self._call("opt", shapes, indices)
         self._axes = independent_axes(self._source, call, names)
+        if self._axes and not self._batched:
+            self._rows_of = _row_numbers(self._samples, names)
         # A doubt about a batch size means that the source may treat it apart.
         sure = (
             all(self._rows(each) in (batch.opt, 2) for each in doubtful) if self._batched else False
@@ -348,13 +350,20 @@ class Recorder:
         return tuple(shape[1:] for shape in shapes.values())
 
 
-def _row_numbers(samples: Sequence[Arrays]) -> list[list[int]]:
-    """Number each sample's rows. A copy gets the number of its original, and so counts once."""
-    firsts, numbers = dict[str, int](), itertools.count()
+def _row_numbers(samples: Sequence[Arrays], cut: Sequence[str] = ()) -> list[list[int]]:
+    """Number each sample's rows. A copy gets the number of its original, and so counts once.
 
-    def number(sample: Arrays, row: int, rows: int) -> int:
-        own = {n: a[row] if a.ndim and len(a) >= rows > 1 else a for n, a in sample.items()}
-        return firsts.setdefault(digest_of([own]), next(numbers))
+    A row of a fixed batch is compared by itself only if it is answered so: in the inputs to `cut`.
+    """
+    firsts, numbers = dict[tuple[str, int], int](), itertools.count()
+
+    def keys(sample: Arrays, count: int) -> Iterable[tuple[str, int]]:
+        if not cut:
+            return itertools.product([digest_of([sample])], range(count))
+        rows = ({n: a[row] if n in cut else a for n, a in sample.items()} for row in range(count))
+        return [(digest_of([row]), 0) for row in rows]
 
     counts = map(len, real.row_names(samples))
-    return [[number(s, row, n) for row in range(n)] for s, n in zip(samples, counts, strict=True)]
+    return [
+        [firsts.setdefault(k, next(numbers)) for k in each] for each in map(keys, samples, counts)
+    ]
