@@ -119,7 +119,7 @@ class Judge:
         every = filter(None, (*self._of_the_task, self._selection, *self._asked))
         return {name: a for a in every if a.has_content for name in a.outputs}
 
-    @property
+    @functools.cached_property
     def kinds(self) -> dict[str, str]:
         return {n: KEPT_ROWS if n in self.selected else f.kind for n, f in self.facts.items()}
 
@@ -174,15 +174,12 @@ class Judge:
         by_size = sorted(self.calls, key=lambda call: _size(call.inputs))
         return by_size[max(len(by_size) - _USUAL_CALLS, 0) // 2 :][:_USUAL_CALLS]
 
-    def has_rows(self, name: str) -> bool:
-        """Labels and kept rows have rules of their own."""
-        facts = self.facts[name]
-        shapes = (by_sample(call.outputs[name], facts.axis).shape for call in self.calls)
-        return self.kinds[name] not in (LABELS, KEPT_ROWS) and any(map(has_rows, shapes))
-
     def judges_rows(self, name: str) -> bool:
-        """In 8 bits, rounding is not what the seeded runs measure."""
-        return self.criteria.precision not in (None, *QUANTISED) and self.has_rows(name)
+        """Labels and kept rows have rules of their own."""
+        if self.criteria.precision in (None, *QUANTISED):
+            return False  # In 8 bits, rounding is not what the seeded runs measure.
+        shapes = (by_sample(call.outputs[name], self.facts[name].axis).shape for call in self.calls)
+        return self.kinds[name] not in (LABELS, KEPT_ROWS) and any(map(has_rows, shapes))
 
     def differences(
         self, case: Case, outputs: Arrays, default: float, apart: Apart | None = None
