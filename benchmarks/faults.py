@@ -33,6 +33,8 @@ from trtsmith.formats.options.precisions import TOLERANCES
 from trtsmith.runtime.cuda import find_gpu
 
 _PICTURES, _TOKENS = {"pixel_values": "1:2:4,3,224,224"}, "1:2:4,4:32:64"
+_TIMM = {"x": "1:2:4,3,224,224"}
+_SHORT_TEXTS = dict.fromkeys(("input_ids", "attention_mask"), "1:2:4,4:16:32")
 DEVELOPED_ON = {  # Batches are small, to keep the run short.
     "ocr-direction": {"x": "1:2:4,3,48,192"},
     "ocr-recogniser": {"x": "1:2:4,3,48,160:320:640"},
@@ -44,16 +46,21 @@ DEVELOPED_ON = {  # Batches are small, to keep the run short.
     "whisper-encoder": {"input_features": "1:1:2,80,3000"},
     "magika": {"bytes": "1:2:4,2048"},
     "efficientnet": {"pixel_values": "1:2:4,3,160,160"},
-    "t5-encoder": dict.fromkeys(("input_ids", "attention_mask"), "1:2:4,4:16:32"),
+    "t5-encoder": _SHORT_TEXTS,
     "albert": dict.fromkeys(("input_ids", "attention_mask"), "1:2:3,4:12:25"),
     "swin": {"pixel_values": "1:1:2,3,224,224"},
+    "convnext": _TIMM,
+    "regnet": _TIMM,
+    "pythia": _SHORT_TEXTS,
+    "mpnet": _SHORT_TEXTS,
+    "wav2vec2-prose": {"input_values": "1:1:2,8000:48000:80000"},
 }
 OTHERS = {
-    "convnext": {"x": "1:2:4,3,224,224"},
-    "regnet": {"x": "1:2:4,3,224,224"},
-    "pythia": dict.fromkeys(("input_ids", "attention_mask"), "1:2:4,4:16:32"),
-    "mpnet": dict.fromkeys(("input_ids", "attention_mask"), "1:2:4,4:16:32"),
-    "wav2vec2-prose": {"input_values": "1:1:2,8000:48000:80000"},
+    "densenet": _TIMM,
+    "inception": _TIMM,
+    "mobilenet": _TIMM,
+    "smollm2": _SHORT_TEXTS,
+    "modernbert": _SHORT_TEXTS,
 }
 SHAPES = DEVELOPED_ON | OTHERS
 _PLAIN_LIMIT = 0.01
@@ -148,12 +155,12 @@ def trials(
         for index in range(each):
             graph = ir.load(sound)
             chance = np.random.default_rng([seed, index, *f"{name} {kind}".encode()])
-            planted[path := scratch / f"{index}.onnx"] = (
-                round_otherwise(graph, chance)
-                if kind == ROUNDING
-                else FAULTS[kind](Site(graph, chance, sizes))
-            )
-            ir.save(graph, path)
+            if kind != ROUNDING:
+                fault = FAULTS[kind](Site(graph, chance, sizes))
+            else:  # The graph's own rounding is one of them, or an idle fault could look harmful.
+                fault = round_otherwise(graph, chance) if index else Planted("as it was exported")
+            ir.save(graph, path := scratch / f"{index}.onnx")
+            planted[path] = fault
         misses = {n: _misses(at, source, [*planted], options) for n, at in checkouts.items()}
         for index, (path, fault) in enumerate(planted.items()):
             refused = {judge: bool(found[index]) for judge, found in misses.items()}

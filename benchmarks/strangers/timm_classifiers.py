@@ -1,7 +1,8 @@
-"""timm's smallest ConvNeXt and RegNetY, classifying crops of photographs."""
+"""Convolutional networks of timm, classifying crops of photographs."""
 
 from dataclasses import replace
 
+import numpy as np
 import trained
 
 from strangers.resnet import RESNET
@@ -19,4 +20,18 @@ CONVNEXT = replace(
 REGNET = replace(
     CONVNEXT,
     fetch=from_hub("timm/regnety_002.pycls_in1k", "3c4d5882de76610654d238ecd8f265519505aa51"),
+)
+DENSENET = replace(
+    CONVNEXT, fetch=from_hub("timm/densenet121.ra_in1k", "92007b6200e0b4a4fe68cb4e3947022a928aaaae")
+)
+MOBILENET = replace(
+    CONVNEXT,
+    fetch=from_hub(
+        "timm/mobilenetv3_small_100.lamb_in1k", "76b303ec28c466e9df37f4745dfb7aef20ab87ae"
+    ),
+)
+INCEPTION = replace(
+    CONVNEXT,
+    fetch=from_hub("timm/inception_v3.tv_in1k", "393d84cc85c467d8fbc0dc81a65c04e87a32572c"),
+    feed=lambda stored: {"x": stored["pixels"].astype(np.float32) / 127.5 - 1},
 )

@@ -1,4 +1,4 @@
-"""Pythia with 70 million weights, on padded sentences."""
+"""The smallest Pythia and SmolLM2, on padded sentences."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -27,4 +27,10 @@ PYTHIA = replace(
     samples=_samples,
     listed=False,
     states_its_task=True,
+)
+SMOLLM2 = replace(
+    PYTHIA,
+    fetch=from_hub(
+        "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+    ),
 )
