@@ -20,7 +20,6 @@ from trtsmith.verification import without_source
 from trtsmith.verification.advice import way_to_accept
 from trtsmith.verification.agreements import Agreement
 from trtsmith.verification.cases import Call
-from trtsmith.verification.compare import Difference
 from trtsmith.verification.counting import Counted
 from trtsmith.verification.figures import measure
 from trtsmith.verification.roundings import rounded_runs
@@ -158,9 +157,20 @@ def test_an_excuse_takes_whole_answers_and_not_only_most_of_their_parts(changed,
     """Each of 64 samples has 100 letters, of which one at most is wrong."""
     bound = Agreement(Metric("text", 0.99), ["y"], lambda *_: {"": (0, 100)}, [{}] * 64, True)
     rows = [((index, 0), {"": (int(index < changed), 100)}) for index in range(64)]
-    missed = Difference("y", False, _excuse=lambda: Difference("y", True))
-    (found,) = Counted(bound, [rows], is_real=True).excusing([missed])
-    assert found.passed == passes
+    assert Counted(bound, [rows], is_real=True).shows_enough == passes
+
+
+@settings(max_examples=12)
+@given(st.sampled_from([1, 3, 4]), st.sampled_from([1.0, 1.012]))
+def test_answers_at_other_sizes_do_not_excuse_a_larger_error_at_one(size, elsewhere):
+    path, options = touchy_classifier(64, 300)
+
+    def spoil(_, outputs):
+        outputs["logits"] *= 1.03 if len(outputs["logits"]) == size else elsewhere
+
+    assert judged(path, scaled(1.03), **options).passed
+    found = judged(path, spoil, **options)
+    assert "misses the tolerance" in found.first_miss() and "64 of 64" in found.in_words()
 
 
 def close_calls(changed):

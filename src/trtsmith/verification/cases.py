@@ -12,7 +12,7 @@ from trtsmith.core.shapes import Shapes
 
 BatchAxes = Mapping[str, int | None]  # By output, the axis of its samples, if it has one.
 SampleKey = tuple["int | Call", int]
-ORDERS, SEQUENCE = "axes in another order", "in a sequence"
+SAMPLES, ORDERS, SEQUENCE = "samples", "axes in another order", "in a sequence"
 CLOSE_CALLS, MASKED = "least sure", "other masks"
 # The labels of cases that repeat a shape, and count towards no metric.
 EXTRAS = CLOSE_CALLS, MASKED

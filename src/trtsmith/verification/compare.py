@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trtsmith.verification.cases import Case, SampleKey
 from trtsmith.verification.figures import Figures, measure
 from trtsmith.verification.limits import with_slack
 from trtsmith.verification.scales import Scales
@@ -49,6 +50,15 @@ class Difference:
     def _misses_by_answers(self) -> bool:
         """Whether it misses its metric, though no sample is beyond a limit."""
         return bool(self.metric) and not self.passed and not any(far for _, far in self._rows)
+
+    def _by_sample(self, case: Case) -> dict[SampleKey, tuple[float, bool]]:
+        """Return `_rows` by sample. One that the call repeats has the worst of its places."""
+        count, found = len(self._rows) // len(case.parts), dict[SampleKey, tuple[float, bool]]()
+        keys = (key for part in case.parts for key in part.keys(count))
+        for key, (error, misses) in zip(keys, self._rows, strict=False):
+            most, missed = found.get(key, (0.0, False))
+            found[key] = max(most, error), missed or misses
+        return found
 
     def judged_in_words(self) -> str:
         limits = (

@@ -1,6 +1,5 @@
 """Decides a metric over all calls. A sample counts once, with the worst of its runs."""
 
-import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -51,17 +50,11 @@ class Counted:
         kept = len(worst) - len(self.changed)
         self.count = Count(bound.metric.name, len(worst), kept, lower_bound(kept, len(worst)))
 
-    def excusing(self, found: Sequence[Difference]) -> Sequence[Difference]:
-        """Judge one output's calls by their answers, if that mends a miss and enough hold."""
-        excuses = [each._excuse for each in found if each._excuse]
-        if len(excuses) < len(found) or all(each.passed for each in found):
-            return found
-        # Whole answers count, as 99% of the letters may leave a quarter of the texts changed.
+    @property
+    def shows_enough(self) -> bool:
+        """Whole answers count, as 99% of the letters may leave a quarter of the texts changed."""
         is_enough = self._is_real and self.count.bound >= lower_bound(ENOUGH, ENOUGH)
-        if not is_enough or self.agreement < self._bound.metric.least:
-            return found
-        excused = list(itertools.takewhile(lambda each: each.passed, (e() for e in excuses)))
-        return excused if len(excused) == len(found) else found
+        return is_enough and self.agreement >= self._bound.metric.least
 
     def applied(self, before: Difference, rows: Rows) -> Difference:
         """Judge one output in one call. The calls that hold a change bear the miss."""

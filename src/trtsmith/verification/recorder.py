@@ -23,7 +23,7 @@ from trtsmith.tasks.data import samples as real
 from trtsmith.tasks.data.limits import MAX_ARRAY_BYTES
 from trtsmith.tasks.data.noise import Noise
 from trtsmith.verification import scales
-from trtsmith.verification.cases import ORDERS, BatchAxes, Call, Case, first_of_each_shape
+from trtsmith.verification.cases import ORDERS, SAMPLES, BatchAxes, Call, Case, first_of_each_shape
 from trtsmith.verification.independence import axes_by_size, independent_axes
 from trtsmith.verification.limits import LEAST_VALUES
 from trtsmith.verification.sequences import sequence_of
@@ -97,7 +97,7 @@ class Recorder:
             for shapes in orders.lacking(lambda: [case.shapes for case in cases]):
                 self._try(shapes, label=ORDERS)
         while self._noise and self._too_few_rows():
-            cases.append(Case("samples", [self._call("samples", cases[0].shapes)]))
+            cases.append(Case(SAMPLES, [self._call(SAMPLES, cases[0].shapes)]))
         cases += self._remaining()
         self._add_sequences()
         axes = self._axes or axes_by_size([case.parts[0] for case in cases], profiles)
@@ -229,7 +229,7 @@ class Recorder:
             size = max(batch.min, 1, min(missing, batch.opt))
             piece = {name: (size, *shape[1:]) for name, shape in shapes.items()}
             indices = self._take(size, piece)
-            self._remember(self._call("samples", piece, indices), indices, piece)
+            self._remember(self._call(SAMPLES, piece, indices), indices, piece)
             missing -= size
         ordered = sorted(known, key=self._checked.__contains__)
         self._checked.update(parts := list(itertools.islice(itertools.cycle(ordered), rows)))
@@ -308,9 +308,9 @@ class Recorder:
                     inputs, self._source(inputs), self._numbered(group[start : start + rows], count)
                 )
                 rows_apart = (call.row(row, self._axes or {}) for row in range(count))
-                yield Case("samples", list(rows_apart) if self._joins else [call])
+                yield Case(SAMPLES, list(rows_apart) if self._joins else [call])
         for call in itertools.chain.from_iterable(self._answered.values()):
-            case = Case("samples", [call] * max(1, self._profiles[0][self._batched[0]][0].min))
+            case = Case(SAMPLES, [call] * max(1, self._profiles[0][self._batched[0]][0].min))
             if call not in self._checked and self._samples:
                 yield case
 

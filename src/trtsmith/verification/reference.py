@@ -16,10 +16,19 @@ from trtsmith.core.side_by_side import side_by_side
 from trtsmith.errors import ExecutionError
 from trtsmith.formats.options.criteria import Criteria
 from trtsmith.runtime.runner import Runner
-from trtsmith.verification.cases import EXTRAS, MASKED, Call, Case, SampleKey, first_of_each_shape
+from trtsmith.verification.cases import (
+    EXTRAS,
+    MASKED,
+    SAMPLES,
+    Call,
+    Case,
+    SampleKey,
+    first_of_each_shape,
+)
 from trtsmith.verification.compare import Difference
 from trtsmith.verification.counting import Counted
 from trtsmith.verification.decoded import DecodedJudge
+from trtsmith.verification.excuses import excused
 from trtsmith.verification.judge import Judge, Tallies
 from trtsmith.verification.results import CaseResult, ChangedSample, Verification
 from trtsmith.verification.sequences import in_its_sequence
@@ -91,7 +100,7 @@ class Reference:
             several = not any(len(each.parts) > 1 for each in kept.values())
             small = self.shortened(case, 2 if several else 1)
             kept.setdefault(tuple(small.shapes.items()), small)
-        own = sorted((c for c in kept.values() if c.label == "samples"), key=lambda c: c.size)
+        own = sorted((c for c in kept.values() if c.label == SAMPLES), key=lambda c: c.size)
         more = (case for case in self.cases if case.label == MASKED or case.feeds)
         return self.only([*(c for c in kept.values() if c not in own[_OWN_SIZES:]), *more])
 
@@ -206,7 +215,7 @@ class Reference:
             judged: Sequence[Difference] = column
             if count := counted.get(name := column[0].name):
                 rows = (tallies.get(self.outputs.agreements[name], []) for _, tallies in found)
-                judged = list(map(count.applied, count.excusing(column), rows))
+                judged = list(map(count.applied, excused(cases, column, count), rows))
             by_output.append([replace(each, _excuse=None) for each in judged])
         results = [
             CaseResult(case.label, case.shapes, batch_size(self.profiles, case.shapes), outputs)
@@ -222,9 +231,7 @@ class Reference:
         changed = {(key, name) for name, each in counted.items() for key in each.changed}
         for case, result in zip(self.cases, results, strict=True):
             for output in result.outputs if case.label != MASKED else ():
-                rows = len(output._rows) // len(case.parts)
-                keys = (key for part in case.parts for key in part.keys(rows))
-                for key, (error, misses) in zip(keys, output._rows, strict=False):
+                for key, (error, misses) in output._by_sample(case).items():
                     errors[key, output.name] = max(error, errors.get((key, output.name), 0))
                     changed |= {(key, output.name)} if misses else set()
         listed: dict[tuple[int, int], ChangedSample] = {}
