@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import onnx_ir as ir
@@ -13,6 +13,7 @@ from trtsmith.core.arrays import Arrays
 from trtsmith.errors import TrtsmithError
 from trtsmith.formats.options.precisions import RESOLUTIONS
 from trtsmith.graph.describe import MOVERS, values_of_data
+from trtsmith.graph.fan_in import fan_in
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.verification.cases import Call
 
@@ -72,34 +73,8 @@ def _weights(model: ir.Model) -> Iterator[ir.Value]:
 
 def _steps(weights: ir.Value) -> float:
     """Return by how many steps to move them, so that they stand for a 16-bit sum's error too."""
-    sizes = weights.const_value.shape.numpy() if weights.const_value else ()
-    terms = max(_terms(node, place, sizes) for node, place in weights.uses())
+    terms = max(fan_in(node, place) for node, place in weights.uses())
     return math.sqrt(1 + terms / _TERMS_OF_A_STEP)
-
-
-def _terms(node: ir.Node, place: int, sizes: Sequence[int]) -> float:
-    """Count the terms of each sum that the node makes with an operand of these sizes."""
-    given = node.attributes
-    match node.op_type, place:
-        case "Conv", 1:
-            return math.prod(sizes[1:])
-        case "ConvTranspose", 1:
-            apart = math.prod(given.get_ints("strides", [])) * given.get_int("group", 1)
-            return sizes[0] * math.prod(sizes[2:]) / apart
-        case "Gemm" | "MatMul", 0:
-            return sizes[0 if given.get_int("transA") else -1]
-        case "Gemm" | "MatMul", 1:
-            return sizes[-2:][1 if given.get_int("transB") else 0]
-        case "Einsum", _:
-            taken, arrow, kept = given.get_string("equation", "").replace(" ", "").partition("->")
-            before, _, after = taken.split(",")[place].partition("...")
-            axes = dict(zip(before, sizes, strict=False))
-            axes |= zip(reversed(after), reversed(sizes), strict=False)
-            summed = [
-                n for a, n in axes.items() if (a not in kept if arrow else taken.count(a) > 1)
-            ]
-            return math.prod(summed) if summed else 0
-    return 0
 
 
 def _moved(array: np.ndarray, chance: np.random.Generator, steps: float = 1) -> np.ndarray:

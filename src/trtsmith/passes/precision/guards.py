@@ -1,7 +1,6 @@
 """Nodes that stay wide whatever the samples show, because other inputs would break them."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator
 
 import ml_dtypes
@@ -11,6 +10,7 @@ import onnx_ir as ir
 from trtsmith.core.tensors import is_mask
 from trtsmith.graph.describe import MOVERS, constant, stored_state
 from trtsmith.graph.edit import DECODING, FRAMING, WIDE
+from trtsmith.graph.fan_in import fan_in
 from trtsmith.passes.precision.bounds import ValueBounds
 
 _CARRIERS = MOVERS | {"Add", "Sub", "Sum", "Neg", "Max", "Min", "Cast"}
@@ -170,15 +170,8 @@ def _spread(
 
 def _is_layer(node: ir.Node) -> bool:
     """Tell whether it is a convolution or a matrix product with weights, and so gives features."""
-    if node.op_type not in ("Conv", "ConvTranspose", "Gemm", "MatMul"):
-        return False
-    weight = node.inputs[1].const_value if node.inputs[1] else None
-    if weight is None:
-        return False
-    shape = weight.shape.numpy()
-    if node.op_type == "Conv" or node.attributes.get_int("transB"):
-        return math.prod(shape[1:]) >= _LEAST_FAN_IN
-    return shape[0 if node.op_type == "ConvTranspose" else -2 :][0] >= _LEAST_FAN_IN
+    is_product = node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul")
+    return is_product and fan_in(node, 1) >= _LEAST_FAN_IN
 
 
 def _shape_arithmetic(nodes: list[ir.Node]) -> set[ir.Node]:
