@@ -58,6 +58,23 @@ def test_attention_is_one_kernel_and_no_keys_are_repeated(kind):
     assert not any("Neg" in each and "Repl" in each for each in listed), listed
 
 
+def test_a_causal_mask_takes_no_kernel_at_any_batch_size():
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+
+    class Unmasked(transformers.LlamaModel):
+        def forward(self, ids):
+            return super().forward(ids).last_hidden_state
+
+    torch.manual_seed(0)
+    model = Unmasked(transformers.LlamaConfig(**SIZES, use_cache=False)).eval()
+    data = np.random.default_rng(0).integers(1, 100, (4, 64))
+    listed = kernels(
+        trtsmith.build(model, "m.engine", data=data, batch="1:4:4", targets="sm89").path
+    )
+    assert any("_mha" in each for each in listed), listed
+    assert not any(re.search("Cums|Iota|Scat|Eql", each) for each in listed), listed
+
+
 @pytest.mark.parametrize("argument", ["Identity(u)", "Mul(u, slope)"])
 def test_an_mlp_with_silu_or_quick_gelu_has_no_kernel_for_it(argument):
     text = f"""(float[4,64,128] x) => (float[4,64,128] y) {{

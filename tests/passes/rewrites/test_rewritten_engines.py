@@ -41,6 +41,11 @@ CASES = {  # By rewrite: the input's range, the layers, and their weights' shape
         "p = MatMul(x, w)  n = ReduceMax(p, last)  s = Shape(p)  e = Expand(n, s)  y = Mul(p, e)",
         dict(w=(64, 64)),
     ),
+    "sample-constants": (
+        "1:2:4,16,64",
+        """s = Shape(x)  e = Expand(b, s)  c = Sigmoid(e)  p = MatMul(x, w)  y = Add(p, c)""",
+        dict(w=(64, 64), b=(16, 64)),
+    ),
     "rotary-halves": (
         "1:2:4,16,64",
         """p = MatMul(x, w)  h = Reshape(p, heads)  t = Transpose<perm=[0,2,1,3]>(h)
