@@ -26,14 +26,16 @@ def _source(folder: Path) -> Any:
     return AutoModelForMaskedLM.from_pretrained(folder)
 
 
-def _filling_in(fetch: Callable[[Path], None], mask: int, texts: list[str]) -> Stranger:
+def _filling_in(
+    fetch: Callable[[Path], None], mask: int, texts: Callable[[], list[str]]
+) -> Stranger:
     """`mask` is the id of [MASK]."""
 
     def samples(folder: Path) -> Samples:
         from transformers import AutoTokenizer
 
         tokenizer = AutoTokenizer.from_pretrained(folder)
-        tokens = tokenizer(texts, padding=True, return_tensors="np")
+        tokens = tokenizer(texts(), padding=True, return_tensors="np")
         ids = tokens["input_ids"]
         hidden = ~np.isin(ids, tokenizer.all_special_ids) & (np.indices(ids.shape).sum(0) % 4 == 0)
         masked = np.where(hidden, mask, ids)
@@ -55,10 +57,10 @@ def _filling_in(fetch: Callable[[Path], None], mask: int, texts: list[str]) -> S
 
 
 ALBERT = _filling_in(
-    from_hub("albert/albert-base-v2", "8e2f239c5f8a2c0f253781ca60135db913e5c80c"), 4, sentences()
+    from_hub("albert/albert-base-v2", "8e2f239c5f8a2c0f253781ca60135db913e5c80c"), 4, sentences
 )
 MODERNBERT = _filling_in(
     from_hub("answerdotai/ModernBERT-base", "8949b909ec900327062f0ebf497f51aef5e6f0c8"),
     50284,
-    prose(64, 70),
+    lambda: prose(64, 70),
 )

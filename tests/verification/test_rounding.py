@@ -16,10 +16,11 @@ import trtsmith
 from trtsmith.formats.options.criteria import Criteria, Metric
 from trtsmith.graph.tidy import tidy
 from trtsmith.runtime.onnxruntime.runner import open_onnx
-from trtsmith.verification import without_source
+from trtsmith.verification import excuses, without_source
 from trtsmith.verification.advice import way_to_accept
 from trtsmith.verification.agreements import Agreement
-from trtsmith.verification.cases import Call
+from trtsmith.verification.cases import SAMPLES, Call, Case
+from trtsmith.verification.compare import Difference
 from trtsmith.verification.counting import Counted
 from trtsmith.verification.figures import measure
 from trtsmith.verification.roundings import rounded_runs
@@ -157,7 +158,10 @@ def test_an_excuse_takes_whole_answers_and_not_only_most_of_their_parts(changed,
     """Each of 64 samples has 100 letters, of which one at most is wrong."""
     bound = Agreement(Metric("text", 0.99), ["y"], lambda *_: {"": (0, 100)}, [{}] * 64, True)
     rows = [((index, 0), {"": (int(index < changed), 100)}) for index in range(64)]
-    assert Counted(bound, [rows], is_real=True).shows_enough == passes
+    missed = Difference("y", False, _excuse=lambda: Difference("y", True))
+    cases = [Case(SAMPLES, [Call({}, {})])]
+    (found,) = excuses.excused(cases, [missed], Counted(bound, [rows], is_real=True))
+    assert found.passed == passes
 
 
 @settings(max_examples=12)

@@ -102,6 +102,12 @@ def constant(value: ir.Value | None) -> np.ndarray | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def fill_of(node: ir.Node) -> np.ndarray:
+    """Return the one value of a ConstantOfShape."""
+    fill = node.attributes.get_tensor("value")
+    return np.zeros(1, np.float32) if fill is None else fill.numpy()
+
+
 def is_collection(value: ir.Value | None) -> bool:
     """Tell whether it is a sequence or an optional value."""
     return value is not None and isinstance(value.type, ir.SequenceType | ir.OptionalType)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import onnx_ir as ir
 
-from trtsmith.graph.describe import constant
+from trtsmith.graph.describe import constant, fill_of
 
 Bounds = tuple[float, float]
 
@@ -50,8 +50,7 @@ class ValueBounds:
         if kind in _PICKING:
             return self[inputs[0]]
         if kind == "ConstantOfShape":
-            fill = node.attributes.get_tensor("value")
-            return (0, 0) if fill is None else _span(fill.numpy().flat)
+            return _span(fill_of(node).flat)
         if kind == "Range":
             return (self[inputs[0]][0], math.inf) if self[inputs[2]][0] > 0 else ANY
         if kind == "Cast":  # Every type holds 0 and 1 as they are.

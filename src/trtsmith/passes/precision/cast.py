@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtsmith.graph.describe import MOVERS, stored_state
+from trtsmith.graph.describe import MOVERS, fill_of, stored_state
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.tidy import drop_unused
 
@@ -166,9 +166,8 @@ def _retype_attributes(node: ir.Node, dtype: ir.DataType) -> None:
     if node.op_type == "Cast":
         node.attributes["to"] = ir.AttrInt64("to", int(dtype))
     elif node.op_type == "ConstantOfShape":
-        fill = node.attributes.get_tensor("value")
-        array = np.zeros(1) if fill is None else fill.numpy()
-        node.attributes["value"] = ir.AttrTensor("value", ir.tensor(array.astype(dtype.numpy())))
+        fill = fill_of(node).astype(dtype.numpy())
+        node.attributes["value"] = ir.AttrTensor("value", ir.tensor(fill))
     elif node.op_type == "DequantizeLinear":
         node.attributes.pop("output_dtype", None)
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.core.tensors import some_names
-from trtsmith.graph.describe import constant
+from trtsmith.graph.describe import constant, fill_of
 from trtsmith.graph.edit import Editor
 from trtsmith.graph.passes import Context
 from trtsmith.passes.repairs import repair
@@ -43,8 +43,7 @@ def _uniform(value: ir.Value | None) -> tuple[np.ndarray, ir.Value | None] | Non
     """Return the one number that a tensor holds, and the shape that it is expanded to."""
     node, shape = value.producer() if value else None, None
     if node and node.op_type == "ConstantOfShape":
-        fill = node.attributes.get_tensor("value")
-        return np.zeros(1, np.float32) if fill is None else fill.numpy(), node.inputs[0]
+        return fill_of(node), node.inputs[0]
     if node and node.op_type == "Expand":
         value, shape = node.inputs
     number = constant(value)

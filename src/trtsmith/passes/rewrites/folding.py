@@ -9,7 +9,7 @@ import onnx_ir as ir
 from onnx import defs, helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
-from trtsmith.graph.describe import constant
+from trtsmith.graph.describe import constant, fill_of
 
 MOST_ELEMENTS = 1 << 19  # Of any tensor, as each adds to the plan.
 BROADCASTS = ("ConstantOfShape", "Expand")  # Alone they cost nothing, so they stay.
@@ -70,17 +70,11 @@ def results(node: Any, operands: Sequence[np.ndarray] = ()) -> list[np.ndarray]:
     if node.op_type == "Cast":
         found = list(feeds.values())
     elif node.op_type == "ConstantOfShape":
-        found = [np.full(next(iter(feeds.values())).tolist(), fill_of(node))]
+        found = [np.full(next(iter(feeds.values())).tolist(), fill_of(node).item())]
     else:
         found = evaluated(node, feeds)
     typed = zip(found, node.outputs, strict=True)
     return [np.asarray(each).astype(value.dtype.numpy(), order="C") for each, value in typed]
-
-
-def fill_of(node: ir.Node) -> np.ndarray:
-    """Return the one value of a ConstantOfShape."""
-    fill = node.attributes.get_tensor("value")
-    return np.zeros((), np.float32) if fill is None else fill.numpy().reshape(())
 
 
 def evaluated(node: ir.Node, feeds: dict[str, Any]) -> Any:

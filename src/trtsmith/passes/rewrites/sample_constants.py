@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.graph.describe import fill_of
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.activations import is_a
@@ -20,7 +21,6 @@ from trtsmith.passes.rewrites.folding import (
     MOST_ELEMENTS,
     computed,
     elements,
-    fill_of,
     is_stored,
     results,
 )
@@ -41,13 +41,13 @@ class _Operand(NamedTuple):
 def sample_constants(node: ir.Node, add: Form) -> ir.Value | None:
     if node.op_type not in _BY_SAMPLE or not (pair := _two_samples(old := node.outputs[0])):
         return None
-    given = _picking(node) or [_operand(each, old) for each in filter(None, node.inputs)]
-    operands = list(filter(None, given))
-    sizes = next((each.sizes for each in operands if each.sizes), None)
-    if len(operands) < len(given) or sizes is None:
-        return None
     try:
         with np.errstate(all="ignore"):
+            given = _picking(node) or [_operand(each, old) for each in filter(None, node.inputs)]
+            operands = list(filter(None, given))
+            sizes = next((each.sizes for each in operands if each.sizes), None)
+            if len(operands) < len(given) or sizes is None:
+                return None
             (both,) = results(node, [each.array for each in operands])
     except Exception:  # The evaluator lacks some forms, and its errors share no base class.
         return None
