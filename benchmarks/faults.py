@@ -54,13 +54,17 @@ DEVELOPED_ON = {  # Batches are small, to keep the run short.
     "pythia": _SHORT_TEXTS,
     "mpnet": _SHORT_TEXTS,
     "wav2vec2-prose": {"input_values": "1:1:2,8000:48000:80000"},
-}
-OTHERS = {
     "densenet": _TIMM,
     "inception": _TIMM,
     "mobilenet": _TIMM,
     "smollm2": _SHORT_TEXTS,
     "modernbert": _SHORT_TEXTS,
+}
+OTHERS = {
+    "edgenext": {"x": "1:2:4,3,256,256"},
+    "basic-pitch": {"serving_default_input_2:0": "1:2:4,43844,1"},
+    "silero-vad": MODELS["silero-vad"].shapes,
+    "swift-f0": MODELS["swift-f0"].shapes,
 }
 SHAPES = DEVELOPED_ON | OTHERS
 _PLAIN_LIMIT = 0.01
@@ -86,7 +90,10 @@ class Trial:
 
 
 def _in_batches(run: Run, size: int, always_full: bool) -> Run:
-    """Split each call. A full batch is filled from the front, with repeats of its samples."""
+    """Split each call. A full batch is filled from the front, with repeats of its samples.
+
+    A size of 0 is for a model without a batch.
+    """
 
     def split(inputs: Arrays) -> Arrays:
         count, pieces = len(next(iter(inputs.values()))), []
@@ -96,7 +103,7 @@ def _in_batches(run: Run, size: int, always_full: bool) -> Run:
             pieces.append({name: array[-len(rows) :] for name, array in outputs.items()})
         return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
 
-    return split
+    return split if size else run
 
 
 def _sizes(model: Stranger, folder: Path, largest_batch: int) -> list[Size]:
@@ -104,7 +111,9 @@ def _sizes(model: Stranger, folder: Path, largest_batch: int) -> list[Size]:
 
     def lengths(part: str) -> set[Size]:
         shapes = (next(iter(batch.values())).shape for batch in model.batches(folder, part))
-        return {size for shape in shapes for size in enumerate(shape) if size[0]}
+        return {
+            size for shape in shapes for size in enumerate(shape) if size[0] or not model.batched
+        }
 
     axes = next(iter(model.shapes.values())).split(",")
     shared = sorted(size for size in lengths("data") & lengths("others") if ":" in axes[size[0]])
@@ -148,7 +157,7 @@ def trials(
     options = {"shapes": shapes, "data": data, "max_samples": 64}
     source = _as_onnx(name, folder)
     trtsmith.export(source, sound := scratch / "sound.onnx", precision="fp16", **options)
-    largest = int(next(iter(shapes.values())).split(",")[0].split(":")[-1])
+    largest = int(next(iter(shapes.values())).split(",")[0].split(":")[-1]) * model.batched
     sizes, expected = _sizes(model, folder, largest), list(map(original(source), data))
     for kind in (ROUNDING, *FAULTS):
         planted: dict[Path, Planted] = {}
@@ -171,7 +180,7 @@ def trials(
                 refused["plain L2"] = _plainly_refused(
                     _in_batches(run, largest, False), data, expected
                 )
-                batches = _in_batches(run, fault.batch or largest, fault.batch is not None)
+                batches = _in_batches(run, largest and (fault.batch or largest), bool(fault.batch))
                 agreement = model.score(batches, folder)
             yield Trial(name, kind, fault.words, agreement, refused)
 

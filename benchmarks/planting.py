@@ -94,14 +94,14 @@ def _channel(site: Site) -> Planted:
 
 
 def _border(site: Site) -> Planted:
-    axis = site.pick([2, 3]) if site.channels == 1 else -2
+    axis = site.pick(range(2, len(site.value.shape))) if site.channels == 1 else -2
     last = site.add("Sub", site.length(site.value, axis), 1)
     site.scale(site.at(axis, site.pick([0, last])), factor := site.pick([0.0, -1.0, 4.0]))
     return Planted(f"one edge of axis {axis} is scaled by {factor:g}")
 
 
 def _sample(site: Site) -> Planted:
-    batch = max(length for axis, length in site.sizes if axis == 0)
+    batch = max((length for axis, length in site.sizes if axis == 0), default=1)
     place, factor = int(site.chance.integers(batch)), 1 - site.strength(0.05, 1)
     site.scale(site.at(0, place), factor)
     return Planted(f"sample {place} is scaled by {factor:.2f}", batch)

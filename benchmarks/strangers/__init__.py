@@ -10,6 +10,7 @@ from strangers import (
     dinov2,
     efficientnet,
     gpt2,
+    listeners,
     magika,
     masked_words,
     mpnet,
@@ -53,5 +54,9 @@ MODELS = {
     "mobilenet": timm_classifiers.MOBILENET,
     "smollm2": next_tokens.SMOLLM2,
     "modernbert": masked_words.MODERNBERT,
+    "edgenext": timm_classifiers.EDGENEXT,
+    "basic-pitch": listeners.BASIC_PITCH,
+    "silero-vad": listeners.SILERO,
+    "swift-f0": listeners.SWIFT_F0,
     "ddpm-onnx": ddpm.DDPM_AS_ONNX,
 }

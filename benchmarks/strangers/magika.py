@@ -2,19 +2,13 @@
 
 import importlib.metadata
 import itertools
-import shutil
 from pathlib import Path
 
 import numpy as np
 
-from strangers.stranger import ONNX_FILE, Samples, Stranger, halves, only, share_equal
+from strangers.stranger import Samples, Stranger, from_wheel, halves, only, share_equal
 
 _END, _FILES = 1024, 128  # It reads so many bytes at each end of a file.
-
-
-def _fetch(folder: Path) -> None:
-    wheel = importlib.metadata.distribution("magika")
-    shutil.copyfile(wheel.locate_file("magika/models/standard_v3_3/model.onnx"), folder / ONNX_FILE)
 
 
 def _samples(_: Path) -> Samples:
@@ -29,7 +23,7 @@ def _samples(_: Path) -> Samples:
 
 
 MAGIKA = Stranger(
-    fetch=_fetch,
+    fetch=from_wheel("magika", "magika/models/standard_v3_3/model.onnx"),
     shapes={"bytes": f"1:4:8,{2 * _END}"},
     samples=_samples,
     answer=lambda run, inputs, _: only(run(inputs)).argmax(-1),

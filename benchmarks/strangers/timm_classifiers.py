@@ -35,3 +35,9 @@ INCEPTION = replace(
     fetch=from_hub("timm/inception_v3.tv_in1k", "393d84cc85c467d8fbc0dc81a65c04e87a32572c"),
     feed=lambda stored: {"x": stored["pixels"].astype(np.float32) / 127.5 - 1},
 )
+EDGENEXT = replace(
+    CONVNEXT,
+    fetch=from_hub("timm/edgenext_xx_small.in1k", "e10d04b6e70f33cfb54ebd4bce2ede078f4c9ba2"),
+    shapes={"x": "1:4:8,3,256,256"},
+    samples=lambda _: halves({"pixels": trained.pixels(128, 256, 256)}, 8),
+)
