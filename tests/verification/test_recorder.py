@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import psutil
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from judging import judged, recorded
 from models import mlp, random, save
 
@@ -147,3 +149,36 @@ def test_a_batch_of_many_texts_is_left_to_the_engine_and_no_sample_with_it():
     whole = (case.inputs["x"] for case in on_cpu.cases if case.shapes["x"][1] == 64)
     assert {first for x in whole for first in x[:, 0]} == set(data[:, 0])
     assert "checked apart" in on_cpu.notes[-1]
+
+
+def running_sum():
+    """Axis 0 is time."""
+    return save("(float[T,4] x) => (float[T,4] y) { y = CumSum(x, zero) }", zero=0)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(2, 40), min_size=1, max_size=5), st.booleans())
+def test_rows_that_affect_each_other_are_checked_in_the_calls_that_they_came_in(lengths, stacked):
+    calls = [random(lengths[0] if stacked else n, 4, seed=i) for i, n in enumerate(lengths)]
+
+    def spoil_the_last(inputs, outputs):
+        outputs["y"] *= 1 + np.array_equal(inputs["x"], calls[-1])
+
+    options = {"shapes": {"x": "1:8:40,4"}, "data": np.stack(calls) if stacked else calls}
+    found = judged(running_sum(), spoil_the_last, **options)
+    assert not found.passed and found.real_samples == sum(map(len, calls))
+    assert len(found.changed) == len(calls[-1])
+
+
+def test_a_call_that_is_too_long_is_checked_in_stretches_that_keep_their_order():
+    data = random(48, 4)
+    ran = [c.inputs["x"] for c in recorded(running_sum(), batch="1:8:16", data=data).cases]
+    assert all(any(np.array_equal(x, each) for x in ran) for each in np.split(data, 6))
+
+
+def test_rows_stay_apart_where_another_input_has_a_value_for_each():
+    path = save(
+        "(float[T,4] x, float[1] k) => (float[T,4] y) { s = CumSum(x, z)  y = Mul(s, k) }", z=0
+    )
+    data = {"x": random(6, 4), "k": random(6)}
+    assert recorded(path, shapes={"x": "1:2:8,4"}, data=data).real_samples == 6

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.core.arrays import Arrays
 from trtsmith.core.shapes import Profile, Shapes, corner
 from trtsmith.core.state import refuse_state
 from trtsmith.core.tensors import TensorSpec
@@ -24,7 +25,7 @@ from trtsmith.prepare.samples import Samples
 from trtsmith.prepare.stated_task import stated_metrics
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.data.noise import SEED, Noise
-from trtsmith.tasks.data.samples import row_names, with_real_caches
+from trtsmith.tasks.data.samples import with_real_caches
 from trtsmith.tasks.data.saved import SavedOutputs, read_saved
 from trtsmith.verification.cases import Call, Case
 from trtsmith.verification.deciding_scores import ties_of
@@ -79,16 +80,21 @@ def record_reference(
             recording, count = _as_recording(saved, profiles), saved.samples
             ran_on = "saved outputs"
         else:
-            count = len(samples.judging)
-            repeats = (
-                cache and source.is_self_contained and not (count or random or source.operators)
-            )
+            varies = samples.judging or random or source.operators
+            repeats = cache and source.is_self_contained and not varies
             runner = RememberingRunner(source, source.runner()) if repeats else source.runner()
             runner = stack.enter_context(runner)
-            real = with_real_caches(samples.judging, source.inputs, profiles, runner)
-            inputs = real or to_store or Noise(source.inputs, graph)
-            recorder = Recorder(runner, profiles, inputs, value_ranges(spec.values, source.inputs))
+
+            def ready(drawn: Sequence[Arrays]) -> Sequence[Arrays]:
+                return with_real_caches(drawn, source.inputs, profiles, runner)
+
+            inputs = ready(samples.judging) or to_store or Noise(source.inputs, graph)
+            values = value_ranges(spec.values, source.inputs)
+            recorder = Recorder(
+                runner, profiles, inputs, values, lambda: ready(samples.whole_calls())
+            )
             recording, ran_on = recorder.record(spec.batches, doubtful, sizes), runner.device
+            count = len(recording.names)
             random = _still_random(random, runner, recording.cases) if random else random
             if not to_store:
                 masked = with_other_masks(runner, recording.cases)
@@ -105,7 +111,7 @@ def record_reference(
             empty = list(emptiness_notes(judged, refuse=not data.outputs))
     repeats = recording.joins and not (to_store or isinstance(judge, DecodedJudge))
     extras = close_calls(recording.cases, judge.facts) if repeats else ()
-    names = [name for each in row_names(samples.judging) for name in each]
+    names = [name for each in recording.names for name in each]
     if names and None not in recording.axes.values():  # Each row of a fixed batch is a sample.
         count = len(names)
     unchecked = [

@@ -1,6 +1,7 @@
 """Opens the user's data, and chooses the samples that judge the result."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -36,6 +37,8 @@ class Samples:
     judging: Sequence[Arrays]  # With none, saved outputs judge the result, or else noise.
     split: Split | None = None  # If the data is to calibrate.
     calibration: Calibration | None = None  # If it comes from a file.
+    # Draws those that judge where the rows of a call may affect each other.
+    whole_calls: Callable[[], Sequence[Arrays]] = tuple
 
 
 def open_data(spec: Judging, how: Preprocessing, built: Manifest | None = None) -> UserData:
@@ -48,7 +51,9 @@ def judging_samples(
 ) -> Samples:
     if data.inputs is None or data.outputs:
         return Samples(data, ())
-    return Samples(data, data.inputs.drawn_samples(source.inputs, profiles, spec.sample_limit))
+    how = source.inputs, profiles, spec.sample_limit
+    calls = functools.partial(data.inputs.drawn_calls, *how)
+    return Samples(data, data.inputs.drawn_samples(*how), whole_calls=calls)
 
 
 def choose_samples(

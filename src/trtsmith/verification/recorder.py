@@ -5,7 +5,7 @@ import functools
 import itertools
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,6 +46,7 @@ class Recording:
     resized: bool  # Whether real samples were cropped or repeated.
     notes: tuple[str, ...]
     joins: bool = False  # Whether any samples of one size may be joined to a batch.
+    names: Sequence[Sequence[str]] = ()  # Of each real sample's rows.
 
 
 class Recorder:
@@ -55,8 +56,10 @@ class Recorder:
         profiles: Sequence[Profile],
         samples: Sequence[Arrays] | Noise,
         values: ValueRanges | None = None,
+        whole_calls: Callable[[], Sequence[Arrays]] = tuple,
     ) -> None:
-        self._source, self._values = source, values or {}
+        """`whole_calls` take the place of the samples, unless those prove independent."""
+        self._source, self._values, self._whole_calls = source, values or {}, whole_calls
         self._noise = samples if isinstance(samples, Noise) else None
         self._samples: Sequence[Arrays] = () if isinstance(samples, Noise) else samples
         self._profiles, self._batched = profiles, batched_inputs(profiles)
@@ -85,6 +88,8 @@ class Recorder:
         self._require_room(wanted)
         with contextlib.suppress(ExecutionError):  # The required shapes will say what is wrong.
             self._probe(doubtful)
+        if self._batched and self._axes is None and (calls := self._whole_calls()):
+            self._samples, self._batched, self._rows_of = calls, [], _row_numbers(calls)
         self._require_room(wanted)
         for done, point in enumerate(wanted):
             advance(log, done, len(wanted))
@@ -102,7 +107,8 @@ class Recorder:
         self._add_sequences()
         axes = self._axes or axes_by_size([case.parts[0] for case in cases], profiles)
         independent, notes = self._axes is not None, tuple(self._notes)
-        return Recording(tuple(cases), axes, independent, self._resized, notes, self._joins)
+        names = real.row_names(self._samples)
+        return Recording(tuple(cases), axes, independent, self._resized, notes, self._joins, names)
 
     def _add_sequences(self) -> None:
         """Feed the state back: for long at the first shape, and once at each other."""
@@ -162,11 +168,12 @@ class Recorder:
             except ExecutionError as error:
                 if point.required:
                     shaped = any(map(may_be_shape, self._source.inputs))
+                    batched = batched_inputs(self._profiles)
                     raise InputError(
                         f"The source fails at the range's {point.label} shape. {error} "
                         "Change the range, or give real samples with --data."
                         + (" If an input holds a shape, give its --values." if shaped else "")
-                        + (" If axis 0 is a batch, say so with --batch." if self._batched else "")
+                        + (" If axis 0 is a batch, say so with --batch." if batched else "")
                     ) from error
                 refusal = refusal or error
         if refusal:

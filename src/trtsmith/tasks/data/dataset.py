@@ -1,5 +1,6 @@
 """The user's data, in any of its forms, as batches that can be read again and again."""
 
+import contextlib
 import copy
 import hashlib
 import itertools
@@ -29,7 +30,7 @@ from trtsmith.tasks.data.cameras import Cameras, are_cameras
 from trtsmith.tasks.data.files import PICTURES, Batch, Files
 from trtsmith.tasks.data.items import Items, Neighbours, with_neighbours
 from trtsmith.tasks.data.reading import Reading
-from trtsmith.tasks.data.samples import cut_samples, is_blank, room_for
+from trtsmith.tasks.data.samples import cut_samples, is_blank, room_for, row_names
 from trtsmith.tasks.data.text import prompt_of
 
 LEAST_FOR_HOLDING_OUT = 16
@@ -196,18 +197,19 @@ class Dataset:
         return (read() for read in cut_samples(batches, specs, profiles))
 
     def drawn_samples(
-        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: SampleLimit
+        self,
+        specs: Sequence[TensorSpec],
+        profiles: Sequence[Profile],
+        limit: SampleLimit,
+        together: bool = False,
     ) -> list[Arrays]:
         """Draw up to `limit` samples from all of the data, of which at most one is blank.
 
         An iterable may have no end, so only its start is drawn from.
         """
         most = _MOST_READ * limit.usual if isinstance(self._parts, _Replay) else None
-        readers = cut_samples(
-            self._thinned(max(2 * limit.usual, limit.most)).batches(specs, profiles),
-            specs,
-            profiles,
-        )
+        batches = self._thinned(max(2 * limit.usual, limit.most)).batches(specs, profiles)
+        readers = cut_samples(batches, specs, profiles, together)
         chance, seen, room, blank = random.Random(0), 0, limit.most, list[Arrays]()
         drawn: list[tuple[int, Arrays]] = []
         for index, read in enumerate(itertools.islice(readers, most)):
@@ -223,6 +225,16 @@ class Dataset:
                 )
         ordered = [sample for _, sample in sorted(drawn, key=lambda pair: pair[0])]
         return ordered[: max(1, room - len(blank))] + blank[: room > 1 or not ordered]
+
+    def drawn_calls(
+        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: SampleLimit
+    ) -> list[Arrays]:
+        """Draw samples of the rows that came together in arrays, if any did."""
+        drawn = list[Arrays]()
+        if self.kinds <= {None, "arrays"}:
+            with contextlib.suppress(InputError):  # Another input has a value for each row.
+                drawn = self.drawn_samples(specs, profiles, limit, together=True)
+        return drawn if any(len(names) > 1 for names in row_names(drawn)) else []
 
     def split(
         self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: SampleLimit

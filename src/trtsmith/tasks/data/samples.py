@@ -1,6 +1,7 @@
 """Users' data cut into samples, and samples stacked again at any shape.
 
 A sample holds one row of each input that carries the batch, and a whole value of each other input.
+Where rows may affect each other, as steps in time do, it holds all those that came `together`.
 """
 
 import collections
@@ -33,7 +34,10 @@ def row_names(samples: Sequence[Arrays]) -> list[Sequence[str]]:
 
 
 def cut_samples(
-    batches: Iterable[Mapping[str, Any]], specs: Sequence[TensorSpec], profiles: Sequence[Profile]
+    batches: Iterable[Mapping[str, Any]],
+    specs: Sequence[TensorSpec],
+    profiles: Sequence[Profile],
+    together: bool = False,
 ) -> Iterator[Callable[[], Arrays]]:
     """Yield for each sample a function that reads it, as a copy in the inputs' types.
 
@@ -42,7 +46,7 @@ def cut_samples(
     batched, seen = batched_inputs(profiles), collections.Counter[str]()
     for batch in batches:
         cuts = {
-            spec.name: _Cut(spec, batch[spec.name], profiles, spec.name in batched)
+            spec.name: _Cut(spec, batch[spec.name], profiles, spec.name in batched, together)
             for spec in specs
         }
         counts = {
@@ -89,7 +93,12 @@ class _Cut:
     """One input's array, seen as a number of samples."""
 
     def __init__(
-        self, spec: TensorSpec, array: Any, profiles: Sequence[Profile], batched: bool
+        self,
+        spec: TensorSpec,
+        array: Any,
+        profiles: Sequence[Profile],
+        batched: bool,
+        together: bool,
     ) -> None:
         rank, given = len(spec.shape), tuple(array.shape)
         fixed = [_fixed_size([p[spec.name][axis] for p in profiles]) for axis in range(rank)]
@@ -109,6 +118,12 @@ class _Cut:
             )
         self._array = array
         self._rows = 1 if batched or self._stacked else fixed[0] if rank else None
+        if batched and together:  # A call that is too long is cut into ones of the optimum.
+            rows, leads = (
+                given[-rank] if len(given) >= rank else 1,
+                [p[spec.name][0] for p in profiles],
+            )
+            self._rows = max(1, rows if rows <= max(a.max for a in leads) else leads[0].opt)
         self.count = math.ceil(len(array) / self._rows) if self._rows else 1
         self.rows, self.total = (self._rows, len(array)) if self._rows else (1, 1)
 
@@ -192,14 +207,15 @@ def stack(samples: Sequence[Arrays], start: int, shapes: Shapes, batched: Sequen
 
 
 def nearest_shapes(sample: Arrays, profiles: Sequence[Profile], largest_batch: int) -> Shapes:
-    """The shapes in range that change the sample least, at a batch near the optimum."""
+    """The shapes in range that change the sample least. One row gets a batch near the optimum."""
     batched = batched_inputs(profiles)
+    rows = len(sample[batched[0]]) if batched else 1
 
     def within(profile: Profile) -> Shapes:
         lead = profile[batched[0]][0] if batched else None
         return {
             name: tuple(
-                max(axis.min, min(axis.opt, largest_batch), 1)
+                max(axis.min, min(axis.max, rows) if rows > 1 else min(axis.opt, largest_batch), 1)
                 if axis == lead and (index == 0 or name not in batched)  # A state, say.
                 else max(axis.min, min(size, axis.max))
                 for index, (axis, size) in enumerate(zip(axes, sample[name].shape, strict=True))
@@ -207,7 +223,8 @@ def nearest_shapes(sample: Arrays, profiles: Sequence[Profile], largest_batch: i
             for name, axes in profile.items()
         }
 
-    return min(map(within, profiles), key=lambda shapes: not is_own_size(sample, shapes, batched))
+    cut = batched if rows == 1 else ()
+    return min(map(within, profiles), key=lambda shapes: not is_own_size(sample, shapes, cut))
 
 
 def is_own_size(sample: Arrays, shapes: Shapes, batched: Sequence[str]) -> bool:
