@@ -76,6 +76,18 @@ def test_exact_profiles_keep_to_their_budget():
     assert "Only 2 of 4 exact profiles fit" in part.notes[0]
 
 
+def test_a_large_model_keeps_its_exact_profile_for_a_single_row():
+    """RTX stores the first weights again for that."""
+    text = "(float[N,2048] x, float[N,8,2048] t) => (float[N,8,8448] y) {{ {} }}".format(
+        "m = MatMul(x, a)  u = Unsqueeze(m, one)  p = MatMul(t, b)  q = MatMul(p, c)  y = Mul(q, u)"
+    )
+    shapes = {"a": (2048, 8448), "b": (2048, 2048), "c": (2048, 8448)}
+    source = models.save(text, one=[1], **{n: models.random(*s) for n, s in shapes.items()})
+    built = trtsmith.build(source, "m.engine", batch="1:4:4", precision="fp32", targets=["sm86"])
+    assert [p["x"][0].min for p in built.exact_profiles] == [4, 1]
+    assert built.exact_profile_bytes > 64 << 20
+
+
 def test_a_miss_exits_1_and_leaves_earlier_files_alone(cli):
     source = models.mlp()
     cli("build", source, "-o", "m.engine", "--batch", "2")

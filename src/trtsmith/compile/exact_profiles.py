@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 
 _COPIES = 6  # Of the weights, in and around a builder.
 _BYTES_A_NODE = 16 << 10  # About what its kernels add to each profile.
-_TIMES_THE_WEIGHTS, _LEAST_BUDGET, _MOST_BUDGET = 4, 8 << 20, 64 << 20
 
 
 class BudgetedPlan(NamedTuple):
@@ -29,6 +28,14 @@ class BudgetedPlan(NamedTuple):
 
 def room_for_builders(graph: ir.Model) -> int:
     return room_for(_COPIES * weight_bytes(graph))
+
+
+def usual_budget(weights: int) -> int:
+    """A small model needs room for kernels, and a large one for some weights in a second layout.
+
+    RTX stores those of a product anew where it has one row, as a modulation has at batch 1.
+    """
+    return max(8 << 20, min(4 * weights, 64 << 20), min(weights // 2, 1 << 30))
 
 
 def build_within_budget(
@@ -44,7 +51,7 @@ def build_within_budget(
     A builder that times its kernels is slow. It builds without them only if the budget is in doubt.
     """
     if budget is None:
-        budget = min(max(_TIMES_THE_WEIGHTS * weight_bytes(graph), _LEAST_BUDGET), _MOST_BUDGET)
+        budget = usual_budget(weight_bytes(graph))
 
     def build(count: int) -> Plan | BuildError:
         profiles = (*ranges, *exact[:count])  # Other programs default to the first.

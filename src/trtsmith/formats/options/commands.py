@@ -141,7 +141,7 @@ class BuildSpec(Reporting, BuilderOptions, ExportSpec):
         k.SWITCH, "Sum the layers' matrix products in FP32 from the start, not after a miss.", False
     )
     exact_budget: int | None = option(
-        k.SIZE, "What exact profiles may add: by default four times the weights, from 8M to 64M."
+        k.SIZE, "What exact profiles may add: by default from 8M to 1G, as the weights grow."
     )
     bound: int | None = option(k.COUNT, "The room for a size that depends on the data.")
     device: int | None = option(k.COUNT, "The index of the GPU to build on.")
