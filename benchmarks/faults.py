@@ -59,12 +59,16 @@ DEVELOPED_ON = {  # Batches are small, to keep the run short.
     "mobilenet": _TIMM,
     "smollm2": _SHORT_TEXTS,
     "modernbert": _SHORT_TEXTS,
-}
-OTHERS = {
     "edgenext": {"x": "1:2:4,3,256,256"},
     "basic-pitch": {"serving_default_input_2:0": "1:2:4,43844,1"},
     "silero-vad": MODELS["silero-vad"].shapes,
     "swift-f0": MODELS["swift-f0"].shapes,
+}
+OTHERS = {
+    "retsim": {"input_1": "1:2:4,512,24"},
+    "crnn": MODELS["crnn"].shapes,
+    "rivagan": {"frame": "1:2:4,3,1,48,48"},
+    "speech-embedding": {"input_1": "1:2:4,76,32,1"},
 }
 SHAPES = DEVELOPED_ON | OTHERS
 _PLAIN_LIMIT = 0.01

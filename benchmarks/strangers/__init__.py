@@ -5,6 +5,7 @@ package uses trtsmith, and each file imports its framework only when it needs it
 """
 
 from strangers import (
+    crnn,
     ddpm,
     detr,
     dinov2,
@@ -18,6 +19,8 @@ from strangers import (
     ocr,
     reranker,
     resnet,
+    retsim,
+    rivagan,
     swin,
     t5,
     timm_classifiers,
@@ -58,5 +61,9 @@ MODELS = {
     "basic-pitch": listeners.BASIC_PITCH,
     "silero-vad": listeners.SILERO,
     "swift-f0": listeners.SWIFT_F0,
+    "retsim": retsim.RETSIM,
+    "crnn": crnn.CRNN,
+    "rivagan": rivagan.RIVAGAN,
+    "speech-embedding": listeners.WAKE_WORDS,
     "ddpm-onnx": ddpm.DDPM_AS_ONNX,
 }

@@ -1,12 +1,13 @@
-"""Three small networks that listen, as their makers' wheels hold them.
+"""Four small networks that listen, as their makers' wheels hold them.
 
-pip install --no-deps basic-pitch==0.4.0 silero-vad==6.3 swift-f0==0.3.0
+pip install --no-deps basic-pitch==0.4.0 silero-vad==6.3 swift-f0==0.3.0 openwakeword==0.4.0
 """
 
 from pathlib import Path
 
 import numpy as np
 
+from strangers.dinov2 import same_neighbour
 from strangers.speech import RATE, spoken
 from strangers.stranger import (
     Answers,
@@ -16,6 +17,9 @@ from strangers.stranger import (
     Stranger,
     from_wheel,
     halves,
+    in_wheel,
+    only,
+    original,
     prose,
     share_equal,
 )
@@ -79,6 +83,14 @@ def _semitones(run: Run, inputs: Arrays, _: Path) -> np.ndarray:
     return np.where(found["confidence"] >= 0.5, 12 * np.log2(found["pitch"]), 0)[0]
 
 
+def _mel_windows(_: Path) -> Samples:
+    """Two of each recording, scaled as openWakeWord scales them."""
+    mel = original(in_wheel("openwakeword", "openwakeword/resources/models/melspectrogram.onnx"))
+    spectra = (only(mel({"input": 32767 * clip[None]}))[0, 0] / 10 + 2 for clip in _recordings())
+    windows = [each[start : start + 76, :, None] for each in spectra for start in (50, 120)]
+    return halves({"input_1": np.stack(windows)}, 8)
+
+
 BASIC_PITCH = Stranger(
     fetch=from_wheel("basic-pitch", "basic_pitch/saved_models/icassp_2022/nmp.onnx"),
     shapes={_MUSIC: f"1:4:8,{_WINDOW},1"},
@@ -107,4 +119,13 @@ SWIFT_F0 = Stranger(
     wording="same voicing, and pitch within 50 cents, in {:.1%} of frames",
     listed=False,
     batched=False,
+)
+WAKE_WORDS = Stranger(
+    fetch=from_wheel("openwakeword", "openwakeword/resources/models/embedding_model.onnx"),
+    shapes={"input_1": "1:4:8,76,32,1"},
+    samples=_mel_windows,
+    answer=lambda run, inputs, _: only(run(inputs))[:, 0, 0],
+    agreement=same_neighbour,
+    wording="same nearest neighbour for {:.0%} of windows",
+    listed=False,
 )
