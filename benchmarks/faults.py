@@ -22,9 +22,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx.version_converter
 import onnx_ir as ir
 import verdicts
-from planting import FAULTS, Planted, Site, Size, round_otherwise
+from planting import FAULTS, LEAST_OPSET, Planted, Site, Size, round_otherwise
 from strangers import MODELS
 from strangers.stranger import ONNX_FILE, Arrays, Run, Stranger, original
 
@@ -161,6 +162,8 @@ def trials(
     options = {"shapes": shapes, "data": data, "max_samples": 64}
     source = _as_onnx(name, folder)
     trtsmith.export(source, sound := scratch / "sound.onnx", precision="fp16", **options)
+    if ir.load(sound).opset_imports[""] < LEAST_OPSET:
+        onnx.save(onnx.version_converter.convert_version(onnx.load(sound), LEAST_OPSET), sound)
     largest = int(next(iter(shapes.values())).split(",")[0].split(":")[-1]) * model.batched
     sizes, expected = _sizes(model, folder, largest), list(map(original(source), data))
     for kind in (ROUNDING, *FAULTS):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+LEAST_OPSET = 11  # That of Range.
 _LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 _MOVED = 1 / 12  # Moving this share of the weights by one step doubles the rounding's variance.
 

@@ -182,3 +182,17 @@ def test_rows_stay_apart_where_another_input_has_a_value_for_each():
     )
     data = {"x": random(6, 4), "k": random(6)}
     assert recorded(path, shapes={"x": "1:2:8,4"}, data=data).real_samples == 6
+
+
+@settings(max_examples=20)
+@given(st.integers(1, 4), st.integers(1, 6), st.integers(1, 3), st.booleans(), st.booleans())
+def test_a_table_beside_the_batch_is_no_set_of_samples(batch, rows, calls, is_free, table_first):
+    inputs = [f"float[{'N' if is_free else batch},3] x", f"float[{rows},3] t"]
+    text = f"""({", ".join(inputs[:: -1 if table_first else 1])}) => (float[M,3] y) {{
+        s = ReduceSum(t, zero)  y = Add(x, s)
+    }}"""
+    data = {"x": random(calls * batch, 3), "t": random(rows, 3, seed=1)}
+    ranges = {"shapes": {"x": "1:2:4,3"}} if is_free else {}
+    found = judged(save(text, zero=[0]), lambda *_: None, data=data, **ranges)
+    assert found.passed
+    assert found.real_samples == calls * batch or (table_first and not is_free)

@@ -365,7 +365,7 @@ def _row_numbers(samples: Sequence[Arrays], cut: Sequence[str] = ()) -> list[lis
     firsts, numbers = dict[tuple[str, int], int](), itertools.count()
 
     def keys(sample: Arrays, count: int) -> Iterable[tuple[str, int]]:
-        if not cut:
+        if not cut or count > len(sample[cut[0]]):  # Then the rows are another input's.
             return itertools.product([digest_of([sample])], range(count))
         rows = ({n: a[row] if n in cut else a for n, a in sample.items()} for row in range(count))
         return [(digest_of([row]), 0) for row in rows]

@@ -46,6 +46,12 @@ CASES = {  # By rewrite: the input's range, the layers, and their weights' shape
         """s = Shape(x)  e = Expand(b, s)  c = Sigmoid(e)  p = MatMul(x, w)  y = Add(p, c)""",
         dict(w=(64, 64), b=(16, 64)),
     ),
+    "idle-mask": (
+        "1:2:4,2,1:16:50,64",
+        """q = MatMul(x, w)  t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(q, t)  z = Shape(s)
+           m = ConstantOfShape(z)  u = Add(s, m)  p = Softmax(u)  y = MatMul(p, x)""",
+        dict(w=(64, 64)),
+    ),
     "rotary-halves": (
         "1:2:4,16,64",
         """p = MatMul(x, w)  h = Reshape(p, heads)  t = Transpose<perm=[0,2,1,3]>(h)
@@ -108,6 +114,7 @@ def test_the_engine_passes_with_its_rewrite(rule):
     source = models.save(text, opset=20, **arrays, **SETTINGS)
     result = trtsmith.build(source, "m.engine", shapes={"x": shapes}, layer_seconds=0)
     manifest = json.loads(Path("m.engine.json").read_text())
-    assert result.verification.engine_executed and result.mix.narrow_share == 1
+    assert result.verification.engine_executed
+    assert all("from a shape" in each.reason for each in result.mix.kept_wide)
     assert not manifest.get("workarounds")
     assert (rule in manifest["rewrites"]) == (rule in default_rewrites(find_gpu().target))

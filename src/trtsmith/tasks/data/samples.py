@@ -55,7 +55,8 @@ def cut_samples(
         if len(set(counts.values())) > 1:
             listed = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
             raise InputError(f"The inputs differ in their number of samples: {listed}. Even them.")
-        lead = max(cuts.values(), key=lambda cut: (cut.count, cut.total), default=None)
+        leads = batched or [spec.name for spec in specs if spec.shape or spec.name in counts]
+        lead = max((cuts[name] for name in leads), key=lambda cut: cut.count, default=None)
         total, rows = (lead.total, lead.rows) if lead else (1, 1)
         for index in range(max(counts.values(), default=1)):
             own = range(total)[index * rows : (index + 1) * rows]
