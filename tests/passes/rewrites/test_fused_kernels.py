@@ -75,6 +75,17 @@ def test_a_causal_mask_takes_no_kernel_at_any_batch_size():
     assert not any(re.search("Cums|Iota|Scat|Eql", each) for each in listed), listed
 
 
+def test_each_norm_of_an_encoder_is_one_kernel():
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+    torch.manual_seed(0)
+    config = transformers.BertConfig(**SIZES | dict(num_hidden_layers=2, hidden_size=384))
+    data = {"input_ids": np.random.default_rng(0).integers(1, 100, (8, 128))}
+    model = transformers.BertModel(config, add_pooling_layer=False).eval()
+    listed = kernels(trtsmith.build(model, "m.engine", data=data, batch=8, targets="sm89").path)
+    assert sum("_mha" in each for each in listed) == 2, listed
+    assert not any(re.search("Sqrt.*Tran_", each) for each in listed), listed
+
+
 @pytest.mark.parametrize("argument", ["Identity(u)", "Mul(u, slope)"])
 def test_an_mlp_with_silu_or_quick_gelu_has_no_kernel_for_it(argument):
     text = f"""(float[4,64,128] x) => (float[4,64,128] y) {{

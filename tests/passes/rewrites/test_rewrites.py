@@ -45,6 +45,18 @@ def test_space_to_depth_takes_stems_and_nothing_else():
     assert not (applies(16, 16) or applies(3, 15) or applies(3, 16, ", dilations=[2,2]"))
 
 
+@settings(max_examples=30)
+@given(st.integers(1, 3), st.integers(7, 20), st.integers(7, 45), pairs(0, 9), st.integers(45, 99))
+def test_framed_stem(channels, stride, taps, pads, length):
+    body = f"y = Conv<strides=[{stride}], pads={pads}>(x, w, b)"
+    text = f"(float[N,{channels},T] x) => (float[N,16,S] y) {{ {body} }}"
+    weights = dict(w=random(16, channels, taps), b=random(16))
+    for precision in ("fp32", 1e-5), ("fp16", 5e-3):
+        result = rewritten("framed-stem", text, random(2, channels, length), precision, **weights)
+        applies = precision[0] == "fp16" and channels < 3 and 8 <= stride <= taps
+        assert count(result, "Reshape") == applies
+
+
 @given(st.integers(2, 3), st.integers(2, 3), st.integers(0, 1), pairs(2, 5), st.booleans())
 def test_transposed_convolution(kernel, stride, pad, size, bias):
     changed = rewritten_nodes(

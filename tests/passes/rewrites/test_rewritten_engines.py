@@ -14,7 +14,7 @@ from trtsmith.runtime.cuda import find_gpu
 ATTENTION = """q = MatMul(x, w)  t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(q, t)  u = Mul(s, scale)
     p = Softmax(u)  y = MatMul(p, x)"""
 SETTINGS = dict(zero=[0], one=[1], two=[2], last=[-1], end=[99], heads=[-1, 16, 2, 32], scale=0.03)
-SETTINGS |= dict(whole=[-1, 128, 16, 16], flat=[-1, 128, 256])
+SETTINGS |= dict(whole=[-1, 128, 16, 16], flat=[-1, 128, 256], thirds=[0, 0, 3, 2, 32])
 CASES = {  # By rewrite: the input's range, the layers, and their weights' shapes.
     "gelu-convolution": (
         "1:2:4,1:16:50,64",
@@ -51,6 +51,23 @@ CASES = {  # By rewrite: the input's range, the layers, and their weights' shape
         """q = MatMul(x, w)  t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(q, t)  z = Shape(s)
            m = ConstantOfShape(z)  u = Add(s, m)  p = Softmax(u)  y = MatMul(p, x)""",
         dict(w=(64, 64)),
+    ),
+    **dict.fromkeys(
+        ("three-projections", "tokens-first"),
+        (
+            "1:2:4,1:16:50,64",
+            """n = LayerNormalization(x, b, b)  p = MatMul(n, w)  h = Reshape(p, thirds)
+               t = Transpose<perm=[2,0,3,1,4]>(h)  qs, ks, vs = Split<num_outputs=3>(t)
+               q = Squeeze(qs, zero)  k = Squeeze(ks, zero)  v = Squeeze(vs, zero)
+               kt = Transpose<perm=[0,1,3,2]>(k)  s = MatMul(q, kt)  a = Softmax(s)
+               o = MatMul(a, v)  u = Transpose<perm=[0,2,1,3]>(o)  z = Shape(x)  y = Reshape(u, z)""",
+            dict(w=(64, 192), b=(64,)),
+        ),
+    ),
+    "framed-stem": (
+        "1:2:4,1,127:4000:9001",
+        "y = Conv<strides=[64], pads=[3,5]>(x, w, b)",
+        dict(w=(32, 1, 127), b=(32,)),
     ),
     "rotary-halves": (
         "1:2:4,16,64",
