@@ -25,7 +25,7 @@ PICKS = {
     "Slice": "qs = Slice(t, zero, one, zero)  ks = Slice(t, one, two, zero)  vs = Slice(t, two, three, zero)"
     "  {0} = Squeeze(qs, zero)  {1} = Squeeze(ks, zero)  {2} = Squeeze(vs, zero)",
 }
-NUMBERS = dict(zero=[0], one=[1], two=[2], three=[3], iq=1, ik=2, iv=0, parts=[0, 0, 3, 2, 4])
+NUMBERS = dict(zero=[0], one=[1], two=[2], three=[3], rest=[-1, 4], iq=1, ik=2, iv=0, parts=[0, 0, 3, 2, 4])
 
 
 def changed_by(projections, residual="x", tokens="T", heads=(0, 0, 2, 4)):
@@ -56,6 +56,11 @@ def test_three_projections_of_a_norm_get_the_tokens_first(rows, residual, tokens
 @given(st.sampled_from(sorted(PICKS)), st.permutations("qkv"), st.sampled_from(["T", "6"]))
 def test_one_product_becomes_three_however_its_parts_are_picked(pick, order, tokens):
     assert changed_by(JOINED + PICKS[pick].format(*order), tokens=tokens) == set(RULES)
+
+
+def test_the_count_of_heads_may_be_left_open():
+    sizes = "nt = Shape<end=2>(x)  open = Concat<axis=0>(nt, rest) "
+    assert changed_by(sizes + APART.format("n").replace("heads", "open")) == {"tokens-first"}
 
 
 @pytest.mark.parametrize("heads", [(-1, 3, 2, 4), (-1, 2, 2, 4)])

@@ -4,8 +4,6 @@ TensorRT-RTX wants that order there. A norm's kernel can read in any order but n
 Transpose behind it takes a second kernel.
 """
 
-import math
-
 import onnx_ir as ir
 
 from trtsmith.graph.describe import constant, sizes_of
@@ -31,8 +29,8 @@ def tokens_first(norm: ir.Node, add: Form) -> bool:
         add.editor.replace(step, restored := _swapped(at, result))
         swapped[restored] = result
     for cut in heads:
-        at, within = add.at(cut), sizes_of(cut.outputs[0])[2:]
-        apart = _swapped(at, at("Reshape", swapped[cut.inputs[0]], [0, 0, *within]))
+        at, width = add.at(cut), sizes_of(cut.outputs[0])[-1]
+        apart = _swapped(at, at("Reshape", swapped[cut.inputs[0]], [0, 0, -1, width]))
         add.editor.replace(cut, at("Reshape", apart, cut.inputs[1], **cut.attributes))
     return True
 
@@ -52,7 +50,8 @@ def _keeps_rows(node: ir.Node) -> bool:
 
 
 def _cuts_heads(node: ir.Node) -> bool:
-    within = sizes_of(node.outputs[0])[2:]
-    if node.op_type != "Reshape" or len(within) < 2 or not all(isinstance(n, int) for n in within):
+    """The count of heads may be left open."""
+    if node.op_type != "Reshape" or len(after := sizes_of(node.outputs[0])) != 4:
         return False
-    return [math.prod(within)] == sizes_of(node.inputs[0])[2:]
+    row, (count, width) = sizes_of(node.inputs[0])[-1], after[2:]
+    return isinstance(row, int) and isinstance(width, int) and not row % width and count != row
