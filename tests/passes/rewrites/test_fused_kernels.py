@@ -83,7 +83,7 @@ def test_each_norm_of_an_encoder_is_one_kernel():
     model = transformers.BertModel(config, add_pooling_layer=False).eval()
     listed = kernels(trtsmith.build(model, "m.engine", data=data, batch=8, targets="sm89").path)
     assert sum("_mha" in each for each in listed) == 2, listed
-    assert not any(re.search("Sqrt.*Tran_", each) for each in listed), listed
+    assert not any(each.startswith("__myl_AddSqrt") for each in listed[:-1]), listed
 
 
 @pytest.mark.parametrize("argument", ["Identity(u)", "Mul(u, slope)"])

@@ -3,7 +3,7 @@
 import models
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import random
 from rewriting import PRECISIONS, count, pairs, rewritten, rewritten_nodes
@@ -188,6 +188,18 @@ def test_channel_norm(steps, opset, precision):
     weights |= dict(tokens=[0, 20, 6], last=[0, 4, 5, 6], second=[1], opset=opset)
     result = rewritten("channel-norm", text, 2 + random(2, 6, 4, 5), precision, **weights)
     assert count(result, "LayerNormalization") == (not NORMED[steps])
+
+
+@settings(max_examples=12)
+@given(st.sampled_from(["Add", "Mul"]), st.integers(1, 5), PRECISIONS)
+def test_channel_norm_serves_a_residual_sum_too(reader, tokens, precision):
+    text = f"""(float[N,T,6] x) => (float[N,3,1,T] y, float[N,T,6] z) {{
+        n = LayerNormalization(x, g, b)  z = {reader}(n, x)  u = Unsqueeze(n, second)
+        m = Transpose<perm=[0,3,1,2]>(u)  y = Conv(m, w)
+    }}"""
+    weights = dict(g=random(6), b=random(6, seed=1), w=random(3, 6, 1, 1), second=[1])
+    result = rewritten("channel-norm", text, random(2, tokens, 6), precision, **weights)
+    assert count(result, "LayerNormalization") == (reader != "Add")
 
 
 @given(st.integers(2, 5), pairs(1, 4))

@@ -25,7 +25,9 @@ PICKS = {
     "Slice": "qs = Slice(t, zero, one, zero)  ks = Slice(t, one, two, zero)  vs = Slice(t, two, three, zero)"
     "  {0} = Squeeze(qs, zero)  {1} = Squeeze(ks, zero)  {2} = Squeeze(vs, zero)",
 }
-NUMBERS = dict(zero=[0], one=[1], two=[2], three=[3], rest=[-1, 4], iq=1, ik=2, iv=0, parts=[0, 0, 3, 2, 4])
+NUMBERS = dict(
+    zero=[0], one=[1], two=[2], three=[3], rest=[-1, 4], iq=1, ik=2, iv=0, parts=[0, 0, 3, 2, 4]
+)
 
 
 def changed_by(projections, residual="x", tokens="T", heads=(0, 0, 2, 4)):

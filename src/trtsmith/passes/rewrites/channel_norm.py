@@ -6,6 +6,7 @@ TensorRT-RTX then makes one kernel of it. A Transpose behind the norm costs a se
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
 from trtsmith.passes.rewrites.activations import is_a
@@ -21,12 +22,13 @@ def channel_norm(node: ir.Node, add: Form) -> ir.Value | None:
         return None
     if result.dtype not in SUMMED or not any(is_a(each, "Conv") for each in result.consumers()):
         return None
-    maker, reshape = _only_read_once(node.inputs[0]), None
+    maker, reshape, shared = _only_read_once(node.inputs[0]), None, None
     if maker and maker.op_type in ("Reshape", "Unsqueeze"):
-        maker, reshape = _only_read_once(maker.inputs[0]), maker
+        reshape, shared = maker, _residual_too(maker)
+        maker = shared or _only_read_once(maker.inputs[0])
     if not ((norm := layer_norm(maker)) and result.shape and result.shape[1] == len(norm.gain)):
         return None
-    data = norm.data
+    data, add = norm.data, add.at(shared or node)
     if reshape:
         data = add(reshape.op_type, data, reshape.inputs[1], **reshape.attributes)
     wide = in_fp32(add, _transposed(add, data, order))
@@ -38,7 +40,18 @@ def channel_norm(node: ir.Node, add: Form) -> ir.Value | None:
         if array is not None:
             column = array.reshape(-1, *[1] * (len(order) - 2))
             normed = add(operator, normed, column.astype(result.dtype.numpy()))
+    if shared and reshape:
+        rows = add("Transpose", normed, perm=np.argsort(order).tolist())
+        add.editor.replace(shared, add("Squeeze", rows, reshape.inputs[1]))
     return normed
+
+
+def _residual_too(reader: ir.Node) -> ir.Node | None:
+    """Return the maker of what it reads, if sums read that too, as in BERT."""
+    if reader.op_type != "Unsqueeze" or constant(reader.inputs[1]) is None or not reader.inputs[0]:
+        return None
+    others = {each.op_type for each in reader.inputs[0].consumers() if each is not reader}
+    return reader.inputs[0].producer() if others - {"Shape"} == {"Add"} else None
 
 
 def _only_read_once(value: ir.Value | None) -> ir.Node | None:
