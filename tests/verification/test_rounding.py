@@ -123,6 +123,23 @@ def test_a_stated_task_decides_where_enough_answers_hold_and_rounding_explains_t
     assert "error 2.00e-02; 30 of 30 answers are unchanged, which shows 90.4%" in found.in_words()
 
 
+@settings(max_examples=12)
+@given(st.sampled_from([8, 30]), st.sampled_from([0, 300]), st.floats(1, 1.08))
+def test_the_default_is_its_number_typed_unless_the_task_decides_in_its_place(
+    count, offset, factor
+):
+    path, options = touchy_classifier(count, offset)
+    usual, *typed = (
+        judged(path, scaled(factor), **options, tolerance=x) for x in (None, 0.01, 0.03, 0.1)
+    )
+    passes = [each.passed for each in typed]
+    assert passes == sorted(passes) and all(each.by_output()[0].tolerance for each in typed)
+    if usual.by_output()[0].tolerance is None:
+        assert usual.passed and usual.counts["logits"].unchanged >= 30
+    else:
+        assert usual.in_words() == typed[0].in_words()
+
+
 @pytest.mark.parametrize(
     ("count", "offset", "factor", "more"),
     [
