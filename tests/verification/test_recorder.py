@@ -173,7 +173,21 @@ def test_rows_that_affect_each_other_are_checked_in_the_calls_that_they_came_in(
 def test_a_call_that_is_too_long_is_checked_in_stretches_that_keep_their_order():
     data = random(48, 4)
     ran = [c.inputs["x"] for c in recorded(running_sum(), batch="1:8:16", data=data).cases]
-    assert all(any(np.array_equal(x, each) for x in ran) for each in np.split(data, 6))
+    assert all(any(np.array_equal(x, each) for x in ran) for each in np.split(data, 3))
+
+
+@settings(max_examples=15)
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=4), st.sampled_from(["1:1:8", "1:4:8"]))
+def test_each_row_of_a_whole_call_runs_and_counts_once_whatever_the_ranges(lengths, short):
+    calls = [random(n, 4, seed=i) for i, n in enumerate([*lengths, 12, 1])]
+    options = {"shapes": [{"x": f"{short},4"}, {"x": "16:32:64,4"}], "data": calls}
+    found = judged(running_sum(), lambda _, outputs: outputs["y"].fill(1e3), **options)
+    assert found.real_samples == len(found.changed) == sum(map(len, calls))
+
+
+def test_rows_are_counted_though_no_output_has_them():
+    path = save("(float[N,4] x) => (int64[2,K] y) { r = Relu(x)  y = NonZero(r) }")
+    assert recorded(path, batch="1:8:16", data=random(12, 4)).real_samples == 12
 
 
 def test_rows_stay_apart_where_another_input_has_a_value_for_each():

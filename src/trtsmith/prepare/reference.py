@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.shapes import Profile, Shapes, corner
+from trtsmith.core.shapes import Profile, Shapes, batched_inputs, corner
 from trtsmith.core.state import refuse_state
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.values import value_ranges
@@ -112,7 +112,8 @@ def record_reference(
     repeats = recording.joins and not (to_store or isinstance(judge, DecodedJudge))
     extras = close_calls(recording.cases, judge.facts) if repeats else ()
     names = [name for each in recording.names for name in each]
-    if names and None not in recording.axes.values():  # Each row of a fixed batch is a sample.
+    # Each row of a whole call is a sample. So is each of a fixed batch, if the outputs have them.
+    if names and (batched_inputs(profiles) or None not in recording.axes.values()):
         count = len(names)
     unchecked = [
         f"{name} did not run, so the function that you gave for it is unchecked: the reference "

@@ -89,7 +89,9 @@ class Recorder:
         with contextlib.suppress(ExecutionError):  # The required shapes will say what is wrong.
             self._probe(doubtful)
         if self._batched and self._axes is None and (calls := self._whole_calls()):
-            self._samples, self._batched, self._rows_of = calls, [], _row_numbers(calls)
+            self._samples, self._batched = calls, []
+            # A lone number would stand for a sample that has several rows of its own.
+            self._rows_of = [2 * each for each in _row_numbers(calls)]
         self._require_room(wanted)
         for done, point in enumerate(wanted):
             advance(log, done, len(wanted))
@@ -301,7 +303,9 @@ class Recorder:
         groups: dict[tuple, list[int]] = {}
         for index, sample in enumerate(self._samples):
             if index not in self._seen_whole:
-                shapes = real.nearest_shapes(sample, self._profiles, LARGEST_SIZE)
+                shapes = real.nearest_shapes(
+                    sample, self._profiles, LARGEST_SIZE if self._batched else 1
+                )
                 groups.setdefault(tuple(shapes.items()), []).append(index)
         for key, group in groups.items():
             rows = self._rows(shapes := dict(key))

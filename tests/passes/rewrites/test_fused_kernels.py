@@ -86,6 +86,17 @@ def test_each_norm_of_an_encoder_is_one_kernel():
     assert not any(each.startswith("__myl_AddSqrt") for each in listed[:-1]), listed
 
 
+def test_an_encoder_without_a_mask_gets_none_at_any_length():
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+    torch.manual_seed(0)
+    model = transformers.BertModel(transformers.BertConfig(**SIZES), add_pooling_layer=False).eval()
+    options = dict(shapes={"input_ids": "1:2:4,4:32:64"}, exact_budget=0, targets="sm89")
+    data = {"input_ids": np.random.default_rng(0).integers(1, 100, (4, 64))}
+    listed = kernels(trtsmith.build(model, "m.engine", data=data, **options).path)
+    assert any("_mha" in each for each in listed), listed
+    assert not any("Iota" in each for each in listed), listed
+
+
 @pytest.mark.parametrize("argument", ["Identity(u)", "Mul(u, slope)"])
 def test_an_mlp_with_silu_or_quick_gelu_has_no_kernel_for_it(argument):
     text = f"""(float[4,64,128] x) => (float[4,64,128] y) {{

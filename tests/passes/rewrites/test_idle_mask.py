@@ -51,10 +51,16 @@ def test_only_a_mask_of_zeros_is_dropped(mask, order, precision):
     assert is_dropped(text, [(1, 2, 2, 2), (3, 2, 5, 5)], precision) == MASKS[mask]
 
 
-@pytest.mark.parametrize("sizes", ["3,1,4", "2,1,1,1"])
-def test_a_mask_that_broadcasts_the_scores_stays(sizes):
-    result = "3,T,4" if sizes == "3,1,4" else "2,1,T,4"
-    text = f"""(float[1,T,4] x) => (float[{result}] y) {{
-        s = Constant<value_ints=[{sizes}]>()  m = Expand(nothing, s)  a = Add(x, m)  y = Softmax(a)
+@pytest.mark.parametrize("batch", ["1", "N"])
+def test_a_mask_that_broadcasts_the_scores_stays(batch):
+    text = f"""(float[{batch},T,4] x) => (float[3,T,4] y) {{
+        s = Constant<value_ints=[3,1,4]>()  m = Expand(nothing, s)  a = Add(x, m)  y = Softmax(a)
     }}"""
     assert not is_dropped(text, [(1, 5, 4)])
+
+
+def test_a_mask_that_has_the_sizes_of_another_input_stays():
+    text = """(float[N,4] x, float[M,4] o) => (float[K,4] y) {
+        s = Shape(o)  m = ConstantOfShape(s)  a = Add(x, m)  y = Softmax(a)
+    }"""
+    assert not apply_rewrites(tidy(models.graph(text)), {"idle-mask": None})[1]

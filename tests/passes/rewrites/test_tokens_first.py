@@ -26,7 +26,17 @@ PICKS = {
     "  {0} = Squeeze(qs, zero)  {1} = Squeeze(ks, zero)  {2} = Squeeze(vs, zero)",
 }
 NUMBERS = dict(
-    zero=[0], one=[1], two=[2], three=[3], rest=[-1, 4], iq=1, ik=2, iv=0, parts=[0, 0, 3, 2, 4]
+    zero=[0],
+    one=[1],
+    two=[2],
+    three=[3],
+    rest=[-1, 4],
+    never=[-99],
+    back=[-1],
+    iq=1,
+    ik=2,
+    iv=0,
+    parts=[0, 0, 3, 2, 4],
 )
 
 
@@ -72,7 +82,12 @@ def test_a_reshape_may_cut_the_tokens_into_windows(heads):
 
 @pytest.mark.parametrize(
     "projections",
-    [APART.format("x"), JOINED + "q = Gather(t, iq)  k = Gather(t, iq)  v = Gather(t, iv)"],
+    [
+        APART.format("x"),
+        JOINED + "q = Gather(t, iq)  k = Gather(t, iq)  v = Gather(t, iv)",
+        JOINED
+        + "r = Slice(t, three, never, three, back)  q = Gather(t, iv)  k = Gather(r, iq)  v = Gather(r, ik)",
+    ],
 )
 def test_other_projections_stay(projections):
     assert not changed_by(projections)

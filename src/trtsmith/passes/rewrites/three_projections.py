@@ -25,11 +25,11 @@ def three_projections(node: ir.Node, add: Form) -> bool:
     if not (rows and layer_norm(rows.producer()) and len(sizes_of(rows)) == 3 and cut):
         return False
     turn, within = sole_reader(cut.outputs[0], "Transpose"), sizes_of(cut.outputs[0])[2:]
-    if not turn or tuple(turn.attributes.get_ints("perm", ())) != _PARTS_FIRST or within[0] != 3:
+    if not turn or tuple(turn.attributes.get_ints("perm", ())) != _PARTS_FIRST or within[:1] != [3]:
         return False
     if not all(isinstance(size, int) for size in within) or np.prod(within) != weight.shape[1]:
         return False
-    parts = {picked: _part(picked) for each in turn.successors() for picked in _picking(each)}
+    parts = {picked: _part(picked, turn) for each in turn.successors() for picked in _picking(each)}
     if set(parts.values()) != {0, 1, 2} or len(parts) != 3:
         return False
     add = add.at(turn)
@@ -49,9 +49,13 @@ def _picking(reader: ir.Node) -> list[ir.Node]:
     return [] if reader.op_type == "Shape" else [reader]
 
 
-def _part(node: Any) -> int:
+def _part(node: Any, turn: ir.Node) -> int:
     """Tell which of the three a Gather picks, or a Squeeze of one that was cut out. Else -1."""
-    if node.op_type == "Gather" and not node.attributes.get_int("axis", 0):
+    if node.graph is not turn.graph:
+        return -1
+    if node.inputs[0] is turn.outputs[0]:
+        if node.op_type != "Gather" or node.attributes.get_int("axis", 0):
+            return -1
         return next((index for index in range(3) if _settings(node) == [index]), -1)
     if node.op_type != "Squeeze" or _settings(node) != [[0]]:
         return -1

@@ -29,8 +29,8 @@ def tokens_first(norm: ir.Node, add: Form) -> bool:
         add.editor.replace(step, restored := _swapped(at, result))
         swapped[restored] = result
     for cut in heads:
-        at, width = add.at(cut), sizes_of(cut.outputs[0])[-1]
-        apart = _swapped(at, at("Reshape", swapped[cut.inputs[0]], [0, 0, -1, width]))
+        at, row, width = add.at(cut), sizes_of(cut.inputs[0])[-1], sizes_of(cut.outputs[0])[-1]
+        apart = _swapped(at, at("Reshape", swapped[cut.inputs[0]], [0, 0, row // width, width]))
         add.editor.replace(cut, at("Reshape", apart, cut.inputs[1], **cut.attributes))
     return True
 

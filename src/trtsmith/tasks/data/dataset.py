@@ -4,6 +4,7 @@ import contextlib
 import copy
 import hashlib
 import itertools
+import math
 import os
 import pickle
 import random
@@ -234,7 +235,10 @@ class Dataset:
         if self.kinds <= {None, "arrays"}:
             with contextlib.suppress(InputError):  # Another input has a value for each row.
                 drawn = self.drawn_samples(specs, profiles, limit, together=True)
-        return drawn if any(len(names) > 1 for names in row_names(drawn)) else []
+        if (rows := max(map(len, row_names(drawn)), default=0)) < 2:
+            return []
+        room = room_for(drawn[0], SampleLimit(math.ceil(limit.usual / rows), limit.most))
+        return drawn[:: math.ceil(len(drawn) / room)]
 
     def split(
         self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: SampleLimit

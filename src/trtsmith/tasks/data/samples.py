@@ -119,12 +119,9 @@ class _Cut:
             )
         self._array = array
         self._rows = 1 if batched or self._stacked else fixed[0] if rank else None
-        if batched and together:  # A call that is too long is cut into ones of the optimum.
-            rows, leads = (
-                given[-rank] if len(given) >= rank else 1,
-                [p[spec.name][0] for p in profiles],
-            )
-            self._rows = max(1, rows if rows <= max(a.max for a in leads) else leads[0].opt)
+        if batched and together:  # A call that is too long is cut into the longest that fit.
+            rows = given[-rank] if len(given) >= rank else 1
+            self._rows = max(1, min(rows, max(p[spec.name][0].max for p in profiles)))
         self.count = math.ceil(len(array) / self._rows) if self._rows else 1
         self.rows, self.total = (self._rows, len(array)) if self._rows else (1, 1)
 
@@ -224,8 +221,11 @@ def nearest_shapes(sample: Arrays, profiles: Sequence[Profile], largest_batch: i
             for name, axes in profile.items()
         }
 
-    cut = batched if rows == 1 else ()
-    return min(map(within, profiles), key=lambda shapes: not is_own_size(sample, shapes, cut))
+    def change(shapes: Shapes) -> tuple[bool, bool]:
+        loses_rows = any(shapes[name][0] < rows for name in batched)
+        return loses_rows, not is_own_size(sample, shapes, batched if rows == 1 else ())
+
+    return min(map(within, profiles), key=change)
 
 
 def is_own_size(sample: Arrays, shapes: Shapes, batched: Sequence[str]) -> bool:
