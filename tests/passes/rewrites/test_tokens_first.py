@@ -84,6 +84,8 @@ def test_a_reshape_may_cut_the_tokens_into_windows(heads):
     "projections",
     [
         APART.format("x"),
+        JOINED
+        + "r = Gather(t, iq)  q = Slice(r, three, never, three, back)  k = Gather(t, ik)  v = Gather(t, iv)",
         JOINED + "q = Gather(t, iq)  k = Gather(t, iq)  v = Gather(t, iv)",
         JOINED
         + "r = Slice(t, three, never, three, back)  q = Gather(t, iv)  k = Gather(r, iq)  v = Gather(r, ik)",

@@ -32,6 +32,8 @@ def three_projections(node: ir.Node, add: Form) -> bool:
     parts = {picked: _part(picked, turn) for each in turn.successors() for picked in _picking(each)}
     if set(parts.values()) != {0, 1, 2} or len(parts) != 3:
         return False
+    if any(each.op_type in ("Slice", "Split") for part in parts for each in part.successors()):
+        return False  # Rotary positions take one kernel for one product, and two for three.
     add = add.at(turn)
     sizes = add("Concat", add("Slice", cut.inputs[1], [0], [2]), within[1:], axis=0)
     for picked, index in parts.items():
