@@ -132,6 +132,9 @@ def test_the_engine_passes_with_its_rewrite(rule):
     result = trtsmith.build(source, "m.engine", shapes={"x": shapes}, layer_seconds=0)
     manifest = json.loads(Path("m.engine.json").read_text())
     assert result.verification.engine_executed
-    assert all("from a shape" in each.reason for each in result.mix.kept_wide)
+    if rule == "sample-constants":  # Its case expands to a shape, which stays wide.
+        assert all("from a shape" in each.reason for each in result.mix.kept_wide)
+    else:
+        assert result.mix.narrow_share == 1
     assert not manifest.get("workarounds")
     assert (rule in manifest["rewrites"]) == (rule in default_rewrites(find_gpu().target))
