@@ -129,6 +129,25 @@ class JointTransformer(nn.Module):
         return self.network(x, text, text[:, 0], step, return_dict=False)[0]
 
 
+class LinearTransformer(nn.Module):
+    """Four blocks of Sana, a diffusion transformer with linear attention, at their real width."""
+
+    def __init__(self) -> None:
+        import diffusers
+
+        super().__init__()
+        heads = {"num_attention_heads": 36, "num_cross_attention_heads": 16}
+        widths = {"cross_attention_head_dim": 72, "cross_attention_dim": 1152}
+        self.network = _with_biases(
+            diffusers.SanaTransformer2DModel(
+                num_layers=4, sample_size=16, caption_channels=1024, **heads, **widths
+            )
+        )
+
+    def forward(self, x: torch.Tensor, text: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
+        return self.network(x, text.to(x.dtype), step, return_dict=False)[0]
+
+
 def _styliser() -> nn.Module:
     """Johnson's network for style transfer, without its residual sums."""
 
@@ -237,7 +256,7 @@ STUDIED |= _workloads(
 ) | {"pixart": Workload("pixart", PixArt, _PIXART_INPUTS, None, (1, 4, 4), (1, 4))}
 _JOINT_INPUTS = {"x": (16, 32, 32), "text": (77, 1024), "step": ()}
 _PYTHIA = _PHI | {"intermediate_size": 3072}  # The widths of its 160M.
-UNTOUCHED = _workloads(
+STUDIED |= _workloads(
     ("olmo-2", _library("Olmo2", **_DECODER, **_PHI, eos_token_id=1), 256, 8),
     ("pythia", _library("GPTNeoX", **_DECODER, **_PYTHIA), 256, 8),
     ("nomic-bert", _library("NomicBert", vocab_size=TOKENS, num_hidden_layers=6), 128, 8),
@@ -248,3 +267,16 @@ UNTOUCHED = _workloads(
     ("rexnet", _image_model("rexnet_100"), _PHOTO, 16),
     ("moonshine", _library("Moonshine", part="encoder"), (160000,), 4),
 ) | {"sd-3": Workload("sd-3", JointTransformer, _JOINT_INPUTS, None, (1, 4, 4), (1, 4))}
+_GROUPED = _DECODER | {"num_key_value_heads": 4, "bos_token_id": 1, "eos_token_id": 1}
+_SANA_INPUTS = {"x": (32, 16, 16), "text": (120, 1024), "step": ()}
+UNTOUCHED = _workloads(
+    ("starcoder-2", _library("Starcoder2", **_GROUPED, **_PYTHIA), 256, 8),
+    ("smollm-3", _library("SmolLM3", **_GROUPED, **_PHI), 256, 8),
+    ("roformer", _library("RoFormer", vocab_size=TOKENS, num_hidden_layers=6), 128, 8),
+    ("beit", functools.partial(_lively, _image_model("beit_base_patch16_224")), _PHOTO, 16),
+    ("caformer", _image_model("caformer_s18"), _PHOTO, 16),
+    ("mobilevit", _image_model("mobilevit_s"), (3, 256, 256), 16),
+    ("rdnet", _image_model("rdnet_tiny"), _PHOTO, 16),
+    ("dla-34", _image_model("dla34"), _PHOTO, 16),
+    ("wavlm", _library("WavLM", num_hidden_layers=6), (48000,), 4),
+) | {"sana": Workload("sana", LinearTransformer, _SANA_INPUTS, None, (1, 4, 4), (1, 4))}
