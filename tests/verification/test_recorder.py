@@ -198,6 +198,26 @@ def test_rows_stay_apart_where_another_input_has_a_value_for_each():
     assert recorded(path, shapes={"x": "1:2:8,4"}, data=data).real_samples == 6
 
 
+def test_a_value_for_each_row_in_one_array_leaves_the_other_calls_whole():
+    path = save(
+        "(float[T,4] x, float[1] k) => (float[T,4] y) { s = CumSum(x, z)  y = Mul(s, k) }", z=0
+    )
+    data = [{"x": random(6, 4), "k": random(6)}, {"x": random(5, 4, seed=1), "k": random(1)}]
+    reference = recorded(path, shapes={"x": "1:2:8,4"}, data=data)
+    assert reference.real_samples == 11
+    assert any(np.array_equal(case.inputs["x"], data[1]["x"]) for case in reference.cases)
+
+
+def test_a_bad_value_that_only_the_whole_call_reaches_is_refused():
+    data = random(40, 4).astype(np.float64)
+    data[-1, 0] = 1e300
+    options = {"shapes": {"x": "1:8:40,4"}, "data": data, "max_samples": 3}
+    by_row = save("(float[T,4] x) => (float[T,4] y) { y = Neg(x) }")
+    assert recorded(by_row, **options).real_samples == 3
+    with pytest.raises(trtsmith.InputError, match=r"cannot hold the value 1e\+300"):
+        recorded(running_sum(), **options)
+
+
 @settings(max_examples=20)
 @given(st.integers(1, 4), st.integers(1, 6), st.integers(1, 3), st.booleans(), st.booleans())
 def test_a_table_beside_the_batch_is_no_set_of_samples(batch, rows, calls, is_free, table_first):

@@ -1,6 +1,5 @@
 """The user's data, in any of its forms, as batches that can be read again and again."""
 
-import contextlib
 import copy
 import hashlib
 import itertools
@@ -233,8 +232,7 @@ class Dataset:
         """Draw samples of the rows that came together in arrays, if any did."""
         drawn = list[Arrays]()
         if self.kinds <= {None, "arrays"}:
-            with contextlib.suppress(InputError):  # Another input has a value for each row.
-                drawn = self.drawn_samples(specs, profiles, limit, together=True)
+            drawn = self.drawn_samples(specs, profiles, limit, together=True)
         if (rows := max(map(len, row_names(drawn)), default=0)) < 2:
             return []
         room = room_for(drawn[0], SampleLimit(math.ceil(limit.usual / rows), limit.most))

@@ -45,14 +45,10 @@ def cut_samples(
     """
     batched, seen = batched_inputs(profiles), collections.Counter[str]()
     for batch in batches:
-        cuts = {
-            spec.name: _Cut(spec, batch[spec.name], profiles, spec.name in batched, together)
-            for spec in specs
-        }
-        counts = {
-            name: cut.count for name, cut in cuts.items() if name in batched or cut.count != 1
-        }
-        if len(set(counts.values())) > 1:
+        cuts = _cuts(batch, specs, profiles, batched, together)
+        if together and _differ(_counts(cuts, batched)):  # Another input has a value for each row.
+            cuts = _cuts(batch, specs, profiles, batched, False)
+        if _differ(counts := _counts(cuts, batched)):
             listed = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
             raise InputError(f"The inputs differ in their number of samples: {listed}. Even them.")
         leads = batched or [spec.name for spec in specs if spec.shape or spec.name in counts]
@@ -63,6 +59,25 @@ def cut_samples(
             yield functools.partial(_read, cuts, index, [_name(batch, r, total, seen) for r in own])
     if not seen:
         raise InputError("The data holds no samples. Give at least one, or leave --data out.")
+
+
+def _cuts(
+    batch: Mapping[str, Any],
+    specs: Sequence[TensorSpec],
+    profiles: Sequence[Profile],
+    batched: Sequence[str],
+    together: bool,
+) -> dict[str, "_Cut"]:
+    return {s.name: _Cut(s, batch[s.name], profiles, s.name in batched, together) for s in specs}
+
+
+def _counts(cuts: Mapping[str, "_Cut"], batched: Sequence[str]) -> dict[str, int]:
+    """Count each input's samples, but for those whose one value serves all."""
+    return {name: cut.count for name, cut in cuts.items() if name in batched or cut.count != 1}
+
+
+def _differ(counts: Mapping[str, int]) -> bool:
+    return len(set(counts.values())) > 1
 
 
 def _name(batch: Mapping[str, Any], row: int, count: int, seen: collections.Counter[str]) -> str:
