@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtsmith.core.arrays import Arrays
-from trtsmith.core.shapes import Profile, Shapes, batched_inputs, corner
+from trtsmith.core.shapes import Profile, Shapes, corner
 from trtsmith.core.state import refuse_state
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.core.values import value_ranges
@@ -85,15 +85,17 @@ def record_reference(
             runner = RememberingRunner(source, source.runner()) if repeats else source.runner()
             runner = stack.enter_context(runner)
 
-            def ready(drawn: Sequence[Arrays]) -> Sequence[Arrays]:
-                return with_real_caches(drawn, source.inputs, profiles, runner)
-
-            inputs = ready(samples.judging) or to_store or Noise(source.inputs, graph)
             values = value_ranges(spec.values, source.inputs)
-            recorder = Recorder(
-                runner, profiles, inputs, values, lambda: ready(samples.whole_calls())
-            )
-            recording, ran_on = recorder.record(spec.batches, doubtful, sizes), runner.device
+
+            def recorder_of(drawn: Sequence[Arrays]) -> Recorder:
+                real = with_real_caches(drawn, source.inputs, profiles, runner)
+                inputs = real or to_store or Noise(source.inputs, graph)
+                return Recorder(runner, profiles, inputs, values, spec.batches, doubtful, sizes)
+
+            recorder = recorder_of(samples.judging)
+            if recorder.needs_whole_calls and (calls := samples.in_whole_calls()):
+                recorder = recorder_of(calls.judging)
+            recording, ran_on = recorder.record(), runner.device
             count = len(recording.names)
             random = _still_random(random, runner, recording.cases) if random else random
             if not to_store:
@@ -113,7 +115,7 @@ def record_reference(
     extras = close_calls(recording.cases, judge.facts) if repeats else ()
     names = [name for each in recording.names for name in each]
     # Each row of a whole call is a sample. So is each of a fixed batch, if the outputs have them.
-    if names and (batched_inputs(profiles) or None not in recording.axes.values()):
+    if names and (recording.whole_calls or None not in recording.axes.values()):
         count = len(names)
     unchecked = [
         f"{name} did not run, so the function that you gave for it is unchecked: the reference "
@@ -137,6 +139,7 @@ def record_reference(
         spans_range=not (data.outputs or silence),
         independent_samples=recording.independent and not any(recording.axes.values()),
         names=names,
+        whole_calls=recording.whole_calls,
     )
     return with_rounding_noise(reference, graph) if graph and own_graph else reference
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +47,7 @@ class Recording:
     notes: tuple[str, ...]
     joins: bool = False  # Whether any samples of one size may be joined to a batch.
     names: Sequence[Sequence[str]] = ()  # Of each real sample's rows.
+    whole_calls: bool = False  # Whether each real sample is a call, with all of its rows.
 
 
 class Recorder:
@@ -56,13 +57,19 @@ class Recorder:
         profiles: Sequence[Profile],
         samples: Sequence[Arrays] | Noise,
         values: ValueRanges | None = None,
-        whole_calls: Callable[[], Sequence[Arrays]] = tuple,
+        batches: Sequence[int] = (),
+        doubtful: Sequence[Shapes] = (),
+        sizes: Sequence[Shapes] = (),
     ) -> None:
-        """`whole_calls` take the place of the samples, unless those prove independent."""
-        self._source, self._values, self._whole_calls = source, values or {}, whole_calls
+        """Probe the source. Of the `doubtful` shapes, those that it can take are checked too."""
+        self._source, self._values = source, values or {}
         self._noise = samples if isinstance(samples, Noise) else None
         self._samples: Sequence[Arrays] = () if isinstance(samples, Noise) else samples
         self._profiles, self._batched = profiles, batched_inputs(profiles)
+        self._whole_calls = real.are_whole_calls(self._samples, self._batched)
+        self._names = real.row_names(self._samples, self._batched)
+        self._wanted = points.check_points(source.inputs, profiles, batches, bool(values), sizes)
+        self._doubtful = [s for s in doubtful if any(admits(profile, s) for profile in profiles)]
         self._cases, self._notes = list[Case](), list[str]()
         self._next_sample, self._seen_whole, self._resized = 0, set[int](), False
         self._growth = 1.0  # A call's bytes with its outputs, for each byte of its inputs.
@@ -72,32 +79,28 @@ class Recorder:
         self._answered: dict[tuple, list[Call]] = {}  # Single samples, by their shapes.
         self._checked: set[Call] = set()
         self._numbers = itertools.count()  # Of noise.
-        self._rows_of = _row_numbers(self._samples)
+        self._rows_of = _row_numbers(self._samples, self._names)
+        log.info(
+            "Running the source %s", "on whole calls" if self._whole_calls else "for reference"
+        )
+        self._require_room()
+        if not self._whole_calls:
+            with contextlib.suppress(ExecutionError):  # The required shapes will say what is wrong.
+                self._probe()
+            self._require_room()
 
-    def record(
-        self,
-        batches: Sequence[int] = (),
-        doubtful: Sequence[Shapes] = (),
-        sizes: Sequence[Shapes] = (),
-    ) -> Recording:
-        """Run the source. Of the `doubtful` shapes, those that it can take are checked too."""
-        log.info("Running the source for reference")
+    @property
+    def needs_whole_calls(self) -> bool:
+        """Whether it would stack rows that may affect each other."""
+        return bool(self._batched) and self._axes is None and not self._whole_calls
+
+    def record(self) -> Recording:
         specs, profiles, cases = self._source.inputs, self._profiles, self._cases
-        wanted = points.check_points(specs, profiles, batches, bool(self._values), sizes)
-        doubtful = [s for s in doubtful if any(admits(profile, s) for profile in profiles)]
-        self._require_room(wanted)
-        with contextlib.suppress(ExecutionError):  # The required shapes will say what is wrong.
-            self._probe(doubtful)
-        if self._batched and self._axes is None and (calls := self._whole_calls()):
-            self._samples, self._batched = calls, []
-            # A lone number would stand for a sample that has several rows of its own.
-            self._rows_of = [2 * each for each in _row_numbers(calls)]
-        self._require_room(wanted)
-        for done, point in enumerate(wanted):
-            advance(log, done, len(wanted))
+        for done, point in enumerate(self._wanted):
+            advance(log, done, len(self._wanted))
             self._add_point(point)
-            self._require_room(wanted)
-        for shapes in doubtful:
+            self._require_room()
+        for shapes in self._doubtful:
             self._try(shapes, whole=True)
         for profile in profiles:
             orders = points.Orders(specs, profile, with_batch=self._axes is None)
@@ -108,9 +111,16 @@ class Recorder:
         cases += self._remaining()
         self._add_sequences()
         axes = self._axes or axes_by_size([case.parts[0] for case in cases], profiles)
-        independent, notes = self._axes is not None, tuple(self._notes)
-        names = real.row_names(self._samples)
-        return Recording(tuple(cases), axes, independent, self._resized, notes, self._joins, names)
+        return Recording(
+            tuple(cases),
+            axes,
+            self._axes is not None,
+            self._resized,
+            tuple(self._notes),
+            self._joins,
+            self._names,
+            self._whole_calls,
+        )
 
     def _add_sequences(self) -> None:
         """Feed the state back: for long at the first shape, and once at each other."""
@@ -136,7 +146,7 @@ class Recorder:
         indices = [(number * rows + row) % total for row in range(rows if total else 0)]
         return self._call(like.label, like.shapes, indices, state)
 
-    def _probe(self, doubtful: Sequence[Shapes]) -> None:
+    def _probe(self) -> None:
         """Test on a small batch whether the samples are independent."""
         shapes, names = corner(self._profiles[0], "opt"), self._batched
         if names:
@@ -152,11 +162,9 @@ class Recorder:
         call = self._call("opt", shapes, indices)
         self._axes = independent_axes(self._source, call, names)
         if self._axes and not self._batched:
-            self._rows_of = _row_numbers(self._samples, names)
+            self._rows_of = _row_numbers(self._samples, self._names, names)
         # A doubt about a batch size means that the source may treat it apart.
-        sure = (
-            all(self._rows(each) in (batch.opt, 2) for each in doubtful) if self._batched else False
-        )
+        sure = self._batched and all(self._rows(s) in (batch.opt, 2) for s in self._doubtful)
         self._joins = bool(self._axes and sure and not self._values) and len(names) == len(shapes)
         if self._joins:
             self._remember(call, indices, shapes)
@@ -170,12 +178,11 @@ class Recorder:
             except ExecutionError as error:
                 if point.required:
                     shaped = any(map(may_be_shape, self._source.inputs))
-                    batched = batched_inputs(self._profiles)
                     raise InputError(
                         f"The source fails at the range's {point.label} shape. {error} "
                         "Change the range, or give real samples with --data."
                         + (" If an input holds a shape, give its --values." if shaped else "")
-                        + (" If axis 0 is a batch, say so with --batch." if batched else "")
+                        + (" If axis 0 is a batch, say so with --batch." if self._batched else "")
                     ) from error
                 refusal = refusal or error
         if refusal:
@@ -263,12 +270,15 @@ class Recorder:
         return [index % total for index in range(start, self._next_sample)] if total else []
 
     def _is_unseen(self, index: int, shapes: Shapes) -> bool:
-        own_size = real.is_own_size(self._samples[index], shapes, self._batched)
-        return own_size and index not in self._seen_whole
+        return self._is_own_size(index, shapes) and index not in self._seen_whole
+
+    def _is_own_size(self, index: int, shapes: Shapes) -> bool:
+        stacked = () if self._whole_calls else self._batched
+        return real.is_own_size(self._samples[index], shapes, stacked)
 
     def _saw(self, indices: Sequence[int], shapes: Shapes) -> None:
         for index in indices[: self._rows(shapes)]:
-            if not self._values and real.is_own_size(self._samples[index], shapes, self._batched):
+            if not self._values and self._is_own_size(index, shapes):
                 self._seen_whole.add(index)
             else:
                 self._resized = True
@@ -289,14 +299,15 @@ class Recorder:
         taken, given = (sum(a.nbytes for a in side.values()) for side in (inputs, outputs))
         if taken > self._most_taken:  # A smaller call, as with an empty cache, would mislead.
             self._growth, self._most_taken = 1 + given / taken, taken
-        return Call(inputs, outputs, self._numbered(indices, self._rows(shapes)))
+        return Call(inputs, outputs, self._numbered(indices, shapes))
 
-    def _numbered(self, indices: Sequence[int], count: int) -> tuple[int, ...]:
-        """Return the number of each row, in a call of so many of these samples, or of noise."""
+    def _numbered(self, indices: Sequence[int], shapes: Shapes) -> tuple[int, ...]:
+        """Return the number of each row, in a call of these samples, or of noise."""
         if self._noise:
-            return tuple(itertools.islice(self._numbers, count))
-        taken = itertools.islice(itertools.cycle(indices), count)
-        return tuple(number for index in taken for number in self._rows_of[index])
+            return tuple(itertools.islice(self._numbers, self._rows(shapes)))
+        numbers = [number for index in indices for number in self._rows_of[index]]
+        count = shapes[self._batched[0]][0] if self._batched else len(numbers)
+        return tuple(itertools.islice(itertools.cycle(numbers), count))
 
     def _remaining(self) -> Iterator[Case]:
         """Yield batches of the samples that have not yet been checked at their own size."""
@@ -304,7 +315,7 @@ class Recorder:
         for index, sample in enumerate(self._samples):
             if index not in self._seen_whole:
                 shapes = real.nearest_shapes(
-                    sample, self._profiles, LARGEST_SIZE if self._batched else 1
+                    sample, self._profiles, 1 if self._whole_calls else LARGEST_SIZE
                 )
                 groups.setdefault(tuple(shapes.items()), []).append(index)
         for key, group in groups.items():
@@ -314,11 +325,9 @@ class Recorder:
                 if self._joins and self._bytes(shapes) > _SMALL_CALL:
                     shapes = real.nearest_shapes(picked[0], self._profiles, len(picked))
                 inputs = real.stack(picked, 0, shapes, self._batched)
-                count = self._rows(shapes)
-                call = Call(
-                    inputs, self._source(inputs), self._numbered(group[start : start + rows], count)
-                )
-                rows_apart = (call.row(row, self._axes or {}) for row in range(count))
+                numbers = self._numbered(group[start : start + rows], shapes)
+                call = Call(inputs, self._source(inputs), numbers)
+                rows_apart = (call.row(row, self._axes or {}) for row in range(self._rows(shapes)))
                 yield Case(SAMPLES, list(rows_apart) if self._joins else [call])
         for call in itertools.chain.from_iterable(self._answered.values()):
             case = Case(SAMPLES, [call] * max(1, self._profiles[0][self._batched[0]][0].min))
@@ -335,9 +344,9 @@ class Recorder:
             if ref.dtype.kind not in "biu"
         )
 
-    def _require_room(self, wanted: Sequence[points.Point]) -> None:
+    def _require_room(self) -> None:
         """Refuse a range whose largest call cannot be checked in this machine's memory."""
-        shapes = max((point.choices[0] for point in wanted), key=self._bytes)
+        shapes = max((point.choices[0] for point in self._wanted), key=self._bytes)
         needed, free = _COPIES * self._bytes(shapes), free_memory()
         if (size := self._bytes(shapes) / self._growth) > MAX_ARRAY_BYTES or needed > free:
             raise InputError(
@@ -354,14 +363,17 @@ class Recorder:
         )
 
     def _rows(self, shapes: Shapes) -> int:
-        return shapes[self._batched[0]][0] if self._batched else 1
+        """Count the samples that a call of these shapes takes."""
+        return shapes[self._batched[0]][0] if self._batched and not self._whole_calls else 1
 
     @staticmethod
     def _key(shapes: Shapes) -> tuple:
         return tuple(shape[1:] for shape in shapes.values())
 
 
-def _row_numbers(samples: Sequence[Arrays], cut: Sequence[str] = ()) -> list[list[int]]:
+def _row_numbers(
+    samples: Sequence[Arrays], names: Sequence[Sequence[str]], cut: Sequence[str] = ()
+) -> list[list[int]]:
     """Number each sample's rows. A copy gets the number of its original, and so counts once.
 
     A row of a fixed batch is compared by itself only if it is answered so: in the inputs to `cut`.
@@ -374,7 +386,7 @@ def _row_numbers(samples: Sequence[Arrays], cut: Sequence[str] = ()) -> list[lis
         rows = ({n: a[row] if n in cut else a for n, a in sample.items()} for row in range(count))
         return [(digest_of([row]), 0) for row in rows]
 
-    counts = map(len, real.row_names(samples))
+    counts = map(len, names)
     return [
         [firsts.setdefault(k, next(numbers)) for k in each] for each in map(keys, samples, counts)
     ]

@@ -59,6 +59,7 @@ class Reference:
     independent_samples: bool = False  # Whether a batch may be split and joined along axis 0.
     names: Sequence[str] = ()  # Of the real samples, by their numbers.
     partial: bool = False  # Whether it holds less than its build checked.
+    whole_calls: bool = False  # Whether the real samples ran in the calls that they came in.
 
     def judged_by(self, criteria: Criteria) -> "Reference":
         return replace(self, outputs=replace(self.outputs, criteria=criteria))
