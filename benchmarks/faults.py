@@ -162,8 +162,8 @@ def trials(
     options = {"shapes": shapes, "data": data, "max_samples": 64}
     source = _as_onnx(name, folder)
     trtsmith.export(source, sound := scratch / "sound.onnx", precision="fp16", **options)
-    if ir.load(sound).opset_imports[""] < LEAST_OPSET:
-        onnx.save(onnx.version_converter.convert_version(onnx.load(sound), LEAST_OPSET), sound)
+    if (exported := ir.load(sound)).opset_imports[""] < LEAST_OPSET:
+        onnx.save(onnx.version_converter.convert_version(ir.to_proto(exported), LEAST_OPSET), sound)
     largest = int(next(iter(shapes.values())).split(",")[0].split(":")[-1]) * model.batched
     sizes, expected = _sizes(model, folder, largest), list(map(original(source), data))
     for kind in (ROUNDING, *FAULTS):

@@ -6,7 +6,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from strangers.stranger import Arrays, Run, Samples, Stranger, from_wheel, only, prose, share_equal
+from strangers.stranger import (
+    Samples,
+    Stranger,
+    from_wheel,
+    halved,
+    only,
+    prose,
+    share_equal,
+    transcript,
+)
 
 _HEIGHT, _WIDTHS, _WORDS = 64, (128, 160, 192), 64
 
@@ -20,19 +29,14 @@ def _samples(_: Path) -> Samples:
         ImageDraw.Draw(paper).text((width / 2, _HEIGHT / 2), word, 40, font, "mm")
         turned = paper.rotate(chance.uniform(-6, 6), Image.Resampling.BILINEAR, fillcolor=200)
         calls.append({"input1": np.float32(turned)[None, None] / 255})
-    return calls[: _WORDS // 2], calls[_WORDS // 2 :]
-
-
-def _letters(run: Run, inputs: Arrays, _: Path) -> np.ndarray:
-    steps = only(run(inputs)).argmax(-1).ravel().tolist()
-    return np.array([str([letter for letter, _ in itertools.groupby(steps) if letter])])
+    return halved(calls)
 
 
 CRNN = Stranger(
     fetch=from_wheel("ddddocr", "ddddocr/common.onnx"),
     shapes={"input1": f"1,1,{_HEIGHT},64:160:256"},
     samples=_samples,
-    answer=_letters,
+    answer=lambda run, inputs, _: transcript(only(run(inputs))),
     agreement=share_equal,
     wording="same text for {:.0%} of words",
     listed=False,

@@ -16,6 +16,7 @@ from strangers.stranger import (
     Samples,
     Stranger,
     from_wheel,
+    halved,
     halves,
     in_wheel,
     only,
@@ -62,10 +63,6 @@ def _recordings() -> list[np.ndarray]:
     return clips
 
 
-def _halved(calls: list[Arrays]) -> Samples:
-    return calls[: _CLIPS // 2], calls[_CLIPS // 2 :]
-
-
 def _chunked(clip: np.ndarray) -> Arrays:
     windows = np.lib.stride_tricks.sliding_window_view(
         np.pad(clip, (_CONTEXT, 0)), _STEP + _CONTEXT
@@ -103,7 +100,7 @@ BASIC_PITCH = Stranger(
 SILERO = Stranger(
     fetch=from_wheel("silero-vad", "silero_vad/data/silero_vad_16k_sequence.onnx"),
     shapes={"input": f"16:96:128,{_STEP + _CONTEXT}"},
-    samples=lambda _: _halved(list(map(_chunked, _recordings()))),
+    samples=lambda _: halved(list(map(_chunked, _recordings()))),
     answer=lambda run, inputs, _: run(inputs)["speech_probs"] >= 0.5,
     agreement=share_equal,
     wording="same decision for {:.1%} of chunks",
@@ -113,7 +110,7 @@ SILERO = Stranger(
 SWIFT_F0 = Stranger(
     fetch=from_wheel("swift-f0", "swift_f0/model.onnx"),
     shapes={"audio": f"1,{16 * _STEP}:{96 * _STEP}:{128 * _STEP}"},
-    samples=lambda _: _halved(list(map(_to_track, _recordings()))),
+    samples=lambda _: halved(list(map(_to_track, _recordings()))),
     answer=_semitones,
     agreement=lambda a, b: float(np.mean(abs(np.concatenate(a) - np.concatenate(b)) < 0.5)),
     wording="same voicing, and pitch within 50 cents, in {:.1%} of frames",

@@ -1,6 +1,7 @@
 """What describes a model, and the folder that holds its weights, samples and original answers."""
 
 import importlib.metadata
+import itertools
 import re
 import shutil
 import tempfile
@@ -122,19 +123,30 @@ def prose(count: int, longest: int) -> list[str]:
     return np.random.default_rng(0).permutation(sorted(set(found)))[:count].tolist()
 
 
+def halved(batches: list[Arrays]) -> Samples:
+    """The first half is for the build, and the second for the check."""
+    return batches[: len(batches) // 2], batches[len(batches) // 2 :]
+
+
 def halves(arrays: Arrays, batch: int) -> Samples:
-    """Cut samples into batches: the first half for the build, and the second for the check."""
+    """Cut samples into batches, and halve those."""
     count = len(next(iter(arrays.values())))
     batches = [
         {name: array[start : start + batch] for name, array in arrays.items()}
         for start in range(0, count, batch)
     ]
-    return batches[: len(batches) // 2], batches[len(batches) // 2 :]
+    return halved(batches)
 
 
 def only(outputs: Arrays) -> np.ndarray:
     (output,) = outputs.values()
     return output
+
+
+def transcript(scores: np.ndarray) -> np.ndarray:
+    """Read one sample's CTC scores: repeats collapse, and the blank, class 0, is dropped."""
+    steps = scores.argmax(-1).ravel().tolist()
+    return np.array([str([letter for letter, _ in itertools.groupby(steps) if letter])])
 
 
 def share_equal(expected: Answers, found: Answers) -> float:

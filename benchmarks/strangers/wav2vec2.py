@@ -1,6 +1,5 @@
 """wav2vec 2.0 with its CTC head, on spoken sentences of their own lengths."""
 
-import itertools
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,14 @@ import numpy as np
 
 from strangers.speech import RATE, spoken
 from strangers.stranger import (
-    Arrays,
-    Run,
     Samples,
     Stranger,
     from_hub,
+    halved,
     prose,
     sentences,
     share_equal,
+    transcript,
 )
 
 _LONGEST = 5 * RATE
@@ -30,13 +29,7 @@ def _source(folder: Path) -> Any:
 
 def _clips(lines: list[str]) -> Samples:
     clips = [np.pad(spoken(line), RATE // 4)[:_LONGEST] for line in lines]
-    batches = [{"input_values": np.float32((c - c.mean()) / c.std())[None]} for c in clips]
-    return batches[: len(lines) // 2], batches[len(lines) // 2 :]
-
-
-def _letters(run: Run, inputs: Arrays, _: Path) -> np.ndarray:
-    steps = run(inputs)["logits"][0].argmax(-1).tolist()
-    return np.array([str([letter for letter, _ in itertools.groupby(steps) if letter])])
+    return halved([{"input_values": np.float32((c - c.mean()) / c.std())[None]} for c in clips])
 
 
 WAV2VEC2 = Stranger(
@@ -44,7 +37,7 @@ WAV2VEC2 = Stranger(
     source=_source,
     shapes={"input_values": f"1:1:2,{RATE // 2}:{3 * RATE}:{_LONGEST}"},
     samples=lambda _: _clips(sentences()),
-    answer=_letters,
+    answer=lambda run, inputs, _: transcript(run(inputs)["logits"][0]),
     agreement=share_equal,
     wording="same transcript for {:.0%} of clips",
 )
