@@ -1,10 +1,11 @@
 """Builds the plan of a recipe, and checks it on the GPU."""
 
 import contextlib
+import itertools
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -12,10 +13,11 @@ import onnx_ir as ir
 from trtsmith.compile.builder import Builder
 from trtsmith.compile.exact_profiles import BudgetedPlan, build_within_budget
 from trtsmith.compile.plan import Plan
-from trtsmith.core.shapes import Profile, at_batch, corner, exact_profile
+from trtsmith.core.shapes import Profile, Shapes, at_batch, choose_profile, corner, exact_profile
 from trtsmith.core.side_by_side import room_for
 from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.options.criteria import EVERY_OUTPUT
+from trtsmith.formats.options.named_sizes import resolve_sizes
 from trtsmith.formats.options.precisions import TF32_NOTE, engine_tolerance
 from trtsmith.formats.recipe import Recipe
 from trtsmith.formats.records import Types
@@ -31,10 +33,14 @@ from trtsmith.runtime.loaded_plan import Kernels
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.runtime.pool import EnginePool, processes_for
 from trtsmith.runtime.runner import Runner
+from trtsmith.tasks.data.lengths import SHORTEST_PADDED
+from trtsmith.tasks.results.usual_shapes import usual_shapes
 from trtsmith.verification.cases import first_of_each_shape
 from trtsmith.verification.results import Verification
 
 log = logging.getLogger(__name__)
+
+_MOST_SHAPES = 6  # Of those that nobody has named. Each adds its compilation to the build.
 
 
 @dataclass
@@ -79,12 +85,31 @@ class Compiler:
         shapes = [at_batch(ranges, batch) for batch in self.spec.batches]
         # A Jetson takes minutes to time each profile, so it gets only those that are asked for.
         if not self.builder.shares_memory or self.spec.exact_budget is not None:
-            shapes += [corner(each, which) for which in ("opt", "min", "max") for each in ranges]
+            corners = itertools.product(("opt", "min", "max"), ranges)
+            shapes += [corner(p, c) for c, p in corners if c != "min" or self._meets_its_minimum(p)]
         wanted = self.spec.exact_budget != 0 and self.spec.dla is None  # A DLA takes one profile.
         for profile in map(exact_profile, shapes if wanted else ()):
             if profile not in (*ranges, *exact):
                 exact.append(profile)
         return exact
+
+    def _meets_its_minimum(self, profile: Profile) -> bool:
+        """A range of lengths may begin with a token or two, but texts are padded beyond that."""
+        reads_text = self.spec.processor and self.spec.processor.tokenizer
+        lengths = (axis for axes in profile.values() for axis in axes[1:2])
+        return not (reads_text and any(a.min < min(a.opt, SHORTEST_PADDED) for a in lengths))
+
+    def sizes_ahead(self, plan: Plan, profiles: Sequence[Profile]) -> dict[int, list[Shapes]]:
+        """By the index of their profile, list the shapes whose kernels go with the engine."""
+        reference, by_profile = self.model.reference, dict[int, list[Shapes]]()
+        shapes = resolve_sizes(self.spec.sizes, reference.profiles)
+        if not plan.values:  # Those of a shape input would decide the kernels too.
+            how = reference.profiles, self.spec.processor, reference.independent_samples
+            usual = usual_shapes(plan.inputs, plan.outputs, *how)
+            shapes += [s for s in usual if exact_profile(s) not in profiles][:_MOST_SHAPES]
+        for each in shapes:
+            by_profile.setdefault(choose_profile(profiles, each), []).append(each)
+        return by_profile
 
     def build(self, graph: ir.Model, recipe: Recipe, to_check: bool) -> Built:
         """Build with the exact profiles that fit the budget. Meanwhile, prepare for a check."""
@@ -105,7 +130,9 @@ class Compiler:
                 count = min(count, room_for(weight_bytes(graph)))
                 start_ahead(builder.workers, count, toolchain.flavour)
             if ahead and pays(graph, len(profiles := (*ranges, *exact))):
-                early = EarlyKernels(build, builder.load, profiles, self.largest_call)
+                early = EarlyKernels(
+                    build, builder.load, profiles, self.largest_call, self.sizes_ahead
+                )
                 (plan, added, notes), kernels = early.during(whole, reference.cases)
             else:
                 (plan, added, notes), kernels = whole(), {}

@@ -1,5 +1,6 @@
 """How the rules recognise, and repeat, the steps in which an exporter has spelled a layer out."""
 
+from collections.abc import Collection
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -9,7 +10,10 @@ from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 
 PRODUCTS = ("Gemm", "MatMul")
-_GELU_STEPS = ("Add", "Mul", "Pow", "Tanh")
+_ACTIVATING = (
+    "Add", "Clip", "Div", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish",
+    "Mul", "Pow", "Relu", "Sigmoid", "Softplus", "Tanh",
+)  # fmt: skip
 
 
 def factors(value: ir.Value, depth: int = 2) -> tuple[list[ir.Value], float]:
@@ -51,31 +55,35 @@ def with_bias(product: ir.Value, width: int) -> tuple[ir.Value, list[np.ndarray]
     return product, []
 
 
-def gelu_steps(value: ir.Value) -> list[ir.Node]:
-    """List the steps from it to the next layer, if they are one function of it with a tanh."""
+def activation_steps(value: ir.Value, operators: Collection[str] = _ACTIVATING) -> list[ir.Node]:
+    """List the steps from it to the next layer, if they are one function of each of its values."""
     values, steps = [value], list[ir.Node]()
     for each in values:
         for node in each.consumers():
             is_own = not node.domain and all(
-                v in values or number(v) is not None for v in node.inputs
+                v is None or v in values or number(v) is not None for v in node.inputs
             )
-            is_gelu = node.op_type == "Gelu" and node.attributes.get_string("approximate") == "tanh"
-            if (node.op_type in _GELU_STEPS or is_gelu) and is_own and node not in steps:
+            if node.op_type in operators and is_own and node not in steps:
                 steps.append(node)
                 values.append(node.outputs[0])
-    kinds = {each.op_type for each in steps}
-    if "Gelu" not in kinds and not {"Add", "Mul", "Tanh"} <= kinds:
-        return []
     is_closed = all(not v.is_graph_output() and {*v.consumers()} <= {*steps} for v in values[:-1])
-    is_gate = any(is_a(each, "Mul") for each in values[-1].consumers())
-    return steps if is_closed and not is_gate else []
+    return steps if is_closed and all(each.graph is value.graph for each in steps) else []
+
+
+def gelu_steps(value: ir.Value) -> list[ir.Node]:
+    """List them if they have a tanh, and gate nothing."""
+    steps = activation_steps(value, ("Add", "Gelu", "Mul", "Pow", "Tanh"))
+    forms = {each.attributes.get_string("approximate") for each in steps if is_a(each, "Gelu")}
+    if forms != {"tanh"} and (forms or not {"Add", "Mul", "Tanh"} <= {s.op_type for s in steps}):
+        return []
+    return [] if any(is_a(each, "Mul") for each in steps[-1].successors()) else steps
 
 
 def repeated(add: Form, steps: list[ir.Node], instead: dict[ir.Value, ir.Value]) -> ir.Value:
     """Insert the steps again, on other tensors, and return the last one's result."""
     made = dict(instead)
     for step in steps:
-        inputs = (made.get(each, each) for each in step.inputs if each)
+        inputs = (each and made.get(each, each) for each in step.inputs)
         made[step.outputs[0]] = add(step.op_type, *inputs, **step.attributes)
     return made[steps[-1].outputs[0]]
 

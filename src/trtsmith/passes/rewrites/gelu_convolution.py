@@ -23,7 +23,7 @@ def gelu_convolution(node: ir.Node, add: Form) -> bool:
     if not (data and data.shape and len(data.shape) in (3, 4)) or set(data.shape[1:-1]) == {1}:
         return False
     result, bias = with_bias(result, weight.shape[1])
-    if not (steps := gelu_steps(result)) or any(each.graph is not node.graph for each in steps):
+    if not (steps := gelu_steps(result)):
         return False
     is_map = len(data.shape) == 4  # Else it gets a height, as RTX would copy around a 1-D layer.
     pixels = add("Transpose", data if is_map else add("Unsqueeze", data, [1]), perm=[0, 3, 1, 2])

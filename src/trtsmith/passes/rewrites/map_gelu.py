@@ -20,7 +20,7 @@ def map_gelu(node: ir.Node, add: Form) -> bool:
         moves, tokens = [*moves, move], move.outputs[0]
     if not (moves and (steps := gelu_steps(tokens))):
         return False
-    if any(each.graph is not node.graph for each in steps) or not tokens.shape:
+    if not tokens.shape:
         return False
     add = add.at(steps[-1])  # Behind the constants that the steps read.
     activated = repeated(add, steps, {tokens: node.outputs[0]})

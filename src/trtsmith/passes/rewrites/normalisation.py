@@ -91,3 +91,23 @@ def mean_along(node: ir.Node, add: Form, value: ir.Value, axis: int, keepdims: i
     if node.graph is not None and node.graph.opset_imports[""] < 18:
         return add("ReduceMean", value, axes=[axis], keepdims=keepdims)
     return add("ReduceMean", value, [axis], keepdims=keepdims)
+
+
+def moments(node: ir.Node, add: Form, value: ir.Value, axis: int) -> tuple[ir.Value, ir.Value]:
+    """Return its means and its variances along an axis, which stays."""
+    means = mean_along(node, add, value, axis, keepdims=1)
+    centred = add("Sub", value, means)
+    return means, mean_along(node, add, add("Mul", centred, centred), axis, keepdims=1)
+
+
+def pooled(
+    node: ir.Node, add: Form, means: ir.Value, variances: ir.Value, epsilon: float
+) -> tuple[ir.Value, ir.Value]:
+    """Return the mean and the deviation of the equal parts along axis 2.
+
+    The variance is that within the parts plus that between them, so nothing in it cancels.
+    """
+    centre = mean_along(node, add, means, 2, keepdims=1)
+    apart = add("Sub", means, centre)
+    variance = mean_along(node, add, add("Add", variances, add("Mul", apart, apart)), 2, keepdims=1)
+    return centre, add("Sqrt", add("Add", variance, np.float32(epsilon)))

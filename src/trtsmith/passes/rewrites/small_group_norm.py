@@ -3,7 +3,6 @@
 TensorRT-RTX's fused kernel has a fixed cost that small tensors do not repay.
 """
 
-import functools
 import math
 
 import numpy as np
@@ -11,7 +10,7 @@ import onnx_ir as ir
 
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
-from trtsmith.passes.rewrites.normalisation import group_norm_ending_at, mean_along
+from trtsmith.passes.rewrites.normalisation import group_norm_ending_at, moments, pooled
 
 _MOST_ELEMENTS = 1_500_000
 _PARTS = 16  # Each group is summed in this many parts, to occupy more of the GPU.
@@ -27,22 +26,10 @@ def small_group_norm(node: ir.Node, add: Form) -> ir.Value | None:
         return None
     if elements % (norm.groups * _PARTS):
         return None
-
-    average = functools.partial(mean_along, node, add)
-
-    def squared(value: ir.Value) -> ir.Value:
-        return add("Mul", value, value)
-
     data = add("Cast", norm.data, to=int(ir.DataType.FLOAT))
     parts = add("Reshape", data, [batch, norm.groups, _PARTS, -1])
-    # Each part is centred on its own mean, so its two sums need no other part. The variance is
-    # then that within the parts plus that between them, and nothing in it cancels.
-    means = average(parts, 3, keepdims=1)
-    within = average(squared(add("Sub", parts, means)), 3, keepdims=1)
-    centre = average(means, 2, keepdims=1)
-    variance = average(add("Add", within, squared(add("Sub", means, centre))), 2, keepdims=0)
-    deviation = add("Sqrt", add("Add", variance, np.float32(norm.epsilon)))
-    scale = norm.scale.astype(np.float32).reshape(norm.groups, -1)
+    centre, deviation = pooled(node, add, *moments(node, add, parts, 3), norm.epsilon)
+    scale = norm.scale.astype(np.float32).reshape(norm.groups, -1, 1)
     middle = add("Expand", centre, [1, 1, scale.shape[1], 1])
     middle, gain = (
         add("Reshape", each, [batch, -1, 1, 1]) for each in (middle, add("Div", scale, deviation))

@@ -14,7 +14,7 @@ from trtsmith.errors import InputError
 from trtsmith.tasks.data.contents import Contents, Item
 from trtsmith.tasks.data.token_inputs import token_inputs
 
-_SHORTEST_PADDED = 16
+SHORTEST_PADDED = 16
 _BUDGET = 1 << 14  # The tokens in a batch of sorted texts, where the range has room.
 _MANY = 4  # So many batches' worth of texts make up for one that is partly filler.
 _USUAL_BATCH = 8  # For a model that states no range.
@@ -70,7 +70,7 @@ class Lengths:
 
     def padded(self, length: int, limit: int | None) -> int:
         """Return the next power of two, or the range's optimum or end if that comes first."""
-        power = max(_SHORTEST_PADDED, 1 << (length - 1).bit_length())
+        power = max(SHORTEST_PADDED, 1 << (length - 1).bit_length())
         sizes = [
             size
             for axis in self.axes

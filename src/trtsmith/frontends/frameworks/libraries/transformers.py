@@ -94,11 +94,11 @@ def refuse_own_code(saved: SavedModel) -> None:
     if saved.trust_remote_code or not (file := Path(saved.path, "config.json")).is_file():
         return
     settings = json.loads(file.read_bytes())
-    known = settings.get("model_type") in transformers.CONFIG_MAPPING and (
-        set(settings.get("architectures") or ()) <= set(dir(transformers))
+    is_unknown = "auto_map" in settings and not (
+        settings.get("model_type") in transformers.CONFIG_MAPPING
+        and set(settings.get("architectures") or ()) <= set(dir(transformers))
     )
-    kernels = any("/" in str(v) for key, v in settings.items() if "_implementation" in key)
-    if kernels or ("auto_map" in settings and not known):
+    if is_unknown or any("/" in str(v) for key, v in settings.items() if "_implementation" in key):
         raise pretrained.needs_own_code(saved.path)
 
 
