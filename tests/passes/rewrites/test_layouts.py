@@ -175,6 +175,8 @@ NORMED = {  # From `x` to the map `m`, and whether the norm is spelled out.
     "  m = Transpose<perm=[0,3,1,2]>(r)": True,
     "t = Reshape(x, tokens)  n = {}(t, g, b)  r = Unsqueeze(n, second)"
     "  m = Transpose<perm=[0,3,1,2]>(r)": True,
+    "t = Reshape(x, last)  n = {}(t, g, b)  u = Transpose<perm=[0,3,1,2]>(n)  m = Tanh(u)": True,
+    "t = Reshape(x, last)  n = {}(t, g, b)  u = Transpose<perm=[0,3,1,2]>(n)  m = Softmax(u)": False,
     "n = {}(x, columns)  r = Reshape(n, last)  m = Transpose<perm=[0,3,1,2]>(r)": False,
     "t = Reshape(x, last)  n = {}(t, g, b)  m = Transpose<perm=[0,3,2,1]>(n)": False,
 }

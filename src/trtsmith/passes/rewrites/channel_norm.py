@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
-from trtsmith.passes.rewrites.activations import is_a
+from trtsmith.passes.rewrites.activations import activation_steps, is_a
 from trtsmith.passes.rewrites.normalisation import mean_along
 from trtsmith.passes.rewrites.row_norms import layer_norm
 from trtsmith.passes.rewrites.summing import SUMMED, in_fp32
@@ -20,7 +20,8 @@ def channel_norm(node: ir.Node, add: Form) -> ir.Value | None:
     order, result = list(node.attributes.get_ints("perm", [])), node.outputs[0]
     if node.op_type != "Transpose" or order != [0, len(order) - 1, *range(1, len(order) - 1)]:
         return None
-    if result.dtype not in SUMMED or not any(is_a(each, "Conv") for each in result.consumers()):
+    readers = [node, *activation_steps(result)][-1].successors()
+    if result.dtype not in SUMMED or not any(is_a(each, "Conv") for each in readers):
         return None
     maker, reshape, shared = _only_read_once(node.inputs[0]), None, None
     if maker and maker.op_type in ("Reshape", "Unsqueeze"):
