@@ -1,12 +1,17 @@
 """Each recipe is evaluated once, and a miss that is no fault of TensorRT is mended."""
 
+from dataclasses import replace
+
 import models
 import numpy as np
 import pytest
 from spoiling import Spoilt, compiler, spoil, with_rule
 
 from trtsmith.errors import ExecutionError
+from trtsmith.formats.options.groups import Pretrained
+from trtsmith.formats.processor import Processor
 from trtsmith.optimize.proposers import rounding
+from trtsmith.optimize.speed.clock import timed_cases
 from trtsmith.passes.rewrites import rewrites
 from trtsmith.runtime.cuda import Gpu
 
@@ -73,6 +78,25 @@ def test_a_jetson_gets_only_the_exact_profiles_that_are_asked_for():
         with compiler(models.mlp(), None, **options) as made:
             made.compiler.builder.gpu = Gpu(0, "Orin", "sm87", integrated=True)
             assert len(made.compiler.exact_profiles) == count
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "lengths", "kept"),
+    [
+        ("{}", "2:32:64", False),
+        ("{}", "16:32:64", True),
+        ("{}", "8", True),
+        (None, "2:32:64", True),
+    ],
+)
+def test_a_length_that_no_text_has_is_checked_but_not_timed_or_built_for(tokenizer, lengths, kept):
+    source = models.save("(float[N,L] x) => (float[N,L] y) { y = Relu(x) }")
+    with compiler(source, None, batch=None, shapes={"x": f"1:2:3,{lengths}"}) as made:
+        text = Pretrained("", processor=Processor(tokenizer=tokenizer))
+        made.compiler.spec = replace(made.compiler.spec, pretrained=text)
+        assert "min" in [case.label for case in made.model.reference.cases]
+        assert ("min" in [case.label for case in timed_cases(made.compiler)]) == kept
+        assert [p["x"][0].min for p in made.compiler.exact_profiles] == [2, *[1] * kept, 3]
 
 
 def test_a_recipe_is_built_and_run_once_however_it_is_spelled():

@@ -1,7 +1,6 @@
 """Builds the plan of a recipe, and checks it on the GPU."""
 
 import contextlib
-import itertools
 import logging
 import math
 import time
@@ -85,19 +84,23 @@ class Compiler:
         shapes = [at_batch(ranges, batch) for batch in self.spec.batches]
         # A Jetson takes minutes to time each profile, so it gets only those that are asked for.
         if not self.builder.shares_memory or self.spec.exact_budget is not None:
-            corners = itertools.product(("opt", "min", "max"), ranges)
-            shapes += [corner(p, c) for c, p in corners if c != "min" or self._meets_its_minimum(p)]
+            corners = (corner(each, which) for which in ("opt", "min", "max") for each in ranges)
+            shapes += [each for each in corners if each not in self.idle_minima]
         wanted = self.spec.exact_budget != 0 and self.spec.dla is None  # A DLA takes one profile.
         for profile in map(exact_profile, shapes if wanted else ()):
             if profile not in (*ranges, *exact):
                 exact.append(profile)
         return exact
 
-    def _meets_its_minimum(self, profile: Profile) -> bool:
+    @property
+    def idle_minima(self) -> list[Shapes]:
         """A range of lengths may begin with a token or two, but texts are padded beyond that."""
         reads_text = self.spec.processor and self.spec.processor.tokenizer
-        lengths = (axis for axes in profile.values() for axis in axes[1:2])
-        return not (reads_text and any(a.min < min(a.opt, SHORTEST_PADDED) for a in lengths))
+        return [
+            corner(profile, "min")
+            for profile in (self.model.reference.profiles if reads_text else ())
+            if any(n.min < min(n.opt, SHORTEST_PADDED) for a in profile.values() for n in a[1:2])
+        ]
 
     def sizes_ahead(self, plan: Plan, profiles: Sequence[Profile]) -> dict[int, list[Shapes]]:
         """By the index of their profile, list the shapes whose kernels go with the engine."""

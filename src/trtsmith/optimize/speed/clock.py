@@ -30,7 +30,8 @@ _TIMED = ("opt", "min", "max", "listed", "saved")
 
 def timed_cases(compiler: Compiler) -> list[Case]:
     """Return a call of each shape that matters, the optimal one first."""
-    return [case for case in compiler.model.reference.cases if case.label in _TIMED]
+    cases, idle = compiler.model.reference.cases, compiler.idle_minima
+    return [c for c in cases if c.label in _TIMED and (c.label != "min" or c.shapes not in idle)]
 
 
 class Clock:
