@@ -44,9 +44,6 @@ class Process:
     def __call__(self, size):
         self.run(size)
 
-    def compile_ahead(self, sizes):
-        self.run(sizes)
-
     def memory(self):
         return Memory(1 << 30, self.free)
 
@@ -55,7 +52,7 @@ class Process:
         return self.plan.path.name
 
 
-def kernels_after(run, meanwhile=lambda: None, kept=3, free=80 << 30, ahead=()):
+def kernels_after(run, meanwhile=lambda: None, kept=3, free=80 << 30):
     def whole():
         meanwhile()
         return BudgetedPlan(plan_of(PROFILES[:kept]), 0, ())
@@ -63,8 +60,7 @@ def kernels_after(run, meanwhile=lambda: None, kept=3, free=80 << 30, ahead=()):
     def load(plan):
         return contextlib.nullcontext(Process(plan, run, free))
 
-    early = early_kernels.EarlyKernels(plan_of, load, PROFILES, 1000, lambda *_: {0: ahead})
-    built, kernels = early.during(whole, CASES)
+    built, kernels = early_kernels.EarlyKernels(plan_of, load, PROFILES, 1000).during(whole, CASES)
     assert [path.name for path in Path().glob("[0-9]*")] == [built.plan.path.name]
     return kernels
 
@@ -80,18 +76,6 @@ def test_each_shape_runs_once_while_the_builder_is_busy():
     assert sorted(ran) == [1, 2, 3, 4, 20]
 
 
-def test_the_sizes_to_keep_are_compiled_while_the_builder_is_busy():
-    ran, last = [], threading.Event()
-
-    def run(size):
-        ran.append(size)
-        if size == ["second"]:
-            last.set()
-
-    assert len(kernels_after(run, lambda: last.wait(100), ahead=["first", "second"])) == 3
-    assert [each for each in ran if each not in (4, 20)] == [1, 2, 3, ["first"], ["second"]]
-
-
 def test_a_range_leaves_its_other_shapes_once_nothing_else_is_awaited(monkeypatch):
     ran, made, real = [], [], early_kernels.EarlyKernels
     monkeypatch.setattr(early_kernels, "EarlyKernels", lambda *a: made.append(real(*a)) or made[0])
@@ -101,7 +85,7 @@ def test_a_range_leaves_its_other_shapes_once_nothing_else_is_awaited(monkeypatc
             threading.Event().wait(0.01)
         ran.append(size)
 
-    assert len(kernels_after(run, ahead=[7])) == 3
+    assert len(kernels_after(run)) == 3
     assert sorted(ran) == [1, 4, 20]
 
 

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -12,11 +12,10 @@ import onnx_ir as ir
 from trtsmith.compile.builder import Builder
 from trtsmith.compile.exact_profiles import BudgetedPlan, build_within_budget
 from trtsmith.compile.plan import Plan
-from trtsmith.core.shapes import Profile, Shapes, at_batch, choose_profile, corner, exact_profile
+from trtsmith.core.shapes import Profile, Shapes, at_batch, corner, exact_profile
 from trtsmith.core.side_by_side import room_for
 from trtsmith.formats.options.commands import BuildSpec
 from trtsmith.formats.options.criteria import EVERY_OUTPUT
-from trtsmith.formats.options.named_sizes import resolve_sizes
 from trtsmith.formats.options.precisions import TF32_NOTE, engine_tolerance
 from trtsmith.formats.recipe import Recipe
 from trtsmith.formats.records import Types
@@ -33,13 +32,10 @@ from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 from trtsmith.runtime.pool import EnginePool, processes_for
 from trtsmith.runtime.runner import Runner
 from trtsmith.tasks.data.lengths import SHORTEST_PADDED
-from trtsmith.tasks.results.usual_shapes import usual_shapes
 from trtsmith.verification.cases import first_of_each_shape
 from trtsmith.verification.results import Verification
 
 log = logging.getLogger(__name__)
-
-_MOST_SHAPES = 6  # Of those that nobody has named. Each adds its compilation to the build.
 
 
 @dataclass
@@ -102,18 +98,6 @@ class Compiler:
             if any(n.min < min(n.opt, SHORTEST_PADDED) for a in profile.values() for n in a[1:2])
         ]
 
-    def sizes_ahead(self, plan: Plan, profiles: Sequence[Profile]) -> dict[int, list[Shapes]]:
-        """By the index of their profile, list the shapes whose kernels go with the engine."""
-        reference, by_profile = self.model.reference, dict[int, list[Shapes]]()
-        shapes = resolve_sizes(self.spec.sizes, reference.profiles)
-        if not plan.values:  # Those of a shape input would decide the kernels too.
-            how = reference.profiles, self.spec.processor, reference.independent_samples
-            usual = usual_shapes(plan.inputs, plan.outputs, *how)
-            shapes += [s for s in usual if exact_profile(s) not in profiles][:_MOST_SHAPES]
-        for each in shapes:
-            by_profile.setdefault(choose_profile(profiles, each), []).append(each)
-        return by_profile
-
     def build(self, graph: ir.Model, recipe: Recipe, to_check: bool) -> Built:
         """Build with the exact profiles that fit the budget. Meanwhile, prepare for a check."""
         builder, reference, toolchain = self.builder, self.model.reference, self.builder.toolchain
@@ -133,9 +117,7 @@ class Compiler:
                 count = min(count, room_for(weight_bytes(graph)))
                 start_ahead(builder.workers, count, toolchain.flavour)
             if ahead and pays(graph, len(profiles := (*ranges, *exact))):
-                early = EarlyKernels(
-                    build, builder.load, profiles, self.largest_call, self.sizes_ahead
-                )
+                early = EarlyKernels(build, builder.load, profiles, self.largest_call)
                 (plan, added, notes), kernels = early.during(whole, reference.cases)
             else:
                 (plan, added, notes), kernels = whole(), {}

@@ -7,7 +7,7 @@ time: the check still runs the whole plan, and meets any failure that is passed 
 
 import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -16,7 +16,7 @@ from trtsmith.compile.builder import Build
 from trtsmith.compile.exact_profiles import BudgetedPlan, room_for_builders
 from trtsmith.compile.plan import Plan
 from trtsmith.core.cache import CacheEntry
-from trtsmith.core.shapes import Profile, Shapes, choose_profile
+from trtsmith.core.shapes import Profile, choose_profile
 from trtsmith.core.side_by_side import side_by_side
 from trtsmith.errors import TrtsmithError
 from trtsmith.runtime.isolated import IsolatedEngine
@@ -44,9 +44,8 @@ class EarlyKernels:
         load: Callable[[Plan], IsolatedEngine],
         profiles: Sequence[Profile],
         call_bytes: int,
-        sizes_ahead: Callable[[Plan, Sequence[Profile]], Mapping[int, Sequence[Shapes]]],
     ) -> None:
-        self._build, self._load, self._sizes_ahead = build, load, sizes_ahead
+        self._build, self._load = build, load
         self._profiles, self._call_bytes = profiles, call_bytes
         self._awaited = {_THE_WHOLE_PLAN}  # And the profiles that have yet to run a shape.
         self._compiled: dict[int, CacheEntry] = {}
@@ -91,6 +90,3 @@ class EarlyKernels:
                 if not self._awaited:  # The check spreads the other shapes over more processes.
                     break
             self._compiled[index] = engine.kernels(0)
-            for shapes in self._sizes_ahead(plan, self._profiles).get(index, ()):
-                if self._awaited and not plan.values:  # Until then, this core would be idle.
-                    engine.compile_ahead([shapes])

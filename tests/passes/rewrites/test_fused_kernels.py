@@ -198,23 +198,12 @@ def test_a_depthwise_layer_between_products_has_no_copies_around_it():
     assert not any(re.search("Tran|Tanh|Erf|Resh$", each) for each in kernels(plan)[1:])
 
 
-BETWEEN_CONVOLUTIONS = {  # The layers from `c` to `a`, and what no kernel may be named after.
-    "an InstanceNorm": ("n = InstanceNormalization(c, b, b)  a = Relu(n)", "Inor|Tran"),
-    "a gate": (
-        "p, q = Split<axis=1, num_outputs=2>(c)  s = Conv(p, half)  t = Conv(q, half)  a = Mul(s, t)",
-        "Slic",
-    ),
-    "a BatchNorm": ("s = Add(c, x)  a = BatchNormalization(s, b, b, b, variance)", "_MulAdd"),
-}
-
-
-@pytest.mark.parametrize("kind", BETWEEN_CONVOLUTIONS)
-def test_no_kernel_only_copies_or_scales_a_map(kind):
-    body, unwanted = BETWEEN_CONVOLUTIONS[kind]
-    text = f"""(float[4,64,32,32] image) => (float[4,64,32,32] y) {{
-        u = Conv(image, w)  x = Relu(u)  c = Conv(x, w)  {body}  y = Conv(a, w)
-    }}"""
-    weights = dict(w=random(64, 64, 1, 1, scale=0.1), half=random(64, 32, 1, 1, scale=0.1))
-    source = models.save(text, opset=20, b=random(64), variance=2 + random(64) ** 2, **weights)
+def test_the_halves_of_a_gate_between_convolutions_are_not_copied():
+    text = """(float[4,64,32,32] x) => (float[4,64,32,32] y) {
+        c = Conv(x, w)  p, q = Split<axis=1, num_outputs=2>(c)  s = Conv(p, v)  t = Conv(q, v)
+        a = Mul(s, t)  y = Conv(a, w)
+    }"""
+    weights = dict(w=random(64, 64, 1, 1, scale=0.1), v=random(64, 32, 1, 1, scale=0.1))
+    source = models.save(text, opset=20, **weights)
     listed = kernels(trtsmith.build(source, "m.engine", targets="sm89").path)
-    assert not any(re.search(unwanted, each) for each in listed[1:-1]), listed
+    assert listed and not any("Slic" in each for each in listed), listed

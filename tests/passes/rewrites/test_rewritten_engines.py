@@ -15,7 +15,7 @@ ATTENTION = """q = MatMul(x, w)  t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(q,
     p = Softmax(u)  y = MatMul(p, x)"""
 SETTINGS = dict(zero=[0], one=[1], two=[2], last=[-1], end=[99], heads=[-1, 16, 2, 32], scale=0.03)
 SETTINGS |= dict(whole=[-1, 128, 16, 16], flat=[-1, 128, 256], thirds=[0, 0, 3, 2, 32])
-SETTINGS |= dict(row=[0, 1, -1], unit=[1.0], none=[0.0], variance=[0.5] * 32)
+SETTINGS |= dict(row=[0, 1, -1], unit=[1.0], none=[0.0])
 CASES = {  # By rewrite: the input's range, the layers, and their weights' shapes.
     "gelu-convolution": (
         "1:2:4,1:16:50,64",
@@ -118,21 +118,6 @@ CASES = {  # By rewrite: the input's range, the layers, and their weights' shape
         """c = Conv(x, w, b)  r = Relu(c)  p, q = Split<axis=1, num_outputs=2>(r)
            d = Conv<pads=[1,1,1,1]>(q, v)  y = Concat<axis=1>(p, d)""",
         dict(w=(64, 32, 1, 1), v=(32, 32, 3, 3), b=(64,)),
-    ),
-    "folded-norm": (
-        "1:2:4,32,4:8:20,4:8:20",
-        "r = Relu(x)  n = BatchNormalization(r, b, b, b, variance)  y = Conv(n, w)",
-        dict(w=(32, 32, 1, 1), b=(32,)),
-    ),
-    "flat-activation": (
-        "1:2:4,32,4:8:20,4:8:20",
-        "m = GlobalAveragePool(x)  c = Conv(m, w, b)  g = HardSigmoid(c)  y = Mul(x, g)",
-        dict(w=(32, 32, 1, 1), b=(32,)),
-    ),
-    "instance-norm": (
-        "1:2:4,8,9:500:2001",
-        "c = Conv(x, w)  n = InstanceNormalization(c, b, b)  r = Relu(n)  y = Conv(r, v)",
-        dict(w=(128, 8, 3), v=(8, 128, 1), b=(128,)),
     ),
     "one-group": (
         "1:2:4,32,12,20",

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -72,40 +71,6 @@ def plain_convolution(node: ir.Node) -> Convolution | None:
     """Read one that also is 2-D, with one group and no dilation."""
     conv = any_convolution(node)
     return conv if conv and conv.is_dense and len(conv.kernel) == 2 else None
-
-
-class BatchNorm(NamedTuple):
-    """In FP64. It gives `scale * x + bias`."""
-
-    scale: np.ndarray
-    bias: np.ndarray
-    gain: np.ndarray
-    mean: np.ndarray
-
-
-def batch_norm(node: ir.Node) -> BatchNorm | None:
-    if node.op_type != "BatchNormalization" or node.domain or len(node.outputs) > 1:
-        return None
-    arrays = [
-        each.astype(np.float64) for each in map(constant, node.inputs[1:]) if each is not None
-    ]
-    if len(arrays) != 4:
-        return None
-    gain, shift, mean, variance = arrays
-    scale = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
-    return BatchNorm(scale, shift - mean * scale, gain, mean)
-
-
-def rounded(conv: Convolution, dtype: ir.DataType) -> list[np.ndarray] | None:
-    """Return its weights and bias in this type, unless a scale has taken them out of its range."""
-    arrays = []
-    for exact in (conv.weight, *conv.tiled_bias(1)):
-        with np.errstate(all="ignore"):
-            arrays.append(exact.astype(dtype.numpy()))
-            lost = np.linalg.norm(arrays[-1].astype(np.float64) - exact)
-        if not lost <= 2 * float(dtype.eps) * np.linalg.norm(exact):
-            return None
-    return arrays
 
 
 def with_merged_groups(add: Form, conv: Convolution, count: int) -> ir.Value:

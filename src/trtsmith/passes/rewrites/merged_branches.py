@@ -11,7 +11,7 @@ import onnx_ir as ir
 from trtsmith.graph.describe import constant
 from trtsmith.graph.form import Form
 from trtsmith.passes.rewrites import rewrite
-from trtsmith.passes.rewrites.convolution import Convolution, any_convolution, batch_norm, rounded
+from trtsmith.passes.rewrites.convolution import Convolution, any_convolution
 
 
 @rewrite(order=15, by_layer=False)
@@ -28,9 +28,21 @@ def merged_branches(node: ir.Node, add: Form) -> ir.Value | None:
             signs = (1, -1 if node.op_type == "Sub" else 1)[:: -1 if side else 1]
             branch = _only_read_here(other) or _as_convolution(other, conv)
             merged = branch and _summed((conv, branch), signs)
-        if merged and (arrays := rounded(merged, dtype)):
+        if merged and (arrays := _rounded(merged, dtype)):
             return add("Conv", merged.data, *arrays, group=merged.groups, **merged.window)
     return None
+
+
+def _rounded(conv: Convolution, dtype: ir.DataType) -> list[np.ndarray] | None:
+    """Return its weights and bias in this type, unless a scale has taken them out of its range."""
+    arrays = []
+    for exact in (conv.weight, *conv.tiled_bias(1)):
+        with np.errstate(all="ignore"):
+            arrays.append(exact.astype(dtype.numpy()))
+            lost = np.linalg.norm(arrays[-1].astype(np.float64) - exact)
+        if not lost <= 2 * float(dtype.eps) * np.linalg.norm(exact):
+            return None
+    return arrays
 
 
 def _only_read_here(value: ir.Value) -> Convolution | None:
@@ -60,9 +72,14 @@ def _as_convolution(value: ir.Value, like: Convolution) -> Convolution | None:
     if filters != width * like.groups or set(like.strides) != {1}:
         return None
     if value is not like.data:
-        if not (maker and (norm := batch_norm(maker))) or maker.inputs[0] is not like.data:
+        if not maker or maker.op_type != "BatchNormalization" or maker.inputs[0] is not like.data:
             return None
-        scale, bias = norm.scale, norm.bias
+        arrays = [a.astype(np.float64) for a in map(constant, maker.inputs[1:]) if a is not None]
+        if len(arrays) != 4 or len(maker.outputs) > 1:
+            return None
+        gain, shift, mean, variance = arrays
+        scale = gain / np.sqrt(variance + maker.attributes.get_float("epsilon", 1e-5))
+        bias = shift - mean * scale
     elif like.groups == 1:
         return None
     weight = (np.eye(width)[np.arange(filters) % width].T * scale).T
