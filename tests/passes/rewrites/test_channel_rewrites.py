@@ -70,6 +70,6 @@ def test_one_group(channels, groups, sizes, batch):
 
 @given(PRECISIONS)
 def test_one_group_sums_squares_that_16_bits_cannot_hold(precision):
-    text = f"(float[N,8,4,6] x) => (float[N,8,4,6] y) {{ {GROUP_NORM} }}"
+    text = f"(float[N,8,4,6] z) => (float[N,8,4,6] y) {{ x = Neg(z)  {GROUP_NORM} }}"
     result = rewritten("one-group", text, random(2, 8, 4, 6, scale=900), precision, **group_norm(8))
     assert not count(result, "InstanceNormalization")
