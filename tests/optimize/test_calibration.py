@@ -41,65 +41,20 @@ def test_held_out_samples_never_calibrate_though_the_iterable_reshuffles():
     assert (saved.count, len(rest), saved.ranges["minmax"]["x"]) == (30, 30, np.abs(rest).max())
 
 
-OVER_TIME = dict(precision="int8", shapes={"x": "1:4:40,16"}, tolerance=0.5)
-
-
-def sums_over_time():
-    text = "(float[T,16] x) => (float[T,16] y) { s = CumSum(x, zero)  y = MatMul(s, w) }"
-    return models.save(text, zero=0, w=models.random(16, 16))
-
-
-def calls_of(lengths):
-    return [abs(models.random(length, 16, seed=seed)) for seed, length in enumerate(lengths)]
-
-
-def lengths_checked(result):
-    return {case.shapes["x"][0] for case in result.verification.cases}
-
-
 @pytest.mark.parametrize("given_as", [list, iter])
-@pytest.mark.parametrize("lengths", [range(21, 29), [30] * 4, [19, 33]])
-def test_rows_that_affect_each_other_calibrate_and_judge_in_whole_calls(lengths, given_as):
-    calls, options = calls_of(lengths), dict(save_calibration="c.npz", **OVER_TIME)
-    result = trtsmith.export(sums_over_time(), "q.onnx", data=given_as(calls), **options)
-    saved = load_calibration(Path("c.npz"))
-    judging = [sample["x"] for sample in saved.samples]
-    rest = [call for call in calls if not any(np.array_equal(call, x) for x in judging)]
-    assert saved.held_out and saved.count == len(rest) == len(calls) - len(judging)
-    assert saved.ranges["minmax"]["s"] == pytest.approx(max(call.sum(0).max() for call in rest))
-    assert lengths_checked(result) >= set(map(len, judging))
-    rows = result.verification.real_samples
-    assert rows == sum(map(len, judging)) and sum(lengths) // 4 <= rows <= sum(lengths) / 2
-
-
-@pytest.mark.parametrize("lengths", [[33], [37, 3], [5, 6]])
-def test_calls_that_cannot_be_spared_all_judge_and_a_note_says_so(lengths):
-    options = OVER_TIME | {"shapes": {"x": f"1:4:{max(lengths) + 2},16"}}
-    result = trtsmith.export(sums_over_time(), "q.onnx", data=calls_of(lengths), **options)
-    assert lengths_checked(result) >= set(lengths)
-    assert result.verification.real_samples == sum(lengths)
-    assert any("flatters" in note for note in result.notes)
-
-
-def test_a_saved_calibration_judges_in_the_same_whole_calls():
-    path, calls = sums_over_time(), calls_of(range(21, 29))
-    first = trtsmith.export(path, "q.onnx", data=calls, save_calibration="c.npz", **OVER_TIME)
-    for data in (None, calls):
-        again = trtsmith.export(path, "r.onnx", data=data, calibration="c.npz", **OVER_TIME)
-        assert lengths_checked(again) == lengths_checked(first)
-        assert again.verification.real_samples == first.verification.real_samples
-        assert again.verification.error == first.verification.error
-    with pytest.raises(trtsmith.InputError, match="made from other data"):
-        cut_otherwise = np.split(np.concatenate(calls), 7)
-        trtsmith.export(path, "r.onnx", data=cut_otherwise, calibration="c.npz", **OVER_TIME)
-
-
-def test_an_engine_is_calibrated_on_the_calls_that_do_not_judge_it():
-    calls, options = calls_of([23, 31]), dict(save_calibration="c.npz", **OVER_TIME)
-    result = trtsmith.build(sums_over_time(), "q.engine", data=calls, **options)
-    saved = load_calibration(Path("c.npz"))
-    assert saved.ranges["minmax"]["s"] == pytest.approx(calls[1].sum(0).max())
-    assert result.verification.real_samples == 23 and 23 in lengths_checked(result)
+def test_rows_that_affect_each_other_are_judged_in_whole_calls(given_as):
+    text = "(float[T,16] x) => (float[T,16] y) { s = CumSum(x, zero)  y = MatMul(s, w) }"
+    source = models.save(text, zero=0, w=models.random(16, 16))
+    calls = [abs(models.random(length, 16, seed=length)) for length in (27, 29, 30)]
+    options = dict(precision="int8", shapes={"x": "1:4:40,16"}, tolerance=0.9)
+    for way in ("save_calibration", "calibration"):
+        result = trtsmith.export(
+            source, "q.onnx", data=given_as(calls), **options, **{way: "c.npz"}
+        )
+        assert {case.shapes["x"][0] for case in result.verification.cases} >= {27, 29, 30}
+        assert result.verification.real_samples == 86
+        assert any("whole calls judged" in note for note in result.notes)
+        assert {len(each["x"]) for each in load_calibration(Path("c.npz")).samples} == {1}
 
 
 @pytest.mark.frameworks

@@ -76,7 +76,7 @@ def build(source: Any, output: PathLike, **options: Any) -> BuildResult:
         samples = choose_samples(data, source, profiles, spec)
         with blockers_first(builder, source, profiles):
             export = first_faithful_export(source, profiles, samples, spec)
-        model, samples = repair(export, spec), samples.as_in(export.reference)
+        model = repair(export, spec)
         if builder.shares_memory:
             source.unload()
         model = make_buildable(builder, model, spec.bound, recipe.lowered if recipe else ())

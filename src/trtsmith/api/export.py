@@ -50,7 +50,7 @@ def export(source: Any, output: PathLike, **options: Any) -> ExportResult:
         samples = choose_samples(data, source, profiles, spec)
         model = repair(first_faithful_export(source, profiles, samples, spec), spec)
         model = aim_at(model, version) if version else model
-        calibration = calibrate(model, samples.as_in(model.reference), spec)
+        calibration = calibrate(model, samples, spec)
         wide = wide_nodes(model.graph, version, spec.precision)
         fitted = find_graph(Driver(model, spec), spec.precision, calibration, wide)
         if version:

@@ -85,17 +85,15 @@ def record_reference(
             runner = RememberingRunner(source, source.runner()) if repeats else source.runner()
             runner = stack.enter_context(runner)
 
+            def ready(drawn: Sequence[Arrays]) -> Sequence[Arrays]:
+                return with_real_caches(drawn, source.inputs, profiles, runner)
+
+            inputs = ready(samples.judging) or to_store or Noise(source.inputs, graph)
             values = value_ranges(spec.values, source.inputs)
-
-            def recorder_of(drawn: Sequence[Arrays]) -> Recorder:
-                real = with_real_caches(drawn, source.inputs, profiles, runner)
-                inputs = real or to_store or Noise(source.inputs, graph)
-                return Recorder(runner, profiles, inputs, values, spec.batches, doubtful, sizes)
-
-            recorder = recorder_of(samples.judging)
-            if recorder.needs_whole_calls and (calls := samples.in_whole_calls()):
-                recorder = recorder_of(calls.judging)
-            recording, ran_on = recorder.record(), runner.device
+            recorder = Recorder(
+                runner, profiles, inputs, values, lambda: ready(samples.whole_calls())
+            )
+            recording, ran_on = recorder.record(spec.batches, doubtful, sizes), runner.device
             count = len(recording.names)
             random = _still_random(random, runner, recording.cases) if random else random
             if not to_store:

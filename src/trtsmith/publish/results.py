@@ -103,6 +103,11 @@ def _notes(model: PreparedModel, fitted: Fitted, calibration: Calibration | None
             f"Calibrated on {calibration.count} samples. The saved outputs are for samples that "
             "were not held out, which flatters the error."
         )
+    elif model.reference.whole_calls:
+        yield (
+            f"Calibrated on {calibration.count} rows. Rows may affect each other, so whole calls "
+            "judged the result. Those were not held out, which flatters the error."
+        )
     elif calibration.held_out:
         yield f"Calibrated on {calibration.count} samples, and judged on others."
     else:

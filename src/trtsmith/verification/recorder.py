@@ -5,7 +5,7 @@ import functools
 import itertools
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,7 +47,7 @@ class Recording:
     notes: tuple[str, ...]
     joins: bool = False  # Whether any samples of one size may be joined to a batch.
     names: Sequence[Sequence[str]] = ()  # Of each real sample's rows.
-    whole_calls: bool = False  # Whether each real sample is a call, with all of its rows.
+    whole_calls: bool = False  # Whether those took the place of the samples.
 
 
 class Recorder:
@@ -57,19 +57,13 @@ class Recorder:
         profiles: Sequence[Profile],
         samples: Sequence[Arrays] | Noise,
         values: ValueRanges | None = None,
-        batches: Sequence[int] = (),
-        doubtful: Sequence[Shapes] = (),
-        sizes: Sequence[Shapes] = (),
+        whole_calls: Callable[[], Sequence[Arrays]] = tuple,
     ) -> None:
-        """Probe the source. Of the `doubtful` shapes, those that it can take are checked too."""
-        self._source, self._values = source, values or {}
+        """`whole_calls` take the place of the samples, unless those prove independent."""
+        self._source, self._values, self._whole_calls = source, values or {}, whole_calls
         self._noise = samples if isinstance(samples, Noise) else None
         self._samples: Sequence[Arrays] = () if isinstance(samples, Noise) else samples
         self._profiles, self._batched = profiles, batched_inputs(profiles)
-        self._whole_calls = real.are_whole_calls(self._samples, self._batched)
-        self._names = real.row_names(self._samples, self._batched)
-        self._wanted = points.check_points(source.inputs, profiles, batches, bool(values), sizes)
-        self._doubtful = [s for s in doubtful if any(admits(profile, s) for profile in profiles)]
         self._cases, self._notes = list[Case](), list[str]()
         self._next_sample, self._seen_whole, self._resized = 0, set[int](), False
         self._growth = 1.0  # A call's bytes with its outputs, for each byte of its inputs.
@@ -79,28 +73,33 @@ class Recorder:
         self._answered: dict[tuple, list[Call]] = {}  # Single samples, by their shapes.
         self._checked: set[Call] = set()
         self._numbers = itertools.count()  # Of noise.
-        self._rows_of = _row_numbers(self._samples, self._names)
-        log.info(
-            "Running the source %s", "on whole calls" if self._whole_calls else "for reference"
-        )
-        self._require_room()
-        if not self._whole_calls:
-            with contextlib.suppress(ExecutionError):  # The required shapes will say what is wrong.
-                self._probe()
-            self._require_room()
+        self._rows_of = _row_numbers(self._samples)
 
-    @property
-    def needs_whole_calls(self) -> bool:
-        """Whether it would stack rows that may affect each other."""
-        return bool(self._batched) and self._axes is None and not self._whole_calls
-
-    def record(self) -> Recording:
+    def record(
+        self,
+        batches: Sequence[int] = (),
+        doubtful: Sequence[Shapes] = (),
+        sizes: Sequence[Shapes] = (),
+    ) -> Recording:
+        """Run the source. Of the `doubtful` shapes, those that it can take are checked too."""
+        log.info("Running the source for reference")
         specs, profiles, cases = self._source.inputs, self._profiles, self._cases
-        for done, point in enumerate(self._wanted):
-            advance(log, done, len(self._wanted))
+        wanted = points.check_points(specs, profiles, batches, bool(self._values), sizes)
+        doubtful = [s for s in doubtful if any(admits(profile, s) for profile in profiles)]
+        self._require_room(wanted)
+        with contextlib.suppress(ExecutionError):  # The required shapes will say what is wrong.
+            self._probe(doubtful)
+        rows = self._samples
+        if self._batched and self._axes is None and (calls := self._whole_calls()):
+            self._samples, self._batched = calls, []
+            # A lone number would stand for a sample that has several rows of its own.
+            self._rows_of = [2 * each for each in _row_numbers(calls)]
+        self._require_room(wanted)
+        for done, point in enumerate(wanted):
+            advance(log, done, len(wanted))
             self._add_point(point)
-            self._require_room()
-        for shapes in self._doubtful:
+            self._require_room(wanted)
+        for shapes in doubtful:
             self._try(shapes, whole=True)
         for profile in profiles:
             orders = points.Orders(specs, profile, with_batch=self._axes is None)
@@ -111,16 +110,10 @@ class Recorder:
         cases += self._remaining()
         self._add_sequences()
         axes = self._axes or axes_by_size([case.parts[0] for case in cases], profiles)
-        return Recording(
-            tuple(cases),
-            axes,
-            self._axes is not None,
-            self._resized,
-            tuple(self._notes),
-            self._joins,
-            self._names,
-            self._whole_calls,
-        )
+        independent, notes = self._axes is not None, tuple(self._notes)
+        names = real.row_names(self._samples)
+        how = self._resized, notes, self._joins, names, self._samples is not rows
+        return Recording(tuple(cases), axes, independent, *how)
 
     def _add_sequences(self) -> None:
         """Feed the state back: for long at the first shape, and once at each other."""
@@ -146,7 +139,7 @@ class Recorder:
         indices = [(number * rows + row) % total for row in range(rows if total else 0)]
         return self._call(like.label, like.shapes, indices, state)
 
-    def _probe(self) -> None:
+    def _probe(self, doubtful: Sequence[Shapes]) -> None:
         """Test on a small batch whether the samples are independent."""
         shapes, names = corner(self._profiles[0], "opt"), self._batched
         if names:
@@ -162,9 +155,11 @@ class Recorder:
         call = self._call("opt", shapes, indices)
         self._axes = independent_axes(self._source, call, names)
         if self._axes and not self._batched:
-            self._rows_of = _row_numbers(self._samples, self._names, names)
+            self._rows_of = _row_numbers(self._samples, names)
         # A doubt about a batch size means that the source may treat it apart.
-        sure = self._batched and all(self._rows(s) in (batch.opt, 2) for s in self._doubtful)
+        sure = (
+            all(self._rows(each) in (batch.opt, 2) for each in doubtful) if self._batched else False
+        )
         self._joins = bool(self._axes and sure and not self._values) and len(names) == len(shapes)
         if self._joins:
             self._remember(call, indices, shapes)
@@ -178,11 +173,12 @@ class Recorder:
             except ExecutionError as error:
                 if point.required:
                     shaped = any(map(may_be_shape, self._source.inputs))
+                    batched = batched_inputs(self._profiles)
                     raise InputError(
                         f"The source fails at the range's {point.label} shape. {error} "
                         "Change the range, or give real samples with --data."
                         + (" If an input holds a shape, give its --values." if shaped else "")
-                        + (" If axis 0 is a batch, say so with --batch." if self._batched else "")
+                        + (" If axis 0 is a batch, say so with --batch." if batched else "")
                     ) from error
                 refusal = refusal or error
         if refusal:
@@ -270,15 +266,12 @@ class Recorder:
         return [index % total for index in range(start, self._next_sample)] if total else []
 
     def _is_unseen(self, index: int, shapes: Shapes) -> bool:
-        return self._is_own_size(index, shapes) and index not in self._seen_whole
-
-    def _is_own_size(self, index: int, shapes: Shapes) -> bool:
-        stacked = () if self._whole_calls else self._batched
-        return real.is_own_size(self._samples[index], shapes, stacked)
+        own_size = real.is_own_size(self._samples[index], shapes, self._batched)
+        return own_size and index not in self._seen_whole
 
     def _saw(self, indices: Sequence[int], shapes: Shapes) -> None:
         for index in indices[: self._rows(shapes)]:
-            if not self._values and self._is_own_size(index, shapes):
+            if not self._values and real.is_own_size(self._samples[index], shapes, self._batched):
                 self._seen_whole.add(index)
             else:
                 self._resized = True
@@ -299,15 +292,14 @@ class Recorder:
         taken, given = (sum(a.nbytes for a in side.values()) for side in (inputs, outputs))
         if taken > self._most_taken:  # A smaller call, as with an empty cache, would mislead.
             self._growth, self._most_taken = 1 + given / taken, taken
-        return Call(inputs, outputs, self._numbered(indices, shapes))
+        return Call(inputs, outputs, self._numbered(indices, self._rows(shapes)))
 
-    def _numbered(self, indices: Sequence[int], shapes: Shapes) -> tuple[int, ...]:
-        """Return the number of each row, in a call of these samples, or of noise."""
+    def _numbered(self, indices: Sequence[int], count: int) -> tuple[int, ...]:
+        """Return the number of each row, in a call of so many of these samples, or of noise."""
         if self._noise:
-            return tuple(itertools.islice(self._numbers, self._rows(shapes)))
-        numbers = [number for index in indices for number in self._rows_of[index]]
-        count = shapes[self._batched[0]][0] if self._batched else len(numbers)
-        return tuple(itertools.islice(itertools.cycle(numbers), count))
+            return tuple(itertools.islice(self._numbers, count))
+        taken = itertools.islice(itertools.cycle(indices), count)
+        return tuple(number for index in taken for number in self._rows_of[index])
 
     def _remaining(self) -> Iterator[Case]:
         """Yield batches of the samples that have not yet been checked at their own size."""
@@ -315,7 +307,7 @@ class Recorder:
         for index, sample in enumerate(self._samples):
             if index not in self._seen_whole:
                 shapes = real.nearest_shapes(
-                    sample, self._profiles, 1 if self._whole_calls else LARGEST_SIZE
+                    sample, self._profiles, LARGEST_SIZE if self._batched else 1
                 )
                 groups.setdefault(tuple(shapes.items()), []).append(index)
         for key, group in groups.items():
@@ -325,9 +317,11 @@ class Recorder:
                 if self._joins and self._bytes(shapes) > _SMALL_CALL:
                     shapes = real.nearest_shapes(picked[0], self._profiles, len(picked))
                 inputs = real.stack(picked, 0, shapes, self._batched)
-                numbers = self._numbered(group[start : start + rows], shapes)
-                call = Call(inputs, self._source(inputs), numbers)
-                rows_apart = (call.row(row, self._axes or {}) for row in range(self._rows(shapes)))
+                count = self._rows(shapes)
+                call = Call(
+                    inputs, self._source(inputs), self._numbered(group[start : start + rows], count)
+                )
+                rows_apart = (call.row(row, self._axes or {}) for row in range(count))
                 yield Case(SAMPLES, list(rows_apart) if self._joins else [call])
         for call in itertools.chain.from_iterable(self._answered.values()):
             case = Case(SAMPLES, [call] * max(1, self._profiles[0][self._batched[0]][0].min))
@@ -344,9 +338,9 @@ class Recorder:
             if ref.dtype.kind not in "biu"
         )
 
-    def _require_room(self) -> None:
+    def _require_room(self, wanted: Sequence[points.Point]) -> None:
         """Refuse a range whose largest call cannot be checked in this machine's memory."""
-        shapes = max((point.choices[0] for point in self._wanted), key=self._bytes)
+        shapes = max((point.choices[0] for point in wanted), key=self._bytes)
         needed, free = _COPIES * self._bytes(shapes), free_memory()
         if (size := self._bytes(shapes) / self._growth) > MAX_ARRAY_BYTES or needed > free:
             raise InputError(
@@ -363,17 +357,14 @@ class Recorder:
         )
 
     def _rows(self, shapes: Shapes) -> int:
-        """Count the samples that a call of these shapes takes."""
-        return shapes[self._batched[0]][0] if self._batched and not self._whole_calls else 1
+        return shapes[self._batched[0]][0] if self._batched else 1
 
     @staticmethod
     def _key(shapes: Shapes) -> tuple:
         return tuple(shape[1:] for shape in shapes.values())
 
 
-def _row_numbers(
-    samples: Sequence[Arrays], names: Sequence[Sequence[str]], cut: Sequence[str] = ()
-) -> list[list[int]]:
+def _row_numbers(samples: Sequence[Arrays], cut: Sequence[str] = ()) -> list[list[int]]:
     """Number each sample's rows. A copy gets the number of its original, and so counts once.
 
     A row of a fixed batch is compared by itself only if it is answered so: in the inputs to `cut`.
@@ -386,7 +377,7 @@ def _row_numbers(
         rows = ({n: a[row] if n in cut else a for n, a in sample.items()} for row in range(count))
         return [(digest_of([row]), 0) for row in rows]
 
-    counts = map(len, names)
+    counts = map(len, real.row_names(samples))
     return [
         [firsts.setdefault(k, next(numbers)) for k in each] for each in map(keys, samples, counts)
     ]

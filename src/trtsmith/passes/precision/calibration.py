@@ -66,7 +66,7 @@ def measure_ranges(
 
 
 def _batches(samples: Iterable[Arrays], profiles: Sequence[Profile]) -> Iterator[Arrays]:
-    """Stack neighbours of one size. A whole call runs by itself."""
+    """Stack neighbours of one size."""
     batched = batched_inputs(profiles)
 
     def shapes_for(group: list[Arrays]) -> dict:
@@ -74,8 +74,7 @@ def _batches(samples: Iterable[Arrays], profiles: Sequence[Profile]) -> Iterator
 
     for _, alike in itertools.groupby(samples, lambda s: [array.shape for array in s.values()]):
         for first in alike:
-            stacks = batched and not real.are_whole_calls([first], batched)
-            rows = shapes_for([first] * _BATCH)[batched[0]][0] if stacks else 1
+            rows = shapes_for([first] * _BATCH)[batched[0]][0] if batched else 1
             group = [first, *itertools.islice(alike, rows - 1)]  # noqa: B031
             yield real.stack(group, 0, shapes_for(group), batched)
 

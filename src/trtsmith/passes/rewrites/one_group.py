@@ -17,11 +17,12 @@ def one_group(node: ir.Node, add: Form) -> ir.Value | None:
     norm = group_norm_ending_at(node)
     if norm is None or norm.groups > 1 or (dtype := norm.data.dtype) not in SUMMED:
         return None
-    data = in_fp32(add, norm.data)
-    means, variances = (add("Reshape", each, [0, 1, -1, 1]) for each in moments(node, add, data, 1))
+    # With one Cast for both readers, the first kernel would store the whole map in FP32.
+    negated = in_fp32(add, add("Neg", norm.data))
+    means, variances = (
+        add("Reshape", each, [0, 1, -1, 1]) for each in moments(node, add, negated, 1)
+    )
     centre, deviation = pooled(node, add, means, variances, norm.epsilon)
     gain = add("Div", norm.scale.astype(np.float32), deviation)
-    # Were `data` read here too, the first kernel would store all of it.
-    centred = add("Sub", norm.data, add("Cast", centre, to=int(dtype)))
-    scaled = add("Mul", in_fp32(add, centred), gain)
+    scaled = add("Mul", add("Add", in_fp32(add, norm.data), centre), gain)
     return add("Cast", add("Add", scaled, norm.shift.astype(np.float32)), to=int(dtype))

@@ -15,7 +15,7 @@ from typing import Any
 
 from trtsmith.core.arrays import Arrays, as_array
 from trtsmith.core.files import writing
-from trtsmith.core.shapes import Profile, batched_inputs
+from trtsmith.core.shapes import Profile
 from trtsmith.core.state import start_of
 from trtsmith.core.tensors import TensorSpec, by_name
 from trtsmith.core.timing import Stopwatch
@@ -30,7 +30,7 @@ from trtsmith.tasks.data.cameras import Cameras, are_cameras
 from trtsmith.tasks.data.files import PICTURES, Batch, Files
 from trtsmith.tasks.data.items import Items, Neighbours, with_neighbours
 from trtsmith.tasks.data.reading import Reading
-from trtsmith.tasks.data.samples import cut_samples, is_blank, room_for, rows_in
+from trtsmith.tasks.data.samples import cut_samples, is_blank, room_for, row_names
 from trtsmith.tasks.data.text import prompt_of
 
 LEAST_FOR_HOLDING_OUT = 16
@@ -86,7 +86,6 @@ class Dataset:
         self.is_folder = len(listed) == len(self._on_disk) == 1 and listed[0].is_folder
         self.reading_time = Stopwatch()  # How long a run has waited for its batches.
         self._met = list[Files]()  # Those with notes, of the paths that an iterable yields.
-        self._together = False  # Whether a sample holds all the rows of a call.
         refuse_idle_options(given, {part.kind for part in self._on_disk}, reading)
 
     @property
@@ -144,12 +143,6 @@ class Dataset:
             part.read_as(other._reading, most)
         return other
 
-    def in_whole_calls(self) -> "Dataset | None":
-        """Return the same data with each call as one sample. Only arrays show what a call is."""
-        other = copy.copy(self)
-        other._together = True
-        return other if self.kinds <= {None, "arrays"} else None
-
     def _opened(self, part: Any) -> Any:
         if isinstance(part, str | os.PathLike):
             return Files(part, self._how, self._steps, self._reading)
@@ -201,10 +194,14 @@ class Dataset:
     def samples(self, specs: Sequence[TensorSpec], profiles: Sequence[Profile]) -> Iterator[Arrays]:
         """Yield every sample, but of videos only some frames: neighbours are much alike."""
         batches = self._thinned(_MOST_FRAMES, "videos").batches(specs, profiles)
-        return (read() for read in cut_samples(batches, specs, profiles, self._together))
+        return (read() for read in cut_samples(batches, specs, profiles))
 
     def drawn_samples(
-        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: SampleLimit
+        self,
+        specs: Sequence[TensorSpec],
+        profiles: Sequence[Profile],
+        limit: SampleLimit,
+        together: bool = False,
     ) -> list[Arrays]:
         """Draw up to `limit` samples from all of the data, of which at most one is blank.
 
@@ -212,7 +209,7 @@ class Dataset:
         """
         most = _MOST_READ * limit.usual if isinstance(self._parts, _Replay) else None
         batches = self._thinned(max(2 * limit.usual, limit.most)).batches(specs, profiles)
-        readers = cut_samples(batches, specs, profiles, self._together)
+        readers = cut_samples(batches, specs, profiles, together)
         chance, seen, room, blank = random.Random(0), 0, limit.most, list[Arrays]()
         drawn: list[tuple[int, Arrays]] = []
         for index, read in enumerate(itertools.islice(readers, most)):
@@ -227,47 +224,37 @@ class Dataset:
                     min(room, room_for(sample, limit)),
                 )
         ordered = [sample for _, sample in sorted(drawn, key=lambda pair: pair[0])]
-        kept = ordered[: max(1, room - len(blank))] + blank[: room > 1 or not ordered]
-        if not self._together:
-            return kept
-        rows = max(rows_in(call, batched_inputs(profiles)) for call in kept)
-        return kept[:: math.ceil(len(kept) / room_for(kept[0], _of_calls(limit, rows)))]
+        return ordered[: max(1, room - len(blank))] + blank[: room > 1 or not ordered]
+
+    def drawn_calls(
+        self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: SampleLimit
+    ) -> list[Arrays]:
+        """Draw samples of the rows that came together in arrays, if any did."""
+        drawn = list[Arrays]()
+        if self.kinds <= {None, "arrays"}:
+            drawn = self.drawn_samples(specs, profiles, limit, together=True)
+        if (rows := max(map(len, row_names(drawn)), default=0)) < 2:
+            return []
+        room = room_for(drawn[0], SampleLimit(math.ceil(limit.usual / rows), limit.most))
+        return drawn[:: math.ceil(len(drawn) / room)]
 
     def split(
         self, specs: Sequence[TensorSpec], profiles: Sequence[Profile], limit: SampleLimit
     ) -> Split:
-        """Draw up to `limit` samples evenly. Given enough, a quarter are held out if they fit."""
-        chance, digest, total, all_rows = random.Random(0), hashlib.sha256(), 0, 0
-        batched = batched_inputs(profiles)
+        """Draw up to `limit` samples evenly. Given enough, at most a quarter are held out."""
+        chance, digest, total = random.Random(0), hashlib.sha256(), 0
         drawn: list[tuple[int, Arrays]] = []
         for total, sample in enumerate(self.samples(specs, profiles), 1):
             for array in sample.values():
                 digest.update(repr(array.shape).encode() + array.tobytes())
-            all_rows += (rows := rows_in(sample, batched))
-            if len(drawn) < room_for(sample, _of_calls(limit, rows) if self._together else limit):
+            if len(drawn) < room_for(sample, limit):
                 drawn.append((total - 1, sample))
             elif (place := chance.randrange(total)) < len(drawn):
                 drawn[place] = total - 1, sample
         chance.shuffle(drawn)
-        held_out = _held_out(drawn, batched, all_rows) if all_rows >= LEAST_FOR_HOLDING_OUT else {}
+        held_out = dict(drawn[: total // 4] if total >= LEAST_FOR_HOLDING_OUT else ())
         judging = list((held_out or dict(drawn)).values())
         return Split(judging, frozenset(held_out), total, digest.hexdigest())
-
-
-def _of_calls(limit: SampleLimit, rows: int) -> SampleLimit:
-    """Large calls count by their rows."""
-    return SampleLimit(math.ceil(limit.usual / rows), limit.most)
-
-
-def _held_out(
-    drawn: Sequence[tuple[int, Arrays]], batched: Sequence[str], all_rows: int
-) -> dict[int, Arrays]:
-    """Take samples until they hold a quarter of all rows, or none if that takes over half."""
-    taken, rows = dict[int, Arrays](), 0
-    for place, sample in drawn:
-        if rows < all_rows // 4 and (more := rows + rows_in(sample, batched)) <= all_rows / 2:
-            taken[place], rows = sample, more
-    return taken if rows >= all_rows // 4 or len(taken) == len(drawn) else {}
 
 
 def open_dataset(

@@ -29,24 +29,8 @@ class Named(Arrays):
     names: Sequence[str] = ()  # Of each row of a fixed batch, but for those that only fill it up.
 
 
-def rows_in(sample: Arrays, batched: Sequence[str]) -> int:
-    return len(sample[batched[0]]) if batched else 1
-
-
-def are_whole_calls(samples: Iterable[Arrays], batched: Sequence[str]) -> bool:
-    """Tell whether they hold rows that came together. Then none is stacked with another."""
-    return any(rows_in(sample, batched) > 1 for sample in samples)
-
-
-def row_names(samples: Sequence[Arrays], batched: Sequence[str]) -> list[Sequence[str]]:
-    def by_place(number: int, rows: int) -> list[str]:
-        name = f"sample {number}"
-        return [f"row {row} of {name}" for row in range(rows)] if rows > 1 else [name]
-
-    return [
-        each.names if isinstance(each, Named) else by_place(number, rows_in(each, batched))
-        for number, each in enumerate(samples)
-    ]
+def row_names(samples: Sequence[Arrays]) -> list[Sequence[str]]:
+    return [getattr(each, "names", [f"sample {n}"]) for n, each in enumerate(samples)]
 
 
 def cut_samples(
@@ -148,7 +132,7 @@ class _Cut:
                 f"The data for input {spec.name!r} has shape {given}, but the model takes "
                 f"({wanted}). Check its size and the order of its axes."
             )
-        self._array, self._batched = array, batched
+        self._array = array
         self._rows = 1 if batched or self._stacked else fixed[0] if rank else None
         if batched and together:  # A call that is too long is cut into the longest that fit.
             rows = given[-rank] if len(given) >= rank else 1
@@ -161,10 +145,7 @@ class _Cut:
         if self._rows:
             start = index % self.count * self._rows
             value = value[start : start + self._rows]
-            if self._stacked:
-                value = value[0]
-            elif not self._batched:  # The last of a fixed batch is filled up.
-                value = fit(value, (self._rows, *value.shape[1:]))
+            value = value[0] if self._stacked else fit(value, (self._rows, *value.shape[1:]))
         return np.array(conform(self._spec, value), order="C")
 
 
@@ -227,24 +208,21 @@ def fit(array: np.ndarray, shape: Shape) -> np.ndarray:
 
 
 def stack(samples: Sequence[Arrays], start: int, shapes: Shapes, batched: Sequence[str]) -> Arrays:
-    """Inputs of the given shapes, from the samples at `start` and after, wrapping around.
-
-    A whole call is fitted by itself.
-    """
-    inputs, first = {}, samples[start % len(samples)]
+    """Inputs of the given shapes, from the samples at `start` and after, wrapping around."""
+    inputs = {}
     for name, shape in shapes.items():
-        if name in batched and shape[0] and not are_whole_calls([first], batched):
+        if name in batched and shape[0]:
             rows = (samples[(start + row) % len(samples)][name] for row in range(shape[0]))
             inputs[name] = np.concatenate([fit(row, (1, *shape[1:])) for row in rows])
         else:
-            inputs[name] = fit(first[name], shape)
+            inputs[name] = fit(samples[start % len(samples)][name], shape)
     return inputs
 
 
 def nearest_shapes(sample: Arrays, profiles: Sequence[Profile], largest_batch: int) -> Shapes:
     """The shapes in range that change the sample least. One row gets a batch near the optimum."""
     batched = batched_inputs(profiles)
-    rows = rows_in(sample, batched)
+    rows = len(sample[batched[0]]) if batched else 1
 
     def within(profile: Profile) -> Shapes:
         lead = profile[batched[0]][0] if batched else None
