@@ -1,6 +1,6 @@
 """trtsmith beside plain TensorRT, Polygraphy, PyTorch and torch.compile, on one GPU in one run.
 
-Usage: python benchmarks/speed.py [--patience SECONDS] [WORKLOAD...]
+Usage: python benchmarks/speed.py [--patience SECONDS] [--brief] [WORKLOAD...]
 
 `untouched` and `studied` stand for the sets in `architectures.py`. Their random weights
 make some of them amplify any rounding, so they get a loose tolerance, and the errors are shown.
@@ -198,9 +198,12 @@ def report(results: Results) -> None:
     print(f"Microseconds that a call adds to its graph's replay, by row: {added}")
 
 
-def _teams(name: str) -> list[list[Job]]:
+def _teams(name: str, brief: bool) -> list[list[Job]]:
     """List the jobs of each process. More processes would not fit the memory."""
     batches = WORKLOADS[name].batches
+    if brief:
+        compiled = ([(name, "pytorch", batch)] for batch in batches)
+        return [[(name, "ours", 0)], [(name, "expert", batch) for batch in batches], *compiled]
     usual = [(name, contender, batch) for contender in ("expert", "pytorch") for batch in batches]
     slow = ([(name, "autotuned", batch)] for batch in batches)
     return [[(name, "ours", 0)], [*usual, (name, "plain", 0)], *slow]
@@ -223,12 +226,12 @@ def _wait_for(teams: Teams, seconds: float | None, ending: tuple[str, ...]) -> N
                         each.kill()
 
 
-def main(names: list[str], patience: float | None) -> int:
+def main(names: list[str], patience: float | None, brief: bool) -> int:
     results: Results = {(name, batch): {} for name in names for batch in WORKLOADS[name].batches}
     spawn, failed, teams = multiprocessing.get_context("spawn"), False, {}
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     with contextlib.ExitStack() as stack:
-        for jobs in (jobs for name in names for jobs in _teams(name)):
+        for jobs in (jobs for name in names for jobs in _teams(name, brief)):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             worker = stack.enter_context(futures.ProcessPoolExecutor(1, spawn))
             teams[worker] = {job: worker.submit(prepare, *job, folder) for job in jobs}
@@ -258,6 +261,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--patience", type=float, help="seconds for max-autotune; others get a quarter more"
     )
+    parser.add_argument("--brief", action="store_true", help="no max-autotune and no plain engine")
     asked = parser.parse_args()
     named = [each for name in asked.names for each in HALVES.get(name, [name])]
-    sys.exit(main(named, asked.patience))
+    sys.exit(main(named, asked.patience, asked.brief))
