@@ -16,7 +16,7 @@ from onnxscript import optimizer, version_converter
 from trtsmith.core.progress import logging_at
 from trtsmith.core.shapes import Profile, Shapes
 from trtsmith.errors import InputError
-from trtsmith.graph.describe import input_specs, is_collection
+from trtsmith.graph.describe import constant, input_specs, is_collection
 from trtsmith.graph.pooling import spell_out_rounding
 
 _LARGEST_FOLDED = 16384  # Elements.
@@ -214,6 +214,18 @@ def raise_opset(model: ir.Model, opset: int, purpose: str) -> None:
             node.domain = "" if node.domain == _HELD else node.domain
     model.ir_version = max(model.ir_version, 10)
     _lift_constants(model)
+    if current < 11 <= opset:
+        _keep_old_resizing(model)
     _drop_misread_defaults(model)
     common.NameFixPass()(model)
     infer_types(model)
+
+
+def _keep_old_resizing(model: ir.Model) -> None:
+    """ONNX's converter leaves a Resize with the defaults of opset 11, which shift its pixels."""
+    for node in model.graph.all_nodes():
+        if node.op_type == "Resize" and not node.domain:
+            scales = constant(node.inputs[2])
+            rounding = "ceil" if scales is not None and scales.max() <= 1 else "floor"
+            node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
+            node.attributes.add(ir.AttrString("nearest_mode", rounding))

@@ -79,7 +79,7 @@ def require_gpu(index: int = 0) -> Gpu:
     if fault := _start_driver():
         raise UnavailableError(
             f"Running an engine needs an NVIDIA GPU, but {fault}. "
-            "Use a machine with one, or run the ONNX model instead."
+            "Use a machine with one, or run an ONNX file, as `trtsmith export` writes one."
         )
     count = check(driver.cuDeviceGetCount())
     if not 0 <= index < count:

@@ -45,6 +45,19 @@ def norm_ending_at(value: ir.Value) -> RowNorm | None:
     return layer_norm(node) or _rms_norm(node)
 
 
+def spelled_layer_norm(node: ir.Node) -> RowNorm | None:
+    """Read one that ends in this shift. Exporters spell it out for an opset before 17."""
+    for scaled, shift in _with_constant(node, "Add"):
+        norm = norm_ending_at(scaled)
+        if not norm or norm.centres or shift.shape != norm.gain.shape:
+            continue
+        if is_a(centred := _maker(norm.data), "Sub"):
+            data = uncast(centred.inputs[0])
+            if (mean := _row_mean(_maker(centred.inputs[1]), data)) and uncast(mean) is data:
+                return replace(norm, data=data, centres=True, shift=shift.astype(np.float32))
+    return None
+
+
 def _rms_norm(node: ir.Node) -> RowNorm | None:
     data, divisor = _as_quotient(node)
     if not (data and data.shape and isinstance(width := data.shape[-1], int)):
@@ -66,13 +79,17 @@ def _as_quotient(node: ir.Node) -> tuple[ir.Value | None, ir.Value | None]:
     return None, None
 
 
-def _is_mean_square(mean: ir.Node | None, data: ir.Value) -> bool:
-    if not (is_a(mean, "ReduceMean") and mean.attributes.get_int("keepdims", 1) and data.shape):
-        return False
+def _row_mean(mean: ir.Node | None, like: ir.Value) -> ir.Value | None:
+    """Return what it averages along the last axis, which stays."""
+    if not (is_a(mean, "ReduceMean") and mean.attributes.get_int("keepdims", 1) and like.shape):
+        return None
     axes = axes_of(mean)
-    if axes is None or list(axes) not in ([-1], [len(data.shape) - 1]):
-        return False
-    if is_a(square := _maker(mean.inputs[0]), "Pow") and number(square.inputs[1]) == 2:
+    is_last = axes is not None and list(axes) in ([-1], [len(like.shape) - 1])
+    return mean.inputs[0] if is_last else None
+
+
+def _is_mean_square(mean: ir.Node | None, data: ir.Value) -> bool:
+    if is_a(square := _maker(_row_mean(mean, data)), "Pow") and number(square.inputs[1]) == 2:
         return uncast(square.inputs[0]) is data
     return is_a(square, "Mul") and all(uncast(each) is data for each in square.inputs)
 
