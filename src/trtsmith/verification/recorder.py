@@ -47,7 +47,7 @@ class Recording:
     notes: tuple[str, ...]
     joins: bool = False  # Whether any samples of one size may be joined to a batch.
     names: Sequence[Sequence[str]] = ()  # Of each real sample's rows.
-    whole_calls: bool = False  # Whether those took the place of the samples.
+    whole_calls: bool = False  # Whether whole calls took the place of the samples.
 
 
 class Recorder:
@@ -89,8 +89,8 @@ class Recorder:
         self._require_room(wanted)
         with contextlib.suppress(ExecutionError):  # The required shapes will say what is wrong.
             self._probe(doubtful)
-        rows = self._samples
-        if self._batched and self._axes is None and (calls := self._whole_calls()):
+        calls = self._whole_calls() if self._batched and self._axes is None else ()
+        if calls:
             self._samples, self._batched = calls, []
             # A lone number would stand for a sample that has several rows of its own.
             self._rows_of = [2 * each for each in _row_numbers(calls)]
@@ -112,8 +112,9 @@ class Recorder:
         axes = self._axes or axes_by_size([case.parts[0] for case in cases], profiles)
         independent, notes = self._axes is not None, tuple(self._notes)
         names = real.row_names(self._samples)
-        how = self._resized, notes, self._joins, names, self._samples is not rows
-        return Recording(tuple(cases), axes, independent, *how)
+        return Recording(
+            tuple(cases), axes, independent, self._resized, notes, self._joins, names, bool(calls)
+        )
 
     def _add_sequences(self) -> None:
         """Feed the state back: for long at the first shape, and once at each other."""

@@ -18,9 +18,7 @@ def map_gelu(node: ir.Node, add: Form) -> bool:
     moves, tokens = list[ir.Node](), node.outputs[0]
     while move := sole_reader(tokens, "Transpose") or sole_reader(tokens, "Reshape"):
         moves, tokens = [*moves, move], move.outputs[0]
-    if not (moves and (steps := gelu_steps(tokens))):
-        return False
-    if not tokens.shape:
+    if not (moves and tokens.shape and (steps := gelu_steps(tokens))):
         return False
     add = add.at(steps[-1])  # Behind the constants that the steps read.
     activated = repeated(add, steps, {tokens: node.outputs[0]})

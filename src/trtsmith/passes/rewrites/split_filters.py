@@ -25,7 +25,7 @@ def split_filters(node: ir.Node, add: Form) -> bool:
     cuts = [_parts(each, len(conv.weight), conv.weight.ndim) for each in whole.consumers()]
     if whole.is_graph_output() or not (cuts and all(cuts)):
         return False
-    taken = sorted(index for parts in cuts for part in parts for index in part)
+    taken = [index for parts in cuts for part in parts for index in part]
     if len(taken) > len(set(taken)) or sum(map(len, cuts)) > _MOST_PARTS:
         return False
     if any(each.graph is not node.graph for each in whole.consumers()):
