@@ -1,6 +1,6 @@
 """trtsmith beside plain TensorRT, Polygraphy, PyTorch and torch.compile, on one GPU in one run.
 
-Usage: python benchmarks/speed.py [--patience SECONDS] [--brief] [WORKLOAD...]
+Usage: python benchmarks/speed.py [--patience SECONDS] [--without CONTENDER]... [WORKLOAD...]
 
 `untouched` and `studied` stand for the sets in `architectures.py`. Their random weights
 make some of them amplify any rounding, so they get a loose tolerance, and the errors are shown.
@@ -38,6 +38,7 @@ from trtsmith.verification.compare import compare
 
 HALVES = {"untouched": UNTOUCHED, "studied": STUDIED}
 WORKLOADS = workloads.WORKLOADS | UNTOUCHED | STUDIED
+OTHERS = "expert", "pytorch", "plain", "autotuned"
 ROUNDS, SECONDS = 3, 0.12
 TOLERANCE = 1e-2
 
@@ -198,15 +199,13 @@ def report(results: Results) -> None:
     print(f"Microseconds that a call adds to its graph's replay, by row: {added}")
 
 
-def _teams(name: str, brief: bool) -> list[list[Job]]:
+def _teams(name: str, without: list[str]) -> list[list[Job]]:
     """List the jobs of each process. More processes would not fit the memory."""
     batches = WORKLOADS[name].batches
-    if brief:
-        compiled = ([(name, "pytorch", batch)] for batch in batches)
-        return [[(name, "ours", 0)], [(name, "expert", batch) for batch in batches], *compiled]
     usual = [(name, contender, batch) for contender in ("expert", "pytorch") for batch in batches]
     slow = ([(name, "autotuned", batch)] for batch in batches)
-    return [[(name, "ours", 0)], [*usual, (name, "plain", 0)], *slow]
+    teams = [[(name, "ours", 0)], [*usual, (name, "plain", 0)], *slow]
+    return [kept for jobs in teams if (kept := [job for job in jobs if job[1] not in without])]
 
 
 def _tell_of_failure(job: Job, preparation: futures.Future) -> None:
@@ -226,19 +225,19 @@ def _wait_for(teams: Teams, seconds: float | None, ending: tuple[str, ...]) -> N
                         each.kill()
 
 
-def main(names: list[str], patience: float | None, brief: bool) -> int:
+def main(names: list[str], patience: float | None, without: list[str]) -> int:
     results: Results = {(name, batch): {} for name in names for batch in WORKLOADS[name].batches}
     spawn, failed, teams = multiprocessing.get_context("spawn"), False, {}
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     with contextlib.ExitStack() as stack:
-        for jobs in (jobs for name in names for jobs in _teams(name, brief)):
+        for jobs in (jobs for name in names for jobs in _teams(name, without)):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             worker = stack.enter_context(futures.ProcessPoolExecutor(1, spawn))
             teams[worker] = {job: worker.submit(prepare, *job, folder) for job in jobs}
             for job, each in teams[worker].items():
                 each.add_done_callback(functools.partial(_tell_of_failure, job))
         _wait_for(teams, patience, ending=("autotuned",))
-        _wait_for(teams, patience and patience / 4, ending=("ours", "expert", "pytorch", "plain"))
+        _wait_for(teams, patience and patience / 4, ending=("ours", *OTHERS))
         for worker, jobs in teams.items():
             failed |= any(each.exception() for each in jobs.values())
             try:
@@ -261,7 +260,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--patience", type=float, help="seconds for max-autotune; others get a quarter more"
     )
-    parser.add_argument("--brief", action="store_true", help="no max-autotune and no plain engine")
+    parser.add_argument("--without", action="append", default=[], choices=OTHERS)
     asked = parser.parse_args()
     named = [each for name in asked.names for each in HALVES.get(name, [name])]
-    sys.exit(main(named, asked.patience, asked.brief))
+    sys.exit(main(named, asked.patience, asked.without))
