@@ -61,6 +61,20 @@ print(load.__name__, run.__name__, stream.__name__, verify.__name__)
     assert printed == "load run stream verify\n"
 
 
+def test_numpy_is_taught_bfloat16_only_for_a_tensor_of_that_type():
+    code = """
+import sys, numpy
+from trtsmith import load, run
+from trtsmith.runtime.tensorrt.flavour import load_tensorrt
+trt = load_tensorrt("rtx")
+for kind in ("HALF", "INT64", "BOOL", "BF16"):
+    spec = trt.describe("x", getattr(trt.api.DataType, kind), ())
+    print(numpy.dtype(spec.dtype).itemsize, "ml_dtypes" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.splitlines() == ["2 False", "8 False", "1 False", "2 True"]
+
+
 def test_onnx_runtime_is_told_to_send_no_telemetry_before_it_loads(monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     code = "import os, sys, trtsmith; print(os.environ['ORT_DISABLE_TELEMETRY'], *sys.modules)"

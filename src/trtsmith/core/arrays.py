@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 
 from trtsmith.core.tensors import TensorSpec, by_name
@@ -20,6 +19,13 @@ def is_float(dtype: np.dtype) -> bool:
 
 def is_finite(array: np.ndarray) -> bool:
     return not is_float(array.dtype) or bool(np.isfinite(array).all())
+
+
+def known_to_numpy(dtype: str) -> str:
+    """Return a type's name, once NumPy takes it. Teaching it bfloat16 and such is slow."""
+    if dtype not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401
+    return dtype
 
 
 def is_numpys_own(dtype: np.dtype) -> bool:

@@ -8,11 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import ml_dtypes  # noqa: F401  # It teaches NumPy the name bfloat16.
 import msgspec
 import numpy as np
 
-from trtsmith.core.arrays import Arrays
+from trtsmith.core.arrays import Arrays, known_to_numpy
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import Profile
 from trtsmith.errors import TrtsmithError
@@ -174,8 +173,8 @@ def read_samples(path: Path, profiles: Sequence[Profile]) -> StoredSamples:
 def _reference(stored: _Contents, archive: zipfile.ZipFile, ranges: Sequence[Profile]) -> Reference:
     def arrays(side: dict[str, _Array]) -> Arrays:
         return {
-            name: np.frombuffer(archive.read(each.member), each.dtype).reshape(each.shape)
-            for name, each in side.items()
+            name: np.frombuffer(archive.read(a.member), known_to_numpy(a.dtype)).reshape(a.shape)
+            for name, a in side.items()
         }
 
     def case(number: int, label: str, parts: list[int]) -> Case:
