@@ -68,7 +68,26 @@ def larger(a: Term, b: Term) -> Term:
     return a if a is b else apply(np.maximum, a, b)
 
 
+def factors(term: Term) -> tuple[float, list[Formula]]:
+    """Split a product into its number and its other factors."""
+    if not isinstance(term, Formula):
+        return term, []
+    if term.function is not np.multiply:
+        return 1.0, [term]
+    (a, left), (b, right) = map(factors, term.arguments)
+    return a * b, left + right
+
+
+def _is_never_negative(term: Term) -> bool:
+    number, others = factors(term)
+    return number >= 0 and all(each.function is None for each in others)
+
+
 def less(a: Term, b: Term) -> Term:
+    if _is_never_negative(a) and not isinstance(b, Formula) and b <= 0:
+        return 0.0
+    if _is_never_negative(b) and not isinstance(a, Formula) and a < 0:
+        return 1.0
     return apply(np.heaviside, subtract(b, a), 0.0)
 
 

@@ -5,6 +5,8 @@ cannot be exact.
 """
 
 import functools
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
@@ -32,7 +34,20 @@ def rank(value: ir.Value | None) -> int:
 
 
 def product(terms: Iterable[Term]) -> Term:
-    return functools.reduce(f.multiply, [1.0, *terms])
+    """Multiply whole numbers. Their order and grouping make no difference to the formula."""
+    number, others = f.factors(functools.reduce(f.multiply, [1.0, *terms]))
+    return functools.reduce(f.multiply, sorted(others, key=lambda each: each.serial), float(number))
+
+
+def quotient(dividend: Term, divisor: Term) -> Term:
+    """Divide whole numbers, and cancel their common factors."""
+    (above, kept), (below, others) = f.factors(dividend), f.factors(divisor)
+    left, right = Counter(kept), Counter(others)
+    common = math.gcd(int(above), int(below)) or 1
+    return f.divide_down(
+        product([above / common, *(left - right).elements()]),
+        product([below / common, *(right - left).elements()]),
+    )
 
 
 def in_float32(array: np.ndarray) -> np.ndarray:
@@ -141,19 +156,16 @@ def _reshape(node: ir.Node, axis: int, known: Known) -> Term:
         if not copies or index >= rank(data) or (isinstance(term, float) and term):
             return term
         own = known.size(data, index)
-        return own if term is own else f.add(term, f.multiply(f.negation(f.unequal(term, 0)), own))
+        if term and {*f.factors(term)[1]} <= {*f.factors(own)[1]}:  # If it is 0, so is the copy.
+            return term
+        return f.add(term, f.multiply(f.negation(f.unequal(term, 0)), own))
 
     if isinstance(target[axis], float) and target[axis] >= 0:
         return stated(axis)
     if target[axis] != -1 and -1 in target:
         return stated(axis)
-    held, others = [known.size(data, index) for index in range(rank(data))], []
-    for term in (stated(index) for index in range(len(target)) if index != axis):
-        if term in held:
-            held.remove(term)
-        else:
-            others.append(term)
-    rest = f.divide_down(product(held), product(others))
+    held = product(known.size(data, index) for index in range(rank(data)))
+    rest = quotient(held, product(stated(i) for i in range(len(target)) if i != axis))
     return f.choice(f.less(target[axis], 0), rest, stated(axis))
 
 

@@ -50,7 +50,7 @@ _REDUCING = {
     "ReduceSum": f.add,
 }
 # A node that cannot run, as in a branch that is never taken, may break a rule in any of these ways.
-_UNFOLLOWED = Unknown, IndexError, ValueError, ZeroDivisionError
+_UNFOLLOWED = Unknown, IndexError, ValueError, ArithmeticError
 
 
 class Sizes:
@@ -142,6 +142,12 @@ class Sizes:
         if operator in _EXACT or operator in _ROUNDED or operator == "Mod":
             operands = map(self.numbers, node.inputs)
             return _each(_arithmetic(node), *operands)
+        if operator == "Clip":
+            found = self.numbers(node.inputs[0])
+            for index, (name, limit) in enumerate((("min", f.larger), ("max", f.smaller)), 1):
+                for bound in setting(node, self, name, index) or ():
+                    found = _each(limit, found, bound)
+            return found
         return self._moved(node, value)
 
     def _size_or_none(self, value: ir.Value | None, axis: int) -> Term | None:
@@ -176,6 +182,26 @@ class Sizes:
             total = functools.reduce(_REDUCING[operator], _whole(data).flat)
             return np.full(shape, _rounding(value)(total), object)
         raise Unknown
+
+
+def state_sizes(model: ir.Model) -> None:
+    """Put the sizes that follow from the inputs' in place of those that ONNX could not infer.
+
+    It loses them at the first -1 of a Reshape, which TorchScript's exports are full of. Axes with
+    one formula get one name.
+    """
+    sizes, names = Sizes(model), dict[Term, ir.SymbolicDim]()
+    for value in (*model.graph.inputs, *(each for node in model.graph for each in node.outputs)):
+        if value.shape is None or value.shape.is_static():
+            continue
+        axes: list[int | ir.SymbolicDim] = [*value.shape]
+        for index, size in enumerate(axes):
+            with contextlib.suppress(Unknown):
+                if not isinstance(term := sizes.size(value, index), Formula):
+                    axes[index] = int(term) if 0 <= term < math.inf else size
+                elif isinstance(size, ir.SymbolicDim) and size.value:
+                    axes[index] = names.setdefault(term, size)
+        value.shape = ir.Shape(axes)
 
 
 def _whole(terms: np.ndarray) -> np.ndarray:

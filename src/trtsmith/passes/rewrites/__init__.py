@@ -13,6 +13,7 @@ from trtsmith.graph.edit import Editor
 from trtsmith.graph.form import Form
 from trtsmith.graph.names import MARK
 from trtsmith.graph.passes import NodePass, NodeRule, name_of, passes_in
+from trtsmith.graph.sizes import state_sizes
 from trtsmith.graph.tidy import raise_opset
 
 Places = Mapping[str, Collection[str] | None]  # By rewrite, its nodes. None is for any.
@@ -62,6 +63,7 @@ def apply_rewrites(
     """
     model, timed, changed = _copy_to_rewrite(source), timed or {}, dict[str, list[str]]()
     editor = Editor(model)
+    state_sizes(model)
 
     def wants(each: Rewrite, node: str) -> bool:
         if each.by_layer and (node in timed or node.rpartition(MARK)[0] in timed):

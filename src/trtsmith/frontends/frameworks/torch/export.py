@@ -21,7 +21,7 @@ def capture(module: torch.nn.Module, tensors: tuple[Any, ...], job: ExportJob) -
     """Run `torch.export`. An axis that the code pins comes out fixed, without an error."""
     auto, shapes = torch.export.Dim.AUTO, job.axes.values()
     dynamic = tuple({i: auto for i, n in enumerate(shape) if n is None} for shape in shapes)
-    with _quiet():
+    with _quiet(), torch.no_grad():
         return torch.export.export(module, tensors, dynamic_shapes=(dynamic,), strict=False)
 
 
@@ -31,7 +31,8 @@ def program(exported: Any, job: ExportJob, scope: str = "") -> Conversion:
         zero_hidden_rows,  # It needs that package too.
     )
 
-    with _quiet():
+    # With gradients, an attention with a learnt bias changes its strides between the two steps.
+    with _quiet(), torch.no_grad():
         result = torch.onnx.export(exported, opset_version=job.opset or OPSET, verbose=False)
     assert result is not None
     zero_hidden_rows(result.model.graph)
