@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -80,10 +79,6 @@ class Builder:
     def shares_memory(self) -> bool:
         """Whether the GPU has only the memory that processes leave it, as on a Jetson."""
         return bool(self.gpu and self.gpu.integrated)
-
-    def start_ahead(self, count: int) -> None:
-        """Have so many builders load their libraries meanwhile."""
-        self.workers.start_ahead(self._role, count, functools.partial(worker.load, self.toolchain))
 
     def build(
         self,

@@ -61,10 +61,6 @@ def prepare(
     return Toolchain(trt.flavour, trt.version, targets, runs_here, plugins, trt.updates_in_place)
 
 
-def load(toolchain: Toolchain) -> None:
-    _create_builder(flavour.load_tensorrt(toolchain.flavour))
-
-
 def _create_builder(trt: flavour.TensorRT) -> Any:
     try:
         return trt.api.Builder(trt.logger)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from trtsmith.compile.builder import Builder
-from trtsmith.compile.exact_profiles import BudgetedPlan, build_within_budget, room_for_builders
+from trtsmith.compile.exact_profiles import BudgetedPlan, build_within_budget
 from trtsmith.compile.plan import Plan
 from trtsmith.core.shapes import Profile, Shapes, at_batch, corner, exact_profile
 from trtsmith.core.side_by_side import room_for
@@ -98,20 +98,6 @@ class Compiler:
             if any(n.min < min(n.opt, SHORTEST_PADDED) for a in profile.values() for n in a[1:2])
         ]
 
-    def start_processes(self) -> None:
-        """Let those that compile kernels early load their libraries while the graph is prepared."""
-        graph, toolchain = self.model.graph, self.builder.toolchain
-        profiles = len(self.model.reference.profiles) + (exact := len(self.exact_profiles))
-        if toolchain.runs_here and toolchain.compiles_at_run_time and pays(graph, profiles):
-            count = min(profiles + exact + 2, room_for_builders(graph))  # With a rival's.
-            self.builder.start_ahead(count)
-            self._start_runners(graph, count)
-
-    def _start_runners(self, graph: ir.Model, profiles: int) -> None:
-        count = processes_for(profiles, len(first_of_each_shape(self.model.reference.cases)))
-        count = min(count, room_for(weight_bytes(graph)))
-        start_ahead(self.builder.workers, count, self.builder.toolchain.flavour)
-
     def build(self, graph: ir.Model, recipe: Recipe, to_check: bool) -> Built:
         """Build with the exact profiles that fit the budget. Meanwhile, prepare for a check."""
         builder, reference, toolchain = self.builder, self.model.reference, self.builder.toolchain
@@ -127,7 +113,9 @@ class Compiler:
         ahead = to_check and toolchain.runs_here and toolchain.compiles_at_run_time
         with builder.building(graph, self.model.values, **vars(recipe.settings)) as build:
             if ahead:
-                self._start_runners(graph, len(exact))
+                count = processes_for(len(exact), len(first_of_each_shape(reference.cases)))
+                count = min(count, room_for(weight_bytes(graph)))
+                start_ahead(builder.workers, count, toolchain.flavour)
             if ahead and pays(graph, len(profiles := (*ranges, *exact))):
                 early = EarlyKernels(build, builder.load, profiles, self.largest_call)
                 (plan, added, notes), kernels = early.during(whole, reference.cases)
@@ -135,15 +123,11 @@ class Compiler:
                 (plan, added, notes), kernels = whole(), {}
         return Built(plan, added, notes + plan.notes, seconds, kernels)
 
-    @property
-    def trials_at_once(self) -> int:
-        """Trials that take turns would all be unfinished at a deadline."""
-        return self.width if self.builder.toolchain.compiles_at_run_time else 1
-
     @contextlib.contextmanager
     def workbench(self, recipe: Recipe, seconds: float = math.inf) -> Iterator[Workbench]:
         deadline, values = time.monotonic() + seconds, self.model.values
-        width = self.trials_at_once
+        # Trials that take turns would all be unfinished at the deadline.
+        width = self.width if self.builder.toolchain.compiles_at_run_time else 1
         try:
             yield Workbench(self.builder, recipe.settings, values, width, deadline, self.execute)
         finally:

@@ -66,7 +66,6 @@ class EngineSearch:
     def fastest(self, calibration: Calibration | None, clock: Clock | None) -> Fitted:
         """There is no `clock` where engines cannot run."""
         precision, spec = self.driver.spec.precision, self._compiler.spec
-        self._compiler.start_processes()
         if precision == "auto":
             fitted = self._in_any_precision(calibration, clock)
         else:

@@ -100,9 +100,12 @@ class _Contest:
         def enter(rival: Rival) -> None:
             found[rival] = self._timed(rival)
 
-        with contextlib.suppress(TimeoutError):
-            left, width = deadline - self._clock.now(), self._driver.compiler.trials_at_once
-            side_by_side(enter, entrants, width, time.monotonic() + left)
+        with (
+            self._driver.compiler.workbench(self.best.recipe) as bench,
+            contextlib.suppress(TimeoutError),
+        ):
+            left = deadline - self._clock.now()
+            side_by_side(enter, entrants, bench.width, time.monotonic() + left)
         for rival, made in found.items():
             if isinstance(made, str):
                 self.trials.append(Trial(rival.option, False, made))
