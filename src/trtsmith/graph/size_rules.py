@@ -36,7 +36,8 @@ def rank(value: ir.Value | None) -> int:
 def product(terms: Iterable[Term]) -> Term:
     """Multiply whole numbers. Their order and grouping make no difference to the formula."""
     number, others = f.factors(functools.reduce(f.multiply, [1.0, *terms]))
-    return functools.reduce(f.multiply, sorted(others, key=lambda each: each.serial), float(number))
+    ordered: list[Term] = [float(number), *sorted(others, key=lambda each: each.serial)]
+    return functools.reduce(f.multiply, ordered)
 
 
 def quotient(dividend: Term, divisor: Term) -> Term:

@@ -1,6 +1,8 @@
 """The kernels that RTX's plans list for the layers of today's transformers."""
 
+import json
 import re
+from pathlib import Path
 
 import models
 import numpy as np
@@ -207,3 +209,19 @@ def test_the_halves_of_a_gate_between_convolutions_are_not_copied():
     source = models.save(text, opset=20, **weights)
     listed = kernels(trtsmith.build(source, "m.engine", targets="sm89").path)
     assert listed and not any("Slic" in each for each in listed), listed
+
+
+@pytest.mark.parametrize("executed", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_a_padding_mask_takes_one_kernel(executed):
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+    torch.manual_seed(0)
+    model = transformers.BertModel(transformers.BertConfig(**SIZES), add_pooling_layer=False).eval()
+    data = {
+        "input_ids": np.random.default_rng(0).integers(1, 100, (4, 64)),
+        "attention_mask": (np.arange(64) < np.c_[[64, 50, 20, 9]]).astype(np.int64),
+    }
+    shapes, targets = {"input_ids": "1:2:4,8:32:64"}, {} if executed else {"targets": "sm89"}
+    result = trtsmith.build(model, "m.engine", data=data, shapes=shapes, layer_seconds=0, **targets)
+    assert result.verification.engine_executed or not executed
+    assert "key-mask" in json.loads(Path("m.engine.json").read_text())["rewrites"]
+    assert not any("Cums" in each for each in kernels(result.path))

@@ -1,4 +1,4 @@
-"""The rule that drops a mask of zeros."""
+"""The rules for the masks of attention."""
 
 import models
 import numpy as np
@@ -64,3 +64,38 @@ def test_a_mask_that_has_the_sizes_of_another_input_stays():
         s = Shape(o)  m = ConstantOfShape(s)  a = Add(x, m)  y = Softmax(a)
     }"""
     assert not apply_rewrites(tidy(models.graph(text)), {"idle-mask": None})[1]
+
+
+_REPEATED = "q = Unsqueeze(r, second)  b = GreaterOrEqual(q, {})"
+CONDITIONS = {  # And whether each hides the same keys from every query.
+    "c = And(k, k)": True,
+    "c = Expand(k, s)": True,
+    f"{_REPEATED.format('zero')}  c = And(b, k)": True,
+    f"{_REPEATED.format('zero')}  e = And(k, b)  c = Expand(e, s)": True,
+    f"{_REPEATED.format('one')}  c = And(b, k)": False,
+    f"{_REPEATED.format('r')}  c = And(b, k)": False,
+    f"{_REPEATED.format('zero')}  c = Or(b, k)": False,
+}
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(sorted(CONDITIONS)),
+    st.sampled_from(["nothing, hidden", "nothing, hidden", "hidden, nothing", "nothing, fill"]),
+    st.sampled_from(["fp16", "bf16"]),
+    st.lists(st.integers(0, 1), min_size=15, max_size=15),
+)
+def test_only_a_mask_of_keys_becomes_a_logarithm(condition, fills, precision, shown):
+    text = f"""(float[N,2,T,T] x, int64[N,1,1,T] mask) => (float[N,2,T,T] y) {{
+        s = Shape(x)  t = Shape<start=3>(x)  n = Squeeze(t)  r = Range(zero, n, one)
+        k = Cast<to=9>(mask)  {condition}  m = Where(c, {fills})  a = Add(x, m)  p = Softmax(a)
+        u = IsNaN(p)  y = Where(u, nothing, p)
+    }}"""
+    graph = models.graph(text, **NUMBERS, second=[1], hidden=-np.inf)
+    result, changed = apply_rewrites(
+        model := in_precision(precision, tidy(graph)), {"key-mask": None}
+    )
+    inputs = {"x": random(3, 2, 5, 5), "mask": np.reshape(shown, (3, 1, 1, 5))}
+    before, after = (OnnxRunner(each, literal=True)(inputs)["y"] for each in (model, result))
+    np.testing.assert_array_equal(after, before, strict=True)
+    assert bool(changed) == (CONDITIONS[condition] and fills == "nothing, hidden")
