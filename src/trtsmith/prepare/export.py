@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from trtsmith.core.shapes import Profile, Shapes, admits, corner, fixed_axes
+from trtsmith.core.shapes import Profile, admits, corner, fixed_axes
 from trtsmith.errors import BuildError, InputError, ToleranceError, TrtsmithError
 from trtsmith.formats.options.commands import ExportSpec
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, Criteria
@@ -192,11 +192,11 @@ def _checked(
         return whole
     missed_cases = [each for each in verification.cases if not each.passed]
     if all(pairs := [_masked_amiss(each, source, whole.profiles) for each in missed_cases]):
-        shapes = [_sizes(each.shapes) for each in missed_cases]
-        cases = (c for c in whole.cases if c.label != ORDERS or _sizes(c.shapes) not in shapes)
-        for pair in filter(None, pairs):
-            _tie(model, *pair)
-        named = " and ".join(map(repr, pairs[0] or ()))
+        tied, cases = list(filter(None, pairs)), list(whole.cases)
+        for a, b in tied:
+            _tie(model, a, b)
+            cases = [c for c in cases if c.label != ORDERS or c.shapes[a] == c.shapes[b]]
+        named = " and ".join(map(repr, tied[0]))
         note = f"Give {named} the same shape: the graph cannot take all that the source can."
         return replace(whole, cases=tuple(cases), notes=(*whole.notes, note))
     case, missed = reference.smallest_miss(verification)
@@ -245,7 +245,3 @@ def _tie(model: ir.Model, first: str, second: str) -> None:
     inputs = {value.name: value for value in model.graph.inputs}
     if (shape := inputs[first].shape) is not None:
         inputs[second].shape = shape.copy()
-
-
-def _sizes(shapes: Shapes) -> list[tuple[int, ...]]:
-    return [shape[1:] for shape in shapes.values()]

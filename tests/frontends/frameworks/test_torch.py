@@ -317,6 +317,22 @@ def test_the_reference_runs_on_the_gpu_in_true_fp32_where_it_can(layer, device, 
     assert module.weight.device.type == "cpu"
 
 
+class WithALearntBias(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.projection = nn.Parameter(torch.randn(2, 8, 8)), nn.Linear(16, 48)
+
+    def forward(self, x):
+        heads = self.projection(x).reshape(x.shape[0], 8, 3, 2, 8).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(*heads.unbind(), 2 * self.table[None])
+        return mixed.transpose(1, 2).reshape(x.shape)
+
+
+def test_attention_with_a_learnt_bias_needs_no_other_exporter():
+    result = trtsmith.export(WithALearntBias(), "net.onnx", shapes={"x": "1:2:4,8,16"})
+    assert not any("was used" in note for note in result.notes)
+
+
 PADDED = {"ids": np.arange(64, dtype="f4").reshape(4, 16), "mask": np.tri(4, 16, 10, "f4")}
 
 
@@ -334,6 +350,26 @@ def test_a_mask_of_another_length_is_a_note_and_no_wrong_result():
     )
     assert any("'ids' and 'mask' the same shape" in note for note in result.verification.notes)
     assert trtsmith.verify(PadsItsMask(), "net.onnx", data=PADDED).passed
+
+
+class TakesALongerMask(nn.Module):
+    def forward(self, ids, mask):
+        if not torch.compiler.is_exporting():
+            mask = nn.functional.pad(mask, (0, ids.shape[1]))
+        return (ids + 1.0) * mask[:, torch.arange(ids.shape[1], device=ids.device)]
+
+
+@pytest.mark.parametrize(
+    ("job", "output"),
+    [("export", "net.onnx"), pytest.param("build", "net.engine", marks=pytest.mark.gpu)],
+)
+def test_inputs_that_must_have_one_shape_are_checked_at_no_other(job, output):
+    shapes = dict.fromkeys(("ids", "mask"), "1:2:4,4:8:16")
+    result = getattr(trtsmith, job)(
+        TakesALongerMask(), output, shapes=shapes, data=PADDED, precision="fp32"
+    )
+    assert any("'ids' and 'mask' the same shape" in note for note in result.verification.notes)
+    assert all(case.shapes["ids"] == case.shapes["mask"] for case in result.verification.cases)
 
 
 @pytest.mark.gpu
