@@ -95,7 +95,12 @@ class VolumeUNet(nn.Module):
         return self.head(x)
 
 
-class PixArt(nn.Module):
+class _Conditioned(nn.Module):
+    def forward(self, x: torch.Tensor, text: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
+        return self.network(x, text.to(x.dtype), step, return_dict=False)[0]
+
+
+class PixArt(_Conditioned):
     """Four blocks of PixArt's diffusion transformer, at their real width."""
 
     def __init__(self) -> None:
@@ -105,9 +110,6 @@ class PixArt(nn.Module):
         self.network = _with_biases(
             diffusers.PixArtTransformer2DModel(num_layers=4, sample_size=32, caption_channels=1024)
         )
-
-    def forward(self, x: torch.Tensor, text: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
-        return self.network(x, text.to(x.dtype), step, return_dict=False)[0]
 
 
 class JointTransformer(nn.Module):
@@ -129,7 +131,7 @@ class JointTransformer(nn.Module):
         return self.network(x, text, text[:, 0], step, return_dict=False)[0]
 
 
-class LinearTransformer(nn.Module):
+class LinearTransformer(_Conditioned):
     """Four blocks of Sana, a diffusion transformer with linear attention, at their real width."""
 
     def __init__(self) -> None:
@@ -143,9 +145,6 @@ class LinearTransformer(nn.Module):
                 num_layers=4, sample_size=16, caption_channels=1024, **heads, **widths
             )
         )
-
-    def forward(self, x: torch.Tensor, text: torch.Tensor, step: torch.Tensor) -> torch.Tensor:
-        return self.network(x, text.to(x.dtype), step, return_dict=False)[0]
 
 
 def _styliser() -> nn.Module:

@@ -22,7 +22,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnx.version_converter
 import onnx_ir as ir
 import verdicts
 from planting import FAULTS, LEAST_OPSET, Planted, Site, Size, round_otherwise
@@ -31,6 +30,7 @@ from strangers.stranger import ONNX_FILE, Arrays, Run, Stranger, original
 
 import trtsmith
 from trtsmith.formats.options.precisions import TOLERANCES
+from trtsmith.graph.tidy import raise_opset
 from trtsmith.runtime.cuda import find_gpu
 
 _PICTURES, _TOKENS = {"pixel_values": "1:2:4,3,224,224"}, "1:2:4,4:32:64"
@@ -163,7 +163,8 @@ def trials(
     source = _as_onnx(name, folder)
     trtsmith.export(source, sound := scratch / "sound.onnx", precision="fp16", **options)
     if (exported := ir.load(sound)).opset_imports[""] < LEAST_OPSET:
-        onnx.save(onnx.version_converter.convert_version(ir.to_proto(exported), LEAST_OPSET), sound)
+        raise_opset(exported, LEAST_OPSET, "Planting")
+        ir.save(exported, sound)
     largest = int(next(iter(shapes.values())).split(",")[0].split(":")[-1]) * model.batched
     sizes, expected = _sizes(model, folder, largest), list(map(original(source), data))
     for kind in (ROUNDING, *FAULTS):

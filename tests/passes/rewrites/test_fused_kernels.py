@@ -225,3 +225,20 @@ def test_a_padding_mask_takes_one_kernel(executed):
     assert result.verification.engine_executed or not executed
     assert "key-mask" in json.loads(Path("m.engine.json").read_text())["rewrites"]
     assert not any("Cums" in each for each in kernels(result.path))
+
+
+@pytest.mark.parametrize("executed", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_a_traced_file_with_a_free_batch_gets_the_rules_for_fixed_sizes(executed):
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+    torch.manual_seed(0)
+    config = transformers.SegformerConfig(depths=[1] * 4)
+    model, pictures = transformers.SegformerModel(config).eval(), torch.randn(4, 3, 64, 64)
+    free = dict(input_names=["x"], dynamic_axes={"x": {0: "N"}})
+    torch.onnx.export(model, (pictures,), "m.onnx", dynamo=False, opset_version=17, **free)
+    options = dict(data=pictures.numpy(), batch="1:2:4", layer_seconds=0)
+    result = trtsmith.build(
+        "m.onnx", "m.engine", **options, **{} if executed else {"targets": "sm89"}
+    )
+    assert result.verification.engine_executed or not executed
+    rules = json.loads(Path("m.engine.json").read_text())["rewrites"]
+    assert len(rules["token-maps"]) > 10 and len(rules["map-product"]) == 4

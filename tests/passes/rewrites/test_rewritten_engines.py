@@ -16,6 +16,7 @@ ATTENTION = """q = MatMul(x, w)  t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(q,
 SETTINGS = dict(zero=[0], one=[1], two=[2], last=[-1], end=[99], heads=[-1, 16, 2, 32], scale=0.03)
 SETTINGS |= dict(whole=[-1, 128, 16, 16], flat=[-1, 128, 256], thirds=[0, 0, 3, 2, 32])
 SETTINGS |= dict(row=[0, 1, -1], unit=[1.0], none=[0.0])
+SETTINGS |= dict(halves=[0, 2, -1], units=[1.0, 1.0], nones=[0.0, 0.0])
 CASES = {  # By rewrite: the input's range, the layers, and their weights' shapes.
     "gelu-convolution": (
         "1:2:4,1:16:50,64",
@@ -122,6 +123,12 @@ CASES = {  # By rewrite: the input's range, the layers, and their weights' shape
     "one-group": (
         "1:2:4,32,12,20",
         """c = Conv(x, w)  r = Reshape(c, row)  i = InstanceNormalization(r, unit, none)
+           z = Shape(c)  n = Reshape(i, z)  m = Mul(n, b)  y = Add(m, b)""",
+        dict(w=(32, 32, 1, 1), b=(32, 1, 1)),
+    ),
+    "small-group-norm": (
+        "2,32,12,20",
+        """c = Conv(x, w)  r = Reshape(c, halves)  i = InstanceNormalization(r, units, nones)
            z = Shape(c)  n = Reshape(i, z)  m = Mul(n, b)  y = Add(m, b)""",
         dict(w=(32, 32, 1, 1), b=(32, 1, 1)),
     ),
