@@ -53,6 +53,15 @@ def test_a_saved_model_keeps_its_input_order():
     assert_computes(trtsmith.export("saved", "m.onnx", **OPTIONS), model)
 
 
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_grouped_convolution_which_keras_gives_to_xla(saved):
+    model = keras.Sequential([keras.Input((8, 8, 8)), keras.layers.Conv2D(8, 3, groups=4)])
+    if saved:
+        model.export("saved", verbose=False)
+    result = trtsmith.export("saved" if saved else model, "m.onnx", batch="1:2:4")
+    assert result.verification.passed
+
+
 def test_a_frozen_graph():
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.float32, [None, 4], name="x")

@@ -53,9 +53,18 @@ def convert(file: str, inputs: list[str], outputs: list[str], opset: int | None,
     converter, graph = require("tf2onnx.convert"), read(file)
     for nodes in (graph.node, *(function.node_def for function in graph.library.function)):
         _spell_out_erfc(nodes, in_function=nodes is not graph.node)
+    _allow_inlining(graph)
     converter.from_graph_def(
         graph, input_names=inputs, output_names=outputs, opset=opset or OPSET, output_path=path
     )
+
+
+def _allow_inlining(graph: Any) -> None:
+    """tf2onnx cannot look into a function for XLA, such as Keras makes of a grouped convolution."""
+    functions = graph.library.function
+    for each in (*graph.node, *functions, *(node for f in functions for node in f.node_def)):
+        for mark in ("_XlaMustCompile", "_noinline"):
+            each.attr.pop(mark, None)
 
 
 def _spell_out_erfc(nodes: Any, in_function: bool) -> None:
