@@ -65,7 +65,7 @@ def smaller(a: Term, b: Term) -> Term:
 
 
 def larger(a: Term, b: Term) -> Term:
-    return a if a is b else apply(np.maximum, a, b)
+    return a if a is b or (b == 0 and _is_never_negative(a)) else apply(np.maximum, a, b)
 
 
 def factors(term: Term) -> tuple[float, list[Formula]]:

@@ -220,3 +220,32 @@ def test_token_maps_leave_a_reshape_that_splits_the_channels(flat):
     }"""
     result = rewritten("token-maps", text, random(2, 6, 3, 4), ("fp32", 0), flat=flat)
     assert [node.op_type for node in result.graph] == ["Reshape", "Transpose"]
+
+
+FLAT_PRODUCTS = {  # And whether each is a plain one.
+    "MatMul(f, w)": True,
+    "Gemm(f, w)": True,
+    "Gemm<alpha=1.0, transB=0>(f, w, b)": True,
+    "Gemm<transB=1>(f, w, b)": False,
+    "Gemm<beta=0.5>(f, w, b)": False,
+}
+
+
+@given(
+    st.sampled_from(list(FLAT_PRODUCTS)),
+    st.sampled_from(["1", "3", "T"]),
+    st.booleans(),
+    PRECISIONS,
+)
+def test_unflattened_product(product, tokens, is_restored, precision):
+    text = f"""(float[N,{tokens},8] x) => (float[A,B,8] y) {{
+        f = Reshape(x, rows)  p = {product}  s = Shape(x)  t = Gather(s, order)  y = Reshape(p, t)
+    }}"""
+    weights = dict(
+        w=random(8, 8), b=random(8), rows=[-1, 8], order=[0, 1, 2] if is_restored else [1, 0, 2]
+    )
+    x = random(2, int(tokens.replace("T", "5")), 8)
+    result = rewritten("unflattened-product", text, x, precision, **weights)
+    assert (not count(result, "Reshape")) == (
+        FLAT_PRODUCTS[product] and is_restored and tokens != "1"
+    )

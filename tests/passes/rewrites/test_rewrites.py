@@ -420,6 +420,9 @@ def test_shifted_taps(kernel, before, after, bias):
     assert bool(changed) == (min(kernel) >= 5)
 
 
+HALVED = "h = Mul(half, u)  y = Mul(h, s)"
+
+
 @pytest.mark.parametrize(
     ("spelling", "is_gelu"),
     [
@@ -428,6 +431,10 @@ def test_shifted_taps(kernel, before, after, bias):
         ("t = Mul(u, inverse)  e = Erf(t)  s = Add(one, e)  h = Mul(u, s)  y = Mul(h, half)", True),
         ("t = Mul(u, half)  e = Erf(t)  s = Add(one, e)  h = Mul(u, s)  y = Mul(h, half)", False),
         ("t = Div(x, root)  e = Erf(t)  s = Add(e, one)  h = Mul(half, s)  y = Mul(u, h)", False),
+        (f"n = Neg(u)  t = Mul(n, inverse)  e = Erf(t)  s = Sub(one, e)  {HALVED}", True),
+        (f"n = Neg(u)  t = Mul(n, inverse)  e = Erf(t)  s = Add(one, e)  {HALVED}", False),
+        (f"n = Neg(u)  t = Mul(n, inverse)  e = Erf(t)  s = Sub(e, one)  {HALVED}", False),
+        (f"t = Mul(u, inverse)  e = Erf(t)  s = Sub(one, e)  {HALVED}", False),
     ],
 )
 def test_tanh_gelu_is_only_for_16_bits_and_within_its_stated_error(spelling, is_gelu):

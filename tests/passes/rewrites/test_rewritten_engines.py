@@ -16,11 +16,16 @@ ATTENTION = """q = MatMul(x, w)  t = Transpose<perm=[0,1,3,2]>(x)  s = MatMul(q,
 SETTINGS = dict(zero=[0], one=[1], two=[2], last=[-1], end=[99], heads=[-1, 16, 2, 32], scale=0.03)
 SETTINGS |= dict(whole=[-1, 128, 16, 16], flat=[-1, 128, 256], thirds=[0, 0, 3, 2, 32])
 SETTINGS |= dict(row=[0, 1, -1], unit=[1.0], none=[0.0])
-SETTINGS |= dict(halves=[0, 2, -1], units=[1.0, 1.0], nones=[0.0, 0.0])
+SETTINGS |= dict(rows=[-1, 64], halves=[0, 2, -1], units=[1.0, 1.0], nones=[0.0, 0.0])
 CASES = {  # By rewrite: the input's range, the layers, and their weights' shapes.
     "gelu-convolution": (
         "1:2:4,1:16:50,64",
         "n = LayerNormalization(x, b)  p = MatMul(n, w)  u = Add(p, b)  a = Gelu(u)  y = MatMul(a, w)",
+        dict(w=(64, 64), b=(64,)),
+    ),
+    "unflattened-product": (
+        "1:2:4,1:16:50,64",
+        "f = Reshape(x, rows)  p = Gemm(f, w, b)  z = Shape(x)  u = Reshape(p, z)  y = Gelu(u)",
         dict(w=(64, 64), b=(64,)),
     ),
     "channel-norm": (

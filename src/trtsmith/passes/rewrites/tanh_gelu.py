@@ -35,10 +35,24 @@ def _gelu_input(node: ir.Node) -> ir.Value | None:
     if len(tensors) != 2 or scale != 0.5:
         return None
     for x, other in (tensors, tensors[::-1]):
-        total = other.producer()
-        for value, one in (total.inputs, total.inputs[::-1]) if is_a(total, "Add") else ():
-            if number(one) == 1 and value and is_a(erf := value.producer(), "Erf"):
-                inner, scale = factors(erf.inputs[0])
-                if inner == [x] and math.isclose(scale, 0.5**0.5, rel_tol=2e-3):
-                    return x
+        if found := _one_plus_erf(other.producer()):
+            inner, scale = factors(found[0])
+            if len(inner) == 1 and is_a(negation := inner[0].producer(), "Neg"):
+                inner, scale = [negation.inputs[0]], -scale
+            if inner == [x] and math.isclose(scale * found[1], 0.5**0.5, rel_tol=2e-3):
+                return x
+    return None
+
+
+def _one_plus_erf(node: ir.Node | None) -> tuple[ir.Value, int] | None:
+    """Return the Erf's argument and its sign. TensorFlow has 1 - erf(-t) for 1 + erf(t)."""
+    if is_a(node, "Add"):
+        orders, sign = [node.inputs, node.inputs[::-1]], 1
+    elif is_a(node, "Sub"):
+        orders, sign = [node.inputs], -1
+    else:
+        return None
+    for one, value in orders:
+        if number(one) == 1 and value and is_a(erf := value.producer(), "Erf"):
+            return erf.inputs[0], sign
     return None
