@@ -21,11 +21,10 @@ def is_finite(array: np.ndarray) -> bool:
     return not is_float(array.dtype) or bool(np.isfinite(array).all())
 
 
-def known_to_numpy(dtype: str) -> str:
-    """Return a type's name, once NumPy takes it. Teaching it bfloat16 and such is slow."""
-    if dtype not in np.sctypeDict:
+def load_dtype(name: str) -> None:
+    """Have NumPy take this name. Teaching it bfloat16 and such is slow, so it waits until now."""
+    if name not in np.sctypeDict:
         import ml_dtypes  # noqa: F401
-    return dtype
 
 
 def is_numpys_own(dtype: np.dtype) -> bool:

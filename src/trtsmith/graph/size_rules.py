@@ -157,7 +157,7 @@ def _reshape(node: ir.Node, axis: int, known: Known) -> Term:
         if not copies or index >= rank(data) or (isinstance(term, float) and term):
             return term
         own = known.size(data, index)
-        if term and {*f.factors(term)[1]} <= {*f.factors(own)[1]}:  # If it is 0, so is the copy.
+        if term and {*f.factors(term)[1]} <= {*f.factors(own)[1]}:  # A 0 would copy a 0.
             return term
         return f.add(term, f.multiply(f.negation(f.unequal(term, 0)), own))
 

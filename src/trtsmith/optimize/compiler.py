@@ -165,7 +165,7 @@ class Compiler:
     def runner(self, engine: Outcome) -> Runner:
         """Return what checks a result on this machine: the engine itself, or else its graph."""
         if self.builder.toolchain.runs_here:
-            return self.loaded(engine.plan)
+            return self.builder.load(engine.plan)
         return OnnxRunner(engine.graph, literal=True)
 
     def loaded(self, plan: Plan, kernels: Kernels | None = None) -> EnginePool:

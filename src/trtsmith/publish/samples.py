@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtsmith.core.shapes import admits, spell
-from trtsmith.core.side_by_side import side_by_side
 from trtsmith.core.units import size_in_words
 from trtsmith.errors import ExecutionError, InputError
 from trtsmith.formats.options.criteria import EVERY_OUTPUT, Criteria
@@ -96,17 +95,14 @@ def _unrepeated(case: Case, reference: Reference) -> Case:
 
 def _runnable(cases: Sequence[Case], result: Runner) -> list[Case]:
     """Leave out the noise that needs more room than the result has, as `--bound` may set it."""
-
-    def failure_of(case: Case) -> ExecutionError | None:
+    kept, failure = list[Case](), None
+    for case in cases:
         try:
             result(case.inputs)
+            kept.append(case)
         except ExecutionError as error:
-            return error
-        return None
-
-    failures = side_by_side(failure_of, cases, result._side_by_side)
-    kept = [case for case, failure in zip(cases, failures, strict=True) if not failure]
-    if not kept and (failure := next(filter(None, failures), None)):
+            failure = error
+    if failure and not kept:
         raise failure
     return kept
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from trtsmith.core.arrays import Arrays, known_to_numpy
+from trtsmith.core.arrays import Arrays, load_dtype
 from trtsmith.core.files import writing
 from trtsmith.core.shapes import Profile
 from trtsmith.errors import TrtsmithError
@@ -172,9 +172,11 @@ def read_samples(path: Path, profiles: Sequence[Profile]) -> StoredSamples:
 
 def _reference(stored: _Contents, archive: zipfile.ZipFile, ranges: Sequence[Profile]) -> Reference:
     def arrays(side: dict[str, _Array]) -> Arrays:
+        for each in side.values():
+            load_dtype(each.dtype)
         return {
-            name: np.frombuffer(archive.read(a.member), known_to_numpy(a.dtype)).reshape(a.shape)
-            for name, a in side.items()
+            name: np.frombuffer(archive.read(each.member), each.dtype).reshape(each.shape)
+            for name, each in side.items()
         }
 
     def case(number: int, label: str, parts: list[int]) -> Case:

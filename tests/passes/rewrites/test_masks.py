@@ -99,3 +99,12 @@ def test_only_a_mask_of_keys_becomes_a_logarithm(condition, fills, precision, sh
     before, after = (OnnxRunner(each, literal=True)(inputs)["y"] for each in (model, result))
     np.testing.assert_array_equal(after, before, strict=True)
     assert bool(changed) == (CONDITIONS[condition] and fills == "nothing, hidden")
+
+
+def test_a_mask_that_may_have_more_queries_than_the_scores_stays():
+    text = """(float[N,2,Q,T] x, bool[N,1,1,T] k) => (float[N,2,T,T] y) {
+        s = Shape(k)  i = Gather(s, square)  c = Expand(k, i)  m = Where(c, nothing, hidden)
+        a = Add(x, m)  y = Softmax(a)
+    }"""
+    graph = models.graph(text, **NUMBERS, square=[0, 1, 3, 3], hidden=-np.inf)
+    assert not apply_rewrites(in_precision("fp16", tidy(graph)), {"key-mask": None})[1]

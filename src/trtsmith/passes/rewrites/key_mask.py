@@ -7,6 +7,7 @@ kernels of their own. transformers 5 exports that for every encoder with a paddi
 import numpy as np
 import onnx_ir as ir
 
+from trtsmith.graph.describe import sizes_of
 from trtsmith.graph.form import Form
 from trtsmith.graph.rounding import NARROW
 from trtsmith.passes.rewrites import rewrite
@@ -42,6 +43,10 @@ def _deciding_part(condition: ir.Value) -> ir.Value:
 
 
 def _masks_scores(node: ir.Node, mask: ir.Value, keys: ir.Value) -> bool:
+    """Only in self-attention must the mask have as many queries as the scores have."""
     scores = next((each for each in node.inputs if each is not mask), None)
-    is_attention = is_a(node, "Add") and all(is_a(each, "Softmax") for each in node.successors())
-    return is_attention and scores is not None and covers(scores, mask, keys)
+    if not (is_a(node, "Add") and all(is_a(each, "Softmax") for each in node.successors())):
+        return False
+    square = sizes_of(scores)[-2:]
+    is_own = len(square) == 2 and square[0] == square[1] != ir.SymbolicDim(None)
+    return scores is not None and is_own and covers(scores, mask, keys)

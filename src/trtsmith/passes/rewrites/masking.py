@@ -14,7 +14,7 @@ _MOST_STEPS = 10
 
 
 def covers(scores: ir.Value, mask: ir.Value, *kept: ir.Value) -> bool:
-    """Tell whether their sum keeps its shape with only the `kept` part of the mask.
+    """Tell whether the mask adds no size to those of the scores, and of what is `kept` of it.
 
     An Expand would keep attention from fusing. Free sizes seldom keep their names that far, so two
     count as equal if they follow the same inputs.

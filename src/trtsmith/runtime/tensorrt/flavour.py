@@ -13,7 +13,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from trtsmith.core.arrays import known_to_numpy
+from trtsmith.core.arrays import load_dtype
 from trtsmith.core.tensors import TensorSpec
 from trtsmith.errors import InputError, UnavailableError
 from trtsmith.formats.options.kinds import PORTABLE
@@ -134,7 +134,8 @@ class TensorRT:
 
     def describe(self, name: str, dtype: Any, shape: Any) -> TensorSpec:
         axes = tuple(None if size < 0 else size for size in shape)
-        return TensorSpec(name, known_to_numpy(_DTYPES.get(dtype.name, dtype.name.lower())), axes)
+        load_dtype(kind := _DTYPES.get(dtype.name, dtype.name.lower()))
+        return TensorSpec(name, kind, axes)
 
     def create_network(self, builder: Any, for_dla: bool = False) -> Any:
         """Make a strongly typed network: opt-in on TensorRT 10, and the only kind since.
