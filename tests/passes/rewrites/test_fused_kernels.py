@@ -228,6 +228,23 @@ def test_a_padding_mask_takes_one_kernel(executed):
 
 
 @pytest.mark.parametrize("executed", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_attention_is_fused_in_a_file_of_pytorchs_default_exporter(executed):
+    torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
+    torch.manual_seed(0)
+    model = transformers.LlamaModel(transformers.LlamaConfig(**SIZES, use_cache=False)).eval()
+    data = {  # The padding is on the left, so some queries see no key.
+        "input_ids": np.random.default_rng(0).integers(1, 100, (4, 32)),
+        "attention_mask": (np.arange(32) >= np.c_[[0, 5, 20, 31]]).astype(np.int64),
+    }
+    torch.onnx.export(model, tuple(map(torch.from_numpy, data.values())), "m.onnx")
+    targets = {} if executed else {"targets": "sm89"}
+    result = trtsmith.build("m.onnx", "m.engine", data=data, layer_seconds=0, **targets)
+    assert result.verification.engine_executed or not executed
+    assert "idle-guard" in result.rewrites
+    assert sum("_mha" in each for each in kernels(result.path)) == 1
+
+
+@pytest.mark.parametrize("executed", [False, pytest.param(True, marks=pytest.mark.gpu)])
 def test_a_traced_file_with_a_free_batch_gets_the_rules_for_fixed_sizes(executed):
     torch, transformers = map(pytest.importorskip, ("torch", "transformers"))
     torch.manual_seed(0)

@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import random
 
+from trtsmith.formats.records import Types
 from trtsmith.graph.tidy import tidy
-from trtsmith.passes.precision.typing import in_precision
+from trtsmith.passes.precision.typing import Typing, in_precision
 from trtsmith.passes.rewrites import apply_rewrites
 from trtsmith.runtime.onnxruntime.runner import OnnxRunner
 
@@ -108,3 +109,37 @@ def test_a_mask_that_may_have_more_queries_than_the_scores_stays():
     }"""
     graph = models.graph(text, **NUMBERS, square=[0, 1, 3, 3], hidden=-np.inf)
     assert not apply_rewrites(in_precision("fp16", tidy(graph)), {"key-mask": None})[1]
+
+
+GUARDED = {  # And whether no row can be NaN.
+    "m = Where(k, nothing, least)  a = Add(s, m)": True,
+    "m = Where(k, nothing, least)  h = Mul(s, half)  a = Add(m, h)": True,
+    "a = Add(s, causal)": True,
+    "m = Where(k, least, hidden)  a = Add(s, m)": False,
+    "w = Where(k, nothing, least)  m = Add(w, w)  a = Add(s, m)": False,
+    "w = Where(k, nothing, least)  d = Add(w, w)  m = Mul(d, half)  a = Add(s, m)": False,
+    "h = Where(k, s, hidden)  a = Add(h, causal)": False,
+}
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from(sorted(GUARDED)),
+    st.sampled_from(["fp16", "bf16"]),
+    st.lists(st.booleans(), min_size=4, max_size=4),
+)
+def test_only_a_guard_behind_a_finite_mask_is_dropped(masking, precision, shown):
+    text = f"""(float[N,4,4] x, bool[N,1,4] k) => (float[N,4,4] y) {{
+        s = MatMul(x, x)  {masking}  p = Softmax(a)  u = IsNaN(p)  g = Where(u, nothing, p)
+        y = MatMul(g, x)
+    }}"""
+    least = np.finfo(np.float32).min
+    numbers = dict(least=least, causal=np.triu(np.full((4, 4), least), 1), hidden=-np.inf, half=0.5)
+    graph = tidy(models.graph(text, **NUMBERS, **numbers))
+    wide = [n.name for n in graph.graph if n.outputs[0].name in "mwdap"]
+    model = Typing(types=Types(precision, dict.fromkeys(wide, "")))(graph).model
+    result, changed = apply_rewrites(model, {"idle-guard": None})
+    inputs = {"x": random(2, 4, 4), "k": np.array([[shown], [[False] * 4]])}
+    before, after = (OnnxRunner(each, literal=True)(inputs)["y"] for each in (model, result))
+    np.testing.assert_array_equal(after, before, strict=True)
+    assert bool(changed) == GUARDED[masking]
