@@ -75,6 +75,7 @@ def unet(tmp_path_factory):
 def test_an_engine_serves_in_a_pipeline_of_transformers(classifier, load, caplog):
     model, result = classifier
     tokenizer = transformers.DistilBertTokenizer(vocab={word: i for i, word in enumerate(WORDS)})
+    tokenizer.model_input_names = ["input_ids", "token_type_ids", "attention_mask"]  # As BERT's.
     texts = ["a good film a good film", "bad", "a bad film"]
     expected = transformers.pipeline(
         "text-classification", model, tokenizer=tokenizer, device="cpu"
@@ -93,6 +94,22 @@ def test_an_engine_serves_in_a_pipeline_of_transformers(classifier, load, caplog
         assert (module.config.hidden_size, module.half().dtype) == (16, torch.half)
         with pytest.raises(InputError, match="without the argument 'labels'"):
             module(ids, labels=torch.ones(1))
+
+
+@pytest.mark.parametrize("in_keywords", [False, True])
+def test_token_types_that_the_model_reads_are_not_dropped(in_keywords):
+    class Typed(transformers.DistilBertModel):
+        def forward(self, input_ids, **keywords):
+            return super().forward(input_ids + keywords.get("token_type_ids", 0))
+
+    if in_keywords:
+        source = Typed(transformers.DistilBertConfig(**SMALL, hidden_dim=16))
+    else:
+        source = transformers.BertModel(transformers.BertConfig(**SMALL, intermediate_size=16))
+    ids = torch.tensor([[2, 6, 3]])
+    trtsmith.export(source.eval(), "m.onnx", example_inputs=(ids,))
+    with trtsmith.load("m.onnx") as model, pytest.raises(InputError, match="'token_type_ids'"):
+        model.as_module()(ids, token_type_ids=torch.ones_like(ids))
 
 
 def test_a_manifest_names_nothing_that_is_imported_or_called(classifier, load):

@@ -192,6 +192,7 @@ class StandInFacts:
     library: LibraryRecord | None = None
     defaults: dict[str, Any] = field(default_factory=dict)  # Of the arguments that were left out.
     left_out: tuple[str, ...] = ()  # Those of them that take tensors.
+    unread: tuple[str, ...] = ()  # Keywords that the module accepts, and does nothing with.
     cache: tuple[str, str] | None = None  # The key-value cache's parameter, and its result's key.
     written: dict[str, str] = field(default_factory=dict)  # By input, the output of its new value.
 

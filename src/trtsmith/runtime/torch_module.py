@@ -167,6 +167,8 @@ class EngineModule(torch.nn.Module):
 
     def _changes_nothing(self, name: str, value: Any) -> bool:
         """Tell whether the value is as good as the default that the build used."""
+        if name in self._facts.unread:
+            return True
         if isinstance(value, torch.Tensor):
             of_transformers = self._facts.library and self._facts.library.name == "transformers"
             return bool(of_transformers and name in _IDLE_AS_ONES and (value == 1).all())

@@ -1,6 +1,9 @@
 """What a PyTorch module tells of itself beyond its parameters: its config, and its first layer."""
 
+import contextlib
+import inspect
 import json
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +14,7 @@ from trtsmith.frontends.frameworks.opening import class_names
 
 _CONVOLUTIONS = torch.nn.Conv1d | torch.nn.Conv2d | torch.nn.Conv3d
 _COMPUTED = ("num_labels", "inputs_to_logits_ratio")
+_TOKEN_TYPES = "token_type_ids"
 _USUAL_SIDES = {1: 1024, 2: 224, 3: 64}  # By a convolution's number of axes.
 
 
@@ -31,6 +35,21 @@ def library_facts(module: Any) -> dict[str, Any] | None:
     facts = {"name": library, "model": type(module).__name__, "config": config}
     text = json.dumps(facts | {"attributes": attributes}, default=str)
     return json.loads(text, object_hook=_without_origin)
+
+
+def unread_inputs(module: Any) -> list[str]:
+    """Name the token types, if a tokenizer's would end unread in the model's `**kwargs`.
+
+    That is sure only where all layers are transformers' own, and their files never name them.
+    """
+    files = {type(each).__module__ for each in module.modules()}
+    own = [name for name in files if not name.startswith("torch.")]
+    if not (own and all(name.startswith("transformers.") for name in own)):
+        return []
+    with contextlib.suppress(OSError):
+        if not any(_TOKEN_TYPES in inspect.getsource(sys.modules[name]) for name in own):
+            return [_TOKEN_TYPES]
+    return []
 
 
 def _without_origin(settings: dict[str, Any]) -> dict[str, Any]:

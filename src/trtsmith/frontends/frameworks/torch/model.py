@@ -210,6 +210,7 @@ class TorchModel(Adapter):
             "library": libraries.library_facts(self._module),
             "defaults": {k: v for k, v in self._calling.defaults.items() if k not in names},
             "left_out": [name for name in self.parameters.optional_tensors if name not in names],
+            "unread": libraries.unread_inputs(self._module),
             "cache": self._cache.names if self._cache else None,
             "written": self._written.outputs,
         }
