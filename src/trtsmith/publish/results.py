@@ -183,5 +183,5 @@ def _bloat(size: Size, graph: ir.Model) -> Iterator[str]:
         yield (
             f"The engine ({size_in_words(size.total_bytes)}) is much larger than its weights "
             f"({size_in_words(weights)}), above all for {cause} ({size_in_words(most)}). "
-            "`trtsmith inspect` shows the remedies."
+            "`trtsmith inspect` shows its parts, and any remedies."
         )

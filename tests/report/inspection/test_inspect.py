@@ -144,6 +144,16 @@ def test_stripping_is_offered_only_where_it_works(cli):
     assert "cannot strip or refit" in done.stderr
 
 
+def test_a_weight_that_two_layers_share_is_named_as_the_cause_of_the_size():
+    text = """(int64[2,8] x) => (float[2,8,40001] y) {
+        e = Gather(w, x)  t = Transpose(w)  y = MatMul(e, t)
+    }"""
+    source = models.save(text, w=models.random(40_001, 128, scale=0.1))
+    result = trtsmith.build(source, "m.engine", targets=["sm86"])
+    assert parts(result.size)["copies of shared weights"] == pytest.approx(40_001 * 256, rel=1e-3)
+    assert "above all for copies of shared weights" in result.notes[-1]
+
+
 def test_build_remarks_on_an_engine_that_dwarfs_its_weights():
     options = dict(batch="1:2:32", batches=range(3, 32), targets=["sm86"], exact_budget="16M")
     notes = trtsmith.build(models.residual_cnn(), "m.engine", **options).notes

@@ -19,6 +19,7 @@ _EDGE_MASK = re.compile(
     r"edge_?mask|_indexed_|cudnn\w*_(interior|small|medium|large)_", re.IGNORECASE
 )
 _MOST_LAYERS = 8
+_MOST_PADDED = 1.05  # Times a weight's own size.
 _LEAST_PART = 100  # Bytes.
 
 
@@ -118,7 +119,11 @@ def _from_constants(ledger: _Ledger, listed: Sequence[Constant], source: ir.Mode
     grown = list(_larger_layouts(first, source)) if source else []
     larger = sum(each.bytes for each in grown)
     ledger.growth += grown
-    ledger.enter("weights", sum(c.bytes for c in first) - larger, MEASURED, "listed in the plan")
+    copies = _copies_of_shared(first, source) if source else 0
+    own = sum(c.bytes for c in first) - larger - copies
+    ledger.enter("weights", own, MEASURED, "listed in the plan")
+    evidence = "layers that share a weight each store it, as tied embeddings do"
+    ledger.enter("copies of shared weights", copies, ESTIMATED, evidence)
     evidence = "more values stored for a layer than the source has"
     ledger.enter("weights in a larger layout", larger, ESTIMATED, evidence)
     again = sum(each.bytes for each in stored if not each.made_up and each.profile)
@@ -146,6 +151,22 @@ def _larger_layouts(stored: Sequence[Constant], source: ir.Model) -> Iterator[Gr
         if 0 < own < (count := math.prod(each.shape)):
             why = f"{own:,} weights are stored as {each.shape}"
             yield Growth(names, each.bytes * (count - own) // count, why)
+
+
+def _copies_of_shared(stored: Sequence[Constant], source: ir.Model) -> int:
+    """Count the bytes that further readers of a weight store, each in a constant of its size."""
+    left, total = list(stored), 0
+    for value in source.graph.initializers.values():
+        if value.const_value is None or len(readers := {n.name for n in value.consumers()}) < 2:
+            continue
+        size, found = value.const_value.size, list[Constant]()
+        for each in left:
+            if size <= math.prod(each.shape) <= _MOST_PADDED * size and readers & {*each.nodes}:
+                readers -= {*each.nodes}
+                found.append(each)
+        left = [each for each in left if each not in found]
+        total += sum(each.bytes for each in found[1:])
+    return total
 
 
 def _weight_count(node: ir.Node) -> int:
