@@ -187,7 +187,7 @@ def test_more_samples_are_used_where_answers_are_counted():
     path, data = classifier()
     found = trtsmith.verify(path, path, batch="1:8:8", data=data, metrics={"logits": "top1"})
     assert (
-        "299 of 299 answers are unchanged, which shows 99%"
+        "299 of 299 answers are unchanged (at least 99% of such answers, with 95% confidence)"
         in found.candidates[0].verification.in_words()
     )
 

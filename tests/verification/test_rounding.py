@@ -120,7 +120,7 @@ def test_a_stated_task_decides_where_enough_answers_hold_and_rounding_explains_t
     path, options = touchy_classifier(30, 300)
     found = judged(path, scaled(1.02), **options)
     assert found.passed and found.by_output()[0].tolerance is None
-    assert "error 2.00e-02; 30 of 30 answers are unchanged, which shows 90.4%" in found.in_words()
+    assert "error 2.00e-02; 30 of 30 answers are unchanged (at least 90.4% " in found.in_words()
 
 
 @settings(max_examples=12)

@@ -29,7 +29,8 @@ class Count:
 
     def in_words(self) -> str:
         shown = f"{math.floor(1000 * self.bound) / 10:g}%"
-        return f"{self.unchanged} of {self.samples} answers are unchanged, which shows {shown}"
+        count = f"{self.unchanged} of {self.samples} answers are unchanged"
+        return f"{count} (at least {shown} of such answers, with 95% confidence)"
 
 
 class Counted:
