@@ -97,3 +97,10 @@ def test_the_shape_between_is_not_square_and_keeps_shared_axes_equal():
     assert check_points(IMAGE, profiles)[-1].choices[0] == {"x": (5, 3, 49, 97)}
     between = check_points(TEXT, resolved(TEXT, {"ids": "1:2:8,4:16:32"}, None))[-1]
     assert all(shapes["ids"] == shapes["mask"] for shapes in between.choices)
+
+
+@pytest.mark.parametrize(("shape", "is_enough"), [(("N", 3), True), (("N", "T"), False)])
+def test_a_batch_is_advised_only_where_it_is_enough(shape, is_enough):
+    with pytest.raises(InputError, match="has no range") as raised:
+        resolve_profiles([TensorSpec("x", "float32", shape)])
+    assert ("--batch" in str(raised.value)) == is_enough

@@ -161,10 +161,11 @@ def _resolve(
             like = inputs[names.index(spec.default.like)]
             return stated[like.name][index] if like.name in stated else infer(like, index)
         example = spell([n if isinstance(n, int) else "MIN:OPT:MAX" for n in spec.shape])
+        is_only_batch = index == 0 and all(isinstance(n, int) for n in spec.shape[1:])
         raise InputError(
             f"Axis {index} of input {spec.name!r} is dynamic and has no range. "
             f"Add --shape {commands.quote(f'{spec.name}={example}')}"
-            + (", or --batch 1:8:32." if index == 0 else ".")
+            + (", or --batch 1:8:32." if is_only_batch else ".")
         )
 
     return {
@@ -278,6 +279,12 @@ def choose_profile(profiles: Sequence[Profile], shapes: Shapes) -> int:
     fitting = [index for index, profile in enumerate(profiles) if admits(profile, shapes)]
     if fitting:
         return min(fitting, key=distance)
+    for name, axes in profiles[0].items():
+        if len(shapes[name]) != len(axes):
+            raise InputError(
+                f"Input {name!r} has shape {shapes[name]}, but needs {len(axes)} axes. "
+                "Reshape it: a single sample needs the batch's axis too."
+            )
     ranged = [p for p in profiles if corner(p, "min") != corner(p, "max")] or profiles
     faults = dict.fromkeys(_misfit(profile, shapes) for profile in ranged)
     raise InputError(
@@ -290,7 +297,7 @@ def _misfit(profile: Profile, shapes: Shapes) -> str | None:
     for name, axes in profile.items():
         shape = shapes[name]
         if len(shape) != len(axes):
-            return f"input {name!r} has shape {shape}, but needs {len(axes)} axes ({spell(axes)})"
+            return f"input {name!r} has shape {shape}, but needs {len(axes)} axes"
         for index, (axis, size) in enumerate(zip(axes, shape, strict=True)):
             if not axis.min <= size <= axis.max:
                 allowed = axis.min if axis.min == axis.max else f"{axis.min} to {axis.max}"

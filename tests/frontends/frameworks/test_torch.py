@@ -210,11 +210,14 @@ def test_anothers_export_is_matched_by_position_and_its_fault_is_located():
 def test_another_interpreter_is_used_and_its_missing_framework_exits_3(cli):
     torch.jit.script(trained()).save("script.pt")
     Path("hide").mkdir()
-    Path("hide/torch.py").write_text("raise ImportError('no torch here')")
+    Path("hide/torch.py").write_text("raise ModuleNotFoundError('none here', name='torch')")
     Path("python").write_text(f'#!/bin/sh\nPYTHONPATH=hide:$PYTHONPATH exec {sys.executable} "$@"')
     shutil.copymode(sys.executable, "python")
     done = cli("export", "script.pt", "-o", "m.onnx", "--python", "./python", status=3)
     assert "pip install torch" in done.stderr
+    Path("hide/torch.py").write_text("raise RuntimeError('an operator does not exist')")
+    done = cli("export", "script.pt", "-o", "m.onnx", "--python", "./python", status=3)
+    assert "installed but cannot be imported. RuntimeError: an operator" in done.stderr
     done = cli("export", "script.pt", "-o", "m.onnx", "--python", "./absent", status=2)
     assert "cannot be started" in done.stderr
 

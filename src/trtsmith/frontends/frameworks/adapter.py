@@ -354,8 +354,13 @@ def weights_alone(path: object) -> InputError:
 def require(module: str) -> Any:
     try:
         return importlib.import_module(module)
-    except (ImportError, OSError) as error:
-        raise missing(module, error) from error
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            raise missing(module, error) from error
+        raise UnavailableError(
+            f"This model needs {module}, which is installed but cannot be imported. "
+            f"{summary(error)} Check that its packages fit together: {sys.executable} -m pip check"
+        ) from error
 
 
 def summary(error: BaseException) -> str:
