@@ -262,7 +262,7 @@ def at_batch(profiles: Sequence[Profile], batch: int) -> Shapes:
 
 
 def admits(profile: Profile, shapes: Shapes) -> bool:
-    return _misfit(profile, shapes) is None
+    return _of_other_rank(profile, shapes) is None and _misfit(profile, shapes) is None
 
 
 def choose_profile(profiles: Sequence[Profile], shapes: Shapes) -> int:
@@ -279,12 +279,11 @@ def choose_profile(profiles: Sequence[Profile], shapes: Shapes) -> int:
     fitting = [index for index, profile in enumerate(profiles) if admits(profile, shapes)]
     if fitting:
         return min(fitting, key=distance)
-    for name, axes in profiles[0].items():
-        if len(shapes[name]) != len(axes):
-            raise InputError(
-                f"Input {name!r} has shape {shapes[name]}, but needs {len(axes)} axes. "
-                "Reshape it: a single sample needs the batch's axis too."
-            )
+    if (name := _of_other_rank(profiles[0], shapes)) is not None:
+        raise InputError(
+            f"Input {name!r} has shape {shapes[name]}, but needs {len(profiles[0][name])} axes. "
+            "Reshape it: a single sample needs the batch's axis too."
+        )
     ranged = [p for p in profiles if corner(p, "min") != corner(p, "max")] or profiles
     faults = dict.fromkeys(_misfit(profile, shapes) for profile in ranged)
     raise InputError(
@@ -293,12 +292,13 @@ def choose_profile(profiles: Sequence[Profile], shapes: Shapes) -> int:
     )
 
 
+def _of_other_rank(profile: Profile, shapes: Shapes) -> str | None:
+    return next((name for name, axes in profile.items() if len(shapes[name]) != len(axes)), None)
+
+
 def _misfit(profile: Profile, shapes: Shapes) -> str | None:
     for name, axes in profile.items():
-        shape = shapes[name]
-        if len(shape) != len(axes):
-            return f"input {name!r} has shape {shape}, but needs {len(axes)} axes"
-        for index, (axis, size) in enumerate(zip(axes, shape, strict=True)):
+        for index, (axis, size) in enumerate(zip(axes, shapes[name], strict=True)):
             if not axis.min <= size <= axis.max:
                 allowed = axis.min if axis.min == axis.max else f"{axis.min} to {axis.max}"
                 return f"axis {index} of input {name!r} is {size}, but must be {allowed}"
